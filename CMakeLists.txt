@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.22)
+project(ridgeline VERSION 0.1.0 LANGUAGES CXX)
+
+option(RIDGELINE_TESTS "Build the tests" OFF)
+option(RIDGELINE_WERROR "Treat warnings as errors" OFF)
+option(RIDGELINE_PORTABLE "Use no vector instructions in the reader" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+include(cmake/dependencies.cmake)
+
+# Aggregates here have default member values, and leaving them out is meant.
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-field-initializers
+                    $<$<BOOL:${RIDGELINE_WERROR}>:-Werror> -ffunction-sections -fdata-sections)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
+  add_compile_options(-Wno-restrict) # false alarms on std::string, GCC bug 105329
+endif()
+
+# Compiles the files that match the patterns into the library, as embedded::<function>().
+function(embed function)
+  file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${ARGN})
+  set(output ${PROJECT_BINARY_DIR}/embedded/${function}.cpp)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${files}" -DFUNCTION=${function}
+            -DOUTPUT=${output} -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${files} cmake/embed.cmake
+    VERBATIM)
+  target_sources(ridgeline_core PRIVATE ${output})
+endfunction()
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+list(REMOVE_ITEM core_sources ${cli_sources})
+
+add_library(ridgeline_core STATIC ${core_sources})
+target_include_directories(ridgeline_core PUBLIC include src)
+target_compile_definitions(ridgeline_core PUBLIC ZLIB_CONST
+                           $<$<BOOL:${RIDGELINE_PORTABLE}>:RIDGELINE_PORTABLE>)
+target_link_libraries(ridgeline_core PUBLIC Threads::Threads)
+embed(gpu_descriptions hardware/*.toml)
+
+add_executable(ridgeline ${cli_sources})
+target_compile_definitions(ridgeline PRIVATE RIDGELINE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(ridgeline PRIVATE ridgeline_core ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE})
+# Not -static: a static glibc cannot load the GPU driver's libraries.
+target_link_options(ridgeline PRIVATE -static-libstdc++ -static-libgcc
+                    LINKER:--gc-sections,--exclude-libs,ALL)
+install(TARGETS ridgeline)
+
+if(RIDGELINE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

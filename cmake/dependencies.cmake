@@ -1,0 +1,32 @@
+# Finds the libraries, and stops once, with the command that installs whatever is missing.
+find_package(Threads REQUIRED)
+set(missing "")
+
+function(require_header header package)
+  string(MAKE_C_IDENTIFIER "${header}_DIR" variable)
+  find_path(${variable} ${header})
+  if(${variable})
+    include_directories(SYSTEM ${${variable}})
+  else()
+    set(missing ${missing} ${package} PARENT_SCOPE)
+  endif()
+endfunction()
+
+require_header(fmt/core.h libfmt-dev)
+require_header(CLI/CLI.hpp libcli11-dev)
+require_header(toml.hpp libtoml11-dev)
+require_header(zlib.h zlib1g-dev)
+require_header(zstd.h libzstd-dev)
+if(RIDGELINE_TESTS)
+  require_header(gtest/gtest.h libgtest-dev)
+  require_header(rapidcheck.h librapidcheck-dev)
+  require_header(simdjson.h libsimdjson-dev)
+endif()
+if(missing)
+  list(JOIN missing " " packages)
+  message(FATAL_ERROR "Libraries are missing. Run:\n  sudo apt-get install -y ${packages}")
+endif()
+
+# Archives where there are any, so that the binary needs only glibc.
+find_library(ZLIB_ARCHIVE NAMES libz.a z REQUIRED)
+find_library(ZSTD_ARCHIVE NAMES libzstd.a zstd REQUIRED)

@@ -1,0 +1,136 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ridgeline/error.h"
+
+// The fields of these results are described, under their JSON names, in docs/reference.md.
+namespace ridgeline {
+
+struct Totals {
+  uint64_t kernels = 0;
+  double kernel_time_us = 0;
+  double gpu_busy_us = 0;
+  double gpu_span_us = 0;
+};
+
+struct StepSummary {
+  uint64_t count = 0;
+  std::string source;
+  double kernels = 0;
+  double profiled_ms = 0;
+};
+
+/// Where a step's time goes. The parts add up to the step.
+struct TimeSplit {
+  double compute_ms = 0;
+  double memory_ms = 0;
+  double other_kernels_ms = 0;
+  double communication_ms = 0;  // only what no other kernel hides
+  double transfer_ms = 0;       // likewise
+  double idle_ms = 0;
+
+  double busy_ms() const {
+    return compute_ms + memory_ms + other_kernels_ms + communication_ms + transfer_ms;
+  }
+  double total_ms() const { return busy_ms() + idle_ms; }
+};
+
+struct Verdict {
+  std::string bound;
+  std::string reason;
+};
+
+struct IdleCause {
+  std::string cause;
+  std::string op;
+  std::string source;
+  double gaps = 0;  // in a step
+  double step_ms = 0;
+};
+
+struct Utilisation {
+  std::optional<double> flop_fraction;
+  std::optional<double> bandwidth_fraction;
+  double unmodelled_fraction = 0;
+  double graph_fraction = 0;
+  double compiled_fraction = 0;
+};
+
+struct Row {
+  std::string name;
+  uint64_t calls = 0;
+  double time_us = 0;
+};
+
+struct OpRow : Row {
+  std::string shapes;
+  std::string op_class;
+  std::optional<double> flop;  // of one call
+  std::optional<double> bytes;
+  std::optional<double> tflop_s;
+  std::optional<double> gb_s;
+  std::optional<double> roof_fraction;
+  std::string limit;
+  std::optional<bool> tensor_cores;
+};
+
+struct KernelRow : Row {
+  std::string short_name;
+  std::string op_class;
+  uint64_t graph_calls = 0;
+};
+
+struct Warning {
+  std::string id;
+  uint64_t count = 0;
+  std::string message;
+};
+
+struct RankSummary {
+  std::string path;
+  std::optional<int> rank;
+  Totals totals;
+  double profiled_ms = 0;
+  double exposed_communication_ms = 0;
+  std::string bound;
+};
+
+struct Report {
+  std::string path;  // of several ranks, the one that the rest of the report describes
+  std::string device_name;
+  std::string gpu;  // empty if it is not in the catalogue
+  Totals totals;
+  StepSummary step;
+  Verdict verdict;
+  TimeSplit profiled_time;
+  double communication_total_ms = 0;
+  std::vector<IdleCause> idle;
+  Utilisation utilisation;
+  std::optional<double> peak_memory_mib;
+  std::vector<OpRow> ops;
+  std::vector<KernelRow> kernels;
+  std::vector<Row> classes;
+  std::vector<Row> annotations;
+  std::vector<RankSummary> ranks;
+  std::vector<Warning> warnings;
+};
+
+struct Options {
+  std::string gpu;            // a catalogue name or a TOML file; empty: the trace's own
+  int threads = 0;            // 0: one for each core, up to 8
+  double max_memory_gib = 0;  // 0: half of the machine's memory
+  /// Called during a read, one call at a time, with the fraction done if it is known.
+  std::function<void(const std::string& path, std::optional<double> fraction)> on_progress;
+};
+
+/// Analyses traces, folders of them, or stdin ("-"). Throws `Error` if none can be used.
+Report report(const std::vector<std::string>& paths, const Options& options = {});
+
+std::string to_json(const Report& report);
+
+}  // namespace ridgeline

@@ -1,0 +1,37 @@
+# Shared by the scripts: installs what is missing, saying so. Source it from the repository's root.
+
+BUILD_PACKAGES=(g++ cmake ninja-build zlib1g-dev libzstd-dev libfmt-dev libcli11-dev libtoml11-dev)
+TEST_PACKAGES=(libgtest-dev librapidcheck-dev libsimdjson-dev python3 python3-venv)
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "No apt-get here: assuming that the equivalents of these are installed: $*" >&2
+    return
+  fi
+  local missing=() package sudo=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing with apt-get: ${missing[*]}" >&2
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# install_python_packages FOLDER REQUIREMENTS
+install_python_packages() {
+  cmp -s "$2" "$1/installed.txt" && return
+  echo "Installing $2 into $1" >&2
+  python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$2" >&2
+  cp "$2" "$1/installed.txt"
+}
+
+# build PRESET [CMAKE OPTION...]
+build() {
+  cmake --preset "$1" "${@:2}" --log-level=WARNING >/dev/null
+  cmake --build --preset "$1" --parallel "$(nproc)" >&2
+}

@@ -1,0 +1,125 @@
+#include "analysis/warnings.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <set>
+
+#include "base/numbers.h"
+#include "base/units.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kManyMissing = 0.2;
+constexpr double kWorthSaying = 0.1;
+
+bool has_ops(const Timeline& timeline) {
+  return std::any_of(timeline.host.begin(), timeline.host.end(),
+                     [](const HostEvent& event) { return event.kind == HostKind::kOp; });
+}
+
+std::optional<Warning> roofline_warning(const Workload& workload, const Utilisation& utilisation) {
+  if (utilisation.unmodelled_fraction < kWorthSaying) return std::nullopt;
+  if (utilisation.graph_fraction > utilisation.unmodelled_fraction / 2) {
+    return Warning{
+        "graph-shapes-unknown", 1,
+        fmt::format("{} of kernel time is inside graphs, where shapes are unknown: those "
+                    "kernels are classed by name. For a roofline, record without graphs.",
+                    format_percent(utilisation.graph_fraction))};
+  }
+  if (workload.timeline.inputs.size() == 1) {
+    return Warning{
+        "no-shapes", 1,
+        fmt::format("No shapes in this trace, so no roofline: record with {}record_shapes=True.",
+                    has_ops(workload.timeline) ? "" : "ProfilerActivity.CPU too, and ")};
+  }
+  return Warning{
+      "unmodelled", 1,
+      fmt::format("{} of kernel time has no cost model, and is left out of the roofline.",
+                  format_percent(utilisation.unmodelled_fraction))};
+}
+
+uint64_t count_unlike_steps(const Workload& workload) {
+  std::vector<double> sizes;
+  for (const Step& step : workload.steps.list) sizes.push_back(double(step.gpu_events.size()));
+  const double usual = median(sizes);
+  return static_cast<uint64_t>(std::count_if(sizes.begin(), sizes.end(), [usual](double size) {
+    return std::abs(size - usual) > 2 + kWorthSaying * usual;
+  }));
+}
+
+}  // namespace
+
+std::vector<Warning> reading_warnings(const Timeline& timeline, Harm harm) {
+  std::vector<Warning> warnings;
+  for (size_t i = 0; i < kOddityCount; ++i) {
+    const OddityText text = describe(static_cast<Oddity>(i));
+    const Oddities::Tally& tally = timeline.oddities[static_cast<Oddity>(i)];
+    if (tally.count == 0 || text.loses_data != (harm == Harm::kLost)) continue;
+    std::string message(text.message);
+    if (tally.first_byte) message += fmt::format(" See byte {}.", *tally.first_byte);
+    warnings.push_back({std::string(text.id), tally.count, std::move(message)});
+  }
+  return warnings;
+}
+
+std::vector<Warning> analysis_warnings(const Workload& workload, const Report& report) {
+  const Timeline& timeline = workload.timeline;
+  if (timeline.gpu.empty()) {
+    return {{"no-gpu-activity", 1,
+             "There is no GPU activity in this trace. If the job uses a GPU, record with "
+             "ProfilerActivity.CUDA."}};
+  }
+  std::vector<Warning> warnings;
+  if (report.gpu.empty()) {
+    const std::string what = report.device_name.empty()
+                                 ? "The trace does not name its GPU"
+                                 : fmt::format("'{}' is not in the catalogue", report.device_name);
+    warnings.push_back({"unknown-gpu", 1,
+                        what + ", so there are no roofs. Give --gpu NAME (see `ridgeline gpus`) "
+                               "or --gpu FILE.toml."});
+  }
+  if (auto warning = roofline_warning(workload, report.utilisation)) {
+    warnings.push_back(std::move(*warning));
+  }
+  if (workload.steps.source == StepSource::kWholeTrace) {
+    warnings.push_back({"no-steps", 1,
+                        "No steps were found, so the whole trace counts as one. Call "
+                        "profiler.step() after each, under a schedule."});
+  }
+  if (const uint64_t unlike = count_unlike_steps(workload)) {
+    warnings.push_back({"steps-differ", unlike,
+                        "Some steps launch other work than the usual one, which this describes."});
+  }
+  std::set<int64_t> devices;
+  for (const Stream& stream : timeline.streams) devices.insert(stream.device);
+  if (devices.size() > 1) {
+    warnings.push_back({"several-devices", devices.size(),
+                        fmt::format("The step is that of the busiest GPU, number {}. Totals and "
+                                    "tables pool all of them.",
+                                    workload.device)});
+  }
+  return warnings;
+}
+
+bool misses_kernels(const Workload& workload) {
+  const Timeline& timeline = workload.timeline;
+  const auto missing = static_cast<double>(timeline.oddities[Oddity::kLaunchWithoutKernel].count);
+  if (missing == 0) return false;
+  double launches = 0;
+  double graph_launches = 0;
+  for (const HostEvent& event : timeline.host) {
+    if (event.call == CallKind::kLaunch) ++launches;
+    if (event.call == CallKind::kGraphLaunch) ++graph_launches;
+  }
+  std::set<uint32_t> graphs_with_kernels;
+  for (const GpuEvent& event : timeline.gpu) {
+    if (workload.is_in_graph(event)) graphs_with_kernels.insert(event.launch);
+  }
+  const double graphs_missing = graph_launches - static_cast<double>(graphs_with_kernels.size());
+  return missing > kManyMissing * (launches + graph_launches) ||
+         graphs_missing > kManyMissing * graph_launches;
+}
+
+}  // namespace ridgeline

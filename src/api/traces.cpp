@@ -1,0 +1,53 @@
+#include "api/traces.h"
+
+#include <algorithm>
+
+#include "base/numbers.h"
+#include "formats/load.h"
+#include "hardware/catalogue.h"
+
+namespace ridgeline {
+namespace {
+
+ReadSettings read_settings(const Options& options, const std::string& path) {
+  if (options.threads < 0 || options.threads > 256) throw Error("threads must be from 0 to 256.");
+  if (!(options.max_memory_gib >= 0 && options.max_memory_gib < 1e6)) {
+    throw Error("the memory limit must be a positive number of GiB.");
+  }
+  ReadSettings settings{.threads = options.threads};
+  settings.memory_limit_bytes = static_cast<size_t>(options.max_memory_gib * 1024 * kBytesPerMib);
+  if (options.on_progress) {
+    settings.on_progress = [&](std::optional<double> done) { options.on_progress(path, done); };
+  }
+  return settings;
+}
+
+}  // namespace
+
+std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
+                                       const Options& options,
+                                       const std::function<void(Timeline)>& visit) {
+  if (paths.empty()) throw Error("no trace was given. Give a file, a folder, or - for stdin.");
+  const std::vector<std::string> files = expand_folders(paths);
+  std::vector<Warning> skipped;
+  for (const std::string& file : files) {
+    const ReadSettings settings = read_settings(options, file);
+    Timeline timeline;
+    try {
+      timeline = load_timeline(file, settings);
+    } catch (const Error& error) {
+      const bool was_named = std::find(paths.begin(), paths.end(), file) != paths.end();
+      if (was_named || skipped.size() + 1 == files.size()) throw;
+      skipped.push_back({"skipped-file", 1, std::string("Skipped ") + error.what()});
+      continue;
+    }
+    visit(std::move(timeline));
+  }
+  return skipped;
+}
+
+std::optional<Gpu> chosen_gpu(const Options& options) {
+  return options.gpu.empty() ? std::nullopt : std::optional(find_gpu(options.gpu));
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "profile/timeline.h"
+#include "ridgeline/gpu.h"
+#include "ridgeline/report.h"
+
+namespace ridgeline {
+
+/// Reads the files one after another, so that only one is in memory. A file of a folder that
+/// cannot be read is skipped, and returned as a warning. Throws `Error` if a named file cannot be
+/// read, or no file can.
+std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
+                                       const Options& options,
+                                       const std::function<void(Timeline)>& visit);
+
+std::optional<Gpu> chosen_gpu(const Options& options);
+
+}  // namespace ridgeline

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ridgeline {
+
+// Input past these limits is refused. docs/traces.md states them.
+inline constexpr int kMostJsonNesting = 256;
+inline constexpr size_t kLargestEventBytes = size_t{64} << 20;
+inline constexpr size_t kMostThreadsOrStreams = UINT16_MAX;
+/// Bytes of text for each byte of a compressed file. Real traces reach about 40.
+inline constexpr uint64_t kMostExpansion = 500;
+/// Expansion is not checked below this much text.
+inline constexpr uint64_t kFreeExpansionBytes = uint64_t{1} << 30;
+
+}  // namespace ridgeline

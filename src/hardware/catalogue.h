@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "profile/timeline.h"
+#include "ridgeline/gpu.h"
+
+namespace ridgeline {
+
+/// What `--gpu` means: a catalogue name in any case and spacing, or a TOML file. Throws `Error`.
+Gpu find_gpu(const std::string& name_or_file);
+
+/// The catalogue's entry for a recorded device. A name that is not listed still matches when its
+/// model and its number of SMs do; so a MIG slice or a laptop part matches nothing.
+std::optional<Gpu> match_gpu(const Device& device);
+
+}  // namespace ridgeline

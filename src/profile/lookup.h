@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "profile/timeline.h"
+
+namespace ridgeline {
+
+/// The innermost of a thread's events, or of its frames, that is open at a moment; or kNone.
+uint32_t innermost_at(const Timeline& timeline, const std::vector<uint32_t>& order,
+                      int64_t time_ns);
+
+/// The innermost Python frame of the user's own code around a host event, or kNone.
+uint32_t user_frame_of(const Timeline& timeline, uint32_t host_index);
+
+/// The outermost op around a host event, below any annotation: what the user's code called.
+/// kNone if there is none.
+uint32_t outermost_op(const Timeline& timeline, uint32_t host_index);
+
+}  // namespace ridgeline

@@ -1,0 +1,141 @@
+#include "render/json.h"
+
+#include "hardware/description.h"
+#include "render/json_writer.h"
+#include "ridgeline/report.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr int kSchema = 1;
+
+std::optional<std::string> or_null(const std::string& text) {
+  return text.empty() ? std::nullopt : std::optional(text);
+}
+
+void write_totals(JsonWriter& json, const Totals& totals) {
+  json.key("totals").object([&] {
+    json.field("kernels", totals.kernels);
+    json.field("kernel_time_us", totals.kernel_time_us);
+    json.field("gpu_busy_us", totals.gpu_busy_us);
+    json.field("gpu_span_us", totals.gpu_span_us);
+  });
+}
+
+void write_time(JsonWriter& json, std::string_view key, const TimeSplit& time) {
+  json.key(key).object([&] {
+    json.field("busy_ms", time.busy_ms());
+    json.field("compute_ms", time.compute_ms);
+    json.field("memory_ms", time.memory_ms);
+    json.field("other_kernels_ms", time.other_kernels_ms);
+    json.field("communication_ms", time.communication_ms);
+    json.field("transfer_ms", time.transfer_ms);
+    json.field("idle_ms", time.idle_ms);
+  });
+}
+
+void write_row(JsonWriter& json, const Row& row) {
+  json.field("name", row.name);
+  json.field("calls", row.calls);
+  json.field("time_us", row.time_us);
+}
+
+void write_tables(JsonWriter& json, const Report& report) {
+  json.key("ops").objects(report.ops, [&](const OpRow& op) {
+    write_row(json, op);
+    json.field("shapes", op.shapes);
+    json.field("class", op.op_class);
+    json.field("flop", op.flop);
+    json.field("bytes", op.bytes);
+    json.field("tflop_s", op.tflop_s);
+    json.field("gb_s", op.gb_s);
+    json.field("roof_fraction", op.roof_fraction);
+    json.field("limit", or_null(op.limit));
+    json.field("tensor_cores", op.tensor_cores);
+  });
+  json.key("kernels").objects(report.kernels, [&](const KernelRow& kernel) {
+    write_row(json, kernel);
+    json.field("short_name", kernel.short_name);
+    json.field("class", kernel.op_class);
+    json.field("graph_calls", kernel.graph_calls);
+  });
+  const auto plain_row = [&](const Row& row) { write_row(json, row); };
+  json.key("classes").objects(report.classes, plain_row);
+  json.key("annotations").objects(report.annotations, plain_row);
+  json.key("ranks").objects(report.ranks, [&](const RankSummary& rank) {
+    json.field("rank", rank.rank);
+    json.field("path", rank.path);
+    write_totals(json, rank.totals);
+    json.field("profiled_ms", rank.profiled_ms);
+    json.field("exposed_communication_ms", rank.exposed_communication_ms);
+    json.field("bound", rank.bound);
+  });
+}
+
+void write_warnings(JsonWriter& json, const std::vector<Warning>& warnings) {
+  json.key("warnings").objects(warnings, [&](const Warning& warning) {
+    json.field("id", warning.id);
+    json.field("count", warning.count);
+    json.field("message", warning.message);
+  });
+}
+
+}  // namespace
+
+std::string to_json(const Report& report) {
+  JsonWriter json;
+  json.object([&] {
+    json.field("schema", kSchema);
+    json.field("path", report.path);
+    json.field("device_name", or_null(report.device_name));
+    json.field("gpu", or_null(report.gpu));
+    write_totals(json, report.totals);
+    json.key("step").object([&] {
+      json.field("count", report.step.count);
+      json.field("source", report.step.source);
+      json.field("kernels", report.step.kernels);
+      json.field("profiled_ms", report.step.profiled_ms);
+    });
+    json.key("verdict").object([&] {
+      json.field("bound", report.verdict.bound);
+      json.field("reason", report.verdict.reason);
+    });
+    write_time(json, "profiled_time", report.profiled_time);
+    json.key("communication").object([&] {
+      json.field("total_ms", report.communication_total_ms);
+      json.field("exposed_ms", report.profiled_time.communication_ms);
+    });
+    json.key("utilisation").object([&] {
+      json.field("flop_fraction", report.utilisation.flop_fraction);
+      json.field("bandwidth_fraction", report.utilisation.bandwidth_fraction);
+      json.field("unmodelled_fraction", report.utilisation.unmodelled_fraction);
+      json.field("graph_fraction", report.utilisation.graph_fraction);
+      json.field("compiled_fraction", report.utilisation.compiled_fraction);
+    });
+    json.key("memory").object([&] { json.field("peak_mib", report.peak_memory_mib); });
+    write_warnings(json, report.warnings);
+    json.key("idle").objects(report.idle, [&](const IdleCause& idle) {
+      json.field("cause", idle.cause);
+      json.field("op", or_null(idle.op));
+      json.field("source", or_null(idle.source));
+      json.field("gaps", idle.gaps);
+      json.field("step_ms", idle.step_ms);
+    });
+    write_tables(json, report);
+  });
+  return std::move(json).finish();
+}
+
+std::string to_json(const std::vector<Gpu>& gpus) {
+  JsonWriter json;
+  json.object([&] {
+    json.field("schema", kSchema);
+    json.key("gpus").objects(gpus, [&](const Gpu& gpu) {
+      for (const auto& field : gpu_text_fields()) json.field(field.key, gpu.*field.member);
+      for (const auto& field : gpu_number_fields()) json.field(field.key, gpu.*field.member);
+    });
+  });
+  return std::move(json).finish();
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,240 @@
+#include "render/terminal.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <map>
+#include <span>
+#include <utility>
+
+#include "base/numbers.h"
+#include "base/text.h"
+#include "base/units.h"
+
+namespace ridgeline {
+namespace {
+
+using Fit = Screen::Fit;
+using Tone = Screen::Tone;
+
+constexpr std::string_view kAutogradPrefix = "autograd::engine::evaluate_function: ";
+constexpr size_t kMostClassesShown = 5;
+constexpr size_t kMostRanksShown = 8;
+constexpr double kLeastIdleShown = 0.02;  // of the step
+
+template <typename AnyRow>
+std::span<const AnyRow> first(const std::vector<AnyRow>& rows, size_t count) {
+  return {rows.data(), std::min(count, rows.size())};
+}
+
+std::string file_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+void write_heading(Screen& screen, const Report& report) {
+  std::vector<std::string> parts{file_name(report.path)};
+  if (report.ranks.size() > 1) parts[0] += fmt::format(" (slowest of {})", report.ranks.size());
+  const std::string& gpu = report.gpu.empty() ? report.device_name : report.gpu;
+  if (!gpu.empty()) parts.push_back(gpu);
+  parts.push_back(format_count(static_cast<double>(report.step.count), "step"));
+  parts.push_back(format_count(report.step.kernels, "kernel") + " a step");
+  screen.paragraph(join(parts, "   "), Tone::kQuiet);
+}
+
+void write_answer(Screen& screen, const Report& report) {
+  const std::string& bound = report.verdict.bound;
+  screen.paragraph(
+      fmt::format("A step takes {} under the profiler. {}", format_ms(report.step.profiled_ms),
+                  bound == "unknown" ? "Its limit is unknown." : "It is " + bound + "-bound."),
+      Tone::kStrong);
+  screen.paragraph(report.verdict.reason);
+}
+
+std::string describe_time(const TimeSplit& time) {
+  std::vector<std::string> parts;
+  const auto add = [&](std::string_view what, double ms) {
+    if (ms > 0) parts.push_back(fmt::format("{} {}", what, format_percent(ms / time.total_ms())));
+  };
+  add("compute", time.compute_ms);
+  add("memory", time.memory_ms);
+  add("other kernels", time.other_kernels_ms);
+  add("communication", time.communication_ms);
+  add("copies", time.transfer_ms);
+  add("idle", time.idle_ms);
+  return join(parts, ", ");
+}
+
+std::string part_of_gpu_time(const Report& report, const Row& row) {
+  double total_us = 0;
+  for (const Row& kind : report.classes) total_us += kind.time_us;
+  return format_percent(share(row.time_us, total_us));
+}
+
+void write_facts(Screen& screen, const Report& report) {
+  constexpr size_t kIndent = 7;
+  const auto fact = [&](std::string_view label, std::string_view text) {
+    screen.paragraph(fmt::format("{:{}}{}", label, kIndent, text), Tone::kPlain, kIndent);
+  };
+  fact("Time", describe_time(report.profiled_time));
+  std::vector<std::string> classes;
+  for (const Row& row : first(report.classes, kMostClassesShown)) {
+    classes.push_back(row.name + " " + part_of_gpu_time(report, row));
+  }
+  fact("Work", join(classes, ", "));
+  const Utilisation& use = report.utilisation;
+  if (use.flop_fraction && use.bandwidth_fraction) {
+    fact("Use",
+         fmt::format("{} of peak FLOP/s, {} of peak bandwidth; {} of kernel time has no model",
+                     format_percent(*use.flop_fraction), format_percent(*use.bandwidth_fraction),
+                     format_percent(use.unmodelled_fraction)));
+  }
+  if (report.communication_total_ms > 0) {
+    fact("Comms",
+         fmt::format("{} a step, of which {} is exposed", format_ms(report.communication_total_ms),
+                     format_ms(report.profiled_time.communication_ms)));
+  } else if (report.ranks.size() > 1) {
+    fact("Comms", "no communication");
+  }
+  if (report.peak_memory_mib) {
+    fact("Memory", format_count(*report.peak_memory_mib) + " MiB allocated at the peak");
+  }
+}
+
+void write_idle(Screen& screen, const Report& report) {
+  std::map<std::string, double> cause_ms;
+  for (const IdleCause& idle : report.idle) cause_ms[idle.cause] += idle.step_ms;
+  std::vector<std::pair<double, Screen::Cells>> causes;
+  for (const IdleCause& idle : report.idle) {
+    // The first row of a cause is its largest, and names the culprit.
+    const double ms = std::exchange(cause_ms[idle.cause], 0);
+    if (ms <= kLeastIdleShown * report.profiled_time.total_ms()) continue;
+    const std::string where =
+        idle.source.empty() || idle.source == idle.op ? "" : " in " + idle.source;
+    causes.push_back({ms,
+                      {idle.cause, format_ms(ms),
+                       std::string(without_prefix(idle.op, kAutogradPrefix)) + where}});
+  }
+  std::sort(causes.rbegin(), causes.rend());
+  std::vector<Screen::Cells> rows;
+  rows.reserve(causes.size());
+  for (auto& [ms, cells] : causes) rows.push_back(std::move(cells));
+  screen.table({{"Idle as recorded", Fit::kLeft}, {"A step", Fit::kRight}, {"Most at", Fit::kCut}},
+               rows);
+}
+
+std::string rate_of(const OpRow& op) {
+  if (!op.tflop_s || !op.gb_s) return "";
+  const bool by_flop = op.limit.empty() ? op.tensor_cores.has_value() : op.limit == "compute";
+  return by_flop ? format_figure(*op.tflop_s) + " TFLOP/s" : format_figure(*op.gb_s) + " GB/s";
+}
+
+void write_table(Screen& screen, const Report& report, ReportView view) {
+  const auto part = [&](const Row& row) { return part_of_gpu_time(report, row); };
+  std::vector<Screen::Cells> rows;
+  if (view.by == TableBy::kOp) {
+    for (const OpRow& op : first(report.ops, view.top)) {
+      rows.push_back(
+          {std::string(without_prefix(op.name, "aten::")),
+           op.shapes.empty() ? op.op_class : op.shapes, part(op), rate_of(op),
+           op.roof_fraction ? format_percent(*op.roof_fraction) : "",
+           op.limit +
+               (op.tensor_cores == false && op.limit == "compute" ? ", no tensor cores" : "")});
+    }
+    return screen.table({{"Op", Fit::kCut},
+                         {"Shapes", Fit::kCut},
+                         {"Time", Fit::kRight},
+                         {"Rate", Fit::kRight},
+                         {"Of roof", Fit::kRight},
+                         {"Limit", Fit::kLeft}},
+                        rows);
+  }
+  const auto add = [&](const std::string& name, const Row& row) {
+    const auto calls = static_cast<double>(row.calls);
+    rows.push_back({name, part(row), format_count(calls), format_ms(row.time_us / 1e3 / calls)});
+  };
+  if (view.by == TableBy::kKernel) {
+    for (const KernelRow& kernel : first(report.kernels, view.top)) add(kernel.short_name, kernel);
+  } else {
+    const auto& source = view.by == TableBy::kClass ? report.classes : report.annotations;
+    for (const Row& row : first(source, view.top)) add(row.name, row);
+  }
+  constexpr std::array<std::string_view, 4> kTitles{"Op", "Kernel", "Class", "Annotation"};
+  screen.table({{kTitles[static_cast<size_t>(view.by)], Fit::kCut},
+                {"Time", Fit::kRight},
+                {"Calls", Fit::kRight},
+                {"Each", Fit::kRight}},
+               rows);
+}
+
+void write_ranks(Screen& screen, const Report& report, size_t top) {
+  std::vector<Screen::Cells> rows;
+  for (const RankSummary& rank : first(report.ranks, std::max(top, kMostRanksShown))) {
+    rows.push_back({rank.rank ? std::to_string(*rank.rank) : "?", file_name(rank.path),
+                    format_ms(rank.profiled_ms), format_ms(rank.exposed_communication_ms),
+                    rank.bound});
+  }
+  screen.table({{"Rank", Fit::kRight},
+                {"File", Fit::kCut},
+                {"Profiled", Fit::kRight},
+                {"Exposed comms", Fit::kRight},
+                {"Bound", Fit::kLeft}},
+               rows);
+  if (rows.size() < report.ranks.size()) {
+    screen.paragraph(fmt::format("and {} more: raise --top", report.ranks.size() - rows.size()),
+                     Tone::kQuiet);
+  }
+}
+
+}  // namespace
+
+std::string render_report(const Report& report, ReportView view, ScreenStyle style) {
+  Screen screen(style);
+  write_heading(screen, report);
+  screen.gap();
+  write_answer(screen, report);
+  if (report.classes.empty()) return std::move(screen).finish();
+  screen.gap();
+  write_facts(screen, report);
+  screen.gap();
+  write_idle(screen, report);
+  screen.gap();
+  // Where ops say nothing about most of the time, kernels say more.
+  if (view.by == TableBy::kOp && report.utilisation.unmodelled_fraction > 0.5)
+    view.by = TableBy::kKernel;
+  write_table(screen, report, view);
+  if (report.ranks.size() > 1) {
+    screen.gap();
+    write_ranks(screen, report, view.top);
+  }
+  return std::move(screen).finish();
+}
+
+std::string render_warnings(const std::vector<Warning>& warnings, ScreenStyle style) {
+  Screen screen(style);
+  for (const Warning& warning : warnings) {
+    const std::string count =
+        warning.count > 1 ? " (" + format_count(double(warning.count)) + ")" : "";
+    screen.paragraph("note: " + warning.message + count, Tone::kWarning, 6);
+  }
+  return std::move(screen).finish();
+}
+
+std::string render_gpus(const std::vector<Gpu>& gpus, ScreenStyle style) {
+  const auto figure = [](double value) { return value > 0 ? fmt::format("{:g}", value) : "-"; };
+  std::vector<Screen::Cells> rows;
+  rows.reserve(gpus.size());
+  for (const Gpu& gpu : gpus) {
+    rows.push_back({gpu.name, figure(gpu.sms), figure(gpu.memory_gb), figure(gpu.memory_gb_s),
+                    figure(gpu.fp32_tflops), figure(gpu.tf32_tflops), figure(gpu.fp16_tflops),
+                    figure(gpu.fp8_tflops), figure(gpu.tdp_w)});
+  }
+  std::vector<Screen::Heading> headings{{"GPU", Fit::kLeft}};
+  for (const char* title : {"SMs", "GB", "GB/s", "fp32", "tf32", "fp16", "fp8", "Watts"}) {
+    headings.push_back({title, Fit::kRight});
+  }
+  Screen screen(style);
+  screen.table(headings, rows);
+  screen.gap();
+  screen.paragraph("Rates are dense peaks in TFLOP/s. --json gives every field.", Tone::kQuiet);
+  return std::move(screen).finish();
+}
+
+}  // namespace ridgeline

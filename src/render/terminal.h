@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "render/screen.h"
+#include "ridgeline/gpu.h"
+#include "ridgeline/report.h"
+
+namespace ridgeline {
+
+enum class TableBy : uint8_t { kOp, kKernel, kClass, kAnnotation };
+
+struct ReportView {
+  size_t top = 5;
+  TableBy by = TableBy::kOp;
+};
+
+std::string render_report(const Report& report, ReportView view, ScreenStyle style);
+std::string render_warnings(const std::vector<Warning>& warnings, ScreenStyle style);
+std::string render_gpus(const std::vector<Gpu>& gpus, ScreenStyle style);
+
+}  // namespace ridgeline

@@ -1,0 +1,17 @@
+#include "workload/models/models.h"
+
+namespace ridgeline {
+
+Work model_op(const OpFacts& op) {
+  for (const auto model : {model_gemm, model_convolution, model_attention, model_optimizer,
+                           model_compiled, model_movement, model_reduction, model_elementwise}) {
+    const std::optional<Work> work = model(op);
+    if (!work) continue;
+    constexpr double kBeyondAnyOp = 1e24;
+    const bool is_sane = work->flop >= 0 && work->flop + work->bytes() < kBeyondAnyOp;
+    return is_sane ? *work : Work{};
+  }
+  return {};
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "profile/timeline.h"
+#include "workload/kernel_names.h"
+#include "workload/work.h"
+
+namespace ridgeline {
+
+/// An op with particular arguments and kernels. A job repeats a few hundred of these.
+struct OpVariant {
+  StringId name = 0;
+  StringId inputs = 0;
+  Work work;
+  std::optional<bool> uses_tensor_cores;
+};
+
+/// One call of an op that launched GPU work of its own, not just through the ops that it called.
+struct OpCall {
+  uint32_t op = kNone;  // in Timeline::host
+  uint32_t variant = kNone;
+  double gpu_ns = 0;
+  uint32_t gpu_events = 0;
+};
+
+struct OpCalls {
+  std::vector<OpVariant> variants;
+  std::vector<OpCall> calls;
+  std::vector<uint32_t> call_of_event;  // for each GPU event; kNone outside ops and inside graphs
+};
+
+OpCalls find_op_calls(const Timeline& timeline, std::span<const KernelTraits> traits_by_name);
+
+}  // namespace ridgeline

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "profile/timeline.h"
+#include "workload/kernel_names.h"
+#include "workload/op_calls.h"
+#include "workload/steps.h"
+
+namespace ridgeline {
+
+/// What a recorded job does: its steps, its ops and their work. It refers to the timeline.
+struct Workload {
+  explicit Workload(const Timeline& recorded);
+  Workload(const Workload&) = delete;
+  Workload& operator=(const Workload&) = delete;
+
+  const KernelTraits& traits(const GpuEvent& event) const { return traits_by_name[event.name]; }
+  bool is_on_device(const GpuEvent& event) const {
+    return timeline.streams[event.stream].device == device;
+  }
+  bool is_in_graph(const GpuEvent& event) const {
+    return event.launch != kNone && timeline.host[event.launch].call == CallKind::kGraphLaunch;
+  }
+  /// The op call that launched a GPU event, or null.
+  const OpCall* call_of(uint32_t gpu_index) const {
+    const uint32_t call = ops.call_of_event[gpu_index];
+    return call == kNone ? nullptr : &ops.calls[call];
+  }
+
+  const Timeline& timeline;
+  int64_t device;  // the busiest one, which the steps are about
+  std::vector<KernelTraits> traits_by_name;
+  std::vector<uint32_t> launched;
+  Steps steps;
+  OpCalls ops;
+};
+
+/// Whether a host event is the wait for a batch from a DataLoader.
+bool is_data_loader(const Timeline& timeline, const HostEvent& event);
+
+}  // namespace ridgeline

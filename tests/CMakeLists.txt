@@ -1,0 +1,13 @@
+find_package(GTest REQUIRED)
+find_library(RAPIDCHECK_LIBRARY rapidcheck REQUIRED)
+find_library(SIMDJSON_LIBRARY simdjson REQUIRED)
+
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit_tests ${unit_sources})
+target_compile_definitions(unit_tests PRIVATE RIDGELINE_EXAMPLES="${PROJECT_SOURCE_DIR}/examples/")
+target_compile_options(unit_tests PRIVATE -O0) # they take longer to optimise than to run
+target_link_libraries(unit_tests PRIVATE ridgeline_core ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE}
+                      GTest::gtest_main ${RAPIDCHECK_LIBRARY} ${SIMDJSON_LIBRARY})
+
+include(GoogleTest)
+gtest_discover_tests(unit_tests DISCOVERY_TIMEOUT 60 PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
