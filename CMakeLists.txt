@@ -50,6 +50,11 @@ target_link_options(ridgeline PRIVATE -static-libstdc++ -static-libgcc
                     LINKER:--gc-sections,--exclude-libs,ALL)
 install(TARGETS ridgeline)
 
+add_executable(fit_constants EXCLUDE_FROM_ALL bench/accuracy/fit.cpp)
+find_path(EIGEN_DIR Eigen/Cholesky PATH_SUFFIXES eigen3)
+target_include_directories(fit_constants SYSTEM PRIVATE $<$<BOOL:${EIGEN_DIR}>:${EIGEN_DIR}>)
+target_link_libraries(fit_constants PRIVATE ridgeline_core ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE})
+
 if(RIDGELINE_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -4,7 +4,7 @@ find_library(SIMDJSON_LIBRARY simdjson REQUIRED)
 
 file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
-target_compile_definitions(unit_tests PRIVATE RIDGELINE_EXAMPLES="${PROJECT_SOURCE_DIR}/examples/")
+target_compile_definitions(unit_tests PRIVATE RIDGELINE_ROOT="${PROJECT_SOURCE_DIR}/")
 target_compile_options(unit_tests PRIVATE -O0) # they take longer to optimise than to run
 target_link_libraries(unit_tests PRIVATE ridgeline_core ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE}
                       GTest::gtest_main ${RAPIDCHECK_LIBRARY} ${SIMDJSON_LIBRARY})

@@ -18,11 +18,19 @@ struct Totals {
   double gpu_span_us = 0;
 };
 
+struct Range {
+  double low = 0;
+  double high = 0;
+};
+
 struct StepSummary {
   uint64_t count = 0;
   std::string source;
   double kernels = 0;
   double profiled_ms = 0;
+  double real_ms = 0;  // with no profiler
+  Range real_ms_range;
+  bool is_measured = false;
 };
 
 /// Where a step's time goes. The parts add up to the step.
@@ -43,6 +51,39 @@ struct TimeSplit {
 struct Verdict {
   std::string bound;
   std::string reason;
+};
+
+struct FixAdvice {
+  std::string id;
+  std::string evidence;
+  std::string how;
+  std::string numerics;
+  std::string assumption;
+};
+
+struct RankedFix : FixAdvice {
+  double step_ms = 0;
+  Range step_ms_range;
+};
+
+struct Combination {
+  std::vector<FixAdvice> fixes;
+  double step_ms = 0;
+  Range step_ms_range;
+};
+
+struct DeclinedFix {
+  std::string id;
+  std::string reason;
+  bool is_blocked = false;  // by something in the job, rather than missing from the trace
+};
+
+struct PathStretch {
+  std::string lane;
+  std::string waited_for;
+  std::string first_op;
+  std::string last_op;
+  double time_ms = 0;
 };
 
 struct IdleCause {
@@ -104,9 +145,16 @@ struct Report {
   std::string path;  // of several ranks, the one that the rest of the report describes
   std::string device_name;
   std::string gpu;  // empty if it is not in the catalogue
+  std::string basis;
   Totals totals;
   StepSummary step;
   Verdict verdict;
+  std::vector<RankedFix> fixes;
+  std::optional<Combination> combination;
+  std::vector<RankedFix> not_worth_it;
+  std::vector<DeclinedFix> declined;
+  TimeSplit real_time;
+  std::vector<PathStretch> critical_path;
   TimeSplit profiled_time;
   double communication_total_ms = 0;
   std::vector<IdleCause> idle;
@@ -121,9 +169,10 @@ struct Report {
 };
 
 struct Options {
-  std::string gpu;            // a catalogue name or a TOML file; empty: the trace's own
-  int threads = 0;            // 0: one for each core, up to 8
-  double max_memory_gib = 0;  // 0: half of the machine's memory
+  std::string gpu;                // a catalogue name or a TOML file; empty: the trace's own
+  std::optional<double> step_ms;  // the true step, if it has been timed with no profiler
+  int threads = 0;                // 0: one for each core, up to 8
+  double max_memory_gib = 0;      // 0: half of the machine's memory
   /// Called during a read, one call at a time, with the fraction done if it is known.
   std::function<void(const std::string& path, std::optional<double> fraction)> on_progress;
 };

@@ -1,15 +1,15 @@
 #include "analysis/analyse.h"
 
-#include <map>
-
+#include "analysis/advice.h"
 #include "analysis/idle.h"
+#include "analysis/real_time.h"
 #include "analysis/step_time.h"
 #include "analysis/tables.h"
 #include "analysis/utilisation.h"
-#include "analysis/verdict.h"
 #include "analysis/warnings.h"
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "hardware/catalogue.h"
 
 namespace ridgeline {
@@ -24,44 +24,52 @@ Device recorded_device(const Workload& workload) {
   return same != devices.end() ? *same : devices.empty() ? Device{} : devices.front();
 }
 
-Verdict recorded_verdict(const Workload& workload, const Report& report) {
-  std::map<std::string, double> by_cause_ms;
-  for (const IdleCause& row : report.idle) by_cause_ms[row.cause] += row.step_ms;
-  const std::map<std::string, HostLimit> limits{{"input", HostLimit::kInput},
-                                                {"sync", HostLimit::kSync},
-                                                {"pageable-copy", HostLimit::kPageableCopy},
-                                                {"allocation", HostLimit::kAllocation},
-                                                {"launch", HostLimit::kLaunch},
-                                                {"unknown", HostLimit::kUnknown}};
-  VerdictEvidence evidence{.time = report.profiled_time,
-                           .kernels = report.step.kernels,
-                           .misses_kernels = misses_kernels(workload)};
-  double most_ms = 0;
-  for (const auto& [cause, limit] : limits) {
-    if (by_cause_ms[cause] <= most_ms) continue;
-    most_ms = by_cause_ms[cause];
-    evidence.host_limit = limit;
-  }
-  Verdict verdict = judge(evidence);
-  verdict.reason += " This is the trace as recorded: the profiler slows the host.";
-  return verdict;
-}
-
 }  // namespace
 
-Report analyse(const Timeline& timeline, const std::optional<Gpu>& chosen_gpu) {
-  const Workload workload(timeline);
-  const Device device = recorded_device(workload);
-  const std::optional<Gpu> gpu = chosen_gpu ? chosen_gpu : match_gpu(device);
+Machine machine_of(const Workload& workload, const Question& question) {
+  return {question.gpu ? question.gpu : match_gpu(recorded_device(workload))};
+}
 
-  Report report{.path = timeline.path, .device_name = device.name, .gpu = gpu ? gpu->name : ""};
+std::string basis_of(const Machine& machine) {
+  return machine.gpu && is_one_of(machine.gpu->name, {"H100-SXM", "H200"}) ? "validated"
+                                                                           : "modelled";
+}
+
+Claim claim_to_lead(const Workload& workload) {
+  const double exposed_ms = split_recorded_time(workload, std::nullopt).split.communication_ms;
+  return {!workload.timeline.gpu.empty(), summarise_steps(workload).profiled_ms - exposed_ms};
+}
+
+Report analyse(const Workload& workload, const Question& question, bool wants_fixes) {
+  const Timeline& timeline = workload.timeline;
+  const Machine machine = machine_of(workload, question);
+  const std::optional<Gpu>& gpu = machine.gpu;
+
+  Report report{.path = timeline.path,
+                .device_name = recorded_device(workload).name,
+                .gpu = gpu ? gpu->name : "",
+                .basis = basis_of(machine)};
   report.step = summarise_steps(workload);
   const RecordedTime recorded = split_recorded_time(workload, gpu);
   report.profiled_time = recorded.split;
   report.communication_total_ms = recorded.communication_total_ms;
   report.idle = explain_idle_time(workload);
-  report.verdict = recorded_verdict(workload, report);
-  report.utilisation = measure_utilisation(workload, gpu, report.step.profiled_ms);
+
+  const Program program = real_step(workload, machine, question.step_ms);
+  const Replay replay(program, machine);
+  report.step.real_ms = question.step_ms.value_or(replay.step_ms());
+  report.step.real_ms_range =
+      question.step_ms ? Range{*question.step_ms, *question.step_ms} : replay.step_ms_range();
+  report.step.is_measured = question.step_ms.has_value();
+  const VerdictEvidence evidence = gather_evidence(program, replay, machine, workload);
+  report.real_time = evidence.time;
+  report.verdict = judge(evidence);
+  report.critical_path = trace_critical_path(replay);
+  // Advice would rest on the same idle time that the verdict could not trust.
+  if (wants_fixes && !evidence.misses_kernels && !timeline.gpu.empty())
+    advise(program, machine, timeline, report);
+
+  report.utilisation = measure_utilisation(workload, gpu, report.step.real_ms);
   if (timeline.peak_allocated_bytes) {
     report.peak_memory_mib = *timeline.peak_allocated_bytes / kBytesPerMib;
   }

@@ -1,15 +1,33 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <utility>
 
-#include "profile/timeline.h"
-#include "ridgeline/gpu.h"
+#include "replay/lower.h"
 #include "ridgeline/report.h"
+#include "workload/workload.h"
 
 namespace ridgeline {
 
+/// What the user has told us about a trace.
+struct Question {
+  std::optional<Gpu> gpu;  // otherwise the recorded device is looked up in the catalogue
+  std::optional<double> step_ms;
+};
+
+Machine machine_of(const Workload& workload, const Question& question);
+
+/// "validated" on the kind of GPU whose predictions have been measured, and otherwise "modelled".
+std::string basis_of(const Machine& machine);
+
+/// Ranks share their step. The one that waits least for the others sets it, and has most claim to
+/// be the one that is described.
+using Claim = std::pair<bool, double>;
+Claim claim_to_lead(const Workload& workload);
+
 /// Everything in a report that comes from one timeline, apart from its totals.
-/// With no `chosen_gpu`, the recorded device is looked up in the catalogue.
-Report analyse(const Timeline& timeline, const std::optional<Gpu>& chosen_gpu);
+/// Fixes are left out unless they are wanted.
+Report analyse(const Workload& workload, const Question& question, bool wants_fixes);
 
 }  // namespace ridgeline

@@ -179,6 +179,7 @@ std::vector<Row> time_by_annotation(const Workload& workload) {
     count(by_name[name], launched_before_ns(event.end_ns) - launched_before_ns(event.start_ns));
   }
   std::vector<Row> rows;
+  rows.reserve(by_name.size());
   for (const auto& [name, row] : by_name)
     rows.push_back({std::string(name), row.calls, row.time_us});
   return largest_first(std::move(rows));

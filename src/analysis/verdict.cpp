@@ -19,6 +19,8 @@ Verdict judge_host(const VerdictEvidence& evidence) {
   const TimeSplit& time = evidence.time;
   const std::string idle =
       fmt::format("The GPU is idle {} of the step", format_percent(time.idle_ms / time.total_ms()));
+  if (evidence.misses_launches)
+    return {"unknown", idle + ", and the trace has no launches to show why."};
   const std::string where = evidence.culprit.empty() ? "" : " (" + evidence.culprit + ")";
   switch (evidence.host_limit) {
     case HostLimit::kInput: return {"input", idle + ", waiting for the data loader."};
@@ -28,15 +30,19 @@ Verdict judge_host(const VerdictEvidence& evidence) {
       return {"sync", idle + " while the host allocates and frees its memory" + where + "."};
     case HostLimit::kPageableCopy:
       return {"transfer", idle + " around copies from pageable memory" + where + "."};
-    case HostLimit::kLaunch:
-      return {"launch",
-              fmt::format("{}: the host is slower to launch its {} than the GPU is to run "
-                          "them, at {} each.",
-                          idle, format_count(evidence.kernels, "kernel"),
-                          format_ms(share(time.busy_ms(), evidence.kernels)))};
-    case HostLimit::kUnknown: break;
+    case HostLimit::kWorkBetweenSteps:
+      return {"input", idle + " while the CPU works between steps, probably preparing input."};
+    case HostLimit::kWorkInStep:
+      return {evidence.is_one_step ? "unknown" : "launch",
+              idle + " during long pauses on the CPU" + where +
+                  ". If they are compiling or first use, record after a warm-up."};
+    case HostLimit::kLaunch: break;
   }
-  return {"unknown", idle + ", and the trace does not show why."};
+  return {"launch",
+          fmt::format(
+              "{}: the host is slower to launch its {} than the GPU is to run them, at {} each.",
+              idle, format_count(evidence.kernels, "kernel"),
+              format_ms(share(time.busy_ms(), evidence.kernels)))};
 }
 
 Verdict judge_kernels(const TimeSplit& time) {
@@ -56,12 +62,16 @@ Verdict judge_kernels(const TimeSplit& time) {
 
 }  // namespace
 
+bool is_large_part(double part_ms, const TimeSplit& time) {
+  return part_ms >= kLargePart * time.total_ms();
+}
+
 Verdict judge(const VerdictEvidence& evidence) {
   const TimeSplit& time = evidence.time;
   if (time.busy_ms() <= 0) return {"unknown", "There is no GPU activity to judge."};
   const double largest_ms = std::max({time.idle_ms, time.communication_ms, time.transfer_ms});
   const double part = largest_ms / time.total_ms();
-  if (part < kLargePart) return judge_kernels(time);
+  if (!is_large_part(largest_ms, time)) return judge_kernels(time);
   if (largest_ms == time.idle_ms) return judge_host(evidence);
   if (largest_ms == time.communication_ms) {
     return {"communication",

@@ -9,29 +9,27 @@
 #include "api/traces.h"
 
 namespace ridgeline {
-namespace {
-
-/// Ranks share their step; the one that waits least for the others is the one that sets it.
-std::pair<bool, double> claim_to_lead(const Report& report) {
-  return {!report.kernels.empty(), report.step.profiled_ms - report.profiled_time.communication_ms};
-}
-
-}  // namespace
 
 Report report(const std::vector<std::string>& paths, const Options& options) {
-  const std::optional<Gpu> gpu = chosen_gpu(options);
+  const Question question = question_of(options);
   TotalsPool pool;
   Report lead;
+  Claim lead_claim;
   std::vector<RankSummary> ranks;
   std::vector<std::pair<std::string, Warning>> damage;
   const std::vector<Warning> skipped =
       for_each_timeline(paths, options, [&](const Timeline& timeline) {
-        Report one = analyse(timeline, gpu);
+        const Workload workload(timeline);
+        const Claim claim = claim_to_lead(workload);
+        const bool leads = ranks.empty() || claim > lead_claim;
+        Report one = analyse(workload, question, leads);
         ranks.push_back({one.path, timeline.rank, pool.add(timeline), one.step.profiled_ms,
                          one.profiled_time.communication_ms, one.verdict.bound});
         for (const Warning& warning : reading_warnings(timeline, Harm::kLost))
           damage.emplace_back(one.path, warning);
-        if (ranks.size() == 1 || claim_to_lead(one) > claim_to_lead(lead)) lead = std::move(one);
+        if (!leads) return;
+        lead = std::move(one);
+        lead_claim = claim;
       });
 
   lead.totals = pool.totals();

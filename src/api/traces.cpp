@@ -46,8 +46,11 @@ std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
   return skipped;
 }
 
-std::optional<Gpu> chosen_gpu(const Options& options) {
-  return options.gpu.empty() ? std::nullopt : std::optional(find_gpu(options.gpu));
+Question question_of(const Options& options) {
+  if (options.step_ms && !(*options.step_ms > 0))
+    throw Error("the step must be a positive number of milliseconds.");
+  return {options.gpu.empty() ? std::nullopt : std::optional(find_gpu(options.gpu)),
+          options.step_ms};
 }
 
 }  // namespace ridgeline

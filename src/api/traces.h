@@ -1,12 +1,11 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "analysis/analyse.h"
 #include "profile/timeline.h"
-#include "ridgeline/gpu.h"
 #include "ridgeline/report.h"
 
 namespace ridgeline {
@@ -18,6 +17,6 @@ std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
                                        const Options& options,
                                        const std::function<void(Timeline)>& visit);
 
-std::optional<Gpu> chosen_gpu(const Options& options);
+Question question_of(const Options& options);
 
 }  // namespace ridgeline

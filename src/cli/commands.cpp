@@ -38,6 +38,14 @@ void run_report(const ReportFlags& flags) {
   print(stderr, render_warnings(result.warnings, style_for(stderr)));
 }
 
+void run_whatif(const WhatIfFlags& flags) {
+  const WhatIf result = with_progress(flags.options, [&](const Options& options) {
+    return whatif(flags.paths, flags.changes, options);
+  });
+  print(stdout, flags.json ? to_json(result) : render_whatif(result, style_for(stdout)));
+  print(stderr, render_warnings(result.warnings, style_for(stderr)));
+}
+
 void run_gpus(bool json) {
   print(stdout, json ? to_json(gpus()) : render_gpus(gpus(), style_for(stdout)));
 }

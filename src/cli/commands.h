@@ -21,7 +21,12 @@ struct ReportFlags : TraceFlags {
   TableBy by = TableBy::kOp;
 };
 
+struct WhatIfFlags : TraceFlags {
+  Changes changes;
+};
+
 void run_report(const ReportFlags& flags);
+void run_whatif(const WhatIfFlags& flags);
 void run_gpus(bool json);
 
 }  // namespace ridgeline::cli

@@ -3,6 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 
+#include "base/text.h"
+#include "changes/fix.h"
 #include "cli/commands.h"
 
 namespace ridgeline::cli {
@@ -15,6 +17,11 @@ void add_trace_flags(CLI::App& command, TraceFlags& flags) {
   command.add_flag("--json", flags.json, "Print JSON");
   command.add_option("--gpu", flags.options.gpu, "The GPU that the trace was recorded on")
       ->type_name("NAME|FILE");
+  command
+      .add_option_function<double>(
+          "--step-ms", [&](double ms) { flags.options.step_ms = ms; },
+          "The true step, timed with no profiler")
+      ->type_name("MS");
   command
       .add_option("--threads", flags.options.threads,
                   "Threads that read (default: all cores, up to 8)")
@@ -45,6 +52,29 @@ void add_report(CLI::App& app, ReportFlags& flags) {
   command.callback([&] { run_report(flags); });
 }
 
+void add_whatif(CLI::App& app, WhatIfFlags& flags) {
+  CLI::App& command = *app.add_subcommand("whatif", "Predict the step after some changes");
+  add_trace_flags(command, flags);
+  command.add_option("--apply", flags.changes.apply, "Fixes, in any order")
+      ->allow_extra_args(false)
+      ->type_name("FIX,...");
+  command.add_option("--batch-scale", flags.changes.batch_scale, "Multiply the batch size")
+      ->type_name("X");
+  command
+      .add_option("--trace-out", flags.changes.trace_out,
+                  "Write the predicted timeline, for Perfetto")
+      ->type_name("FILE");
+  command.add_flag("--check-replay", flags.changes.check_replay,
+                   "Also replay the whole trace as recorded, and compare");
+  std::vector<std::string> ids;
+  for (const Fix& fix : all_fixes()) ids.emplace_back(fix.id);
+  Screen footer({80});
+  footer.paragraph("Fixes: " + join(ids, ", "), Screen::Tone::kPlain, 7);
+  command.footer(std::move(footer).finish() +
+                 "\nExample: ridgeline whatif trace.json.gz --apply amp,compile --batch-scale 2");
+  command.callback([&] { run_whatif(flags); });
+}
+
 void add_gpus(CLI::App& app, bool& json) {
   CLI::App& command = *app.add_subcommand("gpus", "List the GPUs in the catalogue");
   command.add_flag("--json", json, "Print JSON");
@@ -62,8 +92,10 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "ridgeline " RIDGELINE_VERSION);
   app.require_subcommand(0, 1);
   ReportFlags report_flags;
+  WhatIfFlags whatif_flags;
   bool gpus_as_json = false;
   add_report(app, report_flags);
+  add_whatif(app, whatif_flags);
   add_gpus(app, gpus_as_json);
   try {
     app.parse(argc, argv);

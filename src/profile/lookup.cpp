@@ -14,6 +14,15 @@ bool is_library_frame(std::string_view name) {
 
 }  // namespace
 
+std::span<const uint32_t> events_in(const Timeline& timeline, const Thread& thread, Span window) {
+  const auto from = [&](int64_t time_ns) {
+    return std::partition_point(thread.events.begin(), thread.events.end(), [&](uint32_t index) {
+      return timeline.host[index].start_ns < time_ns;
+    });
+  };
+  return {from(window.start_ns), from(window.end_ns)};
+}
+
 uint32_t innermost_at(const Timeline& timeline, const std::vector<uint32_t>& order,
                       int64_t time_ns) {
   const auto after = std::partition_point(order.begin(), order.end(), [&](uint32_t index) {

@@ -1,10 +1,14 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "profile/timeline.h"
 
 namespace ridgeline {
+
+/// A thread's events that start in a window.
+std::span<const uint32_t> events_in(const Timeline& timeline, const Thread& thread, Span window);
 
 /// The innermost of a thread's events, or of its frames, that is open at a moment; or kNone.
 uint32_t innermost_at(const Timeline& timeline, const std::vector<uint32_t>& order,

@@ -1,8 +1,9 @@
 #include "render/json.h"
 
+#include "formats/json_writer.h"
 #include "hardware/description.h"
-#include "render/json_writer.h"
 #include "ridgeline/report.h"
+#include "ridgeline/whatif.h"
 
 namespace ridgeline {
 namespace {
@@ -31,6 +32,69 @@ void write_time(JsonWriter& json, std::string_view key, const TimeSplit& time) {
     json.field("communication_ms", time.communication_ms);
     json.field("transfer_ms", time.transfer_ms);
     json.field("idle_ms", time.idle_ms);
+  });
+}
+
+void write_range(JsonWriter& json, std::string_view key, Range range) {
+  json.field(key, std::vector{range.low, range.high});
+}
+
+void write_verdict(JsonWriter& json, const Verdict& verdict) {
+  json.key("verdict").object([&] {
+    json.field("bound", verdict.bound);
+    json.field("reason", verdict.reason);
+  });
+}
+
+void write_advice(JsonWriter& json, const FixAdvice& fix) {
+  json.field("id", fix.id);
+  json.field("evidence", fix.evidence);
+  json.field("how", fix.how);
+  json.field("numerics", fix.numerics);
+  json.field("assumption", or_null(fix.assumption));
+}
+
+void write_declined(JsonWriter& json, const std::vector<DeclinedFix>& declined) {
+  json.key("declined").objects(declined, [&](const DeclinedFix& fix) {
+    json.field("id", fix.id);
+    json.field("reason", fix.reason);
+    json.field("blocked", fix.is_blocked);
+  });
+}
+
+void write_fixes(JsonWriter& json, const Report& report) {
+  const auto ranked = [&](const RankedFix& fix) {
+    write_advice(json, fix);
+    json.field("step_ms", fix.step_ms);
+    write_range(json, "step_ms_range", fix.step_ms_range);
+  };
+  json.key("fixes").objects(report.fixes, ranked);
+  json.key("combination").object_or_null(report.combination, [&](const Combination& all) {
+    json.key("fixes").objects(all.fixes, [&](const FixAdvice& fix) { write_advice(json, fix); });
+    json.field("step_ms", all.step_ms);
+    write_range(json, "step_ms_range", all.step_ms_range);
+  });
+  json.key("not_worth_it").objects(report.not_worth_it, ranked);
+  write_declined(json, report.declined);
+}
+
+void write_path(JsonWriter& json, const std::vector<PathStretch>& path) {
+  json.key("critical_path").objects(path, [&](const PathStretch& stretch) {
+    json.field("lane", stretch.lane);
+    json.field("waited_for", stretch.waited_for);
+    json.field("first_op", stretch.first_op);
+    json.field("last_op", stretch.last_op);
+    json.field("time_ms", stretch.time_ms);
+  });
+}
+
+void write_prediction(JsonWriter& json, std::string_view key, const StepPrediction& step) {
+  json.key(key).object([&] {
+    json.field("step_ms", step.step_ms);
+    write_range(json, "step_ms_range", step.step_ms_range);
+    write_verdict(json, step.verdict);
+    write_time(json, "time", step.time);
+    write_path(json, step.critical_path);
   });
 }
 
@@ -95,11 +159,15 @@ std::string to_json(const Report& report) {
       json.field("source", report.step.source);
       json.field("kernels", report.step.kernels);
       json.field("profiled_ms", report.step.profiled_ms);
+      json.field("real_ms", report.step.real_ms);
+      write_range(json, "real_ms_range", report.step.real_ms_range);
+      json.field("measured", report.step.is_measured);
     });
-    json.key("verdict").object([&] {
-      json.field("bound", report.verdict.bound);
-      json.field("reason", report.verdict.reason);
-    });
+    write_verdict(json, report.verdict);
+    json.field("basis", report.basis);
+    write_fixes(json, report);
+    write_time(json, "real_time", report.real_time);
+    write_path(json, report.critical_path);
     write_time(json, "profiled_time", report.profiled_time);
     json.key("communication").object([&] {
       json.field("total_ms", report.communication_total_ms);
@@ -122,6 +190,29 @@ std::string to_json(const Report& report) {
       json.field("step_ms", idle.step_ms);
     });
     write_tables(json, report);
+  });
+  return std::move(json).finish();
+}
+
+std::string to_json(const WhatIf& whatif) {
+  JsonWriter json;
+  json.object([&] {
+    json.field("schema", kSchema);
+    json.field("path", whatif.path);
+    json.field("batch_scale", whatif.batch_scale);
+    write_prediction(json, "before", whatif.before);
+    write_prediction(json, "after", whatif.after);
+    json.key("applied").objects(whatif.applied,
+                                [&](const FixAdvice& fix) { write_advice(json, fix); });
+    write_declined(json, whatif.declined);
+    json.field("basis", whatif.basis);
+    json.field("assumptions", whatif.assumptions);
+    json.key("replay_check").object_or_null(whatif.replay_check, [&](const ReplayCheck& check) {
+      json.field("recorded_span_ms", check.recorded_span_ms);
+      json.field("replayed_span_ms", check.replayed_span_ms);
+      json.field("unexplained_ms", check.unexplained_ms);
+    });
+    write_warnings(json, whatif.warnings);
   });
   return std::move(json).finish();
 }

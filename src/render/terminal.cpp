@@ -10,6 +10,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "render/predictions.h"
 
 namespace ridgeline {
 namespace {
@@ -40,26 +41,15 @@ void write_heading(Screen& screen, const Report& report) {
 }
 
 void write_answer(Screen& screen, const Report& report) {
-  const std::string& bound = report.verdict.bound;
-  screen.paragraph(
-      fmt::format("A step takes {} under the profiler. {}", format_ms(report.step.profiled_ms),
-                  bound == "unknown" ? "Its limit is unknown." : "It is " + bound + "-bound."),
-      Tone::kStrong);
+  const StepSummary& step = report.step;
+  const std::string real = step.is_measured
+                               ? format_ms(step.real_ms)
+                               : fmt::format("about {} {}", format_ms(step.real_ms),
+                                             describe_range(step.real_ms, step.real_ms_range));
+  screen.paragraph(fmt::format("A step takes {}, or {} under the profiler. {}", real,
+                               format_ms(step.profiled_ms), describe_bound(report.verdict)),
+                   Tone::kStrong);
   screen.paragraph(report.verdict.reason);
-}
-
-std::string describe_time(const TimeSplit& time) {
-  std::vector<std::string> parts;
-  const auto add = [&](std::string_view what, double ms) {
-    if (ms > 0) parts.push_back(fmt::format("{} {}", what, format_percent(ms / time.total_ms())));
-  };
-  add("compute", time.compute_ms);
-  add("memory", time.memory_ms);
-  add("other kernels", time.other_kernels_ms);
-  add("communication", time.communication_ms);
-  add("copies", time.transfer_ms);
-  add("idle", time.idle_ms);
-  return join(parts, ", ");
 }
 
 std::string part_of_gpu_time(const Report& report, const Row& row) {
@@ -73,7 +63,7 @@ void write_facts(Screen& screen, const Report& report) {
   const auto fact = [&](std::string_view label, std::string_view text) {
     screen.paragraph(fmt::format("{:{}}{}", label, kIndent, text), Tone::kPlain, kIndent);
   };
-  fact("Time", describe_time(report.profiled_time));
+  fact("Time", describe_time(report.real_time));
   std::vector<std::string> classes;
   for (const Row& row : first(report.classes, kMostClassesShown)) {
     classes.push_back(row.name + " " + part_of_gpu_time(report, row));
@@ -191,6 +181,8 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   screen.gap();
   write_answer(screen, report);
   if (report.classes.empty()) return std::move(screen).finish();
+  screen.gap();
+  write_fixes(screen, report);
   screen.gap();
   write_facts(screen, report);
   screen.gap();

@@ -6,6 +6,7 @@
 #include "render/screen.h"
 #include "ridgeline/gpu.h"
 #include "ridgeline/report.h"
+#include "ridgeline/whatif.h"
 
 namespace ridgeline {
 
@@ -17,6 +18,7 @@ struct ReportView {
 };
 
 std::string render_report(const Report& report, ReportView view, ScreenStyle style);
+std::string render_whatif(const WhatIf& whatif, ScreenStyle style);
 std::string render_warnings(const std::vector<Warning>& warnings, ScreenStyle style);
 std::string render_gpus(const std::vector<Gpu>& gpus, ScreenStyle style);
 

@@ -91,6 +91,8 @@ class VariantFinder {
     if (!work.is_modelled()) return {kernel.op_class, kernel.dtype};
     if (work.dtype == Dtype::kUnknown) work.dtype = Dtype::kFp32;
     if (work.dtype == Dtype::kFp32 && evidence.uses_tensor_cores == true) work.dtype = Dtype::kTf32;
+    work.is_strided =
+        kernel.is_strided || (work.op_class == OpClass::kCopy && work.reads.size() > 1);
     if (evidence.is_winograd) work.flop /= kWinogradSaving;
     return work;
   }

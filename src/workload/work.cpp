@@ -28,6 +28,25 @@ Operand weight_of(const Tensor& tensor) {
   return operand;
 }
 
+bool is_depthwise(const Work& work) {
+  return work.op_class == OpClass::kConvolution && work.product.batch > 1 && work.product.n <= 2;
+}
+
+bool is_cast(const Work& work) {
+  return work.op_class == OpClass::kCopy && work.reads.size() == 1 && work.writes.size() == 1 &&
+         is_float(work.reads[0].dtype) && is_float(work.writes[0].dtype) &&
+         work.reads[0].dtype != work.writes[0].dtype;
+}
+
+void set_float_type(Work& work, Dtype dtype) {
+  work.dtype = dtype;
+  for (std::vector<Operand>* operands : {&work.reads, &work.writes}) {
+    for (Operand& operand : *operands) {
+      if (is_float(operand.dtype) || operand.dtype == Dtype::kUnknown) operand.dtype = dtype;
+    }
+  }
+}
+
 double Work::bytes() const {
   double total = 0;
   for (const Operand& operand : reads) total += operand.bytes();

@@ -53,8 +53,21 @@ struct Product {
   double m = 0;
   double n = 0;
   double k = 0;
+  // Which way the operands lie in memory. These are the defaults of a linear layer.
+  bool a_runs_along_k = true;
+  bool b_runs_along_k = true;
 
   double flop() const { return 2 * batch * m * n * k; }
+};
+
+/// Kinds of op within a class that run different kernels.
+enum class Form : uint8_t {
+  kPlain,
+  kBatchStatistics,  // batch norm in training
+  kBatchScale,       // batch norm in inference
+  kDropout,          // dropout, or attention with it
+  kSparse,           // a product with 2:4 weights
+  kInt4,             // a product with packed 4-bit weights
 };
 
 /// The least that an op must do: its arithmetic, and each operand moved once.
@@ -65,11 +78,21 @@ struct Work {
   std::vector<Operand> reads;
   std::vector<Operand> writes;
   Product product;  // for the matrix classes
+  Form form = Form::kPlain;
+  bool is_backward = false;
+  bool is_channels_last = false;
+  bool is_strided = false;  // too irregular for vector loads
 
   bool is_modelled() const { return !reads.empty() || !writes.empty(); }
   double bytes() const;
   /// The size of the largest operand.
   double elements() const;
 };
+
+bool is_depthwise(const Work& work);
+/// Whether it copies one floating-point type to another.
+bool is_cast(const Work& work);
+/// Gives the arithmetic and every floating-point operand this type.
+void set_float_type(Work& work, Dtype dtype);
 
 }  // namespace ridgeline

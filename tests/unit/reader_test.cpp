@@ -16,7 +16,7 @@
 namespace ridgeline {
 namespace {
 
-const std::string kExample = RIDGELINE_EXAMPLES "mlp-sync.json.zst";
+const std::string kExample = RIDGELINE_ROOT "examples/mlp-sync.json.zst";
 
 const std::string& example_text() {
   static const std::string text(ByteSource(kExample).peek(size_t{64} << 20));

@@ -134,6 +134,7 @@ std::optional<Work> model_elementwise(const OpFacts& op) {
   if (gives_bool(name)) result.dtype = Dtype::kBool;
   work.writes = {operand_of(result)};
   if (name.ends_with("dropout")) work.writes.push_back({result.elements(), Dtype::kBool});
+  if (contains(name, "dropout")) work.form = Form::kDropout;
   return work;
 }
 

@@ -4,9 +4,15 @@
 namespace ridgeline {
 namespace {
 
+bool is_transposed(const Tensor& matrix) {
+  const std::vector<int64_t>& strides = matrix.strides;
+  return strides.size() >= 2 && strides[strides.size() - 2] == 1 && strides.back() > 1;
+}
+
 Work product_of(const Tensor& a, const Tensor& b) {
   const bool b_is_vector = b.rank() == 1;
-  const Product product{a.dim(-3), a.dim(-2), b_is_vector ? 1 : b.dim(-1), a.dim(-1)};
+  const Product product{a.dim(-3), a.dim(-2),         b_is_vector ? 1 : b.dim(-1),
+                        a.dim(-1), !is_transposed(a), b.strides.empty() || is_transposed(b)};
   Work work{OpClass::kGemm, a.dtype, product.flop(), {operand_of(a), operand_of(b)}};
   work.product = product;
   Tensor result{a.dims, {}, a.dtype};
@@ -15,8 +21,7 @@ Work product_of(const Tensor& a, const Tensor& b) {
   if (a.rank() == 2 && !b_is_vector) {
     // A layer multiplies rows of activations by a weight. Its weight's gradient instead sums over
     // those rows, which shows as a transposed first operand.
-    const bool sums_over_rows = a.strides.size() == 2 && a.strides[0] == 1 && a.strides[1] > 1;
-    (sums_over_rows ? work.writes[0] : work.reads[1]).is_weight = true;
+    (is_transposed(a) ? work.writes[0] : work.reads[1]).is_weight = true;
   }
   return work;
 }
@@ -66,11 +71,14 @@ std::optional<Work> model_gemm(const OpFacts& op) {
 
   if (op.name == "_cslt_sparse_mm") {
     Work work = packed_product(*b, b->dim(1), a->dim(0), b->dim(0), *a);
+    work.form = Form::kSparse;
     work.flop /= 2;  // the zeros are skipped
     return work;
   }
   if (op.name == "_weight_int4pack_mm" && op.tensor(3) != nullptr) {
-    return packed_product(*a, a->dim(0), op.tensor(3)->dim(1), a->dim(1), *b);
+    Work work = packed_product(*a, a->dim(0), op.tensor(3)->dim(1), a->dim(1), *b);
+    work.form = Form::kInt4;
+    return work;
   }
   if (!has_bias && !is_one_of(op.name, {"mm", "bmm", "mv", "dot", "_scaled_mm", "_int_mm"})) {
     return std::nullopt;

@@ -74,7 +74,12 @@ std::optional<Work> model_reduction(const OpFacts& op) {
 
   if (contains_any(name, {"layer_norm", "batch_norm", "group_norm", "rms_norm", "groupnorm"})) {
     if (contains_any(name, {"stats", "reduce"})) return reduce(op, *first, op.arguments.size());
-    return row_op(op, OpClass::kNorm, is_backward ? 2 : 1, kNormFlop);
+    std::optional<Work> work = row_op(op, OpClass::kNorm, is_backward ? 2 : 1, kNormFlop);
+    if (work && contains(name, "batch_norm")) {
+      const bool is_training = is_backward || op.value(5, 0, 1) != 0;
+      work->form = is_training ? Form::kBatchStatistics : Form::kBatchScale;
+    }
+    return work;
   }
   if (contains(name, "_softmax") && name.starts_with('_')) {
     return row_op(op, OpClass::kSoftmax, is_backward ? 2 : 1, kSoftmaxFlop);

@@ -1,4 +1,4 @@
-#include "render/json_writer.h"
+#include "formats/json_writer.h"
 
 #include <fmt/core.h>
 

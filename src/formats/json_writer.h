@@ -52,6 +52,10 @@ class JsonWriter {
     write();
     close(']');
   }
+  template <typename T, typename WriteMembers>
+  void object_or_null(const std::optional<T>& maybe, WriteMembers write) {
+    maybe ? object([&] { write(*maybe); }) : literal("null");
+  }
   /// An array with an object for each row.
   template <typename Rows, typename WriteRow>
   void objects(const Rows& rows, WriteRow write) {

@@ -1,0 +1,47 @@
+"""Prints how far ridgeline's predictions are from folders of measured jobs."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+from pathlib import Path
+from statistics import mean, median
+
+from truth import Case, read_cases
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def score(case: Case, verbose: bool) -> tuple[float, bool, float]:
+    """The error, whether the range holds the truth, and the range's width."""
+    scale = case.change.removeprefix("batch-x")
+    flags = ["--apply", case.change] if scale == case.change else ["--batch-scale", scale]
+    command = [str(ROOT / "build/release/ridgeline"), "whatif", str(case.trace), "--json"]
+    done = subprocess.run(command + (flags if case.change else []), capture_output=True, check=True)
+    after = json.loads(done.stdout)["after"]
+    low, high = after["step_ms_range"]
+    error = after["step_ms"] / case.measured_ms - 1
+    if verbose:
+        print(f"{case.name:76} {after['step_ms']:8.2f} {case.measured_ms:8.2f} {error:+5.0%}")
+    return abs(error), low <= case.measured_ms <= high, (high - low) / case.measured_ms
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", type=Path, nargs="+", help="each holds a truth.jsonl")
+    parser.add_argument("-v", action="store_true", help="print every case")
+    args = parser.parse_args()
+    for folder in args.folders:
+        for what, is_change in ("real step", False), ("after a fix", True):
+            cases = [case for case in read_cases(folder) if bool(case.change) == is_change]
+            errors, inside, widths = zip(*(score(case, args.v) for case in cases), strict=True)
+            print(
+                f"{folder.name}, {what}, {len(cases)} cases: mean error {mean(errors):.1%}, "
+                f"median {median(errors):.1%}, inside the range {mean(inside):.0%}, "
+                f"median width {median(widths):.0%}"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "analysis/predictor.h"
+
+namespace ridgeline {
+
+/// Tries every fix alone and ranks those that pay; then finds the smallest set of fixes that lose
+/// no accuracy and together give the shortest step.
+void advise(const Program& program, const Machine& machine, const Timeline& timeline,
+            Report& report);
+
+/// The fields of a result that come from one fix's rewrite.
+FixAdvice describe_fix(const Fix& fix, const Outcome& outcome);
+
+}  // namespace ridgeline

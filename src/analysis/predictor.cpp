@@ -1,0 +1,115 @@
+#include "analysis/predictor.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/units.h"
+#include "replay/extract.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr size_t kMostStepsReplayed = 5;
+constexpr double kLongStall = 0.1;  // of a step
+constexpr double kMostBias = 25;
+
+/// Steps that launch about as much as the median one, spread over the trace.
+std::vector<const Step*> usual_steps(const std::vector<Step>& steps) {
+  std::vector<double> sizes;
+  sizes.reserve(steps.size());
+  for (const Step& step : steps) sizes.push_back(static_cast<double>(step.gpu_events.size()));
+  std::sort(sizes.begin(), sizes.end());
+  const double usual = sizes[sizes.size() / 2];
+  std::vector<const Step*> alike;
+  for (const Step& step : steps) {
+    if (std::abs(static_cast<double>(step.gpu_events.size()) - usual) <= 0.1 * usual)
+      alike.push_back(&step);
+  }
+  const size_t count = std::min(alike.size(), kMostStepsReplayed);
+  std::vector<const Step*> chosen;
+  for (size_t i = 0; i < count; ++i)
+    chosen.push_back(alike[(2 * i + 1) * alike.size() / (2 * count)]);
+  return chosen;
+}
+
+/// Workers deliver in bursts, so one step says little. If the host waits long for them on average
+/// even when the profiler has slowed it, they set the pace, and the recorded step is their period.
+void read_loader_pace(const Workload& workload, Program& program) {
+  if (!program.has_loader_workers) return;
+  const Timeline& timeline = workload.timeline;
+  const std::vector<Step>& steps = workload.steps.list;
+  const Span window{steps.front().host.start_ns, steps.back().host.end_ns};
+  std::vector<double> waits_ns;
+  for (const HostEvent& event : timeline.host) {
+    if (window.holds(event.start_ns) && is_data_loader(timeline, event))
+      waits_ns.push_back(event.duration_ns());
+  }
+  if (sum_over(waits_ns, [](double ns) { return ns; }) < kLongStall * window.duration_ns()) return;
+  program.batch_period_ns = window.duration_ns() / static_cast<double>(steps.size());
+  for (Op& op : program.ops) {
+    for (Action& action : op.actions) {
+      if (action.kind == Action::Kind::kLoad)
+        action.host_ns = std::min(action.host_ns, kCollectBatchNs);
+    }
+  }
+}
+
+void pin(Program& program, const Machine& machine, double true_step_ms) {
+  const auto step_ms_at = [&](double bias) {
+    program.pinned_bias = bias;
+    return Replay(program, machine).step_ms();
+  };
+  double low = -kMostBias;
+  double high = kMostBias;
+  const Range reach{step_ms_at(low), step_ms_at(high)};
+  if (!(true_step_ms >= reach.low && true_step_ms <= reach.high)) {
+    throw Error(fmt::format(
+        "a step of {:g} ms does not fit this trace, whose kernels and launches allow {} to {}. "
+        "Check that --step-ms is one step, in milliseconds.",
+        true_step_ms, format_ms(reach.low), format_ms(reach.high)));
+  }
+  while (high - low > 1e-5) {
+    const double middle = (low + high) / 2;
+    (step_ms_at(middle) < true_step_ms ? low : high) = middle;
+  }
+}
+
+}  // namespace
+
+Replay::Replay(const Program& program, const Machine& machine)
+    : graph_(lower(program, machine)),
+      throttle_(apply_power_limit(graph_, machine)),
+      schedule_(graph_) {}
+
+double Replay::step_ms() const { return schedule_.step_ns() / kNsPerMs; }
+
+Range Replay::step_ms_range() const {
+  return {std::min(step_ms(), Schedule(graph_, -1).step_ns() / kNsPerMs),
+          std::max(step_ms(), Schedule(graph_, 1).step_ns() / kNsPerMs)};
+}
+
+Program real_step(const Workload& workload, const Machine& machine,
+                  std::optional<double> true_step_ms) {
+  std::vector<std::pair<double, Program>> candidates;
+  std::vector<double> flops;
+  for (const Step* step : usual_steps(workload.steps.list)) {
+    Program program = extract_real_step(workload, *step, machine.constants);
+    flops.push_back(sum_over(program.ops, [](const Op& op) {
+      return is_matrix_class(op.work->op_class) ? op.work->flop : 0;
+    }));
+    const double step_ms = Replay(program, machine).step_ms();
+    candidates.emplace_back(step_ms, std::move(program));
+  }
+  std::sort(candidates.begin(), candidates.end(),
+            [](auto& a, auto& b) { return a.first < b.first; });
+  Program program = std::move(candidates[(candidates.size() - 1) / 2].second);
+  program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
+  read_loader_pace(workload, program);
+  if (true_step_ms) pin(program, machine, *true_step_ms);
+  return program;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include "changes/fix.h"
+#include "replay/simulator.h"
+#include "ridgeline/report.h"
+#include "workload/workload.h"
+
+namespace ridgeline {
+
+/// A program, lowered and run to its steady state. It refers to the program.
+class Replay {
+ public:
+  Replay(const Program& program, const Machine& machine);
+  Replay(const Replay&) = delete;
+  Replay& operator=(const Replay&) = delete;
+
+  const Graph& graph() const { return graph_; }
+  const Schedule& schedule() const { return schedule_; }
+  double step_ms() const;
+  /// With every duration at the short end of its doubt, and then at the long end.
+  Range step_ms_range() const;
+  /// By how much the power limit slows matrix kernels; 1 if it does not.
+  double throttle() const { return throttle_; }
+
+ private:
+  Graph graph_;
+  double throttle_;
+  Schedule schedule_;
+};
+
+/// The job's usual step with no profiler: the median of a few, each with that cost taken out.
+/// A `true_step_ms` moves host and GPU times, each by its doubt, until the replay gives that.
+Program real_step(const Workload& workload, const Machine& machine,
+                  std::optional<double> true_step_ms = {});
+
+}  // namespace ridgeline

@@ -1,0 +1,134 @@
+#include "analysis/real_time.h"
+
+#include <cmath>
+
+#include "analysis/time_splitter.h"
+#include "analysis/warnings.h"
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "changes/editing.h"
+
+namespace ridgeline {
+namespace {
+
+using Kind = Action::Kind;
+
+bool is_kernel(const Node& node) {
+  return node.lane == Lane::kStream && node.action->kind == Kind::kLaunch;
+}
+
+std::string_view name_of(const Node& node) {
+  if (node.lane == Lane::kLoaderWorkers) return "loader workers";
+  return node.op->name;
+}
+
+/// The step with every action that passes the test taken out.
+template <typename Test>
+double step_ms_without(Program program, const Machine& machine, Test test) {
+  for (Op& op : program.ops) {
+    std::vector<Action> kept;
+    std::copy_if(op.actions.begin(), op.actions.end(), std::back_inserter(kept),
+                 [&](const Action& action) { return !test(op, action); });
+    op.actions = std::move(kept);
+  }
+  return Replay(program, machine).step_ms();
+}
+
+}  // namespace
+
+TimeSplit split_time(const Replay& replay) {
+  const Schedule& schedule = replay.schedule();
+  std::vector<std::pair<Span, Resource>> kernels;
+  int64_t end_ns = 0;
+  for (uint32_t step = 0; step < schedule.steps(); ++step) {
+    for (uint32_t i = 0; i < replay.graph().size(); ++i) {
+      const Node& node = replay.graph()[i];
+      // A stall inside a graph is kernels that were not recorded.
+      if (node.lane != Lane::kStream || !(is_kernel(node) || node.action->in_graph)) continue;
+      const Schedule::Slot& slot = schedule.at(step, i);
+      kernels.push_back({{std::llround(slot.start_ns), std::llround(slot.end_ns)}, node.resource});
+      // The last step has no next one to overlap it, so the one before is measured.
+      if (step + 1 < schedule.steps()) end_ns = std::max(end_ns, kernels.back().first.end_ns);
+    }
+  }
+  std::stable_sort(kernels.begin(), kernels.end(),
+                   [](auto& a, auto& b) { return a.first.start_ns < b.first.start_ns; });
+  TimeSplitter splitter({end_ns - std::llround(schedule.step_ns()), end_ns});
+  for (const auto& [span, resource] : kernels) splitter.add(span, resource);
+  return splitter.split(1);
+}
+
+std::vector<PathStretch> trace_critical_path(const Replay& replay) {
+  std::vector<PathStretch> path;
+  for (const Schedule::Link& link : replay.schedule().critical_path()) {
+    const Node& node = replay.graph()[link.node];
+    const bool continues = link.wait == Wait::kHostOrder || link.wait == Wait::kStreamOrder;
+    if (path.empty() || !continues) {
+      const char* lane = node.lane == Lane::kHost     ? "host"
+                         : node.lane == Lane::kStream ? "gpu"
+                                                      : "loader";
+      path.push_back({lane, std::string(wait_name(link.wait)), std::string(name_of(node))});
+    }
+    path.back().last_op = name_of(node);
+    path.back().time_ms += link.time_ns / kNsPerMs;
+  }
+  return path;
+}
+
+VerdictEvidence gather_evidence(const Program& program, const Replay& replay,
+                                const Machine& machine, const Workload& workload) {
+  VerdictEvidence evidence{
+      .time = split_time(replay),
+      .is_one_step = workload.steps.list.size() == 1,
+      .misses_kernels = misses_kernels(workload),
+      .misses_launches = !any_in(workload.timeline.gpu,
+                                 [](const GpuEvent& event) { return event.launch != kNone; })};
+  evidence.kernels = static_cast<double>(std::count_if(
+      replay.graph().nodes().begin(), replay.graph().nodes().end(), [](const Node& node) {
+        return is_kernel(node) && node.action->gpu_kind == GpuKind::kKernel;
+      }));
+  if (!is_large_part(evidence.time.idle_ms, evidence.time)) return evidence;
+
+  // A suspect is the cause if the step gains half of its idle time without it.
+  double shortest_ms = replay.step_ms() - evidence.time.idle_ms / 2;
+  const Op* culprit = nullptr;
+  Program fed = program;
+  fed.batch_period_ns = 0;
+  const auto suspect = [&](HostLimit limit, const Program& from, auto test) {
+    const double step_ms = step_ms_without(from, machine, test);
+    if (step_ms >= shortest_ms) return;
+    shortest_ms = step_ms;
+    evidence.host_limit = limit;
+    double most_ns = -1;
+    for (const Op& op : program.ops) {
+      for (const Action& action : op.actions) {
+        if (!test(op, action) || action.host_ns <= most_ns) continue;
+        most_ns = action.host_ns;
+        culprit = &op;
+      }
+    }
+  };
+  suspect(HostLimit::kInput, fed, [](const Op&, const Action& a) { return a.kind == Kind::kLoad; });
+  const auto first_kernel = std::find_if(program.ops.begin(), program.ops.end(),
+                                         [](const Op& op) { return op.launches(); });
+  const auto is_at_edge = [&](const Op& op) {
+    return &op <= std::to_address(first_kernel) || &op == &program.ops.back();
+  };
+  suspect(HostLimit::kWorkInStep, program,
+          [](const Op&, const Action& a) { return a.kind == Kind::kOwnWork; });
+  if (evidence.host_limit == HostLimit::kWorkInStep && !evidence.is_one_step &&
+      is_at_edge(*culprit))
+    evidence.host_limit = HostLimit::kWorkBetweenSteps;
+  suspect(HostLimit::kSync, program, [](const Op& op, const Action& a) {
+    return a.kind == Kind::kSync && !uploads(op) && !op.has(Kind::kAllocate);
+  });
+  suspect(HostLimit::kPageableCopy, program,
+          [](const Op& op, const Action& a) { return a.kind == Kind::kSync && uploads(op); });
+  suspect(HostLimit::kAllocation, program, [](const Op& op, const Action& a) {
+    return op.has(Kind::kAllocate) && (a.kind == Kind::kAllocate || a.kind == Kind::kSync);
+  });
+  if (culprit != nullptr) evidence.culprit = describe_place(*culprit, workload.timeline);
+  return evidence;
+}
+
+}  // namespace ridgeline

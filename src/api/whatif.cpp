@@ -1,0 +1,33 @@
+#include "ridgeline/whatif.h"
+
+#include "analysis/analyse.h"
+#include "analysis/what_if.h"
+#include "api/traces.h"
+#include "formats/load.h"
+#include "formats/output_file.h"
+
+namespace ridgeline {
+
+WhatIf whatif(const std::vector<std::string>& paths, const Changes& changes,
+              const Options& options) {
+  const std::vector<FixChoice> fixes = choose_fixes(changes.apply);
+  if (!(changes.batch_scale >= 1e-4 && changes.batch_scale <= 1e5)) {
+    throw Error("the batch scale must be a positive number, up to 100,000, such as 2 or 0.5.");
+  }
+  if (!changes.trace_out.empty()) refuse_to_overwrite(changes.trace_out, expand_folders(paths));
+  const Question question = question_of(options);
+
+  std::optional<Timeline> lead;
+  Claim lead_claim;
+  std::vector<Warning> skipped = for_each_timeline(paths, options, [&](Timeline timeline) {
+    const Claim claim = claim_to_lead(Workload(timeline));
+    if (lead && claim <= lead_claim) return;
+    lead = std::move(timeline);
+    lead_claim = claim;
+  });
+  WhatIf result = predict(*lead, fixes, changes, question);
+  result.warnings.insert(result.warnings.begin(), skipped.begin(), skipped.end());
+  return result;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,113 @@
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "changes/editing.h"
+
+namespace ridgeline {
+namespace {
+
+using Kind = Action::Kind;
+constexpr double kReplayNs = 15'000;
+
+/// What a graph cannot hold: the host's own work, and its waits.
+bool breaks_graph(const Op& op) {
+  return op.has(Kind::kSync) || op.has(Kind::kLoad) || uploads(op);
+}
+
+/// The first break that has real work on both sides of it. One at the edge of a step does no harm.
+const Op* break_in_the_middle(const Program& program) {
+  const double total = tally(program, [](const Op& op) { return op.launches(); }).ops;
+  double before = 0;
+  for (const Op& op : program.ops) {
+    if (op.has(Kind::kSync) && !op.has(Kind::kAllocate) &&
+        std::min(before, total - before) > 0.05 * total + 3)
+      return &op;
+    if (op.launches()) ++before;
+  }
+  return nullptr;
+}
+
+/// Captured, a foreach Adam keeps its step counts on the GPU, and divides each tensor on its own.
+void make_optimizer_capturable(Program& program) {
+  const auto is_foreach = [](const Op& op) {
+    return op.pass == Pass::kOptimizer && op.launches() && contains(op.name, "_foreach_addcdiv");
+  };
+  const auto update = std::find_if(program.ops.begin(), program.ops.end(), is_foreach);
+  if (update == program.ops.end()) return;
+  std::vector<Op> divisions;
+  for (const Op& op : program.ops) {
+    if (!op.stores_gradient || op.work->writes.empty()) continue;
+    const Operand state{op.work->elements(), update->work->dtype, true};
+    const Work work{OpClass::kOptimizer, state.dtype, 0, {state}, {state}};
+    divisions.insert(divisions.end(), 2, new_op(program, *update, "div", work, 0));
+  }
+  program.ops.insert(update, divisions.begin(), divisions.end());
+  // They take the place of one division of the whole list.
+  for (Op& op : program.ops) {
+    if (!divisions.empty() && op.pass == Pass::kOptimizer && op.name == "aten::_foreach_div_")
+      op.drop();
+  }
+}
+
+void capture(Program& program) {
+  bool opens_graph = true;
+  for (Op& op : program.ops) {
+    if (breaks_graph(op)) {
+      opens_graph = true;
+      continue;
+    }
+    for (Action& action : op.actions) {
+      if (action.kind != Kind::kOwnWork) action.host_ns = 0;
+      if (action.kind != Kind::kLaunch) continue;
+      action.in_graph = true;
+      if (std::exchange(opens_graph, false)) action.host_ns = program.host_ns(kReplayNs);
+    }
+  }
+}
+
+}  // namespace
+
+Outcome cuda_graphs(Program& program, const FixContext& context) {
+  double eager = 0;
+  double captured = 0;
+  double host_ns = 0;
+  for (const Op& op : program.ops) {
+    if (breaks_graph(op)) continue;
+    for (const Action& action : op.actions) {
+      if (action.kind != Kind::kOwnWork) host_ns += action.host_ns;
+      if (action.kind == Kind::kLaunch) ++(action.in_graph ? captured : eager);
+    }
+  }
+  const Tally in_graphs = tally(program, [](const Op& op) {
+    return any_in(op.actions, [](const Action& action) { return action.in_graph; });
+  });
+  if (eager <= 1 || captured > eager / 4 || in_graphs.gpu_share > 0.25)
+    return nothing_to_do("the job uses graphs already, or launches too little");
+
+  Outcome outcome = applied(
+      fmt::format("the host takes {} to issue {} that one replay could",
+                  format_ms(host_ns / kNsPerMs), format_count(eager) + " launches"),
+      "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): step()  # once, after warming up\n"
+      "graph.replay()  # each step, after copying the batch into the captured input",
+      "Every step runs the same kernels on the same shapes and addresses.");
+  if (program.trains()) outcome.how += "\n# an Adam optimiser needs capturable=True";
+  if (program.shapes_vary) {
+    outcome.status = Outcome::Status::kBlocked;
+    outcome.text = "shapes change from step to step: pad them to a few fixed sizes";
+  } else if (const Op* sync = break_in_the_middle(program)) {
+    outcome.status = Outcome::Status::kBlocked;
+    outcome.text = fmt::format("a sync in mid-step ({}) cannot be captured: remove it first",
+                               describe_place(*sync, context.timeline));
+    outcome.assumption = "The step is captured in pieces, between its syncs.";
+  }
+  if (context.machine.gpu) make_optimizer_capturable(program);
+  capture(program);
+  return outcome;
+}
+
+}  // namespace ridgeline

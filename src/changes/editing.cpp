@@ -1,0 +1,94 @@
+#include "changes/editing.h"
+
+#include "base/lists.h"
+#include "hardware/rates.h"
+#include "profile/lookup.h"
+
+namespace ridgeline {
+
+using Kind = Action::Kind;
+
+Op new_op(const Program& program, const Op& like, std::string_view name, const Work& work,
+          double host_ns, int kernels) {
+  Op op{.name = name,
+        .pass = like.pass,
+        .work = std::make_shared<Work>(work),
+        .sequence = like.sequence,
+        .thread = like.thread,
+        .is_compiled = like.is_compiled};
+  op.actions.assign(static_cast<size_t>(kernels),
+                    {.kind = Kind::kLaunch,
+                     .host_ns = program.host_ns(host_ns, like.pass) / kernels,
+                     .stream = like.stream(),
+                     .name = name,
+                     .traits = {work.op_class, work.dtype}});
+  return op;
+}
+
+void add_host_time(const Program& program, Op& op, double host_ns) {
+  for (Action& action : op.actions) {
+    if (action.kind != Kind::kLaunch) continue;
+    action.host_ns += program.host_ns(host_ns, op.pass);
+    return;
+  }
+}
+
+Work cast_work(Operand from, Dtype to) {
+  Operand result = from;
+  result.dtype = to;
+  Work work{OpClass::kCopy, to, 0, {from}, {result}};
+  // PyTorch has vector kernels for narrowing a float, and a general one for widening it.
+  work.is_strided = element_bytes(to) > element_bytes(from.dtype);
+  return work;
+}
+
+Dtype half_type(const Gpu& gpu) {
+  for (const Dtype dtype : {Dtype::kBf16, Dtype::kFp16}) {
+    if (tensor_flop_per_ns(gpu, dtype) > 0) return dtype;
+  }
+  return Dtype::kUnknown;
+}
+
+void charge_half_batch_norm(const Program& program, Op& op, const Constants& constants) {
+  if (op.work->form == Form::kBatchStatistics || op.work->form == Form::kBatchScale) {
+    add_host_time(program, op, constants.eager_op_host_ns);
+  }
+}
+
+bool is_fp32_matrix_op(const Op& op) {
+  return op.is_modelled() && is_matrix_class(op.work->op_class) &&
+         (op.work->dtype == Dtype::kFp32 || op.work->dtype == Dtype::kTf32);
+}
+
+bool is_half_linear(const Op& op) {
+  const Work& work = *op.work;
+  return op.is(OpClass::kGemm) && is_half(work.dtype) && work.form == Form::kPlain &&
+         work.product.batch == 1 && (work.reads[1].is_weight || work.writes[0].is_weight);
+}
+
+bool is_upload(const Action& action) {
+  return action.kind == Kind::kLaunch && action.traits.is_upload;
+}
+bool uploads(const Op& op) { return any_in(op.actions, is_upload); }
+
+Shapes weight_shapes(const Program& program) {
+  Shapes shapes;
+  for (const Op& op : program.ops) {
+    for (const std::vector<Operand>* operands : {&op.work->reads, &op.work->writes}) {
+      for (const Operand& operand : *operands) {
+        if (operand.is_weight && operand.shape != 0) shapes.insert(operand.shape);
+      }
+    }
+  }
+  return shapes;
+}
+
+std::string describe_place(const Op& op, const Timeline& timeline) {
+  if (op.host_event == kNone) return std::string(op.name);
+  const uint32_t outermost = outermost_op(timeline, op.host_event);
+  std::string place(outermost == kNone ? op.name : timeline.name_of(outermost));
+  const uint32_t frame = user_frame_of(timeline, op.host_event);
+  return frame == kNone ? place : place + " in " + std::string(timeline.name_of(frame));
+}
+
+}  // namespace ridgeline

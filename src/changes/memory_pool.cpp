@@ -1,0 +1,32 @@
+#include <fmt/core.h>
+
+#include "base/numbers.h"
+#include "base/units.h"
+#include "changes/editing.h"
+
+namespace ridgeline {
+
+Outcome memory_pool(Program& program, const FixContext& /*context*/) {
+  using Kind = Action::Kind;
+  double calls = 0;
+  double host_ns = 0;
+  for (Op& op : program.ops) {
+    if (!op.has(Kind::kAllocate)) continue;
+    std::erase_if(op.actions, [&](const Action& action) {
+      if (action.kind != Kind::kAllocate)
+        return action.kind == Kind::kSync;  // a free drains the GPU
+      ++calls;
+      host_ns += action.host_ns;
+      return true;
+    });
+  }
+  if (calls == 0) return nothing_to_do("the step makes no call to allocate or free");
+  return applied(
+      fmt::format("{} to allocate and free take {} a step", format_count(calls, "driver call"),
+                  format_ms(host_ns / kNsPerMs)),
+      "# remove torch.cuda.empty_cache() from the loop; if sizes vary, run with\n"
+      "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+      "The allocations recur in every step, and are not the allocator still warming up.");
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,45 @@
+#include <fmt/core.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "changes/editing.h"
+#include "profile/lookup.h"
+
+namespace ridgeline {
+namespace {
+
+/// A read of a result, or an explicit sync. Ops such as `nonzero` sync to learn a size, and must.
+bool is_avoidable_sync(const Op& op, const Timeline& timeline) {
+  if (!op.has(Action::Kind::kSync) || op.has(Action::Kind::kAllocate) || uploads(op) ||
+      op.pass == Pass::kBackward)
+    return false;
+  const uint32_t called = outermost_op(timeline, op.host_event);
+  return called == kNone || is_one_of(without_prefix(timeline.name_of(called), "aten::"),
+                                      {"item", "is_nonzero", "_local_scalar_dense", "to", "copy_",
+                                       "equal", "allclose"});
+}
+
+}  // namespace
+
+Outcome no_sync(Program& program, const FixContext& context) {
+  double syncs = 0;
+  std::vector<std::string> places;
+  for (Op& op : program.ops) {
+    if (!is_avoidable_sync(op, context.timeline)) continue;
+    ++syncs;
+    std::string place = places.size() < 3 ? describe_place(op, context.timeline) : "";
+    if (!place.empty() && std::find(places.begin(), places.end(), place) == places.end())
+      places.push_back(std::move(place));
+    std::erase_if(op.actions, [](const Action& action) {
+      return action.kind == Action::Kind::kSync || action.kind == Action::Kind::kLaunch;
+    });
+  }
+  if (syncs == 0) return nothing_to_do("the host reads no result back");
+  return applied(
+      fmt::format("the host waits for the GPU {} a step: {}",
+                  syncs == 1 ? "once" : format_count(syncs, "time"), join(places, "; ")),
+      "total += loss.detach()  # not .item(), .cpu() or `if tensor:`; read it every few steps",
+      "No later op depends on the values that the host read.");
+}
+
+}  // namespace ridgeline

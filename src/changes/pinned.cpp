@@ -1,0 +1,57 @@
+#include <fmt/core.h>
+
+#include "base/units.h"
+#include "changes/editing.h"
+#include "hardware/rates.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kCopyFloorNs = 2000;
+constexpr double kLinkDoubt = 0.2;
+
+/// A trace does not say what the GPU is plugged into, so assume the PCIe of its generation.
+double pinned_bytes_per_ns(const std::optional<Gpu>& gpu) {
+  if (!gpu) return 24;
+  if (is_amd(*gpu)) return gpu->fp8_tflops > 0 ? 50 : 24;
+  const double capability = compute_capability(*gpu);
+  return capability >= 9 ? 50 : capability >= 8 ? 24 : 12;
+}
+
+}  // namespace
+
+Outcome pinned(Program& program, const FixContext& context) {
+  double copies = 0;
+  double bytes = 0;
+  for (Op& op : program.ops) {
+    // Autograd's own copies are not the user's to change.
+    if (!uploads(op) || op.pass != Pass::kForward) continue;
+    bool is_slow = std::erase_if(op.actions,
+                                 [](const Action& a) { return a.kind == Action::Kind::kSync; }) > 0;
+    for (Action& action : op.actions) {
+      if (!is_upload(action)) continue;
+      if (action.traits.is_pageable_copy) {
+        is_slow = true;
+        const double link_ns =
+            kCopyFloorNs + action.bytes / pinned_bytes_per_ns(context.machine.gpu);
+        if (action.bytes > 0) action.gpu_ns = std::min(action.gpu_ns, link_ns);
+        action.doubt = kLinkDoubt;
+        action.traits.is_pageable_copy = false;
+        action.name = "Memcpy HtoD (Pinned -> Device)";
+        action.host_ns = std::min(action.host_ns,
+                                  program.host_ns(2 * context.machine.constants.eager_op_host_ns));
+      }
+      if (is_slow) bytes += action.bytes;
+    }
+    if (is_slow) ++copies;
+  }
+  if (copies == 0) return nothing_to_do("no copy to the GPU blocks the host");
+  return applied(
+      fmt::format("the host waits for {} to the GPU{}",
+                  copies == 1 ? "a copy" : format_count(copies) + " copies",
+                  bytes > 0 ? ", of " + format_bytes(bytes) : ""),
+      "DataLoader(..., pin_memory=True)\nbatch = batch.to(\"cuda\", non_blocking=True)",
+      "Batches are pinned off the main thread, and PCIe is of the GPU's own generation.");
+}
+
+}  // namespace ridgeline

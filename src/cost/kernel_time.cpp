@@ -1,0 +1,94 @@
+#include "cost/kernel_time.h"
+
+#include <cmath>
+
+#include "cost/matrix_time.h"
+#include "hardware/rates.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kModelDoubt = 0.18;   // of a time that comes from the model alone
+constexpr double kRatioDoubt = 0.15;   // of a measured time that is halved or doubled
+constexpr double kCacheShare = 0.4;    // of the cache, that one op's operands can count on
+constexpr double kCacheSpeedup = 1.5;  // over memory, for a short kernel
+
+double cycles_per_element(const Work& work, const Constants& constants) {
+  switch (work.op_class) {
+    case OpClass::kNorm:
+      if (work.form == Form::kBatchScale) return constants.reduction_cycles;
+      if (work.form != Form::kBatchStatistics) {
+        return work.is_backward ? constants.norm_backward_cycles : constants.norm_cycles;
+      }
+      if (work.is_channels_last) return constants.batch_norm_cycles;
+      return is_half(work.dtype) ? constants.batch_norm_nchw_half_cycles
+                                 : constants.batch_norm_nchw_cycles;
+    case OpClass::kSoftmax:
+    case OpClass::kReduction: return constants.reduction_cycles;
+    case OpClass::kPooling: return constants.pooling_cycles;
+    case OpClass::kConvolution: return constants.depthwise_cycles;
+    default: return work.is_strided ? constants.strided_cycles : 0;
+  }
+}
+
+double streaming_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
+  const double efficiency = work.op_class == OpClass::kCompiled
+                                ? constants.triton_bandwidth_efficiency
+                                : constants.bandwidth_efficiency;
+  // A small op reads what the op before it has just left in the cache.
+  const bool is_cached = work.bytes() < kCacheShare * cache_bytes(gpu);
+  const double bytes_per_ns =
+      memory_bytes_per_ns(gpu) * efficiency * (is_cached ? kCacheSpeedup : 1);
+  const double passes = work.op_class == OpClass::kConvolution && work.is_backward ? 3 : 1;
+  return work.bytes() / bytes_per_ns +
+         passes * work.elements() * cycles_per_element(work, constants) / sm_cycles_per_ns(gpu);
+}
+
+bool runs_on_tensor_cores(const Work& work, const Gpu& gpu) {
+  return is_matrix_class(work.op_class) && !is_depthwise(work) &&
+         tensor_flop_per_ns(gpu, work.dtype) > 0;
+}
+
+bool is_same_kind_of_kernel(const Work& a, const Work& b, const Gpu& gpu) {
+  const bool layout_picks_kernel = a.form == Form::kBatchStatistics || is_depthwise(a);
+  return a.op_class == b.op_class && a.form == b.form &&
+         runs_on_tensor_cores(a, gpu) == runs_on_tensor_cores(b, gpu) &&
+         (!layout_picks_kernel || a.is_channels_last == b.is_channels_last) &&
+         (a.op_class != OpClass::kGemm || is_aligned(a) == is_aligned(b));
+}
+
+}  // namespace
+
+double kernel_time_ns(const Work& work, double kernels, const Gpu& gpu,
+                      const Constants& constants) {
+  const double floor_ns = kernels * constants.kernel_floor_ns;
+  if (!is_matrix_class(work.op_class) || is_depthwise(work)) {
+    // PyTorch's NCHW depthwise kernels load each tap separately, at any width of element.
+    Work moved = work;
+    if (is_depthwise(work) && !work.is_channels_last) set_float_type(moved, Dtype::kFp32);
+    return floor_ns + streaming_ns(moved, gpu, constants);
+  }
+  return floor_ns + constants.matrix_floor_ns - constants.kernel_floor_ns +
+         matrix_time_ns(work, gpu, constants);
+}
+
+Estimate time_new_work(const Work& work, double kernels, const Gpu& gpu,
+                       const Constants& constants) {
+  const double ns = kernel_time_ns(work, kernels, gpu, constants);
+  return {ns, kModelDoubt * ns};
+}
+
+Estimate retime(const Work& before, double measured_ns, const Work& after, double kernels,
+                const Gpu& gpu, const Constants& constants) {
+  const Estimate modelled = time_new_work(after, kernels, gpu, constants);
+  if (!is_same_kind_of_kernel(before, after, gpu) || measured_ns <= 0) return modelled;
+  const double before_ns = kernel_time_ns(before, kernels, gpu, constants);
+  const double ramp_ns = 4 * kernels * constants.kernel_floor_ns;
+  const double telling = before_ns * before_ns / (before_ns * before_ns + ramp_ns * ramp_ns);
+  const double trust = telling + (1 - telling) * std::min(1.0, before_ns / modelled.ns);
+  const double ns = modelled.ns * std::pow(measured_ns / before_ns, trust);
+  const double change = std::min(1.0, std::abs(std::log2(ns / measured_ns)));
+  return {ns, ns * change * (trust * kRatioDoubt + (1 - trust) * kModelDoubt)};
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "cost/constants.h"
+#include "ridgeline/gpu.h"
+#include "workload/work.h"
+
+namespace ridgeline {
+
+/// The time of a matrix product, a convolution or attention, without the launch floor.
+///
+/// A product is cut into tiles, which run on the SMs in waves. 4096 x 2304 in tiles of 128 x 256
+/// makes 288 tiles: on 132 SMs that takes three waves, the last nearly empty, so smaller tiles
+/// may win although each loads more for the arithmetic that it does. The best tiling is taken, and
+/// no less than the time to move the operands.
+double matrix_time_ns(const Work& work, const Gpu& gpu, const Constants& constants);
+
+/// Whether every row of the operands starts on 16 bytes, as the fast kernels need.
+bool is_aligned(const Work& work);
+
+}  // namespace ridgeline

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+
+#include "render/screen.h"
+#include "ridgeline/report.h"
+
+// How predictions read in a terminal, in a report and in a what-if alike.
+namespace ridgeline {
+
+/// "(26-33)", in the unit in which `format_ms` gives `ms`.
+std::string describe_range(double ms, Range range);
+/// "It is memory-bound."
+std::string describe_bound(const Verdict& verdict);
+/// "compute 22%, memory 70%, idle 8%"
+std::string describe_time(const TimeSplit& time);
+
+void write_fixes(Screen& screen, const Report& report);
+
+}  // namespace ridgeline

@@ -1,0 +1,44 @@
+#include "replay/program.h"
+
+#include "base/lists.h"
+
+namespace ridgeline {
+
+using Kind = Action::Kind;
+
+bool Op::has(Kind kind) const {
+  return any_in(actions, [kind](const Action& action) { return action.kind == kind; });
+}
+
+bool Op::launches() const { return has(Kind::kLaunch); }
+
+double Op::host_ns() const {
+  return sum_over(actions, [](const Action& action) { return action.host_ns; });
+}
+
+double Op::gpu_ns() const {
+  return sum_over(actions, [](const Action& action) { return action.gpu_ns; });
+}
+
+uint16_t Op::stream() const {
+  const auto is_launch = [](const Action& action) { return action.kind == Kind::kLaunch; };
+  return std::find_if(actions.begin(), actions.end(), is_launch)->stream;
+}
+
+Work& Op::edit_work() {
+  const auto edited = std::make_shared<Work>(*work);
+  work = edited;
+  return *edited;
+}
+
+void Op::drop() {
+  std::erase_if(actions, [](const Action& action) {
+    return action.kind == Kind::kLaunch || action.kind == Kind::kGlue;
+  });
+}
+
+bool Program::trains() const {
+  return any_in(ops, [](const Op& op) { return op.pass != Pass::kForward; });
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "profile/timeline.h"
+#include "workload/kernel_names.h"
+#include "workload/work.h"
+
+namespace ridgeline {
+
+inline constexpr uint16_t kEveryStream = UINT16_MAX;
+/// The host's time to take a finished batch off the loader workers' queue.
+inline constexpr double kCollectBatchNs = 300'000;
+
+/// One thing that the host does. Each takes `host_ns` of its time first.
+struct Action {
+  enum class Kind : uint8_t {
+    kGlue,        // Python, views and the autograd engine, between ops that launch
+    kOwnWork,     // a long stretch of the job's own work on the CPU, which no fix here removes
+    kLoad,        // making, or waiting for, a batch
+    kAllocate,    // or free
+    kLaunch,      // of a kernel, a copy or a memset on `stream`
+    kRecord,      // of `event`, behind the work so far on `stream`
+    kStreamWait,  // of `stream` for `event`; the step before's, if it is recorded later
+    kStall,       // of `stream`, for `gpu_ns`, that the trace shows and does not explain
+    kSync,        // the host waits for `event` or, with none, for `stream`
+  };
+
+  Kind kind = Kind::kGlue;
+  double host_ns = 0;
+  uint16_t stream = 0;
+  uint32_t event = kNone;
+
+  // Of a launch.
+  std::string_view name;
+  KernelTraits traits;
+  double gpu_ns = 0;  // as measured; a changed op's kernels share its new time in this proportion
+  double doubt = 0;   // of `gpu_ns`, as a share, where a fix has estimated it
+  double bytes = 0;   // of a transfer
+  std::optional<double> gap_ns;  // before it when queued, if not the program's usual one
+  bool in_graph = false;
+  GpuKind gpu_kind = GpuKind::kKernel;
+};
+
+enum class Pass : uint8_t { kForward, kBackward, kOptimizer };
+
+/// An op that launches, waits or loads, with the host's work since the op before.
+struct Op {
+  std::string_view name;
+  Pass pass = Pass::kForward;
+  std::vector<Action> actions;
+  std::shared_ptr<const Work> work;
+  std::shared_ptr<const Work> measured_work;  // what `gpu_ns` is the time of; null for a new op
+  uint32_t host_event = kNone;                // in the timeline
+  uint32_t sequence = kNone;
+  uint16_t thread = 0;
+  bool is_compiled = false;
+  bool stores_gradient = false;  // autograd's AccumulateGrad, once for each parameter
+
+  bool launches() const;
+  /// Whether it launches kernels whose work is known.
+  bool is_modelled() const { return work->is_modelled() && launches(); }
+  bool is(OpClass op_class) const { return work->op_class == op_class && is_modelled(); }
+  bool has(Action::Kind kind) const;
+  double host_ns() const;
+  double gpu_ns() const;
+  /// The first launch's; it must have one.
+  uint16_t stream() const;
+
+  /// A copy of the work to change, which is then timed by the model.
+  Work& edit_work();
+  /// Removes the op's kernels and its host work. What others wait for, or it waits for, stays.
+  void drop();
+};
+
+/// How the GPU and the host answer each other.
+struct Latencies {
+  double launch_ns = 0;      // from a launch's return to the kernel's start on an idle GPU
+  double kernel_gap_ns = 0;  // between queued kernels
+  double graph_gap_ns = 0;   // between a graph's nodes
+  double wake_ns = 0;        // from a kernel's end to a sync's return
+};
+
+/// One step, as the ops that the host runs in order. Fixes rewrite it; `lower` makes it a graph.
+///
+/// The host is one lane. The main thread sleeps while autograd's runs, and Python's lock lets other
+/// threads run only in turn. Names refer to the timeline, or are literals.
+struct Program {
+  std::vector<Op> ops;
+  Latencies latencies;
+  uint16_t streams = 0;
+  uint32_t events = 0;
+  /// Loader workers deliver a batch no more often than this.
+  double batch_period_ns = 0;
+  bool has_loader_workers = false;
+  bool loader_workers_added = false;
+  std::string_view optimizer;  // as in "Optimizer.step#AdamW.step"
+  bool shapes_vary = false;    // from step to step
+
+  /// How long this host takes over a given piece of work: 1 for a usual server, 2 for a slow one.
+  double host_slowness = 1;
+  /// How much longer new work takes the host in the backward pass.
+  double backward_host_factor = 1;
+  /// How far the true step lay from the model's, in units of its doubt, if the user gave it.
+  std::optional<double> pinned_bias;
+
+  bool trains() const;
+  /// This host's time for new work in a pass, given that of a usual host in the forward pass.
+  double host_ns(double usual_ns, Pass pass = Pass::kForward) const {
+    return usual_ns * host_slowness * (pass == Pass::kBackward ? backward_host_factor : 1);
+  }
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,146 @@
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+#include <rapidcheck/gtest.h>
+
+#include "analysis/analyse.h"
+#include "analysis/predictor.h"
+#include "base/lists.h"
+#include "cost/kernel_time.h"
+#include "formats/load.h"
+#include "hardware/catalogue.h"
+
+namespace ridgeline {
+namespace {
+
+using Kind = Action::Kind;
+
+Program program_of(const std::vector<Action>& actions) {
+  const auto work = std::make_shared<const Work>();
+  Program program{.streams = 2, .events = 2};
+  for (const Action& action : actions)
+    program.ops.push_back({.actions = {action}, .work = work, .measured_work = work});
+  return program;
+}
+
+Action launch(double host_ns, double gpu_ns, uint16_t stream = 0) {
+  return {.kind = Kind::kLaunch, .host_ns = host_ns, .stream = stream, .gpu_ns = gpu_ns};
+}
+
+double step_ns(const Program& program) { return Schedule(lower(program, {})).step_ns(); }
+
+TEST(Simulator, TheSlowerOfHostAndGpuSetsTheStep) {
+  EXPECT_EQ(step_ns(program_of({launch(10, 1), launch(10, 1)})), 20);
+  EXPECT_EQ(step_ns(program_of({launch(10, 50), launch(10, 50)})), 100);
+}
+
+TEST(Simulator, ASyncPutsHostAndGpuInSeries) {
+  EXPECT_EQ(step_ns(program_of({launch(10, 50), {Kind::kSync, 0, kEveryStream}})), 60);
+}
+
+TEST(Simulator, ASlowerKernelDelaysAnotherStreamOnlyIfThatWaitsForIt) {
+  const auto step_with = [](double producer_ns, bool waits) {
+    return step_ns(program_of({launch(1, producer_ns, 0),
+                               {Kind::kRecord, 0, 0, 0},
+                               {waits ? Kind::kStreamWait : Kind::kGlue, 0, 1, 0},
+                               launch(1, 100, 1),
+                               {Kind::kSync, 0, 1}}));
+  };
+  EXPECT_EQ(step_with(50, true) - step_with(20, true), 30);
+  EXPECT_EQ(step_with(50, false), step_with(20, false));
+}
+
+TEST(Simulator, AFullQueueKeepsTheHostFromHidingAStall) {
+  std::vector<Action> actions(2024, launch(1, 100));
+  actions.push_back({Kind::kLoad, 150'000});
+  // The GPU has only the last 1,024 kernels to work on while the host loads.
+  EXPECT_NEAR(step_ns(program_of(actions)), 1000 * 100 + 150'000, 200);
+}
+
+Program any_program() {
+  std::vector<Action> actions{launch(1, 1)};
+  for (int count = *rc::gen::inRange(1, 30); count > 0; --count) {
+    Action action = launch(*rc::gen::inRange(1, 40), 0, *rc::gen::inRange<uint16_t>(0, 2));
+    action.kind = *rc::gen::element(Kind::kLaunch, Kind::kLaunch, Kind::kLaunch, Kind::kGlue,
+                                    Kind::kSync, Kind::kRecord, Kind::kStreamWait);
+    if (action.kind == Kind::kLaunch) action.gpu_ns = *rc::gen::inRange(1, 200);
+    if (action.kind != Kind::kSync) action.event = *rc::gen::inRange(0U, 2U);
+    actions.push_back(action);
+  }
+  Program program = program_of(actions);
+  program.latencies = {2, 1, 0, 3};
+  return program;
+}
+
+RC_GTEST_PROP(Simulator, AFasterNodeNeverLengthensTheStep, ()) {
+  const Program program = any_program();
+  Graph graph = lower(program, {});
+  const Schedule before(graph);
+  graph.nodes()[*rc::gen::inRange(0U, graph.size())].duration_ns *=
+      *rc::gen::element(0.0, 0.5, 0.9);
+  const Schedule after(graph);
+  RC_ASSERT(after.end_ns() <= before.end_ns());
+  RC_ASSERT(after.step_ns() <= before.step_ns() + 1e-6);
+}
+
+RC_GTEST_PROP(Simulator, NoStepIsShorterThanItsCriticalPathOrAnyLane, ()) {
+  const Program program = any_program();
+  const Graph graph = lower(program, {});
+  const Schedule schedule(graph);
+  const double path_ns =
+      sum_over(schedule.critical_path(), [](auto& link) { return link.time_ns; });
+  RC_ASSERT(std::abs(path_ns - schedule.step_ns()) < 1e-2);
+  RC_ASSERT(schedule.step_ns() >= sum_over(program.ops, [](const Op& op) { return op.host_ns(); }));
+  for (const uint16_t stream : {uint16_t{0}, uint16_t{1}}) {
+    const auto on_stream = [&](const Op& op) {
+      return op.actions[0].stream == stream ? op.gpu_ns() : 0;
+    };
+    RC_ASSERT(schedule.step_ns() >= sum_over(program.ops, on_stream));
+  }
+}
+
+TEST(Fixes, ApplyingOneTwiceEqualsApplyingItOnce) {
+  std::set<std::string_view> exercised;
+  for (const char* name : {"vit-train.base", "dlrm-train.base", "vgg-infer.base",
+                           "alexnet-train.base", "ffn-wide-infer.base"}) {
+    const std::string machine_name = name[0] == 'a' || name[0] == 'f' ? "h100-a/" : "h100-b/";
+    const Timeline timeline = load_timeline(RIDGELINE_ROOT "bench/accuracy/recordings/fit/" +
+                                            machine_name + name + ".json.zst");
+    const Workload workload(timeline);
+    const Machine machine = machine_of(workload, {});
+    Program base = real_step(workload, machine);
+    base.ops[0].actions.insert(base.ops[0].actions.begin(), {Kind::kLoad, 5e7});
+    for (const Fix& fix : all_fixes()) {
+      Program program = base;
+      const bool changed = apply_fix({&fix}, program, machine, timeline).changed_program();
+      const double once_ms = Replay(program, machine).step_ms();
+      if (changed) exercised.insert(fix.id);
+      if (!changed) {
+        EXPECT_EQ(once_ms, Replay(base, machine).step_ms()) << name << ' ' << fix.id;
+      }
+      apply_fix({&fix}, program, machine, timeline);
+      EXPECT_EQ(Replay(program, machine).step_ms(), once_ms) << name << ' ' << fix.id;
+    }
+  }
+  EXPECT_EQ(exercised.size(), all_fixes().size());
+}
+
+double gemm_ns(double m, double n, double k, Dtype dtype) {
+  const Product product{1, m, n, k};
+  const Work work{OpClass::kGemm,   dtype,  product.flop(), {{m * k, dtype}, {k * n, dtype}},
+                  {{m * n, dtype}}, product};
+  return kernel_time_ns(work, 1, find_gpu("H100"), {});
+}
+
+TEST(KernelTime, IsNearWhatAnH100Measures) {
+  EXPECT_NEAR(gemm_ns(8192, 8192, 8192, Dtype::kBf16), 1.37e6, 0.15e6);
+  EXPECT_NEAR(gemm_ns(4096, 3072, 768, Dtype::kFp32), 411e3, 60e3);
+  EXPECT_NEAR(gemm_ns(1, 28672, 8192, Dtype::kBf16), 153e3, 20e3);
+}
+
+TEST(KernelTime, OneRowPastAWaveCostsFarMoreThanARow) {
+  EXPECT_GT(gemm_ns(132 * 128 + 1, 256, 4096, Dtype::kBf16),
+            1.05 * gemm_ns(132 * 128, 256, 4096, Dtype::kBf16));
+}
+
+}  // namespace
+}  // namespace ridgeline
