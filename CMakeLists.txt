@@ -3,52 +3,68 @@ project(ridgeline VERSION 0.1.0 LANGUAGES CXX)
 
 option(RIDGELINE_TESTS "Build the tests" OFF)
 option(RIDGELINE_WERROR "Treat warnings as errors" OFF)
+option(RIDGELINE_PROBE "Build the GPU microbenchmarks, if there is an nvcc" ON)
 option(RIDGELINE_PORTABLE "Use no vector instructions in the reader" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 include(cmake/dependencies.cmake)
 
 # Aggregates here have default member values, and leaving them out is meant.
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-field-initializers
-                    $<$<BOOL:${RIDGELINE_WERROR}>:-Werror> -ffunction-sections -fdata-sections)
+                    $<$<BOOL:${RIDGELINE_WERROR}>:-Werror> -ffunction-sections -fdata-sections
+                    -fno-semantic-interposition)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
   add_compile_options(-Wno-restrict) # false alarms on std::string, GCC bug 105329
 endif()
 
-# Compiles the files that match the patterns into the library, as embedded::<function>().
-function(embed function)
-  file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${ARGN})
-  set(output ${PROJECT_BINARY_DIR}/embedded/${function}.cpp)
+# embed(FUNCTION ROOT FILE... [DEPENDS TARGET]) makes the library `FUNCTION`, which carries the files.
+function(embed function root)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" DEPENDS "")
+  set(files "${arg_UNPARSED_ARGUMENTS}")
+  list(TRANSFORM files PREPEND ${root}/ OUTPUT_VARIABLE paths)
   add_custom_command(
-    OUTPUT ${output}
-    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${files}" -DFUNCTION=${function}
-            -DOUTPUT=${output} -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-    DEPENDS ${files} cmake/embed.cmake
+    OUTPUT ${function}.cpp
+    COMMAND ${CMAKE_COMMAND} -DROOT=${root} "-DFILES=${files}" -DFUNCTION=${function}
+            -DOUTPUT=${function}.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+    DEPENDS ${paths} ${arg_DEPENDS} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
     VERBATIM)
-  target_sources(ridgeline_core PRIVATE ${output})
+  add_library(${function} STATIC ${function}.cpp)
+  target_include_directories(${function} PRIVATE ${PROJECT_SOURCE_DIR}/src)
 endfunction()
+
+file(GLOB descriptions CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} hardware/*.toml)
+embed(gpu_descriptions ${PROJECT_SOURCE_DIR} ${descriptions})
+file(GLOB hooks CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} python/ridgeline/hooks/*.py)
+embed(python_hooks ${PROJECT_SOURCE_DIR} ${hooks})
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 list(REMOVE_ITEM core_sources ${cli_sources})
 
 add_library(ridgeline_core STATIC ${core_sources})
-target_include_directories(ridgeline_core PUBLIC include src)
+target_include_directories(ridgeline_core PUBLIC include src gpu)
 target_compile_definitions(ridgeline_core PUBLIC ZLIB_CONST
                            $<$<BOOL:${RIDGELINE_PORTABLE}>:RIDGELINE_PORTABLE>)
-target_link_libraries(ridgeline_core PUBLIC Threads::Threads)
-embed(gpu_descriptions hardware/*.toml)
+target_link_libraries(ridgeline_core PUBLIC gpu_descriptions Threads::Threads ${CMAKE_DL_LIBS})
+add_subdirectory(gpu)
 
 add_executable(ridgeline ${cli_sources})
 target_compile_definitions(ridgeline PRIVATE RIDGELINE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ridgeline PRIVATE ridgeline_core ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE})
+target_link_libraries(ridgeline PRIVATE ridgeline_core python_hooks collector_library probe_library
+                      ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE})
 # Not -static: a static glibc cannot load the GPU driver's libraries.
 target_link_options(ridgeline PRIVATE -static-libstdc++ -static-libgcc
                     LINKER:--gc-sections,--exclude-libs,ALL)
-install(TARGETS ridgeline)
+
+if(SKBUILD)
+  add_subdirectory(python)
+else()
+  install(TARGETS ridgeline)
+endif()
 
 add_executable(fit_constants EXCLUDE_FROM_ALL bench/accuracy/fit.cpp)
 find_path(EIGEN_DIR Eigen/Cholesky PATH_SUFFIXES eigen3)

@@ -1,7 +1,7 @@
 # Shared by the scripts: installs what is missing, saying so. Source it from the repository's root.
 
 BUILD_PACKAGES=(g++ cmake ninja-build zlib1g-dev libzstd-dev libfmt-dev libcli11-dev libtoml11-dev)
-TEST_PACKAGES=(libgtest-dev librapidcheck-dev libsimdjson-dev python3 python3-venv)
+TEST_PACKAGES=(libgtest-dev librapidcheck-dev libsimdjson-dev python3-dev python3-venv)
 
 install_packages() {
   if ! command -v apt-get >/dev/null; then
@@ -26,7 +26,7 @@ install_python_packages() {
   cmp -s "$2" "$1/installed.txt" && return
   echo "Installing $2 into $1" >&2
   python3 -m venv "$1"
-  "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$2" >&2
+  "$1/bin/pip" install --quiet --disable-pip-version-check -r "$2" >&2
   cp "$2" "$1/installed.txt"
 }
 

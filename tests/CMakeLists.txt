@@ -6,8 +6,17 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_compile_definitions(unit_tests PRIVATE RIDGELINE_ROOT="${PROJECT_SOURCE_DIR}/")
 target_compile_options(unit_tests PRIVATE -O0) # they take longer to optimise than to run
-target_link_libraries(unit_tests PRIVATE ridgeline_core ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE}
+target_link_libraries(unit_tests PRIVATE ridgeline_core probe_library ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE}
                       GTest::gtest_main ${RAPIDCHECK_LIBRARY} ${SIMDJSON_LIBRARY})
 
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_TIMEOUT 60 PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+
+# Stand-ins for NVIDIA's libraries, under their real names, for the tests in cli/.
+add_library(cupti SHARED fakes/cupti.cpp)
+add_library(nvidia-ml SHARED fakes/nvml.cpp)
+add_executable(cuda_job fakes/cuda_job.cpp)
+set_target_properties(cupti PROPERTIES SOVERSION 13)
+set_target_properties(nvidia-ml PROPERTIES SOVERSION 1)
+target_include_directories(cupti PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(cuda_job PRIVATE cupti ${CMAKE_DL_LIBS})

@@ -102,6 +102,14 @@ struct Utilisation {
   double compiled_fraction = 0;
 };
 
+struct MeasuredPower {
+  double power_w = 0;
+  double energy_j = 0;  // a step
+  std::optional<double> sm_mhz;
+  std::optional<double> temperature_c;
+  std::vector<std::string> throttled;
+};
+
 struct Row {
   std::string name;
   uint64_t calls = 0;
@@ -160,6 +168,7 @@ struct Report {
   std::vector<IdleCause> idle;
   Utilisation utilisation;
   std::optional<double> peak_memory_mib;
+  std::optional<MeasuredPower> power;
   std::vector<OpRow> ops;
   std::vector<KernelRow> kernels;
   std::vector<Row> classes;

@@ -19,10 +19,10 @@ class Combiner {
     std::vector<const Fix*> fixes;
     for (const Fix& fix : all_fixes()) fixes.push_back(&fix);
     Trial best = attempt(fixes);
-    const std::vector<const Fix*> tried = best.fixes;
-    for (auto fix = tried.rbegin(); fix != tried.rend(); ++fix) {
+    const std::vector<const Fix*> last_first(best.fixes.rbegin(), best.fixes.rend());
+    for (const Fix* fix : last_first) {
       fixes = best.fixes;
-      if (std::erase(fixes, *fix) == 0) continue;
+      if (std::erase(fixes, fix) == 0) continue;
       Trial fewer = attempt(fixes);
       if (fewer.step_ms <= best.step_ms * (1 + kWorthAdding)) best = std::move(fewer);
     }

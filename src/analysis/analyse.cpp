@@ -24,6 +24,15 @@ Device recorded_device(const Workload& workload) {
   return same != devices.end() ? *same : devices.empty() ? Device{} : devices.front();
 }
 
+std::optional<MeasuredPower> measured_power(const Timeline& timeline, double step_ms) {
+  if (!timeline.recording || !timeline.recording->power_w) return std::nullopt;
+  const Recording& recording = *timeline.recording;
+  return MeasuredPower{
+      *recording.power_w, *recording.power_w * step_ms / 1e3, recording.sm_mhz,
+      recording.temperature_c,
+      throttle_names(static_cast<uint64_t>(recording.throttle_reasons.value_or(0)))};
+}
+
 }  // namespace
 
 Machine machine_of(const Workload& workload, const Question& question) {
@@ -57,10 +66,11 @@ Report analyse(const Workload& workload, const Question& question, bool wants_fi
 
   const Program program = real_step(workload, machine, question.step_ms);
   const Replay replay(program, machine);
-  report.step.real_ms = question.step_ms.value_or(replay.step_ms());
-  report.step.real_ms_range =
-      question.step_ms ? Range{*question.step_ms, *question.step_ms} : replay.step_ms_range();
-  report.step.is_measured = question.step_ms.has_value();
+  const std::optional<MeasuredStep> measured = measured_step(timeline, question.step_ms);
+  report.step.is_measured = measured.has_value();
+  report.step.real_ms = measured ? measured->ms : replay.step_ms();
+  report.step.real_ms_range = measured ? measured->range : replay.step_ms_range();
+  report.power = measured_power(timeline, report.step.real_ms);
   const VerdictEvidence evidence = gather_evidence(program, replay, machine, workload);
   report.real_time = evidence.time;
   report.verdict = judge(evidence);

@@ -57,7 +57,7 @@ void read_loader_pace(const Workload& workload, Program& program) {
   }
 }
 
-void pin(Program& program, const Machine& machine, double true_step_ms) {
+void pin(Program& program, const Machine& machine, double true_step_ms, bool must_fit) {
   const auto step_ms_at = [&](double bias) {
     program.pinned_bias = bias;
     return Replay(program, machine).step_ms();
@@ -65,7 +65,7 @@ void pin(Program& program, const Machine& machine, double true_step_ms) {
   double low = -kMostBias;
   double high = kMostBias;
   const Range reach{step_ms_at(low), step_ms_at(high)};
-  if (!(true_step_ms >= reach.low && true_step_ms <= reach.high)) {
+  if (must_fit && !(true_step_ms >= reach.low && true_step_ms <= reach.high)) {
     throw Error(fmt::format(
         "a step of {:g} ms does not fit this trace, whose kernels and launches allow {} to {}. "
         "Check that --step-ms is one step, in milliseconds.",
@@ -91,6 +91,16 @@ Range Replay::step_ms_range() const {
           std::max(step_ms(), Schedule(graph_, 1).step_ns() / kNsPerMs)};
 }
 
+std::optional<MeasuredStep> measured_step(const Timeline& timeline,
+                                          std::optional<double> given_ms) {
+  if (given_ms) return MeasuredStep{*given_ms, {*given_ms, *given_ms}};
+  if (!timeline.recording || !(timeline.recording->step_ms > 0)) return std::nullopt;
+  const Recording& recording = *timeline.recording;
+  const double ms = *recording.step_ms;
+  return MeasuredStep{ms,
+                      {recording.step_ms_low.value_or(ms), recording.step_ms_high.value_or(ms)}};
+}
+
 Program real_step(const Workload& workload, const Machine& machine,
                   std::optional<double> true_step_ms) {
   std::vector<std::pair<double, Program>> candidates;
@@ -108,7 +118,8 @@ Program real_step(const Workload& workload, const Machine& machine,
   Program program = std::move(candidates[(candidates.size() - 1) / 2].second);
   program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
   read_loader_pace(workload, program);
-  if (true_step_ms) pin(program, machine, *true_step_ms);
+  if (const auto measured = measured_step(workload.timeline, true_step_ms))
+    pin(program, machine, measured->ms, true_step_ms.has_value());
   return program;
 }
 

@@ -30,8 +30,15 @@ class Replay {
   Schedule schedule_;
 };
 
+struct MeasuredStep {
+  double ms = 0;
+  Range range;
+};
+/// The step that the user gave or, failing that, the one that `ridgeline run` timed.
+std::optional<MeasuredStep> measured_step(const Timeline& timeline, std::optional<double> given_ms);
+
 /// The job's usual step with no profiler: the median of a few, each with that cost taken out.
-/// A `true_step_ms` moves host and GPU times, each by its doubt, until the replay gives that.
+/// A measured step moves host and GPU times, each by its doubt, until the replay gives that.
 Program real_step(const Workload& workload, const Machine& machine,
                   std::optional<double> true_step_ms = {});
 

@@ -38,6 +38,8 @@ double step_ms_without(Program program, const Machine& machine, Test test) {
 
 TimeSplit split_time(const Replay& replay) {
   const Schedule& schedule = replay.schedule();
+  // Absurd shapes can predict more time than whole nanoseconds hold.
+  const auto whole_ns = [](double ns) { return std::llround(std::clamp(ns, 0.0, 1e18)); };
   std::vector<std::pair<Span, Resource>> kernels;
   int64_t end_ns = 0;
   for (uint32_t step = 0; step < schedule.steps(); ++step) {
@@ -46,14 +48,14 @@ TimeSplit split_time(const Replay& replay) {
       // A stall inside a graph is kernels that were not recorded.
       if (node.lane != Lane::kStream || !(is_kernel(node) || node.action->in_graph)) continue;
       const Schedule::Slot& slot = schedule.at(step, i);
-      kernels.push_back({{std::llround(slot.start_ns), std::llround(slot.end_ns)}, node.resource});
+      kernels.push_back({{whole_ns(slot.start_ns), whole_ns(slot.end_ns)}, node.resource});
       // The last step has no next one to overlap it, so the one before is measured.
       if (step + 1 < schedule.steps()) end_ns = std::max(end_ns, kernels.back().first.end_ns);
     }
   }
   std::stable_sort(kernels.begin(), kernels.end(),
                    [](auto& a, auto& b) { return a.first.start_ns < b.first.start_ns; });
-  TimeSplitter splitter({end_ns - std::llround(schedule.step_ns()), end_ns});
+  TimeSplitter splitter({end_ns - whole_ns(schedule.step_ns()), end_ns});
   for (const auto& [span, resource] : kernels) splitter.add(span, resource);
   return splitter.split(1);
 }

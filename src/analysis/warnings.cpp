@@ -12,6 +12,7 @@ namespace ridgeline {
 namespace {
 
 constexpr double kManyMissing = 0.2;
+constexpr double kMuchLonger = 1.25;
 constexpr double kWorthSaying = 0.1;
 
 bool has_ops(const Timeline& timeline) {
@@ -82,6 +83,12 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
   }
   if (auto warning = roofline_warning(workload, report.utilisation)) {
     warnings.push_back(std::move(*warning));
+  }
+  const StepSummary& step = report.step;
+  if (!step.is_measured && step.profiled_ms > kMuchLonger * step.real_ms && step.real_ms > 0) {
+    warnings.push_back({"profiler-cost", 1,
+                        "The profiler stretched this step, so the real one is an estimate. If you "
+                        "have timed it, give --step-ms."});
   }
   if (workload.steps.source == StepSource::kWholeTrace) {
     warnings.push_back({"no-steps", 1,

@@ -34,7 +34,7 @@ ReplayCheck check_replay(const Workload& workload, const Machine& machine) {
 
 void note_assumptions(WhatIf& result, const Replay& after, bool is_pinned) {
   result.assumptions.emplace_back(
-      is_pinned ? "Times are scaled so that the step before is the one given."
+      is_pinned ? "Times are scaled so that the step before is the measured one."
                 : "The profiler's cost is estimated. Give --step-ms to pin it.");
   if (after.throttle() > 1.02) {
     result.assumptions.push_back(
@@ -59,8 +59,11 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
 
   Program program = real_step(workload, machine, question.step_ms);
   result.before = describe(program, Replay(program, machine), machine, workload);
-  if (question.step_ms)
-    result.before.step_ms_range = {result.before.step_ms, result.before.step_ms};
+  const std::optional<MeasuredStep> measured = measured_step(timeline, question.step_ms);
+  if (measured) {
+    result.before.step_ms = measured->ms;
+    result.before.step_ms_range = measured->range;
+  }
 
   if (changes.batch_scale != 1) {
     result.assumptions.push_back(scale_batch(program, changes.batch_scale, machine).assumption);
@@ -78,7 +81,7 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
   const Replay after(program, machine);
   const bool is_unchanged = result.applied.empty() && changes.batch_scale == 1;
   result.after = is_unchanged ? result.before : describe(program, after, machine, workload);
-  note_assumptions(result, after, question.step_ms.has_value());
+  note_assumptions(result, after, measured.has_value());
 
   if (changes.check_replay) result.replay_check = check_replay(workload, machine);
   if (!changes.trace_out.empty())

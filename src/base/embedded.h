@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-/// Files of the source tree that the build compiles in, so that the binary stands alone.
+/// Files that the build compiles in, so that the binary stands alone.
 namespace ridgeline::embedded {
 
 struct File {
@@ -12,5 +12,9 @@ struct File {
 };
 
 std::span<const File> gpu_descriptions();
+std::span<const File> python_hooks();
+std::span<const File> collector_library();
+/// Empty in a build that had no nvcc.
+std::span<const File> probe_library();
 
 }  // namespace ridgeline::embedded

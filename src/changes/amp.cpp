@@ -184,8 +184,8 @@ Outcome amp(Program& program, const FixContext& context) {
   return applied(
       fmt::format("{} of GPU time is matrix ops on fp32 data", format_percent(wide.gpu_share)),
       half == Dtype::kBf16
-          ? "with torch.autocast(\"cuda\", torch.bfloat16):  # around the forward pass and the loss"
-          : "with torch.autocast(\"cuda\", torch.float16):  # in training, with a "
+          ? "with torch.autocast(\"cuda\", torch.bfloat16):  # around forward and loss"
+          : "with torch.autocast(\"cuda\", torch.float16):  # train with "
             "torch.amp.GradScaler");
 }
 

@@ -89,12 +89,12 @@ Outcome cuda_graphs(Program& program, const FixContext& context) {
   if (eager <= 1 || captured > eager / 4 || in_graphs.gpu_share > 0.25)
     return nothing_to_do("the job uses graphs already, or launches too little");
 
-  Outcome outcome = applied(
-      fmt::format("the host takes {} to issue {} that one replay could",
-                  format_ms(host_ns / kNsPerMs), format_count(eager) + " launches"),
-      "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): step()  # once, after warming up\n"
-      "graph.replay()  # each step, after copying the batch into the captured input",
-      "Every step runs the same kernels on the same shapes and addresses.");
+  Outcome outcome =
+      applied(fmt::format("the host takes {} to issue {} that one replay could",
+                          format_ms(host_ns / kNsPerMs), format_count(eager) + " launches"),
+              "with torch.cuda.graph(g := torch.cuda.CUDAGraph()): step()  # once, after warm-up\n"
+              "g.replay()  # each step, after copying the batch into the captured input",
+              "Every step runs the same kernels on the same shapes and addresses.");
   if (program.trains()) outcome.how += "\n# an Adam optimiser needs capturable=True";
   if (program.shapes_vary) {
     outcome.status = Outcome::Status::kBlocked;

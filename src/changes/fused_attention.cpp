@@ -104,10 +104,9 @@ Outcome fused_attention(Program& program, const FixContext& context) {
     if (attention->scores.flop() > largest.flop()) largest = attention->scores;
   }
   if (largest.m == 0) return nothing_to_do("there is no eager attention");
-  return applied(
-      fmt::format("{} write out the {:.0f} x {:.0f} score matrix",
-                  format_count(layers, "attention call"), largest.m, largest.n),
-      "F.scaled_dot_product_attention(q, k, v)  # in Transformers: attn_implementation=\"sdpa\"");
+  return applied(fmt::format("{} write out the {:.0f} x {:.0f} score matrix",
+                             format_count(layers, "attention call"), largest.m, largest.n),
+                 "F.scaled_dot_product_attention(q, k, v)  # or attn_implementation=\"sdpa\"");
 }
 
 }  // namespace ridgeline

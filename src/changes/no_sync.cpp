@@ -35,11 +35,10 @@ Outcome no_sync(Program& program, const FixContext& context) {
     });
   }
   if (syncs == 0) return nothing_to_do("the host reads no result back");
-  return applied(
-      fmt::format("the host waits for the GPU {} a step: {}",
-                  syncs == 1 ? "once" : format_count(syncs, "time"), join(places, "; ")),
-      "total += loss.detach()  # not .item(), .cpu() or `if tensor:`; read it every few steps",
-      "No later op depends on the values that the host read.");
+  return applied(fmt::format("the host waits for the GPU {} a step: {}",
+                             syncs == 1 ? "once" : format_count(syncs, "time"), join(places, "; ")),
+                 "total += loss.detach()  # not .item(), .cpu() or `if x:`; read every few steps",
+                 "No later op depends on the values that the host read.");
 }
 
 }  // namespace ridgeline

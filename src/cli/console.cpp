@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <system_error>
 
+#include "base/environment.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline::cli {
@@ -15,16 +15,15 @@ namespace {
 
 constexpr const char* kClearLine = "\r\x1b[K";
 
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets any
-  return value == nullptr ? "" : value;
-}
+}  // namespace
 
 bool is_capable_terminal(std::FILE* stream) {
   return isatty(fileno(stream)) != 0 && environment("TERM") != "dumb";
 }
 
-}  // namespace
+void say(std::string_view message) {
+  std::fprintf(stderr, "ridgeline: %s\n", defused(message).c_str());
+}
 
 ScreenStyle style_for(std::FILE* stream) {
   ScreenStyle style;

@@ -10,6 +10,11 @@
 
 namespace ridgeline::cli {
 
+bool is_capable_terminal(std::FILE* stream);
+
+/// One line on stderr.
+void say(std::string_view message);
+
 /// Colour and the window's width on a terminal; neither in a pipe. Honours NO_COLOR.
 ScreenStyle style_for(std::FILE* stream);
 

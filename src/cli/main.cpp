@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "changes/fix.h"
 #include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/device_commands.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -82,8 +84,62 @@ void add_gpus(CLI::App& app, bool& json) {
   command.callback([&] { run_gpus(json); });
 }
 
+void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
+  CLI::App& command =
+      *app.add_subcommand("run", "Record a job, with no change to its code, and report");
+  RunSettings& settings = flags.settings;
+  command.allow_extras();  // for a clearer message than CLI11's, when -- is left out
+  command.add_flag("--stop", settings.stop, "End the job once it is recorded");
+  command.add_option("--output", settings.folder, "A new folder for the recordings")
+      ->type_name("FOLDER");
+  command.add_option("--recorder", settings.recorder, "cupti: use the collector even for PyTorch")
+      ->check(CLI::IsMember({"auto", "cupti"}));
+  command.add_option("--seconds", settings.seconds, "How long the collector records (default: 10)")
+      ->check(CLI::Range(0.1, 3600.0).description(""))
+      ->type_name("S");
+  command.add_flag("--json", flags.json, "Print the report as JSON");
+  command.footer(
+      "The job's command comes after --.\n\nExample: ridgeline run --stop -- python train.py");
+  command.callback([&] {
+    if (settings.command.empty() || !command.remaining().empty())
+      throw Error(
+          "give ridgeline's flags, then --, then the job: ridgeline run --stop -- python train.py");
+    exit_code = run_run(flags);
+  });
+}
+
+void add_probe(CLI::App& app, ProbeFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("probe", "Measure this machine's GPU, and describe it for --gpu");
+  command.add_option("--device", flags.device, "Which CUDA device")->type_name("N");
+  command
+      .add_option("--output", flags.output, "Where to write the description (default: gpuN.toml)")
+      ->type_name("FILE");
+  command.footer("Example: ridgeline probe --output my-card.toml");
+  command.callback([&] { run_probe(flags); });
+}
+
+void add_watch(CLI::App& app, WatchFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("watch", "Show power, clock, throttling, memory and energy, live");
+  command.add_option("--interval", flags.interval_s, "Seconds between readings")
+      ->check(CLI::Range(0.01, 3600.0).description(""))
+      ->type_name("S");
+  command.add_option("--count", flags.count, "Stop after this many readings or requests")
+      ->check(CLI::Range(1, INT32_MAX).description(""))
+      ->type_name("N");
+  CLI::Option* csv = command.add_flag("--csv", flags.csv, "Print CSV");
+  command
+      .add_option("--prometheus", flags.prometheus,
+                  "Serve /metrics; on loopback unless a host is given")
+      ->type_name("[HOST:]PORT")
+      ->excludes(csv);
+  command.footer("Example: ridgeline watch --csv --interval 0.1 > power.csv");
+  command.callback([&] { run_watch(flags); });
+}
+
 int refuse(std::string_view message) {
-  std::fprintf(stderr, "ridgeline: %s\n", defused(message).c_str());
+  say(message);
   return kUnusable;
 }
 
@@ -93,17 +149,30 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   ReportFlags report_flags;
   WhatIfFlags whatif_flags;
+  RunFlags run_flags;
+  ProbeFlags probe_flags;
+  WatchFlags watch_flags;
   bool gpus_as_json = false;
+  int exit_code = 0;
   add_report(app, report_flags);
   add_whatif(app, whatif_flags);
+  add_run(app, run_flags, exit_code);
+  add_probe(app, probe_flags);
+  add_watch(app, watch_flags);
   add_gpus(app, gpus_as_json);
+  // The job's own words must reach it untouched, so CLI11 never sees them.
+  if (argc > 1 && std::string_view(argv[1]) == "run") {
+    char** dashes = std::find(argv, argv + argc, std::string_view("--"));
+    if (dashes != argv + argc) run_flags.settings.command.assign(dashes + 1, argv + argc);
+    argc = static_cast<int>(dashes - argv);
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     return refuse(std::string(error.what()) + ". See --help.");
   }
-  if (!app.get_subcommands().empty()) return 0;
+  if (!app.get_subcommands().empty()) return exit_code;
   std::fputs(app.help().c_str(), stderr);
   return kUnusable;
 }

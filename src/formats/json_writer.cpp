@@ -8,19 +8,19 @@
 
 namespace ridgeline {
 
-void JsonWriter::value(std::string_view text) {
+std::string json_quoted(std::string_view text) {
   std::string valid(text);
   repair_utf8(valid);
-  literal("\"");
+  std::string quoted = "\"";
   for (const char c : valid) {
-    if (c == '"' || c == '\\') text_ += '\\';
+    if (c == '"' || c == '\\') quoted += '\\';
     if (static_cast<unsigned char>(c) < ' ' || c == '\x7f') {
-      text_ += fmt::format("\\u{:04x}", static_cast<int>(c));
+      quoted += fmt::format("\\u{:04x}", static_cast<int>(c));
     } else {
-      text_ += c;
+      quoted += c;
     }
   }
-  text_ += '"';
+  return quoted + '"';
 }
 
 void JsonWriter::value(double number) {

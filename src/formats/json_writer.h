@@ -9,13 +9,15 @@
 
 namespace ridgeline {
 
+std::string json_quoted(std::string_view text);
+
 /// Writes JSON that is always valid: text is escaped and made UTF-8, and NaN becomes null.
 class JsonWriter {
  public:
   /// Containers nested deeper than `expanded_depth` stay on one line.
   explicit JsonWriter(int expanded_depth = 2) : expanded_depth_(expanded_depth) {}
 
-  void value(std::string_view text);
+  void value(std::string_view text) { literal(json_quoted(text)); }
   void value(const char* text) { value(std::string_view(text)); }
   void value(double number);
   void value(bool truth) { literal(truth ? "true" : "false"); }

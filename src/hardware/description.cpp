@@ -66,8 +66,9 @@ std::span<const GpuField<std::string>> gpu_text_fields() { return kTextFields; }
 Gpu gpu_from(const TomlTable& table, const std::string& source) {
   const auto format = table.find("format");
   if (format != table.end() && format->second != TomlTable::mapped_type(1.0 * kGpuFormatVersion)) {
-    throw Error(fmt::format("{}: this release reads format = {}. Upgrade ridgeline.", source,
-                            kGpuFormatVersion));
+    throw Error(fmt::format(
+        "{}: this release reads only format = {}, unquoted. Upgrade ridgeline for a later one.",
+        source, kGpuFormatVersion));
   }
   std::vector<std::string> keys{"format"};
   for (const auto& field : kTextFields) keys.emplace_back(field.key);

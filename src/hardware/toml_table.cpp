@@ -34,6 +34,7 @@ TomlTable parse_toml_table(std::string_view text, const std::string& source) {
   }
   TomlTable table;
   for (const auto& [key, value] : document.as_table()) {
+    if (key == "measured" && value.is_table()) continue;  // the probe's readings, kept for people
     if (value.is_integer()) {
       table[key] = static_cast<double>(value.as_integer());
     } else if (value.is_floating()) {

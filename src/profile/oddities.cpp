@@ -21,6 +21,11 @@ OddityText describe(Oddity oddity) {
       return {"unknown-escape", "Unescaped backslashes in names were kept as they are.", false};
     case Oddity::kBareValue:
       return {"bare-value", "Values that are missing or not JSON were read as null.", false};
+    case Oddity::kDroppedRecord:
+      return {
+          "dropped-records",
+          "The collector lost records, for want of buffers or because their work had not ended.",
+          true};
     case Oddity::kUnusableTime:
       return {"unusable-time", "Events with zero, negative or wild times were set aside.", true};
     case Oddity::kUnpairedEvent:

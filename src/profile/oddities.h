@@ -17,6 +17,7 @@ enum class Oddity : uint8_t {
   kRawQuoteInName,
   kUnknownEscape,
   kBareValue,
+  kDroppedRecord,
   kUnusableTime,
   kUnpairedEvent,
   kOtherDeviceEvent,

@@ -7,6 +7,7 @@
 
 #include "base/column.h"
 #include "profile/oddities.h"
+#include "profile/recording.h"
 #include "profile/string_table.h"
 
 namespace ridgeline {
@@ -109,6 +110,7 @@ struct Timeline {
   int64_t origin_ns = 0;  // the recording's clock at time 0, for aligning ranks
   std::optional<int> rank;
   std::optional<double> peak_allocated_bytes;
+  std::optional<Recording> recording;  // if `ridgeline run` made it
   Oddities oddities;
 
   std::string_view name_of(uint32_t host_index) const { return names[host[host_index].name]; }

@@ -181,6 +181,13 @@ std::string to_json(const Report& report) {
       json.field("compiled_fraction", report.utilisation.compiled_fraction);
     });
     json.key("memory").object([&] { json.field("peak_mib", report.peak_memory_mib); });
+    json.key("power").object_or_null(report.power, [&](const MeasuredPower& power) {
+      json.field("power_w", power.power_w);
+      json.field("energy_j", power.energy_j);
+      json.field("sm_mhz", power.sm_mhz);
+      json.field("temperature_c", power.temperature_c);
+      json.field("throttled", power.throttled);
+    });
     write_warnings(json, report.warnings);
     json.key("idle").objects(report.idle, [&](const IdleCause& idle) {
       json.field("cause", idle.cause);

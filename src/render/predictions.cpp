@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include "base/lists.h"
 #include "base/numbers.h"
@@ -55,7 +56,13 @@ void write_how(Screen& screen, const std::vector<FixAdvice>& fixes) {
   if (fixes.empty()) return;
   screen.gap();
   screen.paragraph("What to change", Tone::kQuiet);
-  for (const FixAdvice& fix : fixes) screen.code(fix.how);
+  size_t width = 0;
+  for (const FixAdvice& fix : fixes) width = std::max(width, fix.id.size());
+  for (const FixAdvice& fix : fixes) {
+    std::string label = fix.id;
+    for (const std::string_view line : split(fix.how, '\n'))
+      screen.code(fmt::format("{:{}}  {}", std::exchange(label, ""), width, line));
+  }
 }
 
 }  // namespace
@@ -96,7 +103,8 @@ void write_fixes(Screen& screen, const Report& report) {
   std::vector<std::string> together;
   for (const FixAdvice& fix : best ? best->fixes : std::vector<FixAdvice>()) {
     together.push_back(marked_id(fix));
-    shown.push_back(fix);
+    if (!any_in(shown, [&](const FixAdvice& other) { return other.id == fix.id; }))
+      shown.push_back(fix);
   }
   if (together.size() > 1) {
     rows.push_back(
@@ -124,7 +132,7 @@ void write_fixes(Screen& screen, const Report& report) {
   if (!tempting.empty())
     screen.paragraph("Not worth it alone: " + join(tempting, ", ") + ".", Tone::kPlain, 2);
   write_declined(screen, report.declined);
-  write_how(screen, best ? best->fixes : shown);
+  write_how(screen, shown);
 }
 
 std::string render_whatif(const WhatIf& whatif, ScreenStyle style) {

@@ -109,9 +109,7 @@ void Screen::paragraph(std::string_view text, Tone tone, size_t indent) {
   }
 }
 
-void Screen::code(std::string_view text) {
-  for (const std::string_view part : split(text, '\n')) line("    " + defused(part), Tone::kPlain);
-}
+void Screen::code(std::string_view text) { line(defused(text), Tone::kPlain); }
 
 void Screen::table(const std::vector<Heading>& headings, std::vector<Cells> rows) {
   if (rows.empty()) return;

@@ -34,7 +34,7 @@ class Screen {
 
   /// Wraps at spaces. Lines after the first are indented.
   void paragraph(std::string_view text, Tone tone = Tone::kPlain, size_t indent = 0);
-  /// Never wraps, so that it can be copied.
+  /// One line that never wraps, so that it can be copied.
   void code(std::string_view text);
   void table(const std::vector<Heading>& headings, std::vector<Cells> rows);
   void gap();

@@ -43,7 +43,7 @@ void write_heading(Screen& screen, const Report& report) {
 void write_answer(Screen& screen, const Report& report) {
   const StepSummary& step = report.step;
   const std::string real = step.is_measured
-                               ? format_ms(step.real_ms)
+                               ? format_ms(step.real_ms) + " (measured)"
                                : fmt::format("about {} {}", format_ms(step.real_ms),
                                              describe_range(step.real_ms, step.real_ms_range));
   screen.paragraph(fmt::format("A step takes {}, or {} under the profiler. {}", real,
@@ -82,6 +82,13 @@ void write_facts(Screen& screen, const Report& report) {
                      format_ms(report.profiled_time.communication_ms)));
   } else if (report.ranks.size() > 1) {
     fact("Comms", "no communication");
+  }
+  if (const std::optional<MeasuredPower>& power = report.power) {
+    std::string text = fmt::format("{} W, {} J a step", format_count(power->power_w),
+                                   format_figure(power->energy_j));
+    if (power->sm_mhz) text += fmt::format(", at {} MHz", format_count(*power->sm_mhz));
+    fact("Power",
+         power->throttled.empty() ? text : text + "; throttled by " + join(power->throttled, ", "));
   }
   if (report.peak_memory_mib) {
     fact("Memory", format_count(*report.peak_memory_mib) + " MiB allocated at the peak");

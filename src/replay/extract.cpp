@@ -49,6 +49,7 @@ class Extractor {
     for (const Mark& mark : marks_.list) add(mark);
     open_op(kNone, "the end of the step", program_.ops.empty() ? 0 : program_.ops.front().thread);
     push({Kind::kGlue, spend_until(std::min(window_.end_ns, marks_.host_end_ns))});
+    relabel_closure();
     return std::move(program_);
   }
 
@@ -56,6 +57,19 @@ class Extractor {
   /// The GPU event of the window that a wait for `producer` is a wait for, or kNone.
   uint32_t in_window(uint32_t producer) const {
     return producer == kNone || cost_ == nullptr ? producer : waits_.counterpart_of(producer);
+  }
+
+  /// An optimiser that is given a closure, as Lightning's are, runs the forward pass inside its
+  /// step.
+  void relabel_closure() {
+    const auto in_pass = [](Pass pass) { return [pass](const Op& op) { return op.pass == pass; }; };
+    const auto backward_end =
+        std::find_if(program_.ops.rbegin(), program_.ops.rend(), in_pass(Pass::kBackward)).base();
+    if (std::none_of(backward_end, program_.ops.end(), in_pass(Pass::kOptimizer))) return;
+    for (auto op = program_.ops.begin(); op != backward_end; ++op) {
+      if (op->pass == Pass::kOptimizer && op->work->op_class != OpClass::kOptimizer)
+        op->pass = Pass::kForward;
+    }
   }
 
   void number_events() {
@@ -98,7 +112,8 @@ class Extractor {
       const std::string_view around = timeline_.name_of(at);
       if (op.sequence == kNone) op.sequence = timeline_.host[at].sequence;
       if (around.starts_with("autograd::engine")) op.pass = Pass::kBackward;
-      if (around.starts_with("Optimizer.step")) op.pass = Pass::kOptimizer;
+      if (around.starts_with("Optimizer.step") && op.pass == Pass::kForward)
+        op.pass = Pass::kOptimizer;
       op.is_compiled |= contains_any(around, {"Compiled", "triton_"});
     }
     program_.ops.push_back(std::move(op));

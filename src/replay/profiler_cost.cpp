@@ -11,6 +11,9 @@ namespace {
 // What defines a host of speed 1, under the profiler.
 constexpr double kUsualLaunchNs = 7000;
 constexpr double kUsualEmptyNs = 4200;
+// Our collector's cost beside torch.profiler's. An estimate: kernel records alone slowed a
+// launch-bound job about 1.1x, and every call's about 1.35x.
+constexpr double kCollectorShare = 0.4;
 constexpr double kLoaderOpCostNs = 2000;
 constexpr double kOwnWorkNs = 1'000'000;
 // The hosts that the constants were fitted on lie between these.
@@ -42,7 +45,9 @@ ProfilerCost::ProfilerCost(const Timeline& timeline, Span window, const Constant
                           constants.stretch_slowness_exponent);
   if (trains) host_factor_ *= constants.training_stretch_share;
 
-  if (!timeline.gpu.empty()) stretch_ += constants.stretch_by_cupti;
+  const bool by_collector = timeline.recording && timeline.recording->recorder == "cupti";
+  if (!timeline.gpu.empty())
+    stretch_ += constants.stretch_by_cupti * (by_collector ? kCollectorShare : 1);
   if (has_ops_) stretch_ += constants.stretch_by_ops;
   if (timeline.inputs.size() > 1) stretch_ += constants.stretch_by_shapes;
   if (has_frames) stretch_ += constants.stretch_by_stacks;

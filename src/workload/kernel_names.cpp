@@ -1,25 +1,14 @@
 #include "workload/kernel_names.h"
 
-#include <cxxabi.h>
-
 #include <charconv>
-#include <memory>
 
+#include "base/demangle.h"
 #include "base/text.h"
 
 namespace ridgeline {
 namespace {
 
-constexpr size_t kLongestDemangled = 4096;
 constexpr int kSkinnyTile = 16;
-
-std::string demangled(std::string_view name) {
-  std::string text(name);
-  if (!name.starts_with("_Z") || name.size() > kLongestDemangled) return text;
-  const std::unique_ptr<char, decltype(&std::free)> plain(
-      abi::__cxa_demangle(text.c_str(), nullptr, nullptr, nullptr), &std::free);
-  return plain ? plain.get() : text;
-}
 
 /// The first rule that matches wins. Add a library's kernels here, in lower case.
 OpClass class_of(std::string_view name) {

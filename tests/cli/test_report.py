@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import subprocess
+import time
 
 import pytest
 from pytest import approx
@@ -50,6 +51,22 @@ def test_the_optimiser_takes_its_size_from_the_gradients(gpt2):
     gpt2_parameters = 124_439_808
     (row,) = [row for row in gpt2["ops"] if row["name"] == "aten::_foreach_sqrt"]
     assert row["bytes"] == approx(2 * 4 * gpt2_parameters, rel=0.01)
+
+
+def test_a_stretched_step_is_flagged_until_the_true_one_is_given(gpt2):
+    assert "profiler-cost" in warnings(gpt2)
+    assert "profiler-cost" not in warnings(report(GPT2, "--step-ms", 50))
+
+
+def test_a_slow_read_shows_progress_on_a_terminal():
+    ours, theirs = pty.openpty()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": theirs}
+    with subprocess.Popen([BINARY, "report", "-"], env={"TERM": "xterm"}, **pipes) as process:
+        text = example("bert-infer")
+        process.stdin.write(text[:500_000])
+        time.sleep(0.6)
+        process.communicate(text[500_000:])
+    assert b"reading - [" in os.read(ours, 4096)
 
 
 def test_steps_are_found_with_no_marks():

@@ -154,6 +154,18 @@ def test_workers_hide_a_loader_until_they_are_the_limit():
     assert after_ms(text, "--apply", "workers=64") == approx(5, rel=0.01)
 
 
+def test_work_on_the_cpu_is_not_launch_overhead_that_a_graph_removes():
+    events = []
+    for i in range(3):
+        t = 50_000 * i
+        events += [step(i, t, 50_000), op("aten::resize_on_cpu", t, 49_000)]
+        for j in range(5):
+            at, link = t + 49_100 + 100 * j, 10 * i + j
+            events += [op("aten::relu", at, 20), call(at + 5, 7, link), kernel(at + 14, 50, link)]
+    assert report(trace(*events))["verdict"]["bound"] == "input"
+    assert after_ms(trace(*events), "--apply", "cuda-graphs") > 48
+
+
 def test_a_larger_batch_warns_of_memory():
     assert "memory" in whatif(BERT, "--batch-scale", 4)["assumptions"][0]
 

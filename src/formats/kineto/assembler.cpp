@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/lists.h"
 #include "base/units.h"
 #include "formats/json_cursor.h"
 #include "formats/limits.h"
@@ -60,7 +61,15 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
   timeline_.oddities.merge(batch.oddities);
 
   const Envelope& envelope = batch.envelope;
-  if (!envelope.devices.empty()) timeline_.devices = envelope.devices;
+  ridgeline::append(timeline_.devices, envelope.devices);
+  if (const std::optional<Recording>& recording = envelope.recording) {
+    timeline_.recording = recording;
+    timeline_.peak_allocated_bytes =
+        std::max(timeline_.peak_allocated_bytes, recording->peak_allocated_bytes);
+    if (recording->dropped > 0)
+      timeline_.oddities.add(Oddity::kDroppedRecord, {},
+                             static_cast<uint64_t>(*recording->dropped));
+  }
   if (envelope.rank) timeline_.rank = envelope.rank;
   if (envelope.base_time_ns) timeline_.origin_ns = *envelope.base_time_ns;
   records_ += batch.records;

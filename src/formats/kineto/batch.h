@@ -19,6 +19,7 @@ struct Envelope {
   std::vector<Device> devices;
   std::optional<int> rank;
   std::optional<int64_t> base_time_ns;
+  std::optional<Recording> recording;
 };
 
 /// One parsing thread's own strings, still escaped. They last from batch to batch, so that each

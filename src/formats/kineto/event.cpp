@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "formats/kineto/envelope.h"
 #include "profile/inputs.h"
 
 namespace ridgeline::kineto {
@@ -167,6 +168,7 @@ void EventReader::read_argument(JsonCursor& json, std::string_view key, Fields& 
 
 void EventReader::read(JsonCursor& json, uint64_t byte) {
   Fields fields;
+  JsonCursor again = json;
   read_fields(json, fields);
   // Names hold raw quotes. In these fields one means that a member was swallowed.
   if (json.quotes() == JsonCursor::Quotes::kRaw &&
@@ -177,6 +179,11 @@ void EventReader::read(JsonCursor& json, uint64_t byte) {
   if (json.bare_values() > 0) batch_.oddities.add(Oddity::kBareValue, byte);
   if (is(fields.phase, "X")) {
     add(fields, byte);
+  } else if (is(fields.name, "ridgeline_device")) {
+    // The collector learns of a device only after it has begun the file.
+    again.members([&](std::string_view key) {
+      key == "args" ? batch_.envelope.devices.push_back(read_device(again)) : void(again.value());
+    });
   } else if (is(fields.phase, "B") || is(fields.phase, "E")) {
     batch_.oddities.add(Oddity::kUnpairedEvent, byte);
   } else if (!fields.total_allocated.empty() && amount(fields.device_type) != 0) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/json_cursor.h"
+#include "formats/kineto/envelope.h"
 #include "formats/kineto/event.h"
 
 namespace ridgeline::kineto {
@@ -18,39 +19,6 @@ bool follows_an_object(std::string_view text, size_t at) {
     if (at == 0 || text[--at] != wanted) return false;
   }
   return true;
-}
-
-int small_integer(std::string_view text) {
-  return static_cast<int>(std::clamp<int64_t>(parse_scaled(text).value_or(0), 0, INT32_MAX));
-}
-
-Device read_device(JsonCursor& json) {
-  Device device;
-  json.members([&](std::string_view key) {
-    const std::string_view value = json.value();
-    if (key == "id") device.id = small_integer(value);
-    if (key == "name") device.name = unescape(value).text;
-    if (key == "numSms") device.sms = small_integer(value);
-    if (key == "computeMajor") device.compute_major = small_integer(value);
-    if (key == "totalGlobalMem") device.memory_bytes = double(parse_scaled(value).value_or(0));
-  });
-  return device;
-}
-
-void read_member(JsonCursor& json, std::string_view key, Envelope& envelope) {
-  if (key == "deviceProperties") {
-    envelope.devices.clear();
-    json.items([&] { envelope.devices.push_back(read_device(json)); });
-  } else if (key == "distributedInfo") {
-    json.members([&](std::string_view name) {
-      const std::string_view value = json.value();
-      if (name == "rank" && parse_scaled(value)) envelope.rank = small_integer(value);
-    });
-  } else if (key == "baseTimeNanoseconds") {
-    envelope.base_time_ns = parse_scaled(json.value());
-  } else {
-    json.value();
-  }
 }
 
 class PieceParser {

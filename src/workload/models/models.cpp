@@ -14,7 +14,7 @@ Work model_op(const OpFacts& op) {
     work->is_channels_last = any_in(op.arguments, [](const Argument& argument) {
       return !argument.tensors.empty() && argument.tensors[0].is_channels_last();
     });
-    constexpr double kBeyondAnyOp = 1e24;
+    constexpr double kBeyondAnyOp = 1e20;
     const bool is_sane = work->flop >= 0 && work->flop + work->bytes() < kBeyondAnyOp;
     return is_sane ? *work : Work{};
   }

@@ -1,0 +1,16 @@
+version: str
+
+class Error(Exception): ...
+class Sampler: ...
+
+def report(paths: list[str], gpu: str, step_ms: float | None, /) -> tuple[str, str]: ...
+def whatif(
+    paths: list[str],
+    apply: list[str],
+    batch_scale: float,
+    trace_out: str,
+    gpu: str,
+    step_ms: float | None,
+    /,
+) -> tuple[str, str]: ...
+def write_recording(stem: str, sampler: Sampler | None, path: str, /) -> None: ...

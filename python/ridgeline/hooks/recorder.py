@@ -1,0 +1,162 @@
+"""Records a few steps of a PyTorch job, and times its real step with no profiler.
+
+The plan is a generator that is resumed once for each step: warm up, time briefly, profile, and then
+time at length. So a job of twenty steps gets a recording, and a longer one a steadier figure, with
+the power limit in force.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable, Generator
+from typing import Any
+
+import torch
+
+WARM_UP_STEPS = 3
+MOST_SETTLING_WINDOWS = 12
+PROFILED_STEPS = 3
+WINDOW_S = 0.3
+WINDOWS = 5
+SHORT_WINDOW_STEPS = 3
+
+
+def _compilations() -> int:
+    utils: Any = sys.modules.get("torch._dynamo.utils")
+    return 0 if utils is None else sum(utils.counters["frames"].values())
+
+
+def _synchronized_seconds() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def _quietly(act: Callable[[], None]) -> None:
+    """The profiler's warnings are about our use of it, and mean nothing to the user."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        act()
+
+
+class Recorder:
+    """Leaves STEM.trace and STEM.facts (see src/record/spool.h)."""
+
+    def __init__(self, stem: str) -> None:
+        self._stem = stem
+        self._facts: dict[str, Any] = {"recorder": "torch"}
+        self._has_trace = False
+        self._plan = self._run()
+        self.steps = 0
+        self.is_done = False
+
+    def step(self) -> None:
+        """Call at the same point of every step."""
+        self.steps += 1
+        try:
+            next(self._plan)
+        except StopIteration:
+            self.is_done = True
+
+    def close(self) -> bool:
+        """Ends the recording wherever it is. True if there is one."""
+        self._plan.close()
+        self._save_facts(complete=True)
+        return self._has_trace
+
+    def _run(self) -> Generator[None, None, None]:
+        for _ in range(WARM_UP_STEPS):
+            yield
+        step_s = yield from self._settle()
+        yield from self._profile()
+        # Ranks must all do the same, so they cannot choose a number of steps by their own clocks.
+        steps = 5 if self._is_distributed() else max(2, round(WINDOW_S / step_s))
+        if self._is_distributed() or step_s < 1:
+            yield from self._time(
+                2 * steps
+            )  # until the clock falls, and loaders' queues are used up
+            start_ns = time.time_ns()
+            times_s: list[float] = []
+            while len(times_s) < WINDOWS:
+                times_s.append((yield from self._time(steps)))
+                if len(times_s) > 1:
+                    self._note_times(times_s, start_ns)
+        self._save_facts(complete=True)
+
+    def _time(self, steps: int) -> Generator[None, None, float]:
+        start_s = _synchronized_seconds()
+        for _ in range(steps):
+            yield
+        return (_synchronized_seconds() - start_s) / steps
+
+    def _settle(self) -> Generator[None, None, float]:
+        """Times short windows until two in a row agree, with no compiling in them."""
+        times_s: list[float] = []
+        for _ in range(MOST_SETTLING_WINDOWS):
+            compilations, start_ns = _compilations(), time.time_ns()
+            times_s = [*times_s[-1:], (yield from self._time(SHORT_WINDOW_STEPS))]
+            self._note_times(times_s, start_ns)
+            if _compilations() != compilations:
+                times_s = []
+            elif len(times_s) == 2 and (
+                self._is_distributed() or max(times_s) < 1.25 * min(times_s)
+            ):
+                break
+        return self._facts["step_ms"] / 1e3
+
+    def _profile(self) -> Generator[None, None, None]:
+        if torch.autograd._profiler_enabled():
+            raise RuntimeError("the job is running a profiler of its own")
+        activities = [torch.profiler.ProfilerActivity.CPU]
+        if torch.cuda.is_initialized():
+            activities.append(torch.profiler.ProfilerActivity.CUDA)
+        # Left attached, CUPTI slows every later launch.
+        os.environ.setdefault("TEARDOWN_CUPTI", "1")
+        schedule = torch.profiler.schedule(wait=0, warmup=1, active=PROFILED_STEPS, repeat=1)
+        profiler = torch.profiler.profile(
+            activities=activities, schedule=schedule, record_shapes=True, on_trace_ready=self._save
+        )
+        _quietly(profiler.start)
+        try:
+            for _ in range(1 + PROFILED_STEPS):
+                yield
+                _quietly(profiler.step)
+        finally:
+            _quietly(profiler.stop)
+
+    def _save(self, profiler: torch.profiler.profile) -> None:
+        profiler.export_chrome_trace(f"{self._stem}.trace")
+        self._has_trace = True
+        if self._is_distributed():
+            self._facts["rank"] = torch.distributed.get_rank()
+        if torch.cuda.is_initialized():
+            device = torch.cuda.get_device_properties(torch.cuda.current_device())
+            self._facts["uuid"] = str(getattr(device, "uuid", ""))
+            self._facts["peak_allocated_bytes"] = torch.cuda.max_memory_allocated()
+        self._save_facts(complete=False)
+
+    def _note_times(self, times_s: list[float], start_ns: int) -> None:
+        self._facts.update(
+            step_ms=1e3 * statistics.median(times_s),
+            step_ms_low=1e3 * min(times_s),
+            step_ms_high=1e3 * max(times_s),
+            steady_from_ns=start_ns,
+            steady_to_ns=time.time_ns(),
+        )
+
+    def _save_facts(self, *, complete: bool) -> None:
+        if not self._has_trace or self._facts.get("complete"):
+            return
+        self._facts["complete"] = complete
+        with open(f"{self._stem}.part", "w") as file:
+            json.dump(self._facts, file)
+        os.replace(f"{self._stem}.part", f"{self._stem}.facts")
+
+    @staticmethod
+    def _is_distributed() -> bool:
+        return torch.distributed.is_available() and torch.distributed.is_initialized()

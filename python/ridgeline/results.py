@@ -1,0 +1,211 @@
+"""Typed results. Fields have the names of the command's JSON, which docs/reference.md describes."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import types
+import typing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    import pandas
+
+Range = tuple[float, float]
+AnyResult = TypeVar("AnyResult", bound="Result")
+
+
+@dataclass(frozen=True)
+class Totals:
+    kernels: int
+    kernel_time_us: float
+    gpu_busy_us: float
+    gpu_span_us: float
+
+
+@dataclass(frozen=True)
+class Step:
+    count: int
+    source: str
+    kernels: float
+    profiled_ms: float
+    real_ms: float
+    real_ms_range: Range
+    measured: bool
+
+
+@dataclass(frozen=True)
+class Verdict:
+    bound: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Advice:
+    id: str
+    evidence: str
+    how: str
+    numerics: str
+    assumption: str | None
+
+
+@dataclass(frozen=True)
+class Fix(Advice):
+    step_ms: float
+    step_ms_range: Range
+
+
+@dataclass(frozen=True)
+class Combination:
+    fixes: list[Advice]
+    step_ms: float
+    step_ms_range: Range
+
+
+@dataclass(frozen=True)
+class Declined:
+    id: str
+    reason: str
+    blocked: bool
+
+
+@dataclass(frozen=True)
+class Time:
+    busy_ms: float
+    compute_ms: float
+    memory_ms: float
+    other_kernels_ms: float
+    communication_ms: float
+    transfer_ms: float
+    idle_ms: float
+
+
+@dataclass(frozen=True)
+class Memory:
+    peak_mib: float | None
+
+
+@dataclass(frozen=True)
+class Power:
+    power_w: float
+    energy_j: float
+    sm_mhz: float | None
+    temperature_c: float | None
+    throttled: list[str]
+
+
+@dataclass(frozen=True)
+class Note:
+    id: str
+    count: int
+    message: str
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    calls: int
+    time_us: float
+
+
+@dataclass(frozen=True)
+class Op(Row):
+    shapes: str
+    flop: float | None
+    bytes: float | None
+    tflop_s: float | None
+    gb_s: float | None
+    roof_fraction: float | None
+    limit: str | None
+    tensor_cores: bool | None
+
+
+@dataclass(frozen=True)
+class Kernel(Row):
+    short_name: str
+
+
+@dataclass(frozen=True)
+class Prediction:
+    step_ms: float
+    step_ms_range: Range
+    verdict: Verdict
+    time: Time
+
+
+def _build(kind: Any, value: Any) -> Any:
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if value is None:
+        return None
+    if origin is types.UnionType:
+        return _build(parts[0], value)
+    if origin in (list, tuple):
+        return origin(_build(parts[0], item) for item in value)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        hints = typing.get_type_hints(kind)
+        return kind(**{name: _build(hint, value[name]) for name, hint in hints.items()})
+    return kind(value)
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """Prints as the command does."""
+
+    _json: str
+    _text: str
+
+    @classmethod
+    def _load(cls: type[AnyResult], json_text: str, text: str) -> AnyResult:
+        return _build(cls, {**json.loads(json_text), "_json": json_text, "_text": text})
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field of the command's JSON."""
+        return json.loads(self._json)
+
+    def table(self, name: str) -> pandas.DataFrame:
+        """One of the JSON's lists, such as "ops", "kernels", "fixes" or "idle". Needs pandas."""
+        import pandas
+
+        tables = {key: rows for key, rows in self.to_dict().items() if isinstance(rows, list)}
+        if name not in tables:
+            raise KeyError(f"there is no table named {name!r}; there are {', '.join(tables)}")
+        return pandas.DataFrame(tables[name])
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Result):
+    path: str
+    gpu: str | None
+    totals: Totals
+    step: Step
+    verdict: Verdict
+    basis: str
+    fixes: list[Fix]
+    combination: Combination | None
+    not_worth_it: list[Fix]
+    declined: list[Declined]
+    real_time: Time
+    profiled_time: Time
+    memory: Memory
+    power: Power | None
+    ops: list[Op]
+    kernels: list[Kernel]
+    classes: list[Row]
+    annotations: list[Row]
+    warnings: list[Note]
+
+
+@dataclass(frozen=True, repr=False)
+class WhatIf(Result):
+    path: str
+    before: Prediction
+    after: Prediction
+    applied: list[Advice]
+    declined: list[Declined]
+    basis: str
+    assumptions: list[str]
+    warnings: list[Note]

@@ -1,0 +1,102 @@
+#include "cli/device_commands.h"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+
+#include <chrono>
+#include <filesystem>
+#include <thread>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "formats/output_file.h"
+#include "record/metrics_server.h"
+#include "render/live.h"
+
+namespace ridgeline::cli {
+namespace {
+
+/// So that a shell, or a scheduler, sees what it would have seen without us.
+void die_of(int signal) {
+  constexpr rlimit kNoCore{};
+  setrlimit(RLIMIT_CORE, &kNoCore);
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+class Watch {
+ public:
+  Readings read() {
+    Readings readings;
+    first_energy_j_.resize(nvml_.cards().size());
+    for (const Nvml::Card& card : nvml_.cards()) {
+      GpuSample sample = nvml_.sample(card);
+      std::optional<double>& first_j = first_energy_j_[readings.size()];
+      if (!first_j) first_j = sample.energy_j;
+      if (sample.energy_j) *sample.energy_j -= *first_j;
+      readings.push_back({card, sample});
+    }
+    return readings;
+  }
+
+ private:
+  Nvml nvml_;
+  std::vector<std::optional<double>> first_energy_j_;
+};
+
+}  // namespace
+
+int run_run(RunFlags flags) {
+  flags.settings.say = say;
+  const RunResult result = run_and_record(flags.settings);
+  try {
+    if (result.recordings.empty()) {
+      say("nothing was recorded. A PyTorch job needs about 20 steps of an optimiser or a model; "
+          "for any other loop, "
+          "try --recorder cupti. Python must not run with -I, -E or -S.");
+    } else {
+      if (!flags.json) print(stdout, "\n");
+      run_report({{.paths = result.recordings, .json = flags.json}});
+    }
+  } catch (const std::exception& error) {
+    say(error.what());
+  }
+  if (result.exit.signal != 0) die_of(result.exit.signal);
+  return result.exit.code;
+}
+
+void run_probe(const ProbeFlags& flags) {
+  const std::string path =
+      flags.output.empty() ? fmt::format("gpu{}.toml", flags.device) : flags.output;
+  if (flags.output.empty() && std::filesystem::exists(path)) {
+    throw Error(path + ": it exists. Give --output, with this name to replace it, or another.");
+  }
+  const ProbeReadings readings = ridgeline::run_probe(flags.device);
+  const ProbedGpu probed = describe_probed(readings);
+  print(stdout, render_probe(probed, readings, style_for(stdout)));
+  write_file(path, to_toml(probed.gpu, readings));
+  say(fmt::format("saved {0}. Use it with --gpu {0}", path));
+}
+
+void run_watch(const WatchFlags& flags) {
+  Watch watch;
+  const auto goes_on = [&](int done) { return flags.count == 0 || done < flags.count; };
+  if (!flags.prometheus.empty()) {
+    const MetricsServer server(flags.prometheus);
+    watch.read();
+    say("serving " + server.url());
+    for (int done = 0; goes_on(done); ++done)
+      server.answer_one([&] { return prometheus_metrics(watch.read()); });
+    return;
+  }
+  if (flags.csv) print(stdout, csv_heading());
+  for (int done = 0; goes_on(done); ++done) {
+    if (done > 0) std::this_thread::sleep_for(std::chrono::duration<double>(flags.interval_s));
+    const Readings readings = watch.read();
+    if (!flags.csv && done > 0 && is_capable_terminal(stdout))
+      print(stdout, fmt::format("\x1b[{}A\x1b[J", readings.size() + 1));
+    print(stdout, flags.csv ? csv_rows(readings) : render_readings(readings, style_for(stdout)));
+  }
+}
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "record/run.h"
+
+// The commands that work on this machine's own GPU.
+namespace ridgeline::cli {
+
+struct RunFlags {
+  RunSettings settings;
+  bool json = false;
+};
+
+struct ProbeFlags {
+  int device = 0;
+  std::string output;
+};
+
+struct WatchFlags {
+  double interval_s = 1;
+  int count = 0;  // 0: until interrupted
+  bool csv = false;
+  std::string prometheus;
+};
+
+/// Returns the job's exit code, or dies of the signal that the job died of.
+int run_run(RunFlags flags);
+void run_probe(const ProbeFlags& flags);
+void run_watch(const WatchFlags& flags);
+
+}  // namespace ridgeline::cli

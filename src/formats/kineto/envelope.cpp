@@ -1,0 +1,65 @@
+#include "formats/kineto/envelope.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "ridgeline/error.h"
+
+namespace ridgeline::kineto {
+namespace {
+
+int small_integer(std::string_view text) {
+  return static_cast<int>(std::clamp<int64_t>(parse_scaled(text).value_or(0), 0, INT32_MAX));
+}
+
+}  // namespace
+
+void read_recording_fact(std::string_view key, std::string_view value, Recording& recording) {
+  if (key == "format" && small_integer(value) > kRecordingFormatVersion) {
+    throw Error(fmt::format(
+        "it is a recording of format {}, and this release reads up to {}. Upgrade ridgeline.",
+        small_integer(value), kRecordingFormatVersion));
+  }
+  if (key == "recorder") recording.recorder = unescape(value).text;
+  constexpr int kDecimals = 6;
+  const std::optional<int64_t> millionths = parse_scaled(value, kDecimals);
+  for (const RecordingField& field : kRecordingFields) {
+    if (key == field.key && millionths >= 0)
+      recording.*field.member = static_cast<double>(*millionths) / 1e6;
+  }
+}
+
+Device read_device(JsonCursor& json) {
+  Device device;
+  json.members([&](std::string_view key) {
+    const std::string_view value = json.value();
+    if (key == "id") device.id = small_integer(value);
+    if (key == "name") device.name = unescape(value).text;
+    if (key == "numSms") device.sms = small_integer(value);
+    if (key == "computeMajor") device.compute_major = small_integer(value);
+    if (key == "totalGlobalMem") device.memory_bytes = double(parse_scaled(value).value_or(0));
+  });
+  return device;
+}
+
+void read_member(JsonCursor& json, std::string_view key, Envelope& envelope) {
+  if (key == "deviceProperties") {
+    json.items([&] { envelope.devices.push_back(read_device(json)); });
+  } else if (key == "distributedInfo") {
+    json.members([&](std::string_view name) {
+      const std::string_view value = json.value();
+      if (name == "rank" && parse_scaled(value)) envelope.rank = small_integer(value);
+    });
+  } else if (key == "ridgeline") {
+    Recording& recording = envelope.recording.emplace();
+    json.members(
+        [&](std::string_view name) { read_recording_fact(name, json.value(), recording); });
+  } else if (key == "baseTimeNanoseconds") {
+    envelope.base_time_ns = parse_scaled(json.value());
+  } else {
+    json.value();
+  }
+}
+
+}  // namespace ridgeline::kineto

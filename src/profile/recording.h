@@ -1,0 +1,61 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ridgeline {
+
+inline constexpr int kRecordingFormatVersion = 1;
+
+/// What `ridgeline run` measured beside a trace. docs/recording.md describes the format.
+struct Recording {
+  std::string recorder;  // "torch" or "cupti"
+  std::optional<double> step_ms;
+  std::optional<double> step_ms_low;
+  std::optional<double> step_ms_high;
+  std::optional<double> peak_allocated_bytes;
+  std::optional<double> dropped;
+  std::optional<double> rank;
+  std::optional<double> power_w;
+  std::optional<double> sm_mhz;
+  std::optional<double> temperature_c;
+  std::optional<double> throttle_reasons;  // NVML's bits
+};
+
+struct RecordingField {
+  std::string_view key;
+  std::optional<double> Recording::*member;
+};
+inline constexpr auto kRecordingFields = std::to_array<RecordingField>({
+    {"step_ms", &Recording::step_ms},
+    {"step_ms_low", &Recording::step_ms_low},
+    {"step_ms_high", &Recording::step_ms_high},
+    {"peak_allocated_bytes", &Recording::peak_allocated_bytes},
+    {"dropped", &Recording::dropped},
+    {"rank", &Recording::rank},
+    {"power_w", &Recording::power_w},
+    {"sm_mhz", &Recording::sm_mhz},
+    {"temperature_c", &Recording::temperature_c},
+    {"throttle_reasons", &Recording::throttle_reasons},
+});
+
+/// Why the clock is below its top. Being idle, or at a clock that was asked for, is not throttling.
+inline std::vector<std::string> throttle_names(uint64_t reasons) {
+  constexpr auto kReasons =
+      std::to_array<std::pair<uint64_t, std::string_view>>({{0x4, "power-cap"},
+                                                            {0x8, "hardware-slowdown"},
+                                                            {0x10, "sync-boost"},
+                                                            {0x60, "thermal"},
+                                                            {0x80, "power-brake"}});
+  std::vector<std::string> names;
+  for (const auto& [bits, name] : kReasons) {
+    if ((reasons & bits) != 0) names.emplace_back(name);
+  }
+  return names;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,144 @@
+#include "record/run.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <ctime>
+#include <filesystem>
+#include <set>
+
+#include "base/environment.h"
+#include "record/scratch.h"
+#include "record/spool.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline {
+namespace {
+
+namespace fs = std::filesystem;
+using Variables = std::map<std::string, std::string>;
+
+std::string output_folder(const RunSettings& settings) {
+  std::error_code absent;
+  if (!settings.folder.empty()) {
+    if (fs::exists(settings.folder, absent) &&
+        !(fs::is_directory(settings.folder) && fs::is_empty(settings.folder))) {
+      throw Error(
+          fmt::format("{}: it exists, and is not an empty folder. Choose another for --output.",
+                      settings.folder));
+    }
+    return settings.folder;
+  }
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  std::array<char, 40> name{};
+  std::strftime(name.data(), name.size(), "ridgeline-%Y%m%d-%H%M%S", localtime_r(&now, &local));
+  return name.data();
+}
+
+Variables install_recorders(const Scratch& scratch, const RunSettings& settings) {
+  for (const embedded::File& file : embedded::python_hooks()) {
+    scratch.unpack(file,
+                   file.path.ends_with("sitecustomize.py") ? "start" : "hooks/_ridgeline_hooks");
+  }
+  const std::string python_path = environment("PYTHONPATH");
+  Variables variables{{"PYTHONPATH", scratch.folder("start") + ":" + scratch.folder("hooks") +
+                                         (python_path.empty() ? "" : ":" + python_path)},
+                      {"RIDGELINE_SPOOL", scratch.folder("spool")},
+                      {"RIDGELINE_RECORDER", settings.recorder},
+                      {"RIDGELINE_SECONDS", fmt::format("{}", settings.seconds)},
+                      {"RIDGELINE_STOP", settings.stop ? "1" : ""}};
+  if (!environment("CUDA_INJECTION64_PATH").empty()) {
+    settings.say(
+        "another profiler is injected (CUDA_INJECTION64_PATH), and CUPTI serves only one. Kernels "
+        "may be missing.");
+    return variables;
+  }
+  const std::string collector = scratch.unpack(embedded::collector_library()[0], "lib");
+  variables["CUDA_INJECTION64_PATH"] = collector;
+  if (environment("NVTX_INJECTION64_PATH").empty()) variables["NVTX_INJECTION64_PATH"] = collector;
+  return variables;
+}
+
+class Harvest {
+ public:
+  Harvest(const RunSettings& settings, std::string spool, std::string folder)
+      : settings_(settings), spool_(std::move(spool)), folder_(std::move(folder)) {
+    try {
+      sampler_.emplace();
+    } catch (const Error& error) {
+      settings.say(std::string(error.what()) + " The job runs on, with no clock or power samples.");
+    }
+  }
+
+  /// Saves the recordings that are complete or, once the job has ended, all. Returns whether all
+  /// that there are come from the collector and are saved.
+  bool collect(bool job_has_ended) {
+    bool is_pending = false;
+    bool is_collected = !seen_.empty();
+    try {
+      for (const Spooled& spooled : list_spooled(spool_)) {
+        is_collected &= spooled.recording.recorder == "cupti";
+        if (!spooled.is_complete && !job_has_ended) {
+          is_pending = true;
+        } else if (seen_.insert(spooled.stem).second) {
+          save(spooled, job_has_ended);
+        }
+      }
+    } catch (const std::exception& error) {
+      settings_.say(std::string("a recording was lost: ") + error.what());
+    }
+    if (sampler_) sampler_->pause(!seen_.empty() && !is_pending);
+    return is_collected && !is_pending;
+  }
+
+  std::vector<std::string> take_paths() { return std::move(paths_); }
+
+ private:
+  void save(const Spooled& spooled, bool job_has_ended) {
+    const std::string process = fs::path(spooled.stem).filename().string();
+    const std::optional<double> rank = spooled.recording.rank;
+    std::string path = fmt::format("{}/{}.json.gz", folder_,
+                                   rank ? fmt::format("rank{:.0f}", *rank) : "process" + process);
+    if (fs::exists(path)) path = fmt::format("{}/process{}.json.gz", folder_, process);
+    fs::create_directories(folder_);
+    write_recording(spooled, sampler_ ? &*sampler_ : nullptr, path);
+    paths_.push_back(path);
+    const bool runs_on = !job_has_ended && !settings_.stop;
+    settings_.say("saved " + path +
+                  (runs_on && paths_.size() == 1
+                       ? ". The job runs on; `ridgeline report " + folder_ + "` works now."
+                       : ""));
+  }
+
+  const RunSettings& settings_;
+  std::string spool_;
+  std::string folder_;
+  std::optional<Sampler> sampler_;
+  std::set<std::string> seen_;
+  std::vector<std::string> paths_;
+};
+
+}  // namespace
+
+RunResult run_and_record(const RunSettings& settings) {
+  const std::string folder = output_folder(settings);
+  const HeldSignals signals;
+  const Scratch scratch;
+  const Variables variables = install_recorders(scratch, settings);
+  Child job(settings.command, variables, signals);
+  Harvest harvest(settings, scratch.folder("spool"), folder);
+
+  std::optional<Exit> exit;
+  bool was_stopped = false;
+  while (!(exit = job.wait_briefly())) {
+    // The hooks end a Python job themselves, between two steps.
+    if (!harvest.collect(false) || !settings.stop || was_stopped) continue;
+    job.terminate();
+    was_stopped = true;
+  }
+  harvest.collect(true);
+  return {was_stopped && exit->signal == SIGTERM ? Exit{} : *exit, harvest.take_paths()};
+}
+
+}  // namespace ridgeline

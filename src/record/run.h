@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "record/child.h"
+
+namespace ridgeline {
+
+struct RunSettings {
+  std::vector<std::string> command;
+  std::string folder;             // for the recordings; empty: a new one, named by the time
+  std::string recorder = "auto";  // or "cupti", even for PyTorch
+  double seconds = 10;            // for which the CUPTI collector records, from the first kernel
+  bool stop = false;              // end the job once it is recorded
+  std::function<void(const std::string&)> say;
+};
+
+struct RunResult {
+  Exit exit;
+  std::vector<std::string> recordings;
+};
+
+/// Runs a job with the hooks and the collector in place, and saves each process's recording as soon
+/// as it is ready. Throws `Error` only before the job starts; any later failure is only said.
+RunResult run_and_record(const RunSettings& settings);
+
+}  // namespace ridgeline

@@ -1,0 +1,38 @@
+#include "record/scratch.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "formats/output_file.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline {
+
+namespace fs = std::filesystem;
+
+Scratch::Scratch() {
+  std::error_code fault;
+  path_ = fs::absolute(fs::temp_directory_path(fault) / "ridgeline-XXXXXX").string();
+  if (fault || mkdtemp(path_.data()) == nullptr)
+    throw Error("cannot make a temporary folder. Set TMPDIR to a writable one.");
+}
+
+Scratch::~Scratch() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+std::string Scratch::folder(const std::string& name) const {
+  const fs::path path = fs::path(path_) / name;
+  fs::create_directories(path);
+  return path.string();
+}
+
+std::string Scratch::unpack(const embedded::File& file, const std::string& subfolder) const {
+  std::string path = (folder(subfolder) / fs::path(file.path).filename()).string();
+  write_file(path, file.text);
+  return path;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "profile/recording.h"
+#include "record/sampler.h"
+
+// Each recorded process leaves two files in a spool folder: STEM.trace, in torch.profiler's format,
+// and STEM.facts, a JSON object that it replaces as it learns more. Here they become a recording.
+namespace ridgeline {
+
+struct Spooled {
+  std::string stem;
+  Recording recording;
+  bool is_complete = false;  // the process will add nothing
+  std::string uuid;
+  int64_t steady_from_ns = 0;  // when the job ran undisturbed, for the mean of the samples
+  int64_t steady_to_ns = 0;
+};
+
+Spooled read_spooled(const std::string& stem);
+std::vector<Spooled> list_spooled(const std::string& folder);
+
+/// Writes the trace with the facts and the samples inside. A path that ends in .gz is compressed.
+void write_recording(Spooled spooled, const Sampler* sampler, const std::string& path);
+
+}  // namespace ridgeline

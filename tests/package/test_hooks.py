@@ -1,0 +1,113 @@
+"""The hooks, in real PyTorch on the CPU, through the command that the package installs."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import ridgeline
+
+BIN = Path(sys.executable).parent
+JOBS = Path(__file__).resolve().parents[2] / "bench/recording/jobs"
+SET_UP = """
+import time, torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 1))
+x = torch.randn(4, 8)
+"""
+TRAIN = """
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for step in range({steps}):
+    for _ in range(4):  # accumulation: one step is four calls of the model
+        (loss := model(x).square().mean()).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+print("loss", loss.item())
+"""
+
+
+def run(folder, *words, script=None):
+    if script:
+        (folder / "job.py").write_text(SET_UP + script)
+    command = [BIN / "ridgeline", "run", "--output", "out", *map(str, words)]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+
+
+def run_script(folder, script, *flags):
+    return run(folder, *flags, "--", sys.executable, "job.py", script=script)
+
+
+def calls_in(folder, annotation):
+    result = ridgeline.report(folder / "out")
+    assert (result.step.count, result.step.measured) == (3, True)
+    return sum(row.calls for row in result.annotations if row.name.startswith(annotation))
+
+
+def test_a_training_loop_is_recorded_and_its_result_is_unchanged(tmp_path):
+    done = run_script(tmp_path, TRAIN.format(steps=70))
+    alone = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.startswith(alone.stdout)
+    assert "Warning" not in done.stderr
+    assert calls_in(tmp_path, "Optimizer.zero_grad") == 3
+
+
+def test_an_inference_loop_is_found_and_stopped_and_its_model_still_saves(tmp_path):
+    script = """
+import pickle
+for step in range(100_000):
+    with torch.profiler.record_function("turn"): pass
+    torch.nn.MSELoss()(model(x), x[:, :1])
+    assert b"ridgeline" not in pickle.dumps(model)
+    time.sleep(0.005)
+print("not stopped")
+"""
+    done = run_script(tmp_path, script, "--stop")
+    assert (done.returncode, "not stopped" in done.stdout) == (0, False)
+    assert calls_in(tmp_path, "turn") == 3
+
+
+def test_a_job_too_short_to_record_is_told_so(tmp_path):
+    done = run_script(tmp_path, TRAIN.format(steps=4))
+    assert (done.returncode, "ended after 4 steps" in done.stderr) == (0, True)
+
+
+def test_a_job_with_its_own_profiler_is_left_alone(tmp_path):
+    script = "profiler = torch.profiler.profile(); profiler.start()" + TRAIN.format(steps=70)
+    done = run_script(tmp_path, script + "profiler.stop()")
+    assert (done.returncode, "profiler of its own" in done.stderr) == (0, True)
+
+
+def test_torchrun_gives_a_file_for_each_rank(tmp_path):
+    join = """
+torch.distributed.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(model)
+"""
+    launch = [BIN / "torchrun", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    leave = "torch.distributed.destroy_process_group()"
+    script = join + TRAIN.format(steps=60) + leave
+    done = run(
+        tmp_path, "--", "env", "GLOO_SOCKET_IFNAME=lo", *launch, *loopback, "job.py", script=script
+    )
+    assert done.returncode == 0, done.stderr
+    assert sorted(p.name for p in (tmp_path / "out").iterdir()) == [
+        "rank0.json.gz",
+        "rank1.json.gz",
+    ]
+
+
+@pytest.mark.parametrize("script", ["trainer.py", "lightning_module.py"])
+def test_frameworks(tmp_path, script):
+    assert run(tmp_path, "--", sys.executable, JOBS / script, 60).returncode == 0
+    assert calls_in(tmp_path, "enumerate(DataLoader)") == 3
+
+
+def test_generate_has_a_step_for_each_token(tmp_path):
+    script = """
+from transformers import GPT2Config, GPT2LMHeadModel
+model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=24, vocab_size=99))
+model.generate(torch.ones(1, 4, dtype=torch.long), min_new_tokens=70, max_new_tokens=70)
+"""
+    done = run_script(tmp_path, script, "--json")
+    assert json.loads(done.stdout)["step"]["count"] == 3
