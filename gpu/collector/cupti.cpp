@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/environment.h"
+#include "base/text.h"
 
 namespace ridgeline::collector {
 namespace {
@@ -62,7 +63,8 @@ std::string Cupti::call_name(bool is_driver, uint32_t id) const {
   const char* full = nullptr;
   if (callback_name(is_driver ? kDriverDomain : kRuntimeDomain, id, &full) != 0 || full == nullptr)
     return "";
-  const std::string_view name = full;
+  // CUDA 13 launches through __cudaLaunchKernel_v13000.
+  const std::string_view name = without_prefix(full, "__");
   return std::string(name.substr(0, name.find('_')));
 }
 

@@ -14,7 +14,7 @@
 namespace {
 
 using Record = std::array<uint8_t, 216>;
-constexpr uint32_t kLaunchId = 211;
+constexpr uint32_t kLaunchId = 505;
 constexpr uint32_t kChatterId = 15;
 
 struct State {
@@ -110,7 +110,7 @@ int cuptiFinalize() {
   return 0;
 }
 int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char** name) {
-  *name = id == kLaunchId ? "cudaLaunchKernel_v7000" : "cudaFuncGetAttributes_v3020";
+  *name = id == kLaunchId ? "__cudaLaunchKernel_v13000" : "cudaFuncGetAttributes_v3020";
   return domain == 2 && (id == kLaunchId || id == kChatterId) ? 0 : 1;
 }
 int cuptiActivityRegisterCallbacks(decltype(State::request) request,
