@@ -38,8 +38,9 @@ endfunction()
 
 file(GLOB descriptions CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} hardware/*.toml)
 embed(gpu_descriptions ${PROJECT_SOURCE_DIR} ${descriptions})
-file(GLOB hooks CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} python/ridgeline/hooks/*.py)
-embed(python_hooks ${PROJECT_SOURCE_DIR} ${hooks})
+set(hooks_root ${PROJECT_SOURCE_DIR}/python/ridgeline/hooks)
+file(GLOB_RECURSE hooks CONFIGURE_DEPENDS RELATIVE ${hooks_root} ${hooks_root}/*.py)
+embed(python_hooks ${hooks_root} ${hooks})
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
@@ -49,12 +50,12 @@ add_library(ridgeline_core STATIC ${core_sources})
 target_include_directories(ridgeline_core PUBLIC include src gpu)
 target_compile_definitions(ridgeline_core PUBLIC ZLIB_CONST
                            $<$<BOOL:${RIDGELINE_PORTABLE}>:RIDGELINE_PORTABLE>)
-target_link_libraries(ridgeline_core PUBLIC gpu_descriptions Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(ridgeline_core PUBLIC gpu_descriptions python_hooks Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(gpu)
 
 add_executable(ridgeline ${cli_sources})
 target_compile_definitions(ridgeline PRIVATE RIDGELINE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ridgeline PRIVATE ridgeline_core python_hooks collector_library probe_library
+target_link_libraries(ridgeline PRIVATE ridgeline_core collector_library probe_library
                       ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE})
 # Not -static: a static glibc cannot load the GPU driver's libraries.
 target_link_options(ridgeline PRIVATE -static-libstdc++ -static-libgcc

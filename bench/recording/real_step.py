@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def output_of(command: list[str]) -> str:
-    done = subprocess.run(command, capture_output=True, text=True, timeout=240)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     for line in done.stderr.splitlines()[-8:]:
         if done.returncode or (line.startswith("ridgeline:") and "saved" not in line):
             print("   ", line)

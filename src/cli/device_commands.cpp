@@ -12,6 +12,10 @@
 #include "formats/output_file.h"
 #include "record/metrics_server.h"
 #include "render/live.h"
+#include "render/tuning.h"
+#include "tune/applicable.h"
+#include "tune/runner.h"
+#include "tune/search.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -48,6 +52,7 @@ class Watch {
 
 int run_run(RunFlags flags) {
   flags.settings.say = say;
+  flags.settings.apply = applicable_choices(flags.settings.apply);
   const RunResult result = run_and_record(flags.settings);
   try {
     if (result.recordings.empty()) {
@@ -63,6 +68,32 @@ int run_run(RunFlags flags) {
   }
   if (result.exit.signal != 0) die_of(result.exit.signal);
   return result.exit.code;
+}
+
+void run_tune(const TuneFlags& flags) {
+  Tuning tuning;
+  {
+    TrialRunner runner(flags.settings);
+    say(fmt::format(
+        "the job will be started up to {} times, and stopped after a few seconds of steps. "
+        "Checkpoints are not saved, and files that exist are not changed; anything else that it "
+        "does, "
+        "such as uploading, will happen each time. Its output goes to {}/.",
+        flags.settings.most_trials, runner.folder()));
+    tuning = search(
+        flags.settings,
+        [&](const std::vector<std::string>& apply) {
+          say(describe_trial_start(runner.trials_run(), apply));
+          return runner.run(apply);
+        },
+        [&](const Tuning& so_far) {
+          say(describe_trial_end(so_far));
+          write_file(runner.folder() + "/tune.json", to_json(so_far));
+        });
+    write_file(runner.folder() + "/tune.json", to_json(tuning));
+  }
+  print(stdout, flags.json ? to_json(tuning) : render_tuning(tuning, style_for(stdout)));
+  if (tuning.ended == "interrupted") die_of(SIGINT);
 }
 
 void run_probe(const ProbeFlags& flags) {

@@ -3,12 +3,18 @@
 #include <string>
 
 #include "record/run.h"
+#include "tune/tuning.h"
 
 // The commands that work on this machine's own GPU.
 namespace ridgeline::cli {
 
 struct RunFlags {
   RunSettings settings;
+  bool json = false;
+};
+
+struct TuneFlags {
+  TuneSettings settings;
   bool json = false;
 };
 
@@ -26,6 +32,8 @@ struct WatchFlags {
 
 /// Returns the job's exit code, or dies of the signal that the job died of.
 int run_run(RunFlags flags);
+/// After Ctrl-C it prints the results so far, and then dies of that signal.
+void run_tune(const TuneFlags& flags);
 void run_probe(const ProbeFlags& flags);
 void run_watch(const WatchFlags& flags);
 

@@ -84,11 +84,20 @@ void add_gpus(CLI::App& app, bool& json) {
   command.callback([&] { run_gpus(json); });
 }
 
+void require_job(const CLI::App& command, const std::vector<std::string>& job) {
+  if (!job.empty() && command.remaining().empty()) return;
+  throw Error("give ridgeline's flags, then --, then the job: ridgeline " + command.get_name() +
+              " -- python train.py");
+}
+
 void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
   CLI::App& command =
       *app.add_subcommand("run", "Record a job, with no change to its code, and report");
   RunSettings& settings = flags.settings;
   command.allow_extras();  // for a clearer message than CLI11's, when -- is left out
+  command.add_option("--apply", settings.apply, "Fixes to apply to a PyTorch job")
+      ->allow_extra_args(false)
+      ->type_name("FIX,...");
   command.add_flag("--stop", settings.stop, "End the job once it is recorded");
   command.add_option("--output", settings.folder, "A new folder for the recordings")
       ->type_name("FOLDER");
@@ -101,10 +110,39 @@ void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
   command.footer(
       "The job's command comes after --.\n\nExample: ridgeline run --stop -- python train.py");
   command.callback([&] {
-    if (settings.command.empty() || !command.remaining().empty())
-      throw Error(
-          "give ridgeline's flags, then --, then the job: ridgeline run --stop -- python train.py");
+    require_job(command, settings.command);
     exit_code = run_run(flags);
+  });
+}
+
+void add_tune(CLI::App& app, TuneFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("tune", "Try fixes on a PyTorch job, check its results, and time it");
+  TuneSettings& settings = flags.settings;
+  command.allow_extras();
+  command.add_option("--budget", settings.budget_s, "Seconds for all trials (default: 900)")
+      ->check(CLI::Range(1.0, 1e6).description(""))
+      ->type_name("S");
+  command
+      .add_option("--trials", settings.most_trials,
+                  "At most this many, the untouched one included (default: 6)")
+      ->check(CLI::Range(2, 100).description(""))
+      ->type_name("N");
+  command.add_option("--goal", settings.goal, "What to make least")
+      ->check(CLI::IsMember({"time", "energy"}));
+  command.add_flag("--exact", settings.is_exact, "Keep to fixes that leave precision alone");
+  command.add_option("--skip", settings.skip, "Fixes not to try")
+      ->allow_extra_args(false)
+      ->type_name("FIX,...");
+  command
+      .add_option("--output", settings.folder, "A new folder for logs, recordings and the result")
+      ->type_name("FOLDER");
+  command.add_flag("--json", flags.json, "Print JSON");
+  command.footer(
+      "The job's command comes after --.\n\nExample: ridgeline tune --exact -- python train.py");
+  command.callback([&] {
+    require_job(command, settings.command);
+    run_tune(flags);
   });
 }
 
@@ -150,6 +188,7 @@ int run(int argc, char** argv) {
   ReportFlags report_flags;
   WhatIfFlags whatif_flags;
   RunFlags run_flags;
+  TuneFlags tune_flags;
   ProbeFlags probe_flags;
   WatchFlags watch_flags;
   bool gpus_as_json = false;
@@ -157,13 +196,15 @@ int run(int argc, char** argv) {
   add_report(app, report_flags);
   add_whatif(app, whatif_flags);
   add_run(app, run_flags, exit_code);
+  add_tune(app, tune_flags);
   add_probe(app, probe_flags);
   add_watch(app, watch_flags);
   add_gpus(app, gpus_as_json);
   // The job's own words must reach it untouched, so CLI11 never sees them.
-  if (argc > 1 && std::string_view(argv[1]) == "run") {
+  if (argc > 1 && is_one_of(argv[1], {"run", "tune"})) {
     char** dashes = std::find(argv, argv + argc, std::string_view("--"));
     if (dashes != argv + argc) run_flags.settings.command.assign(dashes + 1, argv + argc);
+    tune_flags.settings.command = run_flags.settings.command;
     argc = static_cast<int>(dashes - argv);
   }
   try {

@@ -31,20 +31,35 @@ struct Exit {
   int signal = 0;  // that killed it, or 0
 };
 
-/// A job that shares our terminal, streams and process group, as if it had been run directly.
+using Variables = std::map<std::string, std::string>;
+
 class Child {
  public:
-  /// Throws `Error` if it cannot be started.
-  Child(const std::vector<std::string>& command,
-        const std::map<std::string, std::string>& variables, const HeldSignals& signals);
+  /// With no `log` the job shares our terminal, streams and process group, as if it had been run
+  /// directly. With one it is kept apart, and writes there. Throws `Error` if it cannot be started.
+  Child(const std::vector<std::string>& command, const Variables& variables,
+        const HeldSignals& signals, const std::string& log = "");
 
   /// Waits a moment, passing on any signal that was sent to us alone.
   std::optional<Exit> wait_briefly();
   void terminate() const;
+  /// Whether we have been asked to end, as by Ctrl-C.
+  bool was_interrupted() const { return was_interrupted_; }
 
  private:
   const HeldSignals& signals_;
   pid_t pid_ = 0;
+  bool was_interrupted_ = false;
+};
+
+/// Ends every process that descends from this one when it goes, even those in sessions of their
+/// own.
+class Reaper {
+ public:
+  Reaper();
+  Reaper(const Reaper&) = delete;
+  Reaper& operator=(const Reaper&) = delete;
+  ~Reaper();
 };
 
 }  // namespace ridgeline

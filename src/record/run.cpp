@@ -2,12 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <array>
-#include <ctime>
 #include <filesystem>
 #include <set>
 
 #include "base/environment.h"
+#include "record/job_setup.h"
 #include "record/scratch.h"
 #include "record/spool.h"
 #include "ridgeline/error.h"
@@ -16,38 +15,12 @@ namespace ridgeline {
 namespace {
 
 namespace fs = std::filesystem;
-using Variables = std::map<std::string, std::string>;
-
-std::string output_folder(const RunSettings& settings) {
-  std::error_code absent;
-  if (!settings.folder.empty()) {
-    if (fs::exists(settings.folder, absent) &&
-        !(fs::is_directory(settings.folder) && fs::is_empty(settings.folder))) {
-      throw Error(
-          fmt::format("{}: it exists, and is not an empty folder. Choose another for --output.",
-                      settings.folder));
-    }
-    return settings.folder;
-  }
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  std::array<char, 40> name{};
-  std::strftime(name.data(), name.size(), "ridgeline-%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  return name.data();
-}
 
 Variables install_recorders(const Scratch& scratch, const RunSettings& settings) {
-  for (const embedded::File& file : embedded::python_hooks()) {
-    scratch.unpack(file,
-                   file.path.ends_with("sitecustomize.py") ? "start" : "hooks/_ridgeline_hooks");
-  }
-  const std::string python_path = environment("PYTHONPATH");
-  Variables variables{{"PYTHONPATH", scratch.folder("start") + ":" + scratch.folder("hooks") +
-                                         (python_path.empty() ? "" : ":" + python_path)},
-                      {"RIDGELINE_SPOOL", scratch.folder("spool")},
-                      {"RIDGELINE_RECORDER", settings.recorder},
-                      {"RIDGELINE_SECONDS", fmt::format("{}", settings.seconds)},
-                      {"RIDGELINE_STOP", settings.stop ? "1" : ""}};
+  Variables variables = install_hooks(scratch, settings.apply);
+  variables.insert({{"RIDGELINE_RECORDER", settings.recorder},
+                    {"RIDGELINE_SECONDS", fmt::format("{}", settings.seconds)},
+                    {"RIDGELINE_STOP", settings.stop ? "1" : ""}});
   if (!environment("CUDA_INJECTION64_PATH").empty()) {
     settings.say(
         "another profiler is injected (CUDA_INJECTION64_PATH), and CUPTI serves only one. Kernels "
@@ -122,7 +95,7 @@ class Harvest {
 }  // namespace
 
 RunResult run_and_record(const RunSettings& settings) {
-  const std::string folder = output_folder(settings);
+  const std::string folder = output_folder(settings.folder, "ridgeline");
   const HeldSignals signals;
   const Scratch scratch;
   const Variables variables = install_recorders(scratch, settings);

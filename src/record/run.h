@@ -10,10 +10,11 @@ namespace ridgeline {
 
 struct RunSettings {
   std::vector<std::string> command;
-  std::string folder;             // for the recordings; empty: a new one, named by the time
-  std::string recorder = "auto";  // or "cupti", even for PyTorch
-  double seconds = 10;            // for which the CUPTI collector records, from the first kernel
-  bool stop = false;              // end the job once it is recorded
+  std::vector<std::string> apply;  // fixes, for a PyTorch job
+  std::string folder;              // for the recordings; empty: a new one, named by the time
+  std::string recorder = "auto";   // or "cupti", even for PyTorch
+  double seconds = 10;             // for which the CUPTI collector records, from the first kernel
+  bool stop = false;               // end the job once it is recorded
   std::function<void(const std::string&)> say;
 };
 

@@ -30,7 +30,8 @@ std::string Scratch::folder(const std::string& name) const {
 }
 
 std::string Scratch::unpack(const embedded::File& file, const std::string& subfolder) const {
-  std::string path = (folder(subfolder) / fs::path(file.path).filename()).string();
+  const fs::path inside = fs::path(subfolder) / file.path;
+  std::string path = (folder(inside.parent_path().string()) / inside.filename()).string();
   write_file(path, file.text);
   return path;
 }

@@ -16,7 +16,7 @@ class Scratch {
 
   /// Makes a subfolder, and returns its path.
   std::string folder(const std::string& name) const;
-  /// Writes a file into a subfolder under its own name, and returns its path.
+  /// Writes a file into a subfolder under its own path, and returns its path.
   std::string unpack(const embedded::File& file, const std::string& subfolder) const;
 
  private:

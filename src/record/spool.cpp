@@ -4,8 +4,9 @@
 
 #include <filesystem>
 
+#include <fstream>
+#include <sstream>
 #include "base/text.h"
-#include "formats/byte_source.h"
 #include "formats/gzip.h"
 #include "formats/json_writer.h"
 #include "formats/kineto/envelope.h"
@@ -16,12 +17,6 @@ namespace ridgeline {
 namespace {
 
 constexpr int64_t kSampleMarginNs = 3'000'000'000;  // before the steady window, to show the ramp
-
-std::string read_padded(const std::string& path) {
-  std::string text(std::filesystem::file_size(path) + scan::kPadding, '\0');
-  ByteSource(path).read({text.data(), text.size() - scan::kPadding});
-  return text;
-}
 
 void add_means(Spooled& spooled, const std::vector<GpuSample>& samples) {
   std::vector<GpuSample> steady;
@@ -94,6 +89,14 @@ int64_t base_time_ns(std::string_view trace) {
 
 }  // namespace
 
+std::string read_padded(const std::string& path) {
+  std::ifstream file(path);  // opened once, as the job may replace it at any time
+  if (!file) throw Error(path + ": it cannot be read.");
+  std::ostringstream text;
+  text << file.rdbuf() << std::string(scan::kPadding, '\0');
+  return std::move(text).str();
+}
+
 Spooled read_spooled(const std::string& stem) {
   const std::string text = read_padded(stem + ".facts");
   Spooled spooled{stem};
@@ -118,7 +121,7 @@ std::vector<Spooled> list_spooled(const std::string& folder) {
   return found;
 }
 
-void write_recording(Spooled spooled, const Sampler* sampler, const std::string& path) {
+Recording write_recording(Spooled spooled, const Sampler* sampler, const std::string& path) {
   std::string trace = read_padded(spooled.stem + ".trace");
   const int64_t base_ns = base_time_ns({trace.data(), trace.size() - scan::kPadding});
   trace.resize(trace.size() - scan::kPadding);
@@ -138,6 +141,7 @@ void write_recording(Spooled spooled, const Sampler* sampler, const std::string&
                sample_events(samples, spooled.steady_from_ns - kSampleMarginNs, base_ns));
   trace.insert(trace.find('{') + 1, facts_member(spooled.recording));
   write_file(path, path.ends_with(".gz") ? gzipped(trace) : trace);
+  return spooled.recording;
 }
 
 }  // namespace ridgeline

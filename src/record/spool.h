@@ -19,10 +19,13 @@ struct Spooled {
   int64_t steady_to_ns = 0;
 };
 
+/// A spooled file, followed by the zeros that `JsonCursor` needs.
+std::string read_padded(const std::string& path);
+
 Spooled read_spooled(const std::string& stem);
 std::vector<Spooled> list_spooled(const std::string& folder);
 
 /// Writes the trace with the facts and the samples inside. A path that ends in .gz is compressed.
-void write_recording(Spooled spooled, const Sampler* sampler, const std::string& path);
+Recording write_recording(Spooled spooled, const Sampler* sampler, const std::string& path);
 
 }  // namespace ridgeline

@@ -8,12 +8,6 @@
 namespace ridgeline {
 namespace {
 
-constexpr int kSchema = 1;
-
-std::optional<std::string> or_null(const std::string& text) {
-  return text.empty() ? std::nullopt : std::optional(text);
-}
-
 void write_totals(JsonWriter& json, const Totals& totals) {
   json.key("totals").object([&] {
     json.field("kernels", totals.kernels);
@@ -33,10 +27,6 @@ void write_time(JsonWriter& json, std::string_view key, const TimeSplit& time) {
     json.field("transfer_ms", time.transfer_ms);
     json.field("idle_ms", time.idle_ms);
   });
-}
-
-void write_range(JsonWriter& json, std::string_view key, Range range) {
-  json.field(key, std::vector{range.low, range.high});
 }
 
 void write_verdict(JsonWriter& json, const Verdict& verdict) {

@@ -3,9 +3,21 @@
 #include <string>
 #include <vector>
 
+#include "formats/json_writer.h"
 #include "ridgeline/gpu.h"
+#include "ridgeline/report.h"
 
 namespace ridgeline {
+
+inline constexpr int kSchema = 1;
+
+inline std::optional<std::string> or_null(const std::string& text) {
+  return text.empty() ? std::nullopt : std::optional(text);
+}
+
+inline void write_range(JsonWriter& json, std::string_view key, Range range) {
+  json.field(key, std::vector{range.low, range.high});
+}
 
 // The results' own `to_json` are declared beside them, in include/ridgeline.
 std::string to_json(const std::vector<Gpu>& gpus);

@@ -52,6 +52,8 @@ void write_declined(Screen& screen, const std::vector<DeclinedFix>& declined) {
   }
 }
 
+}  // namespace
+
 void write_how(Screen& screen, const std::vector<FixAdvice>& fixes) {
   if (fixes.empty()) return;
   screen.gap();
@@ -64,8 +66,6 @@ void write_how(Screen& screen, const std::vector<FixAdvice>& fixes) {
       screen.code(fmt::format("{:{}}  {}", std::exchange(label, ""), width, line));
   }
 }
-
-}  // namespace
 
 std::string describe_range(double ms, Range range) {
   const double unit = ms >= 10'000 ? 1e3 : ms < 0.1 ? 1e-3 : 1;

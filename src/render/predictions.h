@@ -15,6 +15,7 @@ std::string describe_bound(const Verdict& verdict);
 /// "compute 22%, memory 70%, idle 8%"
 std::string describe_time(const TimeSplit& time);
 
+void write_how(Screen& screen, const std::vector<FixAdvice>& fixes);
 void write_fixes(Screen& screen, const Report& report);
 
 }  // namespace ridgeline

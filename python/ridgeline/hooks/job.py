@@ -1,18 +1,26 @@
-"""Joins the step finder to the recorder, and keeps any failure of theirs away from the job."""
+"""Joins the step finder to the recorder or a trial, and keeps their failures away from the job."""
 
 from __future__ import annotations
 
 import atexit
 import os
+from collections.abc import Callable
 
+from . import fixes
+from .fixes import ledger
+from .models import ModelWrapper
 from .recorder import Recorder
+from .spool import own_stem
 from .startup import warn
 from .steps import StepFinder
+from .trial import seeds
+from .trial.plan import Trial
+from .trial.witness import Witness
 
 
 class _Job:
-    def __init__(self, spool: str) -> None:
-        self._spool = spool
+    def __init__(self, make_recorder: Callable[[str], Recorder]) -> None:
+        self._make_recorder = make_recorder
         self._recorder: Recorder | None = None
         self._process = 0
         self._finder = StepFinder(self._on_step, self._start_over)
@@ -24,7 +32,7 @@ class _Job:
             self._finder.remove()
             return
         self._process = os.getpid()
-        self._recorder = Recorder(os.path.join(self._spool, str(self._process)))
+        self._recorder = self._make_recorder(own_stem())
 
     def _on_step(self) -> None:
         if self._recorder is None or self._process != os.getpid():
@@ -38,12 +46,14 @@ class _Job:
         is_recorded = self._recorder.is_done
         self._recorder = None
         self._finder.remove()
+        ledger.announce()
         if is_recorded and os.environ.get("RIDGELINE_STOP"):
             raise SystemExit(0)
 
     def _at_exit(self) -> None:
         if self._recorder is None or self._process != os.getpid():
             return
+        ledger.announce()
         try:
             if not self._recorder.close():
                 warn(f"the job ended after {self._recorder.steps} steps; recording needs about 20.")
@@ -52,4 +62,13 @@ class _Job:
 
 
 def attach() -> None:
-    _Job(os.environ["RIDGELINE_SPOOL"])
+    wraps = fixes.install(os.environ.get("RIDGELINE_APPLY", ""))
+    if os.environ.get("RIDGELINE_TRIAL"):
+        seeds.pin()
+        witness = Witness()
+        wraps = [witness.note_weights, *wraps, witness.watch_calls]
+        _Job(lambda stem: Trial(stem, witness))
+    else:
+        _Job(Recorder)
+    if wraps:
+        ModelWrapper(wraps)

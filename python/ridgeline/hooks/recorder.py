@@ -7,7 +7,6 @@ the power limit in force.
 
 from __future__ import annotations
 
-import json
 import os
 import statistics
 import sys
@@ -17,6 +16,9 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 import torch
+
+from .spool import save
+from .steps import is_distributed
 
 WARM_UP_STEPS = 3
 MOST_SETTLING_WINDOWS = 12
@@ -74,19 +76,22 @@ class Recorder:
             yield
         step_s = yield from self._settle()
         yield from self._profile()
-        # Ranks must all do the same, so they cannot choose a number of steps by their own clocks.
-        steps = 5 if self._is_distributed() else max(2, round(WINDOW_S / step_s))
-        if self._is_distributed() or step_s < 1:
-            yield from self._time(
-                2 * steps
-            )  # until the clock falls, and loaders' queues are used up
-            start_ns = time.time_ns()
-            times_s: list[float] = []
-            while len(times_s) < WINDOWS:
-                times_s.append((yield from self._time(steps)))
-                if len(times_s) > 1:
-                    self._note_times(times_s, start_ns)
+        yield from self._time_at_length(step_s)
         self._save_facts(complete=True)
+
+    def _time_at_length(self, step_s: float) -> Generator[None, None, None]:
+        if step_s >= 1 and not is_distributed():
+            return
+        # Ranks must all do the same, so they cannot choose a number of steps by their own clocks.
+        steps = 5 if is_distributed() else max(2, round(WINDOW_S / step_s))
+        # Until the clock has fallen, and loaders' queues are used up.
+        yield from self._time(2 * steps)
+        start_ns = time.time_ns()
+        times_s: list[float] = []
+        while len(times_s) < WINDOWS:
+            times_s.append((yield from self._time(steps)))
+            if len(times_s) > 1:
+                self._note_times(times_s, start_ns)
 
     def _time(self, steps: int) -> Generator[None, None, float]:
         start_s = _synchronized_seconds()
@@ -103,9 +108,7 @@ class Recorder:
             self._note_times(times_s, start_ns)
             if _compilations() != compilations:
                 times_s = []
-            elif len(times_s) == 2 and (
-                self._is_distributed() or max(times_s) < 1.25 * min(times_s)
-            ):
+            elif len(times_s) == 2 and (is_distributed() or max(times_s) < 1.25 * min(times_s)):
                 break
         return self._facts["step_ms"] / 1e3
 
@@ -132,8 +135,8 @@ class Recorder:
     def _save(self, profiler: torch.profiler.profile) -> None:
         profiler.export_chrome_trace(f"{self._stem}.trace")
         self._has_trace = True
-        if self._is_distributed():
-            self._facts["rank"] = torch.distributed.get_rank()
+        if is_distributed():
+            self._facts["rank"] = self._rank()
         if torch.cuda.is_initialized():
             device = torch.cuda.get_device_properties(torch.cuda.current_device())
             self._facts["uuid"] = str(getattr(device, "uuid", ""))
@@ -142,7 +145,7 @@ class Recorder:
 
     def _note_times(self, times_s: list[float], start_ns: int) -> None:
         self._facts.update(
-            step_ms=1e3 * statistics.median(times_s),
+            step_ms=1e3 * statistics.mean(times_s),
             step_ms_low=1e3 * min(times_s),
             step_ms_high=1e3 * max(times_s),
             steady_from_ns=start_ns,
@@ -153,10 +156,8 @@ class Recorder:
         if not self._has_trace or self._facts.get("complete"):
             return
         self._facts["complete"] = complete
-        with open(f"{self._stem}.part", "w") as file:
-            json.dump(self._facts, file)
-        os.replace(f"{self._stem}.part", f"{self._stem}.facts")
+        save("facts", self._facts, self._stem)
 
     @staticmethod
-    def _is_distributed() -> bool:
-        return torch.distributed.is_available() and torch.distributed.is_initialized()
+    def _rank() -> int | None:
+        return torch.distributed.get_rank() if is_distributed() else None

@@ -19,12 +19,22 @@ CALLS_TO_LEAD = 3
 REPLAYS_TO_LEAD = 8
 
 
-def _is_being_traced() -> bool:
+def is_being_traced() -> bool:
     compiler = getattr(torch, "compiler", None)
     return hasattr(compiler, "is_compiling") and torch.compiler.is_compiling()
 
 
+def is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def has_made_optimizer() -> bool:
+    return StepFinder.has_seen_optimizer
+
+
 class StepFinder:
+    has_seen_optimizer = False
+
     def __init__(self, on_step: Callable[[], None], on_new_source: Callable[[], None]) -> None:
         self._on_step = on_step
         self._on_new_source = on_new_source
@@ -86,7 +96,7 @@ class StepFinder:
         plain_call = self._plain_call
 
         def call(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-            if _is_being_traced() or torch.nn.Module.__call__ is not call:
+            if is_being_traced() or torch.nn.Module.__call__ is not call:
                 # `generate` looks `__call__` up once, and so stays with this one.
                 self._on_model_call(module)
                 return plain_call(module, *args, **kwargs)
@@ -109,7 +119,7 @@ class StepFinder:
             self._watch_model(type(module))
 
     def _on_model_call(self, module: torch.nn.Module) -> None:
-        if not _is_being_traced() and id(module) == self._leader and not self._has_optimizer:
+        if not is_being_traced() and id(module) == self._leader and not self._has_optimizer:
             self._replays = (0, 0)
             self._tick(module)
 
@@ -129,13 +139,13 @@ class StepFinder:
 
         @functools.wraps(plain_init)
         def init(optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
-            self._has_optimizer = True
+            self._has_optimizer = StepFinder.has_seen_optimizer = True
             self._stop_choosing()
             plain_init(optimizer, *args, **kwargs)
 
         def after_update(optimizer: torch.optim.Optimizer, *_: Any) -> None:
             nonlocal seen_update
-            if _is_being_traced() or not self._is_active:
+            if is_being_traced() or not self._is_active:
                 return
             self._replays = (0, 0)
             self._has_optimizer = True

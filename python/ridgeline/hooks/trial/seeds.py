@@ -1,0 +1,67 @@
+"""Gives every trial the same weights and the same data, whichever fixes it has."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import RandomSampler
+from torch.utils.data._utils.fetch import _MapDatasetFetcher
+
+_pins_batches = True
+
+
+def _seed_host(seed: int) -> None:
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed(seed)
+
+
+def reseed(seed: int) -> None:
+    torch.manual_seed(seed)
+    _seed_host(seed)
+
+
+@contextlib.contextmanager
+def _own_stream(seed: int) -> Iterator[None]:
+    numpy_random: Any = sys.modules.get("numpy.random")
+    states = random.getstate(), torch.get_rng_state(), numpy_random and numpy_random.get_state()
+    _seed_host(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        torch.set_rng_state(states[1])
+        if numpy_random:
+            numpy_random.set_state(states[2])
+
+
+def pin() -> None:
+    """A batch's augmentations then depend on its indices, and not on which process makes it."""
+    with contextlib.suppress(ImportError):
+        import numpy.random  # noqa: F401 (NumPy loads it lazily, which would be after the seeding)
+    reseed(0)
+    plain_fetch, plain_shuffle = _MapDatasetFetcher.fetch, RandomSampler.__iter__
+
+    def fetch(fetcher: Any, indices: Any) -> Any:
+        if not _pins_batches:
+            return plain_fetch(fetcher, indices)
+        with _own_stream(zlib.crc32(repr(indices).encode())):
+            return plain_fetch(fetcher, indices)
+
+    def shuffle(sampler: Any) -> Any:
+        sampler.generator = sampler.generator or torch.Generator().manual_seed(0)
+        return plain_shuffle(sampler)
+
+    _MapDatasetFetcher.fetch, RandomSampler.__iter__ = fetch, shuffle
+
+
+def release() -> None:
+    global _pins_batches
+    _pins_batches = False

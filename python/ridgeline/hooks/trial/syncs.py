@@ -1,0 +1,55 @@
+"""Finds the lines of the job that wait for the GPU, through PyTorch's own warning for them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import sysconfig
+import traceback
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+WARNING = "called a synchronizing CUDA operation"
+_HOOKS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_WITNESS = os.path.join(_HOOKS, "trial")
+
+
+def _place() -> str:
+    """The innermost line that is neither ours nor PyTorch's."""
+    stack = traceback.extract_stack(sys._getframe(2))[::-1]
+    torch_folder = os.path.dirname(torch.__file__)
+    frames = [f for f in stack if not f.filename.startswith((torch_folder, "<"))]
+    if not frames or frames[0].filename.startswith(_WITNESS):
+        return ""
+    frames = [frame for frame in frames if not frame.filename.startswith(_HOOKS)]
+    stdlib = sysconfig.get_path("stdlib")
+    frame = next((f for f in frames if not f.filename.startswith(stdlib)), None)
+    return f"{frame.filename}:{frame.lineno}: {frame.line}" if frame else ""
+
+
+@contextlib.contextmanager
+def noting_syncs(places: list[str]) -> Iterator[None]:
+    show = warnings.showwarning
+
+    def note(message: Any, *args: Any, **kwargs: Any) -> None:
+        if WARNING not in str(message):
+            show(message, *args, **kwargs)
+        elif (place := _place()) and place not in places:
+            places.append(place)
+
+    has_gpu = torch.cuda.is_initialized()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", WARNING)
+        warnings.filterwarnings("ignore", "Synchronization debug mode")
+        warnings.showwarning = note
+        if has_gpu:
+            torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield
+        finally:
+            if has_gpu:
+                torch.cuda.set_sync_debug_mode("default")

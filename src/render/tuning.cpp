@@ -1,0 +1,197 @@
+#include "render/tuning.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "render/json.h"
+#include "render/predictions.h"
+
+namespace ridgeline {
+namespace {
+
+using Fit = Screen::Fit;
+using Tone = Screen::Tone;
+
+std::string name_of(const std::vector<std::string>& apply) {
+  return apply.empty() ? "untouched" : join(apply, ", ");
+}
+
+std::string shell_quoted(const std::string& word) {
+  const auto is_plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || contains("_-+=/.,:@%", {&c, 1});
+  };
+  if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return quoted + "'";
+}
+
+std::optional<std::string> run_command(const Tuning& tuning) {
+  if (tuning.best == 0) return std::nullopt;
+  std::string command =
+      "ridgeline run --apply " + join(tuning.trials[tuning.best].apply, ",") + " --";
+  for (const std::string& word : tuning.command) command += " " + shell_quoted(word);
+  return command;
+}
+
+std::optional<double> steps_to_repay(const Tuning& tuning) {
+  const double saving_ms = *tuning.trials.front().step_ms - *tuning.trials[tuning.best].step_ms;
+  return saving_ms > 0 ? std::optional(std::ceil(1e3 * tuning.start_up_s / saving_ms))
+                       : std::nullopt;
+}
+
+std::string describe_outcome(const Trial& trial) {
+  std::string text = trial.outcome == "untouched" ? "" : trial.outcome;
+  std::replace(text.begin(), text.end(), '-', ' ');
+  return text;
+}
+
+void write_answer(Screen& screen, const Tuning& tuning) {
+  const Trial& first = tuning.trials.front();
+  const Trial& best = tuning.trials[tuning.best];
+  const std::string trials = format_count(static_cast<double>(tuning.trials.size()), "trial");
+  if (tuning.best == 0) {
+    screen.paragraph(
+        fmt::format("No fix paid, in {}. A step takes {}.", trials, format_ms(*first.step_ms)),
+        Tone::kStrong);
+  } else {
+    screen.paragraph(fmt::format("{}x faster, in {}: a step takes {}, from {}, with {}.",
+                                 format_figure(tuning.speedup()), trials, format_ms(*best.step_ms),
+                                 format_ms(*first.step_ms), name_of(best.apply)),
+                     Tone::kStrong);
+    std::vector<std::string> checks;
+    for (const NumericsCheck& check : best.checks)
+      checks.push_back(fmt::format("{} by {:.2f}% ({} allowed)", check.quantity,
+                                   100 * check.difference, format_percent(check.tolerance)));
+    screen.paragraph("Against the untouched job, its first steps differ in " + join(checks, ", ") +
+                     ".");
+    if (const std::optional<double> steps = steps_to_repay(tuning);
+        steps && tuning.start_up_s >= 0.5)
+      screen.paragraph(fmt::format("It takes {} s longer to start, which {} repay.",
+                                   format_figure(tuning.start_up_s), format_count(*steps, "step")));
+  }
+  if (tuning.ended == "done") return;
+  screen.paragraph(tuning.ended == "interrupted"
+                       ? "The search was interrupted."
+                       : fmt::format("There was more to try: raise --{}.", tuning.ended),
+                   Tone::kWarning);
+}
+
+void write_trials(Screen& screen, const Tuning& tuning) {
+  const bool has_energy = tuning.trials.front().energy_j.has_value();
+  std::vector<Screen::Cells> rows;
+  for (const Trial& trial : tuning.trials) {
+    const std::optional<Forecast>& forecast = trial.predicted;
+    rows.push_back({std::to_string(rows.size() + 1),
+                    forecast ? format_ms(forecast->step_ms) + " " +
+                                   describe_range(forecast->step_ms, forecast->step_ms_range)
+                             : "",
+                    trial.step_ms ? format_ms(*trial.step_ms) : "",
+                    trial.energy_j ? format_figure(*trial.energy_j) + " J" : "",
+                    describe_outcome(trial), name_of(trial.apply)});
+  }
+  screen.table({{"Trial", Fit::kRight},
+                {"Predicted", Fit::kRight},
+                {"Measured", Fit::kRight},
+                {has_energy ? "Energy" : "", Fit::kRight},
+                {"Result", Fit::kLeft},
+                {"Fixes", Fit::kWrap}},
+               rows);
+}
+
+void write_syncs(Screen& screen, const Tuning& tuning) {
+  if (tuning.syncs.empty()) return;
+  const std::string gain = tuning.without_syncs_ms ? " Without them a step would take about " +
+                                                         format_ms(*tuning.without_syncs_ms) + "."
+                                                   : "";
+  screen.paragraph("These lines wait for the GPU, which only a change to them can cure." + gain);
+  for (const std::string& sync : tuning.syncs) screen.code("  " + sync);
+}
+
+void write_trial(JsonWriter& json, const Trial& trial) {
+  json.field("apply", trial.apply);
+  json.field("outcome", trial.outcome);
+  json.field("detail", or_null(trial.detail));
+  json.key("predicted").object_or_null(trial.predicted, [&](const Forecast& forecast) {
+    json.field("step_ms", forecast.step_ms);
+    write_range(json, "step_ms_range", forecast.step_ms_range);
+  });
+  json.field("step_ms", trial.step_ms);
+  json.field("energy_j", trial.energy_j);
+  json.field("start_up_s", trial.start_up_s);
+  json.key("checks").objects(trial.checks, [&](const NumericsCheck& check) {
+    json.field("quantity", check.quantity);
+    json.field("difference", check.difference);
+    json.field("tolerance", check.tolerance);
+    json.field("passed", check.passes());
+  });
+  json.field("log", trial.log);
+  json.field("recording", or_null(trial.recording));
+}
+
+}  // namespace
+
+std::string describe_trial_start(size_t trials_before, const std::vector<std::string>& apply) {
+  return fmt::format("trial {}: {}", trials_before + 1, name_of(apply));
+}
+
+std::string describe_trial_end(const Tuning& so_far) {
+  const Trial& trial = so_far.trials.back();
+  std::vector<std::string> parts{trial.step_ms ? format_ms(*trial.step_ms) + " a step" : "",
+                                 describe_outcome(trial), trial.detail};
+  std::erase(parts, "");
+  return "  " + join(parts, "; ");
+}
+
+std::string render_tuning(const Tuning& tuning, ScreenStyle style) {
+  Screen screen(style);
+  write_answer(screen, tuning);
+  screen.gap();
+  write_trials(screen, tuning);
+  screen.gap();
+  for (const FixNote& fix : tuning.refused)
+    screen.paragraph(fmt::format("Not {}: {}.", fix.id, fix.text), Tone::kQuiet, 2);
+  screen.gap();
+  write_syncs(screen, tuning);
+  if (const std::optional<std::string> command = run_command(tuning)) {
+    std::vector<FixAdvice> lines;
+    for (const FixNote& fix : tuning.lines) lines.push_back({.id = fix.id, .how = fix.text});
+    write_how(screen, lines);
+    screen.gap();
+    screen.paragraph("Or, with no change to the script", Tone::kQuiet);
+    screen.code(*command);
+  }
+  return std::move(screen).finish();
+}
+
+std::string to_json(const Tuning& tuning) {
+  JsonWriter json;
+  const auto notes = [&](const char* key, const std::vector<FixNote>& fixes, const char* text_key) {
+    json.key(key).objects(fixes, [&](const FixNote& fix) {
+      json.field("id", fix.id);
+      json.field(text_key, fix.text);
+    });
+  };
+  json.object([&] {
+    json.field("schema", kSchema);
+    json.field("goal", tuning.goal);
+    json.field("apply", tuning.trials[tuning.best].apply);
+    json.field("speedup", tuning.speedup());
+    json.field("start_up_s", tuning.start_up_s);
+    json.field("repaid_after_steps", steps_to_repay(tuning));
+    json.field("command", run_command(tuning));
+    notes("lines", tuning.lines, "how");
+    notes("refused", tuning.refused, "reason");
+    json.field("syncs", tuning.syncs);
+    json.field("without_syncs_ms", tuning.without_syncs_ms);
+    json.field("ended", tuning.ended);
+    json.key("trials").objects(tuning.trials,
+                               [&](const Trial& trial) { write_trial(json, trial); });
+  });
+  return std::move(json).finish();
+}
+
+}  // namespace ridgeline

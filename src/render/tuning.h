@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "render/screen.h"
+#include "tune/tuning.h"
+
+namespace ridgeline {
+
+std::string describe_trial_start(size_t trials_before, const std::vector<std::string>& apply);
+std::string describe_trial_end(const Tuning& so_far);
+std::string render_tuning(const Tuning& tuning, ScreenStyle style);
+std::string to_json(const Tuning& tuning);
+
+}  // namespace ridgeline

@@ -1,0 +1,120 @@
+#include "tune/runner.h"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "base/text.h"
+#include "record/job_setup.h"
+#include "record/spool.h"
+#include "ridgeline/error.h"
+#include "tune/applicable.h"
+
+namespace ridgeline {
+namespace {
+
+namespace fs = std::filesystem;
+using End = TrialRun::End;
+
+std::set<std::string> stems_in(const std::string& spool, std::string_view suffix) {
+  std::set<std::string> stems;
+  for (fs::path path : fs::directory_iterator(spool)) {
+    if (path.extension() == suffix) stems.insert(path.replace_extension().string());
+  }
+  return stems;
+}
+
+bool is_recorded(const std::string& spool) {
+  const std::vector<Spooled> spooled = list_spooled(spool);
+  return !spooled.empty() && spooled.size() >= stems_in(spool, ".trial").size() &&
+         std::all_of(spooled.begin(), spooled.end(),
+                     [](const Spooled& one) { return one.is_complete; });
+}
+
+/// The last line that names an exception, other than a launcher's report of one; or else the last.
+std::string telling_line(const std::string& log) {
+  constexpr size_t kLongest = 300;
+  std::ifstream file(log);
+  std::string last;
+  std::string telling;
+  for (std::string line; std::getline(file, line);) {
+    if (trimmed(line).empty() || line.starts_with("ridgeline:")) continue;
+    last = trimmed(line).substr(0, kLongest);
+    if (contains_any(last, {"Error: ", "Exception: ", "Failed: "}) &&
+        !contains(last, "ChildFailed"))
+      telling = last;
+  }
+  return telling.empty() ? last : telling;
+}
+
+}  // namespace
+
+TrialRunner::TrialRunner(const TuneSettings& settings)
+    : settings_(settings), folder_(output_folder(settings.folder, "ridgeline-tune")) {
+  applicable_choices(settings.skip);
+  try {
+    sampler_.emplace();
+  } catch (const Error& error) {
+    if (settings.goal == "energy")
+      throw Error(fmt::format("energy cannot be measured: {}", error.what()));
+  }
+  fs::create_directories(folder_);
+}
+
+TrialRun TrialRunner::run(const std::vector<std::string>& apply) {
+  const std::string name = fmt::format("{}/trial{}", folder_, ++trials_run_);
+  TrialRun run{.log = name + ".log"};
+  const Scratch scratch;
+  const std::string spool = scratch.folder("spool");
+  Variables variables = install_hooks(scratch, apply);
+  variables.insert({{"RIDGELINE_TRIAL", "1"},
+                    {"PYTHONHASHSEED", "0"},
+                    {"PYTHONUNBUFFERED", "1"},
+                    {"TEARDOWN_CUPTI", "0"},
+                    {"WANDB_MODE", "disabled"}});
+  {
+    const Reaper reaper;
+    Child job(settings_.command, variables, signals_, run.log);
+    run.end = wait_for(job, spool);
+  }
+  collect(spool, name, run);
+  // A job too short for the whole plan may have been timed. So may one that the profiler crashed.
+  const bool is_timed = run.end == End::kTooShort
+                            ? run.notes.step_ms.has_value()
+                            : run.end == End::kCrashed && run.notes.is_fully_timed;
+  if (is_timed) run.end = End::kTimed;
+  if (run.end == End::kCrashed) run.error = telling_line(run.log);
+  return run;
+}
+
+End TrialRunner::wait_for(Child& job, const std::string& spool) const {
+  while (true) {
+    const std::optional<Exit> exit = job.wait_briefly();
+    if (job.was_interrupted()) return End::kInterrupted;
+    if (exit) return exit->code == 0 ? End::kTooShort : End::kCrashed;
+    if (is_recorded(spool)) return End::kTimed;
+    if (std::chrono::duration<double>(Clock::now() - start_).count() > settings_.budget_s)
+      return End::kOutOfTime;
+  }
+}
+
+void TrialRunner::collect(const std::string& spool, const std::string& name, TrialRun& run) const {
+  std::set<std::string> stems = stems_in(spool, ".trial");
+  if (stems.empty()) stems = stems_in(spool, ".ledger");
+  std::string lead;
+  for (const std::string& stem : stems) {
+    TrialNotes notes = read_trial_notes(stem);
+    const auto claim = [](const TrialNotes& of) { return std::pair(-of.rank, of.applied.size()); };
+    if (!lead.empty() && claim(notes) <= claim(run.notes)) continue;
+    run.notes = std::move(notes);
+    lead = stem;
+  }
+  if (lead.empty() || !fs::exists(lead + ".facts")) return;
+  run.recording = name + ".json.gz";
+  run.power_w =
+      write_recording(read_spooled(lead), sampler_ ? &*sampler_ : nullptr, run.recording).power_w;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "record/child.h"
+#include "record/sampler.h"
+#include "tune/trial_notes.h"
+
+namespace ridgeline {
+
+/// What one start of the job came to.
+struct TrialRun {
+  enum class End : uint8_t { kTimed, kCrashed, kTooShort, kOutOfTime, kInterrupted };
+  End end = End::kTimed;
+  std::string error;  // the telling line of the log
+  TrialNotes notes;   // of the lowest rank
+  std::optional<double> power_w;
+  std::string log;
+  std::string recording;
+};
+
+/// Starts the job apart from our terminal, and ends every process of it once it has been timed.
+class TrialRunner {
+ public:
+  /// Throws `Error` if the settings cannot be met.
+  explicit TrialRunner(const TuneSettings& settings);
+
+  TrialRun run(const std::vector<std::string>& apply);
+  const std::string& folder() const { return folder_; }
+  size_t trials_run() const { return trials_run_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  TrialRun::End wait_for(Child& job, const std::string& spool) const;
+  void collect(const std::string& spool, const std::string& name, TrialRun& run) const;
+
+  const TuneSettings& settings_;
+  HeldSignals signals_;
+  std::optional<Sampler> sampler_;
+  std::string folder_;
+  Clock::time_point start_ = Clock::now();
+  size_t trials_run_ = 0;
+};
+
+}  // namespace ridgeline

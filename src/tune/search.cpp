@@ -1,0 +1,307 @@
+#include "tune/search.h"
+
+#include <fmt/core.h>
+#include <sched.h>
+
+#include <set>
+
+#include <cmath>
+#include "base/lists.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "ridgeline/error.h"
+#include "tune/applicable.h"
+#include "tune/numerics.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kWorthKeeping = 0.02;  // a smaller gain could be noise
+constexpr double kWorthTrying = 0.03;
+constexpr int kMostWorkers = 16;
+
+using End = TrialRun::End;
+
+bool has(const Choices& choices, std::string_view id) {
+  return any_in(choices, [&](const std::string& choice) { return id_of(choice) == id_of(id); });
+}
+
+bool has(const std::vector<FixNote>& notes, std::string_view choice) {
+  return any_in(notes, [&](const FixNote& note) { return note.id == id_of(choice); });
+}
+
+template <typename Others>
+Choices without(Choices choices, const Others& others) {
+  std::erase_if(choices, [&](const std::string& choice) { return has(others, choice); });
+  return choices;
+}
+
+Choices joined(Choices choices, const Choices& more) {
+  append(choices, without(more, choices));
+  return applicable_choices(choices);
+}
+
+/// Two cores stay free, for the main thread and autograd's.
+int workers_for_this_host() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return 2;
+  return std::clamp(CPU_COUNT(&cores) - 2, 2, kMostWorkers);
+}
+
+Choices allowed_by(const TuneSettings& settings) {
+  Choices allowed;
+  for (const Applicable& fix : applicable_fixes()) {
+    if (settings.is_exact && changes_numerics(fix.id)) continue;
+    allowed.emplace_back(fix.id == "workers" ? fmt::format("workers={}", workers_for_this_host())
+                                             : fix.id);
+  }
+  return without(allowed, applicable_choices(settings.skip));
+}
+
+std::string likeliest_culprit(const Choices& suspects, const Trial& trial) {
+  const std::string error = lower_case(trial.detail);
+  const bool has_bad_batches = any_in(trial.checks, [](const NumericsCheck& check) {
+    return check.quantity == "batches" && !check.passes();
+  });
+  const auto weight = [&](const Applicable& fix) {
+    if (trial.outcome == "wrong-results") {
+      return has_bad_batches ? fix.id == "workers" : changes_numerics(fix.id);
+    }
+    return trial.outcome == "crashed" && any_in(split(fix.clues, '|'), [&](std::string_view clue) {
+             return !clue.empty() && contains(error, clue);
+           });
+  };
+  const Applicable* culprit = nullptr;
+  for (const Applicable& fix : applicable_fixes()) {
+    if (has(suspects, fix.id) && (culprit == nullptr || (weight(fix) && !weight(*culprit))))
+      culprit = &fix;
+  }
+  return culprit == nullptr ? "" : std::string(culprit->id);
+}
+
+class Search {
+ public:
+  Search(const TuneSettings& settings, const RunTrial& run_trial)
+      : settings_(settings),
+        run_trial_(run_trial),
+        allowed_(allowed_by(settings)),
+        tuning_{settings.command, settings.goal} {}
+
+  const Tuning& tuning() const { return tuning_; }
+
+  void run_untouched() {
+    untouched_ = run_trial_({});
+    if (untouched_.end != End::kTimed) throw Error(why_untimed(untouched_));
+    if (settings_.goal == "energy" && !untouched_.power_w)
+      throw Error("the GPU gave no power readings while the job ran. Tune for time instead.");
+    Trial trial = describe(untouched_, {});
+    trial.outcome = "untouched";
+    tuning_.trials.push_back(trial);
+    first_guide_ = best_guide_ = Guide::open(untouched_.recording);
+    tuning_.syncs = untouched_.notes.syncs;
+  }
+
+  /// False if the search has ended.
+  bool try_next() {
+    const std::optional<Plan> plan = next_plan();
+    if (!plan) return end("done");
+    if (tuning_.trials.size() >= settings_.most_trials) return end("trials");
+    tried_.insert(plan->apply);
+    const TrialRun run = run_trial_(plan->apply);
+    Trial trial = describe(run, plan->apply);
+    trial.predicted = plan->forecast;
+    judge(run, trial);
+    tuning_.trials.push_back(trial);
+    if (run.end == End::kInterrupted) return end("interrupted");
+    if (run.end == End::kOutOfTime) return end("budget");
+    trial.outcome == "faster" ? keep(run) : back_off(run, plan->apply);
+    return true;
+  }
+
+ private:
+  struct Plan {
+    Choices apply;
+    std::optional<Forecast> forecast;
+  };
+
+  const Trial& best() const { return tuning_.trials[tuning_.best]; }
+
+  static std::string why_untimed(const TrialRun& run) {
+    switch (run.end) {
+      case End::kCrashed:
+        return fmt::format("the job fails as it is: {}. See {}.", run.error, run.log);
+      case End::kOutOfTime:
+        return "the budget ran out before the untouched job was timed. Raise --budget.";
+      case End::kInterrupted: return "interrupted before the untouched job was timed.";
+      default:
+        return fmt::format(
+            "the job ended before it was timed: tune needs a PyTorch loop of about 30 steps, "
+            "and Python must not run with -I, -E or -S. See {}.",
+            run.log);
+    }
+  }
+
+  /// From the best trial's recording or, as one inside graphs has no shapes, from the first's.
+  std::optional<Plan> next_plan() const {
+    const Choices open =
+        without(without(without(allowed_, tuning_.refused), set_aside_), unneeded_);
+    const Choices& kept = best().apply;
+    const Choices unused = without(open, kept);
+    std::vector<Plan> plans;
+    const auto add = [&](const Guide& guide, const Choices& recorded, const Choices& more) {
+      const Forecast with = guide.predict(joined(without(kept, recorded), more));
+      const double scale = *best().step_ms / guide.predict(without(kept, recorded)).step_ms;
+      if (with.step_ms * scale > *best().step_ms * (1 - kWorthTrying)) return;
+      plans.push_back({joined(kept, more), Forecast{with.step_ms * scale,
+                                                    {with.step_ms_range.low * scale,
+                                                     with.step_ms_range.high * scale}}});
+    };
+    if (first_guide_ && !set_aside_.empty()) {
+      // Nothing else is left out, so that a cure names its cause.
+      const Choices rest = without(tuning_.trials.back().apply, without(allowed_, open));
+      add(*first_guide_, {}, without(joined(rest, first_guide_->best_of(open)), kept));
+    }
+    if (best_guide_) add(*best_guide_, kept, best_guide_->best_of(unused));
+    if (first_guide_) add(*first_guide_, {}, without(first_guide_->best_of(open), kept));
+    plans.push_back({joined(kept, first_guide_ ? first_guide_->unknown_of(unused) : unused)});
+    if (const std::optional<Forecast>& hoped = best().predicted;
+        hoped && kept.size() > 1 && *best().step_ms > hoped->step_ms_range.high)
+      plans.push_back(
+          {without(kept, Choices{likeliest_culprit(kept, best())})});  // it may be doing harm
+    for (const Plan& plan : plans) {
+      if (plan.apply != kept && !tried_.contains(plan.apply)) return plan;
+    }
+    return std::nullopt;
+  }
+
+  Trial describe(const TrialRun& run, const Choices& asked) const {
+    Trial trial{.apply = asked, .log = run.log, .recording = run.recording};
+    if (run.end != End::kTimed) return trial;
+    std::erase_if(trial.apply,
+                  [&](const std::string& choice) { return !has(run.notes.applied, choice); });
+    trial.step_ms = run.notes.step_ms;
+    if (run.power_w) trial.energy_j = *run.power_w * *trial.step_ms / 1e3;
+    const double extra_s = run.notes.start_up_s - untouched_.notes.start_up_s;
+    trial.start_up_s = extra_s > 0 ? extra_s : 0;
+    return trial;
+  }
+
+  void judge(const TrialRun& run, Trial& trial) const {
+    if (run.end != End::kTimed) {
+      const bool is_full = contains_any(lower_case(run.error), {"out of memory", "memoryerror"});
+      trial.outcome = run.end != End::kCrashed ? "unfinished"
+                      : is_full                ? "out-of-memory"
+                                               : "crashed";
+      trial.detail = run.end == End::kTooShort ? "the job ended early" : run.error;
+      return;
+    }
+    const Results& results = run.notes.results;
+    if (results.weights != untouched_.notes.results.weights) {
+      throw Error(
+          "the job starts from other weights each time, so its results cannot be checked. "
+          "Give it a fixed seed, and do not let it resume from a trial's files.");
+    }
+    trial.checks = check_numerics(untouched_.notes.results, results);
+    const auto failed = std::find_if(trial.checks.begin(), trial.checks.end(),
+                                     [](const NumericsCheck& check) { return !check.passes(); });
+    if (trial.checks.empty() || failed != trial.checks.end()) {
+      trial.outcome = "wrong-results";
+      trial.detail = trial.checks.empty() ? "the job has no loss or output that can be checked"
+                                          : describe_failure(*failed);
+      return;
+    }
+    const auto cost = [&](const Trial& of) {
+      return settings_.goal == "energy" ? of.energy_j : of.step_ms;
+    };
+    const bool gains = cost(trial) && *cost(trial) < *cost(best()) * (1 - kWorthKeeping);
+    trial.outcome = gains && trial.apply != best().apply ? "faster" : "no-gain";
+  }
+
+  static std::string describe_failure(const NumericsCheck& check) {
+    if (!std::isfinite(check.difference))
+      return "its " + check.quantity + " are unlike the untouched job's";
+    return fmt::format("its {} differ by {}, where {} is allowed", check.quantity,
+                       format_percent(check.difference), format_percent(check.tolerance));
+  }
+
+  void keep(const TrialRun& run) {
+    for (const std::string& dropped : without(best().apply, tuning_.trials.back().apply))
+      tuning_.refused.push_back({std::string(id_of(dropped)), "the job was faster without it"});
+    tuning_.best = tuning_.trials.size() - 1;
+    tuning_.lines = run.notes.applied;
+    tuning_.syncs = run.notes.syncs;
+    best_guide_ = Guide::open(run.recording);
+    close_declined(run.notes, "");
+    if (!set_aside_.empty()) tuning_.refused.push_back(set_aside_.back());
+    set_aside_.clear();
+  }
+
+  void back_off(const TrialRun& run, const Choices& asked) {
+    const Trial& trial = tuning_.trials.back();
+    Choices suspects = without(trial.apply, best().apply);
+    if (run.end != End::kTimed) {
+      // One that had not yet been applied is a suspect only if there is no other.
+      const Choices applied = without(suspects, run.notes.declined);
+      if (!applied.empty()) suspects = applied;
+    }
+    const std::string culprit = likeliest_culprit(suspects, trial);
+    const std::string reason =
+        trial.outcome == "no-gain" ? "the job was no faster with it" : trial.detail;
+    if (suspects.size() > 1 || (suspects.size() == 1 && suspects != without(asked, best().apply) &&
+                                run.end != End::kTimed)) {
+      set_aside_.push_back({culprit, reason});
+      return;
+    }
+    if (!culprit.empty()) tuning_.refused.push_back({culprit, reason});
+    if (run.end == End::kTimed) close_declined(run.notes, culprit == "bf16" ? "amp" : "");
+  }
+
+  /// `spared` was declined only for another fix's sake, as amp is beside bf16.
+  void close_declined(const TrialNotes& notes, std::string_view spared) {
+    for (const FixNote& fix : notes.declined) {
+      if (fix.id != spared)
+        (has(notes.failed, fix.id) ? tuning_.refused : unneeded_).push_back(fix);
+    }
+  }
+
+  bool end(const char* why) {
+    tuning_.ended = why;
+    append(tuning_.refused, std::exchange(set_aside_, {}));
+    // Later trials find the compiler's cache warm.
+    tuning_.start_up_s = best().start_up_s.value_or(0);
+    for (const Trial& trial : tuning_.trials) {
+      if (has(trial.apply, "compile") && has(best().apply, "compile"))
+        tuning_.start_up_s = std::max(tuning_.start_up_s, trial.start_up_s.value_or(0));
+    }
+    if (best_guide_ && !tuning_.syncs.empty()) {
+      tuning_.without_syncs_ms = *best().step_ms * best_guide_->predict({"no-sync"}).step_ms /
+                                 best_guide_->predict({}).step_ms;
+    }
+    return false;
+  }
+
+  const TuneSettings& settings_;
+  const RunTrial& run_trial_;
+  const Choices allowed_;
+  Tuning tuning_;
+  TrialRun untouched_;
+  std::shared_ptr<const Guide> first_guide_;
+  std::shared_ptr<const Guide> best_guide_;
+  std::vector<FixNote> set_aside_;
+  std::vector<FixNote> unneeded_;
+  std::set<Choices> tried_;
+};
+
+}  // namespace
+
+Tuning search(const TuneSettings& settings, const RunTrial& run_trial,
+              const std::function<void(const Tuning&)>& after_trial) {
+  Search searching(settings, run_trial);
+  searching.run_untouched();
+  do {
+    after_trial(searching.tuning());
+  } while (searching.try_next());
+  return searching.tuning();
+}
+
+}  // namespace ridgeline

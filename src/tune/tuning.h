@@ -1,0 +1,70 @@
+#pragma once
+
+// What `ridgeline tune` is asked, and what it finds. docs/tuning.md describes the fields.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ridgeline/report.h"
+
+namespace ridgeline {
+
+struct TuneSettings {
+  std::vector<std::string> command;
+  std::string folder;
+  std::vector<std::string> skip;
+  std::string goal = "time";  // or "energy"
+  double budget_s = 900;
+  size_t most_trials = 6;
+  bool is_exact = false;
+};
+
+struct Forecast {
+  double step_ms = 0;
+  Range step_ms_range;
+};
+
+struct NumericsCheck {
+  std::string quantity;  // "losses", "gradient norms", "outputs" or "batches"
+  double difference = 0;
+  double tolerance = 0;
+
+  bool passes() const { return difference <= tolerance; }  // a NaN does not
+};
+
+struct FixNote {
+  std::string id;
+  std::string text;
+};
+
+struct Trial {
+  std::vector<std::string> apply;  // as far as the job had a use for them
+  /// untouched, faster, no-gain, wrong-results, crashed, out-of-memory, unfinished
+  std::string outcome;
+  std::string detail;
+  std::optional<Forecast> predicted;
+  std::optional<double> step_ms;
+  std::optional<double> energy_j;
+  std::optional<double> start_up_s;  // beyond the untouched job's
+  std::vector<NumericsCheck> checks;
+  std::string log;
+  std::string recording;
+};
+
+struct Tuning {
+  std::vector<std::string> command;
+  std::string goal;
+  std::vector<Trial> trials;  // the first is the untouched job
+  size_t best = 0;
+  std::vector<FixNote> lines;  // that do the same in the script
+  std::vector<FixNote> refused;
+  std::vector<std::string> syncs;
+  std::optional<double> without_syncs_ms;
+  double start_up_s = 0;
+  std::string ended = "running";  // done, trials, budget, interrupted
+
+  double speedup() const { return *trials.front().step_ms / *trials[best].step_ms; }
+};
+
+}  // namespace ridgeline

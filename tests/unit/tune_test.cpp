@@ -1,0 +1,99 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "base/lists.h"
+#include "tune/numerics.h"
+#include "tune/search.h"
+
+namespace ridgeline {
+namespace {
+
+bool has(const Choices& apply, std::string_view id) {
+  return std::find(apply.begin(), apply.end(), id) != apply.end();
+}
+
+/// A job whose untouched recording is a real one, and whose every fix takes a fifth off its step.
+Tuning search_with(const TuneSettings& settings,
+                   const std::function<void(const Choices&, TrialRun&)>& trouble) {
+  const auto run_trial = [&](const Choices& apply) {
+    TrialRun run{.power_w = 500};
+    if (apply.empty()) run.recording = RIDGELINE_ROOT "examples/mlp-sync.json.zst";
+    run.notes.step_ms = 6 * std::pow(0.8, apply.size());
+    run.notes.results.losses = {3, 2, 1};
+    for (const std::string& id : apply) run.notes.applied.push_back({id, "how"});
+    trouble(apply, run);
+    return run;
+  };
+  return search(settings, run_trial, [](const Tuning&) {});
+}
+
+TEST(Search, TriesThePredictedCombinationFirstAndStops) {
+  const Tuning tuning = search_with({}, [](auto&, auto&) {});
+  ASSERT_EQ(tuning.trials.size(), 2);
+  EXPECT_EQ(tuning.trials[1].apply, (Choices{"amp", "fused-optimizer", "compile", "cuda-graphs"}));
+  EXPECT_LT(tuning.trials[1].predicted->step_ms, 4);
+}
+
+TEST(Search, RefusesOnlyTheCulpritOfASilentCrash) {
+  const Tuning tuning = search_with({}, [](const Choices& apply, TrialRun& run) {
+    if (has(apply, "amp")) run.end = TrialRun::End::kCrashed;
+  });
+  ASSERT_EQ(tuning.refused.size(), 1);
+  EXPECT_EQ(tuning.refused[0].id, "amp");
+  EXPECT_TRUE(has(tuning.trials[tuning.best].apply, "cuda-graphs"));
+}
+
+TEST(Search, NeverRecommendsASlowerOrAWrongTrial) {
+  EXPECT_EQ(search_with({}, [](const Choices& apply,
+                               TrialRun& run) { run.notes.step_ms = 6 + apply.size(); })
+                .best,
+            0);
+  EXPECT_EQ(search_with({},
+                        [](const Choices& apply, TrialRun& run) {
+                          if (!apply.empty()) run.notes.results.losses[1] = NAN;
+                        })
+                .best,
+            0);
+}
+
+TEST(Search, ForEnergyRefusesWhatIsFasterButHungrier) {
+  const auto hungry = [](const Choices& apply, TrialRun& run) {
+    run.power_w = (apply.empty() ? 3000 : 4000) / *run.notes.step_ms;
+  };
+  EXPECT_EQ(search_with({.goal = "energy"}, hungry).best, 0);
+  EXPECT_NE(search_with({.goal = "time"}, hungry).best, 0);
+}
+
+bool passes(const Results& untouched, const Results& trial) {
+  return !any_in(check_numerics(untouched, trial),
+                 [](const NumericsCheck& check) { return !check.passes(); });
+}
+
+TEST(Numerics, AllowsForDropoutButNotForADrift) {
+  Results untouched{.losses = {2.0, 2.4, 1.8, 2.2, 1.7, 2.1, 1.6, 2.0}};
+  const Results other_masks{.losses = {2.3, 2.0, 2.2, 1.8, 2.1, 1.7, 2.0, 1.7}};
+  EXPECT_FALSE(passes(untouched, other_masks));
+  untouched.is_random = true;
+  EXPECT_TRUE(passes(untouched, other_masks));
+  EXPECT_FALSE(passes(untouched, {.losses = {2.3, 2.7, 2.1, 2.5, 2.0, 2.4, 1.9, 2.3}}));
+}
+
+TEST(Numerics, ComparesOutputsOnlyWhileTheInputsAgree) {
+  const auto call = [](double token, double logit) {
+    return Results::Call{{{"[1]", true, {token}}}, {{"[1]", false, {logit}}}};
+  };
+  const Results untouched{.calls = {call(1, 5), call(2, 6)}};
+  EXPECT_TRUE(passes(untouched, {.calls = {call(1, 5.1), call(3, 60)}}));
+  EXPECT_FALSE(passes(untouched, {.calls = {call(1, 5.1), call(2, 60)}}));
+}
+
+TEST(Numerics, CatchesWorkersThatAllMakeTheSameBatch) {
+  const auto batch = [](double value) { return Samples{{"[2]", false, {value, 1 - value}}}; };
+  const Results untouched{.batches = {batch(0.4), batch(0.6)}};
+  EXPECT_TRUE(passes(untouched, {.batches = {batch(0.5), batch(0.3)}}));
+  EXPECT_FALSE(passes(untouched, {.batches = {batch(0.5), batch(0.5)}}));
+}
+
+}  // namespace
+}  // namespace ridgeline
