@@ -1,4 +1,4 @@
-# The two libraries that the CLI carries, and unpacks when they are needed.
+# The libraries that the CLI carries, and unpacks when they are needed.
 
 # The collector shares a process with the job, so it brings its own C++ runtime and hides it.
 file(GLOB collector_sources CONFIGURE_DEPENDS collector/*.cpp)
@@ -9,27 +9,49 @@ target_link_options(ridgeline_collector PRIVATE -s -static-libstdc++ -static-lib
                     LINKER:--gc-sections,--exclude-libs,ALL)
 embed(collector_library ${CMAKE_CURRENT_BINARY_DIR} libridgeline_collector.so DEPENDS ridgeline_collector)
 
+# The recipes can be read without nvcc or a GPU.
+set(recipes_root ${CMAKE_CURRENT_SOURCE_DIR}/recipes)
+file(GLOB recipe_files CONFIGURE_DEPENDS RELATIVE ${recipes_root} recipes/*.cu recipes/*.cuh)
+list(REMOVE_ITEM recipe_files recipes.cu)
+embed(recipe_sources ${recipes_root} ${recipe_files})
+
 find_program(NVCC nvcc PATHS /usr/local/cuda/bin)
 if(NVCC)
   execute_process(COMMAND ${NVCC} --list-gpu-arch OUTPUT_VARIABLE known_architectures)
 endif()
 if(NOT RIDGELINE_PROBE OR NOT known_architectures MATCHES compute_90)
-  message(STATUS "Building without `ridgeline probe`, which needs nvcc 12 or later")
+  message(STATUS "Building without `ridgeline probe` and `recipes`, which need nvcc 12 or later")
   embed(probe_library ${CMAKE_CURRENT_BINARY_DIR})
+  embed(recipes_library ${CMAKE_CURRENT_BINARY_DIR})
   return()
 endif()
+
+set(nvcc_library ${NVCC} -std=c++17 -O3 --shared --expt-relaxed-constexpr -I${CMAKE_CURRENT_SOURCE_DIR}
+                 -Xcompiler=-fPIC,-fvisibility=hidden,-static-libstdc++,-static-libgcc
+                 -Xlinker=-s,--exclude-libs,ALL)
 
 # Machine code for Ampere to Hopper, and PTX that the driver compiles for earlier and later GPUs.
 file(GLOB probe_sources CONFIGURE_DEPENDS probe/*.cu)
 file(GLOB probe_headers CONFIGURE_DEPENDS probe/*.cuh probe/*.h)
 add_custom_command(
   OUTPUT libridgeline_probe.so
-  COMMAND ${NVCC} -std=c++17 -O3 --shared --expt-relaxed-constexpr -I${CMAKE_CURRENT_SOURCE_DIR}
+  COMMAND ${nvcc_library}
           -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80
           -gencode=arch=compute_89,code=[sm_89,compute_89] -gencode=arch=compute_90a,code=sm_90a
-          -Xcompiler=-fPIC,-fvisibility=hidden,-static-libstdc++,-static-libgcc
-          -Xlinker=-s,--exclude-libs,ALL ${probe_sources} -o libridgeline_probe.so
+          ${probe_sources} -o libridgeline_probe.so
   DEPENDS ${probe_sources} ${probe_headers}
   VERBATIM)
 add_custom_target(ridgeline_probe DEPENDS libridgeline_probe.so)
 embed(probe_library ${CMAKE_CURRENT_BINARY_DIR} libridgeline_probe.so DEPENDS ridgeline_probe)
+
+# Machine code for Hopper, and PTX that the driver compiles for other GPUs from Ampere on.
+list(TRANSFORM recipe_files PREPEND ${recipes_root}/)
+add_custom_command(
+  OUTPUT libridgeline_recipes.so
+  COMMAND ${nvcc_library} --extended-lambda
+          -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90a,code=sm_90a
+          ${recipes_root}/recipes.cu -o libridgeline_recipes.so
+  DEPENDS recipes/recipes.cu recipes/recipes.h ${recipe_files} ${probe_headers}
+  VERBATIM)
+add_custom_target(ridgeline_recipes DEPENDS libridgeline_recipes.so)
+embed(recipes_library ${CMAKE_CURRENT_BINARY_DIR} libridgeline_recipes.so DEPENDS ridgeline_recipes)
