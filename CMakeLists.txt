@@ -41,6 +41,9 @@ embed(gpu_descriptions ${PROJECT_SOURCE_DIR} ${descriptions})
 set(hooks_root ${PROJECT_SOURCE_DIR}/python/ridgeline/hooks)
 file(GLOB_RECURSE hooks CONFIGURE_DEPENDS RELATIVE ${hooks_root} ${hooks_root}/*.py)
 embed(python_hooks ${hooks_root} ${hooks})
+set(page_root ${PROJECT_SOURCE_DIR}/src/render/page)
+file(GLOB page CONFIGURE_DEPENDS RELATIVE ${page_root} ${page_root}/*)
+embed(page_sources ${page_root} ${page})
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
@@ -50,13 +53,13 @@ add_library(ridgeline_core STATIC ${core_sources})
 target_include_directories(ridgeline_core PUBLIC include src gpu)
 target_compile_definitions(ridgeline_core PUBLIC ZLIB_CONST
                            $<$<BOOL:${RIDGELINE_PORTABLE}>:RIDGELINE_PORTABLE>)
-target_link_libraries(ridgeline_core PUBLIC gpu_descriptions python_hooks Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(ridgeline_core PUBLIC gpu_descriptions page_sources python_hooks Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(gpu)
 
 add_executable(ridgeline ${cli_sources})
 target_compile_definitions(ridgeline PRIVATE RIDGELINE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(ridgeline PRIVATE ridgeline_core collector_library probe_library
-                      ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE})
+target_link_libraries(ridgeline PRIVATE ridgeline_core collector_library probe_library recipes_library recipe_sources
+                      ${ARCHIVES})
 # Not -static: a static glibc cannot load the GPU driver's libraries.
 target_link_options(ridgeline PRIVATE -static-libstdc++ -static-libgcc
                     LINKER:--gc-sections,--exclude-libs,ALL)
@@ -70,7 +73,7 @@ endif()
 add_executable(fit_constants EXCLUDE_FROM_ALL bench/accuracy/fit.cpp)
 find_path(EIGEN_DIR Eigen/Cholesky PATH_SUFFIXES eigen3)
 target_include_directories(fit_constants SYSTEM PRIVATE $<$<BOOL:${EIGEN_DIR}>:${EIGEN_DIR}>)
-target_link_libraries(fit_constants PRIVATE ridgeline_core ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE})
+target_link_libraries(fit_constants PRIVATE ridgeline_core ${ARCHIVES})
 
 if(RIDGELINE_TESTS)
   enable_testing()

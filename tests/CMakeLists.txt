@@ -6,7 +6,7 @@ file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit_tests ${unit_sources})
 target_compile_definitions(unit_tests PRIVATE RIDGELINE_ROOT="${PROJECT_SOURCE_DIR}/")
 target_compile_options(unit_tests PRIVATE -O0) # they take longer to optimise than to run
-target_link_libraries(unit_tests PRIVATE ridgeline_core probe_library ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE}
+target_link_libraries(unit_tests PRIVATE ridgeline_core probe_library ${ARCHIVES}
                       GTest::gtest_main ${RAPIDCHECK_LIBRARY} ${SIMDJSON_LIBRARY})
 
 include(GoogleTest)

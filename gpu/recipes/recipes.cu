@@ -75,6 +75,7 @@ extern "C" [[gnu::visibility("default")]] int ridgeline_recipe(const char* name,
     Bench bench{{{}, *sink}, once != 0};
     check(cudaSetDevice(device));
     check(cudaGetDeviceProperties(&bench.device, device));
+    sink->text(sink->context, "driver_name", bench.device.name);
     run_recipe(name, bench);
     return 0;
   } catch (const Unsupported& lack) {

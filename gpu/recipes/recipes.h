@@ -10,6 +10,7 @@ extern "C" {
 ///   bytes                 the cure's least memory traffic, if that is what limits it
 ///   flop, text "unit"     its arithmetic, and the unit that does it: fp32 or fp16_tensor
 ///   text "note"           one line on anything else that was measured
+///   text "driver_name"    of the device
 ///   text "skipped"        instead of all these, what the card lacks
 /// With `once`, for profilers and sanitizers, each version runs once and no times are sent.
 /// On failure, a wrong result included, it sends the text "error" and returns nonzero.

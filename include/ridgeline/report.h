@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <memory>
 #include "ridgeline/error.h"
 
 // The fields of these results are described, under their JSON names, in docs/reference.md.
@@ -59,6 +60,7 @@ struct FixAdvice {
   std::string how;
   std::string numerics;
   std::string assumption;
+  std::string recipe;
 };
 
 struct RankedFix : FixAdvice {
@@ -128,16 +130,69 @@ struct OpRow : Row {
   std::optional<bool> tensor_cores;
 };
 
+struct Finding {
+  std::string id;
+  double saving_fraction = 0;  // of the kernel's time
+  Range saving_fraction_range;
+  std::optional<double> saving_ms;  // of a step, if there is a timeline
+  std::string evidence;
+  std::string how;
+  std::string recipe;
+};
+
+/// One level of memory, as a kernel uses it.
+struct MemoryLevel {
+  std::string name;
+  std::optional<double> use_fraction;
+  std::optional<double> hit_fraction;
+  std::optional<double> gb_s;
+  std::optional<double> flop_per_byte;
+};
+
+struct Stall {
+  std::string reason;
+  double fraction = 0;
+};
+
+/// What the counters, or the launch alone, say of a kernel's longest launch.
+struct KernelInside {
+  std::string limit;  // hbm, l2, l1, compute or latency; empty with no counters
+  bool is_done = false;
+  std::string summary;
+  std::optional<double> compute_fraction;
+  std::optional<double> tflop_s;
+  std::optional<double> occupancy_fraction;  // that its launch allows
+  std::string occupancy_limit;
+  std::vector<MemoryLevel> levels;
+  std::vector<Stall> stalls;
+};
+
 struct KernelRow : Row {
   std::string short_name;
   std::string op_class;
   uint64_t graph_calls = 0;
+  std::vector<Finding> findings;
+  std::optional<KernelInside> inside;
 };
 
 struct Warning {
   std::string id;
   uint64_t count = 0;
   std::string message;
+};
+
+/// One GPU in a log from nvidia-smi. The figures are means.
+struct GpuLog {
+  std::string gpu;
+  uint64_t samples = 0;
+  std::optional<double> duration_s;
+  std::optional<double> power_w;
+  std::optional<double> peak_power_w;
+  std::optional<double> sm_mhz;
+  std::optional<double> temperature_c;
+  std::optional<double> busy_fraction;
+  std::optional<double> peak_memory_mib;
+  std::vector<std::string> throttled;
 };
 
 struct RankSummary {
@@ -148,6 +203,9 @@ struct RankSummary {
   double exposed_communication_ms = 0;
   std::string bound;
 };
+
+/// What a page draws, beyond the figures.
+struct Pictures;
 
 struct Report {
   std::string path;  // of several ranks, the one that the rest of the report describes
@@ -175,6 +233,8 @@ struct Report {
   std::vector<Row> annotations;
   std::vector<RankSummary> ranks;
   std::vector<Warning> warnings;
+  std::shared_ptr<const Pictures> pictures;
+  std::vector<GpuLog> logs;
 };
 
 struct Options {
@@ -184,11 +244,14 @@ struct Options {
   double max_memory_gib = 0;      // 0: half of the machine's memory
   /// Called during a read, one call at a time, with the fraction done if it is known.
   std::function<void(const std::string& path, std::optional<double> fraction)> on_progress;
+  bool draws_pictures = false;  // of the step before and after each fix, for `to_html`
 };
 
 /// Analyses traces, folders of them, or stdin ("-"). Throws `Error` if none can be used.
 Report report(const std::vector<std::string>& paths, const Options& options = {});
 
 std::string to_json(const Report& report);
+/// One page that works offline.
+std::string to_html(const Report& report);
 
 }  // namespace ridgeline

@@ -40,6 +40,7 @@ struct WhatIf {
   std::vector<std::string> assumptions;
   std::optional<ReplayCheck> replay_check;
   std::vector<Warning> warnings;
+  std::shared_ptr<const Pictures> pictures;
 };
 
 /// Predicts the step after some changes. Of several ranks, it is the slowest one's.
@@ -48,5 +49,6 @@ WhatIf whatif(const std::vector<std::string>& paths, const Changes& changes = {}
               const Options& options = {});
 
 std::string to_json(const WhatIf& whatif);
+std::string to_html(const WhatIf& whatif);
 
 }  // namespace ridgeline

@@ -5,10 +5,21 @@
 >>> ridgeline.whatif("trace.json.gz", apply=["amp", "compile"]).after.step_ms
 """
 
-from ._analysis import report, whatif
+from ._analysis import diff, report, whatif
 from ._core import Error
 from ._core import version as __version__
 from ._record import Recording, record
-from .results import Report, WhatIf
+from .results import Diff, Report, WhatIf
 
-__all__ = ["Error", "Recording", "Report", "WhatIf", "__version__", "record", "report", "whatif"]
+__all__ = [
+    "Diff",
+    "Error",
+    "Recording",
+    "Report",
+    "WhatIf",
+    "__version__",
+    "diff",
+    "record",
+    "report",
+    "whatif",
+]

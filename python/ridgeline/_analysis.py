@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from . import _core
-from .results import Report, WhatIf
+from .results import Diff, Report, WhatIf
 
 Path = str | os.PathLike[str]
 
@@ -35,3 +35,8 @@ def whatif(
         _listed(paths), _listed(apply), batch_scale, os.fspath(trace_out), os.fspath(gpu), step_ms
     )
     return WhatIf._load(*answer)
+
+
+def diff(before: Path, after: Path, *, gpu: Path = "") -> Diff:
+    """Explains the change between two traces, or two folders of ranks."""
+    return Diff._load(*_core.diff(os.fspath(before), os.fspath(after), os.fspath(gpu)))

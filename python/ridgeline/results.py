@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import html
 import json
 import types
 import typing
@@ -122,8 +123,20 @@ class Op(Row):
 
 
 @dataclass(frozen=True)
+class Finding:
+    id: str
+    saving_fraction: float
+    saving_fraction_range: Range
+    saving_ms: float | None
+    evidence: str
+    how: str
+    recipe: str
+
+
+@dataclass(frozen=True)
 class Kernel(Row):
     short_name: str
+    findings: list[Finding]
 
 
 @dataclass(frozen=True)
@@ -132,6 +145,25 @@ class Prediction:
     step_ms_range: Range
     verdict: Verdict
     time: Time
+
+
+@dataclass(frozen=True)
+class Side(Prediction):
+    path: str
+    measured: bool
+    energy_j: float | None
+    peak_mib: float | None
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: str
+    name: str
+    before_ms: float
+    after_ms: float
+    change_ms: float
+    before: list[str]
+    after: list[str]
 
 
 def _build(kind: Any, value: Any) -> Any:
@@ -150,17 +182,29 @@ def _build(kind: Any, value: Any) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """Prints as the command does."""
+    """Prints as the command does, and shows as a page in a notebook."""
 
     _json: str
     _text: str
+    _html: str
 
     @classmethod
-    def _load(cls: type[AnyResult], json_text: str, text: str) -> AnyResult:
-        return _build(cls, {**json.loads(json_text), "_json": json_text, "_text": text})
+    def _load(cls: type[AnyResult], json_text: str, text: str, page: str) -> AnyResult:
+        forms = {"_json": json_text, "_text": text, "_html": page}
+        return _build(cls, {**json.loads(json_text), **forms})
 
     def __repr__(self) -> str:
         return self._text
+
+    def _repr_html_(self) -> str:
+        return (
+            f'<iframe title="ridgeline" sandbox="allow-scripts" srcdoc="{html.escape(self._html)}" '
+            'style="width: 100%; height: 760px; border: 0"></iframe>'
+        )
+
+    def to_html(self) -> str:
+        """The page that `--html` writes."""
+        return self._html
 
     def to_dict(self) -> dict[str, Any]:
         """Every field of the command's JSON."""
@@ -208,4 +252,16 @@ class WhatIf(Result):
     declined: list[Declined]
     basis: str
     assumptions: list[str]
+    warnings: list[Note]
+
+
+@dataclass(frozen=True, repr=False)
+class Diff(Result):
+    before: Side
+    after: Side
+    change_fraction: float
+    noise_fraction: float
+    significant: bool
+    causes: list[Cause]
+    classes: list[Cause]
     warnings: list[Note]

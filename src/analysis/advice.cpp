@@ -12,7 +12,8 @@ using Status = Outcome::Status;
 
 FixAdvice describe_fix(const Fix& fix, const Outcome& outcome) {
   const char* numerics = outcome.is_lossy ? "lossy" : fix.changes_numerics ? "rounding" : "same";
-  return {std::string(fix.id), outcome.text, outcome.how, numerics, outcome.assumption};
+  return {std::string(fix.id), outcome.text,           outcome.how, numerics,
+          outcome.assumption,  std::string(fix.recipe)};
 }
 
 void advise(const Program& program, const Machine& machine, const Timeline& timeline,

@@ -2,6 +2,8 @@
 
 #include "analysis/advice.h"
 #include "analysis/idle.h"
+#include "analysis/kernels.h"
+#include "analysis/pictures.h"
 #include "analysis/real_time.h"
 #include "analysis/step_time.h"
 #include "analysis/tables.h"
@@ -79,12 +81,15 @@ Report analyse(const Workload& workload, const Question& question, bool wants_fi
   if (wants_fixes && !evidence.misses_kernels && !timeline.gpu.empty())
     advise(program, machine, timeline, report);
 
+  if (wants_fixes && question.draws_pictures)
+    report.pictures = picture_fixes(program, machine, workload, report);
   report.utilisation = measure_utilisation(workload, gpu, report.step.real_ms);
   if (timeline.peak_allocated_bytes) {
     report.peak_memory_mib = *timeline.peak_allocated_bytes / kBytesPerMib;
   }
   report.ops = time_by_op(workload, gpu);
   report.kernels = time_by_kernel(workload);
+  if (wants_fixes) judge_launches(workload, gpu, report);
   report.classes = time_by_class(workload);
   report.annotations = time_by_annotation(workload);
   report.warnings = reading_warnings(timeline, Harm::kLost);

@@ -14,6 +14,7 @@ namespace ridgeline {
 struct Question {
   std::optional<Gpu> gpu;  // otherwise the recorded device is looked up in the catalogue
   std::optional<double> step_ms;
+  bool draws_pictures = false;
 };
 
 Machine machine_of(const Workload& workload, const Question& question);

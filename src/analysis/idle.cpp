@@ -30,17 +30,17 @@ constexpr double kLongGapNs = 200'000;   // longer than one op takes to launch
 constexpr size_t kRowsWithSource = 200;
 
 /// A host event that keeps its thread from launching.
-struct Stall {
+struct HostStall {
   Span span;
   uint32_t event;
   Cause cause;
   bool drains_gpu;
 };
 
-std::vector<Stall> find_stalls(const Workload& workload) {
+std::vector<HostStall> find_stalls(const Workload& workload) {
   const Timeline& timeline = workload.timeline;
   std::vector<bool> launches(timeline.threads.size());
-  std::vector<Stall> stalls;
+  std::vector<HostStall> stalls;
   std::vector<bool> uploads(timeline.host.size());
   for (const GpuEvent& event : timeline.gpu) {
     if (event.launch == kNone) continue;
@@ -64,8 +64,9 @@ std::vector<Stall> find_stalls(const Workload& workload) {
       stalls.push_back({event, i, Cause::kInput, false});
     }
   }
-  std::stable_sort(stalls.begin(), stalls.end(),
-                   [](const Stall& a, const Stall& b) { return a.span.end_ns < b.span.end_ns; });
+  std::stable_sort(stalls.begin(), stalls.end(), [](const HostStall& a, const HostStall& b) {
+    return a.span.end_ns < b.span.end_ns;
+  });
   return stalls;
 }
 
@@ -82,9 +83,9 @@ class IdleLedger {
       ++passed_;
     }
     double left_ns = gap.duration_ns();
-    const Stall* drain = nullptr;
+    const HostStall* drain = nullptr;
     for (size_t i = passed_; i < stalls_.size() && stalls_[i].span.start_ns < gap.end_ns; ++i) {
-      const Stall& stall = stalls_[i];
+      const HostStall& stall = stalls_[i];
       if (stall.drains_gpu && stall.span.end_ns <= gap.end_ns && drain == nullptr) drain = &stall;
       if (stall.cause == Cause::kSync || (was_queued && stall.event != launch)) continue;
       const Span overlap{std::max(gap.start_ns, stall.span.start_ns),
@@ -152,7 +153,7 @@ class IdleLedger {
   }
 
   const Timeline& timeline_;
-  std::vector<Stall> stalls_;  // by end time
+  std::vector<HostStall> stalls_;  // by end time
   size_t passed_ = 0;
   std::map<Key, Entry> entries_;
 };

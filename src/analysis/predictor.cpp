@@ -106,7 +106,7 @@ Program real_step(const Workload& workload, const Machine& machine,
   std::vector<std::pair<double, Program>> candidates;
   std::vector<double> flops;
   for (const Step* step : usual_steps(workload.steps.list)) {
-    Program program = extract_real_step(workload, *step, machine.constants);
+    Program program = extract_real_step(workload, *step, machine);
     flops.push_back(sum_over(program.ops, [](const Op& op) {
       return is_matrix_class(op.work->op_class) ? op.work->flop : 0;
     }));
@@ -117,6 +117,7 @@ Program real_step(const Workload& workload, const Machine& machine,
             [](auto& a, auto& b) { return a.first < b.first; });
   Program program = std::move(candidates[(candidates.size() - 1) / 2].second);
   program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
+  program.is_whole_trace = workload.steps.source == StepSource::kWholeTrace;
   read_loader_pace(workload, program);
   if (const auto measured = measured_step(workload.timeline, true_step_ms))
     pin(program, machine, measured->ms, true_step_ms.has_value());

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "analysis/real_idle.h"
 #include "analysis/time_splitter.h"
 #include "analysis/warnings.h"
 #include "base/lists.h"
@@ -45,8 +46,7 @@ TimeSplit split_time(const Replay& replay) {
   for (uint32_t step = 0; step < schedule.steps(); ++step) {
     for (uint32_t i = 0; i < replay.graph().size(); ++i) {
       const Node& node = replay.graph()[i];
-      // A stall inside a graph is kernels that were not recorded.
-      if (node.lane != Lane::kStream || !(is_kernel(node) || node.action->in_graph)) continue;
+      if (!is_gpu_work(node)) continue;
       const Schedule::Slot& slot = schedule.at(step, i);
       kernels.push_back({{whole_ns(slot.start_ns), whole_ns(slot.end_ns)}, node.resource});
       // The last step has no next one to overlap it, so the one before is measured.

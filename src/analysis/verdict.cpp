@@ -27,6 +27,9 @@ Verdict judge_host(const VerdictEvidence& evidence) {
     case HostLimit::kSync:
       return {"sync", idle + ": the host waits for it" + where + ", and then has nothing queued."};
     case HostLimit::kAllocation:
+      if (evidence.is_one_step)
+        return {"unknown", idle + " while the host allocates memory" + where +
+                               ", which may be only start-up."};
       return {"sync", idle + " while the host allocates and frees its memory" + where + "."};
     case HostLimit::kPageableCopy:
       return {"transfer", idle + " around copies from pageable memory" + where + "."};

@@ -22,13 +22,18 @@ bool has_ops(const Timeline& timeline) {
 
 std::optional<Warning> roofline_warning(const Workload& workload, const Utilisation& utilisation) {
   if (utilisation.unmodelled_fraction < kWorthSaying) return std::nullopt;
-  if (utilisation.graph_fraction > utilisation.unmodelled_fraction / 2) {
+  if (workload.timeline.is_pytorch &&
+      utilisation.graph_fraction > utilisation.unmodelled_fraction / 2) {
     return Warning{
         "graph-shapes-unknown", 1,
         fmt::format("{} of kernel time is inside graphs, where shapes are unknown: those "
                     "kernels are classed by name. For a roofline, record without graphs.",
                     format_percent(utilisation.graph_fraction))};
   }
+  if (!workload.timeline.is_pytorch)
+    return Warning{"no-shapes", 1,
+                   "What limits each kernel is unknown. Add the CSV of `ncu --set full --csv "
+                   "--page raw`, or use `run --counters`."};
   if (workload.timeline.inputs.size() == 1) {
     return Warning{
         "no-shapes", 1,
@@ -68,6 +73,9 @@ std::vector<Warning> reading_warnings(const Timeline& timeline, Harm harm) {
 std::vector<Warning> analysis_warnings(const Workload& workload, const Report& report) {
   const Timeline& timeline = workload.timeline;
   if (timeline.gpu.empty()) {
+    if (!timeline.is_pytorch)
+      return {{"no-gpu-activity", 1,
+               "There are no kernels in this file. With nsys, record with --trace=cuda."}};
     return {{"no-gpu-activity", 1,
              "There is no GPU activity in this trace. If the job uses a GPU, record with "
              "ProfilerActivity.CUDA."}};

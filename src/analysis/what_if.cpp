@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "analysis/advice.h"
+#include "analysis/pictures.h"
 #include "analysis/real_time.h"
 #include "analysis/warnings.h"
 #include "base/numbers.h"
@@ -65,6 +66,9 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
     result.before.step_ms_range = measured->range;
   }
 
+  const auto pictures =
+      question.draws_pictures ? std::make_shared<Pictures>(workload, machine) : nullptr;
+  if (pictures) pictures->draw({}, program, machine, workload);
   if (changes.batch_scale != 1) {
     result.assumptions.push_back(scale_batch(program, changes.batch_scale, machine).assumption);
   }
@@ -81,6 +85,8 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
   const Replay after(program, machine);
   const bool is_unchanged = result.applied.empty() && changes.batch_scale == 1;
   result.after = is_unchanged ? result.before : describe(program, after, machine, workload);
+  if (pictures && !is_unchanged) pictures->draw({"after"}, program, machine, workload);
+  result.pictures = pictures;
   note_assumptions(result, after, measured.has_value());
 
   if (changes.check_replay) result.replay_check = check_replay(workload, machine);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "analysis/analyse.h"
+#include "analysis/supplements.h"
 #include "analysis/totals.h"
 #include "analysis/warnings.h"
 #include "api/traces.h"
@@ -13,12 +14,14 @@ namespace ridgeline {
 Report report(const std::vector<std::string>& paths, const Options& options) {
   const Question question = question_of(options);
   TotalsPool pool;
+  Supplements supplements;
   Report lead;
   Claim lead_claim;
   std::vector<RankSummary> ranks;
   std::vector<std::pair<std::string, Warning>> damage;
   const std::vector<Warning> skipped =
       for_each_timeline(paths, options, [&](const Timeline& timeline) {
+        if (timeline.is_supplement()) return supplements.add(timeline);
         const Workload workload(timeline);
         const Claim claim = claim_to_lead(workload);
         const bool leads = ranks.empty() || claim > lead_claim;
@@ -33,6 +36,7 @@ Report report(const std::vector<std::string>& paths, const Options& options) {
       });
 
   lead.totals = pool.totals();
+  ranks.empty() ? supplements.describe_alone(lead) : supplements.join_to(lead);
   lead.warnings.insert(lead.warnings.begin(), skipped.begin(), skipped.end());
   for (const auto& [path, warning] : damage) {
     if (path != lead.path)

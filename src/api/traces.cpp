@@ -46,11 +46,28 @@ std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
   return skipped;
 }
 
+Lead lead_timeline(const std::vector<std::string>& paths, const Options& options) {
+  Lead lead;
+  std::optional<Claim> lead_claim;
+  lead.skipped = for_each_timeline(paths, options, [&](Timeline timeline) {
+    if (timeline.is_supplement()) return;
+    const Claim claim = claim_to_lead(Workload(timeline));
+    if (claim <= lead_claim) return;
+    lead.timeline = std::move(timeline);
+    lead_claim = claim;
+  });
+  if (!lead_claim)
+    throw Error(paths.front() +
+                ": it has counters or samples but no timeline, which this needs. Give it to "
+                "`ridgeline report`.");
+  return lead;
+}
+
 Question question_of(const Options& options) {
   if (options.step_ms && !(*options.step_ms > 0))
     throw Error("the step must be a positive number of milliseconds.");
   return {options.gpu.empty() ? std::nullopt : std::optional(find_gpu(options.gpu)),
-          options.step_ms};
+          options.step_ms, options.draws_pictures};
 }
 
 }  // namespace ridgeline

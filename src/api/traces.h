@@ -17,6 +17,13 @@ std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
                                        const Options& options,
                                        const std::function<void(Timeline)>& visit);
 
+struct Lead {
+  Timeline timeline;
+  std::vector<Warning> skipped;
+};
+/// Of several ranks, the one that sets the step.
+Lead lead_timeline(const std::vector<std::string>& paths, const Options& options);
+
 Question question_of(const Options& options);
 
 }  // namespace ridgeline

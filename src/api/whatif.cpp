@@ -17,15 +17,8 @@ WhatIf whatif(const std::vector<std::string>& paths, const Changes& changes,
   if (!changes.trace_out.empty()) refuse_to_overwrite(changes.trace_out, expand_folders(paths));
   const Question question = question_of(options);
 
-  std::optional<Timeline> lead;
-  Claim lead_claim;
-  std::vector<Warning> skipped = for_each_timeline(paths, options, [&](Timeline timeline) {
-    const Claim claim = claim_to_lead(Workload(timeline));
-    if (lead && claim <= lead_claim) return;
-    lead = std::move(timeline);
-    lead_claim = claim;
-  });
-  WhatIf result = predict(*lead, fixes, changes, question);
+  const auto [lead, skipped] = lead_timeline(paths, options);
+  WhatIf result = predict(lead, fixes, changes, question);
   result.warnings.insert(result.warnings.begin(), skipped.begin(), skipped.end());
   return result;
 }

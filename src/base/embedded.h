@@ -13,8 +13,11 @@ struct File {
 
 std::span<const File> gpu_descriptions();
 std::span<const File> python_hooks();
+std::span<const File> page_sources();
 std::span<const File> collector_library();
-/// Empty in a build that had no nvcc.
+/// These two are empty in a build that had no nvcc.
 std::span<const File> probe_library();
+std::span<const File> recipes_library();
+std::span<const File> recipe_sources();
 
 }  // namespace ridgeline::embedded

@@ -30,6 +30,9 @@ std::string_view trimmed(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string join(std::span<const std::string> parts, std::string_view separator);
 
+/// As one word of a POSIX shell.
+std::string shell_quoted(std::string_view word);
+
 void append_utf8(std::string& out, char32_t code_point);
 /// Replaces each byte that is not part of a UTF-8 character by U+FFFD. True if there was any.
 bool repair_utf8(std::string& text);

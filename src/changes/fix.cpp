@@ -15,25 +15,25 @@ namespace {
 constexpr bool kChangesNumerics = true;
 constexpr bool kExact = false;
 constexpr auto kFixes = std::to_array<Fix>({
-    {"bf16", bf16, Needs::kShapesAndGpu, kChangesNumerics},
-    {"amp", amp, Needs::kShapesAndGpu, kChangesNumerics},
-    {"tf32", tf32, Needs::kShapesAndGpu, kChangesNumerics},
-    {"int4-weights", int4_weights, Needs::kShapesAndGpu, kChangesNumerics},
+    {"bf16", bf16, Needs::kShapesAndGpu, kChangesNumerics, "tensor-cores"},
+    {"amp", amp, Needs::kShapesAndGpu, kChangesNumerics, "tensor-cores"},
+    {"tf32", tf32, Needs::kShapesAndGpu, kChangesNumerics, "tensor-cores"},
+    {"int4-weights", int4_weights, Needs::kShapesAndGpu, kChangesNumerics, "int4-weights"},
     {"fp8", fp8, Needs::kShapesAndGpu, kChangesNumerics},
-    {"sparse-2-4", sparse_2_4, Needs::kShapesAndGpu, kChangesNumerics},
+    {"sparse-2-4", sparse_2_4, Needs::kShapesAndGpu, kChangesNumerics, "sparse-2-4"},
 
-    {"fused-attention", fused_attention, Needs::kShapesAndGpu, kExact},
+    {"fused-attention", fused_attention, Needs::kShapesAndGpu, kExact, "fused-attention"},
     {"fused-optimizer", fused_optimizer, Needs::kShapesAndGpu, kExact},
     {"channels-last", channels_last, Needs::kShapesAndGpu, kExact},
-    {"compile", compile, Needs::kShapesAndGpu, kExact},
+    {"compile", compile, Needs::kShapesAndGpu, kExact, "fused-epilogue"},
 
-    {"workers", workers, Needs::kLaunches, kExact, true},
-    {"pinned", pinned, Needs::kLaunches, kExact},
-    {"prefetch", prefetch, Needs::kLaunches, kExact},
+    {"workers", workers, Needs::kLaunches, kExact, "", true},
+    {"pinned", pinned, Needs::kLaunches, kExact, "overlapped-copies"},
+    {"prefetch", prefetch, Needs::kLaunches, kExact, "overlapped-copies"},
 
-    {"memory-pool", memory_pool, Needs::kLaunches, kExact},
+    {"memory-pool", memory_pool, Needs::kLaunches, kExact, "memory-pool"},
     {"no-sync", no_sync, Needs::kLaunches, kExact},
-    {"cuda-graphs", cuda_graphs, Needs::kLaunches, kExact},
+    {"cuda-graphs", cuda_graphs, Needs::kLaunches, kExact, "cuda-graphs"},
 });
 
 FixChoice choose(std::string_view word) {
@@ -98,10 +98,17 @@ std::vector<FixChoice> choose_fixes(std::span<const std::string> ids) {
 Outcome apply_fix(const FixChoice& choice, Program& program, const Machine& machine,
                   const Timeline& timeline) {
   if (choice.fix->needs == Needs::kShapesAndGpu) {
+    if (!timeline.is_pytorch) return nothing_to_do("it is predicted only for PyTorch jobs");
     const std::string_view missing = missing_for_kernels(program, machine, timeline);
     if (!missing.empty()) return {Outcome::Status::kCannotTell, std::string(missing)};
   }
-  return choice.fix->rewrite(program, {machine, timeline, choice.amount});
+  Outcome outcome = choice.fix->rewrite(program, {machine, timeline, choice.amount});
+  if (!timeline.is_pytorch) {
+    outcome.how = choice.fix->recipe.empty()
+                      ? "// keep results on the GPU, and read them every few steps"
+                      : fmt::format("ridgeline recipes {} --source", choice.fix->recipe);
+  }
+  return outcome;
 }
 
 }  // namespace ridgeline

@@ -50,6 +50,7 @@ struct Fix {
   Outcome (*rewrite)(Program&, const FixContext&);
   Needs needs;
   bool changes_numerics;
+  std::string_view recipe;  // in gpu/recipes, that shows it in plain CUDA
   bool takes_amount = false;
 };
 

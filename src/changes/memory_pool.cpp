@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "base/lists.h"
 #include "base/numbers.h"
 #include "base/units.h"
 #include "changes/editing.h"
@@ -8,6 +9,10 @@ namespace ridgeline {
 
 Outcome memory_pool(Program& program, const FixContext& /*context*/) {
   using Kind = Action::Kind;
+  if (program.is_whole_trace &&
+      any_in(program.ops, [](const Op& op) { return op.has(Kind::kAllocate); }))
+    return {Outcome::Status::kCannotTell,
+            "with no steps, allocations may be start-up's: record a loop"};
   double calls = 0;
   double host_ns = 0;
   for (Op& op : program.ops) {

@@ -1,18 +1,49 @@
 #include "cli/commands.h"
 
+#include <fmt/core.h>
+#include <charconv>
+#include <cmath>
+#include "base/units.h"
 #include "cli/console.h"
+#include "formats/load.h"
+#include "formats/output_file.h"
+#include "render/csv.h"
+#include "render/diff.h"
 #include "render/json.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline::cli {
 namespace {
 
 template <typename Analyse>
-auto with_progress(Options options, Analyse analyse) {
+auto analysed(const TraceFlags& flags, Analyse analyse) {
+  if (!flags.html.empty()) refuse_to_overwrite(flags.html, expand_folders(flags.paths));
   ProgressBar bar;
+  Options options = flags.options;
+  options.draws_pictures = !flags.html.empty();
   options.on_progress = [&bar](const std::string& path, std::optional<double> fraction) {
     bar.show(path, fraction);
   };
   return analyse(options);
+}
+
+template <typename Result, typename Render>
+void show(const Result& result, const OutputFlags& flags, Render render) {
+  print(stdout, !flags.csv.empty() ? table_to_csv(to_json(result), flags.csv)
+                : flags.json       ? to_json(result)
+                                   : render());
+  print(stderr, render_warnings(result.warnings, style_for(stderr)));
+  if (flags.html.empty()) return;
+  write_file(flags.html, to_html(result));
+  say("saved " + flags.html);
+}
+
+double parse_percent(std::string_view text) {
+  double percent = -1;
+  const char* end = text.data() + text.size() - (text.ends_with('%') ? 1 : 0);
+  if (std::from_chars(text.data(), end, percent).ptr != end || !(percent >= 0 && percent < 1e6))
+    throw Error("--fail-over takes a percentage, such as 5%.");
+  return percent / 100;
 }
 
 void keep_top_rows(Report& result, size_t top) {
@@ -26,24 +57,33 @@ void keep_top_rows(Report& result, size_t top) {
 }  // namespace
 
 void run_report(const ReportFlags& flags) {
-  Report result = with_progress(
-      flags.options, [&](const Options& options) { return report(flags.paths, options); });
-  if (flags.json) {
-    if (flags.top) keep_top_rows(result, *flags.top);
-    print(stdout, to_json(result));
-  } else {
-    const ReportView view{flags.top.value_or(ReportView().top), flags.by};
-    print(stdout, render_report(result, view, style_for(stdout)));
-  }
-  print(stderr, render_warnings(result.warnings, style_for(stderr)));
+  Report result =
+      analysed(flags, [&](const Options& options) { return report(flags.paths, options); });
+  if (flags.top && (flags.json || !flags.csv.empty())) keep_top_rows(result, *flags.top);
+  const ReportView view{flags.top.value_or(ReportView().top), flags.by};
+  show(result, flags, [&] { return render_report(result, view, style_for(stdout)); });
 }
 
 void run_whatif(const WhatIfFlags& flags) {
-  const WhatIf result = with_progress(flags.options, [&](const Options& options) {
-    return whatif(flags.paths, flags.changes, options);
+  const WhatIf result = analysed(
+      flags, [&](const Options& options) { return whatif(flags.paths, flags.changes, options); });
+  show(result, flags, [&] { return render_whatif(result, style_for(stdout)); });
+}
+
+bool run_diff(const DiffFlags& flags) {
+  const double gate = flags.fail_over.empty() ? INFINITY : parse_percent(flags.fail_over);
+  const Diff result = analysed(
+      flags, [&](const Options& options) { return diff(flags.paths[0], flags.paths[1], options); });
+  show(result, flags, [&] {
+    return flags.markdown ? to_markdown(result) : render_diff(result, style_for(stdout));
   });
-  print(stdout, flags.json ? to_json(result) : render_whatif(result, style_for(stdout)));
-  print(stderr, render_warnings(result.warnings, style_for(stderr)));
+  if (result.change_fraction <= gate) return true;
+  say(fmt::format("the step is {} longer, which is over {}{}.",
+                  format_percent(result.change_fraction), flags.fail_over,
+                  result.is_significant
+                      ? ""
+                      : " but within the noise. To narrow that, record with `ridgeline run`"));
+  return !result.is_significant;
 }
 
 void run_gpus(bool json) {

@@ -10,10 +10,20 @@
 // What each command does once its flags are parsed. Each throws `Error` for unusable input.
 namespace ridgeline::cli {
 
-struct TraceFlags {
+struct OutputFlags {
+  bool json = false;
+  std::string html;  // a file
+  std::string csv;   // a table
+};
+
+struct TraceFlags : OutputFlags {
   std::vector<std::string> paths;
   Options options;
-  bool json = false;
+};
+
+struct DiffFlags : TraceFlags {
+  bool markdown = false;
+  std::string fail_over;
 };
 
 struct ReportFlags : TraceFlags {
@@ -27,6 +37,8 @@ struct WhatIfFlags : TraceFlags {
 
 void run_report(const ReportFlags& flags);
 void run_whatif(const WhatIfFlags& flags);
+/// Returns whether the gate, if there is one, is passed.
+bool run_diff(const DiffFlags& flags);
 void run_gpus(bool json);
 
 }  // namespace ridgeline::cli

@@ -7,11 +7,14 @@
 #include <filesystem>
 #include <thread>
 
+#include "base/lists.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "formats/output_file.h"
+#include "record/counters.h"
 #include "record/metrics_server.h"
 #include "render/live.h"
+#include "render/recipes.h"
 #include "render/tuning.h"
 #include "tune/applicable.h"
 #include "tune/runner.h"
@@ -53,15 +56,17 @@ class Watch {
 int run_run(RunFlags flags) {
   flags.settings.say = say;
   flags.settings.apply = applicable_choices(flags.settings.apply);
-  const RunResult result = run_and_record(flags.settings);
+  RunResult result = run_and_record(flags.settings);
   try {
     if (result.recordings.empty()) {
       say("nothing was recorded. A PyTorch job needs about 20 steps of an optimiser or a model; "
           "for any other loop, "
           "try --recorder cupti. Python must not run with -I, -E or -S.");
     } else {
+      if (flags.counters && result.exit.signal == 0)
+        append(result.recordings, collect_counters(flags.settings, result.recordings.front()));
       if (!flags.json) print(stdout, "\n");
-      run_report({{.paths = result.recordings, .json = flags.json}});
+      run_report({{{flags.json, flags.html}, result.recordings}});
     }
   } catch (const std::exception& error) {
     say(error.what());
@@ -107,6 +112,23 @@ void run_probe(const ProbeFlags& flags) {
   print(stdout, render_probe(probed, readings, style_for(stdout)));
   write_file(path, to_toml(probed.gpu, readings));
   say(fmt::format("saved {0}. Use it with --gpu {0}", path));
+}
+
+void run_recipes(const RecipeFlags& flags) {
+  std::vector<Recipe> chosen = flags.names.empty() ? all_recipes() : std::vector<Recipe>();
+  for (const std::string& name : flags.names) chosen.push_back(find_recipe(name));
+  if (flags.source) {
+    if (flags.names.empty())
+      throw Error("name a recipe, as in: ridgeline recipes coalescing --source");
+    for (const Recipe& recipe : chosen) print(stdout, with_headers(recipe));
+    return;
+  }
+  if (flags.all || !flags.names.empty()) time_recipes(chosen, flags.device, flags.once);
+  print(stdout, flags.json ? to_json(chosen) : render_recipes(chosen, style_for(stdout)));
+  for (const Recipe& recipe : chosen) {
+    if (!recipe.error.empty())
+      throw Error(fmt::format("the recipe {} failed: {}.", recipe.name, recipe.error));
+  }
 }
 
 void run_watch(const WatchFlags& flags) {

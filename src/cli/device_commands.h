@@ -11,6 +11,8 @@ namespace ridgeline::cli {
 struct RunFlags {
   RunSettings settings;
   bool json = false;
+  std::string html;
+  bool counters = false;
 };
 
 struct TuneFlags {
@@ -21,6 +23,15 @@ struct TuneFlags {
 struct ProbeFlags {
   int device = 0;
   std::string output;
+};
+
+struct RecipeFlags {
+  std::vector<std::string> names;
+  bool all = false;
+  bool source = false;
+  bool once = false;
+  bool json = false;
+  int device = 0;
 };
 
 struct WatchFlags {
@@ -35,6 +46,7 @@ int run_run(RunFlags flags);
 /// After Ctrl-C it prints the results so far, and then dies of that signal.
 void run_tune(const TuneFlags& flags);
 void run_probe(const ProbeFlags& flags);
+void run_recipes(const RecipeFlags& flags);
 void run_watch(const WatchFlags& flags);
 
 }  // namespace ridgeline::cli

@@ -12,18 +12,34 @@
 namespace ridgeline::cli {
 namespace {
 
+constexpr int kGateFailed = 1;
 constexpr int kUnusable = 2;
 
-void add_trace_flags(CLI::App& command, TraceFlags& flags) {
+void add_paths(CLI::App& command, TraceFlags& flags) {
   command.add_option("PATH", flags.paths, "A trace, a folder of ranks, or - for stdin")->required();
-  command.add_flag("--json", flags.json, "Print JSON");
-  command.add_option("--gpu", flags.options.gpu, "The GPU that the trace was recorded on")
-      ->type_name("NAME|FILE");
   command
       .add_option_function<double>(
           "--step-ms", [&](double ms) { flags.options.step_ms = ms; },
           "The true step, timed with no profiler")
       ->type_name("MS");
+}
+
+void add_trace_flags(CLI::App& command, TraceFlags& flags, const char* main_table) {
+  CLI::Option* json = command.add_flag("--json", flags.json, "Print JSON");
+  command.add_option("--html", flags.html, "Also write a page that works offline")
+      ->type_name("FILE");
+  command
+      .add_option_function<std::string>(
+          "--csv",
+          [&flags, main_table](const std::string& table) {
+            flags.csv = table.empty() ? main_table : table;
+          },
+          std::string("Print one of the JSON's tables as CSV (default: ") + main_table + ")")
+      ->expected(0, 1)
+      ->type_name("TABLE")
+      ->excludes(json);
+  command.add_option("--gpu", flags.options.gpu, "The GPU that the trace was recorded on")
+      ->type_name("NAME|FILE");
   command
       .add_option("--threads", flags.options.threads,
                   "Threads that read (default: all cores, up to 8)")
@@ -36,7 +52,8 @@ void add_trace_flags(CLI::App& command, TraceFlags& flags) {
 
 void add_report(CLI::App& app, ReportFlags& flags) {
   CLI::App& command = *app.add_subcommand("report", "Say why a job is slow, from its trace");
-  add_trace_flags(command, flags);
+  add_paths(command, flags);
+  add_trace_flags(command, flags, "ops");
   command
       .add_option_function<size_t>(
           "--top", [&](size_t top) { flags.top = top; }, "Rows in each table")
@@ -56,7 +73,8 @@ void add_report(CLI::App& app, ReportFlags& flags) {
 
 void add_whatif(CLI::App& app, WhatIfFlags& flags) {
   CLI::App& command = *app.add_subcommand("whatif", "Predict the step after some changes");
-  add_trace_flags(command, flags);
+  add_paths(command, flags);
+  add_trace_flags(command, flags, "applied");
   command.add_option("--apply", flags.changes.apply, "Fixes, in any order")
       ->allow_extra_args(false)
       ->type_name("FIX,...");
@@ -75,6 +93,22 @@ void add_whatif(CLI::App& app, WhatIfFlags& flags) {
   command.footer(std::move(footer).finish() +
                  "\nExample: ridgeline whatif trace.json.gz --apply amp,compile --batch-scale 2");
   command.callback([&] { run_whatif(flags); });
+}
+
+void add_diff(CLI::App& app, DiffFlags& flags, int& exit_code) {
+  CLI::App& command = *app.add_subcommand("diff", "Explain what changed between two recordings");
+  flags.paths.resize(2);
+  command.add_option("BEFORE", flags.paths[0], "A trace, or a folder of ranks")->required();
+  command.add_option("AFTER", flags.paths[1], "Likewise")->required();
+  add_trace_flags(command, flags, "causes");
+  command.add_flag("--markdown", flags.markdown, "Print Markdown, for a pull request")
+      ->excludes("--json", "--csv");
+  command
+      .add_option("--fail-over", flags.fail_over,
+                  "Exit with 1 if the step is this much longer, beyond the noise")
+      ->type_name("PERCENT");
+  command.footer("Example: ridgeline diff main.json.gz branch.json.gz --fail-over 5% --markdown");
+  command.callback([&] { exit_code = run_diff(flags) ? 0 : kGateFailed; });
 }
 
 void add_gpus(CLI::App& app, bool& json) {
@@ -107,6 +141,11 @@ void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
       ->check(CLI::Range(0.1, 3600.0).description(""))
       ->type_name("S");
   command.add_flag("--json", flags.json, "Print the report as JSON");
+  command.add_flag("--tensors", settings.records_tensors,
+                   "Also record which tensors each op touches, for the cache model");
+  command.add_flag("--counters", flags.counters,
+                   "Run the job again under ncu, for its top kernels");
+  command.add_option("--html", flags.html, "Also write the report as a page")->type_name("FILE");
   command.footer(
       "The job's command comes after --.\n\nExample: ridgeline run --stop -- python train.py");
   command.callback([&] {
@@ -157,6 +196,20 @@ void add_probe(CLI::App& app, ProbeFlags& flags) {
   command.callback([&] { run_probe(flags); });
 }
 
+void add_recipes(CLI::App& app, RecipeFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("recipes", "List, show or time CUDA kernels before and after each cure");
+  CLI::Option* names =
+      command.add_option("NAME", flags.names, "Recipes to time on this machine's GPU");
+  command.add_flag("--all", flags.all, "Time every one")->excludes(names);
+  command.add_flag("--source", flags.source, "Print the code; it needs no GPU");
+  command.add_flag("--once", flags.once, "Only launch and check, for ncu or compute-sanitizer");
+  command.add_option("--device", flags.device, "Which CUDA device")->type_name("N");
+  command.add_flag("--json", flags.json, "Print JSON");
+  command.footer("Example: ridgeline recipes bank-conflicts --source");
+  command.callback([&] { run_recipes(flags); });
+}
+
 void add_watch(CLI::App& app, WatchFlags& flags) {
   CLI::App& command =
       *app.add_subcommand("watch", "Show power, clock, throttling, memory and energy, live");
@@ -187,17 +240,21 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   ReportFlags report_flags;
   WhatIfFlags whatif_flags;
+  DiffFlags diff_flags;
   RunFlags run_flags;
   TuneFlags tune_flags;
   ProbeFlags probe_flags;
+  RecipeFlags recipe_flags;
   WatchFlags watch_flags;
   bool gpus_as_json = false;
   int exit_code = 0;
   add_report(app, report_flags);
   add_whatif(app, whatif_flags);
+  add_diff(app, diff_flags, exit_code);
   add_run(app, run_flags, exit_code);
   add_tune(app, tune_flags);
   add_probe(app, probe_flags);
+  add_recipes(app, recipe_flags);
   add_watch(app, watch_flags);
   add_gpus(app, gpus_as_json);
   // The job's own words must reach it untouched, so CLI11 never sees them.

@@ -14,4 +14,6 @@ struct ReadSettings {
   std::function<void(std::optional<double>)> on_progress;
 };
 
+size_t memory_limit_bytes(const ReadSettings& settings);
+
 }  // namespace ridgeline

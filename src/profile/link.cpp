@@ -4,6 +4,7 @@
 #include <array>
 #include <tuple>
 
+#include "base/text.h"
 #include "profile/call_kind.h"
 #include "profile/wild_times.h"
 
@@ -204,6 +205,9 @@ void link(Timeline& timeline) {
   if (!std::is_sorted(timeline.gpu.begin(), timeline.gpu.end(), earlier)) {
     std::stable_sort(timeline.gpu.begin(), timeline.gpu.end(), earlier);
   }
+  if (timeline.recording && timeline.recording->recorder == "cupti") timeline.is_pytorch = false;
+  for (StringId id = 0; id < timeline.names.size() && !timeline.is_pytorch; ++id)
+    timeline.is_pytorch = contains(timeline.names[id], "at::native");
   classify_calls(timeline);
   order_threads(timeline);
   for (const Thread& thread : timeline.threads) {

@@ -13,6 +13,18 @@ OddityText describe(Oddity oddity) {
     case Oddity::kBrokenEvent: return {"broken-event", "Unreadable events were skipped.", true};
     case Oddity::kBrokenEnvelope:
       return {"broken-envelope", "Unreadable text outside the events was skipped.", true};
+    case Oddity::kBrokenRow:
+      return {"broken-row", "Rows that do not fit the table's header were skipped.", true};
+    case Oddity::kHostSummary:
+      return {"host-summary",
+              "A summary of the host's calls says nothing of kernels. Give the SQLite export, or "
+              "the cuda_gpu_trace report.",
+              false};
+    case Oddity::kWholeGraph:
+      return {"whole-graphs",
+              "Graphs were traced whole, so their kernels are unknown. Record with "
+              "--cuda-graph-trace=node.",
+              false};
     case Oddity::kGarbageInName:
       return {"garbage-in-name", "Bytes in names that are not text were replaced.", false};
     case Oddity::kRawQuoteInName:

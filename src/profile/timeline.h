@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include <algorithm>
 #include "base/column.h"
+#include "profile/counters.h"
 #include "profile/oddities.h"
 #include "profile/recording.h"
 #include "profile/string_table.h"
@@ -53,7 +55,7 @@ struct HostEvent : Span {
   CallKind call = CallKind::kOther;
 };
 
-enum class GpuKind : uint8_t { kKernel, kCopy, kMemset };
+enum class GpuKind : uint8_t { kKernel, kCopy, kMemset, kWholeGraph };
 
 struct GpuEvent : Span {
   uint64_t bytes = 0;  // of a copy, a memset or a collective; 0 if unknown
@@ -64,7 +66,16 @@ struct GpuEvent : Span {
   uint32_t op = kNone;      // the innermost op around the launch
   uint32_t blocks = 0;      // in a kernel's grid; 0 if unknown
   uint16_t stream = 0;
+  uint16_t block_threads = 0;    // 0 if unknown
+  uint16_t shared_16_bytes = 0;  // of a block, in units that keep the event at 56 bytes
+  uint8_t registers = 0;         // of a thread
   GpuKind kind = GpuKind::kKernel;
+
+  void set_block(double threads, double thread_registers, double shared_bytes) {
+    block_threads = static_cast<uint16_t>(std::clamp(threads, 0.0, 65535.0));
+    registers = static_cast<uint8_t>(std::clamp(thread_registers, 0.0, 255.0));
+    shared_16_bytes = static_cast<uint16_t>(std::clamp((shared_bytes + 15) / 16, 0.0, 65535.0));
+  }
 };
 
 /// A stream's wait for an event, in the few traces that record which event it was.
@@ -73,6 +84,12 @@ struct RecordedWait {
   uint32_t record_correlation = kNone;
   int64_t waiting_stream = 0;  // as Stream::id
   int64_t recording_stream = 0;
+};
+
+struct PowerSample {
+  double time_s = 0;  // on the recording's own clock
+  double power_w = 0;
+  double sm_mhz = 0;  // 0 if unknown
 };
 
 struct Thread {
@@ -103,16 +120,24 @@ struct Timeline {
   Column<HostEvent> host;  // in file order
   Column<GpuEvent> gpu;    // by start time
   std::vector<RecordedWait> waits;
+  std::vector<PowerSample> samples;
+  std::vector<Counters> counters;
+  std::vector<LoggedSample> log;
   std::vector<Thread> threads;
   std::vector<Stream> streams;
   std::vector<Device> devices;
 
   int64_t origin_ns = 0;  // the recording's clock at time 0, for aligning ranks
+  bool is_pytorch = true;
   std::optional<int> rank;
   std::optional<double> peak_allocated_bytes;
   std::optional<Recording> recording;  // if `ridgeline run` made it
   Oddities oddities;
 
+  /// Counters or a log, which add to a trace rather than stand for a process.
+  bool is_supplement() const {
+    return host.empty() && gpu.empty() && !(counters.empty() && log.empty());
+  }
   std::string_view name_of(uint32_t host_index) const { return names[host[host_index].name]; }
 };
 

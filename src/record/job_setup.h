@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "formats/scratch.h"
 #include "record/child.h"
-#include "record/scratch.h"
 
 namespace ridgeline {
 

@@ -1,6 +1,5 @@
 #include "record/probe.h"
 
-#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <array>
@@ -11,8 +10,7 @@
 #include "hardware/catalogue.h"
 #include "hardware/description.h"
 #include "probe/probe.h"
-#include "record/nvml.h"
-#include "record/scratch.h"
+#include "record/gpu_library.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
@@ -39,45 +37,19 @@ constexpr auto kSources = std::to_array<Source>({
     {"int8_tensor_burst_tflops", &Gpu::int8_tops, 0},
 });
 
-struct Received {
-  ProbeReadings readings;
-  std::string error;
-};
-
-void take_number(void* context, const char* key, double value) {
-  static_cast<Received*>(context)->readings.numbers[key] = value;
-}
-
-void take_text(void* context, const char* key, const char* value) {
-  Received& received = *static_cast<Received*>(context);
-  const std::string_view name = key;
-  (name == "error"         ? received.error
-   : name == "driver_name" ? received.readings.driver_name
-                           : received.readings.architecture) = value;
-}
-
 }  // namespace
 
 ProbeReadings run_probe(int device) {
-  const Nvml has_driver;
-  if (embedded::probe_library().empty())
-    throw Error("this build has no probe. Build again where nvcc is on the PATH.");
-  const Scratch scratch;
-  void* library = dlopen(scratch.unpack(embedded::probe_library()[0], "lib").c_str(), RTLD_NOW);
-  if (library == nullptr) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread runs
-    throw Error(fmt::format(
-        "cannot load the probe: {}. Set TMPDIR to a folder that allows programs.", dlerror()));
-  }
-  Received received;
-  const RidgelineProbeSink sink{&received, take_number, take_text};
-  if (reinterpret_cast<decltype(&ridgeline_probe)>(dlsym(library, "ridgeline_probe"))(device,
-                                                                                      &sink) != 0) {
+  const GpuLibrary library(embedded::probe_library());
+  Received received = library.call<decltype(ridgeline_probe)>("ridgeline_probe", device);
+  if (received.texts.contains("error")) {
     throw Error(
         fmt::format("the probe of GPU {} failed: {}. Check nvidia-smi, and that the card is free.",
-                    device, received.error));
+                    device, received.texts["error"]));
   }
-  return received.readings;
+  return {.driver_name = received.texts["driver_name"],
+          .architecture = received.texts["architecture"],
+          .numbers = std::move(received.numbers)};
 }
 
 ProbedGpu describe_probed(const ProbeReadings& readings) {

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "base/environment.h"
+#include "formats/scratch.h"
 #include "record/job_setup.h"
-#include "record/scratch.h"
 #include "record/spool.h"
 #include "ridgeline/error.h"
 
@@ -20,6 +20,7 @@ Variables install_recorders(const Scratch& scratch, const RunSettings& settings)
   Variables variables = install_hooks(scratch, settings.apply);
   variables.insert({{"RIDGELINE_RECORDER", settings.recorder},
                     {"RIDGELINE_SECONDS", fmt::format("{}", settings.seconds)},
+                    {"RIDGELINE_TENSORS", settings.records_tensors ? "1" : ""},
                     {"RIDGELINE_STOP", settings.stop ? "1" : ""}});
   if (!environment("CUDA_INJECTION64_PATH").empty()) {
     settings.say(

@@ -14,7 +14,8 @@ struct RunSettings {
   std::string folder;              // for the recordings; empty: a new one, named by the time
   std::string recorder = "auto";   // or "cupti", even for PyTorch
   double seconds = 10;             // for which the CUPTI collector records, from the first kernel
-  bool stop = false;               // end the job once it is recorded
+  bool records_tensors = false;
+  bool stop = false;  // end the job once it is recorded
   std::function<void(const std::string&)> say;
 };
 

@@ -139,6 +139,9 @@ Recording write_recording(Spooled spooled, const Sampler* sampler, const std::st
   add_means(spooled, samples);
   trace.insert(events + 1,
                sample_events(samples, spooled.steady_from_ns - kSampleMarginNs, base_ns));
+  if (std::filesystem::exists(spooled.stem + ".accesses"))
+    trace.insert(trace.find('{') + 1, fmt::format("\"tensorAccesses\": {},\n",
+                                                  read_padded(spooled.stem + ".accesses").c_str()));
   trace.insert(trace.find('{') + 1, facts_member(spooled.recording));
   write_file(path, path.ends_with(".gz") ? gzipped(trace) : trace);
   return spooled.recording;

@@ -2,6 +2,7 @@
 
 #include "formats/json_writer.h"
 #include "hardware/description.h"
+#include "ridgeline/diff.h"
 #include "ridgeline/report.h"
 #include "ridgeline/whatif.h"
 
@@ -17,31 +18,13 @@ void write_totals(JsonWriter& json, const Totals& totals) {
   });
 }
 
-void write_time(JsonWriter& json, std::string_view key, const TimeSplit& time) {
-  json.key(key).object([&] {
-    json.field("busy_ms", time.busy_ms());
-    json.field("compute_ms", time.compute_ms);
-    json.field("memory_ms", time.memory_ms);
-    json.field("other_kernels_ms", time.other_kernels_ms);
-    json.field("communication_ms", time.communication_ms);
-    json.field("transfer_ms", time.transfer_ms);
-    json.field("idle_ms", time.idle_ms);
-  });
-}
-
-void write_verdict(JsonWriter& json, const Verdict& verdict) {
-  json.key("verdict").object([&] {
-    json.field("bound", verdict.bound);
-    json.field("reason", verdict.reason);
-  });
-}
-
 void write_advice(JsonWriter& json, const FixAdvice& fix) {
   json.field("id", fix.id);
   json.field("evidence", fix.evidence);
   json.field("how", fix.how);
   json.field("numerics", fix.numerics);
   json.field("assumption", or_null(fix.assumption));
+  json.field("recipe", or_null(fix.recipe));
 }
 
 void write_declined(JsonWriter& json, const std::vector<DeclinedFix>& declined) {
@@ -94,6 +77,53 @@ void write_row(JsonWriter& json, const Row& row) {
   json.field("time_us", row.time_us);
 }
 
+void write_findings(JsonWriter& json, const KernelRow& kernel) {
+  json.key("findings").objects(kernel.findings, [&](const Finding& finding) {
+    json.field("id", finding.id);
+    json.field("saving_fraction", finding.saving_fraction);
+    write_range(json, "saving_fraction_range", finding.saving_fraction_range);
+    json.field("saving_ms", finding.saving_ms);
+    json.field("evidence", finding.evidence);
+    json.field("how", finding.how);
+    json.field("recipe", finding.recipe);
+  });
+  json.key("inside").object_or_null(kernel.inside, [&](const KernelInside& inside) {
+    json.field("limit", or_null(inside.limit));
+    json.field("done", inside.is_done);
+    json.field("summary", inside.summary);
+    json.field("compute_fraction", inside.compute_fraction);
+    json.field("tflop_s", inside.tflop_s);
+    json.field("occupancy_fraction", inside.occupancy_fraction);
+    json.field("occupancy_limit", or_null(inside.occupancy_limit));
+    json.key("levels").objects(inside.levels, [&](const MemoryLevel& level) {
+      json.field("name", level.name);
+      json.field("use_fraction", level.use_fraction);
+      json.field("hit_fraction", level.hit_fraction);
+      json.field("gb_s", level.gb_s);
+      json.field("flop_per_byte", level.flop_per_byte);
+    });
+    json.key("stalls").objects(inside.stalls, [&](const Stall& stall) {
+      json.field("reason", stall.reason);
+      json.field("fraction", stall.fraction);
+    });
+  });
+}
+
+void write_logs(JsonWriter& json, const std::vector<GpuLog>& logs) {
+  json.key("logs").objects(logs, [&](const GpuLog& log) {
+    json.field("gpu", or_null(log.gpu));
+    json.field("samples", log.samples);
+    json.field("duration_s", log.duration_s);
+    json.field("power_w", log.power_w);
+    json.field("peak_power_w", log.peak_power_w);
+    json.field("sm_mhz", log.sm_mhz);
+    json.field("temperature_c", log.temperature_c);
+    json.field("busy_fraction", log.busy_fraction);
+    json.field("peak_memory_mib", log.peak_memory_mib);
+    json.field("throttled", log.throttled);
+  });
+}
+
 void write_tables(JsonWriter& json, const Report& report) {
   json.key("ops").objects(report.ops, [&](const OpRow& op) {
     write_row(json, op);
@@ -112,6 +142,7 @@ void write_tables(JsonWriter& json, const Report& report) {
     json.field("short_name", kernel.short_name);
     json.field("class", kernel.op_class);
     json.field("graph_calls", kernel.graph_calls);
+    write_findings(json, kernel);
   });
   const auto plain_row = [&](const Row& row) { write_row(json, row); };
   json.key("classes").objects(report.classes, plain_row);
@@ -135,6 +166,30 @@ void write_warnings(JsonWriter& json, const std::vector<Warning>& warnings) {
 }
 
 }  // namespace
+
+void write_time(JsonWriter& json, std::string_view key, const TimeSplit& time) {
+  json.key(key).object([&] {
+    json.field("busy_ms", time.busy_ms());
+    json.field("compute_ms", time.compute_ms);
+    json.field("memory_ms", time.memory_ms);
+    json.field("other_kernels_ms", time.other_kernels_ms);
+    json.field("communication_ms", time.communication_ms);
+    json.field("transfer_ms", time.transfer_ms);
+    json.field("idle_ms", time.idle_ms);
+  });
+}
+
+void write_verdict(JsonWriter& json, const Verdict& verdict) {
+  json.key("verdict").object([&] {
+    json.field("bound", verdict.bound);
+    json.field("reason", verdict.reason);
+  });
+}
+
+void write_gpu(JsonWriter& json, const Gpu& gpu) {
+  for (const auto& field : gpu_text_fields()) json.field(field.key, gpu.*field.member);
+  for (const auto& field : gpu_number_fields()) json.field(field.key, gpu.*field.member);
+}
 
 std::string to_json(const Report& report) {
   JsonWriter json;
@@ -186,6 +241,7 @@ std::string to_json(const Report& report) {
       json.field("gaps", idle.gaps);
       json.field("step_ms", idle.step_ms);
     });
+    write_logs(json, report.logs);
     write_tables(json, report);
   });
   return std::move(json).finish();
@@ -214,14 +270,51 @@ std::string to_json(const WhatIf& whatif) {
   return std::move(json).finish();
 }
 
+std::string to_json(const Diff& diff) {
+  JsonWriter json;
+  const auto side = [&](const char* key, const DiffSide& of) {
+    json.key(key).object([&] {
+      json.field("path", of.path);
+      json.field("gpu", or_null(of.gpu));
+      json.field("step_ms", of.step_ms);
+      write_range(json, "step_ms_range", of.step_ms_range);
+      json.field("measured", of.is_measured);
+      json.field("kernels", of.kernels);
+      json.field("energy_j", of.energy_j);
+      json.field("peak_mib", of.peak_memory_mib);
+      write_verdict(json, of.verdict);
+      write_time(json, "time", of.time);
+    });
+  };
+  const auto cause = [&](const DiffCause& of) {
+    json.field("kind", of.kind);
+    json.field("name", of.name);
+    json.field("class", or_null(of.op_class));
+    json.field("before_ms", of.before_ms);
+    json.field("after_ms", of.after_ms);
+    json.field("change_ms", of.after_ms - of.before_ms);
+    json.field("before", of.before);
+    json.field("after", of.after);
+  };
+  json.object([&] {
+    json.field("schema", kSchema);
+    side("before", diff.before);
+    side("after", diff.after);
+    json.field("change_fraction", diff.change_fraction);
+    json.field("noise_fraction", diff.noise_fraction);
+    json.field("significant", diff.is_significant);
+    json.key("causes").objects(diff.causes, cause);
+    json.key("classes").objects(diff.classes, cause);
+    write_warnings(json, diff.warnings);
+  });
+  return std::move(json).finish();
+}
+
 std::string to_json(const std::vector<Gpu>& gpus) {
   JsonWriter json;
   json.object([&] {
     json.field("schema", kSchema);
-    json.key("gpus").objects(gpus, [&](const Gpu& gpu) {
-      for (const auto& field : gpu_text_fields()) json.field(field.key, gpu.*field.member);
-      for (const auto& field : gpu_number_fields()) json.field(field.key, gpu.*field.member);
-    });
+    json.key("gpus").objects(gpus, [&](const Gpu& gpu) { write_gpu(json, gpu); });
   });
   return std::move(json).finish();
 }

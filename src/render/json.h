@@ -19,6 +19,10 @@ inline void write_range(JsonWriter& json, std::string_view key, Range range) {
   json.field(key, std::vector{range.low, range.high});
 }
 
+void write_time(JsonWriter& json, std::string_view key, const TimeSplit& time);
+void write_verdict(JsonWriter& json, const Verdict& verdict);
+void write_gpu(JsonWriter& json, const Gpu& gpu);
+
 // The results' own `to_json` are declared beside them, in include/ridgeline.
 std::string to_json(const std::vector<Gpu>& gpus);
 

@@ -22,15 +22,6 @@ std::string marked_id(const FixAdvice& fix) {
   return fix.id + (fix.numerics == "lossy" ? " **" : fix.numerics == "rounding" ? " *" : "");
 }
 
-/// "2.80x faster", "4% slower"
-std::string describe_change(double before_ms, double after_ms) {
-  const double ratio = share(before_ms, after_ms);
-  if (ratio == 0 || std::abs(ratio - 1) < 0.005) return "no change";
-  if (ratio > 1.25) return format_figure(ratio) + "x faster";
-  if (ratio < 0.5) return format_figure(1 / ratio) + "x slower";
-  return format_percent(std::abs(1 / ratio - 1)) + (ratio > 1 ? " shorter" : " slower");
-}
-
 void write_numerics_key(Screen& screen, const std::vector<FixAdvice>& fixes) {
   const auto has = [&](std::string_view numerics) {
     return any_in(fixes, [&](const FixAdvice& fix) { return fix.numerics == numerics; });
@@ -70,6 +61,14 @@ void write_how(Screen& screen, const std::vector<FixAdvice>& fixes) {
 std::string describe_range(double ms, Range range) {
   const double unit = ms >= 10'000 ? 1e3 : ms < 0.1 ? 1e-3 : 1;
   return fmt::format("({}-{})", format_figure(range.low / unit), format_figure(range.high / unit));
+}
+
+std::string describe_change(double before_ms, double after_ms) {
+  const double ratio = share(before_ms, after_ms);
+  if (ratio == 0 || std::abs(ratio - 1) < 0.005) return "no change";
+  if (ratio > 1.25) return format_figure(ratio) + "x faster";
+  if (ratio < 0.5) return format_figure(1 / ratio) + "x slower";
+  return format_percent(std::abs(1 / ratio - 1)) + (ratio > 1 ? " shorter" : " slower");
 }
 
 std::string describe_bound(const Verdict& verdict) {

@@ -10,6 +10,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "render/kernels.h"
 #include "render/predictions.h"
 
 namespace ridgeline {
@@ -35,8 +36,10 @@ void write_heading(Screen& screen, const Report& report) {
   if (report.ranks.size() > 1) parts[0] += fmt::format(" (slowest of {})", report.ranks.size());
   const std::string& gpu = report.gpu.empty() ? report.device_name : report.gpu;
   if (!gpu.empty()) parts.push_back(gpu);
-  parts.push_back(format_count(static_cast<double>(report.step.count), "step"));
-  parts.push_back(format_count(report.step.kernels, "kernel") + " a step");
+  if (report.step.count > 0) {
+    parts.push_back(format_count(static_cast<double>(report.step.count), "step"));
+    parts.push_back(format_count(report.step.kernels, "kernel") + " a step");
+  }
   screen.paragraph(join(parts, "   "), Tone::kQuiet);
 }
 
@@ -46,9 +49,10 @@ void write_answer(Screen& screen, const Report& report) {
                                ? format_ms(step.real_ms) + " (measured)"
                                : fmt::format("about {} {}", format_ms(step.real_ms),
                                              describe_range(step.real_ms, step.real_ms_range));
-  screen.paragraph(fmt::format("A step takes {}, or {} under the profiler. {}", real,
-                               format_ms(step.profiled_ms), describe_bound(report.verdict)),
-                   Tone::kStrong);
+  if (step.profiled_ms > 0)
+    screen.paragraph(fmt::format("A step takes {}, or {} under the profiler. {}", real,
+                                 format_ms(step.profiled_ms), describe_bound(report.verdict)),
+                     Tone::kStrong);
   screen.paragraph(report.verdict.reason);
 }
 
@@ -186,8 +190,17 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   Screen screen(style);
   write_heading(screen, report);
   screen.gap();
+  if (report.step.count == 0) {
+    screen.paragraph(report.verdict.reason, Tone::kStrong);
+    write_kernels(screen, report, view.top);
+    write_logs(screen, report.logs);
+    return std::move(screen).finish();
+  }
   write_answer(screen, report);
-  if (report.classes.empty()) return std::move(screen).finish();
+  if (report.classes.empty()) {
+    write_logs(screen, report.logs);
+    return std::move(screen).finish();
+  }
   screen.gap();
   write_fixes(screen, report);
   screen.gap();
@@ -199,6 +212,8 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   if (view.by == TableBy::kOp && report.utilisation.unmodelled_fraction > 0.5)
     view.by = TableBy::kKernel;
   write_table(screen, report, view);
+  write_kernels(screen, report, view.top);
+  write_logs(screen, report.logs);
   if (report.ranks.size() > 1) {
     screen.gap();
     write_ranks(screen, report, view.top);

@@ -19,16 +19,6 @@ std::string name_of(const std::vector<std::string>& apply) {
   return apply.empty() ? "untouched" : join(apply, ", ");
 }
 
-std::string shell_quoted(const std::string& word) {
-  const auto is_plain = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 || contains("_-+=/.,:@%", {&c, 1});
-  };
-  if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) return word;
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
-  return quoted + "'";
-}
-
 std::optional<std::string> run_command(const Tuning& tuning) {
   if (tuning.best == 0) return std::nullopt;
   std::string command =

@@ -7,6 +7,7 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "cost/occupancy.h"
 #include "profile/inputs.h"
 #include "replay/marks.h"
 #include "replay/waits.h"
@@ -27,7 +28,7 @@ class Extractor {
  public:
   /// With no `cost`, host times stay as recorded.
   Extractor(const Workload& workload, Span window, std::span<const uint32_t> events,
-            const ProfilerCost* cost)
+            const ProfilerCost* cost, const Gpu* gpu = nullptr)
       : workload_(workload),
         timeline_(workload.timeline),
         window_(window),
@@ -35,6 +36,7 @@ class Extractor {
         waits_(workload, window, events),
         marks_(find_marks(workload, window, events)),
         cost_(cost),
+        gpu_(gpu),
         now_ns_(window.start_ns),
         works_(workload.ops.variants.size()) {}
 
@@ -168,7 +170,8 @@ class Extractor {
           .stream = event.stream,
           .name = timeline_.names[event.name],
           .traits = workload_.traits(event),
-          .gpu_ns = waits_.own_time_ns(index),
+          .gpu_ns = std::max(0.0, waits_.own_time_ns(index) -
+                                      (gpu_ == nullptr ? 0 : tracing_cost_ns(event, *gpu_))),
           .bytes = static_cast<double>(event.bytes),
           .gap_ns = cost_ == nullptr ? waits_.mean_gap_ns(event.name) : std::nullopt,
           .in_graph = workload_.is_in_graph(event),
@@ -317,6 +320,7 @@ class Extractor {
   Waits waits_;
   Marks marks_;
   const ProfilerCost* cost_;
+  const Gpu* gpu_;
 
   Program program_;
   int64_t now_ns_;
@@ -329,9 +333,11 @@ class Extractor {
 
 }  // namespace
 
-Program extract_real_step(const Workload& workload, const Step& step, const Constants& constants) {
+Program extract_real_step(const Workload& workload, const Step& step, const Machine& machine) {
+  const Constants& constants = machine.constants;
   const ProfilerCost cost(workload.timeline, step.host, constants);
-  Extractor extractor(workload, step.host, step.gpu_events, &cost);
+  Extractor extractor(workload, step.host, step.gpu_events, &cost,
+                      machine.gpu ? &*machine.gpu : nullptr);
   Program program = extractor.extract();
   program.host_slowness = cost.host_slowness();
   program.backward_host_factor = constants.backward_host_factor;

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "cost/constants.h"
+#include "replay/lower.h"
 #include "replay/program.h"
 #include "workload/workload.h"
 
 namespace ridgeline {
 
 /// A step as it runs with no profiler. The program refers to the workload.
-Program extract_real_step(const Workload& workload, const Step& step, const Constants& constants);
+Program extract_real_step(const Workload& workload, const Step& step, const Machine& machine);
 
 /// The whole trace as it was recorded, with the profiler's cost left in.
 Program extract_recording(const Workload& workload);

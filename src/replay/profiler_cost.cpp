@@ -11,9 +11,8 @@ namespace {
 // What defines a host of speed 1, under the profiler.
 constexpr double kUsualLaunchNs = 7000;
 constexpr double kUsualEmptyNs = 4200;
-// Our collector's cost beside torch.profiler's. An estimate: kernel records alone slowed a
-// launch-bound job about 1.1x, and every call's about 1.35x.
-constexpr double kCollectorShare = 0.4;
+// Our collector's cost beside torch.profiler's, from bench/recording/overhead.py.
+constexpr double kCollectorShare = 0.38;
 constexpr double kLoaderOpCostNs = 2000;
 constexpr double kOwnWorkNs = 1'000'000;
 // The hosts that the constants were fitted on lie between these.

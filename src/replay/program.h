@@ -97,8 +97,9 @@ struct Program {
   double batch_period_ns = 0;
   bool has_loader_workers = false;
   bool loader_workers_added = false;
-  std::string_view optimizer;  // as in "Optimizer.step#AdamW.step"
-  bool shapes_vary = false;    // from step to step
+  std::string_view optimizer;   // as in "Optimizer.step#AdamW.step"
+  bool is_whole_trace = false;  // so it may hold start-up, which does not recur
+  bool shapes_vary = false;     // from step to step
 
   /// How long this host takes over a given piece of work: 1 for a usual server, 2 for a slow one.
   double host_slowness = 1;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 
 namespace ridgeline {
 
@@ -48,6 +49,19 @@ std::vector<Schedule::Link> Schedule::critical_path() const {
   std::vector<Link> path;
   uint32_t step = steps_ - 1;
   uint32_t node = slowest_node_;
+  // A lane may only hang off the loop that sets the pace, as a host does that syncs once a step.
+  // Going back leads into that loop, which shows as a node met twice.
+  std::vector<uint32_t> met_in_step(nodes_, kNone);
+  for (uint32_t back = step, at_node = node; at(back, at_node).cause != nullptr;) {
+    if (met_in_step[at_node] != kNone) {
+      std::tie(step, node) = std::pair(met_in_step[at_node], at_node);
+      break;
+    }
+    met_in_step[at_node] = back;
+    const Edge& edge = *at(back, at_node).cause;
+    back -= edge.steps_back;
+    at_node = edge.from;
+  }
   for (double left_ns = step_ns_; left_ns > 1e-3;) {
     const Slot& slot = at(step, node);
     const Edge edge = slot.cause == nullptr ? Edge{} : *slot.cause;

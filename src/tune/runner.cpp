@@ -70,6 +70,7 @@ TrialRun TrialRunner::run(const std::vector<std::string>& apply) {
   const std::string spool = scratch.folder("spool");
   Variables variables = install_hooks(scratch, apply);
   variables.insert({{"RIDGELINE_TRIAL", "1"},
+                    {"RIDGELINE_PROTECT", "1"},
                     {"PYTHONHASHSEED", "0"},
                     {"PYTHONUNBUFFERED", "1"},
                     {"TEARDOWN_CUPTI", "0"},

@@ -6,6 +6,7 @@
 #include <set>
 
 #include <cmath>
+#include <numeric>
 #include "base/lists.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -165,7 +166,8 @@ class Search {
     if (first_guide_) add(*first_guide_, {}, without(first_guide_->best_of(open), kept));
     plans.push_back({joined(kept, first_guide_ ? first_guide_->unknown_of(unused) : unused)});
     if (const std::optional<Forecast>& hoped = best().predicted;
-        hoped && kept.size() > 1 && *best().step_ms > hoped->step_ms_range.high)
+        hoped && kept.size() > 1 &&
+        *best().step_ms > std::midpoint(hoped->step_ms, *untouched_.notes.step_ms))
       plans.push_back(
           {without(kept, Choices{likeliest_culprit(kept, best())})});  // it may be doing harm
     for (const Plan& plan : plans) {

@@ -129,12 +129,14 @@ KernelTraits kernel_traits(std::string_view name) {
   return traits;
 }
 
-std::string short_kernel_name(std::string_view name) {
-  if (name.starts_with("Memcpy") || name.starts_with("Memset")) return std::string(name);
+namespace {
+
+/// A function's bare name, and its template arguments and parameters.
+std::pair<std::string, std::string> parts_of(std::string_view name) {
   std::string text = demangled(name);
-  constexpr std::string_view kAnonymous = "(anonymous namespace)::";
-  for (size_t at = text.find(kAnonymous); at != std::string::npos; at = text.find(kAnonymous, at)) {
-    text.erase(at, kAnonymous.size());
+  for (const std::string_view anonymous : {"(anonymous namespace)::", "<unnamed>::"}) {
+    for (size_t at = text.find(anonymous); at != std::string::npos; at = text.find(anonymous, at))
+      text.erase(at, anonymous.size());
   }
   std::string_view rest = text;
   if (const size_t type = rest.find(">::type "); type != std::string_view::npos) {
@@ -143,17 +145,24 @@ std::string short_kernel_name(std::string_view name) {
   const size_t end = std::min(rest.find_first_of("<("), rest.size());
   const size_t scope = rest.substr(0, end).find_last_of(": ");
   const size_t start = scope == std::string_view::npos || end == rest.size() ? 0 : scope + 1;
-  const std::string_view base = rest.substr(start, end - start);
-  if (base.empty()) return text;
+  if (start == end) return {text, ""};
+  return {std::string(rest.substr(start, end - start)), std::string(rest.substr(end))};
+}
 
+}  // namespace
+
+std::string function_name(std::string_view name) { return parts_of(name).first; }
+
+std::string short_kernel_name(std::string_view name) {
+  if (name.starts_with("Memcpy") || name.starts_with("Memset")) return std::string(name);
+  const auto [base, arguments] = parts_of(name);
   const bool is_wrapper =
       is_one_of(base, {"Kernel", "Kernel2", "kernel", "device_kernel", "kentry"});
   const bool is_generic =
       contains_any(base, {"elementwise", "reduce_kernel", "multi_tensor_apply"});
-  const std::string_view inner =
-      is_wrapper || is_generic ? telling_identifier(rest.substr(end)) : "";
-  if (inner.empty()) return std::string(base);
-  return is_wrapper ? std::string(inner) : std::string(base) + "<" + std::string(inner) + ">";
+  const std::string_view inner = is_wrapper || is_generic ? telling_identifier(arguments) : "";
+  if (inner.empty()) return base;
+  return is_wrapper ? std::string(inner) : base + "<" + std::string(inner) + ">";
 }
 
 }  // namespace ridgeline

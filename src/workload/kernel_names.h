@@ -22,6 +22,9 @@ struct KernelTraits {
 };
 KernelTraits kernel_traits(std::string_view name);
 
+/// With no return type, namespace, template arguments or parameters.
+std::string function_name(std::string_view name);
+
 /// A name that a person can read: no namespaces or parameters, and of the template arguments only
 /// the one that says what a generic kernel does.
 ///

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include "base/lists.h"
 
 namespace ridgeline {
 namespace {
@@ -11,6 +12,7 @@ constexpr double kLeastAlike = 0.9;    // of a turn's symbols, counted against t
 constexpr double kLeastCovered = 0.5;  // of the sequence, by the turns
 
 using Symbols = std::span<const uint32_t>;
+using Weights = std::span<const double>;
 
 class Turn {
  public:
@@ -31,7 +33,7 @@ class Turn {
   std::map<uint32_t, int> counts_;
 };
 
-std::vector<size_t> turns_marked_by(Symbols symbols, uint32_t marker) {
+std::vector<size_t> turns_marked_by(Symbols symbols, Weights weights, uint32_t marker) {
   std::vector<size_t> marks;
   for (size_t i = 0; i < symbols.size(); ++i) {
     if (symbols[i] == marker) marks.push_back(i);
@@ -52,15 +54,18 @@ std::vector<size_t> turns_marked_by(Symbols symbols, uint32_t marker) {
     if (!turn.resembles(symbols.subspan(start, end - start))) break;
     starts.push_back(end = start);
   }
-  const auto covered = static_cast<double>(symbols.size() - end);
-  if (starts.size() < 2 || covered < kLeastCovered * static_cast<double>(symbols.size())) return {};
+  const auto weight_from = [&](size_t first) {
+    return weights.empty() ? static_cast<double>(symbols.size() - first)
+                           : sum_over(weights.subspan(first), [](double weight) { return weight; });
+  };
+  if (starts.size() < 2 || weight_from(end) < kLeastCovered * weight_from(0)) return {};
   std::reverse(starts.begin(), starts.end());
   return starts;
 }
 
 }  // namespace
 
-std::vector<size_t> find_repeats(Symbols symbols) {
+std::vector<size_t> find_repeats(Symbols symbols, Weights weights) {
   if (symbols.empty()) return {};
   std::vector<size_t> counts(*std::max_element(symbols.begin(), symbols.end()) + 1);
   for (const uint32_t symbol : symbols) ++counts[symbol];
@@ -71,7 +76,7 @@ std::vector<size_t> find_repeats(Symbols symbols) {
   }
   size_t tried = 0;
   for (const auto& [count, marker] : marker_by_count) {
-    std::vector<size_t> starts = turns_marked_by(symbols, marker);
+    std::vector<size_t> starts = turns_marked_by(symbols, weights, marker);
     if (!starts.empty()) return starts;
     if (++tried == kMostMarkersTried) break;
   }

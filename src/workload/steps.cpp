@@ -38,15 +38,18 @@ Span launching_span(const Timeline& timeline, const GpuEvent& event) {
 std::vector<Span> repeating_steps(const Timeline& timeline, std::span<const uint32_t> launched) {
   std::vector<uint32_t> names;
   std::vector<const GpuEvent*> kernels;
+  std::vector<double> events_in_launch;
   for (const uint32_t index : launched) {
     const GpuEvent& event = timeline.gpu[index];
     // A graph launch is one symbol: the layers that repeat inside it are not steps.
-    if (!kernels.empty() && event.launch != kNone && event.launch == kernels.back()->launch)
-      continue;
-    names.push_back(event.name);
-    kernels.push_back(&event);
+    if (kernels.empty() || event.launch == kNone || event.launch != kernels.back()->launch) {
+      names.push_back(event.name);
+      kernels.push_back(&event);
+      events_in_launch.push_back(0);
+    }
+    ++events_in_launch.back();
   }
-  const std::vector<size_t> starts = find_repeats(names);
+  const std::vector<size_t> starts = find_repeats(names, events_in_launch);
   std::vector<Span> steps;
   for (const size_t start : starts) {
     const int64_t start_ns = launching_span(timeline, *kernels[start]).start_ns;

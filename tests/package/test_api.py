@@ -1,5 +1,6 @@
 """The installed package, from outside the checkout."""
 
+import html
 import json
 import subprocess
 import sys
@@ -50,3 +51,12 @@ def test_record(tmp_path, marks_steps):
     result = recording.report()
     assert (result.step.measured, result.annotations[0].calls) == (True, 6 if marks_steps else 3)
     assert torch.nn.Linear.__call__ is plain_call
+
+
+def test_results_show_as_a_page_in_a_notebook():
+    result = ridgeline.diff(ROOT / "examples/mlp-sync.json.zst", GPT2)
+    assert result.significant
+    assert result.causes[0].change_ms > 0
+    frame = result._repr_html_()
+    assert frame.count("<") == 2
+    assert html.unescape(frame.split('srcdoc="')[1].split('"')[0]) == result.to_html()

@@ -13,7 +13,7 @@ from .recorder import Recorder
 from .spool import own_stem
 from .startup import warn
 from .steps import StepFinder
-from .trial import seeds
+from .trial import files, seeds
 from .trial.plan import Trial
 from .trial.witness import Witness
 
@@ -68,6 +68,8 @@ def attach() -> None:
         witness = Witness()
         wraps = [witness.note_weights, *wraps, witness.watch_calls]
         _Job(lambda stem: Trial(stem, witness))
+    elif os.environ.get("RIDGELINE_RECORDER") == "none":  # another profiler is at work
+        files.begin()
     else:
         _Job(Recorder)
     if wraps:

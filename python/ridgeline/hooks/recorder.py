@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 
+from .accesses import AccessLog
 from .spool import save
 from .steps import is_distributed
 
@@ -76,6 +77,10 @@ class Recorder:
             yield
         step_s = yield from self._settle()
         yield from self._profile()
+        if os.environ.get("RIDGELINE_TENSORS") and not _compilations():
+            with AccessLog() as log:
+                yield
+            save("accesses", {"ops": log.ops}, self._stem)
         yield from self._time_at_length(step_s)
         self._save_facts(complete=True)
 
@@ -126,8 +131,10 @@ class Recorder:
         )
         _quietly(profiler.start)
         try:
-            for _ in range(1 + PROFILED_STEPS):
+            for step in range(1 + PROFILED_STEPS):
                 yield
+                if step == 0:
+                    _synchronized_seconds()  # or the trace opens on kernels with no launch
                 _quietly(profiler.step)
         finally:
             _quietly(profiler.stop)

@@ -31,7 +31,7 @@ def _point_to_cupti() -> None:
 
 def install() -> None:
     _point_to_cupti()
-    if os.environ.get("RIDGELINE_TRIAL"):
+    if os.environ.get("RIDGELINE_PROTECT"):
         from .trial import files
 
         files.protect()

@@ -1,22 +1,14 @@
 #include "formats/kineto/assembler.h"
 
-#include <fmt/core.h>
-
 #include "base/lists.h"
-#include "base/units.h"
 #include "formats/json_cursor.h"
-#include "formats/limits.h"
-#include "ridgeline/error.h"
+#include "formats/timeline_builder.h"
 
 namespace ridgeline::kineto {
 
 uint16_t Assembler::TrackNumbers::number(Track track) {
   if (last_ && last_->first == track) return last_->second;
   last_ = *numbers_.try_emplace(track, static_cast<uint16_t>(numbers_.size())).first;
-  if (numbers_.size() > kMostThreadsOrStreams) {
-    throw Error(fmt::format("it has more than {} threads or streams. Give one process's trace.",
-                            format_count(kMostThreadsOrStreams)));
-  }
   return last_->second;
 }
 
@@ -56,6 +48,7 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
     timeline_.gpu.push_back(event);
   }
   timeline_.waits.insert(timeline_.waits.end(), batch.waits.begin(), batch.waits.end());
+  ridgeline::append(timeline_.samples, batch.samples);
   timeline_.peak_allocated_bytes =
       std::max(timeline_.peak_allocated_bytes, batch.peak_allocated_bytes);
   timeline_.oddities.merge(batch.oddities);
@@ -73,17 +66,7 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
   if (envelope.rank) timeline_.rank = envelope.rank;
   if (envelope.base_time_ns) timeline_.origin_ns = *envelope.base_time_ns;
   records_ += batch.records;
-  check_memory();
-}
-
-void Assembler::check_memory() const {
-  const size_t bytes = timeline_.host.bytes() + timeline_.gpu.bytes() + timeline_.names.bytes() +
-                       timeline_.inputs.bytes() + timeline_.waits.size() * sizeof(RecordedWait);
-  if (bytes <= memory_limit_bytes_ && timeline_.host.size() < kNone / 2) return;
-  throw Error(
-      fmt::format("its events need more than the limit of {} of memory. "
-                  "Record fewer steps, or raise --max-memory.",
-                  format_bytes(static_cast<double>(memory_limit_bytes_))));
+  check_size(timeline_, memory_limit_bytes_);
 }
 
 }  // namespace ridgeline::kineto

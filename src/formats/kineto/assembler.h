@@ -29,7 +29,6 @@ class Assembler {
   };
 
   StringId enter_name(StringId local, LocalStrings& strings);
-  void check_memory() const;
 
   Timeline& timeline_;
   size_t memory_limit_bytes_;

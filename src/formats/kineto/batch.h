@@ -38,6 +38,7 @@ struct Batch {
   std::vector<std::pair<HostEvent, Track>> host;
   std::vector<std::pair<GpuEvent, Track>> gpu;
   std::vector<RecordedWait> waits;
+  std::vector<PowerSample> samples;
   std::optional<double> peak_allocated_bytes;
   Envelope envelope;
   Oddities oddities;

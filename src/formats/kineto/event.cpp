@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "formats/kineto/envelope.h"
+#include "formats/limits.h"
 #include "profile/inputs.h"
 
 namespace ridgeline::kineto {
@@ -14,15 +15,15 @@ struct EventReader::Fields {
   std::string_view phase, category, name, pid, tid, ts, dur;
   InputsText inputs;
   std::string_view correlation, external_id, sequence, device, stream;
-  std::string_view grid, bytes, elements_in, elements_out, dtype;
+  std::string_view grid, block, registers, shared_bytes;
+  std::string_view power_w, sm_mhz;
+  std::string_view begin_ns, duration_ns;  // of rocprof
+  std::string_view bytes, elements_in, elements_out, dtype;
   std::string_view total_allocated, device_type;
   std::string_view wait_stream, wait_record;
 };
 
 namespace {
-
-// About 127 years: sums and differences of two times cannot overflow.
-constexpr int64_t kLatestTimeNs = 4'000'000'000'000'000'000;
 
 enum class Category : uint8_t {
   kIgnored,
@@ -61,6 +62,13 @@ Category category_of(std::string_view text) {
   return Category::kIgnored;
 }
 
+Category rocprof_category(std::string_view name, bool is_on_gpu) {
+  if (!is_on_gpu) return Category::kIgnored;  // nothing ties a call to its kernel
+  if (name.starts_with('<') || name == "Marker") return Category::kIgnored;  // a barrier
+  if (name.starts_with("Copy")) return Category::kCopy;
+  return name == "FillBuffer" ? Category::kMemset : Category::kKernel;
+}
+
 /// Old traces file annotations under ops.
 bool names_an_annotation(std::string_view name) {
   return name.starts_with("ProfilerStep") || name.starts_with("enumerate(DataLoader)") ||
@@ -83,7 +91,7 @@ double amount(std::string_view text) {
   return text.empty() ? 0 : std::clamp<double>(double(parse_scaled(text).value_or(0)), 0, 1e15);
 }
 
-uint32_t blocks_in(std::string_view grid) {
+uint32_t product_of(std::string_view grid) {
   double blocks = grid.starts_with('[') ? 1 : 0;
   double size = 0;
   for (const char c : grid) {
@@ -93,9 +101,9 @@ uint32_t blocks_in(std::string_view grid) {
   return static_cast<uint32_t>(blocks);
 }
 
-std::optional<Span> span_of(std::string_view ts, std::string_view dur) {
-  const std::optional<int64_t> start_ns = parse_scaled(ts, 3);
-  const std::optional<int64_t> duration_ns = parse_scaled(dur, 3);
+std::optional<Span> span_of(std::string_view ts, std::string_view dur, int shift) {
+  const std::optional<int64_t> start_ns = parse_scaled(ts, shift);
+  const std::optional<int64_t> duration_ns = parse_scaled(dur, shift);
   if (!start_ns || !duration_ns || *duration_ns < 0 || *duration_ns > kLatestTimeNs ||
       *start_ns < -kLatestTimeNs || *start_ns > kLatestTimeNs - *duration_ns) {
     return std::nullopt;
@@ -113,14 +121,21 @@ void EventReader::read_argument(JsonCursor& json, std::string_view key, Fields& 
       break;
     case 5:
       if (is(key, "bytes")) fields.bytes = value;
+      if (is(key, "block")) fields.block = value;
       if (is(key, "dtype")) fields.dtype = value;
       break;
     case 6:
-      if (is(key, "device")) fields.device = value;
+      if (is(key, "device") || is(key, "dev-id") || is(key, "gpu-id")) fields.device = value;
       if (is(key, "stream")) fields.stream = value;
+      if (is(key, "sm_mhz")) fields.sm_mhz = value;
+      break;
+    case 7:
+      if (is(key, "power_w")) fields.power_w = value;
+      if (is(key, "BeginNs")) fields.begin_ns = value;
       break;
     case 10:
       if (is(key, "Input Dims") || is(key, "Input dims")) fields.inputs.dims = value;
+      if (is(key, "DurationNs")) fields.duration_ns = value;
       if (is(key, "Input type")) fields.inputs.types = value;
       break;
     case 11:
@@ -130,6 +145,7 @@ void EventReader::read_argument(JsonCursor& json, std::string_view key, Fields& 
       break;
     case 13:
       if (is(key, "Input Strides")) fields.inputs.strides = value;
+      if (is(key, "shared memory")) fields.shared_bytes = value;
       if (is(key, "In msg nelems")) fields.elements_in = value;
       break;
     case 14:
@@ -142,6 +158,7 @@ void EventReader::read_argument(JsonCursor& json, std::string_view key, Fields& 
       if (is(key, "Total Allocated")) fields.total_allocated = value;
       break;
     default:
+      if (is(key, "registers per thread")) fields.registers = value;
       if (is(key, "wait_on_cuda_event_record_corr_id")) fields.wait_record = value;
   }
 }
@@ -184,6 +201,9 @@ void EventReader::read(JsonCursor& json, uint64_t byte) {
     again.members([&](std::string_view key) {
       key == "args" ? batch_.envelope.devices.push_back(read_device(again)) : void(again.value());
     });
+  } else if (is(fields.category, "nvml") && !fields.power_w.empty()) {
+    batch_.samples.push_back({static_cast<double>(parse_scaled(fields.ts).value_or(0)) / 1e6,
+                              amount(fields.power_w), amount(fields.sm_mhz)});
   } else if (is(fields.phase, "B") || is(fields.phase, "E")) {
     batch_.oddities.add(Oddity::kUnpairedEvent, byte);
   } else if (!fields.total_allocated.empty() && amount(fields.device_type) != 0) {
@@ -193,9 +213,12 @@ void EventReader::read(JsonCursor& json, uint64_t byte) {
 }
 
 void EventReader::add(const Fields& fields, uint64_t byte) {
-  const Category category = category_of(fields.category);
+  const bool is_rocprof = fields.category.empty() && !fields.begin_ns.empty();
+  const Category category = is_rocprof ? rocprof_category(fields.name, !fields.device.empty())
+                                       : category_of(fields.category);
   if (category == Category::kIgnored) return;
-  const std::optional<Span> span = span_of(fields.ts, fields.dur);
+  const std::optional<Span> span = is_rocprof ? span_of(fields.begin_ns, fields.duration_ns, 0)
+                                              : span_of(fields.ts, fields.dur, 3);
   if (!span) return batch_.oddities.add(Oddity::kUnusableTime, byte);
   switch (category) {
     case Category::kOp:
@@ -236,7 +259,8 @@ void EventReader::add_gpu(const Fields& fields, Span span, GpuKind kind) {
   event.name = strings_.names.intern(fields.name);
   event.correlation = link_id(fields.correlation);
   event.external_id = link_id(fields.external_id);
-  event.blocks = blocks_in(fields.grid);
+  event.blocks = product_of(fields.grid);
+  event.set_block(product_of(fields.block), amount(fields.registers), amount(fields.shared_bytes));
   const double elements = std::max(amount(fields.elements_in), amount(fields.elements_out));
   event.bytes = static_cast<uint64_t>(
       elements > 0 ? elements * element_bytes(parse_dtype(fields.dtype)) : amount(fields.bytes));

@@ -1,7 +1,6 @@
 #include "formats/kineto/reader.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <condition_variable>
 #include <mutex>
@@ -18,11 +17,6 @@ namespace {
 
 constexpr unsigned kMostDefaultThreads = 8;
 constexpr size_t kMostLocalStringBytes = size_t{8} << 20;
-
-size_t memory_limit_bytes(const ReadSettings& settings) {
-  if (settings.memory_limit_bytes > 0) return settings.memory_limit_bytes;
-  return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<size_t>(getpagesize()) / 2;
-}
 
 struct Chunk {
   std::vector<char> buffer;

@@ -7,6 +7,7 @@ keep what it is given. Capturing runs no kernel, and so moves no running mean.
 from __future__ import annotations
 
 import contextlib
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -43,11 +44,13 @@ def _capturing(graph: Any, pool: Any = None) -> Iterator[None]:
     torch._C._cuda_clearCublasWorkspaces()
     try:
         with torch.cuda.graph(graph, pool=pool, capture_error_mode="thread_local"):
-            torch._C._cuda_set_sync_debug_mode(2)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # that the mode is a prototype
+                torch.cuda.set_sync_debug_mode("error")
             try:
                 yield
             finally:
-                torch._C._cuda_set_sync_debug_mode(mode)
+                torch.cuda.set_sync_debug_mode(mode)
     finally:
         torch._C._cuda_clearCublasWorkspaces()
         torch.clear_autocast_cache()

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
-import sysconfig
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -20,15 +18,14 @@ _WITNESS = os.path.join(_HOOKS, "trial")
 
 def _place() -> str:
     """The innermost line that is neither ours nor PyTorch's."""
-    stack = traceback.extract_stack(sys._getframe(2))[::-1]
-    torch_folder = os.path.dirname(torch.__file__)
-    frames = [f for f in stack if not f.filename.startswith((torch_folder, "<"))]
-    if not frames or frames[0].filename.startswith(_WITNESS):
-        return ""
-    frames = [frame for frame in frames if not frame.filename.startswith(_HOOKS)]
-    stdlib = sysconfig.get_path("stdlib")
-    frame = next((f for f in frames if not f.filename.startswith(stdlib)), None)
-    return f"{frame.filename}:{frame.lineno}: {frame.line}" if frame else ""
+    torch_folder = os.path.dirname(torch.__file__) + os.sep
+    for frame in reversed(traceback.extract_stack()[:-2]):
+        if frame.filename.startswith(_WITNESS):
+            break
+        is_warning = os.path.basename(frame.filename) in ("warnings.py", "_py_warnings.py")
+        if not (is_warning or frame.filename.startswith((torch_folder, _HOOKS))):
+            return f"{frame.filename}:{frame.lineno}: {frame.line}"
+    return ""
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-#include "record/scratch.h"
+#include "formats/scratch.h"
 
 #include <unistd.h>
 

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+
+#include "profile/timeline.h"
+#include "ridgeline/report.h"
+
+namespace ridgeline {
+
+/// The counter files and logs that were given, with or without a trace.
+class Supplements {
+ public:
+  void add(const Timeline& file);
+
+  void describe_alone(Report& report) const;
+  /// Gives the report's kernels the findings of the counted kernels of the same name.
+  void join_to(Report& report) const;
+
+ private:
+  std::vector<KernelRow> kernel_rows() const;
+
+  std::string path_;
+  std::string device_name_;
+  std::map<std::string, std::vector<Counters>> launches_;
+  std::vector<GpuLog> logs_;
+  std::vector<Warning> warnings_;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/text.h"
+
+namespace ridgeline::tables {
+
+using Row = std::vector<std::string>;
+
+/// "Total Time (ns)" and "power.draw [W]" have the names "Total Time" and "power.draw".
+struct Heading {
+  std::string name;
+  std::string unit;
+};
+
+struct Table {
+  std::vector<Heading> headings;
+  std::vector<Row> rows;  // each as long as the headings
+  size_t skipped_rows = 0;
+
+  /// The first of these that is there, whatever its case.
+  std::optional<size_t> column(Words names) const;
+  bool has(Words names) const { return column(names).has_value(); }
+};
+
+/// The cell, or nothing where there is no such column.
+inline std::string_view cell(const Row& row, std::optional<size_t> column) {
+  return column ? std::string_view(row[*column]) : "";
+}
+
+/// Finds each header that `is_known` accepts, among whatever else a program printed, and reads the
+/// rows below it. Cells may be parted by commas, semicolons or tabs, or after a `#` header by
+/// spaces.
+std::vector<Table> find_tables(std::string_view text,
+                               const std::function<bool(const Table&)>& is_known);
+
+}  // namespace ridgeline::tables

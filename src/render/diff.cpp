@@ -1,0 +1,108 @@
+#include "render/diff.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "render/predictions.h"
+
+namespace ridgeline {
+namespace {
+
+using Fit = Screen::Fit;
+using Rows = std::vector<Screen::Cells>;
+constexpr size_t kMostCausesShown = 12;
+
+std::string headline(const Diff& diff) {
+  const std::string times =
+      format_ms(diff.after.step_ms) + ", from " + format_ms(diff.before.step_ms);
+  if (diff.is_significant)
+    return fmt::format("A step takes {}: {}.", times,
+                       describe_change(diff.before.step_ms, diff.after.step_ms));
+  return fmt::format("No change beyond the noise of {}: a step takes {}.",
+                     format_percent(diff.noise_fraction), times);
+}
+
+Rows summary_rows(const Diff& diff) {
+  Rows rows;
+  const auto add = [&](const char* label, auto describe) {
+    rows.push_back({label, describe(diff.before), describe(diff.after)});
+  };
+  add("Step", [](const DiffSide& side) {
+    return format_ms(side.step_ms) + " " +
+           (side.is_measured ? "(measured)" : describe_range(side.step_ms, side.step_ms_range));
+  });
+  add("Bound", [](const DiffSide& side) { return side.verdict.bound; });
+  add("Kernels", [](const DiffSide& side) { return format_count(side.kernels); });
+  if (diff.before.energy_j && diff.after.energy_j)
+    add("Energy", [](const DiffSide& side) { return format_figure(*side.energy_j) + " J"; });
+  if (diff.before.peak_memory_mib && diff.after.peak_memory_mib)
+    add("Memory",
+        [](const DiffSide& side) { return format_count(*side.peak_memory_mib) + " MiB"; });
+  return rows;
+}
+
+Rows cause_rows(const std::vector<DiffCause>& causes) {
+  Rows rows;
+  for (const DiffCause& cause : causes) {
+    if (rows.size() == kMostCausesShown) break;
+    const double change_ms = cause.after_ms - cause.before_ms;
+    rows.push_back({(change_ms > 0 ? "+" : "-") + format_ms(std::abs(change_ms)),
+                    format_ms(cause.before_ms), format_ms(cause.after_ms),
+                    (cause.kind == "idle" ? "GPU idle: " : "") + cause.name});
+  }
+  return rows;
+}
+
+/// Numeric entities are text wherever they stand. An unseen space stops mentions and links.
+std::string markdown_text(std::string_view text) {
+  std::string escaped;
+  for (const char c : defused(text)) {
+    const bool is_markup = contains("\\`*_[]<>&|~!$#@\"", {&c, 1});
+    escaped += is_markup ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
+    if (c == '@' || c == '#' || escaped.ends_with(":/") || escaped.ends_with("www"))
+      escaped += "&#8203;";
+  }
+  return escaped;
+}
+
+std::string markdown_table(std::string_view heading, const Rows& rows) {
+  if (rows.empty()) return "";
+  std::string text = fmt::format("\n{}\n", heading);
+  for (const Screen::Cells& row : rows) {
+    for (const std::string& cell : row) text += "| " + markdown_text(cell) + " ";
+    text += "|\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string render_diff(const Diff& diff, ScreenStyle style) {
+  Screen screen(style);
+  screen.paragraph(headline(diff), Screen::Tone::kStrong);
+  screen.gap();
+  screen.table({{"", Fit::kLeft}, {"Before", Fit::kLeft}, {"After", Fit::kLeft}},
+               summary_rows(diff));
+  for (const auto& [title, causes] :
+       {std::pair{"Cause", &diff.causes}, {"Class of kernel", &diff.classes}}) {
+    screen.gap();
+    screen.table({{"Change", Fit::kRight},
+                  {"Before", Fit::kRight},
+                  {"After", Fit::kRight},
+                  {title, Fit::kWrap}},
+                 cause_rows(*causes));
+  }
+  return std::move(screen).finish();
+}
+
+std::string to_markdown(const Diff& diff) {
+  return "**" + headline(diff) + "**\n" +
+         markdown_table("| | Before | After |\n|---|--:|--:|", summary_rows(diff)) +
+         markdown_table("| Change | Before | After | Cause |\n|--:|--:|--:|---|",
+                        cause_rows(diff.causes));
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "render/screen.h"
+#include "ridgeline/diff.h"
+
+namespace ridgeline {
+
+std::string render_diff(const Diff& diff, ScreenStyle style);
+std::string to_markdown(const Diff& diff);
+
+}  // namespace ridgeline

@@ -1,0 +1,75 @@
+// The roofline, and the clock and power that `run` sampled.
+
+const logScale = (low, high, fromPx, toPx) => (value) =>
+  fromPx + (toPx - fromPx) * Math.log(Math.min(Math.max(value, low), high) / low) / Math.log(high / low);
+const decades = (low, high) =>
+  Array.from({ length: Math.round(Math.log10(high / low)) + 1 }, (_, i) => +(low * 10 ** i).toPrecision(1));
+
+/** Draws into a box whenever its width changes. */
+function chart(label, heightPx, draw) {
+  const box = html("div", { style: { height: `${heightPx}px` } });
+  return onWidth(box, (widthPx) =>
+    box.replaceChildren(svg("svg", { viewBox: `0 0 ${widthPx} ${heightPx}`, role: "group", "aria-label": label }, draw(widthPx))));
+}
+
+function roofline(ops, gpu, totalUs, onPick) {
+  const HEIGHT_PX = 400, LEAST_INTENSITY = 0.01, LEAST_TFLOP_S = 0.001;
+  // An op that only moves data has no arithmetic to place it by, so it stands at the left edge.
+  const points = ops.filter((op) => op.bytes > 0 && op.gb_s > 0 && op.time_us > 3e-4 * totalUs).map((op) => {
+    const intensity = Math.max(op.flop / op.bytes, LEAST_INTENSITY);
+    return { op, intensity, tflopS: intensity * op.gb_s / 1e3 };
+  });
+  if (!gpu || sum(points.map(({ op }) => op.time_us)) < 0.15 * totalUs) return null;
+  const roofs = [["fp32", gpu.fp32_tflops], ["tf32", gpu.tf32_tflops], ["16-bit", gpu.fp16_tflops],
+    ["fp8", points.some((point) => point.tflopS > gpu.fp16_tflops) && gpu.fp8_tflops]].filter(([, peak]) => peak > 0);
+  const tbS = gpu.memory_gb_s / 1e3, top = 10 ** Math.ceil(Math.log10(1.3 * Math.max(...roofs.map(([, peak]) => peak))));
+  const bottom = Math.max(10 ** Math.floor(Math.log10(Math.min(...points.map((p) => p.tflopS), 1))), LEAST_TFLOP_S);
+
+  const plot = chart("Roofline", HEIGHT_PX, (widthPx) => {
+    const x = logScale(LEAST_INTENSITY, 1e4, 56, widthPx - 24), y = logScale(bottom, top, HEIGHT_PX - 42, 24);
+    const from = Math.max(LEAST_INTENSITY, bottom / tbS);
+    const point = ({ op, intensity, tflopS }) => {
+      const label = `${op.name} ${op.shapes}: ${percent(op.time_us / totalUs)} of GPU time, at ${percent(op.roof_fraction)} of its roof`;
+      return svg("circle", {
+        class: "point", cx: x(intensity), cy: y(tflopS), r: 3 + 36 * Math.sqrt(op.time_us / totalUs),
+        style: { fill: `var(--${{ compute: "compute", latency: "other" }[op.limit] ?? "memory"})` },
+        role: "link", "aria-label": label, tabindex: op.time_us > 0.02 * totalUs ? 0 : -1,
+        onclick: () => onPick(op), onkeydown: (event) => event.key === "Enter" && onPick(op),
+      }, svg("title", {}, label));
+    };
+    return [
+      decades(LEAST_INTENSITY, 1e4).map((tick) => [
+        svg("line", { class: "grid", x1: x(tick), x2: x(tick), y1: y(top), y2: y(bottom) }),
+        svg("text", { x: x(tick), y: y(bottom) + 18, "text-anchor": "middle" }, String(tick))]),
+      decades(bottom, top).map((tick) => [
+        svg("line", { class: "grid", x1: x(0), x2: x(1e4), y1: y(tick), y2: y(tick) }),
+        svg("text", { x: x(0) - 16, y: y(tick) + 4, "text-anchor": "end" }, String(tick))]),
+      svg("text", { x: x(10), y: HEIGHT_PX - 4, "text-anchor": "middle" }, "FLOPs for each byte moved"),
+      svg("text", { x: 0, y: 11 }, "TFLOP/s"),
+      roofs.map(([, peak]) =>
+        svg("path", { class: "roof", d: `M${x(from)} ${y(from * tbS)}L${x(peak / tbS)} ${y(peak)}H${x(1e4)}` })),
+      points.map(point),
+      roofs.map(([name, peak]) => svg("text", { x: x(1e4) - 4, y: y(peak) - 3, "text-anchor": "end" }, `${name} ${count(peak)}`)),
+      svg("text", { x: x(2) - 10, y: y(2 * tbS) - 6, "text-anchor": "end" }, `${count(gpu.memory_gb_s)} GB/s`),
+    ];
+  });
+  return section("Roofline",
+    "A point for each op, sized by its time. One near a roof gains only by doing less, or by a cheaper number type. Choose one to see its row.",
+    plot, legend([["compute", "Limited by arithmetic"], ["memory", "By memory"], ["other", "Too short to reach either"]]));
+}
+
+function powerChart(samples) {
+  if (samples.length < 2) return null;
+  const [firstS, lastS] = [samples[0].time_s, samples.at(-1).time_s];
+  const strip = (key, name, unit, colour) => chart(name, 74, (widthPx) => {
+    const most = Math.max(...samples.map((sample) => sample[key]), 1);
+    const place = (sample) => `${100 + (widthPx - 100) * (sample.time_s - firstS) / (lastS - firstS || 1)},${66 - 56 * sample[key] / most}`;
+    return [
+      svg("text", { x: 0, y: 14 }, `${count(most)} ${unit}`), svg("text", { x: 0, y: 42 }, name), svg("text", { x: 0, y: 70 }, "0"),
+      [10, 66].map((y) => svg("line", { class: "grid", x1: 100, x2: widthPx, y1: y, y2: y })),
+      svg("polyline", { points: samples.map(place).join(" "), style: { fill: "none", stroke: `var(--${colour})`, strokeWidth: 2 } }),
+    ];
+  });
+  return section("Clock and power", `Over ${figure(lastS - firstS)} s around the recording. The GPU reports them too seldom to place within a step.`,
+    strip("sm_mhz", "Clock", "MHz", "compute"), strip("power_w", "Power", "W", "launch"));
+}

@@ -1,0 +1,68 @@
+// The first screen: the verdict, where the time goes, and the steps to choose among.
+
+const PARTS = [
+  ["compute_ms", "compute", "Arithmetic"], ["memory_ms", "memory", "Memory traffic"],
+  ["other_kernels_ms", "other", "Other kernels"], ["communication_ms", "communication", "Communication"],
+  ["transfer_ms", "transfer", "Copies"], ["idle_ms", "idle", "GPU idle"],
+];
+
+const describeBound = ({ bound }) => (bound === "unknown" ? "Its limit is unknown." : `It is ${bound}-bound.`);
+const totalMs = (time) => time.busy_ms + time.idle_ms;
+const partsOf = (time) => PARTS.filter(([key]) => time[key] > 0.004 * totalMs(time));
+const partLabel = (time, [key, , label]) => `${label} ${percent(time[key] / totalMs(time))}`;
+
+function splitBar(time, size = "", width = 1) {
+  return html("div", { class: `split ${size}`, style: { width: `${100 * width}%` } },
+    partsOf(time).map((part) => html("div", {
+      title: partLabel(time, part),
+      style: { flex: `${100 * time[part[0]] / totalMs(time)} 0 0`, background: `var(--${part[1]})` },
+    })));
+}
+
+const splitLegend = (time) => legend(partsOf(time).map((part) => [part[1], partLabel(time, part)]));
+
+const heading = (...parts) =>
+  html("header", {}, html("b", {}, "ridgeline"), parts.filter(Boolean).map((part) => html("span", {}, part)));
+
+const facts = (pairs) =>
+  html("dl", { class: "facts" },
+    pairs.filter(Boolean).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+
+/** One row for each step, with bars on a common scale. `onChoose` makes them radio buttons. */
+function stepRows(steps, onChoose) {
+  const longestMs = Math.max(...steps.map((step) => step.step_ms_range[1])) || 1;
+  const place = (ms) => `${100 * ms / longestMs}%`;
+  return html("fieldset", { class: "choices", "aria-label": "Steps" }, steps.map((step, index) => {
+    const [low, high] = step.step_ms_range;
+    return html("label", { class: "choice" },
+      onChoose ? html("input", { type: "radio", name: "step", checked: !!step.isChosen, onchange: () => onChoose(index) })
+        : html("span"),
+      html("b", {}, step.label),
+      html("b", {}, duration(step.step_ms), " ", html("small", {}, step.measured ? "measured" : rangeOf(step))),
+      html("div", { class: "bar" }, splitBar(step.time, "", step.step_ms / longestMs),
+        !step.measured && html("div", { class: "range", style: { left: place(low), width: place(high - low) } })),
+      html("span", { class: "why" }, step.tag && html("span", { class: "tag" }, step.tag), step.why));
+  }));
+}
+
+function numericsTag(fixes) {
+  const has = (numerics) => fixes.some((fix) => fix.numerics === numerics);
+  return has("lossy") ? "can lose accuracy" : has("rounding") ? "changes numerics" : "";
+}
+
+const howTo = (fixes) => fixes.map((fix) => html("pre", {}, fixes.length > 1 && `# ${fix.id}\n`, fix.how,
+  fix.recipe && !fix.how.includes("ridgeline recipes") && html("span", { class: "quiet" }, `\n# in plain CUDA: ridgeline recipes ${fix.recipe} --source`)));
+
+function caveats(result) {
+  const idsByReason = new Map();
+  for (const fix of result.declined ?? []) {
+    const key = `${fix.blocked ? "blocked" : "no prediction"}: ${fix.reason}.`;
+    idsByReason.set(key, [...(idsByReason.get(key) ?? []), fix.id]);
+  }
+  const lines = [
+    ...result.warnings.map((warning) => warning.message + (warning.count > 1 ? ` (${count(warning.count)})` : "")),
+    ...[...idsByReason].map(([reason, ids]) => `For ${ids.join(", ")}, ${reason}`),
+    result.basis === "modelled" && "Predictions here are modelled, and have not been validated against measurements.",
+  ].filter(Boolean);
+  return lines.length > 0 && section("What could not be known", "", html("ul", {}, lines.map((line) => html("li", {}, line))));
+}

@@ -1,0 +1,161 @@
+// Steps drawn on one time axis, which zooms and pans by pointer, keyboard or button.
+
+const SLICE_KINDS = new Map([
+  ["host", "Host at work"], ["wait", "Host waiting"],
+  ...PARTS.slice(0, -1).map(([, kind, label]) => [kind, label]),
+  ["launch", "Idle: launching"], ["sync", "Idle: after a sync"], ["input", "Idle: data loader"],
+  ["pageable-copy", "Idle: pageable copy"], ["allocation", "Idle: allocation"],
+  ["host-work", "Idle: other CPU work"], ["queued", "Idle: between kernels"],
+]);
+const LANE_PX = 26, TITLE_PX = 26, AXIS_PX = 22;
+
+function roundStep(least) {
+  const power = 10 ** Math.floor(Math.log10(least));
+  return power * [1, 2, 5, 10].find((multiple) => multiple * power >= least);
+}
+
+class Timeline {
+  constructor(names) {
+    this.names = names;
+    this.canvas = html("canvas", {
+      tabindex: 0, role: "img",
+      "aria-label": "Timeline of a step. Plus and minus zoom, arrows pan, and n and p go through the events.",
+      onwheel: (event) => this.onWheel(event), onkeydown: (event) => this.onKey(event),
+      onpointermove: (event) => this.onPointer(event), ondblclick: (event) => this.zoom(3, this.timeAt(event.offsetX)),
+      onpointerdown: (event) => this.canvas.setPointerCapture(event.pointerId),
+    });
+    this.readout = html("p", { class: "readout", "aria-live": "polite" });
+    this.shown = html("span", { class: "note", id: "shown" });
+    this.key = html("div");
+    const button = (label, act) => html("button", { onclick: act }, label);
+    this.element = html("div", {},
+      html("div", { class: "tools" }, button("Zoom in", () => this.zoom(2)), button("Zoom out", () => this.zoom(0.5)),
+        button("Whole step", () => this.view(0, this.spanUs)), this.shown),
+      onWidth(this.canvas, () => this.draw()), this.readout, this.key);
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.draw());
+  }
+
+  /** Each step is {label, step_ms, lanes}. */
+  show(steps) {
+    let top = AXIS_PX;
+    this.titles = [];
+    this.rows = steps.flatMap((step) => {
+      this.titles.push({ top, text: `${step.label}, ${duration(step.step_ms)}` });
+      top += TITLE_PX;
+      return step.lanes.map((lane) => ({ ...lane, top: (top += LANE_PX) - LANE_PX }));
+    });
+    this.heightPx = top;
+    const slices = this.rows.flatMap((row) => row.slices);
+    this.spanUs = slices.reduce((end, [start, length]) => Math.max(end, start + length), 1);
+    const kinds = new Set(slices.map((slice) => this.names[slice[3]]));
+    this.key.replaceChildren(legend([...[...SLICE_KINDS].filter(([kind]) => kinds.has(kind)), ["ink", "Underlined: the critical path"]]));
+    this.picked = null;
+    this.view(0, this.spanUs);
+  }
+
+  get leftPx() { return this.canvas.clientWidth < 600 ? 64 : 100; }
+  get pxPerUs() { return (this.canvas.clientWidth - this.leftPx) / this.widthUs; }
+  timeAt(x) { return this.fromUs + (x - this.leftPx) / this.pxPerUs; }
+
+  view(fromUs, widthUs) {
+    this.widthUs = Math.min(Math.max(widthUs, 2), this.spanUs);
+    this.fromUs = Math.min(Math.max(fromUs, 0), this.spanUs - this.widthUs);
+    this.shown.textContent = `Showing ${duration(this.widthUs / 1e3)}. Drag to pan; Ctrl and scroll to zoom.`;
+    this.draw();
+  }
+
+  zoom(factor, aboutUs = this.fromUs + this.widthUs / 2) {
+    this.view(aboutUs - (aboutUs - this.fromUs) / factor, this.widthUs / factor);
+  }
+
+  onWheel(event) {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    this.zoom(Math.exp(-event.deltaY / 250), this.timeAt(event.offsetX));
+  }
+
+  onKey(event) {
+    const pan = (share) => this.view(this.fromUs + share * this.widthUs, this.widthUs);
+    const act = {
+      "+": () => this.zoom(2), "=": () => this.zoom(2), "-": () => this.zoom(0.5), 0: () => this.view(0, this.spanUs),
+      ArrowLeft: () => pan(-0.2), ArrowRight: () => pan(0.2), n: () => this.walk(1), p: () => this.walk(-1),
+    }[event.key];
+    if (!act || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    act();
+  }
+
+  walk(by) {
+    const inView = this.rows.flatMap((row) => row.slices).filter(([start, length]) =>
+      length * this.pxPerUs > 3 && start + length > this.fromUs && start < this.fromUs + this.widthUs);
+    this.pick(inView.at((inView.indexOf(this.picked) + by) % inView.length));
+  }
+
+  onPointer(event) {
+    if (event.buttons === 1) return this.view(this.fromUs - event.movementX / this.pxPerUs, this.widthUs);
+    const row = this.rows.find(({ top }) => event.offsetY >= top && event.offsetY < top + LANE_PX);
+    const [atUs, slackUs] = [this.timeAt(event.offsetX), 1 / this.pxPerUs];
+    this.pick(row?.slices.find(([start, length]) => atUs >= start - slackUs && atUs <= start + length + slackUs));
+  }
+
+  pick(slice) {
+    if (slice === this.picked) return;
+    this.picked = slice;
+    this.draw();
+    if (!slice) return this.readout.replaceChildren();
+    const [, length, name, kind, , events, busy = length] = slice;
+    this.readout.replaceChildren(html("b", {}, duration(busy / 1e3)), ` ${SLICE_KINDS.get(this.names[kind])} · `,
+      this.names[name], events ? ` and ${count(events - 1)} more` : "");
+  }
+
+  draw() {
+    const { canvas, heightPx } = this, widthPx = canvas.clientWidth;
+    if (!widthPx) return;
+    Object.assign(canvas, { width: widthPx * devicePixelRatio, height: heightPx * devicePixelRatio });
+    canvas.style.height = `${heightPx}px`;
+    const pen = canvas.getContext("2d"), style = getComputedStyle(canvas), colours = new Map();
+    this.colour = (name) => colours.get(name) ?? colours.set(name, style.getPropertyValue(`--${name}`)).get(name);
+    pen.scale(devicePixelRatio, devicePixelRatio);
+    pen.textBaseline = "middle";
+    pen.font = `12px ${style.fontFamily}`;
+    this.drawAxis(pen, widthPx);
+    for (const row of this.rows) this.drawLane(pen, row, widthPx);
+    pen.font = `600 13px ${style.fontFamily}`;
+    pen.fillStyle = this.colour("ink");
+    for (const { top, text } of this.titles) pen.fillText(text, 0, top + TITLE_PX / 2 + 1);
+  }
+
+  drawAxis(pen, widthPx) {
+    const tickUs = roundStep(90 / this.pxPerUs), [scale, unit] = unitFor(this.widthUs / 1e3);
+    for (let tick = Math.ceil(this.fromUs / tickUs); tick * tickUs < this.fromUs + this.widthUs; tick++) {
+      const x = Math.round(this.leftPx + (tick * tickUs - this.fromUs) * this.pxPerUs);
+      pen.fillStyle = this.colour("rule");
+      pen.fillRect(x, 4, 1, this.heightPx);
+      pen.fillStyle = this.colour("quiet");
+      if (x < widthPx - 50) pen.fillText(`${+(tick * tickUs / 1e3 / scale).toPrecision(9)} ${unit}`, x + 5, 10);
+    }
+  }
+
+  drawLane(pen, row, widthPx) {
+    const { leftPx, pxPerUs } = this, tall = LANE_PX - 8;
+    pen.fillStyle = this.colour("quiet");
+    pen.fillText(row.name, 0, row.top + tall / 2, leftPx - 8);
+    for (const slice of row.slices) {
+      const [start, length, name, kind, isCritical, , busy = length] = slice;
+      const x = Math.max(leftPx + (start - this.fromUs) * pxPerUs, leftPx);
+      const wide = Math.min(leftPx + (start + length - this.fromUs) * pxPerUs, widthPx) - x;
+      if (wide <= 0) continue;
+      pen.fillStyle = this.colour(slice === this.picked ? "ink" : this.names[kind]);
+      pen.globalAlpha = Math.min(busy / length, 1);
+      pen.fillRect(x, row.top, wide > 6 ? wide - 1 : this.names[kind] === "host" ? wide + 1 : wide * 1.15, tall);
+      pen.globalAlpha = 1;
+      pen.fillStyle = this.colour("ink");
+      if (isCritical) pen.fillRect(x, row.top + tall + 1, wide + 0.5, 2);
+      if (wide < 50 || slice === this.picked) continue;
+      const isPale = ["memory", "input", "allocation"].includes(this.names[kind]);
+      pen.fillStyle = isPale ? "#111" : this.colour(["wait", "queued"].includes(this.names[kind]) ? "quiet" : "paper");
+      const room = (wide - 8) / 6.8, text = this.names[name];
+      pen.fillText(text.length > room ? `${text.slice(0, room - 1)}…` : text, x + 4, row.top + tall / 2 + 1, wide - 8);
+    }
+  }
+}

@@ -1,0 +1,192 @@
+// The three kinds of page.
+
+function timelineSection(pictures, steps) {
+  const timeline = new Timeline(pictures.names);
+  timeline.show(steps);
+  const note = "As it runs with no profiler. Point at anything for its name and time.";
+  return [section("One step", note, timeline.element), timeline];
+}
+
+function reportSteps(result, pictures) {
+  const known = [...result.fixes, ...(result.combination?.fixes ?? []), ...result.not_worth_it];
+  const [now, ...changed] = pictures.list;
+  const steps = changed.map((picture) => {
+    const advice = picture.fixes.map((id) => known.find((fix) => fix.id === id)).filter(Boolean);
+    const isAlone = picture.fixes.length === 1;
+    return {
+      ...picture, advice, tag: numericsTag(advice),
+      label: isAlone ? picture.fixes[0] : changed.find((other) => other.fixes.length > 1) === picture ? "Together" : "Same numerics",
+      why: isAlone ? advice[0].evidence : picture.fixes.join(", "),
+    };
+  }).sort((a, b) => (a.fixes.length > 1) - (b.fixes.length > 1));
+  const { real_ms, real_ms_range, measured } = result.step;
+  return [{ ...now, step_ms: real_ms, step_ms_range: real_ms_range, measured, label: "As it is", why: "", advice: [] }, ...steps];
+}
+
+function fixSections(result, pictures) {
+  const steps = reportSteps(result, pictures);
+  const [timelineView, timeline] = timelineSection(pictures, [steps[0]]);
+  const outcome = html("div", { class: "outcome", id: "outcome", "aria-live": "polite" });
+  function choose(index) {
+    const step = steps[index];
+    timeline.show(index ? [steps[0], step] : [step]);
+    outcome.replaceChildren(...(index ? [
+      html("p", {}, html("b", {}, `With ${step.fixes.join(", ")}: ${describeChange(steps[0].step_ms, step.step_ms)}. `),
+        `${describeBound(step.verdict)} ${step.verdict.reason}`),
+      ...howTo(step.advice),
+      html("p", { class: "note" }, step.advice.map((fix) => fix.assumption ?? "").join(" ")),
+    ] : []));
+  }
+  const isSafe = (step, index) => index > 0 && step.advice.every((fix) => fix.numerics !== "lossy");
+  const first = Math.max(steps.findIndex(isSafe), Math.min(1, steps.length - 1));
+  steps[first].isChosen = true;
+  choose(first);
+  const tempting = result.not_worth_it.map((fix) => `${fix.id} (${describeChange(steps[0].step_ms, fix.step_ms)})`)
+    .filter((text) => !text.endsWith("(no change)"));
+  return [
+    section("What would help", first ? "" : "No fix is predicted to save 4% or more.",
+      first > 0 && [stepRows(steps, choose), outcome],
+      tempting.length > 0 && html("p", { class: "note" }, `Not worth it alone: ${tempting.join(", ")}.`)),
+    timelineView,
+  ];
+}
+
+function insideSection(kernels, totalUs) {
+  const shown = kernels.filter((kernel) => kernel.inside?.limit || kernel.findings.length * kernel.time_us > 0.02 * totalUs).slice(0, 12);
+  const level = ({ name, use_fraction, hit_fraction, flop_per_byte }) => use_fraction !== null && [name,
+    [`${percent(use_fraction)} of peak`, flop_per_byte && `${figure(flop_per_byte)} FLOP/byte`,
+      hit_fraction !== null && `${percent(hit_fraction)} hits`].filter(Boolean).join(", ")];
+  const finding = ({ id, saving_fraction, saving_fraction_range, saving_ms, evidence, how, recipe }) => html("p", {},
+    html("b", {}, `${id}: saves about ${percent(saving_fraction)} (${saving_fraction_range.map(percent).join("–")})`),
+    saving_ms ? `, ${duration(saving_ms)} a step. ` : ". ", `${evidence} ${how} `, html("code", {}, `ridgeline recipes ${recipe} --source`));
+  return shown.length > 0 && section("Inside the kernels", "", shown.map(({ short_name, time_us, inside, findings }) =>
+    html("div", { class: "outcome" },
+      html("p", {}, html("b", {}, short_name), html("span", { class: "quiet" }, ` ${percent(time_us / totalUs)} of GPU time. ${inside?.summary ?? ""}`)),
+      findings.map(finding),
+      inside?.limit && facts([...inside.levels.map(level),
+        inside.stalls.length > 0 && ["Warps wait on", inside.stalls.map((stall) => `${stall.reason} ${percent(stall.fraction)}`).join(", ")]]))));
+}
+
+function logSection(logs) {
+  const figures = [["Samples", "samples", count], ["Seconds", "duration_s", figure], ["Mean W", "power_w", count], ["Peak W", "peak_power_w", count],
+    ["MHz", "sm_mhz", count], ["Busy", "busy_fraction", percent], ["Peak MiB", "peak_memory_mib", count]];
+  return logs.length > 0 && section("nvidia-smi", "", dataTable("logs", [
+    { title: "GPU", value: (log) => log.gpu }, ...figures.map(([title, key, format]) => ({ title, value: (log) => log[key], format })),
+    { title: "Throttled", value: (log) => log.throttled.join(", ") }], logs));
+}
+
+function tableSections(result, pictures) {
+  const totalUs = sum(result.classes.map((row) => row.time_us)) || result.totals.kernel_time_us || 1;
+  const timeColumns = [
+    { title: "GPU time", value: (row) => row.time_us / totalUs, format: (share) => `${(100 * share).toFixed(1)}%` },
+    { title: "Calls", value: (row) => row.calls, format: count },
+    { title: "Each", value: (row) => row.time_us / row.calls / 1e3, format: duration },
+  ];
+  const ops = dataTable("ops", [
+    { title: "Op", value: (op) => op.name.replace(/^aten::/, ""), long: true },
+    { title: "Shapes", value: (op) => op.shapes || op.class, long: true },
+    ...timeColumns,
+    { title: "TFLOP/s", value: (op) => op.tflop_s || null, format: figure },
+    { title: "GB/s", value: (op) => op.gb_s, format: figure },
+    { title: "Of roof", value: (op) => op.roof_fraction, format: percent },
+    { title: "Limit", value: (op) => op.limit },
+  ], result.ops, 2);
+  const kernels = dataTable("kernels", [
+    { title: "Kernel", value: (kernel) => kernel.short_name, tip: (kernel) => kernel.name, long: true },
+    { title: "Class", value: (kernel) => kernel.class },
+    ...timeColumns,
+    { title: "Occupancy", value: (kernel) => kernel.inside?.occupancy_fraction ?? null, format: percent },
+    { title: "Fault", value: (kernel) => kernel.findings[0]?.id ?? null, tip: (kernel) => kernel.findings[0]?.evidence },
+  ], result.kernels, 2);
+  const note = (rows) => (rows.length >= 500 ? "The 500 largest. --csv gives them all." : "");
+  const hasOps = result.ops.some((op) => !op.name.startsWith("("));
+  return [
+    roofline(result.ops, pictures?.gpu, totalUs, ops.reveal),
+    insideSection(result.kernels, totalUs),
+    hasOps && section("Ops", note(result.ops), ops),
+    result.kernels.length > 0 && section("Kernels", note(result.kernels), kernels),
+  ];
+}
+
+function reportView(result, pictures) {
+  const { step, verdict, utilisation, power, memory } = result, hasWork = result.classes.length > 0;
+  if (step.count === 0) {
+    return [heading(fileName(result.path), result.device_name), html("h1", {}, verdict.reason), tableSections(result), logSection(result.logs), caveats(result)];
+  }
+  const rank = result.ranks.length > 1 ? ` (slowest of ${result.ranks.length})` : "";
+  return [
+    heading(fileName(result.path) + rank, result.gpu ?? result.device_name, `${count(step.count)} step${step.count === 1 ? "" : "s"}`),
+    html("h1", {}, `A step takes ${step.measured ? "" : "about "}${duration(step.real_ms)}. ${describeBound(verdict)}`),
+    html("p", { class: "lead" }, verdict.reason),
+    hasWork && [splitBar(result.real_time, "large"), splitLegend(result.real_time)],
+    facts([
+      ["Under the profiler", duration(step.profiled_ms)],
+      ["Kernels a step", count(step.kernels)],
+      utilisation.flop_fraction !== null && ["Of peak FLOP/s", percent(utilisation.flop_fraction)],
+      utilisation.bandwidth_fraction !== null && ["Of peak bandwidth", percent(utilisation.bandwidth_fraction)],
+      power && ["Power", `${count(power.power_w)} W`],
+      power && ["Energy a step", `${figure(power.energy_j)} J`],
+      power?.throttled.length > 0 && ["Throttled by", power.throttled.join(", ")],
+      memory.peak_mib !== null && ["Peak memory", `${count(memory.peak_mib)} MiB`],
+    ]),
+    pictures && hasWork && [fixSections(result, pictures), powerChart(pictures.samples)],
+    tableSections(result, pictures),
+    logSection(result.logs),
+    caveats(result),
+  ];
+}
+
+function beforeAndAfter(result, pictures, tag = "") {
+  const steps = [["Before", result.before], ["After", result.after]].map(([label, side], index) =>
+    ({ ...side, label, why: `${describeBound(side.verdict)} ${side.verdict.reason}`, tag: index && tag, lanes: pictures?.list.at(-index).lanes }));
+  const both = Object.fromEntries(Object.keys(steps[0].time).map((key) => [key, steps[0].time[key] + steps[1].time[key]]));
+  return [[stepRows(steps), legend(partsOf(both).map((part) => part.slice(1)))], pictures && timelineSection(pictures, steps)[0]];
+}
+
+function whatifView(result, pictures) {
+  const { before, after, applied, batch_scale } = result;
+  const changes = [batch_scale !== 1 && `${batch_scale}× the batch`, ...applied.map((fix) => fix.id)].filter(Boolean);
+  const [rows, timeline] = beforeAndAfter(result, pictures, numericsTag(applied));
+  const change = describeChange(before.step_ms, after.step_ms / batch_scale) + (batch_scale === 1 ? "" : " for each sample");
+  return [
+    heading(fileName(result.path), "prediction"),
+    html("h1", {}, `A step would take ${duration(after.step_ms)}: ${change}.`),
+    html("p", { class: "lead" }, changes.length ? `With ${changes.join(", ")}.` : ""),
+    rows,
+    applied.length > 0 && section("What to change", "", howTo(applied)),
+    timeline,
+    section("Assumptions", "", html("ul", {}, result.assumptions.map((line) => html("li", {}, line)))),
+    caveats(result),
+  ];
+}
+
+function diffView(result, pictures) {
+  const { before, after } = result, [rows, timeline] = beforeAndAfter(result, pictures);
+  const signed = (ms) => (ms > 0 ? "+" : "−") + duration(Math.abs(ms));
+  const causes = (name, title, list) => list.length > 0 && section(title, "", dataTable(name, [
+    { title: "What", value: (cause) => (cause.kind === "idle" ? "GPU idle: " : "") + cause.name.replace(" -> ", " → "), long: true },
+    { title: "Before", value: (cause) => cause.before_ms, format: duration },
+    { title: "After", value: (cause) => cause.after_ms, format: duration },
+    { title: "Change", value: (cause) => cause.change_ms, format: signed },
+  ], list));
+  const both = (name, key, format) => before[key] !== null && after[key] !== null && [name, `${format(before[key])} → ${format(after[key])}`];
+  return [
+    heading(`${fileName(before.path)} → ${fileName(after.path)}`),
+    html("h1", { class: result.significant && result.change_fraction > 0 && "worse" }, result.significant
+      ? `A step takes ${duration(after.step_ms)}: ${describeChange(before.step_ms, after.step_ms)}.` : "No change beyond the noise."),
+    html("p", { class: "lead" }, `A change under ${percent(result.noise_fraction)} could be noise.`),
+    rows,
+    facts([both("Kernels a step", "kernels", count), both("Energy a step", "energy_j", (j) => `${figure(j)} J`),
+      both("Peak memory", "peak_mib", (mib) => `${count(mib)} MiB`)]),
+    causes("causes", "What changed", result.causes),
+    timeline,
+    causes("classes", "By class of kernel", result.classes),
+    caveats(result),
+  ];
+}
+
+function start({ kind, result, pictures }) {
+  const view = { report: reportView, whatif: whatifView, diff: diffView }[kind];
+  document.title = `${fileName(result.path ?? result.after.path)} · ridgeline ${kind}`;
+  document.body.append(html("main", {}, view(result, pictures)));
+}

@@ -1,0 +1,82 @@
+import csv
+import io
+import json
+
+import pytest
+from traces import EXAMPLES, call, kernel, op, refusal, run, step, trace
+
+GPT2 = EXAMPLES / "gpt2-train.json.zst"
+
+
+def job(path, *ops, step_us=0):
+    """Three steps of (op, kernel, microseconds), which the GPU limits unless a step is given."""
+    events, gpu_us = [], 20
+    for number in range(3):
+        start_us = number * (step_us or 100)
+        gpu_us = max(gpu_us, start_us + 20)
+        events.append(step(number, start_us, step_us or 100))
+        for place, (name, kernel_name, time_us) in enumerate(ops):
+            link, at_us = len(events), start_us + 10 * place + 1
+            events += [op(name, at_us, 8), call(at_us + 1, 3, link)]
+            events.append(kernel(gpu_us, time_us, link, kernel_name))
+            gpu_us += time_us + 1
+    path.write_text(trace(*events))
+    return path
+
+
+def diff(before, after):
+    return json.loads(run("diff", before, after, "--json").stdout)
+
+
+def test_a_trace_against_itself_reports_nothing():
+    result = diff(GPT2, GPT2)
+    assert (result["causes"], result["classes"], result["significant"]) == ([], [], False)
+    assert run("diff", GPT2, GPT2, "--fail-over", "0").returncode == 0
+
+
+def test_an_op_is_matched_though_its_kernel_is_renamed(tmp_path):
+    before = job(tmp_path / "a", ("aten::mm", "gemm_v1", 5000), ("aten::sum", "reduce", 1000))
+    after = job(tmp_path / "b", ("aten::mm", "gemm_v2", 5000), ("aten::sum", "reduce", 2000))
+    (cause,) = diff(before, after)["causes"]
+    assert (cause["name"], cause["change_ms"]) == ("sum", pytest.approx(1))
+    gates = [run("diff", before, after, "--fail-over", gate).returncode for gate in ("15%", "18%")]
+    assert gates == [1, 0]
+    assert run("diff", after, before, "--fail-over", "1%").returncode == 0
+
+
+def test_fused_ops_are_one_cause(tmp_path):
+    eager = [(f"aten::{name}", "elementwise_kernel", 2000) for name in ("add", "mul")]
+    fused = ("triton_poi_fused_0", "triton_poi_fused_0", 1500)
+    (cause,) = diff(job(tmp_path / "a", *eager), job(tmp_path / "b", fused))["causes"]
+    assert (cause["before"], cause["after"]) == (["add", "mul"], ["triton_poi_fused_0"])
+    assert cause["change_ms"] == pytest.approx(-2.5)
+
+
+def test_a_slower_host_shows_as_idle_time(tmp_path):
+    work = ("aten::mm", "gemm", 1000)
+    result = diff(job(tmp_path / "a", work), job(tmp_path / "b", work, step_us=30_000))
+    assert [(cause["kind"], cause["name"]) for cause in result["causes"]] == [("idle", "host-work")]
+
+
+def test_names_stay_text_in_markdown_and_csv(tmp_path):
+    name = '=cmd|"x",<b>[a](http://b)`@all'
+    before, after = (job(tmp_path / str(us), (name, "k", us)) for us in (1000, 2000))
+    row = run("diff", before, after, "--markdown").stdout.decode().splitlines()[-1]
+    assert (row.count("|"), set(row) & set("<>[`@"), "://" in row) == (5, set(), False)
+    for words in (["diff", before, after, "--csv"], ["report", before, "--csv", "ops"]):
+        (cells,) = csv.DictReader(io.StringIO(run(*words).stdout.decode()))
+        assert cells["name"] == "'" + name
+
+
+def test_csv_gives_numbers_as_numbers():
+    rows = list(csv.DictReader(io.StringIO(run("report", GPT2, "--csv", "fixes").stdout.decode())))
+    assert rows[0]["id"] == "compile"
+    assert float(rows[0]["step_ms_range.low"]) < float(rows[0]["step_ms"])
+
+
+def test_refusals(tmp_path):
+    copy = job(tmp_path / "a", ("aten::mm", "gemm", 1000))
+    assert "percentage" in refusal("diff", GPT2, GPT2, "--fail-over", "five")
+    assert "Did you mean 'kernels'" in refusal("report", GPT2, "--csv", "kernel")
+    assert str(copy) in refusal("diff", GPT2, copy, "--html", copy)
+    assert copy.read_text().startswith('{"traceEvents"')

@@ -1,0 +1,131 @@
+"""The HTML page, in real headless Chromium."""
+
+import json
+import shutil
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.wait import WebDriverWait
+from traces import EXAMPLES, FIXTURES, call, kernel, op, run, step, trace
+
+GPT2, MLP = EXAMPLES / "gpt2-train.json.zst", EXAMPLES / "mlp-sync.json.zst"
+HOSTILE = "</script><!--<img src=x onerror=alert(1)>\"'&amp;{{script}}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    options = webdriver.ChromeOptions()
+    for flag in ("--headless", "--no-sandbox", "--disable-gpu", "--window-size=1200,900"):
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+@pytest.fixture
+def page(browser, tmp_path):
+    """Opens a command's page. Afterwards, nothing may have been logged or fetched."""
+    path = tmp_path / "page.html"
+
+    def open_page(*words, stdin=b""):
+        assert run(*words, "--html", path, stdin=stdin).returncode == 0
+        browser.get(path.as_uri())
+        return browser
+
+    browser.get("about:blank")
+    browser.get_log("performance")
+    yield open_page
+    assert browser.get_log("browser") == []
+    events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
+    requests = [e["params"] for e in events if e["method"] == "Network.requestWillBeSent"]
+    assert {request["request"]["url"] for request in requests} - {"data:,"} == {path.as_uri()}
+
+
+def find(shown, selector):
+    return WebDriverWait(shown, 10).until(lambda _: shown.find_element(By.CSS_SELECTOR, selector))
+
+
+def column(shown, table, number):
+    cells = f"#{table} tr:not([hidden]) td:nth-child({number})"
+    script = "return [...document.querySelectorAll(arguments[0])].map((cell) => cell.textContent)"
+    return shown.execute_script(script, cells)
+
+
+def drawing(shown):
+    script = (
+        "requestAnimationFrame(() => requestAnimationFrame(() => arguments[0](canvas.toDataURL())))"
+    )
+    return shown.execute_async_script("const canvas = document.querySelector('canvas');" + script)
+
+
+def test_choosing_a_fix_changes_the_outcome_and_the_timeline(page):
+    shown = page("report", GPT2)
+    assert "memory-bound" in find(shown, "h1").text
+    assert "With compile" in find(shown, "#outcome").text
+    before = drawing(shown)
+    shown.find_element(By.XPATH, "//label[b='fused-attention']").click()
+    assert "scaled_dot_product_attention" in find(shown, "#outcome").text
+    assert drawing(shown) != before
+
+
+def test_zooming_by_button_and_by_keyboard(page):
+    shown = page("report", GPT2)
+    whole, whole_ms = drawing(shown), float(find(shown, "#shown").text.split()[1])
+    shown.find_element(By.XPATH, "//button[.='Zoom in']").click()
+    find(shown, "canvas").send_keys("+n")
+    assert float(find(shown, "#shown").text.split()[1]) == pytest.approx(whole_ms / 4, rel=0.01)
+    assert drawing(shown) != whole
+    assert "aten::" in find(shown, ".readout").text
+
+
+def test_tables_sort_and_search_and_the_roofline_leads_to_a_row(page):
+    shown = page("report", GPT2)
+    for is_descending in (True, False):
+        shown.find_element(By.XPATH, "//*[@id='ops']//button[.='Calls']").click()
+        calls = [int(text.replace(",", "")) for text in column(shown, "ops", 4)]
+        assert (
+            calls
+            == sorted(calls, reverse=is_descending)
+            != sorted(calls, reverse=not is_descending)
+        )
+    find(shown, "#ops input").send_keys("ADDMM")
+    assert set(column(shown, "ops", 1)) == {"addmm"}
+    point = find(shown, "circle[aria-label^='aten::mm ']")
+    point.send_keys("\n")
+    assert shown.switch_to.active_element.text.startswith("mm ")
+
+
+def test_names_stay_text(page):
+    events = [step(0, 0, 90), op(HOSTILE, 1, 9), call(2, 3), kernel(10, 70, name=HOSTILE)]
+    shown = page("report", "-", stdin=trace(*events))
+    assert column(shown, "ops", 1) == [HOSTILE]
+    assert not shown.find_elements(By.TAG_NAME, "img")
+
+
+def test_a_step_of_very_many_kernels_makes_a_small_page(page, tmp_path):
+    events = [step(0, 0, 1e6)]
+    for i in range(1, 20_000):
+        events += [call(50 * i, 3, i), kernel(50 * i + 9, 20, i, name=f"k{i}" + "x" * 300)]
+    shown = page("report", "-", stdin=trace(*events))
+    assert (tmp_path / "page.html").stat().st_size < 2e6
+    assert len(column(shown, "kernels", 1)) == 500
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["whatif", GPT2, "--apply", "compile", "--batch-scale", "2"], "for each sample"),
+        (["diff", MLP, GPT2], "What changed"),
+        (["report", FIXTURES / "recording-format-1.json.gz"], "Clock and power"),
+        (["report", "-"], "no GPU activity"),
+    ],
+)
+def test_every_kind_of_page_fits_a_narrow_screen(page, words, expected):
+    shown = page(*words, stdin=trace(op("aten::add", 1, 9)))
+    narrow = {"width": 380, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    shown.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", narrow)
+    width_px = shown.execute_script("return document.documentElement.scrollWidth")
+    shown.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+    assert expected in find(shown, "main").text
+    assert width_px <= 380
