@@ -161,6 +161,14 @@ void Supplements::join_to(Report& report) const {
     row->findings = counted.findings;
     price_findings(report, *row);
   }
+  if (report.verdict.bound == "unknown" &&
+      report.real_time.other_kernels_ms > report.real_time.total_ms() / 2) {
+    const Verdict counted = judge_counted(report.kernels, report.totals.kernel_time_us);
+    if (counted.bound != "unknown")
+      report.verdict = {counted.bound,
+                        "Counters show that this limits the kernels that take most of the time."};
+  }
+  std::erase_if(report.warnings, [](const Warning& warning) { return warning.id == "no-shapes"; });
   if (strangers > 0)
     report.warnings.push_back({"unmatched-kernels", strangers,
                                "Counted kernels match no one kernel of the trace. Report on the "

@@ -11,7 +11,7 @@ Suspicion without_tensor_cores(const Load& load, const char* type, double least)
   const Counters& c = load.counters;
   const bool is_product =
       load.flop > 30 * load.hbm_bytes && c.shared_loads + c.global_loads > 0.03 * c.instructions;
-  if (!is_product || !(c.tensor_use < 0.01)) return {};
+  if (!is_product || !(c.tensor_use >= 0) || load.uses_tensor_cores) return {};
   return Fault{
       load.saving_with({.hbm = load.uses.hbm}, least),
       fmt::format("It works like a matrix product in {}, with the tensor cores idle.", type)};

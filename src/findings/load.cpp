@@ -21,7 +21,8 @@ double resident_blocks(const Counters& c) {
 Load::Load(const Counters& counted)
     : counters(counted),
       is_counted(std::isfinite(counted.hbm_use) && std::isfinite(counted.sm_use)),
-      uses_tensor_cores(counted.tensor_use > 0.02),
+      // Hopper runs half of the plain fp16 FMAs in the tensor pipe, and counts them there.
+      uses_tensor_cores(counted.tensor_use > 0.02 + known_or(counted.fp16_use_while_active, 0)),
       active(std::min(counted.active_cycles / counted.cycles, 1.0)),
       waves(known_or(counted.blocks / (counted.sms * resident_blocks(counted)), counted.waves)) {
   const Counters& c = counted;

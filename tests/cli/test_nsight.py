@@ -36,7 +36,7 @@ def test_real_counters_name_the_fault_and_its_saving():
         first, cured = found[name][0], name.replace("_before", "_after")
         assert first["id"] == name.partition("__")[0].replace("_", "-")
         errors.append(abs(first["saving_fraction"] - (1 - times[cured] / times[name])))
-    assert len(errors) >= 14
+    assert len(errors) == 22
     assert sum(errors) / len(errors) < 0.08
     done = next(k for k in result["kernels"] if k["name"] == "divergence__trips_after")
     assert (done["inside"]["limit"], done["inside"]["done"]) == ("compute", True)
