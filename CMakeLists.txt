@@ -74,6 +74,8 @@ add_executable(fit_constants EXCLUDE_FROM_ALL bench/accuracy/fit.cpp)
 find_path(EIGEN_DIR Eigen/Cholesky PATH_SUFFIXES eigen3)
 target_include_directories(fit_constants SYSTEM PRIVATE $<$<BOOL:${EIGEN_DIR}>:${EIGEN_DIR}>)
 target_link_libraries(fit_constants PRIVATE ridgeline_core ${ARCHIVES})
+add_library(fitted_models MODULE EXCLUDE_FROM_ALL bench/hardware/kernel_models.cpp bench/hardware/power_models.cpp)
+target_link_libraries(fitted_models PRIVATE ridgeline_core z zstd sqlite3)
 
 if(RIDGELINE_TESTS)
   enable_testing()

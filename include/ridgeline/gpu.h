@@ -28,6 +28,32 @@ struct Gpu {
   double fp4_tflops = 0;
   std::string link;
   double link_gb_s = 0;  // one way
+
+  // Design levers, which docs/hardware.md describes. 0 or empty is as in today's GPUs.
+  double int4_tops = 0;
+  std::string sparsity;
+  std::string l2_policy;
+  double prefetch_mib = 0;
+  double compression_ratio = 0;
+  double coherent_gb_s = 0;
+  double gating_fraction = 0;
+  std::string cooling;
+  double link_pj_bit = 0;
+  double analog_tops = 0;
+  double analog_mib = 0;
+  double analog_pj_op = 0;
+  double event_tops = 0;
+  double event_density = 0;
+  double event_pj_op = 0;
+
+  // At the top clock: at rest, with any kernel running, and for each unit at its peak. 0 is the
+  // share of `tdp_w` that is usual for the generation.
+  double idle_w = 0;
+  double busy_w = 0;
+  double tensor_w = 0;
+  double vector_w = 0;
+  double memory_w = 0;
+  double cooled_w = 0;  // that its heat sink was built for
 };
 
 /// The built-in catalogue.

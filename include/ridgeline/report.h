@@ -110,6 +110,7 @@ struct MeasuredPower {
   std::optional<double> sm_mhz;
   std::optional<double> temperature_c;
   std::vector<std::string> throttled;
+  bool is_measured = true;  // rather than modelled
 };
 
 struct Row {

@@ -13,6 +13,18 @@ struct Changes {
   double batch_scale = 1;
   std::string trace_out;      // a file for the predicted timeline; empty for none
   bool check_replay = false;  // also replay the whole trace as recorded
+
+  // Other hardware. docs/hardware.md describes these under the names of their flags.
+  std::string on;
+  std::vector<std::string> set;
+  std::optional<double> power_limit_w;
+  std::optional<double> clock_mhz;
+  bool clock_schedule = false;
+  bool interleave = false;
+  std::string sweep;
+  double max_slowdown = 0.05;
+  bool levers = false;
+  std::vector<std::string> prices;
 };
 
 struct StepPrediction {
@@ -21,12 +33,30 @@ struct StepPrediction {
   Verdict verdict;
   TimeSplit time;
   std::vector<PathStretch> critical_path;
+  std::string gpu;
+  std::optional<MeasuredPower> power;
+  std::optional<double> cost_per_million_steps;
 };
 
 struct ReplayCheck {
   double recorded_span_ms = 0;
   double replayed_span_ms = 0;
   double unexplained_ms = 0;  // stalls on any stream that no dependency explains, kept as recorded
+};
+
+struct CacheUse {
+  double hit_fraction = 0;
+  double hbm_bytes = 0;  // a step
+  double stall_ms = 0;
+};
+
+/// One row of a ranking or a sweep.
+struct Variant {
+  std::string name;
+  StepPrediction step;
+  std::string obstacle;  // why the job cannot run so
+  std::string basis;
+  bool is_chosen = false;
 };
 
 struct WhatIf {
@@ -41,6 +71,10 @@ struct WhatIf {
   std::optional<ReplayCheck> replay_check;
   std::vector<Warning> warnings;
   std::shared_ptr<const Pictures> pictures;
+  std::vector<std::string> hardware;  // the changes to it, in words
+  std::vector<Variant> variants;
+  std::optional<CacheUse> cache_before;
+  std::optional<CacheUse> cache_after;
 };
 
 /// Predicts the step after some changes. Of several ranks, it is the slowest one's.

@@ -73,6 +73,7 @@ Report analyse(const Workload& workload, const Question& question, bool wants_fi
   report.step.real_ms = measured ? measured->ms : replay.step_ms();
   report.step.real_ms_range = measured ? measured->range : replay.step_ms_range();
   report.power = measured_power(timeline, report.step.real_ms);
+  if (!report.power && !timeline.gpu.empty()) report.power = replay.power();
   const VerdictEvidence evidence = gather_evidence(program, replay, machine, workload);
   report.real_time = evidence.time;
   report.verdict = judge(evidence);

@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kMostStepsReplayed = 5;
 constexpr double kLongStall = 0.1;  // of a step
+constexpr double kSustainedAfterNs = 500e6;
 constexpr double kMostBias = 25;
 
 /// Steps that launch about as much as the median one, spread over the trace.
@@ -80,11 +81,21 @@ void pin(Program& program, const Machine& machine, double true_step_ms, bool mus
 }  // namespace
 
 Replay::Replay(const Program& program, const Machine& machine)
-    : graph_(lower(program, machine)),
-      throttle_(apply_power_limit(graph_, machine)),
-      schedule_(graph_) {}
+    : graph_(lower(program, machine)), power_(apply_governor(graph_, machine)), schedule_(graph_) {}
 
 double Replay::step_ms() const { return schedule_.step_ns() / kNsPerMs; }
+
+std::optional<MeasuredPower> Replay::power() const {
+  if (!power_ || step_ms() <= 0) return std::nullopt;
+  const double energy_j = power_->active_j + power_->idle_w * step_ms() / 1e3;
+  return MeasuredPower{
+      1e3 * energy_j / step_ms(),
+      energy_j,
+      power_->sm_mhz,
+      power_->temperature_c,
+      power_->is_throttled ? std::vector<std::string>{"power-cap"} : std::vector<std::string>(),
+      false};
+}
 
 Range Replay::step_ms_range() const {
   return {std::min(step_ms(), Schedule(graph_, -1).step_ns() / kNsPerMs),
@@ -119,6 +130,10 @@ Program real_step(const Workload& workload, const Machine& machine,
   program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
   program.is_whole_trace = workload.steps.source == StepSource::kWholeTrace;
   read_loader_pace(workload, program);
+  // A long trace was recorded at the sustained clock already.
+  const bool is_sustained = whole_span(workload.timeline).duration_ns() > kSustainedAfterNs;
+  for (int round = 0; is_sustained && round < 4; ++round)
+    program.recorded_throttle = Replay(program, machine).throttle();
   if (const auto measured = measured_step(workload.timeline, true_step_ms))
     pin(program, machine, measured->ms, true_step_ms.has_value());
   return program;

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "changes/fix.h"
+#include "replay/power_limit.h"
 #include "replay/simulator.h"
 #include "ridgeline/report.h"
 #include "workload/workload.h"
@@ -21,12 +22,14 @@ class Replay {
   double step_ms() const;
   /// With every duration at the short end of its doubt, and then at the long end.
   Range step_ms_range() const;
-  /// By how much the power limit slows matrix kernels; 1 if it does not.
-  double throttle() const { return throttle_; }
+  /// By how much the governor slows compute-bound kernels; 1 if it does not.
+  double throttle() const { return power_ ? power_->throttle : 1; }
+  /// As modelled. Nothing for a GPU with no rated power.
+  std::optional<MeasuredPower> power() const;
 
  private:
   Graph graph_;
-  double throttle_;
+  std::optional<PowerState> power_;
   Schedule schedule_;
 };
 

@@ -2,11 +2,13 @@
 
 #include <fmt/core.h>
 
-#include "analysis/advice.h"
 #include "analysis/pictures.h"
 #include "analysis/real_time.h"
+#include "analysis/variants.h"
 #include "analysis/warnings.h"
+#include "base/lists.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "formats/output_file.h"
 #include "replay/extract.h"
@@ -15,11 +17,27 @@
 namespace ridgeline {
 namespace {
 
-StepPrediction describe(const Program& program, const Replay& replay, const Machine& machine,
-                        const Workload& workload) {
-  const VerdictEvidence evidence = gather_evidence(program, replay, machine, workload);
-  return {replay.step_ms(), replay.step_ms_range(), judge(evidence), evidence.time,
-          trace_critical_path(replay)};
+StepPrediction describe(const Experiment& experiment, const Experiment::Run& run,
+                        const Replay& replay) {
+  const VerdictEvidence evidence =
+      gather_evidence(run.program, replay, run.machine, experiment.workload);
+  StepPrediction step = experiment.time(run, replay);
+  step.verdict = judge(evidence);
+  step.time = evidence.time;
+  step.critical_path = trace_critical_path(replay);
+  return step;
+}
+
+std::vector<std::string> name_hardware(const Changes& changes, const Hardware& hardware) {
+  std::vector<std::string> words;
+  if (!changes.on.empty() && changes.on != "all") words.push_back(hardware.gpu->name);
+  append(words, changes.set);
+  if (changes.power_limit_w)
+    words.push_back(fmt::format("a cap of {:g} W", *changes.power_limit_w));
+  if (changes.clock_mhz) words.push_back(fmt::format("a cap of {:g} MHz", *changes.clock_mhz));
+  if (changes.clock_schedule) words.emplace_back("a clock schedule");
+  if (changes.interleave) words.emplace_back("interleaving");
+  return words;
 }
 
 ReplayCheck check_replay(const Workload& workload, const Machine& machine) {
@@ -39,9 +57,13 @@ void note_assumptions(WhatIf& result, const Replay& after, bool is_pinned) {
                 : "The profiler's cost is estimated. Give --step-ms to pin it.");
   if (after.throttle() > 1.02) {
     result.assumptions.push_back(
-        fmt::format("The power limit slows matrix kernels by {} over a long run.",
+        fmt::format("The clock slows compute-bound kernels by {} over a long run.",
                     format_percent(after.throttle() - 1)));
   }
+  if (!result.hardware.empty() &&
+      is_one_of(result.after.verdict.bound, {"launch", "sync", "input"}))
+    result.assumptions.emplace_back(
+        "The host limits this step, so a faster GPU cannot shorten it. Mend that first.");
   if (result.before.time.communication_ms > 0) {
     result.assumptions.emplace_back(
         "Collectives take as long as recorded, waiting for other ranks included.");
@@ -52,46 +74,57 @@ void note_assumptions(WhatIf& result, const Replay& after, bool is_pinned) {
 
 WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const Changes& changes,
                const Question& question) {
-  const Workload workload(timeline);
-  const Machine machine = machine_of(workload, question);
-  WhatIf result{
-      .path = timeline.path, .batch_scale = changes.batch_scale, .basis = basis_of(machine)};
-  result.warnings = reading_warnings(timeline, Harm::kLost);
+  const Prices prices(changes.prices);
+  const Experiment experiment(timeline, fixes, changes.batch_scale, question);
+  const Workload& workload = experiment.workload;
+  const Hardware hardware = hardware_of(experiment, changes);
+  const Experiment::Run run = experiment.run(hardware);
+  WhatIf result{.path = timeline.path,
+                .batch_scale = changes.batch_scale,
+                .applied = run.applied,
+                .declined = run.declined,
+                .basis = run.basis,
+                .assumptions = run.assumptions,
+                .warnings = reading_warnings(timeline, Harm::kLost),
+                .hardware = name_hardware(changes, hardware)};
 
-  Program program = real_step(workload, machine, question.step_ms);
-  result.before = describe(program, Replay(program, machine), machine, workload);
+  result.before = describe(experiment, {experiment.program, experiment.machine},
+                           Replay(experiment.program, experiment.machine));
   const std::optional<MeasuredStep> measured = measured_step(timeline, question.step_ms);
   if (measured) {
     result.before.step_ms = measured->ms;
     result.before.step_ms_range = measured->range;
   }
-
-  const auto pictures =
-      question.draws_pictures ? std::make_shared<Pictures>(workload, machine) : nullptr;
-  if (pictures) pictures->draw({}, program, machine, workload);
-  if (changes.batch_scale != 1) {
-    result.assumptions.push_back(scale_batch(program, changes.batch_scale, machine).assumption);
+  const Replay after(run.program, run.machine);
+  const bool is_unchanged =
+      result.applied.empty() && changes.batch_scale == 1 && result.hardware.empty();
+  result.after = is_unchanged ? result.before : describe(experiment, run, after);
+  for (StepPrediction* step : {&result.before, &result.after}) prices.charge(*step);
+  result.variants = try_variants(experiment, changes, prices);
+  if (any_in(result.variants, [](const Variant& variant) { return variant.basis != "validated"; }))
+    result.basis = "modelled";
+  if (!result.variants.empty() && !hardware.gpu)
+    result.assumptions.emplace_back("The host stays as it is.");
+  if (run.cache)
+    std::tie(result.cache_before, result.cache_after) =
+        std::pair(run.cache->before, run.cache->after);
+  if (!run.obstacle.empty()) {
+    result.declined.push_back({hardware.gpu->name, run.obstacle, true});
+    result.warnings.push_back(
+        {"cannot-run", 1,
+         fmt::format("The job cannot run on {} as it is: {}.", hardware.gpu->name, run.obstacle)});
   }
-  for (const FixChoice& choice : fixes) {
-    const Outcome outcome = apply_fix(choice, program, machine, timeline);
-    if (outcome.status != Outcome::Status::kApplied) {
-      result.declined.push_back(
-          {std::string(choice.fix->id), outcome.text, outcome.status == Outcome::Status::kBlocked});
-    }
-    if (!outcome.changed_program()) continue;
-    result.applied.push_back(describe_fix(*choice.fix, outcome));
-    if (!outcome.assumption.empty()) result.assumptions.push_back(outcome.assumption);
-  }
-  const Replay after(program, machine);
-  const bool is_unchanged = result.applied.empty() && changes.batch_scale == 1;
-  result.after = is_unchanged ? result.before : describe(program, after, machine, workload);
-  if (pictures && !is_unchanged) pictures->draw({"after"}, program, machine, workload);
-  result.pictures = pictures;
   note_assumptions(result, after, measured.has_value());
 
-  if (changes.check_replay) result.replay_check = check_replay(workload, machine);
+  if (question.draws_pictures) {
+    const auto pictures = std::make_shared<Pictures>(workload, experiment.machine);
+    pictures->draw({}, experiment.program, experiment.machine, workload);
+    if (!is_unchanged) pictures->draw({"after"}, run.program, run.machine, workload);
+    result.pictures = pictures;
+  }
+  if (changes.check_replay) result.replay_check = check_replay(workload, experiment.machine);
   if (!changes.trace_out.empty())
-    write_file(changes.trace_out, write_trace(after.graph(), after.schedule(), machine.gpu));
+    write_file(changes.trace_out, write_trace(after.graph(), after.schedule(), run.machine.gpu));
   return result;
 }
 

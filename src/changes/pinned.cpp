@@ -8,15 +8,8 @@ namespace ridgeline {
 namespace {
 
 constexpr double kCopyFloorNs = 2000;
+constexpr double kUsualBytesPerNs = 24;
 constexpr double kLinkDoubt = 0.2;
-
-/// A trace does not say what the GPU is plugged into, so assume the PCIe of its generation.
-double pinned_bytes_per_ns(const std::optional<Gpu>& gpu) {
-  if (!gpu) return 24;
-  if (is_amd(*gpu)) return gpu->fp8_tflops > 0 ? 50 : 24;
-  const double capability = compute_capability(*gpu);
-  return capability >= 9 ? 50 : capability >= 8 ? 24 : 12;
-}
 
 }  // namespace
 
@@ -33,7 +26,9 @@ Outcome pinned(Program& program, const FixContext& context) {
       if (action.traits.is_pageable_copy) {
         is_slow = true;
         const double link_ns =
-            kCopyFloorNs + action.bytes / pinned_bytes_per_ns(context.machine.gpu);
+            kCopyFloorNs +
+            action.bytes /
+                (context.machine.gpu ? pcie_bytes_per_ns(*context.machine.gpu) : kUsualBytesPerNs);
         if (action.bytes > 0) action.gpu_ns = std::min(action.gpu_ns, link_ns);
         action.doubt = kLinkDoubt;
         action.traits.is_pageable_copy = false;

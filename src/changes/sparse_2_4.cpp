@@ -20,7 +20,7 @@ bool suits_sparsity(const Op& op) {
 }  // namespace
 
 Outcome sparse_2_4(Program& program, const FixContext& context) {
-  if (compute_capability(*context.machine.gpu) < 8)
+  if (!has_sparsity(*context.machine.gpu))
     return nothing_to_do("PyTorch has no 2:4 kernels for this GPU");
   if (program.trains()) return nothing_to_do("2:4 weights are for inference");
   const Tally found = tally(program, suits_sparsity);

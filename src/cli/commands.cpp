@@ -38,14 +38,6 @@ void show(const Result& result, const OutputFlags& flags, Render render) {
   say("saved " + flags.html);
 }
 
-double parse_percent(std::string_view text) {
-  double percent = -1;
-  const char* end = text.data() + text.size() - (text.ends_with('%') ? 1 : 0);
-  if (std::from_chars(text.data(), end, percent).ptr != end || !(percent >= 0 && percent < 1e6))
-    throw Error("--fail-over takes a percentage, such as 5%.");
-  return percent / 100;
-}
-
 void keep_top_rows(Report& result, size_t top) {
   const auto cut = [top](auto& rows) { rows.resize(std::min(rows.size(), top)); };
   cut(result.ops);
@@ -55,6 +47,14 @@ void keep_top_rows(Report& result, size_t top) {
 }
 
 }  // namespace
+
+double parse_percent(const std::string& flag, std::string_view text) {
+  double percent = -1;
+  const char* end = text.data() + text.size() - (text.ends_with('%') ? 1 : 0);
+  if (std::from_chars(text.data(), end, percent).ptr != end || !(percent >= 0 && percent < 1e6))
+    throw Error(flag + " takes a percentage, such as 5%.");
+  return percent / 100;
+}
 
 void run_report(const ReportFlags& flags) {
   Report result =
@@ -71,7 +71,8 @@ void run_whatif(const WhatIfFlags& flags) {
 }
 
 bool run_diff(const DiffFlags& flags) {
-  const double gate = flags.fail_over.empty() ? INFINITY : parse_percent(flags.fail_over);
+  const double gate =
+      flags.fail_over.empty() ? INFINITY : parse_percent("--fail-over", flags.fail_over);
   const Diff result = analysed(
       flags, [&](const Options& options) { return diff(flags.paths[0], flags.paths[1], options); });
   show(result, flags, [&] {

@@ -35,6 +35,9 @@ struct WhatIfFlags : TraceFlags {
   Changes changes;
 };
 
+/// 0.05 for "5%" or "5".
+double parse_percent(const std::string& flag, std::string_view text);
+
 void run_report(const ReportFlags& flags);
 void run_whatif(const WhatIfFlags& flags);
 /// Returns whether the gate, if there is one, is passed.

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/device_commands.h"
+#include "cli/estimate.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -71,6 +72,45 @@ void add_report(CLI::App& app, ReportFlags& flags) {
   command.callback([&] { run_report(flags); });
 }
 
+void add_clock_flags(CLI::App& command, std::optional<double>& power_limit_w,
+                     std::optional<double>& clock_mhz) {
+  command
+      .add_option_function<double>(
+          "--power-limit", [&](double watts) { power_limit_w = watts; }, "A power cap")
+      ->type_name("W");
+  command
+      .add_option_function<double>(
+          "--clock", [&](double mhz) { clock_mhz = mhz; }, "A cap on the SM clock")
+      ->type_name("MHZ");
+}
+
+void add_hardware_flags(CLI::App& command, Changes& changes) {
+  command.add_option("--on", changes.on, "Another GPU, or all to rank the catalogue")
+      ->type_name("GPU|FILE");
+  command.add_option("--set", changes.set, "Change a field of the GPU, as in l2_mib=100 or sms=2x")
+      ->allow_extra_args(false)
+      ->type_name("KEY=VALUE");
+  add_clock_flags(command, changes.power_limit_w, changes.clock_mhz);
+  command.add_flag("--clock-schedule", changes.clock_schedule,
+                   "Lower the clock in phases that do not need it");
+  command.add_flag("--interleave", changes.interleave, "Spread hot kernels among cool ones");
+  command.add_option("--sweep", changes.sweep, "clock, power-limit or a field, over a range")
+      ->type_name("KEY[=FROM:TO[:COUNT]]");
+  command
+      .add_option_function<std::string>(
+          "--max-slowdown",
+          [&](const std::string& text) {
+            changes.max_slowdown = parse_percent("--max-slowdown", text);
+          },
+          "That a sweep may cost for the least energy (default: 5%)")
+      ->type_name("PERCENT");
+  command.add_flag("--levers", changes.levers,
+                   "Rank what the job would gain from each design lever");
+  command.add_option("--price", changes.prices, "Of an hour on a GPU, or a file of such lines")
+      ->allow_extra_args(false)
+      ->type_name("GPU=X|FILE");
+}
+
 void add_whatif(CLI::App& app, WhatIfFlags& flags) {
   CLI::App& command = *app.add_subcommand("whatif", "Predict the step after some changes");
   add_paths(command, flags);
@@ -86,6 +126,7 @@ void add_whatif(CLI::App& app, WhatIfFlags& flags) {
       ->type_name("FILE");
   command.add_flag("--check-replay", flags.changes.check_replay,
                    "Also replay the whole trace as recorded, and compare");
+  add_hardware_flags(command, flags.changes);
   std::vector<std::string> ids;
   for (const Fix& fix : all_fixes()) ids.emplace_back(fix.id);
   Screen footer({80});
@@ -109,6 +150,43 @@ void add_diff(CLI::App& app, DiffFlags& flags, int& exit_code) {
       ->type_name("PERCENT");
   command.footer("Example: ridgeline diff main.json.gz branch.json.gz --fail-over 5% --markdown");
   command.callback([&] { exit_code = run_diff(flags) ? 0 : kGateFailed; });
+}
+
+void add_estimate(CLI::App& app, EstimateFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("estimate", "Predict a kernel or a transformer's step, with no trace");
+  command.add_option("KIND", flags.kind, "What to estimate")
+      ->required()
+      ->check(CLI::IsMember({"gemm", "attention", "collectives", "transformer"}));
+  command
+      .add_option("--table", flags.table,
+                  "A CSV file with a case in each row; its columns are named as the flags")
+      ->type_name("FILE");
+  for (const auto& [column, help] : estimate_columns()) {
+    std::string flag = "--" + std::string(column);
+    std::replace(flag.begin(), flag.end(), '_', '-');
+    command
+        .add_option_function<std::string>(
+            flag,
+            [&flags, key = std::string(column)](const std::string& value) {
+              flags.cells[key] = value;
+            },
+            std::string(help))
+        ->type_name("X");
+  }
+  command.add_option("--sweep", flags.sweeps, "Try each value, as in layers=12,24")
+      ->allow_extra_args(false)
+      ->type_name("KEY=A,B,...");
+  command.add_option("--max-ms", flags.most_ms, "Keep the cases that take no longer")
+      ->type_name("MS");
+  command.add_option("--max-joules", flags.most_j, "Keep those that need no more energy")
+      ->type_name("J");
+  command.add_flag("--json", flags.json, "Print JSON");
+  command.footer(
+      "Example: ridgeline estimate gemm --gpu H100 --m 4096 --n 4096 --k 1024\n"
+      "         ridgeline estimate transformer --config config.json --gpu H200 --mode decode "
+      "--batch 8");
+  command.callback([&] { run_estimate(flags); });
 }
 
 void add_gpus(CLI::App& app, bool& json) {
@@ -241,6 +319,7 @@ int run(int argc, char** argv) {
   ReportFlags report_flags;
   WhatIfFlags whatif_flags;
   DiffFlags diff_flags;
+  EstimateFlags estimate_flags;
   RunFlags run_flags;
   TuneFlags tune_flags;
   ProbeFlags probe_flags;
@@ -251,6 +330,7 @@ int run(int argc, char** argv) {
   add_report(app, report_flags);
   add_whatif(app, whatif_flags);
   add_diff(app, diff_flags, exit_code);
+  add_estimate(app, estimate_flags);
   add_run(app, run_flags, exit_code);
   add_tune(app, tune_flags);
   add_probe(app, probe_flags);

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "cost/family.h"
 #include "hardware/rates.h"
 
 namespace ridgeline {
@@ -29,10 +30,7 @@ constexpr double kAttentionTile = 128;
 
 double round_up(double value, double step) { return std::ceil(value / step) * step; }
 
-/// Arithmetic and loads overlap, but not perfectly when they are about equal.
-double overlapped(double a_ns, double b_ns) {
-  return std::pow(std::pow(a_ns, 4) + std::pow(b_ns, 4), 0.25);
-}
+constexpr double kOverlap = 4;
 
 double gemm_flop_per_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
   const double tensor = tensor_flop_per_ns(gpu, work.dtype);
@@ -114,22 +112,26 @@ double matrix_time_ns(const Work& work, const Gpu& gpu, const Constants& constan
   double memory_ns = work.bytes() / (memory_bytes_per_ns(gpu) * constants.bandwidth_efficiency);
   if (work.product.flop() <= 0) return memory_ns;
   if (work.form == Form::kInt4) {
+    if (gpu.int4_tops > 0)
+      return overlapped(
+          work.flop / (tensor_flop_per_ns(gpu, Dtype::kInt4) * constants.tensor_efficiency),
+          memory_ns, kOverlap);
     // The kernel unpacks the weights again for each few rows.
     const double peak =
         std::max(tensor_flop_per_ns(gpu, work.dtype), vector_flop_per_ns(gpu, work.dtype));
     return memory_ns + work.flop / (peak * constants.int4_efficiency);
   }
   if (work.op_class == OpClass::kConvolution) {
-    return overlapped(convolution_ns(work, gpu, constants), memory_ns);
+    return overlapped(convolution_ns(work, gpu, constants), memory_ns, kOverlap);
   }
   if (work.op_class == OpClass::kAttention) {
-    return overlapped(attention_ns(work, gpu, constants), memory_ns);
+    return overlapped(attention_ns(work, gpu, constants), memory_ns, kOverlap);
   }
   if (!is_aligned(work)) {
     const double elements = work.bytes() / element_bytes(work.dtype);
     memory_ns = std::max(memory_ns, elements * constants.strided_cycles / sm_cycles_per_ns(gpu));
   }
-  return overlapped(tiled_ns(work, gpu, constants), memory_ns);
+  return overlapped(tiled_ns(work, gpu, constants), memory_ns, kOverlap);
 }
 
 }  // namespace ridgeline

@@ -122,6 +122,18 @@ Timeline load_timeline(const std::string& path, const ReadSettings& settings) {
   }
 }
 
+std::string read_text(const std::string& path) {
+  constexpr size_t kLargestBytes = size_t{64} << 20;
+  try {
+    ByteSource source(path);
+    std::string text = read_whole(source, kLargestBytes);
+    if (source.damage()) throw Error("it is cut short or damaged. Copy it again.");
+    return text;
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", path, error.what()));
+  }
+}
+
 std::vector<std::string> expand_folders(const std::vector<std::string>& paths) {
   namespace fs = std::filesystem;
   std::vector<std::string> files;

@@ -86,7 +86,15 @@ std::optional<Gpu> match_gpu(const Device& device) {
 Gpu find_gpu(const std::string& name_or_file) {
   std::error_code absent;
   if (name_or_file.ends_with(".toml") || std::filesystem::is_regular_file(name_or_file, absent)) {
-    return gpu_from(read_toml_table(name_or_file), name_or_file);
+    TomlTable table = read_toml_table(name_or_file);
+    if (const auto base = table.extract("base")) {
+      const std::string* name = std::get_if<std::string>(&base.mapped());
+      if (name == nullptr || contains_any(*name, {".", "/"}) ||
+          std::filesystem::exists(*name, absent))
+        throw Error(name_or_file + ": 'base' must be the quoted name of a GPU in the catalogue.");
+      table.merge(table_of(find_gpu(*name)));
+    }
+    return gpu_from(table, name_or_file);
   }
   std::vector<std::string> names;
   for (const Gpu& gpu : gpus()) {

@@ -15,6 +15,10 @@ constexpr auto kTextFields = std::to_array<GpuField<std::string>>({
     {"driver_name", &Gpu::driver_name, false},
     {"architecture", &Gpu::architecture, true},
     {"link", &Gpu::link, false},
+    {"sparsity", &Gpu::sparsity, false},
+    {"l2_policy", &Gpu::l2_policy, false},
+    {"cooling", &Gpu::cooling, false},
+
 });
 
 constexpr auto kNumberFields = std::to_array<GpuField<double>>({
@@ -35,6 +39,25 @@ constexpr auto kNumberFields = std::to_array<GpuField<double>>({
     {"int8_tops", &Gpu::int8_tops, false},
     {"fp4_tflops", &Gpu::fp4_tflops, false},
     {"link_gb_s", &Gpu::link_gb_s, false},
+    {"int4_tops", &Gpu::int4_tops, false},
+    {"prefetch_mib", &Gpu::prefetch_mib, false},
+    {"compression_ratio", &Gpu::compression_ratio, false},
+    {"coherent_gb_s", &Gpu::coherent_gb_s, false},
+    {"gating_fraction", &Gpu::gating_fraction, false},
+    {"link_pj_bit", &Gpu::link_pj_bit, false},
+    {"analog_tops", &Gpu::analog_tops, false},
+    {"analog_mib", &Gpu::analog_mib, false},
+    {"analog_pj_op", &Gpu::analog_pj_op, false},
+    {"event_tops", &Gpu::event_tops, false},
+    {"event_density", &Gpu::event_density, false},
+    {"event_pj_op", &Gpu::event_pj_op, false},
+    {"idle_w", &Gpu::idle_w, false},
+    {"busy_w", &Gpu::busy_w, false},
+    {"tensor_w", &Gpu::tensor_w, false},
+    {"vector_w", &Gpu::vector_w, false},
+    {"memory_w", &Gpu::memory_w, false},
+    {"cooled_w", &Gpu::cooled_w, false},
+
 });
 
 bool is_usable(const std::string& text, bool required) { return !required || !text.empty(); }
@@ -56,6 +79,19 @@ void take(const TomlTable& table, const GpuField<Value>& field, const std::strin
                             std::is_same_v<Value, double> ? "a positive number" : "quoted text"));
   }
   gpu.*field.member = *value;
+}
+
+void check_levers(const Gpu& gpu, const std::string& source) {
+  const auto one_of = [&](const char* key, const std::string& value,
+                          const std::vector<std::string>& words) {
+    if (!value.empty() && std::find(words.begin(), words.end(), value) == words.end())
+      throw Error(fmt::format("{}: '{}' must be {}.", source, key, join(words, " or ")));
+  };
+  one_of("sparsity", gpu.sparsity, {"2:4", "none"});
+  one_of("l2_policy", gpu.l2_policy, {"lru", "reuse"});
+  one_of("cooling", gpu.cooling, {"air", "liquid", "microfluidic"});
+  if (gpu.gating_fraction > 1 || gpu.event_density > 1)
+    throw Error(source + ": 'gating_fraction' and 'event_density' are shares, of at most 1.");
 }
 
 }  // namespace
@@ -81,7 +117,15 @@ Gpu gpu_from(const TomlTable& table, const std::string& source) {
   Gpu gpu;
   for (const auto& field : kTextFields) take(table, field, source, gpu);
   for (const auto& field : kNumberFields) take(table, field, source, gpu);
+  check_levers(gpu, source);
   return gpu;
+}
+
+TomlTable table_of(const Gpu& gpu) {
+  TomlTable table;
+  for (const auto& field : kTextFields) table[std::string(field.key)] = gpu.*field.member;
+  for (const auto& field : kNumberFields) table[std::string(field.key)] = gpu.*field.member;
+  return table;
 }
 
 }  // namespace ridgeline

@@ -22,5 +22,6 @@ std::span<const GpuField<std::string>> gpu_text_fields();
 
 /// Checks and converts a GPU description. `source` names it in errors.
 Gpu gpu_from(const TomlTable& table, const std::string& source);
+TomlTable table_of(const Gpu& gpu);
 
 }  // namespace ridgeline

@@ -34,6 +34,7 @@ double tensor_flop_per_ns(const Gpu& gpu, Dtype dtype) {
       case Dtype::kBf16: return capability > 0 && capability < 8 ? 0 : gpu.fp16_tflops;
       case Dtype::kFp8: return gpu.fp8_tflops;
       case Dtype::kInt8: return gpu.int8_tops;
+      case Dtype::kInt4: return gpu.int4_tops;
       case Dtype::kFp4: return gpu.fp4_tflops;
       default: return 0;
     }
@@ -45,6 +46,16 @@ double vector_flop_per_ns(const Gpu& gpu, Dtype dtype) {
   const bool is_double = dtype == Dtype::kFp64 && gpu.fp64_tflops > 0;
   const double pairs = is_half(dtype) ? 2 : 1;
   return (is_double ? gpu.fp64_tflops : gpu.fp32_tflops * pairs) * kFlopPerNsPerTflops;
+}
+
+bool has_sparsity(const Gpu& gpu) {
+  return gpu.sparsity.empty() ? compute_capability(gpu) >= 8 : gpu.sparsity == "2:4";
+}
+
+double pcie_bytes_per_ns(const Gpu& gpu) {
+  if (is_amd(gpu)) return gpu.fp8_tflops > 0 ? 50 : 24;
+  const double capability = compute_capability(gpu);
+  return capability >= 9 ? 50 : capability >= 8 ? 24 : 12;
 }
 
 double cache_bytes(const Gpu& gpu) { return (gpu.l2_mib + gpu.l3_mib) * kBytesPerMib; }

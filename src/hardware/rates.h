@@ -16,6 +16,9 @@ double vector_flop_per_ns(const Gpu& gpu, Dtype dtype);
 
 inline double memory_bytes(const Gpu& gpu) { return gpu.memory_gb * 1024 * 1024 * 1024; }
 inline double memory_bytes_per_ns(const Gpu& gpu) { return gpu.memory_gb_s; }
+bool has_sparsity(const Gpu& gpu);
+/// A trace does not say what the GPU is plugged into, so this is the PCIe of its generation.
+double pcie_bytes_per_ns(const Gpu& gpu);
 double cache_bytes(const Gpu& gpu);
 double cache_bytes_per_ns(const Gpu& gpu);
 /// Clock cycles a nanosecond, summed over the SMs.

@@ -92,6 +92,18 @@ struct PowerSample {
   double sm_mhz = 0;  // 0 if unknown
 };
 
+struct Access {
+  double address = 0;
+  double bytes = 0;
+  bool is_write = false;
+};
+
+/// What one op read and wrote, in that order.
+struct OpAccesses {
+  std::string name;
+  std::vector<Access> accesses;
+};
+
 struct Thread {
   // Indices into Timeline::host, by start time, parents before their children.
   std::vector<uint32_t> events;
@@ -121,6 +133,7 @@ struct Timeline {
   Column<GpuEvent> gpu;    // by start time
   std::vector<RecordedWait> waits;
   std::vector<PowerSample> samples;
+  std::vector<OpAccesses> accesses;  // of one step, from `run --tensors`
   std::vector<Counters> counters;
   std::vector<LoggedSample> log;
   std::vector<Thread> threads;

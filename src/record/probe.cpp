@@ -76,7 +76,8 @@ ProbedGpu describe_probed(const ProbeReadings& readings) {
 std::string to_toml(const Gpu& gpu, const ProbeReadings& readings) {
   std::string text = fmt::format("format = {}\n", kGpuFormatVersion);
   for (const auto& field : gpu_text_fields())
-    text += fmt::format("{} = {}\n", field.key, json_quoted(gpu.*field.member));
+    if (!(gpu.*field.member).empty())
+      text += fmt::format("{} = {}\n", field.key, json_quoted(gpu.*field.member));
   for (const auto& field : gpu_number_fields()) {
     if (gpu.*field.member > 0) text += fmt::format("{} = {:.5g}\n", field.key, gpu.*field.member);
   }

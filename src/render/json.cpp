@@ -61,6 +61,37 @@ void write_path(JsonWriter& json, const std::vector<PathStretch>& path) {
   });
 }
 
+void write_running_costs(JsonWriter& json, const StepPrediction& step) {
+  const std::optional<MeasuredPower>& power = step.power;
+  json.field("power_w", power ? std::optional(power->power_w) : std::nullopt);
+  json.field("energy_j", power ? std::optional(power->energy_j) : std::nullopt);
+  json.field("sm_mhz", power ? power->sm_mhz : std::nullopt);
+  json.field("temperature_c", power ? power->temperature_c : std::nullopt);
+  json.field("throttled", power && !power->throttled.empty());
+  json.field("cost_per_million_steps", step.cost_per_million_steps);
+}
+
+void write_hardware(JsonWriter& json, const WhatIf& whatif) {
+  json.field("hardware", whatif.hardware);
+  json.key("variants").objects(whatif.variants, [&](const Variant& variant) {
+    json.field("name", variant.name);
+    json.field("step_ms", variant.step.step_ms);
+    write_range(json, "step_ms_range", variant.step.step_ms_range);
+    write_running_costs(json, variant.step);
+    json.field("obstacle", or_null(variant.obstacle));
+    json.field("basis", variant.basis);
+    json.field("chosen", variant.is_chosen);
+  });
+  for (const auto& [key, cache] :
+       {std::pair{"cache_before", whatif.cache_before}, {"cache_after", whatif.cache_after}}) {
+    json.key(key).object_or_null(cache, [&](const CacheUse& use) {
+      json.field("hit_fraction", use.hit_fraction);
+      json.field("hbm_bytes", use.hbm_bytes);
+      json.field("stall_ms", use.stall_ms);
+    });
+  }
+}
+
 void write_prediction(JsonWriter& json, std::string_view key, const StepPrediction& step) {
   json.key(key).object([&] {
     json.field("step_ms", step.step_ms);
@@ -68,6 +99,8 @@ void write_prediction(JsonWriter& json, std::string_view key, const StepPredicti
     write_verdict(json, step.verdict);
     write_time(json, "time", step.time);
     write_path(json, step.critical_path);
+    json.field("gpu", or_null(step.gpu));
+    write_running_costs(json, step);
   });
 }
 
@@ -232,6 +265,7 @@ std::string to_json(const Report& report) {
       json.field("sm_mhz", power.sm_mhz);
       json.field("temperature_c", power.temperature_c);
       json.field("throttled", power.throttled);
+      json.field("measured", power.is_measured);
     });
     write_warnings(json, report.warnings);
     json.key("idle").objects(report.idle, [&](const IdleCause& idle) {
@@ -260,6 +294,7 @@ std::string to_json(const WhatIf& whatif) {
     write_declined(json, whatif.declined);
     json.field("basis", whatif.basis);
     json.field("assumptions", whatif.assumptions);
+    write_hardware(json, whatif);
     json.key("replay_check").object_or_null(whatif.replay_check, [&](const ReplayCheck& check) {
       json.field("recorded_span_ms", check.recorded_span_ms);
       json.field("replayed_span_ms", check.replayed_span_ms);

@@ -88,8 +88,8 @@ void write_facts(Screen& screen, const Report& report) {
     fact("Comms", "no communication");
   }
   if (const std::optional<MeasuredPower>& power = report.power) {
-    std::string text = fmt::format("{} W, {} J a step", format_count(power->power_w),
-                                   format_figure(power->energy_j));
+    std::string text = fmt::format("{}{} W, {} J a step", power->is_measured ? "" : "about ",
+                                   format_count(power->power_w), format_figure(power->energy_j));
     if (power->sm_mhz) text += fmt::format(", at {} MHz", format_count(*power->sm_mhz));
     fact("Power",
          power->throttled.empty() ? text : text + "; throttled by " + join(power->throttled, ", "));

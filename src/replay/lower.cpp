@@ -4,11 +4,7 @@
 #include <utility>
 
 #include "base/numbers.h"
-#include "cost/power.h"
-#include "cost/roofline.h"
-#include "hardware/rates.h"
 #include "replay/op_time.h"
-#include "replay/simulator.h"
 
 namespace ridgeline {
 namespace {
@@ -114,8 +110,9 @@ class Linker {
   void add_kernel(const Op& op, const Action& action, Estimate time) {
     const Latencies& latencies = program_.latencies;
     const Resource resource = resource_of(action.traits, op.work.get(), machine_.gpu);
-    const uint32_t node =
-        add({Lane::kStream, time.ns, share(time.doubt_ns, time.ns), resource, &op, &action});
+    const uint32_t node = add(
+        {Lane::kStream, time.ns / (resource == Resource::kCompute ? program_.recorded_throttle : 1),
+         share(time.doubt_ns, time.ns), resource, &op, &action});
     const bool follows_in_graph = action.in_graph && action.host_ns <= 0;
     wait_for(host_, Wait::kLaunch, latencies.launch_ns);
     wait_for(streams_[action.stream], Wait::kStreamOrder,
@@ -151,33 +148,6 @@ class Linker {
 
 Graph lower(const Program& program, const Machine& machine) {
   return Linker(program, machine).link();
-}
-
-double apply_power_limit(Graph& graph, const Machine& machine) {
-  if (!machine.gpu) return 1;
-  Roof at_peak;
-  const Op* counted = nullptr;
-  for (const Node& node : graph.nodes()) {
-    if (node.lane != Lane::kStream) continue;
-    if (std::exchange(counted, node.op) == node.op) continue;
-    const Work& work = *node.op->work;
-    const Roof roof = roof_of(work, *machine.gpu);
-    at_peak.memory_ns += roof.memory_ns;
-    if (is_matrix_class(work.op_class) && tensor_flop_per_ns(*machine.gpu, work.dtype) > 0) {
-      at_peak.compute_ns += roof.compute_ns;
-    }
-  }
-  const double step_ns = Schedule(graph).step_ns();
-  const double stretch =
-      sustained_stretch(std::min(1.0, share(at_peak.compute_ns, step_ns)),
-                        std::min(1.0, share(at_peak.memory_ns, step_ns)), machine.constants);
-  if (stretch == 1) return 1;
-  for (Node& node : graph.nodes()) {
-    if (node.lane != Lane::kStream || node.resource != Resource::kCompute) continue;
-    node.duration_ns *= stretch;
-    node.doubt += std::log(stretch) / 2;  // the trace may have been throttled already
-  }
-  return stretch;
 }
 
 }  // namespace ridgeline

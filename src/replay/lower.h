@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "cost/constants.h"
+#include "cost/governor.h"
 #include "replay/graph.h"
 #include "ridgeline/gpu.h"
 
@@ -12,13 +13,13 @@ namespace ridgeline {
 struct Machine {
   std::optional<Gpu> gpu;
   Constants constants;
+  ClockPolicy clock_policy;
+  const Family* trial_family = nullptr;  // while fitting
+
+  const Family& family() const { return trial_family != nullptr ? *trial_family : family_of(*gpu); }
 };
 
 /// Times each op's kernels, and links the actions into a graph, which refers to the program.
 Graph lower(const Program& program, const Machine& machine);
-
-/// Slows the matrix kernels of a graph whose steady load is more than the power limit allows.
-/// Returns by what factor.
-double apply_power_limit(Graph& graph, const Machine& machine);
 
 }  // namespace ridgeline

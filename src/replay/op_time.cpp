@@ -49,7 +49,9 @@ std::vector<Estimate> time_launches(const Op& op, const Machine& machine) {
       const double part = main_ns > 0 ? action.gpu_ns / main_ns : 1 / main_kernels;
       time = {main.ns * part, main.doubt_ns * part};
     }
-    time.doubt_ns = std::max(time.doubt_ns, std::max(kMeasuredDoubt, action.doubt) * time.ns);
+    time.ns *= action.time_scale;
+    time.doubt_ns = std::max(time.doubt_ns * action.time_scale,
+                             std::max(kMeasuredDoubt, action.doubt) * time.ns);
     times.push_back(time);
   }
   return times;

@@ -43,6 +43,10 @@ struct Action {
   std::optional<double> gap_ns;  // before it when queued, if not the program's usual one
   bool in_graph = false;
   GpuKind gpu_kind = GpuKind::kKernel;
+  // From levers of the hardware, on top of whatever time the op has.
+  double time_scale = 1;
+  double traffic_scale = 1;
+  std::optional<double> offloaded_j;
 };
 
 enum class Pass : uint8_t { kForward, kBackward, kOptimizer };
@@ -107,6 +111,9 @@ struct Program {
   double backward_host_factor = 1;
   /// How far the true step lay from the model's, in units of its doubt, if the user gave it.
   std::optional<double> pinned_bias;
+
+  /// By how much the power limit had slowed compute-bound kernels in the trace itself.
+  double recorded_throttle = 1;
 
   bool trains() const;
   /// This host's time for new work in a pass, given that of a usual host in the forward pass.

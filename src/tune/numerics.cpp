@@ -113,7 +113,7 @@ size_t repeats_in(std::span<const Samples> batches) {
 /// A dataset with a generator of its own cannot be made to repeat itself. Its batches must still
 /// have the same shapes and the same spread, and workers must not all make the same ones.
 NumericsCheck check_batches(std::span<const Samples> untouched, std::span<const Samples> trial) {
-  const NumericsCheck unlike{"batches", kUnlike, kBatchTolerance};
+  NumericsCheck unlike{"batches", kUnlike, kBatchTolerance};
   if (untouched.size() != trial.size() || repeats_in(trial) > repeats_in(untouched)) return unlike;
   std::vector<double> before;
   std::vector<double> after;

@@ -63,6 +63,7 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
       timeline_.oddities.add(Oddity::kDroppedRecord, {},
                              static_cast<uint64_t>(*recording->dropped));
   }
+  ridgeline::append(timeline_.accesses, envelope.accesses);
   if (envelope.rank) timeline_.rank = envelope.rank;
   if (envelope.base_time_ns) timeline_.origin_ns = *envelope.base_time_ns;
   records_ += batch.records;

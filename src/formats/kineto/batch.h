@@ -20,6 +20,7 @@ struct Envelope {
   std::optional<int> rank;
   std::optional<int64_t> base_time_ns;
   std::optional<Recording> recording;
+  std::vector<OpAccesses> accesses;
 };
 
 /// One parsing thread's own strings, still escaped. They last from batch to batch, so that each

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "ridgeline/error.h"
 
 namespace ridgeline::kineto {
@@ -11,6 +12,25 @@ namespace {
 
 int small_integer(std::string_view text) {
   return static_cast<int>(std::clamp<int64_t>(parse_scaled(text).value_or(0), 0, INT32_MAX));
+}
+
+/// [name, [[address, bytes] read...], [[address, bytes] written...]]
+OpAccesses read_accesses(JsonCursor& json) {
+  OpAccesses op;
+  int place = 0;
+  json.items([&] {
+    if (place++ == 0) return void(op.name = unescape(json.value()).text);
+    json.items([&] {
+      Access access{.is_write = place > 2};
+      json.items([&] {
+        const auto number = static_cast<double>(
+            std::clamp<int64_t>(parse_scaled(json.value()).value_or(0), 0, int64_t{1} << 53));
+        access.address = std::exchange(access.bytes, number);
+      });
+      op.accesses.push_back(access);
+    });
+  });
+  return op;
 }
 
 }  // namespace
@@ -55,6 +75,10 @@ void read_member(JsonCursor& json, std::string_view key, Envelope& envelope) {
     Recording& recording = envelope.recording.emplace();
     json.members(
         [&](std::string_view name) { read_recording_fact(name, json.value(), recording); });
+  } else if (key == "tensorAccesses") {
+    json.members([&](std::string_view) {
+      json.items([&] { envelope.accesses.push_back(read_accesses(json)); });
+    });
   } else if (key == "baseTimeNanoseconds") {
     envelope.base_time_ns = parse_scaled(json.value());
   } else {

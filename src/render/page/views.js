@@ -124,7 +124,7 @@ function reportView(result, pictures) {
       ["Kernels a step", count(step.kernels)],
       utilisation.flop_fraction !== null && ["Of peak FLOP/s", percent(utilisation.flop_fraction)],
       utilisation.bandwidth_fraction !== null && ["Of peak bandwidth", percent(utilisation.bandwidth_fraction)],
-      power && ["Power", `${count(power.power_w)} W`],
+      power && [power.measured ? "Power" : "Power, modelled", `${count(power.power_w)} W`],
       power && ["Energy a step", `${figure(power.energy_j)} J`],
       power?.throttled.length > 0 && ["Throttled by", power.throttled.join(", ")],
       memory.peak_mib !== null && ["Peak memory", `${count(memory.peak_mib)} MiB`],
@@ -143,9 +143,12 @@ function beforeAndAfter(result, pictures, tag = "") {
   return [[stepRows(steps), legend(partsOf(both).map((part) => part.slice(1)))], pictures && timelineSection(pictures, steps)[0]];
 }
 
+const changeOf = ({ before, after }, name, key, format) =>
+  before[key] !== null && after[key] !== null && [name, `${format(before[key])} → ${format(after[key])}`];
+
 function whatifView(result, pictures) {
   const { before, after, applied, batch_scale } = result;
-  const changes = [batch_scale !== 1 && `${batch_scale}× the batch`, ...applied.map((fix) => fix.id)].filter(Boolean);
+  const changes = [batch_scale !== 1 && `${batch_scale}× the batch`, ...applied.map((fix) => fix.id), ...result.hardware].filter(Boolean);
   const [rows, timeline] = beforeAndAfter(result, pictures, numericsTag(applied));
   const change = describeChange(before.step_ms, after.step_ms / batch_scale) + (batch_scale === 1 ? "" : " for each sample");
   return [
@@ -153,6 +156,13 @@ function whatifView(result, pictures) {
     html("h1", {}, `A step would take ${duration(after.step_ms)}: ${change}.`),
     html("p", { class: "lead" }, changes.length ? `With ${changes.join(", ")}.` : ""),
     rows,
+    facts([changeOf(result, "Power", "power_w", (watts) => `${count(watts)} W`), changeOf(result, "Energy a step", "energy_j", (j) => `${figure(j)} J`)]),
+    result.variants.length > 0 && section("Each choice", "", dataTable("variants", [
+      { title: "Choice", value: (variant) => variant.name },
+      ...[["Step", "step_ms", duration], ["Watts", "power_w", count], ["Joules", "energy_j", figure], ["Cost of a million steps", "cost_per_million_steps", figure]]
+        .map(([title, key, format]) => ({ title, value: (variant) => variant[key], format })),
+      { title: "Note", value: (variant) => variant.obstacle ?? (variant.chosen ? "chosen" : variant.basis), long: true },
+    ], result.variants)),
     applied.length > 0 && section("What to change", "", howTo(applied)),
     timeline,
     section("Assumptions", "", html("ul", {}, result.assumptions.map((line) => html("li", {}, line)))),
@@ -169,7 +179,7 @@ function diffView(result, pictures) {
     { title: "After", value: (cause) => cause.after_ms, format: duration },
     { title: "Change", value: (cause) => cause.change_ms, format: signed },
   ], list));
-  const both = (name, key, format) => before[key] !== null && after[key] !== null && [name, `${format(before[key])} → ${format(after[key])}`];
+  const both = (...field) => changeOf(result, ...field);
   return [
     heading(`${fileName(before.path)} → ${fileName(after.path)}`),
     html("h1", { class: result.significant && result.change_fraction > 0 && "worse" }, result.significant

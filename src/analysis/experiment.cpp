@@ -1,0 +1,142 @@
+#include "analysis/experiment.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include "analysis/advice.h"
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/units.h"
+#include "hardware/description.h"
+#include "hardware/rates.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kCopiesInTraining =
+    4;                               // of each weight: itself, its gradient, and Adam's two moments
+constexpr double kSavedShare = 0.4;  // of what a forward pass writes, kept for the backward one
+
+bool has_other_memory_system(const Gpu& a, const Gpu& b) {
+  const auto fields = [](const Gpu& gpu) {
+    return std::tuple(cache_bytes(gpu), gpu.l2_policy, gpu.prefetch_mib, gpu.compression_ratio);
+  };
+  return fields(a) != fields(b);
+}
+
+bool is_as_catalogued(const Gpu& gpu) {
+  return any_in(gpus(), [&](const Gpu& listed) {
+    return table_of(with_watts(listed, family_of(listed))) ==
+           table_of(with_watts(gpu, family_of(gpu)));
+  });
+}
+
+}  // namespace
+
+Experiment::Experiment(const Timeline& timeline, std::span<const FixChoice> fixes,
+                       double batch_scale, const Question& question)
+    : workload(timeline),
+      machine(machine_of(workload, question)),
+      program(real_step(workload, machine, question.step_ms)),
+      fixes_(fixes),
+      batch_scale_(batch_scale) {
+  if (!timeline.recording || !(timeline.recording->power_w > 0)) return;
+  // A card at its limit reads the limit, which says nothing of how hungry it is.
+  const std::optional<MeasuredPower> modelled = Replay(program, machine).power();
+  if (modelled && modelled->throttled.empty())
+    power_scale_ = *timeline.recording->power_w / modelled->power_w;
+}
+
+Gpu Experiment::recorded_gpu() const {
+  if (!machine.gpu)
+    throw Error(workload.timeline.path +
+                ": its GPU is unknown, so other hardware cannot be predicted. Name it with --gpu.");
+  return with_watts(*machine.gpu, machine.family());
+}
+
+std::string Experiment::why_no_room(const Gpu& gpu) const {
+  double weight_bytes = 0;
+  double saved_bytes = 0;
+  for (const Op& op : program.ops) {
+    if (op.pass != Pass::kForward || !op.is_modelled()) continue;
+    for (const Operand& read : op.work->reads) weight_bytes += read.is_weight ? read.bytes() : 0;
+    for (const Operand& write : op.work->writes)
+      saved_bytes += program.trains() ? kSavedShare * write.bytes() : 0;
+  }
+  const std::optional<double> peak_bytes = workload.timeline.peak_allocated_bytes;
+  const double fixed_bytes = std::min(weight_bytes * (program.trains() ? kCopiesInTraining : 1),
+                                      peak_bytes.value_or(INFINITY));
+  const double bytes =
+      fixed_bytes + batch_scale_ * (peak_bytes ? *peak_bytes - fixed_bytes : saved_bytes);
+  // What was recorded did fit, whatever the estimate.
+  if (bytes <= memory_bytes(gpu) || (batch_scale_ <= 1 && gpu.memory_gb >= machine.gpu->memory_gb))
+    return "";
+  return fmt::format("the job needs {}{} GiB, and it has {:g}", peak_bytes ? "" : "an estimated ",
+                     format_figure(bytes / 1024 / kBytesPerMib), gpu.memory_gb);
+}
+
+Experiment::Run Experiment::run(const Hardware& hardware) const {
+  Run run{.program = program, .machine = machine, .basis = basis_of(machine)};
+  const ClockPolicy& policy = run.machine.clock_policy = hardware.clock_policy;
+  const auto assume = [&](const std::string& text) {
+    if (!text.empty()) run.assumptions.push_back(text);
+  };
+  if (hardware.gpu) {
+    const Outcome moved = move_to_gpu(run.program, machine, *hardware.gpu);
+    run.machine.gpu = hardware.gpu;
+    run.obstacle =
+        moved.status == Outcome::Status::kBlocked ? moved.text : why_no_room(*hardware.gpu);
+    assume("The host stays as it is, and the libraries are as well tuned for the other GPU.");
+    assume(moved.assumption);
+    if (run.basis == "validated")
+      run.basis = is_as_catalogued(*hardware.gpu) ? basis_of(run.machine) : "modelled";
+  }
+  if (policy.clock_mhz || policy.power_limit_w || policy.has_schedule || policy.interleaves)
+    run.basis = "modelled";
+  if (policy.has_schedule)
+    assume("The clock can change every 2 ms at no cost, and each phase may slow by 3%.");
+  if (policy.interleaves)
+    assume(
+        "Hot and cool kernels can be mixed evenly: this is the most that reordering could gain.");
+
+  if (batch_scale_ != 1) assume(scale_batch(run.program, batch_scale_, run.machine).assumption);
+  for (const FixChoice& choice : fixes_) {
+    const Outcome outcome = apply_fix(choice, run.program, run.machine, workload.timeline);
+    if (outcome.status != Outcome::Status::kApplied)
+      run.declined.push_back(
+          {std::string(choice.fix->id), outcome.text, outcome.status == Outcome::Status::kBlocked});
+    if (!outcome.changed_program()) continue;
+    run.applied.push_back(describe_fix(*choice.fix, outcome));
+    assume(outcome.assumption);
+  }
+  if (!hardware.gpu) return run;
+
+  if (has_other_memory_system(*machine.gpu, *hardware.gpu)) {
+    const bool is_as_recorded = run.applied.empty() && batch_scale_ == 1;
+    run.cache = apply_memory_system(
+        run.program, *machine.gpu, run.machine,
+        is_as_recorded ? std::span(workload.timeline.accesses) : std::span<const OpAccesses>());
+    assume(run.cache->is_recorded ? "The cache is simulated over the recorded tensors."
+                                  : "The cache is simulated over tensors inferred from shapes. "
+                                    "`run --tensors` records the real ones.");
+  }
+  append(run.assumptions, offload_products(run.program, run.machine));
+  return run;
+}
+
+StepPrediction Experiment::time(const Run& run, const Replay& replay) const {
+  StepPrediction step{.step_ms = replay.step_ms(),
+                      .step_ms_range = replay.step_ms_range(),
+                      .gpu = run.machine.gpu ? run.machine.gpu->name : "",
+                      .power = replay.power()};
+  if (step.power && step.power->throttled.empty() && step.gpu == machine.gpu->name) {
+    const double limit_w = run.machine.clock_policy.power_limit_w.value_or(run.machine.gpu->tdp_w);
+    const double scale = std::min(power_scale_, std::max(1.0, limit_w / step.power->power_w));
+    step.power->power_w *= scale;
+    step.power->energy_j *= scale;
+  }
+  return step;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,180 @@
+#include "analysis/variants.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+
+#include "base/lists.h"
+#include "base/text.h"
+#include "formats/load.h"
+#include "hardware/catalogue.h"
+#include "hardware/design.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kMostPoints = 64;
+
+double number_in(std::string_view text, std::string_view whole) {
+  double number = -1;
+  text = trimmed(text);
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, number).ptr == end && number >= 0 && number < 1e12)
+    return number;
+  throw Error(fmt::format("'{}' needs a positive number in place of '{}'.", whole, text));
+}
+
+Variant try_one(const Experiment& experiment, std::string name, const Hardware& hardware) {
+  const Experiment::Run run = experiment.run(hardware);
+  return {std::move(name), experiment.time(run, Replay(run.program, run.machine)), run.obstacle,
+          run.basis};
+}
+
+void fastest_first(std::vector<Variant>& variants) {
+  std::stable_sort(variants.begin(), variants.end(), [](const Variant& a, const Variant& b) {
+    return std::pair(!a.obstacle.empty(), a.step.step_ms) <
+           std::pair(!b.obstacle.empty(), b.step.step_ms);
+  });
+}
+
+std::vector<Variant> every_gpu(const Experiment& experiment, Changes changes) {
+  std::vector<Variant> variants;
+  for (const Gpu& gpu : gpus()) {
+    changes.on = gpu.name;
+    variants.push_back(try_one(experiment, gpu.name, hardware_of(experiment, changes)));
+  }
+  fastest_first(variants);
+  return variants;
+}
+
+std::vector<Variant> every_lever(const Experiment& experiment, const Changes& changes) {
+  const std::vector<std::vector<std::string>> levers{
+      {"sms=2x"},
+      {"fp16_tflops=2x", "tf32_tflops=2x", "fp8_tflops=2x"},
+      {"memory_gb_s=2x"},
+      {"l2_mib=4x"},
+      {"l2_policy=reuse"},
+      {"prefetch_mib=32"},
+      {"compression_ratio=1.3"},
+      {"coherent_gb_s=450"},
+      {"link_gb_s=2x"},
+      {"tdp_w=1.3x"},
+      {"gating_fraction=0.8"},
+      {"cooling=microfluidic"}};
+  std::vector<Variant> variants;
+  for (const std::vector<std::string>& settings : levers)
+    variants.push_back(
+        try_one(experiment, settings[0], hardware_of(experiment, changes, settings)));
+  fastest_first(variants);
+  return variants;
+}
+
+/// Chooses the least energy among the points that are not much slower than the fastest.
+std::vector<Variant> sweep(const Experiment& experiment, Changes changes) {
+  const std::string whole = changes.sweep;
+  const std::string key = whole.substr(0, whole.find('='));
+  const Gpu gpu = hardware_of(experiment, changes).gpu.value_or(experiment.recorded_gpu());
+  std::optional<double>* const cap = key == "clock" ? &changes.clock_mhz
+                                     : is_one_of(key, {"power-limit", "power_limit"})
+                                         ? &changes.power_limit_w
+                                         : nullptr;
+  const double top = key == "clock" ? gpu.boost_mhz : gpu.tdp_w;
+  std::vector<double> range{top, 0.4 * top, 13};
+  if (key != whole || cap == nullptr) {
+    range.clear();
+    for (const std::string_view part :
+         split(std::string_view(whole).substr(std::min(key.size() + 1, whole.size())), ':')) {
+      if (key != whole) range.push_back(number_in(part, whole));
+    }
+    if (range.size() == 2) range.push_back(5);
+    if (range.size() != 3 || range[2] < 2 || range[2] > kMostPoints)
+      throw Error(
+          fmt::format("--sweep takes KEY=FROM:TO or KEY=FROM:TO:COUNT, with up to {} points, as in "
+                      "l2_mib=50:400:8.",
+                      kMostPoints));
+  }
+  std::vector<Variant> variants;
+  const auto points = static_cast<int>(range[2]);
+  for (int point = 0; point < points; ++point) {
+    const double value = std::lerp(range[0], range[1], point / (points - 1.0));
+    const std::vector<std::string> setting{
+        fmt::format("{}={:g}", key, cap != nullptr || key == "sms" ? std::round(value) : value)};
+    if (cap != nullptr) *cap = std::round(value);
+    variants.push_back(try_one(
+        experiment, setting[0],
+        hardware_of(experiment, changes, std::span(setting).first(cap == nullptr ? 1 : 0))));
+  }
+  const double fastest_ms =
+      std::min_element(variants.begin(), variants.end(), [](auto& a, auto& b) {
+        return a.step.step_ms < b.step.step_ms;
+      })->step.step_ms;
+  const auto energy_j = [&](const Variant& one) {
+    return one.step.power && one.obstacle.empty() &&
+                   one.step.step_ms <= fastest_ms * (1 + changes.max_slowdown)
+               ? one.step.power->energy_j
+               : INFINITY;
+  };
+  Variant& least = *std::min_element(variants.begin(), variants.end(),
+                                     [&](auto& a, auto& b) { return energy_j(a) < energy_j(b); });
+  least.is_chosen = std::isfinite(energy_j(least));
+  return variants;
+}
+
+}  // namespace
+
+Prices::Prices(std::span<const std::string> entries) {
+  for (const std::string& entry : entries) {
+    const std::string text = contains(entry, "=") ? entry : read_text(entry);
+    for (const std::string_view line : split(text, '\n')) {
+      if (trimmed(line).empty() || trimmed(line)[0] == '#') continue;
+      const size_t equals = line.find('=');
+      if (equals == std::string_view::npos)
+        throw Error(
+            fmt::format("{}: '{}' is not GPU=PRICE, as in H200=3.5.", entry, trimmed(line)));
+      std::string name(trimmed(line.substr(0, equals)));
+      std::erase(name, '"');
+      by_gpu_[find_gpu(name).name] = number_in(line.substr(equals + 1), trimmed(line));
+    }
+  }
+}
+
+void Prices::charge(StepPrediction& step) const {
+  constexpr double kMsPerHour = 3.6e6;
+  if (const auto price = by_gpu_.find(step.gpu); price != by_gpu_.end())
+    step.cost_per_million_steps = 1e6 * step.step_ms / kMsPerHour * price->second;
+}
+
+Hardware hardware_of(const Experiment& experiment, const Changes& changes,
+                     std::span<const std::string> more) {
+  Hardware hardware{.clock_policy = {changes.power_limit_w, changes.clock_mhz,
+                                     changes.clock_schedule, changes.interleave}};
+  const bool is_other = !changes.on.empty() && changes.on != "all";
+  const bool is_redesigned = !changes.set.empty() || !more.empty();
+  const bool has_policy =
+      changes.power_limit_w || changes.clock_mhz || changes.clock_schedule || changes.interleave;
+  if (!is_other && !is_redesigned && !has_policy) return hardware;
+  Gpu gpu = experiment.recorded_gpu();
+  if (is_other) gpu = find_gpu(changes.on);
+  gpu = with_watts(gpu, family_of(gpu));
+  for (const std::string& setting : changes.set) set_field(gpu, setting);
+  for (const std::string& setting : more) set_field(gpu, setting);
+  if (has_policy) check_policy(hardware.clock_policy, gpu);
+  if (is_other || is_redesigned) hardware.gpu = gpu;
+  return hardware;
+}
+
+std::vector<Variant> try_variants(const Experiment& experiment, const Changes& changes,
+                                  const Prices& prices) {
+  if (int{changes.on == "all"} + int{changes.levers} + int{!changes.sweep.empty()} > 1)
+    throw Error("give only one of --on all, --sweep and --levers.");
+  std::vector<Variant> variants = changes.on == "all"     ? every_gpu(experiment, changes)
+                                  : changes.levers        ? every_lever(experiment, changes)
+                                  : changes.sweep.empty() ? std::vector<Variant>()
+                                                          : sweep(experiment, changes);
+  for (Variant& variant : variants) prices.charge(variant.step);
+  return variants;
+}
+
+}  // namespace ridgeline

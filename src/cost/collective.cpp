@@ -1,0 +1,59 @@
+#include "cost/collective.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace ridgeline {
+namespace {
+
+constexpr double kNetworkHopNs = 8000;
+constexpr double kNetworkShare = 0.85;
+constexpr double kUsualPcieGbS = 32;
+
+double passes(Collective op) { return op == Collective::kAllReduce ? 2 : 1; }
+
+/// What each GPU sends.
+double wire_bytes(Collective op, double bytes, double gpus) {
+  return op == Collective::kSendRecv ? bytes : passes(op) * bytes * (gpus - 1) / gpus;
+}
+
+double within_node_ns(Collective op, double bytes, double gpus, const Gpu& gpu,
+                      const Family& family) {
+  if (gpus <= 1) return 0;
+  const bool is_ring = op != Collective::kAllToAll && op != Collective::kSendRecv;
+  const double hops = is_ring ? passes(op) * (gpus - 1) : 0;
+  const double sent = wire_bytes(op, bytes, gpus);
+  const double floor_ns = is_ring ? family.collective_floor_ns + hops * family.collective_hop_ns
+                                  : family.all_to_all_floor_ns;
+  if (gpu.link.empty() || gpu.link.starts_with("pcie")) {
+    // Beyond a pair, all traffic shares the host's bridges.
+    const double link = gpu.link_gb_s > 0 ? gpu.link_gb_s : kUsualPcieGbS;
+    return floor_ns + sent / (0.62 * link * std::pow(2 / gpus, 1.8));
+  }
+  const double link = gpu.link_gb_s > 0 ? gpu.link_gb_s : kUsualPcieGbS;
+  double share = family.collective_share * (is_ring ? 1 : family.all_to_all_share) *
+                 std::pow(family.collective_pair_share, 2 / gpus);
+  if (op == Collective::kAllReduce && gpus > 4) share *= family.switch_reduce_share;
+  const double small_ns = sent / (link * family.collective_small_share);
+  const double large_ns = family.collective_large_ns + hops * family.collective_large_hop_ns +
+                          (sent + std::sqrt(sent * family.collective_ramp_bytes)) / (link * share);
+  return floor_ns + std::min(small_ns, large_ns);
+}
+
+}  // namespace
+
+double collective_ns(Collective op, double bytes, Group group, const Gpu& gpu,
+                     const Family& family) {
+  if (group.nodes <= 1) return within_node_ns(op, bytes, group.gpus, gpu, family);
+  const double local = std::max(1.0, group.gpus / group.nodes);
+  const bool is_direct = op == Collective::kAllToAll || op == Collective::kSendRecv;
+  const double network_ns = wire_bytes(op, is_direct ? bytes : bytes / local, group.nodes) /
+                            (group.network_gb_s * kNetworkShare);
+  const double hops = is_direct ? 1 : passes(op) * std::ceil(std::log2(group.nodes));  // of a tree
+  const double local_ns = op == Collective::kSendRecv
+                              ? family.all_to_all_floor_ns
+                              : within_node_ns(op, bytes, local, gpu, family);
+  return family.collective_floor_ns + hops * kNetworkHopNs + overlapped(network_ns, local_ns, 2);
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,41 @@
+#include "cost/family.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "hardware/rates.h"
+
+namespace ridgeline {
+namespace {
+
+enum Generation { kAmpere, kAda, kHopper, kBlackwell, kOther };
+
+Family column(Generation generation) {
+  Family family;
+#define FAMILY(name, estimate, ...) family.name = std::array<double, 5>{__VA_ARGS__}[generation];
+#include "cost/family.def"
+#undef FAMILY
+  return family;
+}
+
+}  // namespace
+
+const Family& family_of(const Gpu& gpu) {
+  static const std::array families{column(kAmpere), column(kAda), column(kHopper),
+                                   column(kBlackwell), column(kOther)};
+  const double capability = compute_capability(gpu);
+  // Workstation chips of every generation have Ada's kind of SM.
+  return families[capability < 8                       ? kOther
+                  : capability < 8.6                   ? kAmpere
+                  : capability < 9 || capability >= 12 ? kAda
+                  : capability < 10                    ? kHopper
+                                                       : kBlackwell];
+}
+
+double overlapped(double a, double b, double sharpness) {
+  const auto [less, more] = std::minmax(a, b);
+  return more <= 0 ? 0 : more * std::pow(1 + std::pow(less / more, sharpness), 1 / sharpness);
+}
+
+}  // namespace ridgeline

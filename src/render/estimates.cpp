@@ -1,0 +1,98 @@
+#include "render/estimates.h"
+
+#include <fmt/core.h>
+
+#include "base/lists.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "render/csv.h"
+#include "render/json.h"
+#include "render/predictions.h"
+
+namespace ridgeline {
+namespace {
+
+bool has_steps(const EstimateTable& table) {
+  return any_in(table.rows,
+                [](const EstimateTable::Row& row) { return row.result && row.result->parameters; });
+}
+
+std::optional<double> reading(const Estimated& result, double MeasuredPower::*member) {
+  return result.power ? std::optional(*result.power.*member) : std::nullopt;
+}
+
+}  // namespace
+
+std::string render_estimates(const EstimateTable& table, ScreenStyle style) {
+  using Fit = Screen::Fit;
+  Screen screen(style);
+  std::vector<Screen::Heading> headings;
+  for (const std::string& column : table.columns) headings.push_back({column, Fit::kRight});
+  headings.push_back({"Time", Fit::kRight});
+  for (const char* title : {"Parameters", "GiB", "Watts", "Joules", "MHz"}) {
+    if (has_steps(table)) headings.push_back({title, Fit::kRight});
+  }
+  headings.push_back({"", Fit::kWrap});
+  const auto figure = [](std::optional<double> value) {
+    return value ? format_figure(*value) : "";
+  };
+  std::vector<Screen::Cells> rows;
+  for (const auto& [cells, result] : table.rows) {
+    if (!result) continue;
+    const double ms = result->time_us / 1e3;
+    Screen::Cells& row = rows.emplace_back(cells);
+    row.push_back(
+        format_ms(ms) + " " +
+        describe_range(ms, {result->time_us_range.low / 1e3, result->time_us_range.high / 1e3}));
+    if (result->parameters) {
+      append(row, {format_figure(*result->parameters / 1e9) + "B", figure(result->memory_gib),
+                   figure(reading(*result, &MeasuredPower::power_w)),
+                   figure(reading(*result, &MeasuredPower::energy_j)),
+                   figure(result->power ? result->power->sm_mhz : std::nullopt)});
+    }
+    row.push_back(result->basis + (result->fits ? "" : "; does not fit"));
+  }
+  rows.empty() ? screen.paragraph("No case meets the budget.") : screen.table(headings, rows);
+  return std::move(screen).finish();
+}
+
+std::string to_json(const EstimateTable& table) {
+  JsonWriter json;
+  json.object([&] {
+    json.field("schema", kSchema);
+    json.key("cases").objects(table.rows, [&](const EstimateTable::Row& row) {
+      json.key("given").object([&] {
+        for (size_t i = 0; i < row.cells.size(); ++i) json.field(table.columns[i], row.cells[i]);
+      });
+      if (!row.result) return json.field("predicted_us", std::optional<double>());
+      const Estimated& result = *row.result;
+      json.field("predicted_us", result.time_us);
+      write_range(json, "predicted_us_range", result.time_us_range);
+      json.field("basis", result.basis);
+      json.field("power_w", reading(result, &MeasuredPower::power_w));
+      json.field("energy_j", reading(result, &MeasuredPower::energy_j));
+      json.field("sm_mhz", result.power ? result.power->sm_mhz : std::nullopt);
+      json.field("parameters", result.parameters);
+      json.field("memory_gib", result.memory_gib);
+      json.field("fits", result.fits);
+    });
+  });
+  return std::move(json).finish();
+}
+
+std::string to_csv(const EstimateTable& table) {
+  const bool has_energy = has_steps(table);
+  std::string text;
+  for (const std::string& column : table.columns) text += csv_text(column) + ",";
+  text += has_energy ? "predicted_us,predicted_j\n" : "predicted_us\n";
+  for (const auto& [cells, result] : table.rows) {
+    for (const std::string& cell : cells) text += csv_text(cell) + ",";
+    if (result) text += fmt::format("{:.3f}", result->time_us);
+    if (has_energy)
+      text += result && result->power ? fmt::format(",{:.6g}", result->power->energy_j) : ",";
+    text += "\n";
+  }
+  return text;
+}
+
+}  // namespace ridgeline

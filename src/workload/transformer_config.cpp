@@ -1,0 +1,61 @@
+#include <fmt/core.h>
+
+#include <map>
+
+#include "base/text.h"
+#include "formats/json_cursor.h"
+#include "formats/load.h"
+#include "ridgeline/error.h"
+#include "workload/transformer.h"
+
+namespace ridgeline {
+
+Transformer read_transformer(const std::string& path) {
+  const std::string text = read_text(path) + std::string(scan::kPadding, '\0');
+  JsonCursor json({text.data(), text.size() - scan::kPadding});
+  std::map<std::string_view, std::string_view> fields;
+  std::map<std::string_view, std::string_view> of_text_model;  // of a multimodal one
+  json.members([&](std::string_view key) {
+    key == "text_config"
+        ? json.members([&](std::string_view inner) { of_text_model[inner] = json.value(); })
+        : void(fields[key] = json.value());
+  });
+  if (!json.good()) throw Error(path + ": it is not JSON. Give a model's config.json.");
+  for (const auto& [key, value] : of_text_model) fields[key] = value;
+
+  const auto size = [&](Words keys, double otherwise = 0) {
+    for (const std::string_view key : keys) {
+      if (const std::optional<int64_t> number =
+              fields[key].empty() ? std::nullopt : parse_scaled(fields[key]);
+          number > 0)
+        return static_cast<double>(*number);
+    }
+    if (otherwise > 0) return otherwise;
+    throw Error(
+        fmt::format("{}: it has no '{}'. Give a transformer's config.json.", path, *keys.begin()));
+  };
+  if (fields["is_encoder_decoder"] == "true")
+    throw Error(path +
+                ": models with both an encoder and a decoder are not modelled. Record one with "
+                "`ridgeline run`.");
+  Transformer model{size({"num_hidden_layers", "n_layer", "n_layers", "num_layers"}),
+                    size({"hidden_size", "n_embd", "n_embed", "d_model", "dim"}),
+                    size({"num_attention_heads", "n_head", "n_heads"})};
+  model.kv_heads = fields["multi_query"] == "true"
+                       ? 1
+                       : size({"num_key_value_heads", "num_kv_heads"}, model.heads);
+  model.head_size = size({"head_dim"}, model.hidden / model.heads);
+  model.ffn = size({"moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim",
+                    "ffn_hidden_size", "hidden_dim"},
+                   4 * model.hidden);
+  model.vocabulary = size({"vocab_size"}, 1);
+  model.experts = size({"num_local_experts", "num_experts", "n_routed_experts"}, 1);
+  model.active_experts = size({"num_experts_per_tok"}, 1);
+  model.is_gated = fields["hidden_act"] == "silu" || fields["model_type"].starts_with("gemma");
+  model.is_causal = !contains_any(fields["model_type"], {"bert", "vit", "electra"});
+  model.spells_out_gelu =
+      fields["activation_function"] == "gelu_new" || fields["hidden_act"] == "gelu_new";
+  return model;
+}
+
+}  // namespace ridgeline
