@@ -24,7 +24,7 @@ COLUMNS = {
 }
 CODES = {"int8": 3, "fp4": 7, "fp8": 8, "bf16": 10, "prefill": 0, "decode": 1}
 CODES |= {"all_reduce": 0, "all_gather": 1, "reduce_scatter": 2, "all_to_all": 3}
-READ_OFF = family.rows_between("widest_group", "widest_fp8_group")
+READ_OFF = family.rows_between("widest_group", "splits_fp8_groups")
 KINDS = {
     "gemm": ("batch m n k dtype", "gemm_floor_ns", "scaling_row_ns"),
     "attention": (
@@ -58,7 +58,7 @@ def fit_kind(folder: Path, kind: str) -> None:
             arrays = [numpy.ascontiguousarray(x) for x in (constants, own[:, :9], own[:, 9] * 0)]
             given, shapes, times = (ctypes.c_void_p(array.ctypes.data) for array in arrays)
             LIBRARY.predict_us(list(KINDS).index(kind), gpu.encode(), given, shapes, len(own), times)
-            found.append(numpy.log(arrays[2] / own[:, 9]))
+            found.append(arrays[2] / own[:, 9] - 1)
         return numpy.concatenate(found)
 
     def fitted(gpus: list[str], start: Any) -> Any:
@@ -66,7 +66,7 @@ def fit_kind(folder: Path, kind: str) -> None:
         return family.fit(lambda constants: errors(constants, gpus, every), rows, start, 0.2)
 
     def percent(constants: Any, gpu: str) -> float:
-        return 100 * numpy.abs(numpy.expm1(errors(constants, [gpu]))).mean()
+        return 100 * numpy.abs(errors(constants, [gpu])).mean()
 
     estimates = family.TABLE[:, family.ESTIMATE]
     pooled = fitted(list(cases), estimates)

@@ -115,7 +115,7 @@ def fit_hopper(rows: list[int]) -> None:
         found = [pattern_errors(constants, patterns[name]) * [6, 1] for name in FITTED_PATTERNS]
         for path, watts, step_ms in jobs:
             predicted = call("predict_trace", constants, path)
-            found.append(numpy.log([predicted[0] / (step_ms or predicted[0]), predicted[1] / watts]) * [3, 1])
+            found.append(numpy.log([predicted[0] / (step_ms or predicted[0]), predicted[1] / watts]) * [6, 1])
         return numpy.concatenate(found)
 
     fitted = family.fit(errors, rows, family.TABLE[:, family.ESTIMATE], 0.1)
@@ -137,12 +137,11 @@ def fit_ampere(rows: list[int]) -> None:
     for label, constants in (("with Hopper's constants", start), ("fitted", fitted)):
         time, energy, _ = numpy.hstack([sweep_errors(constants, *sweep) for sweep in sweeps.items()])
         print(f"{len(sweeps)} sweeps, {label}: time {percent(time)}; energy {percent(energy)}")
-    for key, points in sweeps.items():
-        print("  ", key, *map(percent, sweep_errors(fitted, key, points)[:2]))
+    
 
 
 if __name__ == "__main__":
-    power_rows = family.rows_between("idle_power", "blind_ramp_ns")
+    power_rows = family.rows_between("idle_power", "blind_tensor_use")
     fit_hopper(power_rows)
     fit_ampere(power_rows)
     both = family.TABLE[power_rows][:, [family.AMPERE, family.HOPPER]]

@@ -15,6 +15,7 @@ namespace {
 constexpr size_t kMostStepsReplayed = 5;
 constexpr double kLongStall = 0.1;  // of a step
 constexpr double kSustainedAfterNs = 500e6;
+constexpr double kMostEarlyThrottle = 1.15;
 constexpr double kMostBias = 25;
 
 /// Steps that launch about as much as the median one, spread over the trace.
@@ -56,6 +57,30 @@ void read_loader_pace(const Workload& workload, Program& program) {
         action.host_ns = std::min(action.host_ns, kCollectBatchNs);
     }
   }
+}
+
+/// The clock may have begun to fall within a short trace. Its first products show by how much.
+double throttle_since_start(const Workload& workload, const Program& program) {
+  std::vector<std::string_view> names;
+  double step_ns = 0;
+  for (const Op& op : program.ops) {
+    for (const Action& action : op.actions) {
+      if (!is_matrix_class(action.traits.op_class)) continue;
+      names.push_back(action.name);
+      step_ns += action.gpu_ns;
+    }
+  }
+  double first_ns = 0;
+  for (const GpuEvent& event : workload.timeline.gpu) {
+    if (names.empty()) break;
+    if (!workload.is_on_device(event) || !is_matrix_class(workload.traits(event).op_class))
+      continue;
+    const auto same = std::find(names.begin(), names.end(), workload.timeline.names[event.name]);
+    if (same == names.end()) return 1;
+    names.erase(same);
+    first_ns += event.duration_ns();
+  }
+  return program.shapes_vary ? 1 : std::max(1.0, share(step_ns, first_ns));
 }
 
 void pin(Program& program, const Machine& machine, double true_step_ms, bool must_fit) {
@@ -134,6 +159,9 @@ Program real_step(const Workload& workload, const Machine& machine,
   const bool is_sustained = whole_span(workload.timeline).duration_ns() > kSustainedAfterNs;
   for (int round = 0; is_sustained && round < 4; ++round)
     program.recorded_throttle = Replay(program, machine).throttle();
+  if (const double throttle = is_sustained ? 1 : Replay(program, machine).throttle(); throttle > 1)
+    program.recorded_throttle =
+        std::min(throttle_since_start(workload, program), kMostEarlyThrottle);
   if (const auto measured = measured_step(workload.timeline, true_step_ms))
     pin(program, machine, measured->ms, true_step_ms.has_value());
   return program;

@@ -14,6 +14,9 @@ namespace {
 
 constexpr double kFillsGpuNs = 5000;  // a shorter kernel gains nothing from more SMs
 constexpr double kDoubtOfDoubling = 0.15;
+// Of the time that the bus does not account for, this much waits for loads, which a faster memory
+// also answers somewhat sooner. Read from kernels that ran on both an H100 and an H200.
+constexpr double kLatencyShare = 0.25;
 
 Dtype type_there(Dtype dtype, const Gpu& to) {
   return dtype == Dtype::kBf16 && tensor_flop_per_ns(to, dtype) == 0 ? Dtype::kFp16 : dtype;
@@ -47,7 +50,15 @@ double kernel_ratio(const Op& op, const Action& launch, const Machine& from, con
                           : sm_cycles_per_ns(here) / sm_cycles_per_ns(to);
   const double core =
       std::lerp(here.boost_mhz / to.boost_mhz, wide, launch.gpu_ns / (launch.gpu_ns + kFillsGpuNs));
-  return time_ratio(activity, here.memory_gb_s / to.memory_gb_s, core, here, from.family());
+  const double memory = here.memory_gb_s / to.memory_gb_s;
+  // A product's loads are pipelined, so it feels only the slower of the two.
+  if (launch.traits.op_class == OpClass::kGemm)
+    return time_ratio(activity, memory, core, here, from.family());
+  const double latency = std::sqrt(std::clamp(memory, 0.5, 2.0));
+  const double busiest_unit = std::max(activity.tensor, activity.vector);
+  const double waiting = kLatencyShare * (1 - busiest_unit);
+  return std::max(busiest_unit * core,
+                  std::lerp(std::lerp(core, latency, waiting), memory, memory_share(activity)));
 }
 
 /// With coherent memory a kernel reads the host's pages in place: no staging, and nothing to wait

@@ -13,6 +13,19 @@ constexpr double kFullMemoryUse = 0.9;
 constexpr double kSharpness = 4;
 constexpr double kCacheShare = 0.3;  // an op this small finds half of its operands in the cache
 
+/// Beside that of a plain streaming kernel.
+double usual_memory_use(const KernelTraits& kernel) {
+  if (is_matrix_class(kernel.op_class))
+    return kernel.is_skinny && kernel.op_class != OpClass::kConvolution ? 1 : 0.2;
+  switch (kernel.op_class) {
+    case OpClass::kNorm:
+    case OpClass::kReduction:
+    case OpClass::kOther: return 0.45;
+    case OpClass::kPooling: return 0.1;
+    default: return kernel.is_strided ? 0.35 : 1;
+  }
+}
+
 }  // namespace
 
 Activity activity_of(const KernelTraits& kernel, const Work& work, double time_ns, double op_ns,
@@ -38,7 +51,7 @@ Activity activity_of(const KernelTraits& kernel, const Work& work, double time_n
   if (multiplies)
     (kernel.uses_tensor_cores.value_or(true) ? activity.tensor : activity.vector) =
         family.blind_tensor_use * filled;
-  activity.memory = family.blind_memory_use * filled * (multiplies ? 0.4 : 1);
+  activity.memory = std::min(1.0, family.blind_memory_use * filled * usual_memory_use(kernel));
   return activity;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "hardware/catalogue.h"
 
 namespace ridgeline {
 namespace {
@@ -20,14 +21,14 @@ double rise_c(const Gpu& gpu) {
 }  // namespace
 
 Gpu with_watts(Gpu gpu, const Family& family) {
-  const auto fill = [&](double& watts, double share) {
-    watts = watts > 0 ? watts : share * gpu.tdp_w;
-  };
+  const Gpu base = gpu.base.empty() ? gpu : find_gpu(gpu.base);
+  const auto fill = [&](double& watts, double share) { watts = watts > 0 ? watts : share * base.tdp_w; };
+  const auto growth = [&](double Gpu::*field) { return base.*field > 0 ? gpu.*field / base.*field : 1; };
   fill(gpu.idle_w, family.idle_power);
-  fill(gpu.busy_w, family.busy_power);
-  fill(gpu.tensor_w, family.tensor_power);
-  fill(gpu.vector_w, family.vector_power);
-  fill(gpu.memory_w, family.memory_power);
+  fill(gpu.busy_w, family.busy_power * growth(&Gpu::sms));
+  fill(gpu.tensor_w, family.tensor_power * growth(&Gpu::fp16_tflops));
+  fill(gpu.vector_w, family.vector_power * growth(&Gpu::fp32_tflops));
+  fill(gpu.memory_w, family.memory_power * growth(&Gpu::memory_gb_s));
   fill(gpu.cooled_w, 1);
   return gpu;
 }
@@ -57,10 +58,12 @@ PowerModel::Cost PowerModel::cost_at(const Activity& activity, double clock) con
                                                      overlapped(1, held, kDroopSharpness),
                                                  gpu_, family_);
   const double squared = voltage(clock) * voltage(clock);
+  const double filled = activity.time_ns / (activity.time_ns + family_.busy_ramp_ns);
+  const double use = std::max({activity.tensor, activity.vector, activity.memory});
   const double in_use =
       !activity.is_kernel
           ? 0
-          : std::min(1.0, 0.25 + 2 * std::max({activity.tensor, activity.vector, activity.memory}));
+          : std::lerp(family_.busy_least, 1, filled * std::tanh(family_.busy_gain * use));
   const double gated_w = gpu_.gating_fraction * (1 - in_use) *
                          (idle_w(clock) - gpu_.idle_w * (1 - family_.idle_leakage));
   const double lasting_w = idle_w(clock) - gated_w + gpu_.busy_w * in_use * squared * clock;

@@ -61,21 +61,20 @@ double decode_ns(const AttentionShape& shape, const Gpu& gpu, const Family& fami
   const double memory_ns = missed * bytes / (memory_bytes_per_ns(gpu) * family.decode_memory_share);
 
   const double group = shape.heads / shape.kv_heads;
-  const bool is_lone =
-      group == 1 || group > (element < 2 ? family.widest_fp8_group : family.widest_group);
+  const bool is_lone = group == 1 || group > family.widest_group;
   const auto pick = [is_lone](double lone, double grouped) { return is_lone ? lone : grouped; };
   const double blocks =
       shape.batch * pick(shape.heads, shape.kv_heads * std::max(1.0, group / family.decode_group));
-  const double element_cycles =
-      pick(family.lone_element_cycles, family.decode_element_cycles) *
-      (element < 2 ? pick(family.lone_fp8_stretch, family.decode_fp8_stretch) : 1);
+  const double element_cycles = pick(family.lone_element_cycles, family.decode_element_cycles);
+  const double stretch = element < 2 ? pick(family.lone_fp8_stretch, family.decode_fp8_stretch) : 1;
+  const bool splits = is_lone || element >= 2 || family.splits_fp8_groups > 0;
   const double key_ns =
       (pick(family.lone_key_cycles, family.decode_key_cycles) + element_cycles * shape.head_size) /
       (gpu.boost_mhz / 1e3);
   const double most_parts =
       std::min(pick(family.lone_most_parts, family.decode_most_parts),
                shape.keys / pick(family.lone_split_keys, family.decode_split_keys));
-  const double parts = std::max(1.0, std::min(gpu.sms / blocks, most_parts));
+  const double parts = splits ? std::max(1.0, std::min(gpu.sms / blocks, most_parts)) : 1;
   const double waves = std::max(1.0, blocks * parts / gpu.sms);
   const double block_ns =
       pick(family.lone_block_ns, family.decode_block_ns) * std::sqrt(shape.head_size / kTile) +
@@ -83,7 +82,7 @@ double decode_ns(const AttentionShape& shape, const Gpu& gpu, const Family& fami
   const double heads_ns = shape.batch * shape.heads * family.decode_head_cycles * shape.head_size /
                           kTile / sm_cycles_per_ns(gpu);
   return family.decode_floor_ns + heads_ns + family.decode_split_ns * (1 - 1 / parts) +
-         overlapped(waves * block_ns, memory_ns, 3);
+         overlapped(waves * stretch * block_ns, memory_ns, 3);
 }
 
 }  // namespace

@@ -93,6 +93,9 @@ Gpu find_gpu(const std::string& name_or_file) {
           std::filesystem::exists(*name, absent))
         throw Error(name_or_file + ": 'base' must be the quoted name of a GPU in the catalogue.");
       table.merge(table_of(find_gpu(*name)));
+      Gpu derived = gpu_from(table, name_or_file);
+      derived.base = *name;
+      return derived;
     }
     return gpu_from(table, name_or_file);
   }

@@ -1,0 +1,104 @@
+"""Other GPUs, clocks and design levers."""
+
+import json
+
+import pytest
+from pytest import approx
+from traces import EXAMPLES, ROOT, ask, call, kernel, op, refusal, step, trace, warnings
+
+GPT2 = EXAMPLES / "gpt2-train.json.zst"
+BERT = EXAMPLES / "bert-infer.json.zst"
+PRODUCTS = ROOT / "bench/accuracy/recordings/fit/h100-a/ffn-wide-infer.base.json.zst"
+DECODING = PRODUCTS.with_name("ffn-decode-infer.base.json.zst")
+
+
+def whatif(source, *flags):
+    return ask("whatif", source, *flags)
+
+
+def ratio(source, *flags, field="step_ms"):
+    result = whatif(source, *flags)
+    return result["after"][field] / result["before"][field]
+
+
+def test_faster_memory_helps_only_a_job_that_waits_for_it():
+    assert 3352 / 4800 < ratio(DECODING, "--on", "H200", "--apply", "cuda-graphs") < 0.85
+    launch_bound = whatif(BERT, "--on", "B200")
+    assert launch_bound["after"]["step_ms"] == approx(launch_bound["before"]["step_ms"], rel=0.02)
+    assert any("a faster GPU cannot" in line for line in launch_bound["assumptions"])
+
+
+def test_the_same_gpu_changes_nothing():
+    assert ratio(GPT2, "--on", "H100-SXM") == approx(1, rel=1e-3)
+
+
+def test_a_gpu_without_the_type_or_the_room_is_named():
+    fp8 = PRODUCTS.with_name("ffn-wide-infer.fp8.json.zst")
+    assert "no fp8" in whatif(fp8, "--on", "A100-SXM-80")["declined"][0]["reason"]
+    assert "cannot-run" in warnings(whatif(GPT2, "--on", "T4", "--batch-scale", 8))
+
+
+def test_the_catalogue_is_ranked_and_priced(tmp_path):
+    (tmp_path / "prices").write_text("# an hour\nH200 = 3.6\n")
+    rows = whatif(DECODING, "--on", "all", "--price", tmp_path / "prices")["variants"]
+    times_ms = [row["step_ms"] for row in rows if not row["obstacle"]]
+    assert times_ms == sorted(times_ms)
+    (priced,) = (row for row in rows if row["cost_per_million_steps"])
+    assert priced["name"] == "H200"
+    assert priced["cost_per_million_steps"] == approx(priced["step_ms"])
+
+
+def test_a_power_limit_is_kept_and_slows_hot_kernels_most():
+    assert whatif(PRODUCTS, "--power-limit", 450)["after"]["power_w"] == approx(450, rel=0.02)
+    assert ratio(PRODUCTS, "--power-limit", 450) > 1.1
+    assert ratio(BERT, "--power-limit", 450) == approx(1)
+
+
+def test_a_sweep_chooses_the_least_energy_within_the_slowdown():
+    rows = whatif(GPT2, "--sweep", "clock", "--max-slowdown", "10%")["variants"]
+    allowed = [row for row in rows if row["step_ms"] <= 1.1 * rows[0]["step_ms"]]
+    assert 1 < len(allowed) < len(rows)
+    assert min(allowed, key=lambda row: row["energy_j"])["chosen"]
+
+
+def test_a_clock_schedule_saves_energy_for_little_time():
+    assert ratio(GPT2, "--clock-schedule") < 1.04
+    assert ratio(GPT2, "--clock-schedule", field="energy_j") < 0.98
+
+
+@pytest.mark.parametrize("path", sorted((EXAMPLES / "hardware").iterdir()), ids=lambda p: p.stem)
+def test_each_example_is_modelled_and_does_no_harm(path):
+    result = whatif(DECODING, "--on", path)
+    assert result["basis"] == "modelled"
+    assert 0 < result["after"]["step_ms"] <= 1.01 * result["before"]["step_ms"]
+
+
+def test_a_loop_over_more_than_the_cache_defeats_lru_but_not_reuse():
+    size = 8 << 20
+    ops = [["sum", [[i * size, size]], []] for i in range(8)]
+    events = step(1, 0, 100), op("aten::sum", 1, 9, [[size // 4]]), call(2, 5), kernel(10, 80)
+    text = trace(*events, tensorAccesses={"ops": ops})
+    result = whatif(text, "--set", "l2_policy=reuse")
+    assert result["cache_before"]["hbm_bytes"] == approx(8 * size)
+    assert 0.5 < result["cache_after"]["hbm_bytes"] / (8 * size) < 0.6
+    assert whatif(text, "--set", "l2_mib=200")["cache_after"]["hit_fraction"] == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "clue"),
+    [
+        (["--set", "l2_mb=9"], "Did you mean 'l2_mib'"),
+        (["--set", "cooling=ice"], "air or liquid"),
+        (["--on", "H2000"], "Did you mean 'H200'"),
+        (["--power-limit", "20"], "at rest"),
+        (["--sweep", "sms=1:9:999"], "up to 64"),
+    ],
+)
+def test_bad_hardware_is_refused(flags, clue):
+    assert clue in refusal("whatif", BERT, *flags)
+
+
+def test_a_description_can_build_on_the_catalogue(tmp_path):
+    (tmp_path / "gpu.toml").write_text('base = "H200"\nname = "mine"')
+    mine, listed = (whatif(GPT2, "--on", gpu)["after"] for gpu in (tmp_path / "gpu.toml", "H200"))
+    assert json.dumps(mine).replace("mine", "H200") == json.dumps(listed)
