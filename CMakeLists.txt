@@ -38,6 +38,8 @@ endfunction()
 
 file(GLOB descriptions CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} hardware/*.toml)
 embed(gpu_descriptions ${PROJECT_SOURCE_DIR} ${descriptions})
+file(GLOB configs CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} models/*.json)
+embed(model_configs ${PROJECT_SOURCE_DIR} ${configs})
 set(hooks_root ${PROJECT_SOURCE_DIR}/python/ridgeline/hooks)
 file(GLOB_RECURSE hooks CONFIGURE_DEPENDS RELATIVE ${hooks_root} ${hooks_root}/*.py)
 embed(python_hooks ${hooks_root} ${hooks})
@@ -53,7 +55,7 @@ add_library(ridgeline_core STATIC ${core_sources})
 target_include_directories(ridgeline_core PUBLIC include src gpu)
 target_compile_definitions(ridgeline_core PUBLIC ZLIB_CONST
                            $<$<BOOL:${RIDGELINE_PORTABLE}>:RIDGELINE_PORTABLE>)
-target_link_libraries(ridgeline_core PUBLIC gpu_descriptions page_sources python_hooks Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(ridgeline_core PUBLIC gpu_descriptions model_configs page_sources python_hooks Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(gpu)
 
 add_executable(ridgeline ${cli_sources})

@@ -7,6 +7,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/fleet.h"
+#include "formats/load.h"
 #include "record/spool.h"
 #include "render/diff.h"
 #include "render/terminal.h"
@@ -17,48 +19,90 @@ using namespace ridgeline;
 
 namespace {
 
-Options options_of(const std::string& gpu, std::optional<double> step_ms = {}) {
-  return {.gpu = gpu, .step_ms = step_ms, .draws_pictures = true};
-}
-
 template <typename Result>
 auto answer(const Result& result, const std::string& text) {
   return std::tuple(to_json(result), text + render_warnings(result.warnings, {}), to_html(result));
 }
 
+void bind_questions(nb::module_& module) {
+  nb::class_<Options>(module, "Options")
+      .def(nb::init<>())
+      .def_rw("gpu", &Options::gpu)
+      .def_rw("step_ms", &Options::step_ms, nb::arg().none())
+      .def_rw("draws_pictures", &Options::draws_pictures);
+  nb::class_<Changes>(module, "Changes")
+      .def(nb::init<>())
+      .def_rw("apply", &Changes::apply)
+      .def_rw("batch_scale", &Changes::batch_scale)
+      .def_rw("trace_out", &Changes::trace_out)
+      .def_rw("on", &Changes::on)
+      .def_rw("set", &Changes::set)
+      .def_rw("power_limit", &Changes::power_limit_w)
+      .def_rw("clock", &Changes::clock_mhz)
+      .def_rw("clock_schedule", &Changes::clock_schedule)
+      .def_rw("interleave", &Changes::interleave)
+      .def_rw("sweep", &Changes::sweep)
+      .def_rw("max_slowdown", &Changes::max_slowdown)
+      .def_rw("levers", &Changes::levers)
+      .def_rw("price", &Changes::prices)
+      .def_rw("gpus", &Changes::gpus)
+      .def_rw("cluster", &Changes::cluster)
+      .def_rw("tensor_parallel", &Changes::tensor_parallel)
+      .def_rw("pipeline_parallel", &Changes::pipeline_parallel)
+      .def_rw("microbatches", &Changes::microbatches)
+      .def_rw("sharded", &Changes::sharded)
+      .def_rw("slow_rank", &Changes::slow_rank)
+      .def_rw("cure_rank", &Changes::cure_rank);
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
-  using Paths = std::vector<std::string>;
+  using Texts = std::vector<std::string>;
   using Released = nb::call_guard<nb::gil_scoped_release>;
   const nb::exception<Error> error(module, "Error");
+  error.attr("__module__") = "ridgeline";  // so that one raised on a worker can be unpickled
   module.attr("version") = RIDGELINE_VERSION;
+  bind_questions(module);
 
   module.def(
       "report",
-      [](const Paths& paths, const std::string& gpu, std::optional<double> step_ms) {
-        const Report result = report(paths, options_of(gpu, step_ms));
+      [](const Texts& paths, const Options& options) {
+        const Report result = report(paths, options);
         return answer(result, render_report(result, {}, {}));
       },
-      nb::arg(), nb::arg(), nb::arg().none(), Released());
-
+      Released());
   module.def(
       "whatif",
-      [](const Paths& paths, const Paths& apply, double batch_scale, const std::string& trace_out,
-         const std::string& gpu, std::optional<double> step_ms) {
-        const WhatIf result =
-            whatif(paths, {apply, batch_scale, trace_out}, options_of(gpu, step_ms));
+      [](const Texts& paths, const Changes& changes, const Options& options) {
+        const WhatIf result = whatif(paths, changes, options);
         return answer(result, render_whatif(result, {}));
       },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), Released());
-
+      Released());
   module.def(
       "diff",
-      [](const std::string& before, const std::string& after, const std::string& gpu) {
-        const Diff result = diff(before, after, options_of(gpu));
+      [](const std::string& before, const std::string& after, const Options& options) {
+        const Diff result = diff(before, after, options);
         return answer(result, render_diff(result, {}));
       },
       Released());
+
+  module.def("expand_folders", &expand_folders);
+  module.def("digest", [](const std::string& path, bool must_read, const Options& options) {
+    std::string bytes;
+    {
+      const nb::gil_scoped_release released;
+      bytes = digest_file(path, must_read, options);
+    }
+    return nb::bytes(bytes.data(), bytes.size());
+  });
+  module.def("report_digests", [](const std::vector<nb::bytes>& given, const Options& options) {
+    Texts digests;
+    for (const nb::bytes& bytes : given) digests.emplace_back(bytes.c_str(), bytes.size());
+    const nb::gil_scoped_release released;
+    const Report result = report_digests(digests, options);
+    return answer(result, render_report(result, {}, {}));
+  });
 
   nb::class_<Sampler>(module, "Sampler").def(nb::init<>());
   module.def(

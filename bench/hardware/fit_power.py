@@ -96,9 +96,8 @@ def pattern_errors(constants: Any, pattern: Any) -> Any:
 
 def sweep_errors(constants: Any, key: Any, points: Any) -> Any:
     """Of time and energy relative to the top clock, and of watts."""
-    config = str(family.ROOT / f"examples/models/{key[0]}.json")
     shapes = [[*key[1:], clock] for clock in points[:, 0]]
-    runs = [call("predict_forward", constants, "A100-PCIE-40", config, s)[:2] for s in shapes]
+    runs = [call("predict_forward", constants, "A100-PCIE-40", key[0], s)[:2] for s in shapes]
     time, watts = numpy.log(numpy.array(runs) / points[:, 1:]).T
     return numpy.array([time - time[0], time + watts - time[0] - watts[0], watts])[:, 1:]
 

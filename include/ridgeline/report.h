@@ -2,11 +2,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <memory>
 #include "ridgeline/error.h"
 
 // The fields of these results are described, under their JSON names, in docs/reference.md.
@@ -196,6 +196,34 @@ struct GpuLog {
   std::vector<std::string> throttled;
 };
 
+/// Collectives of one kind and size of group. The figures are for one rank in one step.
+struct CollectiveRow {
+  std::string op;
+  std::optional<uint32_t> ranks;
+  double calls = 0;
+  double bytes = 0;
+  std::optional<double> waiting_ms;  // for the last rank; unknown from one trace
+  double transfer_ms = 0;
+  double exposed_ms = 0;
+  std::optional<double> bus_gb_s;
+  std::optional<double> link_fraction;
+};
+
+struct Straggler {
+  int rank = 0;
+  std::string cause;
+  std::string evidence;
+  double late_ms = 0;  // in a step
+  double step_ms = 0;  // if it and the worse ones were cured
+  Range step_ms_range;
+};
+
+struct RankStep {
+  int64_t number = 0;
+  double profiled_ms = 0;
+  double late_ms = 0;
+};
+
 struct RankSummary {
   std::string path;
   std::optional<int> rank;
@@ -203,6 +231,10 @@ struct RankSummary {
   double profiled_ms = 0;
   double exposed_communication_ms = 0;
   std::string bound;
+  double clock_offset_ms = 0;
+  double waiting_ms = 0;
+  double late_ms = 0;
+  std::vector<RankStep> steps;
 };
 
 /// What a page draws, beyond the figures.
@@ -236,6 +268,9 @@ struct Report {
   std::vector<Warning> warnings;
   std::shared_ptr<const Pictures> pictures;
   std::vector<GpuLog> logs;
+  std::vector<CollectiveRow> collectives;
+  std::vector<Straggler> stragglers;
+  double pipeline_bubble_ms = 0;
 };
 
 struct Options {

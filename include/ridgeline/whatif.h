@@ -25,6 +25,16 @@ struct Changes {
   double max_slowdown = 0.05;
   bool levers = false;
   std::vector<std::string> prices;
+
+  // Many GPUs. docs/scaling.md describes these.
+  std::optional<int> gpus;
+  std::string cluster;
+  int tensor_parallel = 1;
+  int pipeline_parallel = 1;
+  std::optional<int> microbatches;
+  bool sharded = false;
+  std::string slow_rank;
+  std::optional<int> cure_rank;
 };
 
 struct StepPrediction {
@@ -35,7 +45,9 @@ struct StepPrediction {
   std::vector<PathStretch> critical_path;
   std::string gpu;
   std::optional<MeasuredPower> power;
-  std::optional<double> cost_per_million_steps;
+  std::optional<double> cost_per_million_steps;  // on all GPUs
+  double gpus = 1;
+  double batches = 1;  // of the recorded size, in a step on all GPUs
 };
 
 struct ReplayCheck {
@@ -57,6 +69,23 @@ struct Variant {
   std::string obstacle;  // why the job cannot run so
   std::string basis;
   bool is_chosen = false;
+  std::optional<double> efficiency;  // batches a second on each GPU, over those before
+};
+
+struct RankPrediction {
+  std::optional<int> rank;
+  double before_ms = 0;
+  double after_ms = 0;
+  std::optional<double> recorded_span_ms;  // with `check_replay`
+  std::optional<double> replayed_span_ms;
+};
+
+/// What failures cost. The fractions are of time that does useful work.
+struct Reliability {
+  double hours_between_failures = 0;
+  double checkpoint_interval_s = 0;
+  double restarting_fraction = 0;
+  std::optional<double> carrying_on_fraction;
 };
 
 struct WhatIf {
@@ -75,6 +104,8 @@ struct WhatIf {
   std::vector<Variant> variants;
   std::optional<CacheUse> cache_before;
   std::optional<CacheUse> cache_after;
+  std::vector<RankPrediction> ranks;
+  std::optional<Reliability> reliability;
 };
 
 /// Predicts the step after some changes. Of several ranks, it is the slowest one's.

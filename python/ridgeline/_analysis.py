@@ -2,23 +2,64 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from concurrent.futures import Executor
+from typing import Any, TypeVar
 
 from . import _core
 from .results import Diff, Report, WhatIf
 
 Path = str | os.PathLike[str]
+Question = TypeVar("Question", _core.Options, _core.Changes)
 
 
 def _listed(paths: Path | Iterable[Path]) -> list[str]:
     return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
-def report(paths: Path | Iterable[Path], *, gpu: Path = "", step_ms: float | None = None) -> Report:
+def _filled(question: Question, values: dict[str, Any]) -> Question:
+    for name, value in values.items():
+        if not hasattr(question, name):
+            known = ", ".join(key for key in dir(question) if not key.startswith("_"))
+            raise TypeError(f"unexpected argument {name!r}; there are {known}")
+        if value is None:
+            continue
+        if isinstance(getattr(question, name), list):
+            value = _listed(value)
+        setattr(question, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+    return question
+
+
+def _options(values: dict[str, Any]) -> _core.Options:
+    return _filled(_core.Options(), {**values, "draws_pictures": True})
+
+
+def _digest(path: str, must_read: bool, options: dict[str, Any]) -> bytes:
+    return _core.digest(path, must_read, _options(options))
+
+
+def _report_digests(digests: list[bytes], options: dict[str, Any]) -> tuple[str, str, str]:
+    return _core.report_digests(digests, _options(options))
+
+
+def report(
+    paths: Path | Iterable[Path],
+    *,
+    gpu: Path = "",
+    step_ms: float | None = None,
+    executor: Executor | None = None,
+) -> Report:
     """Analyses a trace, several, or a folder of ranks. Raises `ridgeline.Error`.
 
     `gpu` is a catalogue name or a TOML file; `step_ms` is the true step, timed with no profiler.
+    With an `executor`, its workers read the files, which they must see under the same paths.
     """
-    return Report._load(*_core.report(_listed(paths), os.fspath(gpu), step_ms))
+    named, options = _listed(paths), {"gpu": gpu, "step_ms": step_ms}
+    if executor is None or not named:
+        return Report._load(*_core.report(named, _options(options)))
+    files = _core.expand_folders(named)
+    futures = [executor.submit(_digest, file, file in named, options) for file in files]
+    digests = [future.result() for future in futures]
+    return Report._load(*executor.submit(_report_digests, digests, options).result())
 
 
 def whatif(
@@ -29,14 +70,17 @@ def whatif(
     trace_out: Path = "",
     gpu: Path = "",
     step_ms: float | None = None,
+    **changes: Any,
 ) -> WhatIf:
-    """Predicts the step after the fixes in `apply`, such as "amp,compile" or ["workers=4"]."""
-    answer = _core.whatif(
-        _listed(paths), _listed(apply), batch_scale, os.fspath(trace_out), os.fspath(gpu), step_ms
-    )
-    return WhatIf._load(*answer)
+    """Predicts the step after the fixes in `apply`, such as "amp,compile" or ["workers=4"].
+
+    Other changes have the names of the command's flags: on="H200", power_limit=500, gpus=64.
+    """
+    changes |= {"apply": apply, "batch_scale": batch_scale, "trace_out": trace_out}
+    options = _options({"gpu": gpu, "step_ms": step_ms})
+    return WhatIf._load(*_core.whatif(_listed(paths), _filled(_core.Changes(), changes), options))
 
 
 def diff(before: Path, after: Path, *, gpu: Path = "") -> Diff:
     """Explains the change between two traces, or two folders of ranks."""
-    return Diff._load(*_core.diff(os.fspath(before), os.fspath(after), os.fspath(gpu)))
+    return Diff._load(*_core.diff(os.fspath(before), os.fspath(after), _options({"gpu": gpu})))

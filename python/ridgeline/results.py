@@ -94,6 +94,7 @@ class Power:
     sm_mhz: float | None
     temperature_c: float | None
     throttled: list[str]
+    measured: bool = True
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,35 @@ class Prediction:
     step_ms_range: Range
     verdict: Verdict
     time: Time
+
+
+@dataclass(frozen=True)
+class Outcome(Prediction):
+    power_w: float | None
+    energy_j: float | None
+    cost_per_million_steps: float | None
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    step_ms: float
+    step_ms_range: Range
+    energy_j: float | None
+    cost_per_million_steps: float | None
+    efficiency: float | None
+    obstacle: str | None
+    chosen: bool
+
+
+@dataclass(frozen=True)
+class Straggler:
+    rank: int
+    cause: str
+    evidence: str
+    late_ms: float
+    step_ms: float
+    step_ms_range: Range
 
 
 @dataclass(frozen=True)
@@ -241,18 +271,20 @@ class Report(Result):
     classes: list[Row]
     annotations: list[Row]
     warnings: list[Note]
+    stragglers: list[Straggler]
 
 
 @dataclass(frozen=True, repr=False)
 class WhatIf(Result):
     path: str
-    before: Prediction
-    after: Prediction
+    before: Outcome
+    after: Outcome
     applied: list[Advice]
     declined: list[Declined]
     basis: str
     assumptions: list[str]
     warnings: list[Note]
+    variants: list[Variant]
 
 
 @dataclass(frozen=True, repr=False)

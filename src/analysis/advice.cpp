@@ -16,6 +16,17 @@ FixAdvice describe_fix(const Fix& fix, const Outcome& outcome) {
           outcome.assumption,  std::string(fix.recipe)};
 }
 
+void rank_fixes(Report& report) {
+  std::vector<RankedFix>& fixes = report.fixes;
+  std::stable_sort(fixes.begin(), fixes.end(),
+                   [](auto& a, auto& b) { return a.step_ms < b.step_ms; });
+  const auto small = std::partition_point(fixes.begin(), fixes.end(), [&](const RankedFix& fix) {
+    return fix.step_ms <= report.step.real_ms * (1 - kWorthIt);
+  });
+  report.not_worth_it.assign(small, fixes.end());
+  fixes.erase(small, fixes.end());
+}
+
 void advise(const Program& program, const Machine& machine, const Timeline& timeline,
             Report& report) {
   for (const Fix& fix : all_fixes()) {
@@ -27,14 +38,9 @@ void advise(const Program& program, const Machine& machine, const Timeline& time
     }
     if (outcome.status != Status::kApplied) continue;
     const Replay replay(changed, machine);
-    const RankedFix ranked{describe_fix(fix, outcome), replay.step_ms(), replay.step_ms_range()};
-    (ranked.step_ms <= report.step.real_ms * (1 - kWorthIt) ? report.fixes : report.not_worth_it)
-        .push_back(ranked);
+    report.fixes.push_back({describe_fix(fix, outcome), replay.step_ms(), replay.step_ms_range()});
   }
-  for (std::vector<RankedFix>* list : {&report.fixes, &report.not_worth_it}) {
-    std::stable_sort(list->begin(), list->end(),
-                     [](auto& a, auto& b) { return a.step_ms < b.step_ms; });
-  }
+  rank_fixes(report);
   std::vector<FixChoice> every_fix;
   for (const Fix& fix : all_fixes()) every_fix.push_back({&fix});
   report.combination = Combiner(program, machine, timeline).best(every_fix);

@@ -12,4 +12,7 @@ void advise(const Program& program, const Machine& machine, const Timeline& time
 /// The fields of a result that come from one fix's rewrite.
 FixAdvice describe_fix(const Fix& fix, const Outcome& outcome);
 
+/// Sorts a report's fixes, and moves those that save little to `not_worth_it`.
+void rank_fixes(Report& report);
+
 }  // namespace ridgeline

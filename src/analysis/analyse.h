@@ -29,6 +29,6 @@ Claim claim_to_lead(const Workload& workload);
 
 /// Everything in a report that comes from one timeline, apart from its totals.
 /// Fixes are left out unless they are wanted.
-Report analyse(const Workload& workload, const Question& question, bool wants_fixes);
+Report analyse(const Workload& workload, const Question& question, bool wants_fixes = true);
 
 }  // namespace ridgeline

@@ -34,7 +34,8 @@ struct Estimated {
 /// `kind` is gemm, attention, collectives or transformer. Throws `Error`.
 Estimated estimate(std::string_view kind, const Cells& cells);
 
-/// A transformer's step as a program, on a host of usual speed.
-Program program_of(const Transformer& model, const TransformerStep& step, const Machine& machine);
+/// One GPU's share of a transformer's step as a program, on a host of usual speed.
+Program program_of(const Transformer& model, const TransformerStep& step, const Machine& machine,
+                   bool uses_graphs = false);
 
 }  // namespace ridgeline

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include "analysis/advice.h"
+#include "analysis/spread.h"
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/units.h"
@@ -35,12 +36,12 @@ bool is_as_catalogued(const Gpu& gpu) {
 }  // namespace
 
 Experiment::Experiment(const Timeline& timeline, std::span<const FixChoice> fixes,
-                       double batch_scale, const Question& question)
+                       const Changes& changes, const Question& question)
     : workload(timeline),
       machine(machine_of(workload, question)),
       program(real_step(workload, machine, question.step_ms)),
       fixes_(fixes),
-      batch_scale_(batch_scale) {
+      changes_(changes) {
   if (!timeline.recording || !(timeline.recording->power_w > 0)) return;
   // A card at its limit reads the limit, which says nothing of how hungry it is.
   const std::optional<MeasuredPower> modelled = Replay(program, machine).power();
@@ -68,16 +69,20 @@ std::string Experiment::why_no_room(const Gpu& gpu) const {
   const double fixed_bytes = std::min(weight_bytes * (program.trains() ? kCopiesInTraining : 1),
                                       peak_bytes.value_or(INFINITY));
   const double bytes =
-      fixed_bytes + batch_scale_ * (peak_bytes ? *peak_bytes - fixed_bytes : saved_bytes);
+      fixed_bytes + changes_.batch_scale * (peak_bytes ? *peak_bytes - fixed_bytes : saved_bytes);
   // What was recorded did fit, whatever the estimate.
-  if (bytes <= memory_bytes(gpu) || (batch_scale_ <= 1 && gpu.memory_gb >= machine.gpu->memory_gb))
+  if (bytes <= memory_bytes(gpu) ||
+      (changes_.batch_scale <= 1 && gpu.memory_gb >= machine.gpu->memory_gb))
     return "";
   return fmt::format("the job needs {}{} GiB, and it has {:g}", peak_bytes ? "" : "an estimated ",
                      format_figure(bytes / 1024 / kBytesPerMib), gpu.memory_gb);
 }
 
 Experiment::Run Experiment::run(const Hardware& hardware) const {
-  Run run{.program = program, .machine = machine, .basis = basis_of(machine)};
+  Run run{.program = program,
+          .machine = machine,
+          .basis = basis_of(machine),
+          .batch_scale = changes_.batch_scale};
   const ClockPolicy& policy = run.machine.clock_policy = hardware.clock_policy;
   const auto assume = [&](const std::string& text) {
     if (!text.empty()) run.assumptions.push_back(text);
@@ -100,7 +105,8 @@ Experiment::Run Experiment::run(const Hardware& hardware) const {
     assume(
         "Hot and cool kernels can be mixed evenly: this is the most that reordering could gain.");
 
-  if (batch_scale_ != 1) assume(scale_batch(run.program, batch_scale_, run.machine).assumption);
+  if (changes_.batch_scale != 1)
+    assume(scale_batch(run.program, changes_.batch_scale, run.machine).assumption);
   for (const FixChoice& choice : fixes_) {
     const Outcome outcome = apply_fix(choice, run.program, run.machine, workload.timeline);
     if (outcome.status != Outcome::Status::kApplied)
@@ -110,19 +116,31 @@ Experiment::Run Experiment::run(const Hardware& hardware) const {
     run.applied.push_back(describe_fix(*choice.fix, outcome));
     assume(outcome.assumption);
   }
-  if (!hardware.gpu) return run;
-
-  if (has_other_memory_system(*machine.gpu, *hardware.gpu)) {
-    const bool is_as_recorded = run.applied.empty() && batch_scale_ == 1;
-    run.cache = apply_memory_system(
-        run.program, *machine.gpu, run.machine,
-        is_as_recorded ? std::span(workload.timeline.accesses) : std::span<const OpAccesses>());
-    assume(run.cache->is_recorded ? "The cache is simulated over the recorded tensors."
-                                  : "The cache is simulated over tensors inferred from shapes. "
-                                    "`run --tensors` records the real ones.");
+  if (hardware.gpu && has_other_memory_system(*machine.gpu, *hardware.gpu))
+    change_memory_system(run);
+  if (hardware.gpu) append(run.assumptions, offload_products(run.program, run.machine));
+  if (hardware.layout) {
+    split_tensors(run.program, *hardware.layout);
+    run.layout = spread(run.program, *hardware.layout, run.machine);
+    run.basis = "modelled";
+    assume(fmt::format(
+        "The GPUs are placed as {}. Each replica runs the recorded batch {} a step; all are "
+        "equally fast, and collectives do not slow the kernels beside them.",
+        run.layout->describe(),
+        run.layout->microbatches == 1 ? "once" : format_count(run.layout->microbatches, "time")));
   }
-  append(run.assumptions, offload_products(run.program, run.machine));
   return run;
+}
+
+void Experiment::change_memory_system(Run& run) const {
+  const bool is_as_recorded = run.applied.empty() && changes_.batch_scale == 1;
+  run.cache = apply_memory_system(
+      run.program, *machine.gpu, run.machine,
+      is_as_recorded ? std::span(workload.timeline.accesses) : std::span<const OpAccesses>());
+  run.assumptions.emplace_back(run.cache->is_recorded
+                                   ? "The cache is simulated over the recorded tensors."
+                                   : "The cache is simulated over tensors inferred from shapes. "
+                                     "`run --tensors` records the real ones.");
 }
 
 StepPrediction Experiment::time(const Run& run, const Replay& replay) const {
@@ -130,6 +148,10 @@ StepPrediction Experiment::time(const Run& run, const Replay& replay) const {
                       .step_ms_range = replay.step_ms_range(),
                       .gpu = run.machine.gpu ? run.machine.gpu->name : "",
                       .power = replay.power()};
+  step.gpus = run.layout ? run.layout->gpus() : std::max(1U, program.world_size);
+  step.batches =
+      run.batch_scale *
+      (run.layout ? run.layout->sizes[Layout::kData] * run.layout->microbatches : step.gpus);
   if (step.power && step.power->throttled.empty() && step.gpu == machine.gpu->name) {
     const double limit_w = run.machine.clock_policy.power_limit_w.value_or(run.machine.gpu->tdp_w);
     const double scale = std::min(power_scale_, std::max(1.0, limit_w / step.power->power_w));

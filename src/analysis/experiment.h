@@ -3,18 +3,20 @@
 #include "analysis/analyse.h"
 #include "analysis/predictor.h"
 #include "changes/hardware.h"
+#include "changes/scale_out.h"
 
 namespace ridgeline {
 
 struct Hardware {
   std::optional<Gpu> gpu;  // none: the one that was recorded
   ClockPolicy clock_policy;
+  std::optional<Layout> layout;
 };
 
 /// One recorded step with the user's fixes, ready to be tried on any hardware.
 class Experiment {
  public:
-  Experiment(const Timeline& timeline, std::span<const FixChoice> fixes, double batch_scale,
+  Experiment(const Timeline& timeline, std::span<const FixChoice> fixes, const Changes& changes,
              const Question& question);
 
   struct Run {
@@ -26,6 +28,8 @@ class Experiment {
     std::string obstacle;
     std::string basis;
     std::optional<CacheChange> cache;
+    std::optional<Layout> layout;
+    double batch_scale = 1;
   };
   Run run(const Hardware& hardware) const;
 
@@ -40,9 +44,10 @@ class Experiment {
 
  private:
   std::string why_no_room(const Gpu& gpu) const;
+  void change_memory_system(Run& run) const;
 
   std::span<const FixChoice> fixes_;
-  double batch_scale_;
+  const Changes& changes_;
   double power_scale_ = 1;  // measured over modelled
 };
 

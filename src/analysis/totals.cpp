@@ -17,29 +17,32 @@ void cover(std::vector<Span>& spans, Span next) {
 
 }  // namespace
 
-Totals TotalsPool::add(const Timeline& timeline) {
-  TotalsPool own;
+BusyTime busy_time(const Timeline& timeline) {
+  BusyTime busy;
   for (const GpuEvent& event : timeline.gpu) {
-    cover(own.busy_, {timeline.origin_ns + event.start_ns, timeline.origin_ns + event.end_ns});
+    cover(busy.spans, {timeline.origin_ns + event.start_ns, timeline.origin_ns + event.end_ns});
     if (event.kind != GpuKind::kKernel) continue;
-    ++own.kernels_;
-    own.kernel_ns_ += event.duration_ns();
+    ++busy.kernels;
+    busy.kernel_ns += event.duration_ns();
   }
-  kernels_ += own.kernels_;
-  kernel_ns_ += own.kernel_ns_;
-  std::vector<Span> both(busy_.size() + own.busy_.size());
-  std::merge(busy_.begin(), busy_.end(), own.busy_.begin(), own.busy_.end(), both.begin(),
-             [](const Span& a, const Span& b) { return a.start_ns < b.start_ns; });
-  busy_.clear();
-  for (const Span& span : both) cover(busy_, span);
-  return own.totals();
+  return busy;
 }
 
-Totals TotalsPool::totals() const {
+void BusyTime::add(const BusyTime& other) {
+  kernels += other.kernels;
+  kernel_ns += other.kernel_ns;
+  std::vector<Span> both(spans.size() + other.spans.size());
+  std::merge(spans.begin(), spans.end(), other.spans.begin(), other.spans.end(), both.begin(),
+             [](const Span& a, const Span& b) { return a.start_ns < b.start_ns; });
+  spans.clear();
+  for (const Span& span : both) cover(spans, span);
+}
+
+Totals BusyTime::totals() const {
   double busy_ns = 0;
-  for (const Span& span : busy_) busy_ns += span.duration_ns();
-  const Span all = busy_.empty() ? Span{} : Span{busy_.front().start_ns, busy_.back().end_ns};
-  return {kernels_, kernel_ns_ / kNsPerUs, busy_ns / kNsPerUs, all.duration_ns() / kNsPerUs};
+  for (const Span& span : spans) busy_ns += span.duration_ns();
+  const Span all = spans.empty() ? Span{} : Span{spans.front().start_ns, spans.back().end_ns};
+  return {kernels, kernel_ns / kNsPerUs, busy_ns / kNsPerUs, all.duration_ns() / kNsPerUs};
 }
 
 }  // namespace ridgeline

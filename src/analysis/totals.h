@@ -8,16 +8,14 @@
 namespace ridgeline {
 
 /// Sums over whole files, with all devices and ranks pooled on one clock.
-class TotalsPool {
- public:
-  /// Returns the timeline's own totals.
-  Totals add(const Timeline& timeline);
-  Totals totals() const;
+struct BusyTime {
+  uint64_t kernels = 0;
+  double kernel_ns = 0;
+  std::vector<Span> spans;  // in order, and apart
 
- private:
-  uint64_t kernels_ = 0;
-  double kernel_ns_ = 0;
-  std::vector<Span> busy_;  // in order, and apart
+  void add(const BusyTime& other);
+  Totals totals() const;
 };
+BusyTime busy_time(const Timeline& timeline);
 
 }  // namespace ridgeline

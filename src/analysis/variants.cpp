@@ -7,6 +7,7 @@
 
 #include "base/lists.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "formats/load.h"
 #include "hardware/catalogue.h"
 #include "hardware/design.h"
@@ -16,6 +17,7 @@ namespace ridgeline {
 namespace {
 
 constexpr double kMostPoints = 64;
+constexpr double kMicrobatchesForEachStage = 4;
 
 double number_in(std::string_view text, std::string_view whole) {
   double number = -1;
@@ -69,6 +71,37 @@ std::vector<Variant> every_lever(const Experiment& experiment, const Changes& ch
         try_one(experiment, settings[0], hardware_of(experiment, changes, settings)));
   fastest_first(variants);
   return variants;
+}
+
+std::optional<Layout> layout_for(const Experiment& experiment, const Changes& changes) {
+  const double tensor = changes.tensor_parallel;
+  const double stages = changes.pipeline_parallel;
+  if (!changes.gpus && tensor == 1 && stages == 1) {
+    if (changes.sharded || changes.microbatches || !changes.cluster.empty())
+      throw Error("give the number of GPUs too, with --gpus.");
+    return std::nullopt;
+  }
+  experiment.recorded_gpu();
+  Layout layout = layout_of(changes.gpus ? *changes.gpus : tensor * stages, tensor, stages);
+  layout.microbatches = changes.microbatches ? *changes.microbatches
+                        : stages > 1         ? kMicrobatchesForEachStage * stages
+                                             : 1;
+  if (layout.microbatches < 1) throw Error("there must be at least one microbatch.");
+  layout.is_sharded = changes.sharded;
+  layout.cluster = read_cluster(changes.cluster);
+  return layout;
+}
+
+/// Doubles the replicas up to the number asked for.
+std::vector<Variant> scaling_curve(const Experiment& experiment, Changes changes) {
+  const int most = *changes.gpus;
+  std::vector<Variant> variants;
+  for (changes.gpus = changes.tensor_parallel * changes.pipeline_parallel;;
+       changes.gpus = std::min(most, 2 * *changes.gpus)) {
+    variants.push_back(
+        try_one(experiment, format_count(*changes.gpus, "GPU"), hardware_of(experiment, changes)));
+    if (changes.gpus == most) return variants;
+  }
 }
 
 /// Chooses the least energy among the points that are not much slower than the fastest.
@@ -143,13 +176,14 @@ Prices::Prices(std::span<const std::string> entries) {
 void Prices::charge(StepPrediction& step) const {
   constexpr double kMsPerHour = 3.6e6;
   if (const auto price = by_gpu_.find(step.gpu); price != by_gpu_.end())
-    step.cost_per_million_steps = 1e6 * step.step_ms / kMsPerHour * price->second;
+    step.cost_per_million_steps = 1e6 * step.step_ms / kMsPerHour * price->second * step.gpus;
 }
 
 Hardware hardware_of(const Experiment& experiment, const Changes& changes,
                      std::span<const std::string> more) {
   Hardware hardware{.clock_policy = {changes.power_limit_w, changes.clock_mhz,
                                      changes.clock_schedule, changes.interleave}};
+  hardware.layout = layout_for(experiment, changes);
   const bool is_other = !changes.on.empty() && changes.on != "all";
   const bool is_redesigned = !changes.set.empty() || !more.empty();
   const bool has_policy =
@@ -169,10 +203,11 @@ std::vector<Variant> try_variants(const Experiment& experiment, const Changes& c
                                   const Prices& prices) {
   if (int{changes.on == "all"} + int{changes.levers} + int{!changes.sweep.empty()} > 1)
     throw Error("give only one of --on all, --sweep and --levers.");
-  std::vector<Variant> variants = changes.on == "all"     ? every_gpu(experiment, changes)
-                                  : changes.levers        ? every_lever(experiment, changes)
-                                  : changes.sweep.empty() ? std::vector<Variant>()
-                                                          : sweep(experiment, changes);
+  std::vector<Variant> variants = changes.on == "all"      ? every_gpu(experiment, changes)
+                                  : changes.levers         ? every_lever(experiment, changes)
+                                  : !changes.sweep.empty() ? sweep(experiment, changes)
+                                  : changes.gpus           ? scaling_curve(experiment, changes)
+                                                           : std::vector<Variant>();
   for (Variant& variant : variants) prices.charge(variant.step);
   return variants;
 }

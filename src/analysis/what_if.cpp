@@ -10,6 +10,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cost/failures.h"
 #include "formats/output_file.h"
 #include "replay/extract.h"
 #include "replay/trace_writer.h"
@@ -37,6 +38,7 @@ std::vector<std::string> name_hardware(const Changes& changes, const Hardware& h
   if (changes.clock_mhz) words.push_back(fmt::format("a cap of {:g} MHz", *changes.clock_mhz));
   if (changes.clock_schedule) words.emplace_back("a clock schedule");
   if (changes.interleave) words.emplace_back("interleaving");
+  if (hardware.layout) words.push_back(format_count(hardware.layout->gpus(), "GPU"));
   return words;
 }
 
@@ -64,7 +66,7 @@ void note_assumptions(WhatIf& result, const Replay& after, bool is_pinned) {
       is_one_of(result.after.verdict.bound, {"launch", "sync", "input"}))
     result.assumptions.emplace_back(
         "The host limits this step, so a faster GPU cannot shorten it. Mend that first.");
-  if (result.before.time.communication_ms > 0) {
+  if (result.before.time.communication_ms > 0 && result.before.gpus == result.after.gpus) {
     result.assumptions.emplace_back(
         "Collectives take as long as recorded, waiting for other ranks included.");
   }
@@ -75,7 +77,7 @@ void note_assumptions(WhatIf& result, const Replay& after, bool is_pinned) {
 WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const Changes& changes,
                const Question& question) {
   const Prices prices(changes.prices);
-  const Experiment experiment(timeline, fixes, changes.batch_scale, question);
+  const Experiment experiment(timeline, fixes, changes, question);
   const Workload& workload = experiment.workload;
   const Hardware hardware = hardware_of(experiment, changes);
   const Experiment::Run run = experiment.run(hardware);
@@ -105,14 +107,25 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
     result.basis = "modelled";
   if (!result.variants.empty() && !hardware.gpu)
     result.assumptions.emplace_back("The host stays as it is.");
+  if (const std::optional<Layout>& layout = run.layout) {
+    const auto rate = [](const StepPrediction& step) {
+      return share(step.batches, step.gpus * step.step_ms);
+    };
+    for (Variant& variant : result.variants)
+      variant.efficiency = share(rate(variant.step), rate(result.before));
+    if (layout->cluster.gpu_mtbf_hours > 0)
+      result.reliability =
+          reliability_of(layout->cluster, layout->gpus(),
+                         layout->gpus() / (layout->is_sharded ? 1 : layout->sizes[Layout::kData]));
+  }
   if (run.cache)
     std::tie(result.cache_before, result.cache_after) =
         std::pair(run.cache->before, run.cache->after);
   if (!run.obstacle.empty()) {
-    result.declined.push_back({hardware.gpu->name, run.obstacle, true});
-    result.warnings.push_back(
-        {"cannot-run", 1,
-         fmt::format("The job cannot run on {} as it is: {}.", hardware.gpu->name, run.obstacle)});
+    result.declined.push_back({run.machine.gpu->name, run.obstacle, true});
+    result.warnings.push_back({"cannot-run", 1,
+                               fmt::format("The job cannot run on {} as it is: {}.",
+                                           run.machine.gpu->name, run.obstacle)});
   }
   note_assumptions(result, after, measured.has_value());
 

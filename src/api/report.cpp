@@ -1,58 +1,146 @@
 #include "ridgeline/report.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <set>
+#include <utility>
 
-#include "analysis/analyse.h"
+#include "analysis/ranks/across.h"
 #include "analysis/supplements.h"
-#include "analysis/totals.h"
-#include "analysis/warnings.h"
+#include "api/fleet.h"
 #include "api/traces.h"
+#include "base/lists.h"
+#include "formats/load.h"
 
 namespace ridgeline {
+namespace {
+
+/// Gathers digests, and then sets the leading rank's analysis among them.
+class Gathering {
+ public:
+  /// True if this rank leads so far.
+  bool add(RankDigest digest) {
+    const RankDigest::Facts& facts = digest.facts;
+    const bool leads = ranks_.empty() || digest.claim() > lead_claim_;
+    if (leads) lead_claim_ = digest.claim();
+    RankSummary summary{digest.path,       facts.rank,       digest.totals.totals(),
+                        facts.profiled_ms, facts.exposed_ms, digest.bound};
+    pool_.add(std::exchange(digest.totals, {}));
+    const auto place =
+        std::partition_point(summaries_.begin(), summaries_.end(),
+                             [&](const RankSummary& other) { return other.rank <= summary.rank; });
+    ranks_.insert(ranks_.begin() + (place - summaries_.begin()), std::move(digest));
+    summaries_.insert(place, std::move(summary));
+    return leads;
+  }
+
+  Report finish(Report lead, const std::optional<Gpu>& gpu) && {
+    lead.totals = pool_.totals();
+    ranks_.empty() ? supplements.describe_alone(lead) : supplements.join_to(lead);
+    lead.warnings.insert(lead.warnings.begin(), skipped.begin(), skipped.end());
+    for (const RankDigest& rank : ranks_) {
+      for (const Warning& warning : rank.damage) {
+        if (rank.path != lead.path)
+          lead.warnings.push_back({warning.id, warning.count, rank.path + ": " + warning.message});
+      }
+    }
+    lead.ranks = std::move(summaries_);
+    if (ranks_.size() == 1) lead.ranks[0].bound = lead.verdict.bound;
+    compare_ranks(lead, gpu);
+    return lead;
+  }
+
+  Supplements supplements;
+  std::vector<Warning> skipped;
+
+ private:
+  void compare_ranks(Report& report, const std::optional<Gpu>& gpu) const {
+    std::set<std::optional<int>> numbers;
+    for (const RankDigest& rank : ranks_) numbers.insert(rank.facts.rank);
+    // Nsight's files have no rank. If they all hold collectives, they are taken to be one job's.
+    const bool all_communicate = !any_in(
+        ranks_, [](const RankDigest& rank) { return rank.calls.empty() || rank.facts.rank; });
+    if (numbers.size() < ranks_.size() && !all_communicate) {
+      report.warnings.push_back({"not-ranks", ranks_.size(),
+                                 "These files are not distinct ranks of one job. Totals pool them; "
+                                 "report on each by itself for the rest."});
+      return;
+    }
+    if (!any_in(ranks_, [](const RankDigest& rank) { return !rank.calls.empty(); })) return;
+    const Alignment alignment = align(ranks_);
+    describe_collectives(ranks_, alignment, gpu, report);
+    if (ranks_.size() > 1) find_stragglers(ranks_, alignment, report);
+    if (const uint32_t world = ranks_[0].facts.world_size; ranks_.size() < world)
+      report.warnings.push_back(
+          {"some-ranks", 1,
+           fmt::format("This is {} of {} ranks, so waiting for the others counts as transfer. Give "
+                       "a folder with every rank's trace.",
+                       ranks_.size(), world)});
+  }
+
+  BusyTime pool_;
+  std::vector<RankDigest> ranks_;  // by rank
+  std::vector<RankSummary> summaries_;
+  Claim lead_claim_;
+};
+
+}  // namespace
 
 Report report(const std::vector<std::string>& paths, const Options& options) {
   const Question question = question_of(options);
-  TotalsPool pool;
-  Supplements supplements;
-  Report lead;
-  Claim lead_claim;
-  std::vector<RankSummary> ranks;
-  std::vector<std::pair<std::string, Warning>> damage;
-  const std::vector<Warning> skipped =
-      for_each_timeline(paths, options, [&](const Timeline& timeline) {
-        if (timeline.is_supplement()) return supplements.add(timeline);
-        const Workload workload(timeline);
-        const Claim claim = claim_to_lead(workload);
-        const bool leads = ranks.empty() || claim > lead_claim;
-        Report one = analyse(workload, question, leads);
-        ranks.push_back({one.path, timeline.rank, pool.add(timeline), one.step.profiled_ms,
-                         one.profiled_time.communication_ms, one.verdict.bound});
-        for (const Warning& warning : reading_warnings(timeline, Harm::kLost))
-          damage.emplace_back(one.path, warning);
-        if (!leads) return;
-        lead = std::move(one);
-        lead_claim = claim;
-      });
+  const bool is_alone = expand_folders(paths).size() == 1;
+  Gathering gathering;
+  std::unique_ptr<Timeline> lead;
+  std::unique_ptr<Workload> lead_workload;
+  gathering.skipped = for_each_timeline(paths, options, [&](Timeline read) {
+    if (read.is_supplement()) return gathering.supplements.add(read);
+    auto timeline = std::make_unique<Timeline>(std::move(read));
+    auto workload = std::make_unique<Workload>(*timeline);
+    if (!gathering.add(is_alone ? digest_recording(*workload) : digest_rank(*workload, question)))
+      return;
+    lead_workload = std::move(workload);
+    lead = std::move(timeline);
+  });
+  if (!lead) return std::move(gathering).finish({}, {});
+  return std::move(gathering).finish(analyse(*lead_workload, question),
+                                     machine_of(*lead_workload, question).gpu);
+}
 
-  lead.totals = pool.totals();
-  ranks.empty() ? supplements.describe_alone(lead) : supplements.join_to(lead);
-  lead.warnings.insert(lead.warnings.begin(), skipped.begin(), skipped.end());
-  for (const auto& [path, warning] : damage) {
-    if (path != lead.path)
-      lead.warnings.push_back({warning.id, warning.count, path + ": " + warning.message});
+std::string digest_file(const std::string& path, bool must_read, const Options& options) {
+  const Question question = question_of(options);
+  Timeline timeline;
+  try {
+    timeline = read_timeline(path, options);
+  } catch (const Error& error) {
+    if (must_read) throw;
+    return serialise({.path = path, .error = error.what()});
   }
-  std::stable_sort(ranks.begin(), ranks.end(),
-                   [](const RankSummary& a, const RankSummary& b) { return a.rank < b.rank; });
-  std::set<std::optional<int>> numbers;
-  for (const RankSummary& rank : ranks) numbers.insert(rank.rank);
-  if (numbers.size() < ranks.size()) {
-    lead.warnings.push_back({"not-ranks", ranks.size(),
-                             "These files are not distinct ranks of one job. Totals pool them; "
-                             "report on each by itself for the rest."});
+  if (timeline.is_supplement()) return serialise({.path = path, .facts = {.is_supplement = true}});
+  return serialise(digest_rank(Workload(timeline), question));
+}
+
+Report report_digests(const std::vector<std::string>& digests, const Options& options) {
+  const Question question = question_of(options);
+  Gathering gathering;
+  std::string lead_path;
+  for (const std::string& bytes : digests) {
+    RankDigest digest = deserialise(bytes);
+    const std::string path = digest.path;
+    if (!digest.error.empty()) {
+      if (gathering.skipped.size() + 1 == digests.size()) throw Error(digest.error);
+      gathering.skipped.push_back(skipped_file(digest.error));
+    } else if (digest.facts.is_supplement) {
+      gathering.supplements.add(read_timeline(path, options));
+    } else if (gathering.add(std::move(digest))) {
+      lead_path = path;
+    }
   }
-  lead.ranks = std::move(ranks);
-  return lead;
+  if (lead_path.empty()) return std::move(gathering).finish({}, {});
+  const Timeline lead = read_timeline(lead_path, options);
+  const Workload workload(lead);
+  return std::move(gathering).finish(analyse(workload, question),
+                                     machine_of(workload, question).gpu);
 }
 
 }  // namespace ridgeline

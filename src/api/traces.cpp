@@ -24,6 +24,12 @@ ReadSettings read_settings(const Options& options, const std::string& path) {
 
 }  // namespace
 
+Timeline read_timeline(const std::string& path, const Options& options) {
+  return load_timeline(path, read_settings(options, path));
+}
+
+Warning skipped_file(const std::string& error) { return {"skipped-file", 1, "Skipped " + error}; }
+
 std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
                                        const Options& options,
                                        const std::function<void(Timeline)>& visit) {
@@ -31,14 +37,13 @@ std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
   const std::vector<std::string> files = expand_folders(paths);
   std::vector<Warning> skipped;
   for (const std::string& file : files) {
-    const ReadSettings settings = read_settings(options, file);
     Timeline timeline;
     try {
-      timeline = load_timeline(file, settings);
+      timeline = read_timeline(file, options);
     } catch (const Error& error) {
       const bool was_named = std::find(paths.begin(), paths.end(), file) != paths.end();
       if (was_named || skipped.size() + 1 == files.size()) throw;
-      skipped.push_back({"skipped-file", 1, std::string("Skipped ") + error.what()});
+      skipped.push_back(skipped_file(error.what()));
       continue;
     }
     visit(std::move(timeline));
@@ -46,11 +51,13 @@ std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
   return skipped;
 }
 
-Lead lead_timeline(const std::vector<std::string>& paths, const Options& options) {
+Lead lead_timeline(const std::vector<std::string>& paths, const Options& options,
+                   const std::function<void(const Timeline&)>& visit) {
   Lead lead;
   std::optional<Claim> lead_claim;
   lead.skipped = for_each_timeline(paths, options, [&](Timeline timeline) {
     if (timeline.is_supplement()) return;
+    if (visit) visit(timeline);
     const Claim claim = claim_to_lead(Workload(timeline));
     if (claim <= lead_claim) return;
     lead.timeline = std::move(timeline);

@@ -10,6 +10,9 @@
 
 namespace ridgeline {
 
+Timeline read_timeline(const std::string& path, const Options& options);
+Warning skipped_file(const std::string& error);
+
 /// Reads the files one after another, so that only one is in memory. A file of a folder that
 /// cannot be read is skipped, and returned as a warning. Throws `Error` if a named file cannot be
 /// read, or no file can.
@@ -21,8 +24,9 @@ struct Lead {
   Timeline timeline;
   std::vector<Warning> skipped;
 };
-/// Of several ranks, the one that sets the step.
-Lead lead_timeline(const std::vector<std::string>& paths, const Options& options);
+/// Of several ranks, the one that sets the step. `visit` sees each of them.
+Lead lead_timeline(const std::vector<std::string>& paths, const Options& options,
+                   const std::function<void(const Timeline&)>& visit = {});
 
 Question question_of(const Options& options);
 

@@ -1,6 +1,7 @@
 #include "ridgeline/whatif.h"
 
 #include "analysis/analyse.h"
+#include "analysis/ranks/joint_whatif.h"
 #include "analysis/what_if.h"
 #include "api/traces.h"
 #include "formats/load.h"
@@ -17,8 +18,13 @@ WhatIf whatif(const std::vector<std::string>& paths, const Changes& changes,
   if (!changes.trace_out.empty()) refuse_to_overwrite(changes.trace_out, expand_folders(paths));
   const Question question = question_of(options);
 
-  const auto [lead, skipped] = lead_timeline(paths, options);
+  JointWhatIf joint(fixes, changes, question);
+  const bool joins = joint.is_needed() && expand_folders(paths).size() > 1;
+  const auto [lead, skipped] = lead_timeline(paths, options, [&](const Timeline& rank) {
+    if (joins) joint.add(rank);
+  });
   WhatIf result = predict(lead, fixes, changes, question);
+  joint.correct(result);
   result.warnings.insert(result.warnings.begin(), skipped.begin(), skipped.end());
   return result;
 }

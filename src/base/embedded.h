@@ -12,6 +12,7 @@ struct File {
 };
 
 std::span<const File> gpu_descriptions();
+std::span<const File> model_configs();
 std::span<const File> python_hooks();
 std::span<const File> page_sources();
 std::span<const File> collector_library();

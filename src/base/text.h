@@ -23,6 +23,7 @@ inline bool is_one_of(std::string_view text, Words words) {
 inline std::string_view without_prefix(std::string_view text, std::string_view prefix) {
   return text.starts_with(prefix) ? text.substr(prefix.size()) : text;
 }
+inline std::string file_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 std::string lower_case(std::string_view text);

@@ -33,6 +33,23 @@ void add_host_time(const Program& program, Op& op, double host_ns) {
   }
 }
 
+void repeat(Op& op, double times) {
+  for (Action& action : op.actions) {
+    action.host_ns *= times;
+    action.repeats *= times;
+  }
+}
+
+std::vector<Op> repeated_passes(const Program& program, double times) {
+  std::vector<Op> ops;
+  for (const Op& op : program.ops) {
+    if (op.pass == Pass::kOptimizer || times <= 0) continue;
+    repeat(ops.emplace_back(op), times);
+    ops.back().stores_gradient = false;
+  }
+  return ops;
+}
+
 Work cast_work(Operand from, Dtype to) {
   Operand result = from;
   result.dtype = to;

@@ -17,6 +17,11 @@ Op new_op(const Program& program, const Op& like, std::string_view name, const W
 /// Adds host time, given for a host of usual speed, to an op's first launch.
 void add_host_time(const Program& program, Op& op, double host_ns);
 
+/// Lets an op stand for so many runs of itself, or for a share of one.
+void repeat(Op& op, double times);
+/// The forward and backward passes, as if run so many times.
+std::vector<Op> repeated_passes(const Program& program, double times);
+
 Work cast_work(Operand from, Dtype to);
 
 /// bf16 where the GPU has it, else fp16; unknown if it has tensor cores for neither.

@@ -27,6 +27,10 @@ constexpr auto kFixes = std::to_array<Fix>({
     {"channels-last", channels_last, Needs::kShapesAndGpu, kExact},
     {"compile", compile, Needs::kShapesAndGpu, kExact, "fused-epilogue"},
 
+    {"overlap-communication", overlap_communication, Needs::kCollectives, kExact},
+    {"bucket-size", bucket_size, Needs::kCollectives, kExact, "", true},
+    {"gradient-compression", gradient_compression, Needs::kCollectives, kChangesNumerics},
+
     {"workers", workers, Needs::kLaunches, kExact, "", true},
     {"pinned", pinned, Needs::kLaunches, kExact, "overlapped-copies"},
     {"prefetch", prefetch, Needs::kLaunches, kExact, "overlapped-copies"},
@@ -103,7 +107,7 @@ Outcome apply_fix(const FixChoice& choice, Program& program, const Machine& mach
     if (!missing.empty()) return {Outcome::Status::kCannotTell, std::string(missing)};
   }
   Outcome outcome = choice.fix->rewrite(program, {machine, timeline, choice.amount});
-  if (!timeline.is_pytorch) {
+  if (!timeline.is_pytorch && choice.fix->needs != Needs::kCollectives) {
     outcome.how = choice.fix->recipe.empty()
                       ? "// keep results on the GPU, and read them every few steps"
                       : fmt::format("ridgeline recipes {} --source", choice.fix->recipe);

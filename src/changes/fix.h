@@ -43,7 +43,7 @@ struct FixContext {
 };
 
 /// What a fix must know before it can predict anything.
-enum class Needs : uint8_t { kLaunches, kShapesAndGpu };
+enum class Needs : uint8_t { kLaunches, kShapesAndGpu, kCollectives };
 
 struct Fix {
   std::string_view id;
@@ -54,8 +54,8 @@ struct Fix {
   bool takes_amount = false;
 };
 
-/// In the order in which they are applied, however they are named: precision, fusion, input,
-/// launch.
+/// In the order in which they are applied, however they are named: precision, fusion,
+/// communication, input, launch.
 std::span<const Fix> all_fixes();
 
 struct FixChoice {
@@ -88,5 +88,9 @@ Outcome prefetch(Program& program, const FixContext& context);
 Outcome memory_pool(Program& program, const FixContext& context);
 Outcome no_sync(Program& program, const FixContext& context);
 Outcome cuda_graphs(Program& program, const FixContext& context);
+// In communication.cpp.
+Outcome overlap_communication(Program& program, const FixContext& context);
+Outcome bucket_size(Program& program, const FixContext& context);
+Outcome gradient_compression(Program& program, const FixContext& context);
 
 }  // namespace ridgeline

@@ -111,6 +111,43 @@ void add_hardware_flags(CLI::App& command, Changes& changes) {
       ->type_name("GPU=X|FILE");
 }
 
+template <typename T>
+CLI::Option* add_maybe(CLI::App& command, const std::string& flag, std::optional<T>& field,
+                       const std::string& help) {
+  return command.add_option_function<T>(
+      flag, [&field](T value) { field = value; }, help);
+}
+
+void add_scaling_flags(CLI::App& command, Changes& changes) {
+  const auto listed = [](CLI::Option* option, const char* type) {
+    option->type_name(type)->group("Many GPUs");
+  };
+  listed(
+      add_maybe(command, "--gpus", changes.gpus, "Run on this many, and show the curve up to it"),
+      "N");
+  listed(command.add_option("--cluster", changes.cluster,
+                            "The nodes, the network and the failure rate"),
+         "FILE");
+  listed(command.add_option("--tensor-parallel", changes.tensor_parallel,
+                            "Split each layer over so many"),
+         "N");
+  listed(command.add_option("--pipeline-parallel", changes.pipeline_parallel,
+                            "Split the layers into so many stages"),
+         "N");
+  listed(add_maybe(command, "--microbatches", changes.microbatches,
+                   "Recorded batches in a step (default: 4 for each stage)"),
+         "N");
+  listed(command.add_flag("--sharded", changes.sharded,
+                          "Shard weights and optimiser state, as FSDP does"),
+         "");
+  listed(command.add_option("--slow-rank", changes.slow_rank,
+                            "Make one rank's kernels X times as long"),
+         "RANK=X");
+  listed(
+      add_maybe(command, "--cure-rank", changes.cure_rank, "Make a straggler as fast as the rest"),
+      "RANK");
+}
+
 void add_whatif(CLI::App& app, WhatIfFlags& flags) {
   CLI::App& command = *app.add_subcommand("whatif", "Predict the step after some changes");
   add_paths(command, flags);
@@ -127,6 +164,7 @@ void add_whatif(CLI::App& app, WhatIfFlags& flags) {
   command.add_flag("--check-replay", flags.changes.check_replay,
                    "Also replay the whole trace as recorded, and compare");
   add_hardware_flags(command, flags.changes);
+  add_scaling_flags(command, flags.changes);
   std::vector<std::string> ids;
   for (const Fix& fix : all_fixes()) ids.emplace_back(fix.id);
   Screen footer({80});

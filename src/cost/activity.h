@@ -13,6 +13,7 @@ struct Activity {
   double vector = 0;
   double memory = 0;
   double other_j = 0;  // in links, and in units that the GPU's own constants do not cover
+  double repeats = 1;
 };
 
 /// Of a kernel that takes `time_ns` of its op's `op_ns`. With no shapes its name and length must

@@ -6,16 +6,11 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kNetworkHopNs = 8000;
 constexpr double kNetworkShare = 0.85;
 constexpr double kUsualPcieGbS = 32;
+constexpr double kUsualNvlinkGbS = 300;
 
 double passes(Collective op) { return op == Collective::kAllReduce ? 2 : 1; }
-
-/// What each GPU sends.
-double wire_bytes(Collective op, double bytes, double gpus) {
-  return op == Collective::kSendRecv ? bytes : passes(op) * bytes * (gpus - 1) / gpus;
-}
 
 double within_node_ns(Collective op, double bytes, double gpus, const Gpu& gpu,
                       const Family& family) {
@@ -30,7 +25,7 @@ double within_node_ns(Collective op, double bytes, double gpus, const Gpu& gpu,
     const double link = gpu.link_gb_s > 0 ? gpu.link_gb_s : kUsualPcieGbS;
     return floor_ns + sent / (0.62 * link * std::pow(2 / gpus, 1.8));
   }
-  const double link = gpu.link_gb_s > 0 ? gpu.link_gb_s : kUsualPcieGbS;
+  const double link = gpu.link_gb_s > 0 ? gpu.link_gb_s : kUsualNvlinkGbS;
   double share = family.collective_share * (is_ring ? 1 : family.all_to_all_share) *
                  std::pow(family.collective_pair_share, 2 / gpus);
   if (op == Collective::kAllReduce && gpus > 4) share *= family.switch_reduce_share;
@@ -42,18 +37,27 @@ double within_node_ns(Collective op, double bytes, double gpus, const Gpu& gpu,
 
 }  // namespace
 
+double wire_bytes(Collective op, double bytes, double gpus) {
+  return op == Collective::kSendRecv || op == Collective::kBroadcast
+             ? bytes
+             : passes(op) * bytes * (gpus - 1) / gpus;
+}
+
 double collective_ns(Collective op, double bytes, Group group, const Gpu& gpu,
                      const Family& family) {
   if (group.nodes <= 1) return within_node_ns(op, bytes, group.gpus, gpu, family);
   const double local = std::max(1.0, group.gpus / group.nodes);
   const bool is_direct = op == Collective::kAllToAll || op == Collective::kSendRecv;
-  const double network_ns = wire_bytes(op, is_direct ? bytes : bytes / local, group.nodes) /
-                            (group.network_gb_s * kNetworkShare);
-  const double hops = is_direct ? 1 : passes(op) * std::ceil(std::log2(group.nodes));  // of a tree
+  const double own_bytes = is_direct ? bytes : bytes / local;
+  const double bytes_per_ns = group.network_gb_s * kNetworkShare;
+  const double ring_ns = (is_direct ? 1 : passes(op) * (group.nodes - 1)) * group.network_hop_ns +
+                         wire_bytes(op, own_bytes, group.nodes) / bytes_per_ns;
+  const double tree_ns = passes(op) * (std::ceil(std::log2(group.nodes)) * group.network_hop_ns +
+                                       own_bytes / bytes_per_ns);
   const double local_ns = op == Collective::kSendRecv
                               ? family.all_to_all_floor_ns
                               : within_node_ns(op, bytes, local, gpu, family);
-  return family.collective_floor_ns + hops * kNetworkHopNs + overlapped(network_ns, local_ns, 2);
+  return family.collective_floor_ns + overlapped(std::min(ring_ns, tree_ns), local_ns, 2);
 }
 
 }  // namespace ridgeline

@@ -1,22 +1,23 @@
 #pragma once
 
-#include <cstdint>
-
 #include "cost/family.h"
+#include "profile/exchange.h"
 
 namespace ridgeline {
-
-enum class Collective : uint8_t { kAllReduce, kAllGather, kReduceScatter, kAllToAll, kSendRecv };
 
 struct Group {
   double gpus = 2;
   double nodes = 1;
   double network_gb_s = 25;  // for each GPU, one way
+  double network_hop_ns = 8000;
 };
 
 /// `bytes` is the whole buffer, as nccl-tests counts it. Across nodes, each node first works within
-/// itself, and then each GPU passes on its part.
+/// itself, and then each GPU passes on its part, by a ring or a tree, whichever is faster.
 double collective_ns(Collective op, double bytes, Group group, const Gpu& gpu,
                      const Family& family);
+
+/// What each GPU sends. Over the time, this is nccl-tests' bus bandwidth.
+double wire_bytes(Collective op, double bytes, double gpus);
 
 }  // namespace ridgeline

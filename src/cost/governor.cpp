@@ -129,7 +129,8 @@ void add(Ladder& ladder, std::span<const Activity> step, double from, double to,
                            (std::min(to, static_cast<double>(place + 1)) -
                             std::max(from, static_cast<double>(place)));
       const double time_ns = share * (sums[i + 1].time_ns - sums[i].time_ns);
-      result.stretches[i] += step[i].time_ns > 0 ? time_ns / step[i].time_ns : share;
+      result.stretches[i] +=
+          step[i].time_ns > 0 ? time_ns / (step[i].repeats * step[i].time_ns) : share;
       result.time_ns += time_ns;
       result.energy_j += share * (sums[i + 1].energy_j - sums[i].energy_j);
       result.clock += time_ns * ladder.clock_of(i, whole);

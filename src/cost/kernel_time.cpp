@@ -1,8 +1,10 @@
 #include "cost/kernel_time.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "cost/matrix_time.h"
+#include "cost/tuned_kernels.h"
 #include "hardware/rates.h"
 
 namespace ridgeline {
@@ -44,6 +46,17 @@ double streaming_ns(const Work& work, const Gpu& gpu, const Constants& constants
          passes * work.elements() * cycles_per_element(work, constants) / sm_cycles_per_ns(gpu);
 }
 
+double tuned_ns(const Work& work, const Gpu& gpu) {
+  const Product& p = work.product;
+  if (work.op_class == OpClass::kGemm)
+    return tuned_gemm_ns(p, work.dtype, gpu, family_of(gpu), work.reads[1].dtype);
+  const double kv_heads =
+      std::clamp(work.reads[1].elements / (p.n * p.k), 1.0, std::max(1.0, p.batch));
+  return tuned_attention_ns(
+      {1, p.m, p.n, p.batch, kv_heads, p.k, work.dtype, work.reads[1].dtype, p.m <= 1}, gpu,
+      family_of(gpu));
+}
+
 bool runs_on_tensor_cores(const Work& work, const Gpu& gpu) {
   return is_matrix_class(work.op_class) && !is_depthwise(work) &&
          tensor_flop_per_ns(gpu, work.dtype) > 0;
@@ -61,6 +74,7 @@ bool is_same_kind_of_kernel(const Work& a, const Work& b, const Gpu& gpu) {
 
 double kernel_time_ns(const Work& work, double kernels, const Gpu& gpu,
                       const Constants& constants) {
+  if (work.is_tuned) return tuned_ns(work, gpu);
   const double floor_ns = kernels * constants.kernel_floor_ns;
   if (!is_matrix_class(work.op_class) || is_depthwise(work)) {
     // PyTorch's NCHW depthwise kernels load each tap separately, at any width of element.

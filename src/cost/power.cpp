@@ -22,8 +22,12 @@ double rise_c(const Gpu& gpu) {
 
 Gpu with_watts(Gpu gpu, const Family& family) {
   const Gpu base = gpu.base.empty() ? gpu : find_gpu(gpu.base);
-  const auto fill = [&](double& watts, double share) { watts = watts > 0 ? watts : share * base.tdp_w; };
-  const auto growth = [&](double Gpu::*field) { return base.*field > 0 ? gpu.*field / base.*field : 1; };
+  const auto fill = [&](double& watts, double share) {
+    watts = watts > 0 ? watts : share * base.tdp_w;
+  };
+  const auto growth = [&](double Gpu::*field) {
+    return base.*field > 0 ? gpu.*field / base.*field : 1;
+  };
   fill(gpu.idle_w, family.idle_power);
   fill(gpu.busy_w, family.busy_power * growth(&Gpu::sms));
   fill(gpu.tensor_w, family.tensor_power * growth(&Gpu::fp16_tflops));
@@ -70,8 +74,9 @@ PowerModel::Cost PowerModel::cost_at(const Activity& activity, double clock) con
   const double work_w =
       squared * (gpu_.tensor_w * activity.tensor + gpu_.vector_w * activity.vector) +
       gpu_.memory_w * activity.memory * (1 - kMemoryPowerOnChip + kMemoryPowerOnChip * squared);
-  return {activity.time_ns * stretch,
-          activity.other_j + activity.time_ns * (lasting_w * stretch + work_w) / 1e9};
+  return {activity.repeats * activity.time_ns * stretch,
+          activity.repeats *
+              (activity.other_j + activity.time_ns * (lasting_w * stretch + work_w) / 1e9)};
 }
 
 double PowerModel::settled_c(double power_w) const { return kCoolantC + degrees_per_w_ * power_w; }

@@ -55,11 +55,13 @@ double tiled_ns(const Product& product, Dtype dtype, const Gpu& gpu, const Famil
 
 }  // namespace
 
-double tuned_gemm_ns(const Product& product, Dtype dtype, const Gpu& gpu, const Family& family) {
+double tuned_gemm_ns(const Product& product, Dtype dtype, const Gpu& gpu, const Family& family,
+                     std::optional<Dtype> packed) {
   const double bytes = element_bytes(dtype);
   const bool is_narrow = bytes < 2;
   const double inputs = product.batch * product.m * product.k;
-  const double weights = product.batch * product.k * product.n * bytes;
+  const double weights = product.batch * product.k * product.n *
+                         std::min(bytes, element_bytes(packed.value_or(dtype)));
   const double activations =
       inputs * bytes + product.batch * product.m * product.n * std::max(bytes, 2.0);
   const auto missed = [&](double footprint) {

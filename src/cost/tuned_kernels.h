@@ -4,13 +4,16 @@
 // time changes from one GPU to another; matrix_time.h says how PyTorch's changes from one shape to
 // another.
 
+#include <optional>
 #include "cost/family.h"
 #include "workload/work.h"
 
 namespace ridgeline {
 
 /// The weights are the k x n operand. In under 16 bits, the time includes narrowing a 16-bit input.
-double tuned_gemm_ns(const Product& product, Dtype dtype, const Gpu& gpu, const Family& family);
+/// `packed` is the weights' type, if they are stored narrower than they are multiplied.
+double tuned_gemm_ns(const Product& product, Dtype dtype, const Gpu& gpu, const Family& family,
+                     std::optional<Dtype> packed = {});
 
 struct AttentionShape {
   double batch = 1;

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include "base/column.h"
 #include "profile/counters.h"
+#include "profile/exchange.h"
 #include "profile/oddities.h"
 #include "profile/recording.h"
 #include "profile/string_table.h"
@@ -132,6 +133,7 @@ struct Timeline {
   Column<HostEvent> host;  // in file order
   Column<GpuEvent> gpu;    // by start time
   std::vector<RecordedWait> waits;
+  std::vector<ExchangeNote> exchanges;
   std::vector<PowerSample> samples;
   std::vector<OpAccesses> accesses;  // of one step, from `run --tensors`
   std::vector<Counters> counters;
@@ -143,6 +145,7 @@ struct Timeline {
   int64_t origin_ns = 0;  // the recording's clock at time 0, for aligning ranks
   bool is_pytorch = true;
   std::optional<int> rank;
+  uint32_t world_size = 0;  // 0 if unknown
   std::optional<double> peak_allocated_bytes;
   std::optional<Recording> recording;  // if `ridgeline run` made it
   Oddities oddities;

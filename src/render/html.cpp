@@ -14,6 +14,7 @@ namespace ridgeline {
 namespace {
 
 constexpr size_t kMostRows = 500;
+constexpr size_t kMostHeatCells = 8000;
 constexpr size_t kMostInsides = 50;
 constexpr size_t kLongestText = 300;
 
@@ -98,6 +99,8 @@ std::string to_html(const Report& report) {
   shorten(shown.kernels, &KernelRow::name, &KernelRow::short_name);
   for (size_t i = kMostInsides; i < shown.kernels.size(); ++i) shown.kernels[i].inside.reset();
   shorten(shown.annotations, &Row::name);
+  for (RankSummary& rank : shown.ranks)
+    rank.steps.resize(std::min(rank.steps.size(), 1 + kMostHeatCells / shown.ranks.size()));
   return page("report", to_json(shown), report.pictures.get());
 }
 

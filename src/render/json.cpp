@@ -69,6 +69,8 @@ void write_running_costs(JsonWriter& json, const StepPrediction& step) {
   json.field("temperature_c", power ? power->temperature_c : std::nullopt);
   json.field("throttled", power && !power->throttled.empty());
   json.field("cost_per_million_steps", step.cost_per_million_steps);
+  json.field("gpus", step.gpus);
+  json.field("batches", step.batches);
 }
 
 void write_hardware(JsonWriter& json, const WhatIf& whatif) {
@@ -81,6 +83,7 @@ void write_hardware(JsonWriter& json, const WhatIf& whatif) {
     json.field("obstacle", or_null(variant.obstacle));
     json.field("basis", variant.basis);
     json.field("chosen", variant.is_chosen);
+    json.field("efficiency", variant.efficiency);
   });
   for (const auto& [key, cache] :
        {std::pair{"cache_before", whatif.cache_before}, {"cache_after", whatif.cache_after}}) {
@@ -90,6 +93,22 @@ void write_hardware(JsonWriter& json, const WhatIf& whatif) {
       json.field("stall_ms", use.stall_ms);
     });
   }
+}
+
+void write_scaling(JsonWriter& json, const WhatIf& whatif) {
+  json.key("ranks").objects(whatif.ranks, [&](const RankPrediction& rank) {
+    json.field("rank", rank.rank);
+    json.field("before_ms", rank.before_ms);
+    json.field("after_ms", rank.after_ms);
+    json.field("recorded_span_ms", rank.recorded_span_ms);
+    json.field("replayed_span_ms", rank.replayed_span_ms);
+  });
+  json.key("reliability").object_or_null(whatif.reliability, [&](const Reliability& reliability) {
+    json.field("hours_between_failures", reliability.hours_between_failures);
+    json.field("checkpoint_interval_s", reliability.checkpoint_interval_s);
+    json.field("restarting_fraction", reliability.restarting_fraction);
+    json.field("carrying_on_fraction", reliability.carrying_on_fraction);
+  });
 }
 
 void write_prediction(JsonWriter& json, std::string_view key, const StepPrediction& step) {
@@ -180,6 +199,9 @@ void write_tables(JsonWriter& json, const Report& report) {
   const auto plain_row = [&](const Row& row) { write_row(json, row); };
   json.key("classes").objects(report.classes, plain_row);
   json.key("annotations").objects(report.annotations, plain_row);
+}
+
+void write_ranks(JsonWriter& json, const Report& report) {
   json.key("ranks").objects(report.ranks, [&](const RankSummary& rank) {
     json.field("rank", rank.rank);
     json.field("path", rank.path);
@@ -187,6 +209,33 @@ void write_tables(JsonWriter& json, const Report& report) {
     json.field("profiled_ms", rank.profiled_ms);
     json.field("exposed_communication_ms", rank.exposed_communication_ms);
     json.field("bound", rank.bound);
+    json.field("clock_offset_ms", rank.clock_offset_ms);
+    json.field("waiting_ms", rank.waiting_ms);
+    json.field("late_ms", rank.late_ms);
+    json.key("steps").objects(rank.steps, [&](const RankStep& step) {
+      json.field("number", step.number);
+      json.field("profiled_ms", step.profiled_ms);
+      json.field("late_ms", step.late_ms);
+    });
+  });
+  json.key("stragglers").objects(report.stragglers, [&](const Straggler& straggler) {
+    json.field("rank", straggler.rank);
+    json.field("cause", straggler.cause);
+    json.field("evidence", straggler.evidence);
+    json.field("late_ms", straggler.late_ms);
+    json.field("step_ms", straggler.step_ms);
+    write_range(json, "step_ms_range", straggler.step_ms_range);
+  });
+  json.key("collectives").objects(report.collectives, [&](const CollectiveRow& row) {
+    json.field("op", row.op);
+    json.field("ranks", row.ranks);
+    json.field("calls", row.calls);
+    json.field("bytes", row.bytes);
+    json.field("waiting_ms", row.waiting_ms);
+    json.field("transfer_ms", row.transfer_ms);
+    json.field("exposed_ms", row.exposed_ms);
+    json.field("bus_gb_s", row.bus_gb_s);
+    json.field("link_fraction", row.link_fraction);
   });
 }
 
@@ -250,6 +299,9 @@ std::string to_json(const Report& report) {
     json.key("communication").object([&] {
       json.field("total_ms", report.communication_total_ms);
       json.field("exposed_ms", report.profiled_time.communication_ms);
+      json.field("overlapped_ms",
+                 report.communication_total_ms - report.profiled_time.communication_ms);
+      json.field("pipeline_bubble_ms", report.pipeline_bubble_ms);
     });
     json.key("utilisation").object([&] {
       json.field("flop_fraction", report.utilisation.flop_fraction);
@@ -276,6 +328,7 @@ std::string to_json(const Report& report) {
       json.field("step_ms", idle.step_ms);
     });
     write_logs(json, report.logs);
+    write_ranks(json, report);
     write_tables(json, report);
   });
   return std::move(json).finish();
@@ -295,6 +348,7 @@ std::string to_json(const WhatIf& whatif) {
     json.field("basis", whatif.basis);
     json.field("assumptions", whatif.assumptions);
     write_hardware(json, whatif);
+    write_scaling(json, whatif);
     json.key("replay_check").object_or_null(whatif.replay_check, [&](const ReplayCheck& check) {
       json.field("recorded_span_ms", check.recorded_span_ms);
       json.field("replayed_span_ms", check.replayed_span_ms);

@@ -17,6 +17,11 @@ std::string describe_bound(const Verdict& verdict);
 /// "compute 22%, memory 70%, idle 8%"
 std::string describe_time(const TimeSplit& time);
 
+/// With a star for a fix that changes numerics, and two for a lossy one.
+std::string marked_id(const FixAdvice& fix);
+void write_numerics_key(Screen& screen, const std::vector<FixAdvice>& fixes);
+/// One line for each reason, since many fixes often share one.
+void write_declined(Screen& screen, const std::vector<DeclinedFix>& declined);
 void write_how(Screen& screen, const std::vector<FixAdvice>& fixes);
 void write_fixes(Screen& screen, const Report& report);
 

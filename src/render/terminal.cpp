@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "render/kernels.h"
 #include "render/predictions.h"
+#include "render/ranks.h"
 
 namespace ridgeline {
 namespace {
@@ -21,15 +22,13 @@ using Tone = Screen::Tone;
 
 constexpr std::string_view kAutogradPrefix = "autograd::engine::evaluate_function: ";
 constexpr size_t kMostClassesShown = 5;
-constexpr size_t kMostRanksShown = 8;
+
 constexpr double kLeastIdleShown = 0.02;  // of the step
 
 template <typename AnyRow>
 std::span<const AnyRow> first(const std::vector<AnyRow>& rows, size_t count) {
   return {rows.data(), std::min(count, rows.size())};
 }
-
-std::string file_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
 void write_heading(Screen& screen, const Report& report) {
   std::vector<std::string> parts{file_name(report.path)};
@@ -165,25 +164,6 @@ void write_table(Screen& screen, const Report& report, ReportView view) {
                rows);
 }
 
-void write_ranks(Screen& screen, const Report& report, size_t top) {
-  std::vector<Screen::Cells> rows;
-  for (const RankSummary& rank : first(report.ranks, std::max(top, kMostRanksShown))) {
-    rows.push_back({rank.rank ? std::to_string(*rank.rank) : "?", file_name(rank.path),
-                    format_ms(rank.profiled_ms), format_ms(rank.exposed_communication_ms),
-                    rank.bound});
-  }
-  screen.table({{"Rank", Fit::kRight},
-                {"File", Fit::kCut},
-                {"Profiled", Fit::kRight},
-                {"Exposed comms", Fit::kRight},
-                {"Bound", Fit::kLeft}},
-               rows);
-  if (rows.size() < report.ranks.size()) {
-    screen.paragraph(fmt::format("and {} more: raise --top", report.ranks.size() - rows.size()),
-                     Tone::kQuiet);
-  }
-}
-
 }  // namespace
 
 std::string render_report(const Report& report, ReportView view, ScreenStyle style) {
@@ -197,7 +177,9 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
     return std::move(screen).finish();
   }
   write_answer(screen, report);
+  write_stragglers(screen, report);
   if (report.classes.empty()) {
+    write_ranks(screen, report, view.top);
     write_logs(screen, report.logs);
     return std::move(screen).finish();
   }
@@ -214,10 +196,7 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   write_table(screen, report, view);
   write_kernels(screen, report, view.top);
   write_logs(screen, report.logs);
-  if (report.ranks.size() > 1) {
-    screen.gap();
-    write_ranks(screen, report, view.top);
-  }
+  write_ranks(screen, report, view.top);
   return std::move(screen).finish();
 }
 

@@ -44,6 +44,7 @@ class Extractor {
 
   Program extract() {
     program_.streams = static_cast<uint16_t>(timeline_.streams.size());
+    program_.world_size = timeline_.world_size;
     program_.latencies = waits_.latencies();
     program_.optimizer = marks_.optimizer;
     number_events();
@@ -165,6 +166,7 @@ class Extractor {
             .gpu_ns = stall_ns,
             .in_graph = is_hidden_work});
     }
+    const CollectiveCall* collective = workload_.collective_of(index);
     push({.kind = Kind::kLaunch,
           .host_ns = host_ns,
           .stream = event.stream,
@@ -172,7 +174,8 @@ class Extractor {
           .traits = workload_.traits(event),
           .gpu_ns = std::max(0.0, waits_.own_time_ns(index) -
                                       (gpu_ == nullptr ? 0 : tracing_cost_ns(event, *gpu_))),
-          .bytes = static_cast<double>(event.bytes),
+          .bytes = collective != nullptr ? collective->bytes : static_cast<double>(event.bytes),
+          .exchange = collective != nullptr ? collective->exchange : Exchange(),
           .gap_ns = cost_ == nullptr ? waits_.mean_gap_ns(event.name) : std::nullopt,
           .in_graph = workload_.is_in_graph(event),
           .gpu_kind = event.kind});

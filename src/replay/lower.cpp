@@ -109,22 +109,26 @@ class Linker {
 
   void add_kernel(const Op& op, const Action& action, Estimate time) {
     const Latencies& latencies = program_.latencies;
-    const Resource resource = resource_of(action.traits, op.work.get(), machine_.gpu);
-    const uint32_t node = add(
-        {Lane::kStream, time.ns / (resource == Resource::kCompute ? program_.recorded_throttle : 1),
-         share(time.doubt_ns, time.ns), resource, &op, &action});
+    const Resource resource = action.is_bubble
+                                  ? Resource::kCommunication
+                                  : resource_of(action.traits, op.work.get(), machine_.gpu);
+    const uint32_t node =
+        add({Lane::kStream,
+             action.repeats * time.ns /
+                 (resource == Resource::kCompute ? program_.recorded_throttle : 1),
+             share(time.doubt_ns, time.ns), resource, &op, &action});
     const bool follows_in_graph = action.in_graph && action.host_ns <= 0;
     wait_for(host_, Wait::kLaunch, latencies.launch_ns);
     wait_for(streams_[action.stream], Wait::kStreamOrder,
-             follows_in_graph ? latencies.graph_gap_ns
-                              : action.gap_ns.value_or(latencies.kernel_gap_ns));
+             action.repeats * (follows_in_graph ? latencies.graph_gap_ns
+                                                : action.gap_ns.value_or(latencies.kernel_gap_ns)));
     streams_[action.stream] = {node};
     if (!follows_in_graph) queued_.push_back(node);
   }
 
   void hold_stream(const Op& op, const Action& action) {
-    const uint32_t node =
-        add({Lane::kStream, action.gpu_ns, kMeasuredDoubt, Resource::kUnknown, &op, &action});
+    const uint32_t node = add({Lane::kStream, action.repeats * action.gpu_ns, kMeasuredDoubt,
+                               Resource::kUnknown, &op, &action});
     wait_for(streams_[action.stream], Wait::kStreamOrder);
     action.kind == Kind::kStall ? wait_for(host_, Wait::kLaunch)
                                 : wait_for(events_[action.event], Wait::kEvent);

@@ -21,6 +21,7 @@ bool is_launch(const Node& node) {
 Activity activity_of(const Op& op, const Action& launch, double time_ns, double op_ns,
                      const Machine& machine) {
   const Gpu& gpu = *machine.gpu;
+  if (launch.is_bubble) return {time_ns};
   if (launch.offloaded_j) return {.time_ns = time_ns, .other_j = *launch.offloaded_j};
   Activity activity = activity_of(launch.traits, *op.work, time_ns, op_ns, gpu, machine.family());
   activity.memory = std::min(1.0, activity.memory * launch.traffic_scale);
@@ -45,6 +46,7 @@ std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
   std::vector<Activity> step;
   std::vector<std::pair<Node*, size_t>> places;
   double idle_ns = std::max(0.0, schedule.step_ns() - busy_ns);
+  ClockPolicy policy = machine.clock_policy;
   double gap_ns = 0;
   double now_ns = INFINITY;
   for (uint32_t i = 0; i < graph.size(); ++i) {
@@ -57,12 +59,16 @@ std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
       step.push_back({std::exchange(gap_ns, 0)});
     }
     places.emplace_back(&node, step.size());
-    step.push_back(activity_of(*node.op, *node.action, node.duration_ns, op_ns[node.op], machine));
+    const double repeats = node.action->repeats;
+    step.push_back(activity_of(*node.op, *node.action, node.duration_ns / repeats,
+                               op_ns[node.op] / repeats, machine));
+    step.back().repeats = repeats;
+    policy.interleaves |= repeats > 1;  // in truth it alternates with its neighbours
   }
   step.push_back({idle_ns});
 
   const PowerModel model(*machine.gpu, machine.family());
-  const Governed governed = govern(step, model, machine.clock_policy);
+  const Governed governed = govern(step, model, policy);
   double compute_ns = 0;
   double slowed_ns = 0;
   for (const auto& [node, place] : places) {

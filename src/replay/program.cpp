@@ -37,6 +37,19 @@ void Op::drop() {
   });
 }
 
+uint16_t Program::main_stream() const {
+  std::vector<double> time_ns(std::max<size_t>(streams, 1));
+  for (const Op& op : ops) {
+    for (const Action& action : op.actions) {
+      if (action.kind == Kind::kLaunch && action.traits.op_class < OpClass::kCommunication)
+        time_ns[action.stream] += action.gpu_ns;
+    }
+  }
+  return static_cast<uint16_t>(std::max_element(time_ns.begin(), time_ns.end()) - time_ns.begin());
+}
+
+uint16_t Program::add_stream() { return streams + 1 < kEveryStream ? streams++ : streams - 1; }
+
 bool Program::trains() const {
   return any_in(ops, [](const Op& op) { return op.pass != Pass::kForward; });
 }

@@ -39,10 +39,13 @@ struct Action {
   KernelTraits traits;
   double gpu_ns = 0;  // as measured; a changed op's kernels share its new time in this proportion
   double doubt = 0;   // of `gpu_ns`, as a share, where a fix has estimated it
-  double bytes = 0;   // of a transfer
+  double bytes = 0;   // of a transfer or a collective
+  Exchange exchange;
   std::optional<double> gap_ns;  // before it when queued, if not the program's usual one
   bool in_graph = false;
   GpuKind gpu_kind = GpuKind::kKernel;
+  double repeats = 1;      // the runs that it stands for
+  bool is_bubble = false;  // it stands for another stage's work, which this GPU waits for
   // From levers of the hardware, on top of whatever time the op has.
   double time_scale = 1;
   double traffic_scale = 1;
@@ -97,6 +100,7 @@ struct Program {
   Latencies latencies;
   uint16_t streams = 0;
   uint32_t events = 0;
+  uint32_t world_size = 0;  // as recorded
   /// Loader workers deliver a batch no more often than this.
   double batch_period_ns = 0;
   bool has_loader_workers = false;
@@ -116,6 +120,9 @@ struct Program {
   double recorded_throttle = 1;
 
   bool trains() const;
+  /// The one with the most kernel time.
+  uint16_t main_stream() const;
+  uint16_t add_stream();
   /// This host's time for new work in a pass, given that of a usual host in the forward pass.
   double host_ns(double usual_ns, Pass pass = Pass::kForward) const {
     return usual_ns * host_slowness * (pass == Pass::kBackward ? backward_host_factor : 1);

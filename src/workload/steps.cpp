@@ -2,28 +2,35 @@
 
 #include <algorithm>
 
+#include <charconv>
+#include <numeric>
+#include "base/text.h"
 #include "profile/lookup.h"
 #include "workload/repeats.h"
 
 namespace ridgeline {
 namespace {
 
-std::vector<Span> marked_steps(const Timeline& timeline) {
-  std::vector<Span> spans;
+std::vector<Step> marked_steps(const Timeline& timeline) {
+  std::vector<Step> marks;
   for (const HostEvent& event : timeline.host) {
-    if (event.kind == HostKind::kAnnotation &&
-        timeline.names[event.name].starts_with("ProfilerStep")) {
-      spans.push_back(event);
-    }
+    const std::string_view name =
+        event.kind == HostKind::kAnnotation ? timeline.names[event.name] : "";
+    if (!name.starts_with("ProfilerStep")) continue;
+    const std::string_view digits = without_prefix(name, "ProfilerStep#");
+    int64_t number = 0;
+    const bool has_number =
+        std::from_chars(digits.data(), digits.data() + digits.size(), number).ec == std::errc();
+    marks.push_back({event, {}, has_number ? std::optional(number) : std::nullopt});
   }
-  std::sort(spans.begin(), spans.end(),
-            [](const Span& a, const Span& b) { return a.start_ns < b.start_ns; });
-  std::vector<Span> steps;
-  for (const Span& span : spans) {
+  std::sort(marks.begin(), marks.end(),
+            [](const Step& a, const Step& b) { return a.host.start_ns < b.host.start_ns; });
+  std::vector<Step> steps;
+  for (const Step& mark : marks) {
     // The same step, marked again on another thread.
-    if (!steps.empty() && span.start_ns < (steps.back().start_ns + steps.back().end_ns) / 2)
-      continue;
-    steps.push_back(span);
+    if (steps.empty() ||
+        mark.host.start_ns >= std::midpoint(steps.back().host.start_ns, steps.back().host.end_ns))
+      steps.push_back(mark);
   }
   return steps;
 }
@@ -35,7 +42,7 @@ Span launching_span(const Timeline& timeline, const GpuEvent& event) {
   return timeline.host[op != kNone ? op : event.launch];
 }
 
-std::vector<Span> repeating_steps(const Timeline& timeline, std::span<const uint32_t> launched) {
+std::vector<Step> repeating_steps(const Timeline& timeline, std::span<const uint32_t> launched) {
   std::vector<uint32_t> names;
   std::vector<const GpuEvent*> kernels;
   std::vector<double> events_in_launch;
@@ -57,12 +64,14 @@ std::vector<Span> repeating_steps(const Timeline& timeline, std::span<const uint
     if (!steps.empty()) steps.back().end_ns = start_ns;
     steps.push_back({start_ns, start_ns});
   }
-  if (steps.empty()) return steps;
+  if (steps.empty()) return {};
   // Nothing marks the end of the last step: give it the same tail as the one before.
   const Span before_last = launching_span(timeline, *kernels[starts.back() - 1]);
   const int64_t tail_ns = std::max<int64_t>(0, steps.back().start_ns - before_last.end_ns);
   steps.back().end_ns = launching_span(timeline, *kernels.back()).end_ns + tail_ns + 1;
-  return steps;
+  std::vector<Step> found;
+  for (const Span& span : steps) found.push_back({span});
+  return found;
 }
 
 }  // namespace
@@ -107,10 +116,10 @@ Steps find_steps(const Timeline& timeline, std::span<const uint32_t> launched) {
       return launch_time_ns(timeline, timeline.gpu[index]) < time_ns;
     });
   };
-  const auto steps_of = [&](const std::vector<Span>& spans) {
+  const auto steps_of = [&](const std::vector<Step>& marks) {
     std::vector<Step> steps;
-    for (const Span& span : spans) {
-      const Step step{span, {first_from(span.start_ns), first_from(span.end_ns)}};
+    for (Step step : marks) {
+      step.gpu_events = {first_from(step.host.start_ns), first_from(step.host.end_ns)};
       // The profiler opens one more step as it stops, in which nothing runs.
       if (!step.gpu_events.empty() || launched.empty()) steps.push_back(step);
     }

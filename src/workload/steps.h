@@ -13,6 +13,7 @@ namespace ridgeline {
 struct Step {
   Span host;
   std::span<const uint32_t> gpu_events;  // indices into Timeline::gpu, in order of launch
+  std::optional<int64_t> number;         // the profiler's
 };
 
 enum class StepSource : uint8_t { kProfilerStep, kLaunchPattern, kWholeTrace };

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include <filesystem>
+#include "base/embedded.h"
 #include "base/text.h"
 #include "formats/json_cursor.h"
 #include "formats/load.h"
@@ -10,8 +12,30 @@
 
 namespace ridgeline {
 
-Transformer read_transformer(const std::string& path) {
-  const std::string text = read_text(path) + std::string(scan::kPadding, '\0');
+Transformer read_transformer(const std::string& name_or_path) {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  if (fs::exists(name_or_path, absent) || contains(name_or_path, "/") ||
+      name_or_path.ends_with(".json")) {
+    const std::string path =
+        fs::is_directory(name_or_path, absent) ? name_or_path + "/config.json" : name_or_path;
+    return parse_transformer(read_text(path), path);
+  }
+  std::string wanted = lower_case(name_or_path);
+  std::replace(wanted.begin(), wanted.end(), '_', '-');
+  std::vector<std::string> names;
+  for (const embedded::File& file : embedded::model_configs()) {
+    if (names.emplace_back(fs::path(file.path).stem()) == wanted)
+      return parse_transformer(file.text, wanted);
+  }
+  throw Error(
+      fmt::format("there is no model or file named '{}'.{} Give a config.json, or one of {}.",
+                  name_or_path, did_you_mean(wanted, names), join(names, ", ")));
+}
+
+Transformer parse_transformer(std::string_view config, const std::string& source) {
+  constexpr double kMostLayers = 1000;
+  const std::string text = std::string(config) + std::string(scan::kPadding, '\0');
   JsonCursor json({text.data(), text.size() - scan::kPadding});
   std::map<std::string_view, std::string_view> fields;
   std::map<std::string_view, std::string_view> of_text_model;  // of a multimodal one
@@ -20,7 +44,7 @@ Transformer read_transformer(const std::string& path) {
         ? json.members([&](std::string_view inner) { of_text_model[inner] = json.value(); })
         : void(fields[key] = json.value());
   });
-  if (!json.good()) throw Error(path + ": it is not JSON. Give a model's config.json.");
+  if (!json.good()) throw Error(source + ": it is not JSON. Give a model's config.json.");
   for (const auto& [key, value] : of_text_model) fields[key] = value;
 
   const auto size = [&](Words keys, double otherwise = 0) {
@@ -31,11 +55,11 @@ Transformer read_transformer(const std::string& path) {
         return static_cast<double>(*number);
     }
     if (otherwise > 0) return otherwise;
-    throw Error(
-        fmt::format("{}: it has no '{}'. Give a transformer's config.json.", path, *keys.begin()));
+    throw Error(fmt::format("{}: it has no '{}'. Give a transformer's config.json.", source,
+                            *keys.begin()));
   };
   if (fields["is_encoder_decoder"] == "true")
-    throw Error(path +
+    throw Error(source +
                 ": models with both an encoder and a decoder are not modelled. Record one with "
                 "`ridgeline run`.");
   Transformer model{size({"num_hidden_layers", "n_layer", "n_layers", "num_layers"}),
@@ -55,6 +79,19 @@ Transformer read_transformer(const std::string& path) {
   model.is_causal = !contains_any(fields["model_type"], {"bert", "vit", "electra"});
   model.spells_out_gelu =
       fields["activation_function"] == "gelu_new" || fields["hidden_act"] == "gelu_new";
+  model.ties_embeddings = fields["tie_word_embeddings"].empty()
+                              ? !model.is_gated
+                              : fields["tie_word_embeddings"] == "true";
+  if (is_one_of(fields["model_type"], {"gpt_oss", "gemma2"}))
+    model.window = size({"sliding_window"}, 4096);
+  const std::string_view method = fields["quantization_config"];
+  model.expert_weights = contains(method, "fp4")                 ? Dtype::kFp4
+                         : contains_any(method, {"awq", "gptq"}) ? Dtype::kInt4
+                         : contains(method, "fp8")               ? Dtype::kFp8
+                                                                 : Dtype::kUnknown;
+  if (!contains(method, "mxfp4")) model.weights = model.expert_weights;
+  if (model.layers > kMostLayers)
+    throw Error(fmt::format("{}: a model may have up to {} layers.", source, kMostLayers));
   return model;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 namespace ridgeline {
 
@@ -26,6 +27,10 @@ Operand weight_of(const Tensor& tensor) {
   Operand operand = operand_of(tensor);
   operand.is_weight = true;
   return operand;
+}
+
+double experts_reached(double experts, double rows) {
+  return std::max(1.0, std::round(experts * (1 - std::pow(1 - 1 / experts, rows))));
 }
 
 bool is_depthwise(const Work& work) {

@@ -82,12 +82,17 @@ struct Work {
   bool is_backward = false;
   bool is_channels_last = false;
   bool is_strided = false;  // too irregular for vector loads
+  bool is_tuned = false;    // a serving library runs it, rather than PyTorch
+  double experts = 1;       // among which a product's rows are routed; its batch is those reached
 
   bool is_modelled() const { return !reads.empty() || !writes.empty(); }
   double bytes() const;
   /// The size of the largest operand.
   double elements() const;
 };
+
+/// How many of the experts get a row, if rows are routed evenly.
+double experts_reached(double experts, double rows);
 
 bool is_depthwise(const Work& work);
 /// Whether it copies one floating-point type to another.

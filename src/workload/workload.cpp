@@ -37,7 +37,15 @@ Workload::Workload(const Timeline& recorded)
       traits_by_name(traits_of_names(recorded)),
       launched(in_launch_order(recorded, device)),
       steps(find_steps(recorded, launched)),
-      ops(find_op_calls(recorded, traits_by_name)) {}
+      ops(find_op_calls(recorded, traits_by_name)),
+      collectives(find_collectives(recorded, traits_by_name, device)) {}
+
+const CollectiveCall* Workload::collective_of(uint32_t gpu_index) const {
+  const auto found =
+      std::partition_point(collectives.begin(), collectives.end(),
+                           [&](const CollectiveCall& call) { return call.gpu_event < gpu_index; });
+  return found != collectives.end() && found->gpu_event == gpu_index ? &*found : nullptr;
+}
 
 bool is_data_loader(const Timeline& timeline, const HostEvent& event) {
   return event.kind == HostKind::kAnnotation &&

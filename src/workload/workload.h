@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "profile/timeline.h"
+#include "workload/collectives.h"
 #include "workload/kernel_names.h"
 #include "workload/op_calls.h"
 #include "workload/steps.h"
@@ -28,12 +29,16 @@ struct Workload {
     return call == kNone ? nullptr : &ops.calls[call];
   }
 
+  /// The collective that a GPU event is, or null.
+  const CollectiveCall* collective_of(uint32_t gpu_index) const;
+
   const Timeline& timeline;
   int64_t device;  // the busiest one, which the steps are about
   std::vector<KernelTraits> traits_by_name;
   std::vector<uint32_t> launched;
   Steps steps;
   OpCalls ops;
+  std::vector<CollectiveCall> collectives;
 };
 
 /// Whether a host event is the wait for a batch from a DataLoader.

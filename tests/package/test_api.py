@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 import ridgeline
 import torch
+from distributed import Client, LocalCluster
+from ranks import write_job
 
 ROOT = Path(__file__).resolve().parents[2]
 GPT2 = ROOT / "examples/gpt2-train.json.zst"
@@ -19,7 +21,7 @@ def test_a_report_is_typed_and_agrees_with_the_command():
     result = ridgeline.report(GPT2)
     command = [Path(sys.executable).parent / "ridgeline", "report", GPT2, "--json"]
     assert result.to_dict() == json.loads(subprocess.check_output(command))
-    assert (result.verdict.bound, result.power) == ("memory", None)
+    assert (result.verdict.bound, result.power.measured) == ("memory", False)
     low, high = result.fixes[0].step_ms_range
     assert low < result.fixes[0].step_ms < high
     assert "A step takes" in str(result)
@@ -30,6 +32,25 @@ def test_whatif_takes_a_string_or_a_list():
     result = ridgeline.whatif(GPT2, "compile,fused-attention", step_ms=50)
     assert result == ridgeline.whatif([GPT2], ["fused-attention", "compile"], step_ms=50)
     assert result.after.step_ms < result.before.step_ms == 50
+
+
+def test_whatif_takes_the_commands_flags_by_name():
+    result = ridgeline.whatif(GPT2, on="H200", set="l2_mib=100", gpus=4)
+    assert [row.name for row in result.variants] == ["1 GPU", "2 GPUs", "4 GPUs"]
+    with pytest.raises(TypeError, match="power_limit"):
+        ridgeline.whatif(GPT2, watts=500)
+
+
+def test_a_dask_cluster_gives_the_same_report_as_one_process(tmp_path):
+    write_job(tmp_path, kernel_scales={2: 1.5})
+    (tmp_path / "rank9.json").write_text("not a trace")
+    alone = ridgeline.report(tmp_path)
+    assert (alone.stragglers[0].rank, alone.warnings[0].id) == (2, "skipped-file")
+    options = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        assert ridgeline.report(tmp_path, executor=client.get_executor()) == alone
+        with pytest.raises(ridgeline.Error, match="rank9"):
+            ridgeline.report(tmp_path / "rank9.json", executor=client.get_executor())
 
 
 def test_errors_are_ridgelines():

@@ -78,15 +78,25 @@ def test_a_job_with_its_own_profiler_is_left_alone(tmp_path):
     assert (done.returncode, "profiler of its own" in done.stderr) == (0, True)
 
 
-def test_torchrun_gives_a_file_for_each_rank(tmp_path):
+def test_torchrun_gives_a_file_for_each_rank_and_names_the_slow_one(tmp_path):
     join = """
 torch.distributed.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(model)
+class Samples(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        while True:
+            time.sleep(0.03 * torch.distributed.get_rank())
+            yield x
+batches = iter(torch.utils.data.DataLoader(Samples()))
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for step in range(60):
+    model(next(batches)).square().mean().backward()
+    optimizer.step()
 """
     launch = [BIN / "torchrun", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     leave = "torch.distributed.destroy_process_group()"
-    script = join + TRAIN.format(steps=60) + leave
+    script = join + leave
     done = run(
         tmp_path, "--", "env", "GLOO_SOCKET_IFNAME=lo", *launch, *loopback, "job.py", script=script
     )
@@ -95,6 +105,9 @@ model = torch.nn.parallel.DistributedDataParallel(model)
         "rank0.json.gz",
         "rank1.json.gz",
     ]
+    assert "Rank 1 holds up the rest (input)" in done.stdout
+    result = ridgeline.report(tmp_path / "out")
+    assert result.stragglers[0].step_ms < result.step.real_ms / 2
 
 
 @pytest.mark.parametrize("script", ["trainer.py", "lightning_module.py"])

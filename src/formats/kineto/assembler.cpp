@@ -48,6 +48,7 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
     timeline_.gpu.push_back(event);
   }
   timeline_.waits.insert(timeline_.waits.end(), batch.waits.begin(), batch.waits.end());
+  ridgeline::append(timeline_.exchanges, batch.exchanges);
   ridgeline::append(timeline_.samples, batch.samples);
   timeline_.peak_allocated_bytes =
       std::max(timeline_.peak_allocated_bytes, batch.peak_allocated_bytes);
@@ -64,6 +65,7 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
                              static_cast<uint64_t>(*recording->dropped));
   }
   ridgeline::append(timeline_.accesses, envelope.accesses);
+  timeline_.world_size = std::max(timeline_.world_size, envelope.world_size);
   if (envelope.rank) timeline_.rank = envelope.rank;
   if (envelope.base_time_ns) timeline_.origin_ns = *envelope.base_time_ns;
   records_ += batch.records;

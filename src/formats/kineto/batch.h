@@ -18,6 +18,7 @@ struct Track {
 struct Envelope {
   std::vector<Device> devices;
   std::optional<int> rank;
+  uint32_t world_size = 0;
   std::optional<int64_t> base_time_ns;
   std::optional<Recording> recording;
   std::vector<OpAccesses> accesses;
@@ -39,6 +40,7 @@ struct Batch {
   std::vector<std::pair<HostEvent, Track>> host;
   std::vector<std::pair<GpuEvent, Track>> gpu;
   std::vector<RecordedWait> waits;
+  std::vector<ExchangeNote> exchanges;
   std::vector<PowerSample> samples;
   std::optional<double> peak_allocated_bytes;
   Envelope envelope;

@@ -69,6 +69,7 @@ void read_member(JsonCursor& json, std::string_view key, Envelope& envelope) {
   } else if (key == "distributedInfo") {
     json.members([&](std::string_view name) {
       const std::string_view value = json.value();
+      if (name == "world_size") envelope.world_size = static_cast<uint32_t>(small_integer(value));
       if (name == "rank" && parse_scaled(value)) envelope.rank = small_integer(value);
     });
   } else if (key == "ridgeline") {

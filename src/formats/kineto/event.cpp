@@ -18,7 +18,7 @@ struct EventReader::Fields {
   std::string_view grid, block, registers, shared_bytes;
   std::string_view power_w, sm_mhz;
   std::string_view begin_ns, duration_ns;  // of rocprof
-  std::string_view bytes, elements_in, elements_out, dtype;
+  std::string_view bytes, elements_in, elements_out, dtype, collective;
   std::string_view total_allocated, device_type;
   std::string_view wait_stream, wait_record;
 };
@@ -111,6 +111,31 @@ std::optional<Span> span_of(std::string_view ts, std::string_view dur, int shift
   return Span{*start_ns, *start_ns + *duration_ns};
 }
 
+/// Calls `read(key, value)` for each of an event's arguments.
+template <typename Read>
+void for_each_argument(JsonCursor json, Read read) {
+  json.members([&](std::string_view key) {
+    key == "args" ? json.members([&](std::string_view name) { read(name, json.value()); })
+                  : void(json.value());
+  });
+}
+
+ExchangeNote read_exchange(const JsonCursor& event, uint32_t correlation) {
+  ExchangeNote note{correlation};
+  Exchange& exchange = note.exchange;
+  for_each_argument(event, [&](std::string_view key, std::string_view value) {
+    const auto number = [&] { return static_cast<int>(std::min(amount(value), 1e9)); };
+    if (key == "Collective name")
+      exchange.op = collective_in(value).value_or(Collective::kSendRecv);
+    if (key == "dtype") exchange.dtype = parse_dtype(value);
+    if (key == "Group size") exchange.ranks = static_cast<uint32_t>(number());
+    if (key == "Process Group Name" || key == "Process Group Ranks")
+      exchange.group += group_number(value);
+    if (key == "Src Rank" || key == "Dst Rank") note.peer = number();
+  });
+  return note;
+}
+
 }  // namespace
 
 void EventReader::read_argument(JsonCursor& json, std::string_view key, Fields& fields) {
@@ -155,6 +180,7 @@ void EventReader::read_argument(JsonCursor& json, std::string_view key, Fields& 
     case 15:
       if (is(key, "Concrete Inputs")) fields.inputs.values = value;
       if (is(key, "Sequence number")) fields.sequence = value;
+      if (is(key, "Collective name")) fields.collective = value;
       if (is(key, "Total Allocated")) fields.total_allocated = value;
       break;
     default:
@@ -185,7 +211,7 @@ void EventReader::read_argument(JsonCursor& json, std::string_view key, Fields& 
 
 void EventReader::read(JsonCursor& json, uint64_t byte) {
   Fields fields;
-  JsonCursor again = json;
+  JsonCursor again = json;  // rare events are read twice, so that the rest carry fewer fields
   read_fields(json, fields);
   // Names hold raw quotes. In these fields one means that a member was swallowed.
   if (json.quotes() == JsonCursor::Quotes::kRaw &&
@@ -196,6 +222,8 @@ void EventReader::read(JsonCursor& json, uint64_t byte) {
   if (json.bare_values() > 0) batch_.oddities.add(Oddity::kBareValue, byte);
   if (is(fields.phase, "X")) {
     add(fields, byte);
+    if (!fields.collective.empty() && link_id(fields.correlation) != kNone)
+      batch_.exchanges.push_back(read_exchange(again, link_id(fields.correlation)));
   } else if (is(fields.name, "ridgeline_device")) {
     // The collector learns of a device only after it has begun the file.
     again.members([&](std::string_view key) {
@@ -246,7 +274,8 @@ void EventReader::add_host(const Fields& fields, Span span, HostKind kind) {
   event.name = strings_.names.intern(fields.name);
   event.id = link_id(kind == HostKind::kCall ? fields.correlation : fields.external_id);
   event.sequence = link_id(fields.sequence);
-  if (kind == HostKind::kOp && !fields.inputs.dims.empty()) {
+  if (!fields.inputs.dims.empty() && (kind == HostKind::kOp || fields.name.starts_with("nccl:") ||
+                                      fields.name.starts_with("gloo:"))) {
     pack_inputs(fields.inputs, packed_inputs_);
     event.inputs = strings_.inputs.intern(packed_inputs_);
   }

@@ -129,6 +129,7 @@ function reportView(result, pictures) {
       power?.throttled.length > 0 && ["Throttled by", power.throttled.join(", ")],
       memory.peak_mib !== null && ["Peak memory", `${count(memory.peak_mib)} MiB`],
     ]),
+    rankSections(result),
     pictures && hasWork && [fixSections(result, pictures), powerChart(pictures.samples)],
     tableSections(result, pictures),
     logSection(result.logs),
@@ -150,7 +151,7 @@ function whatifView(result, pictures) {
   const { before, after, applied, batch_scale } = result;
   const changes = [batch_scale !== 1 && `${batch_scale}× the batch`, ...applied.map((fix) => fix.id), ...result.hardware].filter(Boolean);
   const [rows, timeline] = beforeAndAfter(result, pictures, numericsTag(applied));
-  const change = describeChange(before.step_ms, after.step_ms / batch_scale) + (batch_scale === 1 ? "" : " for each sample");
+  const change = describeChange(before.step_ms, after.step_ms * before.batches / after.batches) + (after.batches === before.batches ? "" : " for each sample");
   return [
     heading(fileName(result.path), "prediction"),
     html("h1", {}, `A step would take ${duration(after.step_ms)}: ${change}.`),
@@ -161,6 +162,7 @@ function whatifView(result, pictures) {
       { title: "Choice", value: (variant) => variant.name },
       ...[["Step", "step_ms", duration], ["Watts", "power_w", count], ["Joules", "energy_j", figure], ["Cost of a million steps", "cost_per_million_steps", figure]]
         .map(([title, key, format]) => ({ title, value: (variant) => variant[key], format })),
+      { title: "Efficiency", value: (variant) => variant.efficiency, format: percent },
       { title: "Note", value: (variant) => variant.obstacle ?? (variant.chosen ? "chosen" : variant.basis), long: true },
     ], result.variants)),
     applied.length > 0 && section("What to change", "", howTo(applied)),

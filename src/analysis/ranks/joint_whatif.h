@@ -1,0 +1,33 @@
+#pragma once
+
+#include "analysis/experiment.h"
+#include "analysis/ranks/digest.h"
+
+namespace ridgeline {
+
+/// Makes the same changes on every rank, and replays the ranks together before and after.
+class JointWhatIf {
+ public:
+  JointWhatIf(std::span<const FixChoice> fixes, const Changes& changes, const Question& question);
+
+  /// Whether the changes concern more than the leading rank.
+  bool is_needed() const;
+  void add(const Timeline& timeline);
+  /// Moves the leading rank's prediction by what the joint replay shows. Throws `Error`.
+  void correct(WhatIf& result) const;
+
+ private:
+  std::vector<RankTimes> replay(size_t outline, const std::set<size_t>& excused = {}) const;
+  size_t place_of(int rank) const;
+  void check_spans(WhatIf& result) const;
+
+  std::span<const FixChoice> fixes_;
+  const Changes& changes_;
+  const Question& question_;
+  std::optional<int> slowed_rank_;
+  double slowdown_ = 1;
+  std::vector<RankDigest> ranks_;
+  std::vector<double> spans_ns_;
+};
+
+}  // namespace ridgeline
