@@ -29,6 +29,9 @@ void bind_questions(nb::module_& module) {
       .def(nb::init<>())
       .def_rw("gpu", &Options::gpu)
       .def_rw("step_ms", &Options::step_ms, nb::arg().none())
+      .def_rw("kind", &Options::kind)
+      .def_rw("model", &Options::model)
+      .def_rw("price", &Options::prices)
       .def_rw("draws_pictures", &Options::draws_pictures);
   nb::class_<Changes>(module, "Changes")
       .def(nb::init<>())
@@ -44,7 +47,7 @@ void bind_questions(nb::module_& module) {
       .def_rw("sweep", &Changes::sweep)
       .def_rw("max_slowdown", &Changes::max_slowdown)
       .def_rw("levers", &Changes::levers)
-      .def_rw("price", &Changes::prices)
+      .def_rw("context_scale", &Changes::context_scale)
       .def_rw("gpus", &Changes::gpus)
       .def_rw("cluster", &Changes::cluster)
       .def_rw("tensor_parallel", &Changes::tensor_parallel)

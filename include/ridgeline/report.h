@@ -24,16 +24,6 @@ struct Range {
   double high = 0;
 };
 
-struct StepSummary {
-  uint64_t count = 0;
-  std::string source;
-  double kernels = 0;
-  double profiled_ms = 0;
-  double real_ms = 0;  // with no profiler
-  Range real_ms_range;
-  bool is_measured = false;
-};
-
 /// Where a step's time goes. The parts add up to the step.
 struct TimeSplit {
   double compute_ms = 0;
@@ -129,6 +119,92 @@ struct OpRow : Row {
   std::optional<double> roof_fraction;
   std::string limit;
   std::optional<bool> tensor_cores;
+};
+
+/// The steps of one kind, in a job that serves a language model.
+struct StepKind {
+  std::string name;
+  uint64_t count = 0;
+  double real_ms = 0;
+  Range real_ms_range;
+  std::optional<double> requests;
+  std::optional<double> tokens;
+  std::optional<double> context_tokens;  // of the mean request
+  Verdict verdict;
+  Utilisation utilisation;
+  std::vector<RankedFix> fixes;
+  std::vector<OpRow> ops;
+};
+
+struct StepSummary {
+  uint64_t count = 0;
+  std::string source;
+  double kernels = 0;
+  double profiled_ms = 0;
+  double real_ms = 0;  // with no profiler
+  Range real_ms_range;
+  bool is_measured = false;
+  std::vector<StepKind> kinds;
+};
+
+struct Serving {
+  std::string engine;
+  std::optional<double> time_to_first_token_ms;
+  std::optional<double> time_per_token_ms;
+  std::optional<double> tokens_per_s;
+  std::optional<double> joules_per_million_tokens;
+  std::optional<double> cost_per_million_tokens;
+  std::optional<double> weight_bytes;  // that a decode step reads
+  std::optional<double> kv_cache_bytes;
+  std::optional<double> decode_bound_ms;
+  std::vector<std::string> advice;
+};
+
+struct MemoryUse {
+  double weights_mib = 0;
+  double gradients_mib = 0;
+  double optimizer_mib = 0;
+  double activations_mib = 0;
+  double kv_cache_mib = 0;
+  double other_mib = 0;
+  double fragmentation_mib = 0;  // reserved but free, and so not in the total
+
+  double total_mib() const {
+    return weights_mib + gradients_mib + optimizer_mib + activations_mib + kv_cache_mib + other_mib;
+  }
+};
+
+/// Tensors of one size from one place.
+struct LargeTensor {
+  std::string op;
+  std::string source;
+  double each_mib = 0;
+  double count = 1;
+};
+
+struct MemoryReport {
+  std::string basis;  // "allocator", "peak" or "estimate"; empty if nothing is known
+  std::optional<MemoryUse> at_peak;
+  std::vector<MemoryUse> curve;
+  std::vector<LargeTensor> largest;
+};
+
+struct MemoryRemedy {
+  std::string id;
+  double peak_mib = 0;
+  std::string cost;
+  std::string how;
+};
+
+struct OutOfMemory {
+  std::string phase;
+  std::string source;
+  double requested_mib = 0;
+  double capacity_mib = 0;
+  double needed_mib = 0;
+  MemoryUse held;
+  std::vector<LargeTensor> largest;
+  std::vector<MemoryRemedy> remedies;  // cheapest first
 };
 
 struct Finding {
@@ -271,6 +347,10 @@ struct Report {
   std::vector<CollectiveRow> collectives;
   std::vector<Straggler> stragglers;
   double pipeline_bubble_ms = 0;
+  std::optional<Serving> serving;
+  std::string described_kind;  // if the rest is about one kind of step
+  MemoryReport memory;
+  std::optional<OutOfMemory> out_of_memory;
 };
 
 struct Options {
@@ -281,6 +361,9 @@ struct Options {
   /// Called during a read, one call at a time, with the fraction done if it is known.
   std::function<void(const std::string& path, std::optional<double> fraction)> on_progress;
   bool draws_pictures = false;  // of the step before and after each fix, for `to_html`
+  std::string kind;             // of the served steps to describe: "prefill", "decode" or "mixed"
+  std::string model;  // a config.json or a name, for the shapes that a server's graphs hide
+  std::vector<std::string> prices;  // of an hour: "GPU=X", or files of such lines
 };
 
 /// Analyses traces, folders of them, or stdin ("-"). Throws `Error` if none can be used.

@@ -24,7 +24,6 @@ struct Changes {
   std::string sweep;
   double max_slowdown = 0.05;
   bool levers = false;
-  std::vector<std::string> prices;
 
   // Many GPUs. docs/scaling.md describes these.
   std::optional<int> gpus;
@@ -35,6 +34,8 @@ struct Changes {
   bool sharded = false;
   std::string slow_rank;
   std::optional<int> cure_rank;
+
+  double context_scale = 1;  // of a served model
 };
 
 struct StepPrediction {
@@ -48,6 +49,9 @@ struct StepPrediction {
   std::optional<double> cost_per_million_steps;  // on all GPUs
   double gpus = 1;
   double batches = 1;  // of the recorded size, in a step on all GPUs
+  std::optional<double> peak_mib;
+  std::optional<bool> fits;
+  std::optional<double> tokens_per_s;
 };
 
 struct ReplayCheck {
@@ -106,6 +110,7 @@ struct WhatIf {
   std::optional<CacheUse> cache_after;
   std::vector<RankPrediction> ranks;
   std::optional<Reliability> reliability;
+  std::optional<double> largest_batch_scale;  // that fits; with a sweep of the batch
 };
 
 /// Predicts the step after some changes. Of several ranks, it is the slowest one's.

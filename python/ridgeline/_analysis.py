@@ -46,6 +46,9 @@ def report(
     *,
     gpu: Path = "",
     step_ms: float | None = None,
+    kind: str = "",
+    model: Path = "",
+    price: Path | Iterable[Path] = (),
     executor: Executor | None = None,
 ) -> Report:
     """Analyses a trace, several, or a folder of ranks. Raises `ridgeline.Error`.
@@ -53,7 +56,8 @@ def report(
     `gpu` is a catalogue name or a TOML file; `step_ms` is the true step, timed with no profiler.
     With an `executor`, its workers read the files, which they must see under the same paths.
     """
-    named, options = _listed(paths), {"gpu": gpu, "step_ms": step_ms}
+    named = _listed(paths)
+    options = {"gpu": gpu, "step_ms": step_ms, "kind": kind, "model": model, "price": _listed(price)}
     if executor is None or not named:
         return Report._load(*_core.report(named, _options(options)))
     files = _core.expand_folders(named)
@@ -70,6 +74,9 @@ def whatif(
     trace_out: Path = "",
     gpu: Path = "",
     step_ms: float | None = None,
+    kind: str = "",
+    model: Path = "",
+    price: Path | Iterable[Path] = (),
     **changes: Any,
 ) -> WhatIf:
     """Predicts the step after the fixes in `apply`, such as "amp,compile" or ["workers=4"].
@@ -77,7 +84,7 @@ def whatif(
     Other changes have the names of the command's flags: on="H200", power_limit=500, gpus=64.
     """
     changes |= {"apply": apply, "batch_scale": batch_scale, "trace_out": trace_out}
-    options = _options({"gpu": gpu, "step_ms": step_ms})
+    options = _options({"gpu": gpu, "step_ms": step_ms, "kind": kind, "model": model, "price": price})
     return WhatIf._load(*_core.whatif(_listed(paths), _filled(_core.Changes(), changes), options))
 
 

@@ -26,6 +26,27 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class Kind:
+    name: str
+    count: int
+    real_ms: float
+    real_ms_range: Range
+    verdict: Verdict
+    fixes: list[Fix]
+
+
+@dataclass(frozen=True)
+class Serving:
+    engine: str
+    time_to_first_token_ms: float | None
+    time_per_token_ms: float | None
+    tokens_per_s: float | None
+    joules_per_million_tokens: float | None
+    cost_per_million_tokens: float | None
+    decode_bound_ms: float | None
+
+
+@dataclass(frozen=True)
 class Step:
     count: int
     source: str
@@ -34,6 +55,7 @@ class Step:
     real_ms: float
     real_ms_range: Range
     measured: bool
+    kinds: list[Kind]
 
 
 @dataclass(frozen=True)
@@ -83,8 +105,21 @@ class Time:
 
 
 @dataclass(frozen=True)
+class MemoryUse:
+    weights_mib: float
+    gradients_mib: float
+    optimizer_mib: float
+    activations_mib: float
+    kv_cache_mib: float
+    other_mib: float
+    fragmentation_mib: float
+
+
+@dataclass(frozen=True)
 class Memory:
     peak_mib: float | None
+    basis: str | None
+    at_peak: MemoryUse | None
 
 
 @dataclass(frozen=True)
@@ -153,6 +188,9 @@ class Outcome(Prediction):
     power_w: float | None
     energy_j: float | None
     cost_per_million_steps: float | None
+    peak_mib: float | None
+    fits: bool | None
+    tokens_per_s: float | None
 
 
 @dataclass(frozen=True)
@@ -162,6 +200,9 @@ class Variant:
     step_ms_range: Range
     energy_j: float | None
     cost_per_million_steps: float | None
+    peak_mib: float | None
+    fits: bool | None
+    tokens_per_s: float | None
     efficiency: float | None
     obstacle: str | None
     chosen: bool
@@ -272,6 +313,7 @@ class Report(Result):
     annotations: list[Row]
     warnings: list[Note]
     stragglers: list[Straggler]
+    serving: Serving | None
 
 
 @dataclass(frozen=True, repr=False)

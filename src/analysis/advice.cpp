@@ -30,6 +30,7 @@ void rank_fixes(Report& report) {
 void advise(const Program& program, const Machine& machine, const Timeline& timeline,
             Report& report) {
   for (const Fix& fix : all_fixes()) {
+    if (fix.trades_time) continue;
     Program changed = program;
     const Outcome outcome = apply_fix({&fix}, changed, machine, timeline);
     if (outcome.status == Status::kBlocked || outcome.status == Status::kCannotTell) {
@@ -42,7 +43,9 @@ void advise(const Program& program, const Machine& machine, const Timeline& time
   }
   rank_fixes(report);
   std::vector<FixChoice> every_fix;
-  for (const Fix& fix : all_fixes()) every_fix.push_back({&fix});
+  for (const Fix& fix : all_fixes()) {
+    if (!fix.trades_time) every_fix.push_back({&fix});
+  }
   report.combination = Combiner(program, machine, timeline).best(every_fix);
   if (report.combination && report.combination->step_ms > report.step.real_ms * (1 - kWorthIt))
     report.combination.reset();

@@ -3,8 +3,10 @@
 #include "analysis/advice.h"
 #include "analysis/idle.h"
 #include "analysis/kernels.h"
+#include "analysis/memory.h"
 #include "analysis/pictures.h"
 #include "analysis/real_time.h"
+#include "analysis/serving.h"
 #include "analysis/step_time.h"
 #include "analysis/tables.h"
 #include "analysis/utilisation.h"
@@ -35,6 +37,14 @@ std::optional<MeasuredPower> measured_power(const Timeline& timeline, double ste
       throttle_names(static_cast<uint64_t>(recording.throttle_reasons.value_or(0)))};
 }
 
+void describe_memory(const MemoryModel& model, Report& report) {
+  report.memory.basis = model.basis();
+  const std::optional<Footprint>& footprint = model.footprint();
+  if (!footprint) return;
+  report.memory = {model.basis(), footprint->peak, footprint->curve, footprint->largest};
+  if (!report.peak_memory_mib) report.peak_memory_mib = footprint->peak.total_mib();
+}
+
 }  // namespace
 
 Machine machine_of(const Workload& workload, const Question& question) {
@@ -51,7 +61,7 @@ Claim claim_to_lead(const Workload& workload) {
   return {!workload.timeline.gpu.empty(), summarise_steps(workload).profiled_ms - exposed_ms};
 }
 
-Report analyse(const Workload& workload, const Question& question, bool wants_fixes) {
+Report analyse_steps(const Workload& workload, const Question& question, bool wants_advice) {
   const Timeline& timeline = workload.timeline;
   const Machine machine = machine_of(workload, question);
   const std::optional<Gpu>& gpu = machine.gpu;
@@ -68,7 +78,7 @@ Report analyse(const Workload& workload, const Question& question, bool wants_fi
 
   const Program program = real_step(workload, machine, question.step_ms);
   const Replay replay(program, machine);
-  const std::optional<MeasuredStep> measured = measured_step(timeline, question.step_ms);
+  const std::optional<MeasuredStep> measured = measured_step(workload, question.step_ms);
   report.step.is_measured = measured.has_value();
   report.step.real_ms = measured ? measured->ms : replay.step_ms();
   report.step.real_ms_range = measured ? measured->range : replay.step_ms_range();
@@ -79,23 +89,30 @@ Report analyse(const Workload& workload, const Question& question, bool wants_fi
   report.verdict = judge(evidence);
   report.critical_path = trace_critical_path(replay);
   // Advice would rest on the same idle time that the verdict could not trust.
-  if (wants_fixes && !evidence.misses_kernels && !timeline.gpu.empty())
+  if (wants_advice && !evidence.misses_kernels && !timeline.gpu.empty())
     advise(program, machine, timeline, report);
 
-  if (wants_fixes && question.draws_pictures)
+  if (wants_advice && question.draws_pictures)
     report.pictures = picture_fixes(program, machine, workload, report);
   report.utilisation = measure_utilisation(workload, gpu, report.step.real_ms);
   if (timeline.peak_allocated_bytes) {
     report.peak_memory_mib = *timeline.peak_allocated_bytes / kBytesPerMib;
   }
+  if (wants_advice) describe_memory(MemoryModel(workload, program), report);
   report.ops = time_by_op(workload, gpu);
   report.kernels = time_by_kernel(workload);
-  if (wants_fixes) judge_launches(workload, gpu, report);
+  if (wants_advice) judge_launches(workload, gpu, report);
   report.classes = time_by_class(workload);
   report.annotations = time_by_annotation(workload);
   report.warnings = reading_warnings(timeline, Harm::kLost);
   append(report.warnings, analysis_warnings(workload, report));
   append(report.warnings, reading_warnings(timeline, Harm::kRepaired));
+  return report;
+}
+
+Report analyse(const Workload& workload, const Question& question) {
+  Report report = analyse_steps(workload, question, true);
+  if (!workload.served.list.empty()) describe_serving(workload, question, report);
   return report;
 }
 

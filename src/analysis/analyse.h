@@ -15,6 +15,8 @@ struct Question {
   std::optional<Gpu> gpu;  // otherwise the recorded device is looked up in the catalogue
   std::optional<double> step_ms;
   bool draws_pictures = false;
+  Focus focus;
+  std::vector<std::string> prices;
 };
 
 Machine machine_of(const Workload& workload, const Question& question);
@@ -27,8 +29,10 @@ std::string basis_of(const Machine& machine);
 using Claim = std::pair<bool, double>;
 Claim claim_to_lead(const Workload& workload);
 
+/// The answer for the workload's steps. Fixes and memory are left out unless they are wanted.
+Report analyse_steps(const Workload& workload, const Question& question, bool wants_advice);
+
 /// Everything in a report that comes from one timeline, apart from its totals.
-/// Fixes are left out unless they are wanted.
-Report analyse(const Workload& workload, const Question& question, bool wants_fixes = true);
+Report analyse(const Workload& workload, const Question& question);
 
 }  // namespace ridgeline

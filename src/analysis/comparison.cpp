@@ -35,9 +35,9 @@ void Comparison::add(const Timeline& timeline) {
   if (timeline.gpu.empty() && !(timeline.recording && timeline.recording->step_ms))
     throw Error(timeline.path +
                 ": it has no GPU activity to compare. Record with ProfilerActivity.CUDA.");
-  const Workload workload(timeline);
+  const Workload workload(timeline, question_.focus);
   const Machine machine = machine_of(workload, question_);
-  const Report report = analyse(workload, question_, false);
+  const Report report = analyse_steps(workload, question_, false);
   Side side{{report.path, report.gpu.empty() ? report.device_name : report.gpu, report.step.real_ms,
              report.step.real_ms_range, report.step.is_measured, report.step.kernels,
              report.power ? std::optional(report.power->energy_j) : std::nullopt,

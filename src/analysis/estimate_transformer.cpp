@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "analysis/estimate_case.h"
+#include "analysis/memory.h"
 #include "analysis/predictor.h"
 #include "analysis/spread.h"
 #include "base/numbers.h"
@@ -94,15 +95,6 @@ Layout layout_in(const Case& given, Mode mode) {
   return layout;
 }
 
-/// A stage has its share of the layers, and as many microbatches under way as there are stages.
-double bytes_on_one_gpu(const TransformerMemory& memory, const Layout& layout) {
-  const double stages = layout.sizes[Layout::kPipeline];
-  const double shards = layout.is_sharded ? layout.sizes[Layout::kData] : 1;
-  return ((memory.weights + memory.gradients + memory.optimizer) / shards + memory.kv_cache +
-          memory.activations * std::min(stages, layout.microbatches)) /
-         stages;
-}
-
 }  // namespace
 
 Program program_of(const Transformer& model, const TransformerStep& step, const Machine& machine,
@@ -112,8 +104,10 @@ Program program_of(const Transformer& model, const TransformerStep& step, const 
   constexpr double kOpsForEachKernel = 1.6;  // with the views and the Python between them
   constexpr double kOpsForEachCollective = 4;
   constexpr double kOpsForEachRequest = 15;  // to sample its token, and schedule it again
-  constexpr double kOpsForEachPromptToken = 1.8;  // to tokenise it, and give it a place in the cache
-  Program program{.latencies = {kLatencyNs, kKernelGapNs, machine.constants.graph_gap_ns, kLatencyNs},
+  constexpr double kOpsForEachPromptToken =
+      1.8;  // to tokenise it, and give it a place in the cache
+  Program program{
+      .latencies = {kLatencyNs, kKernelGapNs, machine.constants.graph_gap_ns, kLatencyNs},
       .streams = 1};
   const double op_host_ns = machine.constants.eager_op_host_ns * machine.family().host_slowness;
   for (const auto& [name, work, is_recomputed] : work_of(model, step)) {
@@ -145,7 +139,11 @@ Program program_of(const Transformer& model, const TransformerStep& step, const 
   if (step.mode >= Mode::kPrefill && !uses_graphs) {
     program.ops.back().actions.push_back({Action::Kind::kSync, 0, kEveryStream});
     program.ops.back().actions.push_back(
-        {Action::Kind::kOwnWork, step.batch * (kOpsForEachRequest + (step.mode == Mode::kPrefill ? step.length * kOpsForEachPromptToken : 0)) * op_host_ns});
+        {Action::Kind::kOwnWork,
+         step.batch *
+             (kOpsForEachRequest +
+              (step.mode == Mode::kPrefill ? step.length * kOpsForEachPromptToken : 0)) *
+             op_host_ns});
   }
   return program;
 }
@@ -181,14 +179,14 @@ Estimated estimate_transformer(const Cells& cells, Machine machine) {
   spread(program, layout, machine);
   const Replay replay(program, machine);
   const Range range = replay.step_ms_range();
-  const double bytes = bytes_on_one_gpu(memory_of(model, step), layout);
+  const MemoryUse memory = on_one_gpu(use_of(memory_of(model, step)), layout);
   return {1e3 * replay.step_ms(),
           {1e3 * range.low, 1e3 * range.high},
           "modelled",
           replay.power(),
           model.parameters(),
-          bytes / 1024 / kBytesPerMib,
-          bytes <= memory_bytes(*machine.gpu)};
+          memory.total_mib() / 1024,
+          fits(memory, *machine.gpu)};
 }
 
 }  // namespace ridgeline

@@ -8,16 +8,13 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/units.h"
+#include "changes/serving.h"
 #include "hardware/description.h"
 #include "hardware/rates.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
 namespace {
-
-constexpr double kCopiesInTraining =
-    4;                               // of each weight: itself, its gradient, and Adam's two moments
-constexpr double kSavedShare = 0.4;  // of what a forward pass writes, kept for the backward one
 
 bool has_other_memory_system(const Gpu& a, const Gpu& b) {
   const auto fields = [](const Gpu& gpu) {
@@ -37,9 +34,10 @@ bool is_as_catalogued(const Gpu& gpu) {
 
 Experiment::Experiment(const Timeline& timeline, std::span<const FixChoice> fixes,
                        const Changes& changes, const Question& question)
-    : workload(timeline),
+    : workload(timeline, question.focus),
       machine(machine_of(workload, question)),
       program(real_step(workload, machine, question.step_ms)),
+      memory(workload, program),
       fixes_(fixes),
       changes_(changes) {
   if (!timeline.recording || !(timeline.recording->power_w > 0)) return;
@@ -56,33 +54,22 @@ Gpu Experiment::recorded_gpu() const {
   return with_watts(*machine.gpu, machine.family());
 }
 
-std::string Experiment::why_no_room(const Gpu& gpu) const {
-  double weight_bytes = 0;
-  double saved_bytes = 0;
-  for (const Op& op : program.ops) {
-    if (op.pass != Pass::kForward || !op.is_modelled()) continue;
-    for (const Operand& read : op.work->reads) weight_bytes += read.is_weight ? read.bytes() : 0;
-    for (const Operand& write : op.work->writes)
-      saved_bytes += program.trains() ? kSavedShare * write.bytes() : 0;
-  }
-  const std::optional<double> peak_bytes = workload.timeline.peak_allocated_bytes;
-  const double fixed_bytes = std::min(weight_bytes * (program.trains() ? kCopiesInTraining : 1),
-                                      peak_bytes.value_or(INFINITY));
-  const double bytes =
-      fixed_bytes + changes_.batch_scale * (peak_bytes ? *peak_bytes - fixed_bytes : saved_bytes);
+std::string Experiment::why_no_room(const Run& run) const {
+  if (!run.memory || !run.machine.gpu || fits(*run.memory, *run.machine.gpu)) return "";
   // What was recorded did fit, whatever the estimate.
-  if (bytes <= memory_bytes(gpu) ||
-      (changes_.batch_scale <= 1 && gpu.memory_gb >= machine.gpu->memory_gb))
+  const Gpu& gpu = *run.machine.gpu;
+  if (run.memory->total_mib() <= memory.predict(program)->total_mib() &&
+      gpu.memory_gb >= machine.gpu->memory_gb)
     return "";
-  return fmt::format("the job needs {}{} GiB, and it has {:g}", peak_bytes ? "" : "an estimated ",
-                     format_figure(bytes / 1024 / kBytesPerMib), gpu.memory_gb);
+  return fmt::format("the job needs about {} GiB, and it has {:g}",
+                     format_figure(run.memory->total_mib() / 1024), gpu.memory_gb);
 }
 
 Experiment::Run Experiment::run(const Hardware& hardware) const {
   Run run{.program = program,
           .machine = machine,
           .basis = basis_of(machine),
-          .batch_scale = changes_.batch_scale};
+          .batch_scale = hardware.batch_scale};
   const ClockPolicy& policy = run.machine.clock_policy = hardware.clock_policy;
   const auto assume = [&](const std::string& text) {
     if (!text.empty()) run.assumptions.push_back(text);
@@ -90,8 +77,7 @@ Experiment::Run Experiment::run(const Hardware& hardware) const {
   if (hardware.gpu) {
     const Outcome moved = move_to_gpu(run.program, machine, *hardware.gpu);
     run.machine.gpu = hardware.gpu;
-    run.obstacle =
-        moved.status == Outcome::Status::kBlocked ? moved.text : why_no_room(*hardware.gpu);
+    if (moved.status == Outcome::Status::kBlocked) run.obstacle = moved.text;
     assume("The host stays as it is, and the libraries are as well tuned for the other GPU.");
     assume(moved.assumption);
     if (run.basis == "validated")
@@ -105,8 +91,17 @@ Experiment::Run Experiment::run(const Hardware& hardware) const {
     assume(
         "Hot and cool kernels can be mixed evenly: this is the most that reordering could gain.");
 
-  if (changes_.batch_scale != 1)
-    assume(scale_batch(run.program, changes_.batch_scale, run.machine).assumption);
+  if (changes_.context_scale != 1) {
+    const Outcome outcome = scale_context(run.program, changes_.context_scale, run.machine);
+    if (!outcome.changed_program())
+      throw Error(workload.timeline.path +
+                  ": it has no steps of one kind, prefill or decode, whose context could change. "
+                  "Give --kind, or leave out --context-scale.");
+    assume(outcome.assumption);
+    run.basis = "modelled";
+  }
+  if (run.batch_scale != 1)
+    assume(scale_batch(run.program, run.batch_scale, run.machine).assumption);
   for (const FixChoice& choice : fixes_) {
     const Outcome outcome = apply_fix(choice, run.program, run.machine, workload.timeline);
     if (outcome.status != Outcome::Status::kApplied)
@@ -114,6 +109,7 @@ Experiment::Run Experiment::run(const Hardware& hardware) const {
           {std::string(choice.fix->id), outcome.text, outcome.status == Outcome::Status::kBlocked});
     if (!outcome.changed_program()) continue;
     run.applied.push_back(describe_fix(*choice.fix, outcome));
+    if (!program.engine.empty() || !choice.fix->is_validated()) run.basis = "modelled";
     assume(outcome.assumption);
   }
   if (hardware.gpu && has_other_memory_system(*machine.gpu, *hardware.gpu))
@@ -121,6 +117,12 @@ Experiment::Run Experiment::run(const Hardware& hardware) const {
   if (hardware.gpu) append(run.assumptions, offload_products(run.program, run.machine));
   if (hardware.layout) {
     split_tensors(run.program, *hardware.layout);
+    run.program.accumulates |= hardware.layout->microbatches > 1;
+  }
+  run.memory = memory.predict(run.program);
+  if (run.memory && hardware.layout) run.memory = on_one_gpu(*run.memory, *hardware.layout);
+  if (run.obstacle.empty()) run.obstacle = why_no_room(run);
+  if (hardware.layout) {
     run.layout = spread(run.program, *hardware.layout, run.machine);
     run.basis = "modelled";
     assume(fmt::format(
@@ -133,7 +135,8 @@ Experiment::Run Experiment::run(const Hardware& hardware) const {
 }
 
 void Experiment::change_memory_system(Run& run) const {
-  const bool is_as_recorded = run.applied.empty() && changes_.batch_scale == 1;
+  const bool is_as_recorded =
+      run.applied.empty() && run.batch_scale == 1 && changes_.context_scale == 1;
   run.cache = apply_memory_system(
       run.program, *machine.gpu, run.machine,
       is_as_recorded ? std::span(workload.timeline.accesses) : std::span<const OpAccesses>());
@@ -150,8 +153,15 @@ StepPrediction Experiment::time(const Run& run, const Replay& replay) const {
                       .power = replay.power()};
   step.gpus = run.layout ? run.layout->gpus() : std::max(1U, program.world_size);
   step.batches =
-      run.batch_scale *
-      (run.layout ? run.layout->sizes[Layout::kData] * run.layout->microbatches : step.gpus);
+      run.batch_scale * (run.layout ? run.layout->sizes[Layout::kData] * run.layout->microbatches
+                         : program.engine.empty() ? step.gpus
+                                                  : 1);
+  if (run.memory) step.peak_mib = run.memory->total_mib();
+  if (run.memory && run.machine.gpu) step.fits = why_no_room(run).empty();
+  const std::optional<ServedBatch>& batch = run.program.batch;
+  if (batch && batch->tokens > 0)
+    step.tokens_per_s = share(
+        1e3 * batch->tokens * (run.layout ? step.batches / run.batch_scale : 1), step.step_ms);
   if (step.power && step.power->throttled.empty() && step.gpu == machine.gpu->name) {
     const double limit_w = run.machine.clock_policy.power_limit_w.value_or(run.machine.gpu->tdp_w);
     const double scale = std::min(power_scale_, std::max(1.0, limit_w / step.power->power_w));

@@ -1,15 +1,18 @@
 #pragma once
 
 #include "analysis/analyse.h"
+#include "analysis/memory.h"
 #include "analysis/predictor.h"
 #include "changes/hardware.h"
 #include "changes/scale_out.h"
 
 namespace ridgeline {
 
+/// What a sweep may vary.
 struct Hardware {
   std::optional<Gpu> gpu;  // none: the one that was recorded
   ClockPolicy clock_policy;
+  double batch_scale = 1;
   std::optional<Layout> layout;
 };
 
@@ -30,6 +33,7 @@ class Experiment {
     std::optional<CacheChange> cache;
     std::optional<Layout> layout;
     double batch_scale = 1;
+    std::optional<MemoryUse> memory;
   };
   Run run(const Hardware& hardware) const;
 
@@ -41,9 +45,10 @@ class Experiment {
   const Workload workload;
   const Machine machine;
   const Program program;
+  const MemoryModel memory;
 
  private:
-  std::string why_no_room(const Gpu& gpu) const;
+  std::string why_no_room(const Run& run) const;
   void change_memory_system(Run& run) const;
 
   std::span<const FixChoice> fixes_;

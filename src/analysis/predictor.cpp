@@ -127,10 +127,12 @@ Range Replay::step_ms_range() const {
           std::max(step_ms(), Schedule(graph_, 1).step_ns() / kNsPerMs)};
 }
 
-std::optional<MeasuredStep> measured_step(const Timeline& timeline,
+std::optional<MeasuredStep> measured_step(const Workload& workload,
                                           std::optional<double> given_ms) {
   if (given_ms) return MeasuredStep{*given_ms, {*given_ms, *given_ms}};
-  if (!timeline.recording || !(timeline.recording->step_ms > 0)) return std::nullopt;
+  const Timeline& timeline = workload.timeline;
+  if (!workload.has_every_step || !timeline.recording || !(timeline.recording->step_ms > 0))
+    return std::nullopt;
   const Recording& recording = *timeline.recording;
   const double ms = *recording.step_ms;
   return MeasuredStep{ms,
@@ -162,7 +164,7 @@ Program real_step(const Workload& workload, const Machine& machine,
   if (const double throttle = is_sustained ? 1 : Replay(program, machine).throttle(); throttle > 1)
     program.recorded_throttle =
         std::min(throttle_since_start(workload, program), kMostEarlyThrottle);
-  if (const auto measured = measured_step(workload.timeline, true_step_ms))
+  if (const auto measured = measured_step(workload, true_step_ms))
     pin(program, machine, measured->ms, true_step_ms.has_value());
   return program;
 }

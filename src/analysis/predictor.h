@@ -38,7 +38,7 @@ struct MeasuredStep {
   Range range;
 };
 /// The step that the user gave or, failing that, the one that `ridgeline run` timed.
-std::optional<MeasuredStep> measured_step(const Timeline& timeline, std::optional<double> given_ms);
+std::optional<MeasuredStep> measured_step(const Workload& workload, std::optional<double> given_ms);
 
 /// The job's usual step with no profiler: the median of a few, each with that cost taken out.
 /// A measured step moves host and GPU times, each by its doubt, until the replay gives that.

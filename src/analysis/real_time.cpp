@@ -81,7 +81,7 @@ VerdictEvidence gather_evidence(const Program& program, const Replay& replay,
                                 const Machine& machine, const Workload& workload) {
   VerdictEvidence evidence{
       .time = split_time(replay),
-      .is_one_step = workload.steps.list.size() == 1,
+      .is_one_step = workload.steps.list.size() == 1 && !workload.served.is_server(),
       .misses_kernels = misses_kernels(workload),
       .misses_launches = !any_in(workload.timeline.gpu,
                                  [](const GpuEvent& event) { return event.launch != kNone; })};

@@ -19,6 +19,7 @@ Span gpu_span(const Timeline& timeline, const Step& step) {
 
 std::string source_name(StepSource source) {
   if (source == StepSource::kProfilerStep) return "profiler-step";
+  if (source == StepSource::kForwardPass) return "forward-pass";
   return source == StepSource::kLaunchPattern ? "launch-pattern" : "whole-trace";
 }
 

@@ -7,6 +7,7 @@
 
 #include "analysis/kernels.h"
 #include "analysis/logs.h"
+#include "analysis/out_of_memory.h"
 #include "analysis/warnings.h"
 #include "base/demangle.h"
 #include "base/lists.h"
@@ -90,6 +91,7 @@ void Supplements::add(const Timeline& file) {
   if (device_name_.empty() && !file.devices.empty()) device_name_ = file.devices[0].name;
   for (const Counters& launch : file.counters) launches_[launch.name].push_back(launch);
   append(logs_, summarise_log(file.log));
+  if (file.crash && !crash_) crash_ = explain_crash(*file.crash);
   for (const Harm harm : {Harm::kLost, Harm::kRepaired}) {
     for (const Warning& warning : reading_warnings(file, harm))
       warnings_.push_back({warning.id, warning.count, file.path + ": " + warning.message});
@@ -134,19 +136,22 @@ void Supplements::describe_alone(Report& report) const {
             .step = {.source = "none"},
             .kernels = kernel_rows(),
             .warnings = warnings_,
-            .logs = logs_};
+            .logs = logs_,
+            .out_of_memory = crash_};
   for (const KernelRow& row : report.kernels) {
     report.totals.kernels += row.calls;
     report.totals.kernel_time_us += row.time_us;
   }
   report.totals.gpu_busy_us = report.totals.gpu_span_us = report.totals.kernel_time_us;
-  report.verdict = report.kernels.empty()
-                       ? Verdict{"unknown", describe_logs(logs_)}
-                       : judge_counted(report.kernels, report.totals.kernel_time_us);
+  report.verdict =
+      report.kernels.empty()
+          ? Verdict{"unknown", crash_ ? "The job ran out of memory." : describe_logs(logs_)}
+          : judge_counted(report.kernels, report.totals.kernel_time_us);
 }
 
 void Supplements::join_to(Report& report) const {
   report.logs = logs_;
+  report.out_of_memory = crash_;
   append(report.warnings, warnings_);
   if (launches_.empty()) return;
   std::multimap<std::string, KernelRow*> by_function;

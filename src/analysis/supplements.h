@@ -7,7 +7,7 @@
 
 namespace ridgeline {
 
-/// The counter files and logs that were given, with or without a trace.
+/// The counter files, logs and crashes that were given, with or without a trace.
 class Supplements {
  public:
   void add(const Timeline& file);
@@ -23,6 +23,7 @@ class Supplements {
   std::string device_name_;
   std::map<std::string, std::vector<Counters>> launches_;
   std::vector<GpuLog> logs_;
+  std::optional<OutOfMemory> crash_;
   std::vector<Warning> warnings_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include <fmt/core.h>
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cost/roofline.h"
@@ -50,6 +51,12 @@ std::string describe_shapes(std::string_view inputs) {
   return join(parts, ", ");
 }
 
+std::string describe_product(const Work& work) {
+  const Product& p = work.product;
+  return fmt::format("{} {}{:.0f}x{:.0f}x{:.0f}", dtype_name(work.reads[1].dtype),
+                     p.batch > 1 ? fmt::format("{:.0f} of ", p.batch) : "", p.m, p.n, p.k);
+}
+
 /// The calls that share a row, added up.
 struct OpSum {
   Row row;
@@ -77,10 +84,11 @@ void place_on_roofline(OpRow& row, const OpSum& sum, const std::optional<Gpu>& g
 }
 
 /// GPU events that no op launched, by where they come from and their class.
-void add_rows_without_op(const Workload& workload, std::vector<OpRow>& rows) {
+void add_rows_without_op(const Workload& workload, const std::vector<bool>& is_counted,
+                         std::vector<OpRow>& rows) {
   std::vector<OpRow> loose(2 * kOpClassCount);
   for (uint32_t i = 0; i < workload.timeline.gpu.size(); ++i) {
-    if (workload.call_of(i) != nullptr) continue;
+    if (workload.call_of(i) != nullptr || !is_counted[i]) continue;
     const GpuEvent& event = workload.timeline.gpu[i];
     const OpClass op_class = workload.traits(event).op_class;
     const bool in_graph = workload.is_in_graph(event);
@@ -96,17 +104,29 @@ void add_rows_without_op(const Workload& workload, std::vector<OpRow>& rows) {
 
 }  // namespace
 
-std::vector<OpRow> time_by_op(const Workload& workload, const std::optional<Gpu>& gpu) {
+std::vector<OpRow> time_by_op(const Workload& workload, const std::optional<Gpu>& gpu,
+                              bool is_of_steps) {
   std::map<std::tuple<std::string_view, std::string, double, double, Dtype>, OpSum> sums;
   std::vector<OpSum*> sum_of_variant;
   for (const OpVariant& variant : workload.ops.variants) {
-    OpSum& sum = sums[{workload.timeline.names[variant.name],
-                       describe_shapes(workload.timeline.inputs[variant.inputs]), variant.work.flop,
-                       variant.work.bytes(), variant.work.dtype}];
+    OpSum& sum =
+        sums[{variant.role.empty() ? workload.timeline.names[variant.name] : variant.role,
+              variant.role.empty() ? describe_shapes(workload.timeline.inputs[variant.inputs])
+                                   : describe_product(variant.work),
+              variant.work.flop, variant.work.bytes(), variant.work.dtype}];
     if (sum.variant == nullptr) sum.variant = &variant;
     sum_of_variant.push_back(&sum);
   }
-  for (const OpCall& call : workload.ops.calls) {
+  std::vector<bool> is_counted(workload.timeline.gpu.size(), !is_of_steps);
+  for (const Step& step : is_of_steps ? std::span(workload.steps.list) : std::span<const Step>()) {
+    for (const uint32_t index : step.gpu_events) is_counted[index] = true;
+  }
+  std::vector<bool> is_seen(workload.ops.calls.size());
+  for (uint32_t i = 0; i < is_counted.size(); ++i) {
+    const uint32_t number = workload.ops.call_of_event[i];
+    if (!is_counted[i] || number == kNone || is_seen[number]) continue;
+    is_seen[number] = true;
+    const OpCall& call = workload.ops.calls[number];
     count(sum_of_variant[call.variant]->row, call.gpu_ns);
     sum_of_variant[call.variant]->gpu_events += call.gpu_events;
   }
@@ -118,7 +138,7 @@ std::vector<OpRow> time_by_op(const Workload& workload, const std::optional<Gpu>
     place_on_roofline(row, sum, gpu);
     rows.push_back(std::move(row));
   }
-  add_rows_without_op(workload, rows);
+  add_rows_without_op(workload, is_counted, rows);
   return largest_first(std::move(rows));
 }
 

@@ -104,6 +104,38 @@ std::vector<Variant> scaling_curve(const Experiment& experiment, Changes changes
   }
 }
 
+/// Doubles the batch, and ends on the largest that fits.
+std::vector<Variant> sweep_batch(const Experiment& experiment, const Changes& changes) {
+  constexpr double kMostScale = 4096;
+  const std::optional<ServedBatch>& served = experiment.program.batch;
+  const double requests = served && served->requests > 0 ? served->requests : 1;
+  Hardware hardware = hardware_of(experiment, changes);
+  const auto attempt = [&](double count) {
+    hardware.batch_scale = count / requests;
+    return try_one(experiment,
+                   served && served->requests > 0 ? format_count(count, "request")
+                                                  : fmt::format("{:g}x the batch", count),
+                   hardware);
+  };
+  std::vector<Variant> variants{attempt(1)};
+  const double most = requests * (variants[0].step.fits ? kMostScale : 8);
+  double count = 1;
+  while (count < most && variants.back().obstacle.empty()) variants.push_back(attempt(count *= 2));
+  if (variants.back().obstacle.empty() || variants.size() == 1) return variants;
+  variants.pop_back();
+  double too_many = count;
+  std::optional<Variant> largest;
+  for (count /= 2; too_many - count > 1;) {
+    const double middle = std::floor((count + too_many) / 2);
+    Variant variant = attempt(middle);
+    (variant.obstacle.empty() ? count : too_many) = middle;
+    if (variant.obstacle.empty()) largest = std::move(variant);
+  }
+  if (largest) variants.push_back(*largest);
+  variants.back().is_chosen = true;
+  return variants;
+}
+
 /// Chooses the least energy among the points that are not much slower than the fastest.
 std::vector<Variant> sweep(const Experiment& experiment, Changes changes) {
   const std::string whole = changes.sweep;
@@ -182,7 +214,8 @@ void Prices::charge(StepPrediction& step) const {
 Hardware hardware_of(const Experiment& experiment, const Changes& changes,
                      std::span<const std::string> more) {
   Hardware hardware{.clock_policy = {changes.power_limit_w, changes.clock_mhz,
-                                     changes.clock_schedule, changes.interleave}};
+                                     changes.clock_schedule, changes.interleave},
+                    .batch_scale = changes.batch_scale};
   hardware.layout = layout_for(experiment, changes);
   const bool is_other = !changes.on.empty() && changes.on != "all";
   const bool is_redesigned = !changes.set.empty() || !more.empty();
@@ -203,11 +236,12 @@ std::vector<Variant> try_variants(const Experiment& experiment, const Changes& c
                                   const Prices& prices) {
   if (int{changes.on == "all"} + int{changes.levers} + int{!changes.sweep.empty()} > 1)
     throw Error("give only one of --on all, --sweep and --levers.");
-  std::vector<Variant> variants = changes.on == "all"      ? every_gpu(experiment, changes)
-                                  : changes.levers         ? every_lever(experiment, changes)
-                                  : !changes.sweep.empty() ? sweep(experiment, changes)
-                                  : changes.gpus           ? scaling_curve(experiment, changes)
-                                                           : std::vector<Variant>();
+  std::vector<Variant> variants = changes.on == "all"        ? every_gpu(experiment, changes)
+                                  : changes.levers           ? every_lever(experiment, changes)
+                                  : changes.sweep == "batch" ? sweep_batch(experiment, changes)
+                                  : !changes.sweep.empty()   ? sweep(experiment, changes)
+                                  : changes.gpus             ? scaling_curve(experiment, changes)
+                                                             : std::vector<Variant>();
   for (Variant& variant : variants) prices.charge(variant.step);
   return variants;
 }

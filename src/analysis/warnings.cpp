@@ -21,7 +21,17 @@ bool has_ops(const Timeline& timeline) {
 }
 
 std::optional<Warning> roofline_warning(const Workload& workload, const Utilisation& utilisation) {
-  if (utilisation.unmodelled_fraction < kWorthSaying) return std::nullopt;
+  if (workload.model && !workload.has_model_shapes) {
+    return Warning{"model-unused", 1,
+                   "--model gave no shapes: either no step says how many tokens it has, or the "
+                   "model's layers do not match the kernels."};
+  }
+  if (utilisation.unmodelled_fraction < kWorthSaying || workload.has_model_shapes)
+    return std::nullopt;
+  if (workload.served.is_server())
+    return Warning{"graph-shapes-unknown", 1,
+                   "A server's kernels have no shapes. For a roofline, the bound on decoding and "
+                   "its memory, give --model with the config.json."};
   if (workload.timeline.is_pytorch &&
       utilisation.graph_fraction > utilisation.unmodelled_fraction / 2) {
     return Warning{
@@ -103,7 +113,7 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
                         "No steps were found, so the whole trace counts as one. Call "
                         "profiler.step() after each, under a schedule."});
   }
-  if (const uint64_t unlike = count_unlike_steps(workload)) {
+  if (const uint64_t unlike = workload.served.list.empty() ? count_unlike_steps(workload) : 0) {
     warnings.push_back({"steps-differ", unlike,
                         "Some steps launch other work than the usual one, which this describes."});
   }

@@ -33,6 +33,8 @@ std::vector<std::string> name_hardware(const Changes& changes, const Hardware& h
   std::vector<std::string> words;
   if (!changes.on.empty() && changes.on != "all") words.push_back(hardware.gpu->name);
   append(words, changes.set);
+  if (changes.context_scale != 1)
+    words.push_back(fmt::format("{:g}x the context", changes.context_scale));
   if (changes.power_limit_w)
     words.push_back(fmt::format("a cap of {:g} W", *changes.power_limit_w));
   if (changes.clock_mhz) words.push_back(fmt::format("a cap of {:g} MHz", *changes.clock_mhz));
@@ -76,7 +78,7 @@ void note_assumptions(WhatIf& result, const Replay& after, bool is_pinned) {
 
 WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const Changes& changes,
                const Question& question) {
-  const Prices prices(changes.prices);
+  const Prices prices(question.prices);
   const Experiment experiment(timeline, fixes, changes, question);
   const Workload& workload = experiment.workload;
   const Hardware hardware = hardware_of(experiment, changes);
@@ -90,9 +92,12 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
                 .warnings = reading_warnings(timeline, Harm::kLost),
                 .hardware = name_hardware(changes, hardware)};
 
-  result.before = describe(experiment, {experiment.program, experiment.machine},
+  result.before = describe(experiment,
+                           {.program = experiment.program,
+                            .machine = experiment.machine,
+                            .memory = experiment.memory.predict(experiment.program)},
                            Replay(experiment.program, experiment.machine));
-  const std::optional<MeasuredStep> measured = measured_step(timeline, question.step_ms);
+  const std::optional<MeasuredStep> measured = measured_step(workload, question.step_ms);
   if (measured) {
     result.before.step_ms = measured->ms;
     result.before.step_ms_range = measured->range;
@@ -118,6 +123,14 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
           reliability_of(layout->cluster, layout->gpus(),
                          layout->gpus() / (layout->is_sharded ? 1 : layout->sizes[Layout::kData]));
   }
+  if (changes.sweep == "batch" && result.variants.back().is_chosen)
+    result.largest_batch_scale =
+        result.variants.back().step.batches / result.after.batches * changes.batch_scale;
+  if (const std::string basis = experiment.memory.basis(); run.memory)
+    result.assumptions.emplace_back(
+        basis == "estimate" || workload.served.is_server()
+            ? "Memory is estimated from shapes."
+            : "The measured peak of memory is moved by an estimate from shapes.");
   if (run.cache)
     std::tie(result.cache_before, result.cache_after) =
         std::pair(run.cache->before, run.cache->after);

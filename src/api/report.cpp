@@ -96,7 +96,7 @@ Report report(const std::vector<std::string>& paths, const Options& options) {
   gathering.skipped = for_each_timeline(paths, options, [&](Timeline read) {
     if (read.is_supplement()) return gathering.supplements.add(read);
     auto timeline = std::make_unique<Timeline>(std::move(read));
-    auto workload = std::make_unique<Workload>(*timeline);
+    auto workload = std::make_unique<Workload>(*timeline, question.focus);
     if (!gathering.add(is_alone ? digest_recording(*workload) : digest_rank(*workload, question)))
       return;
     lead_workload = std::move(workload);
@@ -117,7 +117,7 @@ std::string digest_file(const std::string& path, bool must_read, const Options& 
     return serialise({.path = path, .error = error.what()});
   }
   if (timeline.is_supplement()) return serialise({.path = path, .facts = {.is_supplement = true}});
-  return serialise(digest_rank(Workload(timeline), question));
+  return serialise(digest_rank(Workload(timeline, question.focus), question));
 }
 
 Report report_digests(const std::vector<std::string>& digests, const Options& options) {
@@ -138,7 +138,7 @@ Report report_digests(const std::vector<std::string>& digests, const Options& op
   }
   if (lead_path.empty()) return std::move(gathering).finish({}, {});
   const Timeline lead = read_timeline(lead_path, options);
-  const Workload workload(lead);
+  const Workload workload(lead, question.focus);
   return std::move(gathering).finish(analyse(workload, question),
                                      machine_of(workload, question).gpu);
 }

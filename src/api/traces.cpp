@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/variants.h"
 #include "base/numbers.h"
 #include "formats/load.h"
 #include "hardware/catalogue.h"
@@ -73,8 +74,13 @@ Lead lead_timeline(const std::vector<std::string>& paths, const Options& options
 Question question_of(const Options& options) {
   if (options.step_ms && !(*options.step_ms > 0))
     throw Error("the step must be a positive number of milliseconds.");
+  const Prices checked(options.prices);
   return {options.gpu.empty() ? std::nullopt : std::optional(find_gpu(options.gpu)),
-          options.step_ms, options.draws_pictures};
+          options.step_ms,
+          options.draws_pictures,
+          {options.kind,
+           options.model.empty() ? std::nullopt : std::optional(read_transformer(options.model))},
+          options.prices};
 }
 
 }  // namespace ridgeline

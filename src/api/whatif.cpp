@@ -15,6 +15,8 @@ WhatIf whatif(const std::vector<std::string>& paths, const Changes& changes,
   if (!(changes.batch_scale >= 1e-4 && changes.batch_scale <= 1e5)) {
     throw Error("the batch scale must be a positive number, up to 100,000, such as 2 or 0.5.");
   }
+  if (!(changes.context_scale >= 1e-4 && changes.context_scale <= 1e5))
+    throw Error("the context scale must be a positive number, up to 100,000, such as 4.");
   if (!changes.trace_out.empty()) refuse_to_overwrite(changes.trace_out, expand_folders(paths));
   const Question question = question_of(options);
 

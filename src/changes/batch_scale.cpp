@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <cmath>
 #include "base/lists.h"
 #include "base/units.h"
 #include "changes/editing.h"
@@ -34,7 +35,12 @@ void scale_work(Work& work, double scale, const Shapes& weights) {
   }
   work.flop *= scale;
   Product& product = work.product;
-  if (work.op_class == OpClass::kGemm && work.writes[0].is_weight) {
+  if (work.experts > 1) {
+    const double rows = product.batch * product.m * scale;
+    const double reached = experts_reached(work.experts, rows);
+    work.reads[1].elements *= reached / product.batch;
+    product = {reached, std::ceil(rows / reached), product.n, product.k};
+  } else if (work.op_class == OpClass::kGemm && work.writes[0].is_weight) {
     product.k *= scale;
   } else if (work.op_class == OpClass::kConvolution ||
              (work.op_class == OpClass::kGemm && work.reads[1].is_weight)) {
@@ -50,7 +56,10 @@ void scale_blindly(Action& launch, double scale, const Constants& constants) {
   if (launch.traits.op_class == OpClass::kOptimizer) return;
   launch.bytes *= scale;
   if (launch.traits.op_class != OpClass::kTransfer) launch.doubt = kBlindDoubt;
-  if (launch.traits.op_class == OpClass::kGemm && launch.traits.is_skinny) return;
+  if (launch.traits.op_class == OpClass::kGemm && launch.traits.is_skinny) {
+    if (!launch.traits.runs_experts) return;
+    scale = std::sqrt(scale);  // more rows reach more experts
+  }
   const double floor_ns = std::min(launch.gpu_ns, 1.5 * constants.kernel_floor_ns);
   launch.gpu_ns = floor_ns + (launch.gpu_ns - floor_ns) * scale;
 }
@@ -76,12 +85,13 @@ Outcome scale_batch(Program& program, double scale, const Machine& machine) {
     }
   }
   program.batch_period_ns *= scale;
+  if (std::optional<ServedBatch>& batch = program.batch) {
+    for (double* count :
+         {&batch->requests, &batch->decoding, &batch->tokens, &batch->cached_tokens})
+      *count *= scale;
+  }
 
-  std::string assumption = scale > 1 ? fmt::format(
-                                           "A batch {:g} times as large needs {:g} times the "
-                                           "memory for activations: check that it fits.",
-                                           scale, scale)
-                                     : "The smaller batch runs the same ops.";
+  std::string assumption = "The other batch runs the same ops.";
   if (blind.gpu_share > 0.2) {
     assumption += fmt::format(" {} of GPU time has no shapes, and is scaled blindly.",
                               format_percent(blind.gpu_share));

@@ -20,7 +20,8 @@ Outcome bf16(Program& program, const FixContext& context) {
     return nothing_to_do("the model is not in fp32");
 
   for (Op& op : program.ops) {
-    if (!op.is_modelled()) continue;
+    if (op.stores_gradient) set_float_type(op.edit_work(), Dtype::kBf16);
+    if (!op.is_modelled() || op.stores_gradient) continue;
     if (is_cast(*op.work)) {
       op.drop();
     } else if (op.work->dtype == Dtype::kFp32 || op.work->dtype == Dtype::kTf32) {

@@ -15,19 +15,24 @@ Op new_op(const Program& program, const Op& like, std::string_view name, const W
         .work = std::make_shared<Work>(work),
         .sequence = like.sequence,
         .thread = like.thread,
-        .is_compiled = like.is_compiled};
+        .is_compiled = like.is_compiled,
+        .is_repeat = like.is_repeat,
+        .forgets = like.forgets,
+        .is_recomputed = like.is_recomputed};
+  const bool in_graph = any_in(like.actions, [](const Action& action) { return action.in_graph; });
   op.actions.assign(static_cast<size_t>(kernels),
                     {.kind = Kind::kLaunch,
-                     .host_ns = program.host_ns(host_ns, like.pass) / kernels,
+                     .host_ns = in_graph ? 0 : program.host_ns(host_ns, like.pass) / kernels,
                      .stream = like.stream(),
                      .name = name,
-                     .traits = {work.op_class, work.dtype}});
+                     .traits = {work.op_class, work.dtype},
+                     .in_graph = in_graph});
   return op;
 }
 
 void add_host_time(const Program& program, Op& op, double host_ns) {
   for (Action& action : op.actions) {
-    if (action.kind != Kind::kLaunch) continue;
+    if (action.kind != Kind::kLaunch || action.in_graph) continue;
     action.host_ns += program.host_ns(host_ns, op.pass);
     return;
   }
@@ -46,6 +51,7 @@ std::vector<Op> repeated_passes(const Program& program, double times) {
     if (op.pass == Pass::kOptimizer || times <= 0) continue;
     repeat(ops.emplace_back(op), times);
     ops.back().stores_gradient = false;
+    ops.back().is_repeat = true;
   }
   return ops;
 }

@@ -7,6 +7,7 @@
 
 #include "base/lists.h"
 #include "base/text.h"
+#include "changes/serving.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
@@ -22,10 +23,14 @@ constexpr auto kFixes = std::to_array<Fix>({
     {"fp8", fp8, Needs::kShapesAndGpu, kChangesNumerics},
     {"sparse-2-4", sparse_2_4, Needs::kShapesAndGpu, kChangesNumerics, "sparse-2-4"},
 
+    {"fp8-kv-cache", fp8_kv_cache, Needs::kLaunches, kChangesNumerics},
+
     {"fused-attention", fused_attention, Needs::kShapesAndGpu, kExact, "fused-attention"},
     {"fused-optimizer", fused_optimizer, Needs::kShapesAndGpu, kExact},
     {"channels-last", channels_last, Needs::kShapesAndGpu, kExact},
+    {"checkpointing", checkpointing, Needs::kShapesAndGpu, kExact, "", false, true},
     {"compile", compile, Needs::kShapesAndGpu, kExact, "fused-epilogue"},
+    {"grad-accumulation", grad_accumulation, Needs::kShapesAndGpu, kExact, "", true, true},
 
     {"overlap-communication", overlap_communication, Needs::kCollectives, kExact},
     {"bucket-size", bucket_size, Needs::kCollectives, kExact, "", true},
@@ -69,7 +74,8 @@ std::string_view missing_for_kernels(const Program& program, const Machine& mach
   if (timeline.inputs.size() == 1) return "the trace has no shapes: record with record_shapes=True";
   double graph_ns = 0;
   for (const Op& op : program.ops) {
-    for (const Action& action : op.actions) graph_ns += action.in_graph ? action.gpu_ns : 0;
+    for (const Action& action : op.actions)
+      graph_ns += action.in_graph && !op.work->is_modelled() ? action.gpu_ns : 0;
   }
   const double total_ns = sum_over(program.ops, [](const Op& op) { return op.gpu_ns(); });
   return graph_ns > total_ns / 2 ? "kernels inside graphs have no shapes: record without graphs"
@@ -101,6 +107,7 @@ std::vector<FixChoice> choose_fixes(std::span<const std::string> ids) {
 
 Outcome apply_fix(const FixChoice& choice, Program& program, const Machine& machine,
                   const Timeline& timeline) {
+  if (!program.engine.empty()) return apply_to_server(*choice.fix, program, {machine, timeline});
   if (choice.fix->needs == Needs::kShapesAndGpu) {
     if (!timeline.is_pytorch) return nothing_to_do("it is predicted only for PyTorch jobs");
     const std::string_view missing = missing_for_kernels(program, machine, timeline);

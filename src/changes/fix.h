@@ -52,6 +52,12 @@ struct Fix {
   bool changes_numerics;
   std::string_view recipe;  // in gpu/recipes, that shows it in plain CUDA
   bool takes_amount = false;
+  bool trades_time = false;  // for memory, so it is never advised for speed
+
+  /// Whether its predictions have been held against measurements.
+  bool is_validated() const {
+    return !trades_time && needs != Needs::kCollectives && id != "fp8-kv-cache";
+  }
 };
 
 /// In the order in which they are applied, however they are named: precision, fusion,
@@ -80,6 +86,8 @@ Outcome fp8(Program& program, const FixContext& context);
 Outcome sparse_2_4(Program& program, const FixContext& context);
 Outcome fused_attention(Program& program, const FixContext& context);
 Outcome fused_optimizer(Program& program, const FixContext& context);
+Outcome checkpointing(Program& program, const FixContext& context);
+Outcome grad_accumulation(Program& program, const FixContext& context);
 Outcome channels_last(Program& program, const FixContext& context);
 Outcome compile(Program& program, const FixContext& context);
 Outcome workers(Program& program, const FixContext& context);
@@ -88,6 +96,8 @@ Outcome prefetch(Program& program, const FixContext& context);
 Outcome memory_pool(Program& program, const FixContext& context);
 Outcome no_sync(Program& program, const FixContext& context);
 Outcome cuda_graphs(Program& program, const FixContext& context);
+// In serving.cpp.
+Outcome fp8_kv_cache(Program& program, const FixContext& context);
 // In communication.cpp.
 Outcome overlap_communication(Program& program, const FixContext& context);
 Outcome bucket_size(Program& program, const FixContext& context);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include <utility>
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
@@ -129,10 +130,19 @@ void split_tensors(Program& program, const Layout& layout) {
     throw Error(
         "tensor parallelism is predicted only for transformers, and this trace has no attention.");
 
+  if (!program.engine.empty() && any_in(program.ops, [](const Op& op) {
+        return op.work->op_class == OpClass::kCommunication;
+      }))
+    throw Error(
+        "this server splits its model already. For another split, use `ridgeline estimate "
+        "transformer`.");
+  program.tensor_ways = ways;
   const uint16_t main = program.main_stream();
+  bool has_attended = false;
   std::vector<Op> ops;
   for (Op& op : program.ops) {
-    const bool ends_layer = attends(op);
+    const bool ends_layer = attends(op) && !std::exchange(has_attended, true);
+    if (op.is(OpClass::kGemm) && op.work->reads[1].is_weight) has_attended = false;
     // Norms and residual sums are repeated on every GPU.
     const bool is_repeated = !is_matrix_class(op.work->op_class) &&
                              op.work->elements() <= residual.elements &&
@@ -144,7 +154,7 @@ void split_tensors(Program& program, const Layout& layout) {
       }
       work.flop /= ways;
       Product& product = work.product;
-      (product.batch >= ways                            ? product.batch
+      (product.batch >= ways && work.experts == 1       ? product.batch
        : product.k > product.n && product.k > product.m ? product.k
                                                         : product.n) /= ways;
     }

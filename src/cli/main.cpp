@@ -23,6 +23,14 @@ void add_paths(CLI::App& command, TraceFlags& flags) {
           "--step-ms", [&](double ms) { flags.options.step_ms = ms; },
           "The true step, timed with no profiler")
       ->type_name("MS");
+  command
+      .add_option("--price", flags.options.prices, "Of an hour on a GPU, or a file of such lines")
+      ->allow_extra_args(false)
+      ->type_name("GPU=X|FILE");
+  command
+      .add_option("--model", flags.options.model,
+                  "A served model's config.json, for the shapes inside graphs")
+      ->type_name("FILE|NAME");
 }
 
 void add_trace_flags(CLI::App& command, TraceFlags& flags, const char* main_table) {
@@ -39,6 +47,8 @@ void add_trace_flags(CLI::App& command, TraceFlags& flags, const char* main_tabl
       ->expected(0, 1)
       ->type_name("TABLE")
       ->excludes(json);
+  command.add_option("--kind", flags.options.kind, "Which of a served model's steps to describe")
+      ->check(CLI::IsMember({"prefill", "decode", "mixed"}));
   command.add_option("--gpu", flags.options.gpu, "The GPU that the trace was recorded on")
       ->type_name("NAME|FILE");
   command
@@ -94,7 +104,8 @@ void add_hardware_flags(CLI::App& command, Changes& changes) {
   command.add_flag("--clock-schedule", changes.clock_schedule,
                    "Lower the clock in phases that do not need it");
   command.add_flag("--interleave", changes.interleave, "Spread hot kernels among cool ones");
-  command.add_option("--sweep", changes.sweep, "clock, power-limit or a field, over a range")
+  command
+      .add_option("--sweep", changes.sweep, "batch, clock, power-limit or a field, over a range")
       ->type_name("KEY[=FROM:TO[:COUNT]]");
   command
       .add_option_function<std::string>(
@@ -106,9 +117,6 @@ void add_hardware_flags(CLI::App& command, Changes& changes) {
       ->type_name("PERCENT");
   command.add_flag("--levers", changes.levers,
                    "Rank what the job would gain from each design lever");
-  command.add_option("--price", changes.prices, "Of an hour on a GPU, or a file of such lines")
-      ->allow_extra_args(false)
-      ->type_name("GPU=X|FILE");
 }
 
 template <typename T>
@@ -156,6 +164,10 @@ void add_whatif(CLI::App& app, WhatIfFlags& flags) {
       ->allow_extra_args(false)
       ->type_name("FIX,...");
   command.add_option("--batch-scale", flags.changes.batch_scale, "Multiply the batch size")
+      ->type_name("X");
+  command
+      .add_option("--context-scale", flags.changes.context_scale,
+                  "Multiply a served model's context")
       ->type_name("X");
   command
       .add_option("--trace-out", flags.changes.trace_out,
@@ -259,6 +271,8 @@ void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
   command.add_flag("--json", flags.json, "Print the report as JSON");
   command.add_flag("--tensors", settings.records_tensors,
                    "Also record which tensors each op touches, for the cache model");
+  command.add_flag("--memory", settings.records_memory,
+                   "Also record each allocation, with its source line");
   command.add_flag("--counters", flags.counters,
                    "Run the job again under ncu, for its top kernels");
   command.add_option("--html", flags.html, "Also write the report as a page")->type_name("FILE");

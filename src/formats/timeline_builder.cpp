@@ -32,6 +32,8 @@ void check_size(const Timeline& timeline, size_t limit_bytes) {
   const size_t bytes = timeline.host.bytes() + timeline.gpu.bytes() + timeline.names.bytes() +
                        timeline.inputs.bytes() + timeline.waits.size() * sizeof(RecordedWait) +
                        timeline.samples.size() * sizeof(PowerSample) +
+                       timeline.allocations.size() * sizeof(Allocation) +
+                       timeline.exchanges.size() * sizeof(ExchangeNote) +
                        timeline.counters.size() * sizeof(Counters) +
                        timeline.log.size() * sizeof(LoggedSample);
   if (bytes <= limit_bytes && timeline.host.size() < kNone / 2) return;

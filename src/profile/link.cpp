@@ -25,6 +25,7 @@ void move_origin(Timeline& timeline) {
   };
   std::for_each(timeline.host.begin(), timeline.host.end(), shift);
   std::for_each(timeline.gpu.begin(), timeline.gpu.end(), shift);
+  for (Allocation& allocation : timeline.allocations) allocation.time_ns -= first_ns;
   // A writer may give the base and absolute times both; then the times are already complete.
   if (__builtin_add_overflow(timeline.origin_ns, first_ns, &timeline.origin_ns)) {
     timeline.origin_ns = first_ns;

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -24,6 +25,19 @@ struct Recording {
   std::optional<double> sm_mhz;
   std::optional<double> temperature_c;
   std::optional<double> throttle_reasons;  // NVML's bits
+};
+
+/// What the hooks found in a job that died out of memory. docs/memory.md lists the facts.
+struct MemoryCrash {
+  std::string phase;
+  std::string source;
+  std::map<std::string, double, std::less<>> facts;
+  std::vector<std::pair<std::string, double>> tensors;  // the op that keeps each, and its bytes
+
+  double fact(std::string_view key) const {
+    const auto found = facts.find(key);
+    return found == facts.end() ? 0 : found->second;
+  }
 };
 
 struct RecordingField {

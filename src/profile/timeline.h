@@ -1,11 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <algorithm>
 #include "base/column.h"
 #include "profile/counters.h"
 #include "profile/exchange.h"
@@ -93,6 +93,17 @@ struct PowerSample {
   double sm_mhz = 0;  // 0 if unknown
 };
 
+/// An event of PyTorch's allocator, with its totals afterwards.
+struct Allocation {
+  int64_t time_ns = 0;
+  uint64_t address = 0;
+  double bytes = 0;  // negative when freed
+  double allocated_bytes = 0;
+  double reserved_bytes = 0;
+  int16_t device = -1;  // the host's
+  uint16_t thread = 0;
+};
+
 struct Access {
   double address = 0;
   double bytes = 0;
@@ -134,6 +145,7 @@ struct Timeline {
   Column<GpuEvent> gpu;    // by start time
   std::vector<RecordedWait> waits;
   std::vector<ExchangeNote> exchanges;
+  std::vector<Allocation> allocations;
   std::vector<PowerSample> samples;
   std::vector<OpAccesses> accesses;  // of one step, from `run --tensors`
   std::vector<Counters> counters;
@@ -148,11 +160,12 @@ struct Timeline {
   uint32_t world_size = 0;  // 0 if unknown
   std::optional<double> peak_allocated_bytes;
   std::optional<Recording> recording;  // if `ridgeline run` made it
+  std::optional<MemoryCrash> crash;
   Oddities oddities;
 
-  /// Counters or a log, which add to a trace rather than stand for a process.
+  /// Counters, a log or a crash, which add to a trace rather than stand for a process.
   bool is_supplement() const {
-    return host.empty() && gpu.empty() && !(counters.empty() && log.empty());
+    return host.empty() && gpu.empty() && (!counters.empty() || !log.empty() || crash);
   }
   std::string_view name_of(uint32_t host_index) const { return names[host[host_index].name]; }
 };

@@ -15,6 +15,7 @@ struct RunSettings {
   std::string recorder = "auto";   // or "cupti", even for PyTorch
   double seconds = 10;             // for which the CUPTI collector records, from the first kernel
   bool records_tensors = false;
+  bool records_memory = false;
   bool stop = false;  // end the job once it is recorded
   std::function<void(const std::string&)> say;
 };

@@ -21,6 +21,10 @@ inline void write_range(JsonWriter& json, std::string_view key, Range range) {
 
 void write_time(JsonWriter& json, std::string_view key, const TimeSplit& time);
 void write_verdict(JsonWriter& json, const Verdict& verdict);
+void write_advice(JsonWriter& json, const FixAdvice& fix);
+void write_declined(JsonWriter& json, const std::vector<DeclinedFix>& declined);
+void write_path(JsonWriter& json, const std::vector<PathStretch>& path);
+void write_warnings(JsonWriter& json, const std::vector<Warning>& warnings);
 void write_gpu(JsonWriter& json, const Gpu& gpu);
 
 // The results' own `to_json` are declared beside them, in include/ridgeline.

@@ -11,8 +11,10 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "render/kernels.h"
+#include "render/memory.h"
 #include "render/predictions.h"
 #include "render/ranks.h"
+#include "render/serving.h"
 
 namespace ridgeline {
 namespace {
@@ -49,8 +51,9 @@ void write_answer(Screen& screen, const Report& report) {
                                : fmt::format("about {} {}", format_ms(step.real_ms),
                                              describe_range(step.real_ms, step.real_ms_range));
   if (step.profiled_ms > 0)
-    screen.paragraph(fmt::format("A step takes {}, or {} under the profiler. {}", real,
-                                 format_ms(step.profiled_ms), describe_bound(report.verdict)),
+    screen.paragraph(fmt::format("A {}step takes {}, or {} under the profiler. {}",
+                                 report.described_kind.empty() ? "" : report.described_kind + " ",
+                                 real, format_ms(step.profiled_ms), describe_bound(report.verdict)),
                      Tone::kStrong);
   screen.paragraph(report.verdict.reason);
 }
@@ -93,9 +96,16 @@ void write_facts(Screen& screen, const Report& report) {
     fact("Power",
          power->throttled.empty() ? text : text + "; throttled by " + join(power->throttled, ", "));
   }
-  if (report.peak_memory_mib) {
-    fact("Memory", format_count(*report.peak_memory_mib) + " MiB allocated at the peak");
-  }
+  if (!report.peak_memory_mib) return;
+  const MemoryReport& memory = report.memory;
+  const bool is_estimate = memory.basis == "estimate";
+  fact("Memory",
+       fmt::format("{}{} at the peak{}{}{}", is_estimate ? "about " : "",
+                   format_mib(*report.peak_memory_mib), is_estimate ? ", from shapes" : "",
+                   !memory.at_peak          ? ""
+                   : memory.basis == "peak" ? "; from shapes, "
+                                            : ": ",
+                   memory.at_peak ? describe_memory(*memory.at_peak) : ""));
 }
 
 void write_idle(Screen& screen, const Report& report) {
@@ -170,15 +180,21 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   Screen screen(style);
   write_heading(screen, report);
   screen.gap();
+  if (report.out_of_memory) {
+    write_out_of_memory(screen, *report.out_of_memory);
+    screen.gap();
+  }
   if (report.step.count == 0) {
-    screen.paragraph(report.verdict.reason, Tone::kStrong);
+    if (!report.out_of_memory) screen.paragraph(report.verdict.reason, Tone::kStrong);
     write_kernels(screen, report, view.top);
     write_logs(screen, report.logs);
     return std::move(screen).finish();
   }
   write_answer(screen, report);
   write_stragglers(screen, report);
+  write_serving(screen, report);
   if (report.classes.empty()) {
+    write_largest(screen, report.memory.largest, view.top);
     write_ranks(screen, report, view.top);
     write_logs(screen, report.logs);
     return std::move(screen).finish();
@@ -194,6 +210,7 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   if (view.by == TableBy::kOp && report.utilisation.unmodelled_fraction > 0.5)
     view.by = TableBy::kKernel;
   write_table(screen, report, view);
+  if (report.memory.basis == "allocator") write_largest(screen, report.memory.largest, view.top);
   write_kernels(screen, report, view.top);
   write_logs(screen, report.logs);
   write_ranks(screen, report, view.top);

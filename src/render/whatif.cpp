@@ -3,6 +3,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "render/memory.h"
 #include "render/predictions.h"
 #include "render/ranks.h"
 #include "render/terminal.h"
@@ -17,21 +18,40 @@ std::string describe_gain(const StepPrediction& before, const StepPrediction& af
   return describe_change(before.step_ms / before.batches, after.step_ms / after.batches);
 }
 
-std::vector<Screen::Heading> step_headings(std::string_view first, std::string_view last,
-                                           bool has_cost) {
-  return {{first, Fit::kLeft},    {"Step", Fit::kRight},
-          {"Watts", Fit::kRight}, {"Joules", Fit::kRight},
-          {"MHz", Fit::kRight},   {has_cost ? "Cost of 1M" : "", Fit::kRight},
-          {last, Fit::kWrap}};
-}
+/// A row for each step, with only the columns that some step has a figure for.
+class StepTable {
+ public:
+  void add(std::string name, std::string time, const StepPrediction& step, std::string note) {
+    const auto figure = [](std::optional<double> value) {
+      return value ? format_figure(*value) : "";
+    };
+    const std::optional<MeasuredPower>& power = step.power;
+    rows_.push_back({std::move(name), std::move(time),
+                     step.tokens_per_s ? format_count(*step.tokens_per_s) : "",
+                     step.peak_mib ? format_mib(*step.peak_mib) : "",
+                     power ? format_count(power->power_w) : "",
+                     power ? format_figure(power->energy_j) : "",
+                     figure(step.cost_per_million_steps), std::move(note)});
+  }
 
-Screen::Cells running_costs(const StepPrediction& step) {
-  const std::string cost =
-      step.cost_per_million_steps ? format_figure(*step.cost_per_million_steps) : "";
-  if (!step.power) return {"", "", "", cost};
-  return {format_count(step.power->power_w), format_figure(step.power->energy_j),
-          format_count(step.power->sm_mhz.value_or(0)), cost};
-}
+  void write(Screen& screen, std::string_view last) && {
+    std::vector<Screen::Heading> headings{{"", Fit::kLeft}};
+    for (const char* title : {"Step", "Tokens/s", "Peak", "Watts", "Joules", "Cost of 1M"}) {
+      const size_t column = headings.size();
+      if (any_in(rows_, [&](const Screen::Cells& row) { return !row[column].empty(); })) {
+        headings.push_back({title, Fit::kRight});
+        continue;
+      }
+      for (Screen::Cells& row : rows_) row.erase(row.begin() + static_cast<std::ptrdiff_t>(column));
+    }
+    headings.push_back({last, Fit::kWrap});
+    screen.gap();
+    screen.table(headings, std::move(rows_));
+  }
+
+ private:
+  std::vector<Screen::Cells> rows_;
+};
 
 void write_cache(Screen& screen, const WhatIf& whatif) {
   if (!whatif.cache_before || !whatif.cache_after) return;
@@ -45,28 +65,20 @@ void write_cache(Screen& screen, const WhatIf& whatif) {
 }
 
 void write_variants(Screen& screen, const WhatIf& whatif) {
-  std::vector<Screen::Cells> rows;
+  StepTable table;
   for (const Variant& variant : whatif.variants) {
-    rows.push_back(
-        {variant.name, format_ms(variant.step.step_ms) + " " +
-                           describe_range(variant.step.step_ms, variant.step.step_ms_range)});
-    append(rows.back(), running_costs(variant.step));
-    rows.back().push_back(!variant.obstacle.empty()
-                              ? variant.obstacle
-                              : describe_gain(whatif.before, variant.step) +
-                                    (variant.efficiency
-                                         ? "; " + format_percent(*variant.efficiency) + " efficient"
-                                         : "") +
-                                    (variant.is_chosen ? "; chosen" : "") +
-                                    (variant.basis == "validated" ? "; validated" : ""));
+    const StepPrediction& step = variant.step;
+    std::vector<std::string> notes{describe_gain(whatif.before, step)};
+    if (variant.efficiency) notes.push_back(format_percent(*variant.efficiency) + " efficient");
+    if (variant.is_chosen)
+      notes.emplace_back(whatif.largest_batch_scale ? "the largest that fits" : "least energy");
+    if (variant.basis == "validated" && whatif.basis != "validated")
+      notes.emplace_back("validated");
+    table.add(variant.name,
+              format_ms(step.step_ms) + " " + describe_range(step.step_ms, step.step_ms_range),
+              step, variant.obstacle.empty() ? join(notes, "; ") : variant.obstacle);
   }
-  screen.gap();
-  screen.table(step_headings("", "",
-                             any_in(whatif.variants,
-                                    [](const Variant& one) {
-                                      return one.step.cost_per_million_steps.has_value();
-                                    })),
-               rows);
+  std::move(table).write(screen, "For each sample");
 }
 
 }  // namespace
@@ -92,17 +104,12 @@ std::string render_whatif(const WhatIf& whatif, ScreenStyle style) {
   write_numerics_key(screen, whatif.applied);
   write_declined(screen, whatif.declined);
 
-  screen.gap();
-  std::vector<Screen::Cells> rows;
-  for (const auto& [label, step] : {std::pair{"before", &whatif.before}, {"after", &after}}) {
-    if (!rows.empty() && changes.empty()) break;
-    rows.push_back({label, format_ms(step->step_ms)});
-    append(rows.back(), running_costs(*step));
-    rows.back().push_back(describe_time(step->time));
-  }
-  screen.table(step_headings("", "Time",
-                             whatif.before.cost_per_million_steps || after.cost_per_million_steps),
-               rows);
+  StepTable table;
+  table.add("before", format_ms(whatif.before.step_ms), whatif.before,
+            describe_time(whatif.before.time));
+  if (!changes.empty())
+    table.add("after", format_ms(after.step_ms), after, describe_time(after.time));
+  std::move(table).write(screen, "Time");
   write_cache(screen, whatif);
   write_variants(screen, whatif);
   write_ranks(screen, whatif);

@@ -206,11 +206,36 @@ class Extractor {
     } else {
       host_ns = spend_until(issued_ns);
     }
-    for (const uint32_t event : events)
+    for (const uint32_t event : events) {
+      if (call.call == CallKind::kGraphLaunch || is_recovered(event)) set_apart(event);
       add_kernel(event, event == events[0] ? std::max(host_ns, 1.0) : 0);
+    }
     if (copies_in_call) push({Kind::kSync, 0, first.stream});
     if (copies_in_call || blocked)
       skip_until(std::min(call.end_ns, first.end_ns + int64_t(program_.latencies.wake_ns)));
+  }
+
+  bool is_recovered(uint32_t event) const {
+    return workload_.call_of(event) != nullptr && workload_.call_of(event)->op == kNone;
+  }
+
+  /// A kernel whose shapes were recovered is an op of its own.
+  void set_apart(uint32_t event) {
+    const Op& last = program_.ops.back();
+    if (!is_recovered(event) && !last.work->is_modelled()) return;
+    const std::string_view role =
+        is_recovered(event) ? workload_.ops.variants[workload_.call_of(event)->variant].role : "";
+    open_op(last.host_event, role.empty() ? timeline_.names[timeline_.gpu[event].name] : role,
+            last.thread);
+    if (is_recovered(event))
+      program_.ops.back().work = program_.ops.back().measured_work =
+          work_of(*workload_.call_of(event));
+  }
+
+  const std::shared_ptr<const Work>& work_of(const OpCall& call) {
+    std::shared_ptr<const Work>& work = works_[call.variant];
+    if (!work) work = std::make_shared<Work>(workload_.ops.variants[call.variant].work);
+    return work;
   }
 
   bool runs_beside_another(uint32_t event) const {
@@ -243,12 +268,10 @@ class Extractor {
 
   void attach_work(uint32_t event) {
     const OpCall* call = workload_.call_of(event);
-    if (call == nullptr) return;
-    std::shared_ptr<const Work>& work = works_[call->variant];
-    if (!work) work = std::make_shared<Work>(workload_.ops.variants[call->variant].work);
+    if (call == nullptr || call->op == kNone) return;
     // An op that another interrupts comes in parts. Its work goes with the first.
     if (!attached_.insert(call->op).second) return;
-    program_.ops.back().work = program_.ops.back().measured_work = work;
+    program_.ops.back().work = program_.ops.back().measured_work = work_of(*call);
   }
 
   void add_sync(const HostEvent& call) {
@@ -342,6 +365,8 @@ Program extract_real_step(const Workload& workload, const Step& step, const Mach
   Extractor extractor(workload, step.host, step.gpu_events, &cost,
                       machine.gpu ? &*machine.gpu : nullptr);
   Program program = extractor.extract();
+  program.batch = step.batch;
+  if (workload.served.is_server()) program.engine = workload.served.engine;
   program.host_slowness = cost.host_slowness();
   program.backward_host_factor = constants.backward_host_factor;
   const double gap_ns = extractor.waits().usual_kernel_gap_ns() * constants.kernel_gap_share;

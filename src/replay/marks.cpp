@@ -50,7 +50,8 @@ Marks find_marks(const Workload& workload, Span window, std::span<const uint32_t
   const Timeline& timeline = workload.timeline;
   Marks marks;
   // Steps that were inferred end where the next begins, with no event to show it.
-  if (workload.steps.source == StepSource::kLaunchPattern &&
+  if ((workload.steps.source == StepSource::kLaunchPattern ||
+       workload.steps.source == StepSource::kForwardPass) &&
       window.end_ns <= workload.steps.list.back().host.end_ns)
     marks.host_end_ns = window.end_ns;
   std::vector<double> launches(timeline.threads.size());

@@ -1,6 +1,7 @@
 #include "replay/program.h"
 
 #include "base/lists.h"
+#include "base/text.h"
 
 namespace ridgeline {
 
@@ -49,6 +50,15 @@ uint16_t Program::main_stream() const {
 }
 
 uint16_t Program::add_stream() { return streams + 1 < kEveryStream ? streams++ : streams - 1; }
+
+bool Program::recomputes() const {
+  return any_in(ops, [](const Op& op) {
+    const bool is_telling = op.is(OpClass::kAttention) || op.is(OpClass::kConvolution) ||
+                            op.is(OpClass::kSoftmax) || op.is(OpClass::kNorm);
+    return op.is_recomputed || (op.pass == Pass::kBackward && is_telling && !op.work->is_backward &&
+                                !contains(op.name, "backward"));
+  });
+}
 
 bool Program::trains() const {
   return any_in(ops, [](const Op& op) { return op.pass != Pass::kForward; });

@@ -7,6 +7,7 @@
 
 #include "profile/timeline.h"
 #include "workload/kernel_names.h"
+#include "workload/steps.h"
 #include "workload/work.h"
 
 namespace ridgeline {
@@ -67,6 +68,10 @@ struct Op {
   bool is_compiled = false;
   bool stores_gradient = false;  // autograd's AccumulateGrad, once for each parameter
 
+  bool is_repeat = false;      // it stands for earlier microbatches
+  bool forgets = false;        // a forward op that keeps nothing for the backward pass
+  bool is_recomputed = false;  // a forward op, run again in the backward pass
+
   bool launches() const;
   /// Whether it launches kernels whose work is known.
   bool is_modelled() const { return work->is_modelled() && launches(); }
@@ -119,7 +124,18 @@ struct Program {
   /// By how much the power limit had slowed compute-bound kernels in the trace itself.
   double recorded_throttle = 1;
 
+  // Of a served model.
+  std::string_view engine;  // empty if the loop is the user's own
+  std::optional<ServedBatch> batch;
+
+  // Changes to its memory that its ops do not show.
+  double weight_scale = 1;
+  double kv_scale = 1;
+  double tensor_ways = 1;
+  bool accumulates = false;  // gradients last from one microbatch to the next
+
   bool trains() const;
+  bool recomputes() const;
   /// The one with the most kernel time.
   uint16_t main_stream() const;
   uint16_t add_stream();

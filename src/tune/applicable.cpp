@@ -21,6 +21,7 @@ constexpr auto kApplicable = std::to_array<Applicable>({
     {"workers", "dataloader worker|forked subprocess|shared memory"},
     {"fused-attention", "scaled_dot_product|sdpa"},
     {"fused-optimizer", "fused|same dtype, device, and layout"},
+    {"checkpointing", "checkpoint"},
     {"prefetch", ""},
     {"pinned", "pin memory|pin_memory|cannot pin"},
     {"memory-pool", ""},

@@ -20,6 +20,7 @@ namespace {
 constexpr double kWorthKeeping = 0.02;  // a smaller gain could be noise
 constexpr double kWorthTrying = 0.03;
 constexpr int kMostWorkers = 16;
+constexpr const char* kSavesMemory = "checkpointing";
 
 using End = TrialRun::End;
 
@@ -52,7 +53,7 @@ int workers_for_this_host() {
 Choices allowed_by(const TuneSettings& settings) {
   Choices allowed;
   for (const Applicable& fix : applicable_fixes()) {
-    if (settings.is_exact && changes_numerics(fix.id)) continue;
+    if ((settings.is_exact && changes_numerics(fix.id)) || fix.id == kSavesMemory) continue;
     allowed.emplace_back(fix.id == "workers" ? fmt::format("workers={}", workers_for_this_host())
                                              : fix.id);
   }
@@ -80,6 +81,11 @@ std::string likeliest_culprit(const Choices& suspects, const Trial& trial) {
   return culprit == nullptr ? "" : std::string(culprit->id);
 }
 
+bool ran_out_of_memory(const TrialRun& run) {
+  return run.end == End::kCrashed &&
+         contains_any(lower_case(run.error), {"out of memory", "memoryerror"});
+}
+
 class Search {
  public:
   Search(const TuneSettings& settings, const RunTrial& run_trial)
@@ -92,10 +98,17 @@ class Search {
 
   void run_untouched() {
     untouched_ = run_trial_({});
+    // A job that does not fit is measured against the least change that lets it run.
+    Choices needed;
+    if (ran_out_of_memory(untouched_) && !has(applicable_choices(settings_.skip), kSavesMemory)) {
+      needed = {kSavesMemory};
+      untouched_ = run_trial_(needed);
+      tuning_.lines = untouched_.notes.applied;
+    }
     if (untouched_.end != End::kTimed) throw Error(why_untimed(untouched_));
     if (settings_.goal == "energy" && !untouched_.power_w)
       throw Error("the GPU gave no power readings while the job ran. Tune for time instead.");
-    Trial trial = describe(untouched_, {});
+    Trial trial = describe(untouched_, needed);
     trial.outcome = "untouched";
     tuning_.trials.push_back(trial);
     first_guide_ = best_guide_ = Guide::open(untouched_.recording);
@@ -190,7 +203,7 @@ class Search {
 
   void judge(const TrialRun& run, Trial& trial) const {
     if (run.end != End::kTimed) {
-      const bool is_full = contains_any(lower_case(run.error), {"out of memory", "memoryerror"});
+      const bool is_full = ran_out_of_memory(run);
       trial.outcome = run.end != End::kCrashed ? "unfinished"
                       : is_full                ? "out-of-memory"
                                                : "crashed";

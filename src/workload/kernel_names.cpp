@@ -29,13 +29,16 @@ OpClass class_of(std::string_view name) {
   if (has({"multi_tensor_apply", "adam", "adagrad_update"})) return OpClass::kOptimizer;
   if (has({"reshape_and_cache", "catarray", "copy_kernel"})) return OpClass::kCopy;
   if (has({"elementwise_kernel"}) && !has({"gather", "index"})) return OpClass::kElementwise;
-  if (has({"flash_", "fmha", "attention", "attn", "sdpa"})) return OpClass::kAttention;
-  if (has({"splitkreduce"})) return OpClass::kReduction;
+  if (has({"flash_", "fmha", "attention", "attn", "sdpa", "batchdecode", "batchprefill",
+           "_fwd_kernel_stage", "_fwd_grouped_kernel", "mla_decode"}))
+    return OpClass::kAttention;
+  if (has({"splitkreduce", "finalize_matmul"})) return OpClass::kReduction;
   if (has({"fprop", "dgrad", "wgrad", "winograd", "convol", "conv_", "conv2d", "scudnn", "igemm_",
            "hcudnn", "conv<"})) {
     return OpClass::kConvolution;
   }
-  if (has({"gemm", "gemv", "nvjet", "cijk_", "matmul", "triton_tem", "bmm_", "wvsplitk"})) {
+  if (has({"gemm", "gemv", "nvjet", "cijk_", "matmul", "triton_tem", "bmm_", "wvsplitk",
+           "fused_moe_kernel", "marlin", "machete", "fmoe_"})) {
     return OpClass::kGemm;
   }
   if (has({"softmax"})) return OpClass::kSoftmax;
@@ -115,10 +118,17 @@ KernelTraits kernel_traits(std::string_view name) {
   KernelTraits traits{class_of(lower), dtype_of(lower)};
   if (is_matrix_class(traits.op_class)) {
     traits.uses_tensor_cores = tensor_core_use(lower);
-    traits.is_skinny = contains_any(lower, {"gemv", "wvsplitk", "decode", "paged_attention",
-                                            "splitkv", "attention_3d", "depthwise"}) ||
-                       (traits.op_class == OpClass::kGemm && has_skinny_tile(lower));
+    traits.is_skinny =
+        contains_any(lower, {"gemv", "wvsplitk", "decode", "paged_attention", "splitkv",
+                             "attention_3d", "kernel_stage", "depthwise"}) ||
+        (traits.op_class == OpClass::kGemm && has_skinny_tile(lower));
   }
+  traits.is_quantised =
+      contains_any(lower, {"e4m3", "e5m2", "e2m1", "fp8_", "_fp8", "fp4", "int4", "int8", "marlin",
+                           "machete", "awq", "gptq", "a8w8", "w4a16", "_qq", "_f8"});
+  traits.runs_experts =
+      contains_any(lower, {"moe", "matmul_ogs", "grouped", "groupproblemshape", "mxe2m1"});
+  traits.samples = contains_any(lower, {"argmaxops", "samplingfromprob", "gumbel"});
   traits.is_winograd = contains(lower, "winograd");
   traits.changes_layout = contains_any(lower, {"nchwtonhwc", "nhwctonchw", "batched_transpose"});
   traits.is_strided = contains(lower, "elementwise_kernel") && !contains(lower, "vectorized_");

@@ -19,6 +19,9 @@ struct KernelTraits {
   bool is_strided = false;        // an elementwise kernel that computes an address for each element
   bool is_pageable_copy = false;  // from or to host memory that is not pinned
   bool is_upload = false;         // from the host
+  bool is_quantised = false;      // its weights, or its cache, have under 16 bits
+  bool runs_experts = false;
+  bool samples = false;  // picks the next tokens
 };
 KernelTraits kernel_traits(std::string_view name);
 

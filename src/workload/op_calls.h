@@ -16,11 +16,12 @@ struct OpVariant {
   StringId inputs = 0;
   Work work;
   std::optional<bool> uses_tensor_cores;
+  std::string_view role;  // in place of a name, if its work comes from a model's description
 };
 
 /// One call of an op that launched GPU work of its own, not just through the ops that it called.
 struct OpCall {
-  uint32_t op = kNone;  // in Timeline::host
+  uint32_t op = kNone;  // in Timeline::host; kNone for one kernel whose shapes were recovered
   uint32_t variant = kNone;
   double gpu_ns = 0;
   uint32_t gpu_events = 0;
@@ -29,7 +30,7 @@ struct OpCall {
 struct OpCalls {
   std::vector<OpVariant> variants;
   std::vector<OpCall> calls;
-  std::vector<uint32_t> call_of_event;  // for each GPU event; kNone outside ops and inside graphs
+  std::vector<uint32_t> call_of_event;  // for each GPU event; kNone if there is none
 };
 
 OpCalls find_op_calls(const Timeline& timeline, std::span<const KernelTraits> traits_by_name);

@@ -110,24 +110,28 @@ Span whole_span(const Timeline& timeline) {
   return span.end_ns < span.start_ns ? Span{} : span;
 }
 
-Steps find_steps(const Timeline& timeline, std::span<const uint32_t> launched) {
+std::vector<Step> with_events(const Timeline& timeline, std::span<const uint32_t> launched,
+                              const std::vector<Step>& marks) {
   const auto first_from = [&](int64_t time_ns) {
     return std::partition_point(launched.begin(), launched.end(), [&](uint32_t index) {
       return launch_time_ns(timeline, timeline.gpu[index]) < time_ns;
     });
   };
-  const auto steps_of = [&](const std::vector<Step>& marks) {
-    std::vector<Step> steps;
-    for (Step step : marks) {
-      step.gpu_events = {first_from(step.host.start_ns), first_from(step.host.end_ns)};
-      // The profiler opens one more step as it stops, in which nothing runs.
-      if (!step.gpu_events.empty() || launched.empty()) steps.push_back(step);
-    }
-    return steps;
-  };
-  Steps steps{steps_of(marked_steps(timeline)), StepSource::kProfilerStep};
+
+  std::vector<Step> steps;
+  for (Step step : marks) {
+    step.gpu_events = {first_from(step.host.start_ns), first_from(step.host.end_ns)};
+    // The profiler opens one more step as it stops, in which nothing runs.
+    if (!step.gpu_events.empty() || launched.empty()) steps.push_back(step);
+  }
+  return steps;
+}
+
+Steps find_steps(const Timeline& timeline, std::span<const uint32_t> launched) {
+  Steps steps{with_events(timeline, launched, marked_steps(timeline)), StepSource::kProfilerStep};
   if (steps.list.empty()) {
-    steps = {steps_of(repeating_steps(timeline, launched)), StepSource::kLaunchPattern};
+    steps = {with_events(timeline, launched, repeating_steps(timeline, launched)),
+             StepSource::kLaunchPattern};
   }
   if (steps.list.empty()) steps = {{{whole_span(timeline), launched}}, StepSource::kWholeTrace};
   return steps;

@@ -8,15 +8,25 @@
 
 namespace ridgeline {
 
+/// What one forward pass of a served model works on. A count of 0 is unknown.
+struct ServedBatch {
+  std::string_view kind;  // "prefill", "decode" or "mixed"
+  double requests = 0;
+  double decoding = 0;       // of the requests
+  double tokens = 0;         // new ones
+  double cached_tokens = 0;  // of all requests, the new ones included
+};
+
 /// One turn of the job's loop. GPU events belong to the step that launched them, wherever they
 /// ran: when the GPU is the limit, the host is steps ahead.
 struct Step {
   Span host;
   std::span<const uint32_t> gpu_events;  // indices into Timeline::gpu, in order of launch
   std::optional<int64_t> number;         // the profiler's
+  std::optional<ServedBatch> batch;
 };
 
-enum class StepSource : uint8_t { kProfilerStep, kLaunchPattern, kWholeTrace };
+enum class StepSource : uint8_t { kProfilerStep, kLaunchPattern, kForwardPass, kWholeTrace };
 
 struct Steps {
   std::vector<Step> list;
@@ -25,6 +35,10 @@ struct Steps {
 
 /// `launched` is the result of `in_launch_order`, and must outlive the steps.
 Steps find_steps(const Timeline& timeline, std::span<const uint32_t> launched);
+
+/// Gives each step the events launched in it, and drops those with none.
+std::vector<Step> with_events(const Timeline& timeline, std::span<const uint32_t> launched,
+                              const std::vector<Step>& marks);
 
 /// When a GPU event was launched; its own start if the trace does not say.
 int64_t launch_time_ns(const Timeline& timeline, const GpuEvent& event);

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include "base/lists.h"
+#include "ridgeline/error.h"
+#include "workload/recovery.h"
 
 namespace ridgeline {
 namespace {
@@ -29,16 +32,46 @@ std::vector<KernelTraits> traits_of_names(const Timeline& timeline) {
   return traits;
 }
 
+/// The user's own marks stand if each holds one forward pass or, unless a kind is asked for,
+/// several.
+void choose_steps(Workload& workload, std::string_view kind) {
+  std::vector<Step>& passes = workload.served.list;
+  Steps& steps = workload.steps;
+  if (!kind.empty() && !any_in(passes, [&](const Step& pass) { return pass.batch->kind == kind; }))
+    throw Error(workload.timeline.path + ": it has no steps of the kind '" + std::string(kind) +
+                "'. Leave out --kind to see which it has.");
+  if (passes.empty()) return;
+  const bool is_marked = steps.source == StepSource::kProfilerStep;
+  if (is_marked && passes.size() > steps.list.size() + 1 && kind.empty()) return;
+  const bool is_one_each =
+      is_marked && std::equal(passes.begin(), passes.end(), steps.list.begin(), steps.list.end(),
+                              [](const Step& pass, const Step& step) {
+                                return step.host.holds(pass.host.start_ns);
+                              });
+  for (size_t i = 0; is_one_each && i < passes.size(); ++i)
+    passes[i] = {steps.list[i].host, steps.list[i].gpu_events, steps.list[i].number,
+                 passes[i].batch};
+  steps = {steps_of_kind(workload.timeline, passes, kind),
+           is_one_each ? StepSource::kProfilerStep : StepSource::kForwardPass};
+  workload.has_every_step = is_one_each && steps.list.size() == passes.size();
+}
+
 }  // namespace
 
-Workload::Workload(const Timeline& recorded)
+Workload::Workload(const Timeline& recorded, const Focus& focus)
     : timeline(recorded),
       device(busiest_device(recorded)),
       traits_by_name(traits_of_names(recorded)),
       launched(in_launch_order(recorded, device)),
       steps(find_steps(recorded, launched)),
       ops(find_op_calls(recorded, traits_by_name)),
-      collectives(find_collectives(recorded, traits_by_name, device)) {}
+      collectives(find_collectives(recorded, traits_by_name, device)),
+      served(find_served_steps(recorded, traits_by_name, launched)),
+      model(focus.model) {
+  choose_steps(*this, focus.kind);
+  borrow_shapes(*this);
+  if (model) has_model_shapes = derive_shapes(*this, *model);
+}
 
 const CollectiveCall* Workload::collective_of(uint32_t gpu_index) const {
   const auto found =

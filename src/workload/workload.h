@@ -6,13 +6,22 @@
 #include "workload/collectives.h"
 #include "workload/kernel_names.h"
 #include "workload/op_calls.h"
+#include "workload/serving.h"
 #include "workload/steps.h"
+#include "workload/transformer.h"
 
 namespace ridgeline {
 
+/// What the user says of a job that serves a model.
+struct Focus {
+  std::string kind;  // of the steps to describe; empty for the one that takes the most time
+  std::optional<Transformer> model;
+};
+
 /// What a recorded job does: its steps, its ops and their work. It refers to the timeline.
 struct Workload {
-  explicit Workload(const Timeline& recorded);
+  /// Throws `Error` if there are no steps of the kind.
+  explicit Workload(const Timeline& recorded, const Focus& focus = {});
   Workload(const Workload&) = delete;
   Workload& operator=(const Workload&) = delete;
 
@@ -39,6 +48,10 @@ struct Workload {
   Steps steps;
   OpCalls ops;
   std::vector<CollectiveCall> collectives;
+  ServedSteps served;
+  std::optional<Transformer> model;
+  bool has_model_shapes = false;
+  bool has_every_step = true;  // that was marked, and no other
 };
 
 /// Whether a host event is the wait for a batch from a DataLoader.

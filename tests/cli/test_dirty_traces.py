@@ -155,11 +155,11 @@ def test_no_rank_and_any_subset_of_ranks(tmp_path):
 )
 def test_communication_is_recognised_with_no_metadata(name):
     result = report(trace(kernel(0, 1000), kernel(600, 1000, 2, name, stream=9)))
-    assert result["communication"] == approx({"total_ms": 1, "exposed_ms": 0.6})
+    assert result["communication"] == approx({"total_ms": 1, "exposed_ms": 0.6, "overlapped_ms": 0.4, "pipeline_bubble_ms": 0})
 
 
 def test_no_communication_is_zero():
-    assert report(trace(kernel(0, 1)))["communication"] == {"total_ms": 0, "exposed_ms": 0}
+    assert set(report(trace(kernel(0, 1)))["communication"].values()) == {0}
 
 
 @pytest.mark.parametrize("launch", ["cudaGraphLaunch", "hipGraphLaunch"])

@@ -27,10 +27,10 @@ print("loss", loss.item())
 """
 
 
-def run(folder, *words, script=None):
+def run(folder, *words, script=None, output="out"):
     if script:
         (folder / "job.py").write_text(SET_UP + script)
-    command = [BIN / "ridgeline", "run", "--output", "out", *map(str, words)]
+    command = [BIN / "ridgeline", "run", "--output", output, *map(str, words)]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
 
 

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from test_memory import FULL_CARD
 
 RIDGELINE = os.environ.get("RIDGELINE", Path(sys.executable).parent / "ridgeline")
 JOBS = Path(__file__).resolve().parents[2] / "bench/recording/jobs"
@@ -166,3 +167,10 @@ with torch.no_grad():
 def test_a_fix_that_needs_an_edit_is_refused(tmp_path):
     done = run(tmp_path, "", "run", "--apply", "no-sync")
     assert (done.returncode, "needs a change to the script" in done.stderr) == (2, True)
+
+
+def test_a_job_that_does_not_fit_is_tuned_from_checkpointing(tmp_path):
+    script = "import torch" + FULL_CARD.replace("int(sys.argv[1])", "1").replace("int(sys.argv[2])", "22")
+    result = tune(tmp_path, script, "--trials", "2", "--exact")
+    assert result["trials"][0]["apply"] == ["checkpointing"]
+    assert "checkpointing" in result["apply"]

@@ -4,9 +4,11 @@ import json
 import shutil
 
 import pytest
+from ranks import write_job
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
+from test_serving import server
 from traces import EXAMPLES, FIXTURES, call, kernel, op, run, step, trace
 
 GPT2, MLP = EXAMPLES / "gpt2-train.json.zst", EXAMPLES / "mlp-sync.json.zst"
@@ -129,3 +131,19 @@ def test_every_kind_of_page_fits_a_narrow_screen(page, words, expected):
     shown.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
     assert expected in find(shown, "main").text
     assert width_px <= 380
+
+
+def test_the_heat_map_is_darkest_on_the_straggler(page, tmp_path):
+    (tmp_path / "job").mkdir()
+    shown = page("report", write_job(tmp_path / "job", kernel_scales={2: 1.5}))
+    find(shown, ".heat")
+    shades = [float(c.value_of_css_property("opacity")) for c in shown.find_elements(By.CSS_SELECTOR, ".heat")]
+    assert [shade > 0.5 for shade in shades] == [cell // 4 == 2 for cell in range(16)]
+    assert column(shown, "collectives", 1) == ["all_reduce"]
+
+
+def test_serving_and_memory_have_their_sections(page):
+    assert column(page("report", "-", stdin=server("vLLM")), "kinds", 1) == ["prefill", "decode"]
+    assert find(page("report", GPT2), "[aria-label='Memory through a step'] polygon")
+    crash = page("report", FIXTURES / "out-of-memory-format-1.json.gz")
+    assert "ran out of memory" in find(crash, "h1").text

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 
 from . import fixes
+from .autopsy import examine_if_out_of_memory
 from .fixes import ledger
 from .models import ModelWrapper
 from .recorder import Recorder
@@ -51,6 +52,11 @@ class _Job:
             raise SystemExit(0)
 
     def _at_exit(self) -> None:
+        try:
+            if not os.environ.get("RIDGELINE_TRIAL") and examine_if_out_of_memory():
+                return
+        except Exception as error:
+            warn(f"the job ran out of memory, and examining it failed: {error!r}")
         if self._recorder is None or self._process != os.getpid():
             return
         ledger.announce()

@@ -35,6 +35,21 @@ def device_of(model: torch.nn.Module) -> torch.device:
     return next(model.parameters()).device
 
 
+def repeated_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """The longest list of layers that holds most of the model's weights."""
+
+    def claim(layers: Any) -> tuple[bool, int]:
+        return 2 * _size(layers) > _size(model), len(layers)
+
+    kinds = (torch.nn.ModuleList, torch.nn.Sequential)
+    lists = [part for part in model.modules() if isinstance(part, kinds)]
+    return list(max(lists, key=claim)) if lists else []
+
+
+def _size(module: torch.nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())
+
+
 class ModelWrapper:
     def __init__(self, wraps: Sequence[Wrap]) -> None:
         """Each of `wraps` is given a model and its call so far, just before its first call."""

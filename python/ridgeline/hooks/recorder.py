@@ -126,8 +126,10 @@ class Recorder:
         # Left attached, CUPTI slows every later launch.
         os.environ.setdefault("TEARDOWN_CUPTI", "1")
         schedule = torch.profiler.schedule(wait=0, warmup=1, active=PROFILED_STEPS, repeat=1)
+        follows_memory = bool(os.environ.get("RIDGELINE_MEMORY"))
         profiler = torch.profiler.profile(
-            activities=activities, schedule=schedule, record_shapes=True, on_trace_ready=self._save
+            activities=activities, schedule=schedule, record_shapes=True, on_trace_ready=self._save,
+            profile_memory=follows_memory, with_stack=follows_memory,
         )
         _quietly(profiler.start)
         try:

@@ -38,6 +38,10 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
     event.thread = threads_.number(track);
     timeline_.host.push_back(event);
   }
+  for (auto [allocation, track] : batch.allocations) {
+    allocation.thread = threads_.number(track);
+    timeline_.allocations.push_back(allocation);
+  }
   timeline_.threads.resize(threads_.size());
   for (auto [event, track] : batch.gpu) {
     event.name = enter_name(event.name, strings);
@@ -66,6 +70,7 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
   }
   ridgeline::append(timeline_.accesses, envelope.accesses);
   timeline_.world_size = std::max(timeline_.world_size, envelope.world_size);
+  if (envelope.crash) timeline_.crash = envelope.crash;
   if (envelope.rank) timeline_.rank = envelope.rank;
   if (envelope.base_time_ns) timeline_.origin_ns = *envelope.base_time_ns;
   records_ += batch.records;

@@ -22,6 +22,7 @@ struct Envelope {
   std::optional<int64_t> base_time_ns;
   std::optional<Recording> recording;
   std::vector<OpAccesses> accesses;
+  std::optional<MemoryCrash> crash;
 };
 
 /// One parsing thread's own strings, still escaped. They last from batch to batch, so that each
@@ -39,6 +40,7 @@ struct LocalStrings {
 struct Batch {
   std::vector<std::pair<HostEvent, Track>> host;
   std::vector<std::pair<GpuEvent, Track>> gpu;
+  std::vector<std::pair<Allocation, Track>> allocations;
   std::vector<RecordedWait> waits;
   std::vector<ExchangeNote> exchanges;
   std::vector<PowerSample> samples;

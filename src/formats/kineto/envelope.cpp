@@ -33,6 +33,28 @@ OpAccesses read_accesses(JsonCursor& json) {
   return op;
 }
 
+MemoryCrash read_crash(JsonCursor& json) {
+  const auto number = [&] {
+    return static_cast<double>(std::max<int64_t>(0, parse_scaled(json.value(), 3).value_or(0))) /
+           1e3;
+  };
+  MemoryCrash crash;
+  json.members([&](std::string_view key) {
+    if (key == "phase" || key == "source")
+      return void((key == "phase" ? crash.phase : crash.source) = unescape(json.value()).text);
+    if (key != "tensors") return void(crash.facts[std::string(key)] = number());
+    json.items([&] {
+      auto& tensor = crash.tensors.emplace_back();
+      int place = 0;
+      json.items([&] {
+        place++ == 0 ? void(tensor.first = unescape(json.value()).text)
+                     : void(tensor.second = number());
+      });
+    });
+  });
+  return crash;
+}
+
 }  // namespace
 
 void read_recording_fact(std::string_view key, std::string_view value, Recording& recording) {
@@ -76,6 +98,8 @@ void read_member(JsonCursor& json, std::string_view key, Envelope& envelope) {
     Recording& recording = envelope.recording.emplace();
     json.members(
         [&](std::string_view name) { read_recording_fact(name, json.value(), recording); });
+  } else if (key == "outOfMemory") {
+    envelope.crash = read_crash(json);
   } else if (key == "tensorAccesses") {
     json.members([&](std::string_view) {
       json.items([&] { envelope.accesses.push_back(read_accesses(json)); });

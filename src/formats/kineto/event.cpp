@@ -120,6 +120,20 @@ void for_each_argument(JsonCursor json, Read read) {
   });
 }
 
+Allocation read_allocation(const JsonCursor& event, bool is_on_gpu) {
+  Allocation allocation{.device = static_cast<int16_t>(is_on_gpu ? 0 : -1)};
+  for_each_argument(event, [&](std::string_view key, std::string_view value) {
+    if (key == "Addr") allocation.address = static_cast<uint64_t>(parse_scaled(value).value_or(0));
+    if (key == "Bytes")
+      allocation.bytes = value.starts_with('-') ? -amount(value.substr(1)) : amount(value);
+    if (key == "Total Allocated") allocation.allocated_bytes = amount(value);
+    if (key == "Total Reserved") allocation.reserved_bytes = amount(value);
+    if (key == "Device Id" && is_on_gpu)
+      allocation.device = static_cast<int16_t>(std::min(amount(value), 1e4));
+  });
+  return allocation;
+}
+
 ExchangeNote read_exchange(const JsonCursor& event, uint32_t correlation) {
   ExchangeNote note{correlation};
   Exchange& exchange = note.exchange;
@@ -234,9 +248,14 @@ void EventReader::read(JsonCursor& json, uint64_t byte) {
                               amount(fields.power_w), amount(fields.sm_mhz)});
   } else if (is(fields.phase, "B") || is(fields.phase, "E")) {
     batch_.oddities.add(Oddity::kUnpairedEvent, byte);
-  } else if (!fields.total_allocated.empty() && amount(fields.device_type) != 0) {
-    batch_.peak_allocated_bytes =
-        std::max(batch_.peak_allocated_bytes.value_or(0), amount(fields.total_allocated));
+  } else if (const auto moment = span_of(fields.ts, "0", 3);
+             moment && !fields.total_allocated.empty()) {
+    Allocation allocation = read_allocation(again, amount(fields.device_type) != 0);
+    allocation.time_ns = moment->start_ns;
+    batch_.allocations.emplace_back(allocation, Track{track_id(fields.pid), track_id(fields.tid)});
+    if (allocation.device >= 0)
+      batch_.peak_allocated_bytes =
+          std::max(batch_.peak_allocated_bytes.value_or(0), allocation.allocated_bytes);
   }
 }
 

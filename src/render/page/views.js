@@ -110,13 +110,14 @@ function tableSections(result, pictures) {
 
 function reportView(result, pictures) {
   const { step, verdict, utilisation, power, memory } = result, hasWork = result.classes.length > 0;
+  if (result.out_of_memory) return [heading(fileName(result.path)), outOfMemoryView(result.out_of_memory)];
   if (step.count === 0) {
     return [heading(fileName(result.path), result.device_name), html("h1", {}, verdict.reason), tableSections(result), logSection(result.logs), caveats(result)];
   }
   const rank = result.ranks.length > 1 ? ` (slowest of ${result.ranks.length})` : "";
   return [
     heading(fileName(result.path) + rank, result.gpu ?? result.device_name, `${count(step.count)} step${step.count === 1 ? "" : "s"}`),
-    html("h1", {}, `A step takes ${step.measured ? "" : "about "}${duration(step.real_ms)}. ${describeBound(verdict)}`),
+    html("h1", {}, `A ${step.kind ?? ""} step takes ${step.measured ? "" : "about "}${duration(step.real_ms)}. ${describeBound(verdict)}`),
     html("p", { class: "lead" }, verdict.reason),
     hasWork && [splitBar(result.real_time, "large"), splitLegend(result.real_time)],
     facts([
@@ -127,10 +128,12 @@ function reportView(result, pictures) {
       power && [power.measured ? "Power" : "Power, modelled", `${count(power.power_w)} W`],
       power && ["Energy a step", `${figure(power.energy_j)} J`],
       power?.throttled.length > 0 && ["Throttled by", power.throttled.join(", ")],
-      memory.peak_mib !== null && ["Peak memory", `${count(memory.peak_mib)} MiB`],
+      memory.peak_mib !== null && [memory.basis === "estimate" ? "Peak memory, estimated" : "Peak memory", mebibytes(memory.peak_mib)],
     ]),
     rankSections(result),
+    servingSection(result),
     pictures && hasWork && [fixSections(result, pictures), powerChart(pictures.samples)],
+    memorySection(memory),
     tableSections(result, pictures),
     logSection(result.logs),
     caveats(result),
@@ -157,10 +160,11 @@ function whatifView(result, pictures) {
     html("h1", {}, `A step would take ${duration(after.step_ms)}: ${change}.`),
     html("p", { class: "lead" }, changes.length ? `With ${changes.join(", ")}.` : ""),
     rows,
-    facts([changeOf(result, "Power", "power_w", (watts) => `${count(watts)} W`), changeOf(result, "Energy a step", "energy_j", (j) => `${figure(j)} J`)]),
+    facts([changeOf(result, "Power", "power_w", (watts) => `${count(watts)} W`), changeOf(result, "Energy a step", "energy_j", (j) => `${figure(j)} J`),
+      changeOf(result, "Peak memory", "peak_mib", mebibytes), changeOf(result, "Tokens a second", "tokens_per_s", count)]),
     result.variants.length > 0 && section("Each choice", "", dataTable("variants", [
       { title: "Choice", value: (variant) => variant.name },
-      ...[["Step", "step_ms", duration], ["Watts", "power_w", count], ["Joules", "energy_j", figure], ["Cost of a million steps", "cost_per_million_steps", figure]]
+      ...[["Step", "step_ms", duration], ["Tokens/s", "tokens_per_s", count], ["Peak", "peak_mib", mebibytes], ["Watts", "power_w", count], ["Joules", "energy_j", figure], ["Cost of a million steps", "cost_per_million_steps", figure]]
         .map(([title, key, format]) => ({ title, value: (variant) => variant[key], format })),
       { title: "Efficiency", value: (variant) => variant.efficiency, format: percent },
       { title: "Note", value: (variant) => variant.obstacle ?? (variant.chosen ? "chosen" : variant.basis), long: true },
@@ -189,7 +193,7 @@ function diffView(result, pictures) {
     html("p", { class: "lead" }, `A change under ${percent(result.noise_fraction)} could be noise.`),
     rows,
     facts([both("Kernels a step", "kernels", count), both("Energy a step", "energy_j", (j) => `${figure(j)} J`),
-      both("Peak memory", "peak_mib", (mib) => `${count(mib)} MiB`)]),
+      both("Peak memory", "peak_mib", mebibytes)]),
     causes("causes", "What changed", result.causes),
     timeline,
     causes("classes", "By class of kernel", result.classes),

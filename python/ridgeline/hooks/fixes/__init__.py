@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import allocator, graphs, layers, ledger, loaders, optimizers, precision, uploads
+from . import allocator, checkpoints, graphs, layers, ledger, loaders, optimizers, precision, uploads
 
 if TYPE_CHECKING:
     from ..models import Call, Wrap
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _TO_MODELS: dict[str, Wrap] = {
     "tf32": precision.allow_tf32,
     "fused-attention": layers.fuse_attention,
+    "checkpointing": checkpoints.checkpoint_blocks,
     "compile": layers.compile_model,
     "channels-last": layers.put_channels_last,
     "bf16": precision.cast_to_bf16,

@@ -1,0 +1,58 @@
+"""Prints how far the estimates of peak memory are from folders of measured jobs.
+
+The traces hold no allocator events, so "alone" is the estimate from shapes. "After a change" gives
+the parent's measured peak, as `ridgeline run` would, and predicts the variant's.
+"""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import mean, median
+
+import zstandard
+
+BINARY = str(Path(__file__).resolve().parents[2] / "build/release/ridgeline")
+# Graphs keep a pool of their own, and the compiler chooses what it saves.
+UNMODELLED = ("cuda-graphs", "compile")
+
+
+def peak_mib(trace: Path, change: str, measured_mib: float | None) -> float | None:
+    text = zstandard.ZstdDecompressor().stream_reader(trace.read_bytes()).read()
+    if measured_mib:
+        facts = json.dumps({"format": 1, "peak_allocated_bytes": measured_mib * 2**20})
+        text = text.replace(b"{", f'{{"ridgeline": {facts},'.encode(), 1)
+    scale = change.removeprefix("batch-x")
+    flags = ["--apply", change] if scale == change else ["--batch-scale", scale]
+    done = subprocess.run([BINARY, "whatif", "-", "--json", *flags], input=text, capture_output=True)
+    return json.loads(done.stdout)["after"]["peak_mib"]
+
+
+def score(folder: Path) -> None:
+    lines = (folder / "truth.jsonl").read_text().splitlines()
+    rows = {(r["machine"], r["job"], r["variant"]): r for r in map(json.loads, lines)}
+    errors = defaultdict(list)
+    for (machine, job, variant), row in rows.items():
+        if not row["traces"] or any(fix in variant for fix in UNMODELLED):
+            continue
+        cases = {"alone": peak_mib(folder / row["traces"]["shapes"], "", None)}
+        chain, _, change = variant.rpartition("+")
+        parent = rows[machine, job, chain or "base"]
+        if change.startswith(("batch-x", "amp", "bf16", "fused-attention")):
+            cases["after a change"] = peak_mib(folder / parent["traces"]["shapes"], change, parent["peak_memory_mib"])
+        for case, predicted in cases.items():
+            error = (predicted or 0) / row["peak_memory_mib"] - 1
+            errors[case].append(abs(error))
+            if "-v" in sys.argv:
+                print(f"{case:15} {machine} {job} {variant:50} {row['peak_memory_mib']:8.0f} {error:+.0%}")
+    for case, sizes in errors.items():
+        print(f"{folder.name}, {case}, {len(sizes)} cases: mean error {mean(sizes):.1%}, median {median(sizes):.1%}")
+
+
+if __name__ == "__main__":
+    for argument in sys.argv[1:]:
+        if argument != "-v":
+            score(Path(argument))

@@ -1,0 +1,84 @@
+#include "analysis/memory.h"
+
+#include "base/numbers.h"
+#include "hardware/rates.h"
+#include "workload/recovery.h"
+
+namespace ridgeline {
+
+MemoryModel::MemoryModel(const Workload& workload, const Program& program)
+    : workload_(workload), estimate_(estimate(program)) {
+  footprint_ = recorded_footprint(workload, estimate_ ? estimate_->peak : MemoryUse());
+  const std::optional<double> peak_bytes = workload.timeline.peak_allocated_bytes;
+  // A server takes all the room there is for its cache, so its peak says nothing of its needs.
+  if (estimate_ && peak_bytes && !workload.served.is_server()) {
+    const MemoryUse& guess = estimate_->peak;
+    const double missing_mib = *peak_bytes / kBytesPerMib - guess.total_mib();
+    const double activations_mib =
+        footprint_ ? footprint_->peak.activations_mib : guess.activations_mib + missing_mib;
+    if (guess.activations_mib > 0)
+      activation_scale_ = std::clamp(activations_mib / guess.activations_mib, 0.5, 2.0);
+    unexplained_mib_ = missing_mib - (activation_scale_ - 1) * guess.activations_mib;
+  }
+  if (footprint_ || !estimate_) return;
+  footprint_ = estimate_;
+  footprint_->peak = *predict(program);
+}
+
+std::optional<Footprint> MemoryModel::estimate(const Program& program) const {
+  if (!workload_.served.is_server()) return estimate_footprint(program, workload_.timeline);
+  if (!workload_.has_model_shapes || !program.batch) return std::nullopt;
+  TransformerStep step = step_for(*program.batch, workload_);
+  step.tensor_ways *= program.tensor_ways;
+  MemoryUse use = use_of(memory_of(*workload_.model, step));
+  use.weights_mib *= program.weight_scale;
+  use.kv_cache_mib *= program.kv_scale;
+  return Footprint{use};
+}
+
+std::string MemoryModel::basis() const {
+  const bool is_measured = workload_.timeline.peak_allocated_bytes.has_value();
+  return footprint_ && footprint_->is_recorded ? "allocator"
+         : is_measured                         ? "peak"
+         : footprint_                          ? "estimate"
+                                               : "";
+}
+
+std::optional<MemoryUse> MemoryModel::predict(const Program& changed) const {
+  const std::optional<Footprint> after = estimate_ ? estimate(changed) : std::nullopt;
+  if (!after) return std::nullopt;
+  MemoryUse use = after->peak;
+  use.activations_mib *= activation_scale_;
+  use.other_mib += unexplained_mib_;
+  // An estimate that was too high is taken down evenly.
+  if (const double excess_mib = -use.other_mib; excess_mib > 0) {
+    use.other_mib = 0;
+    const double scale = std::max(0.1, 1 - excess_mib / use.total_mib());
+    for (const auto part : kMemoryUses) use.*part *= scale;
+  }
+  return use;
+}
+
+MemoryUse use_of(const TransformerMemory& memory) {
+  return {memory.weights / kBytesPerMib, memory.gradients / kBytesPerMib,
+          memory.optimizer / kBytesPerMib, memory.activations / kBytesPerMib,
+          memory.kv_cache / kBytesPerMib};
+}
+
+MemoryUse on_one_gpu(MemoryUse use, const Layout& layout) {
+  const double stages = layout.sizes[Layout::kPipeline];
+  const double shards = layout.is_sharded ? layout.sizes[Layout::kData] : 1;
+  for (double* state_mib : {&use.weights_mib, &use.gradients_mib, &use.optimizer_mib})
+    *state_mib /= shards * stages;
+  use.kv_cache_mib /= stages;
+  use.activations_mib *= std::min(stages, layout.microbatches) / stages;
+  return use;
+}
+
+bool fits(const MemoryUse& use, const Gpu& gpu) {
+  constexpr double kContextMib = 700;
+  constexpr double kUsableShare = 0.95;
+  return use.total_mib() + kContextMib <= kUsableShare * memory_bytes(gpu) / kBytesPerMib;
+}
+
+}  // namespace ridgeline

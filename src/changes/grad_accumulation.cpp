@@ -1,0 +1,45 @@
+#include <fmt/core.h>
+
+#include "changes/editing.h"
+
+namespace ridgeline {
+
+Outcome grad_accumulation(Program& program, const FixContext& context) {
+  const double parts = context.amount > 0 ? context.amount : 2;
+  if (!program.trains() || parts == 1) return nothing_to_do("there are no gradients to accumulate");
+  scale_batch(program, 1 / parts, context.machine);
+  std::vector<Op> ops = repeated_passes(program, parts - 1);
+  for (Op& op : ops) {
+    // Gradients cross the network once, under no_sync().
+    std::erase_if(op.actions, [](const Action& action) {
+      return action.traits.op_class == OpClass::kCommunication &&
+             action.exchange.op == Collective::kAllReduce;
+    });
+  }
+  const Op* launcher = nullptr;
+  for (const Op& op : program.ops) {
+    if (op.launches()) launcher = &op;
+    ops.push_back(op);
+    if (!op.stores_gradient || op.work->writes.empty() || launcher == nullptr) continue;
+    const Operand gradient = op.work->writes[0];
+    ops.push_back(new_op(program, *launcher, "aten::add_",
+                         {OpClass::kElementwise,
+                          gradient.dtype,
+                          gradient.elements,
+                          {gradient, gradient},
+                          {gradient}},
+                         context.machine.constants.eager_op_host_ns / 2));
+    repeat(ops.back(), parts - 1);
+    ops.back().is_repeat = true;
+  }
+  program.ops = std::move(ops);
+  program.batch_period_ns *= parts;
+  program.accumulates = true;
+  return applied(fmt::format("the batch goes through in {:g} parts", parts),
+                 fmt::format("for part in batch.chunk({0:g}): (loss_of(part) / {0:g}).backward()  "
+                             "# then one optimizer.step()",
+                             parts),
+                 "Batch norm, if there is any, sees the smaller batch.");
+}
+
+}  // namespace ridgeline

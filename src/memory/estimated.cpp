@@ -1,0 +1,242 @@
+#include <map>
+#include <set>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "memory/footprint.h"
+#include "profile/inputs.h"
+#include "profile/lookup.h"
+
+namespace ridgeline {
+namespace {
+
+using Use = double MemoryUse::*;
+
+struct Life {
+  double bytes = 0;
+  size_t born = 0;  // places among the ops
+  size_t last_use = 0;
+  Use use = &MemoryUse::activations_mib;
+};
+
+/// What autograd keeps of a forward op.
+bool keeps_inputs(const Op& op) {
+  const OpClass kind = op.work->op_class;
+  return is_matrix_class(kind) || kind == OpClass::kNorm || kind == OpClass::kPooling ||
+         contains_any(op.name, {"gelu", "silu", "pow", "hardswish", "hardtanh", "leaky", "mish"}) ||
+         (op.name == "aten::mul" && op.work->reads.size() > 1);
+}
+
+bool keeps_result(const Op& op) {
+  return op.is(OpClass::kSoftmax) || op.is(OpClass::kAttention) ||
+         contains_any(op.name, {"clamp_min", "relu", "tanh", "sigmoid", "aten::exp", "rnn"});
+}
+
+class Lives {
+ public:
+  Lives(const Program& program, const Timeline& timeline) : program_(program), timeline_(timeline) {
+    for (const Op& op : program.ops) {
+      if (op.is_repeat) continue;
+      if (op.pass == Pass::kBackward && !op.is_recomputed) backward_of_[op.sequence] = ops_.size();
+      if (op.pass == Pass::kBackward && first_backward_ == 0) first_backward_ = ops_.size();
+      if (op.pass == Pass::kBackward) last_backward_ = ops_.size();
+      if (op.stores_gradient && !op.work->writes.empty()) trained_.insert(op.work->writes[0].shape);
+      for (const Operand& read : op.work->reads) {
+        if (read.is_weight && read.shape != 0) weight_shapes_.insert(read.shape);
+      }
+      ops_.push_back(&op);
+    }
+    backward_of_.erase(kNone);
+    was_checkpointed_ =
+        program.recomputes() && !any_in(program.ops, [](const Op& op) { return op.is_recomputed; });
+    for (size_t place = 0; place < ops_.size(); ++place) follow(place);
+    add_state();
+  }
+
+  Footprint footprint() const {
+    std::vector<MemoryUse> curve(ops_.size() + 1);
+    for (const Life& life : lives_) {
+      curve[life.born].*life.use += life.bytes / kBytesPerMib;
+      curve[life.last_use + 1].*life.use -= life.bytes / kBytesPerMib;
+    }
+    curve.pop_back();
+    for (size_t i = 1; i < curve.size(); ++i) {
+      for (const Use use : kMemoryUses)
+        curve[i].*use = std::max(0.0, curve[i].*use + curve[i - 1].*use);
+    }
+    const auto peak = std::max_element(
+        curve.begin(), curve.end(), [](auto& a, auto& b) { return a.total_mib() < b.total_mib(); });
+    const auto place = static_cast<size_t>(peak - curve.begin());
+    std::vector<LargeTensor> live;
+    for (const Life& life : lives_) {
+      if (life.use != &MemoryUse::activations_mib || life.born > place || life.last_use < place)
+        continue;
+      const Op& op = *ops_[life.born];
+      const uint32_t frame =
+          op.host_event == kNone ? kNone : user_frame_of(timeline_, op.host_event);
+      live.push_back({std::string(op.name),
+                      frame == kNone ? "" : std::string(timeline_.name_of(frame)),
+                      life.bytes / kBytesPerMib});
+    }
+    return {*peak, thinned(curve), largest_of(live)};
+  }
+
+ private:
+  size_t end() const { return ops_.size() - 1; }
+  void hold(double bytes, Use use) { lives_.push_back({bytes, 0, end(), use}); }
+
+  /// Until its own backward op or, if that is unknown, as far into the backward pass as it is from
+  /// the forward's end.
+  size_t kept_until(size_t place) const {
+    if (const auto found = backward_of_.find(ops_[place]->sequence);
+        found != backward_of_.end() && found->second > place)
+      return found->second;
+    if (place >= first_backward_) return place;
+    return last_backward_ - (last_backward_ - first_backward_) * place / first_backward_;
+  }
+
+  void follow(size_t place) {
+    const Op& op = *ops_[place];
+    const Work& work = *op.work;
+    if (op.stores_gradient && !work.writes.empty()) {
+      gradient_bytes_ += work.writes[0].bytes();
+      return lives_.push_back({work.writes[0].bytes(), program_.accumulates ? 0 : place, end(),
+                               &MemoryUse::gradients_mib});
+    }
+    if (op.pass == Pass::kOptimizer || !op.is_modelled()) return;
+    const bool is_forward = op.pass == Pass::kForward || op.is_recomputed;
+    const bool saves = is_forward && first_backward_ > 0 && !op.forgets &&
+                       !(was_checkpointed_ && place < first_backward_ * 19 / 20);
+    const bool is_frozen = is_matrix_class(work.op_class) && work.reads.size() > 1 &&
+                           work.reads[1].is_weight && !trained_.empty() &&
+                           !trained_.contains(work.reads[1].shape);
+    std::map<double, std::vector<size_t>>& written = written_[is_forward ? 0 : 1];
+    std::map<double, size_t> taken;
+    std::optional<size_t> first_read;
+    for (const Operand& read : work.reads) {
+      const bool is_weight =
+          read.is_weight || (weight_shapes_.contains(read.shape) &&
+                             (is_cast(work) || work.op_class == OpClass::kCompiled));
+      const std::vector<size_t>& earlier = written[is_weight ? -read.bytes() : read.bytes()];
+      if (taken[read.bytes()] >= earlier.size() ||
+          (is_weight &&
+           (!is_matrix_class(work.op_class) || lives_[earlier.back()].born + 8 < place))) {
+        if (is_weight && op.pass == Pass::kForward && !trained_.contains(read.shape))
+          untrained_[read.elements] += read.bytes();
+        continue;
+      }
+      const size_t index = earlier[earlier.size() - ++taken[read.bytes()]];
+      if (!first_read) first_read = index;
+      // A weight's cast is kept, as autocast caches it; a frozen layer needs no input for its
+      // gradient.
+      const bool is_kept = saves && keeps_inputs(op) && (is_weight || !is_frozen);
+      lives_[index].last_use =
+          std::max(lives_[index].last_use, is_kept ? kept_until(place) : place);
+    }
+    const bool is_in_place = op.name.ends_with('_') && op.name != "aten::copy_" && first_read;
+    for (const Operand& write : work.writes) {
+      if (write.is_weight && !is_forward) continue;
+      const bool is_mask = &write != work.writes.data() &&
+                           (element_bytes(write.dtype) == 1 || work.op_class == OpClass::kPooling);
+      const size_t until = saves && (keeps_result(op) || is_mask) ? kept_until(place) : place;
+      if (is_in_place) {
+        lives_[*first_read].last_use = std::max(lives_[*first_read].last_use, until);
+        continue;
+      }
+      written[write.is_weight || (is_cast(work) && weight_shapes_.contains(write.shape))
+                  ? -write.bytes()
+                  : write.bytes()]
+          .push_back(lives_.size());
+      lives_.push_back({write.bytes(), place, until});
+    }
+    if (work.op_class == OpClass::kEmbedding && op.pass == Pass::kForward) note_table(op);
+    if (program_.batch) note_cache(op);
+  }
+
+  void note_table(const Op& op) {
+    for (uint32_t at = op.host_event; at != kNone; at = timeline_.host[at].parent) {
+      if (timeline_.name_of(at) != "aten::embedding") continue;
+      const std::vector<Argument> arguments =
+          unpack_inputs(timeline_.inputs[timeline_.host[at].inputs]);
+      if (arguments.empty() || arguments[0].tensors.empty() || op.work->writes.empty()) return;
+      Operand table = operand_of(arguments[0].tensors[0]);
+      table.dtype = op.work->writes[0].dtype;
+      if (!trained_.contains(table.shape)) tables_[table.elements] = table.bytes();
+    }
+  }
+
+  /// Attention may read each head's keys several times over, so the copies that grow the cache tell
+  /// its size better.
+  void note_cache(const Op& op) {
+    const Work& work = *op.work;
+    if (op.name == "aten::cat" && work.writes[0].elements >= program_.batch->cached_tokens)
+      joined_bytes_ = work.writes[0].bytes();
+    if (work.op_class != OpClass::kAttention && work.op_class != OpClass::kSoftmax) return;
+    const bool grows =
+        joined_bytes_ > 0 && (program_.batch->decoding > 0 || work.op_class == OpClass::kSoftmax);
+    cache_bytes_ += grows                   ? 2 * joined_bytes_
+                    : work.reads.size() > 2 ? work.reads[1].bytes() + work.reads[2].bytes()
+                                            : 0;
+    joined_bytes_ = 0;
+  }
+
+  void add_state() {
+    double weight_bytes = gradient_bytes_;
+    for (const auto& [elements, bytes] : untrained_) weight_bytes += bytes;
+    for (const auto& [elements, bytes] : tables_)
+      weight_bytes += untrained_.contains(elements) ? 0 : bytes;  // or it is tied to the head
+    hold(weight_bytes * program_.weight_scale, &MemoryUse::weights_mib);
+    hold(cache_bytes_ * program_.kv_scale, &MemoryUse::kv_cache_mib);
+    const auto update = [&](Words names) {
+      return std::find_if(ops_.begin(), ops_.end(), [&](const Op* op) {
+        return op->pass == Pass::kOptimizer && op->launches() && contains_any(op->name, names);
+      });
+    };
+    const bool has_moment = contains_any(program_.optimizer, {"RMSprop", "Adagrad", "Lion"}) ||
+                            update({"mul_", "fused_sgd"}) != ops_.end();
+    hold(gradient_bytes_ * (contains_any(program_.optimizer, {"Adam", "Lamb", "LAMB"}) ? 2
+                            : has_moment                                               ? 1
+                                                                                       : 0),
+         &MemoryUse::optimizer_mib);
+    if (const auto root = update({"_foreach_sqrt"}); root != ops_.end())
+      lives_.push_back({gradient_bytes_, static_cast<size_t>(root - ops_.begin()), end(),
+                        &MemoryUse::optimizer_mib});
+    // cuBLAS keeps a workspace for each thread that calls it.
+    constexpr double kWorkspaceBytes = 32 * kBytesPerMib;
+    if (any_in(ops_, [](const Op* op) { return op->is(OpClass::kGemm); }))
+      hold(kWorkspaceBytes * (first_backward_ > 0 ? 2 : 1), &MemoryUse::other_mib);
+  }
+
+  const Program& program_;
+  const Timeline& timeline_;
+  std::vector<const Op*> ops_;
+  std::map<uint32_t, size_t> backward_of_;  // by sequence number
+  size_t first_backward_ = 0;
+  size_t last_backward_ = 0;
+  bool was_checkpointed_ = false;
+  std::set<uint64_t> trained_;
+  std::set<uint64_t> weight_shapes_;
+  std::array<std::map<double, std::vector<size_t>>, 2>
+      written_;  // by pass and size; a weight's size is negated
+  std::vector<Life> lives_;
+  std::map<double, double> untrained_;  // bytes, by the elements of one
+  std::map<double, double> tables_;
+  double gradient_bytes_ = 0;
+  double joined_bytes_ = 0;
+  double cache_bytes_ = 0;
+};
+
+}  // namespace
+
+std::optional<Footprint> estimate_footprint(const Program& program, const Timeline& timeline) {
+  const auto time_ns = [](const Op& op) {
+    return op.work->op_class < OpClass::kCommunication ? op.gpu_ns() : 0;
+  };
+  const double modelled_ns =
+      sum_over(program.ops, [&](const Op& op) { return op.is_modelled() ? time_ns(op) + 1 : 0; });
+  if (modelled_ns <= sum_over(program.ops, time_ns) / 2) return std::nullopt;
+  return Lives(program, timeline).footprint();
+}
+
+}  // namespace ridgeline

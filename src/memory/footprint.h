@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <array>
+#include "replay/program.h"
+#include "ridgeline/report.h"
+#include "workload/workload.h"
+
+namespace ridgeline {
+
+inline constexpr std::array kMemoryUses{&MemoryUse::weights_mib,   &MemoryUse::gradients_mib,
+                                        &MemoryUse::optimizer_mib, &MemoryUse::activations_mib,
+                                        &MemoryUse::kv_cache_mib,  &MemoryUse::other_mib};
+
+/// What is live through a step.
+struct Footprint {
+  MemoryUse peak;
+  std::vector<MemoryUse> curve;      // at even places in the step, each the highest near it
+  std::vector<LargeTensor> largest;  // at the peak
+  bool is_recorded = false;
+};
+
+/// From the ops' shapes. A tensor is taken to be read by the next ops that read its size, and to
+/// stay for the backward pass if such an op keeps its input. Nothing if most of the step has no
+/// shapes.
+std::optional<Footprint> estimate_footprint(const Program& program, const Timeline& timeline);
+
+/// From the allocator's events, if there are any. `estimate` tells apart what was there before the
+/// trace began.
+std::optional<Footprint> recorded_footprint(const Workload& workload, const MemoryUse& estimate);
+
+/// Keeps the highest of each run of points, up to a number that a page can draw.
+std::vector<MemoryUse> thinned(const std::vector<MemoryUse>& points);
+/// Adds up tensors of one size from one place, and keeps the largest few.
+std::vector<LargeTensor> largest_of(const std::vector<LargeTensor>& tensors);
+
+}  // namespace ridgeline

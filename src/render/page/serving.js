@@ -1,0 +1,15 @@
+// A served language model: each kind of step, and what its users feel.
+
+function servingSection({ serving, step }) {
+  if (!serving) return null;
+  const fact = (name, key, format) => serving[key] !== null && [name, format(serving[key])];
+  return section(`Serving with ${serving.engine}`, "", facts([
+    fact("First token", "time_to_first_token_ms", duration), fact("Each token", "time_per_token_ms", duration), fact("Its bound", "decode_bound_ms", duration),
+    fact("Tokens a second", "tokens_per_s", count), fact("Joules a million", "joules_per_million_tokens", count), fact("Cost of a million", "cost_per_million_tokens", figure),
+  ]), dataTable("kinds", [
+    { title: "Kind", value: (kind) => kind.name },
+    ...[["Steps", "count", count], ["Requests", "requests", count], ["Tokens", "tokens", count], ["Step", "real_ms", duration]]
+      .map(([title, key, format]) => ({ title, value: (kind) => kind[key], format })),
+    { title: "Bound", value: (kind) => kind.verdict.bound }, { title: "Best fix", value: (kind) => kind.fixes[0]?.id ?? null },
+  ], step.kinds), serving.advice.map((line) => html("p", {}, line)));
+}

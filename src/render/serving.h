@@ -1,0 +1,11 @@
+#pragma once
+
+#include "render/screen.h"
+#include "ridgeline/report.h"
+
+namespace ridgeline {
+
+/// Nothing, unless the job serves a language model.
+void write_serving(Screen& screen, const Report& report);
+
+}  // namespace ridgeline

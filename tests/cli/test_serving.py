@@ -1,0 +1,117 @@
+"""Steps of served models, and peak memory."""
+
+import json
+
+import pytest
+from pytest import approx
+from traces import EXAMPLES, ROOT, annotation, ask, call, kernel, op, refusal, report, trace, warnings
+
+GPT2 = EXAMPLES / "gpt2-train.json.zst"
+(GENERATE,) = (ROOT / "bench/accuracy/recordings").glob("*/*/generate-infer.bf16+fused-attention.json.zst")
+GPT2_PEAK_MIB = 9233  # measured on an H100
+MARKS = {
+    "vLLM": ("execute_context_1(2048)_generation_0(0)", "execute_32_context_0(sq0sk0sqsq0sqsk0)_generation_32(sq32sk65536sqsq32sqsk65536)"),
+    "SGLang": ("step[EXTEND bs=1 toks=2048]", "step[DECODE bs=32 g_sqsq=32 g_sqsk=65536 g_sk=65536]"),
+    "TensorRT-LLM": ("[Executor] _forward_step 7: 1 ctx reqs, 0 gen reqs", "[Executor] _forward_step 8: 0 ctx reqs, 32 gen reqs"),
+    "a server": (None, None),
+}
+
+
+def server(engine, product="nvjet_tst_{}_64x4"):
+    """Llama 3 8B: a prefill of 60 ms, and then four decode steps of 10 ms, each one graph."""
+    events, now = [], 1000
+    for number, (mark, stretch) in enumerate([(MARKS[engine][0], 6)] + 4 * [(MARKS[engine][1], 1)]):
+        gemm = product.format("256x128" if stretch > 1 else "128x8")
+        attention = "BatchPrefillWithPagedKVCacheKernel" if stretch > 1 else "BatchDecodeWithPagedKVCacheKernel"
+        layer = [(gemm, 20), (attention, 100), (gemm, 15), (gemm, 110), (gemm, 55)]
+        events += [annotation(mark, now, 50)] if mark else []
+        events.append(call(now + 5, 20, number, "cudaGraphLaunch"))
+        start = now
+        for name, duration in [*layer * 32, (gemm, 390), ("reduce_kernel<ArgMaxOps>", 10)]:
+            events.append(kernel(now + 30, duration * stretch, number, name))
+            now += duration * stretch
+        events.append(call(start + 60, now - start - 25, 99, "cudaDeviceSynchronize"))
+        now += 50
+    return trace(*events)
+
+
+def whatif(source, *flags):
+    return ask("whatif", source, *flags)
+
+
+@pytest.mark.parametrize("engine", MARKS)
+def test_each_kind_of_step_has_its_own_answer(engine):
+    result = report(server(engine))
+    kinds = [(k["name"], k["count"], k["real_ms"], k["verdict"]["bound"]) for k in result["step"]["kinds"]]
+    assert kinds == [("prefill", 1, approx(60, rel=0.1), "compute"), ("decode", 4, approx(10, rel=0.03), "memory")]
+    assert result["serving"]["engine"] == engine
+    assert {fix["id"] for fix in result["step"]["kinds"][1]["fixes"]} == {"fp8", "int4-weights", "fp8-kv-cache"}
+
+
+def test_a_config_gives_shapes_a_bound_and_a_cost():
+    result = report(server("vLLM"), "--kind", "decode", "--model", "llama3-8b", "--price", "H100=3.6")
+    serving = result["serving"]
+    assert serving["weight_bytes"] == approx(2 * 7.5e9, rel=0.01)  # all but the embeddings
+    assert serving["kv_cache_bytes"] == 65536 * 32 * 2 * 1024 * 2
+    assert serving["decode_bound_ms"] == approx(23.6 / 3.352, rel=0.01)
+    assert serving["tokens_per_s"] == approx(3200, rel=0.03)
+    assert serving["cost_per_million_tokens"] == approx(1e3 / serving["tokens_per_s"])
+    assert "bf16 32x28672x4096" in [row["shapes"] for row in result["ops"]]
+    assert "model-unused" in warnings(report(server("vLLM"), "--model", "llama3-70b"))
+
+
+def test_a_quantised_server_is_not_told_to_quantise():
+    fixes = report(server("vLLM", "marlin_{}"), "--kind", "decode")["fixes"]
+    assert [fix["id"] for fix in fixes] == ["fp8-kv-cache"]
+
+
+def test_batch_context_and_splitting_change_a_decode_step():
+    flags = server("vLLM"), "--kind", "decode", "--model", "llama3-8b"
+    assert whatif(*flags, "--context-scale", 2)["after"]["step_ms"] == approx(13.2, rel=0.05)
+    assert 5 < whatif(*flags, "--tensor-parallel", 2)["after"]["step_ms"] < 7.5
+    curve = whatif(*flags, "--sweep", "batch")
+    rates = [row["tokens_per_s"] for row in curve["variants"]]
+    assert rates[:8] == sorted(rates[:8])
+    assert 32 * curve["largest_batch_scale"] == approx((76 - 0.7 - 15) / 0.25, rel=0.02)
+    doubled = whatif(*flags, "--sweep", "batch", "--apply", "fp8-kv-cache")["largest_batch_scale"]
+    assert doubled == approx(2 * curve["largest_batch_scale"], rel=0.02)
+
+
+def test_generate_is_cut_into_its_passes():
+    prefill, decode = report(GENERATE)["step"]["kinds"]
+    assert (prefill["name"], decode["name"], decode["tokens"]) == ("prefill", "decode", decode["requests"])
+    assert decode["count"] % prefill["count"] == 0
+    assert "no steps of the kind" in refusal("report", GPT2, "--kind", "decode")
+
+
+def test_a_graph_borrows_shapes_from_its_warm_up():
+    def layer(start, launches):
+        made = [kernel(start + 100 * i, 90, c, name) for i, (c, name) in enumerate(zip(launches, ("fill", "sgemm"), strict=True))]
+        return [{**event, "args": {**event["args"], "grid": [64, 1, 1]}} for event in made]
+
+    eager = call(1, 2, 1), op("aten::mm", 5, 9, [[512, 512], [512, 512]]), call(6, 2, 2), *layer(20, (1, 2))
+    result = report(trace(*eager, call(300, 5, 3, "cudaGraphLaunch"), *layer(320, (3, 3))))
+    assert (result["ops"][0]["name"], result["ops"][0]["calls"]) == ("aten::mm", 2)
+
+
+def test_the_peak_is_estimated_from_shapes_and_said_to_be():
+    memory = report(GPT2)["memory"]
+    assert (memory["basis"], memory["peak_mib"]) == ("estimate", approx(GPT2_PEAK_MIB, rel=0.1))
+    assert memory["at_peak"]["weights_mib"] == approx(124.4e6 * 4 / 2**20, rel=0.01)
+    assert memory["at_peak"]["optimizer_mib"] == approx(2 * memory["at_peak"]["weights_mib"])
+
+
+@pytest.mark.parametrize(("fix", "longest"), [("checkpointing", 1.6), ("grad-accumulation=4", 4)])
+def test_memory_is_bought_with_time(fix, longest):
+    result = whatif(GPT2, "--apply", fix)
+    before, after = result["before"], result["after"]
+    assert 1.1 < after["step_ms"] / before["step_ms"] < longest
+    assert after["peak_mib"] < 0.7 * before["peak_mib"]
+    assert result["basis"] == "modelled"
+    assert fix.partition("=")[0] not in json.dumps(report(GPT2)["not_worth_it"])
+
+
+def test_a_batch_that_does_not_fit_is_told_so():
+    result = whatif(GPT2, "--batch-scale", 32)
+    assert (result["before"]["fits"], result["after"]["fits"]) == (True, False)
+    assert "cannot-run" in warnings(result)
