@@ -1,7 +1,7 @@
 # Shared by the scripts: installs what is missing, saying so. Source it from the repository's root.
 
 BUILD_PACKAGES=(g++ cmake ninja-build zlib1g-dev libzstd-dev libsqlite3-dev libfmt-dev libcli11-dev libtoml11-dev)
-TEST_PACKAGES=(libgtest-dev librapidcheck-dev libsimdjson-dev python3-dev python3-venv
+TEST_PACKAGES=(ccache libgtest-dev librapidcheck-dev libsimdjson-dev python3-dev python3-venv
                chromium chromium-driver)
 
 install_packages() {

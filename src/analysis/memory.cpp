@@ -7,15 +7,20 @@
 namespace ridgeline {
 
 MemoryModel::MemoryModel(const Workload& workload, const Program& program)
-    : workload_(workload), estimate_(estimate(program)) {
+    : workload_(workload),
+      estimate_(has_enough_shapes(program) ? estimate(program) : std::nullopt) {
   footprint_ = recorded_footprint(workload, estimate_ ? estimate_->peak : MemoryUse());
   const std::optional<double> peak_bytes = workload.timeline.peak_allocated_bytes;
   // A server takes all the room there is for its cache, so its peak says nothing of its needs.
   if (estimate_ && peak_bytes && !workload.served.is_server()) {
     const MemoryUse& guess = estimate_->peak;
     const double missing_mib = *peak_bytes / kBytesPerMib - guess.total_mib();
+    // With only the peak to go by, activations are blamed for what is missing if they are much of
+    // it.
+    const double part = share(guess.activations_mib, guess.total_mib());
     const double activations_mib =
-        footprint_ ? footprint_->peak.activations_mib : guess.activations_mib + missing_mib;
+        footprint_ ? footprint_->peak.activations_mib
+                   : guess.activations_mib + missing_mib * part * std::min(1.0, 2 * part);
     if (guess.activations_mib > 0)
       activation_scale_ = std::clamp(activations_mib / guess.activations_mib, 0.5, 2.0);
     unexplained_mib_ = missing_mib - (activation_scale_ - 1) * guess.activations_mib;

@@ -6,6 +6,7 @@
 #include "analysis/variants.h"
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "hardware/rates.h"
 
@@ -13,6 +14,7 @@ namespace ridgeline {
 namespace {
 
 constexpr size_t kMostOpsOfKind = 12;
+constexpr double kFarFromRoof = 0.4;
 
 StepKind kind_of(std::string_view name, const Workload& workload, const Report& report) {
   StepKind kind{.name = std::string(name),
@@ -66,11 +68,22 @@ void advise_on_batches(const StepKind& kind, const Workload& workload, Serving& 
                                 : "";
   };
   if (kind.name == "decode" && kind.verdict.bound != "compute") {
-    serving.advice.push_back(fmt::format(
-        "Decoding {} the same for more requests, so tokens a second grow with concurrency{}. "
-        "`ridgeline whatif --sweep batch` gives the curve.",
-        kind.verdict.bound == "memory" ? "reads the weights once, about" : "costs the host about",
-        named("--max-num-seqs", "--max-running-requests")));
+    serving.advice.push_back(
+        fmt::format("{} for more requests, so tokens a second grow with concurrency{}. "
+                    "`ridgeline whatif --sweep batch` gives the curve.",
+                    kind.verdict.bound == "memory" ? "The same weights are read"
+                                                   : "The host does about the same",
+                    named("--max-num-seqs", "--max-running-requests")));
+  }
+  const auto is_slow = [](const OpRow& op) {
+    return op.op_class == "gemm" && op.roof_fraction && op.roof_fraction < kFarFromRoof;
+  };
+  if (workload.served.is_server() && is_one_of(kind.verdict.bound, {"memory", "compute"}) &&
+      !kind.ops.empty() && is_slow(kind.ops[0])) {
+    serving.advice.push_back(
+        fmt::format("The largest product in a {} step reaches {} of its roof: try the engine's "
+                    "other kernels, or tune them for these shapes.",
+                    kind.name, format_percent(*kind.ops[0].roof_fraction)));
   }
   if (kind.name == "mixed") {
     serving.advice.push_back(fmt::format(
@@ -111,16 +124,16 @@ void describe_serving(const Workload& workload, const Question& question, Report
     if (name == "prefill") continue;
     serving.time_per_token_ms = kind.real_ms;
     if (name == "decode") bound_decoding(own, machine_of(own, question), serving);
-    const double decoding = own.steps.list[own.steps.list.size() / 2].batch->decoding;
-    if (decoding == 0 || kind.real_ms <= 0) continue;
+    const double tokens = kind.tokens.value_or(0);
+    if (tokens == 0 || kind.real_ms <= 0) continue;
     const double gpus = own.collectives.empty() ? 1 : std::max(1U, own.timeline.world_size);
-    serving.tokens_per_s = 1e3 * decoding / kind.real_ms;
+    serving.tokens_per_s = 1e3 * tokens / kind.real_ms;
     if (answer.power)
-      serving.joules_per_million_tokens = 1e6 * gpus * answer.power->energy_j / decoding;
+      serving.joules_per_million_tokens = 1e6 * gpus * answer.power->energy_j / tokens;
     StepPrediction step{.step_ms = kind.real_ms, .gpu = answer.gpu, .gpus = gpus};
     Prices(question.prices).charge(step);
     if (step.cost_per_million_steps)
-      serving.cost_per_million_tokens = *step.cost_per_million_steps / decoding;
+      serving.cost_per_million_tokens = *step.cost_per_million_steps / tokens;
   }
   report.serving = std::move(serving);
   if (const std::optional<ServedBatch>& batch = workload.steps.list[0].batch)

@@ -3,6 +3,7 @@
 #include "analysis/coverage.h"
 #include "analysis/time_splitter.h"
 #include "base/numbers.h"
+#include "profile/call_kind.h"
 
 namespace ridgeline {
 namespace {
@@ -33,6 +34,11 @@ Span step_window(const Workload& workload) {
   for (const GpuEvent& event : workload.timeline.gpu) {
     if (event.start_ns >= first_event_ns) break;
     if (workload.is_on_device(event)) free_ns = std::max(free_ns, event.end_ns);
+  }
+  // A host that waits before the first recorded kernel waits for kernels from before the trace.
+  for (const HostEvent& event : workload.timeline.host) {
+    if (is_sync(event.call) && event.end_ns <= first_event_ns)
+      free_ns = std::max(free_ns, event.end_ns);
   }
   return {std::min(free_ns, first_event_ns),
           std::max(last.host.end_ns, gpu_span(workload.timeline, last).end_ns)};

@@ -1,6 +1,7 @@
 #include <map>
 #include <set>
 
+#include <utility>
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
@@ -33,10 +34,30 @@ bool keeps_result(const Op& op) {
          contains_any(op.name, {"clamp_min", "relu", "tanh", "sigmoid", "aten::exp", "rnn"});
 }
 
+/// Where the last forward pass begins, in a step that accumulates the gradients of several.
+size_t last_microbatch(const Program& program) {
+  size_t begin = 0;
+  size_t candidate = 0;
+  bool follows_backward = false;
+  for (size_t i = 0; i < program.ops.size(); ++i) {
+    const Op& op = program.ops[i];
+    if (op.is_repeat) continue;
+    if (op.pass == Pass::kBackward && candidate > 0) begin = std::exchange(candidate, 0);
+    if (op.pass == Pass::kOptimizer) break;
+    if (op.pass == Pass::kForward && follows_backward &&
+        (is_matrix_class(op.work->op_class) || op.is(OpClass::kEmbedding)))
+      candidate = i;
+    follows_backward = op.pass == Pass::kBackward || (follows_backward && candidate == 0);
+  }
+  return begin;
+}
+
 class Lives {
  public:
   Lives(const Program& program, const Timeline& timeline) : program_(program), timeline_(timeline) {
-    for (const Op& op : program.ops) {
+    const size_t first = last_microbatch(program);
+    accumulates_ = program.accumulates || first > 0;
+    for (const Op& op : std::span(program.ops).subspan(first)) {
       if (op.is_repeat) continue;
       if (op.pass == Pass::kBackward && !op.is_recomputed) backward_of_[op.sequence] = ops_.size();
       if (op.pass == Pass::kBackward && first_backward_ == 0) first_backward_ = ops_.size();
@@ -101,8 +122,8 @@ class Lives {
     const Work& work = *op.work;
     if (op.stores_gradient && !work.writes.empty()) {
       gradient_bytes_ += work.writes[0].bytes();
-      return lives_.push_back({work.writes[0].bytes(), program_.accumulates ? 0 : place, end(),
-                               &MemoryUse::gradients_mib});
+      return lives_.push_back(
+          {work.writes[0].bytes(), accumulates_ ? 0 : place, end(), &MemoryUse::gradients_mib});
     }
     if (op.pass == Pass::kOptimizer || !op.is_modelled()) return;
     const bool is_forward = op.pass == Pass::kForward || op.is_recomputed;
@@ -140,6 +161,8 @@ class Lives {
       const bool is_mask = &write != work.writes.data() &&
                            (element_bytes(write.dtype) == 1 || work.op_class == OpClass::kPooling);
       const size_t until = saves && (keeps_result(op) || is_mask) ? kept_until(place) : place;
+      if (is_in_place && saves && contains(op.name, "hardtanh"))
+        lives_.push_back({write.bytes(), place, kept_until(place)});  // a copy of its input
       if (is_in_place) {
         lives_[*first_read].last_use = std::max(lives_[*first_read].last_use, until);
         continue;
@@ -162,6 +185,7 @@ class Lives {
       if (arguments.empty() || arguments[0].tensors.empty() || op.work->writes.empty()) return;
       Operand table = operand_of(arguments[0].tensors[0]);
       table.dtype = op.work->writes[0].dtype;
+      ++look_ups_[table.elements];
       if (!trained_.contains(table.shape)) tables_[table.elements] = table.bytes();
     }
   }
@@ -183,7 +207,9 @@ class Lives {
 
   void add_state() {
     double weight_bytes = gradient_bytes_;
-    for (const auto& [elements, bytes] : untrained_) weight_bytes += bytes;
+    // A step that is a whole `generate` reads its weights once for each token.
+    const double passes = look_ups_.empty() || first_backward_ > 0 ? 1 : look_ups_.rbegin()->second;
+    for (const auto& [elements, bytes] : untrained_) weight_bytes += bytes / passes;
     for (const auto& [elements, bytes] : tables_)
       weight_bytes += untrained_.contains(elements) ? 0 : bytes;  // or it is tied to the head
     hold(weight_bytes * program_.weight_scale, &MemoryUse::weights_mib);
@@ -215,6 +241,8 @@ class Lives {
   size_t first_backward_ = 0;
   size_t last_backward_ = 0;
   bool was_checkpointed_ = false;
+  bool accumulates_ = false;
+  std::map<double, double> look_ups_;  // by the table's elements
   std::set<uint64_t> trained_;
   std::set<uint64_t> weight_shapes_;
   std::array<std::map<double, std::vector<size_t>>, 2>
@@ -229,13 +257,16 @@ class Lives {
 
 }  // namespace
 
-std::optional<Footprint> estimate_footprint(const Program& program, const Timeline& timeline) {
+bool has_enough_shapes(const Program& program) {
   const auto time_ns = [](const Op& op) {
     return op.work->op_class < OpClass::kCommunication ? op.gpu_ns() : 0;
   };
-  const double modelled_ns =
-      sum_over(program.ops, [&](const Op& op) { return op.is_modelled() ? time_ns(op) + 1 : 0; });
-  if (modelled_ns <= sum_over(program.ops, time_ns) / 2) return std::nullopt;
+  return sum_over(program.ops, [&](const Op& op) {
+           return op.is_modelled() ? time_ns(op) + 1 : 0;
+         }) > sum_over(program.ops, time_ns) / 2;
+}
+
+Footprint estimate_footprint(const Program& program, const Timeline& timeline) {
   return Lives(program, timeline).footprint();
 }
 

@@ -23,9 +23,9 @@ struct Footprint {
 };
 
 /// From the ops' shapes. A tensor is taken to be read by the next ops that read its size, and to
-/// stay for the backward pass if such an op keeps its input. Nothing if most of the step has no
-/// shapes.
-std::optional<Footprint> estimate_footprint(const Program& program, const Timeline& timeline);
+/// stay for the backward pass if such an op keeps its input.
+Footprint estimate_footprint(const Program& program, const Timeline& timeline);
+bool has_enough_shapes(const Program& program);
 
 /// From the allocator's events, if there are any. `estimate` tells apart what was there before the
 /// trace began.

@@ -38,12 +38,13 @@ void write_serving(Screen& screen, const Report& report) {
     facts.push_back(fmt::format("the first token takes {} with no queue",
                                 format_ms(*serving.time_to_first_token_ms)));
   if (serving.time_per_token_ms)
-    facts.push_back(fmt::format("a further one takes {}", format_ms(*serving.time_per_token_ms)));
-  if (serving.tokens_per_s)
-    facts.push_back(format_count(*serving.tokens_per_s) + " tokens a second in all");
-  if (serving.joules_per_million_tokens)
     facts.push_back(
-        fmt::format("{} kJ a million", format_figure(*serving.joules_per_million_tokens / 1e3)));
+        fmt::format("each token in decoding takes {}", format_ms(*serving.time_per_token_ms)));
+  if (serving.tokens_per_s)
+    facts.push_back(format_count(*serving.tokens_per_s) + " tokens a second go through");
+  if (serving.joules_per_million_tokens)
+    facts.push_back(fmt::format("{} kJ for a million",
+                                format_figure(*serving.joules_per_million_tokens / 1e3)));
   if (serving.cost_per_million_tokens)
     facts.push_back(
         fmt::format("at a cost of {}", format_figure(*serving.cost_per_million_tokens)));

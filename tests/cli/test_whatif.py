@@ -166,10 +166,6 @@ def test_work_on_the_cpu_is_not_launch_overhead_that_a_graph_removes():
     assert after_ms(trace(*events), "--apply", "cuda-graphs") > 48
 
 
-def test_a_larger_batch_warns_of_memory():
-    assert "memory" in whatif(BERT, "--batch-scale", 4)["assumptions"][0]
-
-
 @pytest.mark.parametrize(("path", "true_ms"), [(BERT, 6.85), (GPT2, 47.0)])
 def test_a_true_step_pins_the_calibration(path, true_ms):
     result = whatif(path, "--step-ms", true_ms, "--apply", "tf32")

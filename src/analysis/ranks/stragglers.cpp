@@ -3,12 +3,12 @@
 #include <cmath>
 #include <utility>
 
+#include <map>
 #include "analysis/advice.h"
 #include "analysis/ranks/across.h"
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/units.h"
-#include <map>
 
 namespace ridgeline {
 namespace {
@@ -39,21 +39,48 @@ void measure_lateness(std::span<const RankDigest> ranks, const Alignment& alignm
     const auto usual = starts_ns.begin() + (std::ssize(starts_ns) - 1) / 2;
     std::nth_element(starts_ns.begin(), usual, starts_ns.end());
     for (const auto& [rank, call, span] : collective.members) {
-      report.ranks[rank].steps[call->step].late_ms += Span{*usual, std::max(*usual, span.start_ns)}.duration_ns() / kNsPerMs;
+      report.ranks[rank].steps[call->step].late_ms +=
+          Span{*usual, std::max(*usual, span.start_ns)}.duration_ns() / kNsPerMs;
     }
   }
-  // Profilers start at different moments. Lateness that a rank brought into the trace is not the job's.
+  // Profilers start at different moments. Lateness that a rank brought into the trace is not the
+  // job's.
   std::map<int64_t, std::vector<double>> starts_ms;  // by step
-  const auto start_ms = [&](size_t rank, const RankDigest::Step& step) { return (static_cast<double>(step.start_ns) - static_cast<double>(alignment.offsets_ns[rank])) / kNsPerMs; };
+  const auto start_ms = [&](size_t rank, const RankDigest::Step& step) {
+    return (static_cast<double>(step.start_ns) - static_cast<double>(alignment.offsets_ns[rank])) /
+           kNsPerMs;
+  };
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    for (const RankDigest::Step& step : ranks[rank].steps) starts_ms[step.number].push_back(start_ms(rank, step));
+    for (const RankDigest::Step& step : ranks[rank].steps)
+      starts_ms[step.number].push_back(start_ms(rank, step));
   }
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     std::vector<RankStep>& steps = report.ranks[rank].steps;
     if (steps.empty()) continue;
-    steps[0].late_ms -= std::clamp(start_ms(rank, ranks[rank].steps[0]) - median(starts_ms[steps[0].number]), 0.0, steps[0].late_ms);
-    report.ranks[rank].late_ms = sum_over(steps, [](const RankStep& step) { return step.late_ms; }) / static_cast<double>(steps.size());
+    steps[0].late_ms -=
+        std::clamp(start_ms(rank, ranks[rank].steps[0]) - median(starts_ms[steps[0].number]), 0.0,
+                   steps[0].late_ms);
+    report.ranks[rank].late_ms =
+        sum_over(steps, [](const RankStep& step) { return step.late_ms; }) /
+        static_cast<double>(steps.size());
   }
+}
+
+/// How long in a step all others wait for each rank alone. It shows a straggler among ranks that
+/// are all uneven.
+std::vector<double> time_as_the_last(std::span<const RankDigest> ranks,
+                                     const Alignment& alignment) {
+  std::vector<double> alone_ms(ranks.size());
+  for (MatchedCollective collective : alignment.collectives) {
+    std::vector<MatchedCollective::Member>& members = collective.members;
+    if (members.size() < 2) continue;
+    std::partial_sort(members.begin(), members.begin() + 2, members.end(),
+                      [](auto& a, auto& b) { return a.span.start_ns > b.span.start_ns; });
+    alone_ms[members[0].rank] +=
+        Span{members[1].span.start_ns, members[0].span.start_ns}.duration_ns() / kNsPerMs /
+        static_cast<double>(ranks[members[0].rank].steps.size());
+  }
+  return alone_ms;
 }
 
 template <typename Measure>
@@ -132,12 +159,17 @@ void find_stragglers(std::span<const RankDigest> ranks, const Alignment& alignme
              report.step.real_ms_range.high * after_ns / before_ns + doubt_ms};
   };
 
+  const std::vector<double> alone_ms = time_as_the_last(ranks, alignment);
   std::vector<size_t> late;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    const double usual_ms =
-        median_of_others(ranks, rank, [&](size_t of) { return report.ranks[of].late_ms; });
-    if (report.ranks[rank].late_ms >
-        std::max(kLeastLateness * report.ranks[rank].profiled_ms, kBeyondUsual * usual_ms))
+    const auto stands_out = [&](auto measure) {
+      return measure(rank) > std::max(kLeastLateness * report.ranks[rank].profiled_ms,
+                                      kBeyondUsual * median_of_others(ranks, rank, measure));
+    };
+    const auto late_ms = [&](size_t of) { return report.ranks[of].late_ms; };
+    if (stands_out(late_ms) || (alone_ms[rank] > late_ms(rank) / 2 && stands_out([&](size_t of) {
+                                  return std::min(alone_ms[of], late_ms(of));
+                                })))
       late.push_back(rank);
   }
   std::stable_sort(late.begin(), late.end(), [&](size_t a, size_t b) {
@@ -146,7 +178,7 @@ void find_stragglers(std::span<const RankDigest> ranks, const Alignment& alignme
   late.resize(std::min(late.size(), kMostStragglers));
   std::set<size_t> cured;
   for (const size_t rank : late) {
- cured.insert(rank);
+    cured.insert(rank);
     Straggler& straggler =
         report.stragglers.emplace_back(explain(ranks, rank, report.ranks[rank].late_ms));
     predict(joined_step_ns(ranks, 0, cured), straggler.step_ms, straggler.step_ms_range);
