@@ -52,10 +52,15 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 list(REMOVE_ITEM core_sources ${cli_sources})
 
 add_library(ridgeline_core STATIC ${core_sources})
-target_include_directories(ridgeline_core PUBLIC include src gpu)
+set_target_properties(ridgeline_core PROPERTIES EXPORT_NAME ridgeline)
+target_compile_features(ridgeline_core PUBLIC cxx_std_20)
+target_include_directories(ridgeline_core PUBLIC $<INSTALL_INTERFACE:include>
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}/src;${PROJECT_SOURCE_DIR}/gpu>")
 target_compile_definitions(ridgeline_core PUBLIC ZLIB_CONST
                            $<$<BOOL:${RIDGELINE_PORTABLE}>:RIDGELINE_PORTABLE>)
-target_link_libraries(ridgeline_core PUBLIC gpu_descriptions model_configs page_sources python_hooks Threads::Threads ${CMAKE_DL_LIBS})
+set(embedded gpu_descriptions model_configs page_sources python_hooks)
+target_link_libraries(ridgeline_core PUBLIC ${embedded} Threads::Threads ${CMAKE_DL_LIBS}
+                      INTERFACE "$<INSTALL_INTERFACE:ZLIB::ZLIB;SQLite::SQLite3;zstd>")
 add_subdirectory(gpu)
 
 add_executable(ridgeline ${cli_sources})
@@ -70,6 +75,10 @@ if(SKBUILD)
   add_subdirectory(python)
 else()
   install(TARGETS ridgeline)
+  install(TARGETS ridgeline_core ${embedded} EXPORT ridgelineTargets ARCHIVE DESTINATION lib/ridgeline)
+  install(DIRECTORY include/ridgeline DESTINATION include)
+  install(EXPORT ridgelineTargets NAMESPACE ridgeline:: DESTINATION lib/cmake/ridgeline)
+  install(FILES cmake/ridgelineConfig.cmake DESTINATION lib/cmake/ridgeline)
 endif()
 
 add_executable(fit_constants EXCLUDE_FROM_ALL bench/accuracy/fit.cpp)
@@ -78,6 +87,9 @@ target_include_directories(fit_constants SYSTEM PRIVATE $<$<BOOL:${EIGEN_DIR}>:$
 target_link_libraries(fit_constants PRIVATE ridgeline_core ${ARCHIVES})
 add_library(fitted_models MODULE EXCLUDE_FROM_ALL bench/hardware/kernel_models.cpp bench/hardware/power_models.cpp)
 target_link_libraries(fitted_models PRIVATE ridgeline_core z zstd sqlite3)
+
+add_executable(fuzz EXCLUDE_FROM_ALL tests/fuzz/fuzz.cpp)
+target_link_libraries(fuzz PRIVATE ridgeline_core ${ARCHIVES} -fsanitize=fuzzer)
 
 if(RIDGELINE_TESTS)
   enable_testing()

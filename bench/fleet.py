@@ -33,9 +33,15 @@ def rank_text() -> str:
     for lap in range(1 + int(RANK_BYTES / len(json.dumps(events)))):
         for event in events:
             args = event.get("args", {})
-            ids = {key: args[key] + lap * 10**7 for key in ("correlation", "External id") if key in args}
+            ids = {
+                key: args[key] + lap * 10**7
+                for key in ("correlation", "External id")
+                if key in args
+            }
             name = f"{event['name']}{lap:02}" if "ProfilerStep" in event["name"] else event["name"]
-            tiled.append(event | {"name": name, "ts": event["ts"] + lap * span_us, "args": args | ids})
+            tiled.append(
+                event | {"name": name, "ts": event["ts"] + lap * span_us, "args": args | ids}
+            )
     return json.dumps({"deviceProperties": trace["deviceProperties"], "traceEvents": tiled})
 
 
@@ -56,5 +62,7 @@ if __name__ == "__main__":
         os.sync()
         apart_s = sum(measure(path)[0] for path in Path(name).iterdir())
         together_s, peak_mb = measure(Path(name))
-    print(f"{RANKS} ranks of {len(text) / 1e6:.0f} MB: {together_s:.1f} s and {peak_mb:.0f} MB together;")
+    print(
+        f"{RANKS} ranks of {len(text) / 1e6:.0f} MB: {together_s:.1f} s and {peak_mb:.0f} MB together;"
+    )
     print(f"{apart_s:.1f} s one by one. Ratio {together_s / apart_s:.2f}.")

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-import models
 import numpy
 import PIL.Image
 import torch
 from torch import Tensor, nn
 from torchvision import transforms
+
+import models
 
 Step = Callable[[], object]
 

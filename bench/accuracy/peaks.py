@@ -27,7 +27,9 @@ def peak_mib(trace: Path, change: str, measured_mib: float | None) -> float | No
         text = text.replace(b"{", f'{{"ridgeline": {facts},'.encode(), 1)
     scale = change.removeprefix("batch-x")
     flags = ["--apply", change] if scale == change else ["--batch-scale", scale]
-    done = subprocess.run([BINARY, "whatif", "-", "--json", *flags], input=text, capture_output=True)
+    done = subprocess.run(
+        [BINARY, "whatif", "-", "--json", *flags], input=text, capture_output=True
+    )
     return json.loads(done.stdout)["after"]["peak_mib"]
 
 
@@ -42,14 +44,20 @@ def score(folder: Path) -> None:
         chain, _, change = variant.rpartition("+")
         parent = rows[machine, job, chain or "base"]
         if change.startswith(("batch-x", "amp", "bf16", "fused-attention")):
-            cases["after a change"] = peak_mib(folder / parent["traces"]["shapes"], change, parent["peak_memory_mib"])
+            cases["after a change"] = peak_mib(
+                folder / parent["traces"]["shapes"], change, parent["peak_memory_mib"]
+            )
         for case, predicted in cases.items():
             error = (predicted or 0) / row["peak_memory_mib"] - 1
             errors[case].append(abs(error))
             if "-v" in sys.argv:
-                print(f"{case:15} {machine} {job} {variant:50} {row['peak_memory_mib']:8.0f} {error:+.0%}")
+                print(
+                    f"{case:15} {machine} {job} {variant:50} {row['peak_memory_mib']:8.0f} {error:+.0%}"
+                )
     for case, sizes in errors.items():
-        print(f"{folder.name}, {case}, {len(sizes)} cases: mean error {mean(sizes):.1%}, median {median(sizes):.1%}")
+        print(
+            f"{folder.name}, {case}, {len(sizes)} cases: mean error {mean(sizes):.1%}, median {median(sizes):.1%}"
+        )
 
 
 if __name__ == "__main__":

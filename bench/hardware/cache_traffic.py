@@ -28,7 +28,9 @@ def make_step(job: str) -> Callable[[], None]:
     from torch import nn
 
     if job == "mlp-train":
-        model = nn.Sequential(*(part for _ in range(6) for part in (nn.Linear(1024, 1024), nn.GELU())))
+        model = nn.Sequential(
+            *(part for _ in range(6) for part in (nn.Linear(1024, 1024), nn.GELU()))
+        )
     else:
         layer = nn.TransformerEncoderLayer(1024, 16, 4096, dropout=0, batch_first=True)
         model = nn.TransformerEncoder(layer, 6)

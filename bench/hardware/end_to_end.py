@@ -23,4 +23,7 @@ if __name__ == "__main__":
         if "-v" in sys.argv:
             print(*list(row.values())[:9], f"{error:+.0%}")
     for key, sizes in errors.items():
-        print(*key, f"{len(sizes)} rows: mean {mean(sizes):.1%}, median {median(sizes):.1%}, worst {max(sizes):.1%}")
+        print(
+            *key,
+            f"{len(sizes)} rows: mean {mean(sizes):.1%}, median {median(sizes):.1%}, worst {max(sizes):.1%}",
+        )

@@ -34,7 +34,9 @@ def fit(errors: Callable[[Any], Any], rows: list[int], start: Any, prior: float)
         return numpy.concatenate([errors(constants(logs)), prior * logs])
 
     first = numpy.full(len(rows), 0.01)
-    found = least_squares(residuals, first, loss="soft_l1", f_scale=0.05, diff_step=0.02, max_nfev=30)
+    found = least_squares(
+        residuals, first, loss="soft_l1", f_scale=0.05, diff_step=0.02, max_nfev=30
+    )
     return constants(found.x)
 
 

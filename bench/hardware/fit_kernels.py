@@ -57,7 +57,9 @@ def fit_kind(folder: Path, kind: str) -> None:
             constants[READ_OFF] = family.TABLE[READ_OFF, COLUMNS[gpu]]
             arrays = [numpy.ascontiguousarray(x) for x in (constants, own[:, :9], own[:, 9] * 0)]
             given, shapes, times = (ctypes.c_void_p(array.ctypes.data) for array in arrays)
-            LIBRARY.predict_us(list(KINDS).index(kind), gpu.encode(), given, shapes, len(own), times)
+            LIBRARY.predict_us(
+                list(KINDS).index(kind), gpu.encode(), given, shapes, len(own), times
+            )
             found.append(arrays[2] / own[:, 9] - 1)
         return numpy.concatenate(found)
 

@@ -27,7 +27,7 @@ KERNELS = {
     "scale_2gib": (1.412e6, 0, 0.907),
     "spin_2m_cycles": (1.02e6, 0, 0),
 }
-FITTED_PATTERNS = "gemm memory gemm-memory-1 gemm-memory-64 gemm-spin-8 gemm-spin-128".split()
+FITTED_PATTERNS = ["gemm", "memory", "gemm-memory-1", "gemm-memory-64", "gemm-spin-8", "gemm-spin-128"]
 CONFIGS = {"bert": "bert-large", "gpt2": "gpt2", "optm": "opt-1.3b", "qwen": "qwen2-1.5b"}
 
 
@@ -114,12 +114,16 @@ def fit_hopper(rows: list[int]) -> None:
         found = [pattern_errors(constants, patterns[name]) * [6, 1] for name in FITTED_PATTERNS]
         for path, watts, step_ms in jobs:
             predicted = call("predict_trace", constants, path)
-            found.append(numpy.log([predicted[0] / (step_ms or predicted[0]), predicted[1] / watts]) * [6, 1])
+            found.append(
+                numpy.log([predicted[0] / (step_ms or predicted[0]), predicted[1] / watts]) * [6, 1]
+            )
         return numpy.concatenate(found)
 
     fitted = family.fit(errors, rows, family.TABLE[:, family.ESTIMATE], 0.1)
     family.TABLE[rows, family.HOPPER] = fitted[rows]
-    held_out = [pattern_errors(fitted, p)[0] for n, p in patterns.items() if n not in FITTED_PATTERNS]
+    held_out = [
+        pattern_errors(fitted, p)[0] for n, p in patterns.items() if n not in FITTED_PATTERNS
+    ]
     print(f"products in {len(held_out)} other patterns: {percent(held_out)}")
 
 
@@ -134,9 +138,10 @@ def fit_ampere(rows: list[int]) -> None:
 
     family.TABLE[rows, family.AMPERE] = (fitted := family.fit(errors, rows, start, 0.15))[rows]
     for label, constants in (("with Hopper's constants", start), ("fitted", fitted)):
-        time, energy, _ = numpy.hstack([sweep_errors(constants, *sweep) for sweep in sweeps.items()])
+        time, energy, _ = numpy.hstack(
+            [sweep_errors(constants, *sweep) for sweep in sweeps.items()]
+        )
         print(f"{len(sweeps)} sweeps, {label}: time {percent(time)}; energy {percent(energy)}")
-    
 
 
 if __name__ == "__main__":

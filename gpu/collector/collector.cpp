@@ -165,8 +165,12 @@ class Collector {
 
   void write(void* context, uint32_t stream, uint8_t* buffer, size_t used) {
     std::string text;
-    for (void* record = nullptr; cupti_.next_record(buffer, used, &record) == 0;)
+    constexpr int kEndOfBuffer = 12;  // CUPTI_ERROR_MAX_LIMIT_REACHED
+    int status = 0;
+    for (void* record = nullptr; (status = cupti_.next_record(buffer, used, &record)) == 0;)
       decoder_.decode(record, text);
+    if (status != kEndOfBuffer)
+      ++decoder_.seen().dropped;  // a forced flush can leave a record unfinished
     size_t dropped = 0;
     if (cupti_.dropped_records(context, stream, &dropped) == 0) decoder_.seen().dropped += dropped;
     spool_->append(text);

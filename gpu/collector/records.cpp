@@ -49,12 +49,16 @@ constexpr size_t kMostOpenRanges = 100'000;
 uint32_t process_id() { return static_cast<uint32_t>(getpid()); }
 
 std::string_view memory_name(uint8_t kind) {
-  return kind == 1 ? "Pageable" : kind == 2 ? "Pinned" : kind == 5 ? "Managed" : "Device";
+  return kind == 1                ? "Pageable"
+         : kind == 2              ? "Pinned"
+         : kind == 5 || kind == 7 ? "Managed"
+                                  : "Device";
 }
 
 std::string_view direction_name(uint8_t kind) {
   return kind == 1 || kind == 3   ? "HtoD"
          : kind == 2 || kind == 4 ? "DtoH"
+         : kind == 9              ? "HtoH"
          : kind == 10             ? "PtoP"
                                   : "DtoD";
 }

@@ -57,7 +57,13 @@ def report(
     With an `executor`, its workers read the files, which they must see under the same paths.
     """
     named = _listed(paths)
-    options = {"gpu": gpu, "step_ms": step_ms, "kind": kind, "model": model, "price": _listed(price)}
+    options = {
+        "gpu": gpu,
+        "step_ms": step_ms,
+        "kind": kind,
+        "model": model,
+        "price": _listed(price),
+    }
     if executor is None or not named:
         return Report._load(*_core.report(named, _options(options)))
     files = _core.expand_folders(named)
@@ -84,7 +90,9 @@ def whatif(
     Other changes have the names of the command's flags: on="H200", power_limit=500, gpus=64.
     """
     changes |= {"apply": apply, "batch_scale": batch_scale, "trace_out": trace_out}
-    options = _options({"gpu": gpu, "step_ms": step_ms, "kind": kind, "model": model, "price": price})
+    options = _options(
+        {"gpu": gpu, "step_ms": step_ms, "kind": kind, "model": model, "price": price}
+    )
     return WhatIf._load(*_core.whatif(_listed(paths), _filled(_core.Changes(), changes), options))
 
 

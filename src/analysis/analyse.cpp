@@ -89,7 +89,8 @@ Report analyse_steps(const Workload& workload, const Question& question, bool wa
   report.verdict = judge(evidence);
   report.critical_path = trace_critical_path(replay);
   // Advice would rest on the same idle time that the verdict could not trust.
-  if (wants_advice && !evidence.misses_kernels && !timeline.gpu.empty())
+  const bool is_start_up = evidence.is_thin && is_large_part(evidence.time.idle_ms, evidence.time);
+  if (wants_advice && !evidence.misses_kernels && !is_start_up && !timeline.gpu.empty())
     advise(program, machine, timeline, report);
 
   if (wants_advice && question.draws_pictures)

@@ -23,6 +23,18 @@ std::string_view name_of(const Node& node) {
   return node.op->name;
 }
 
+bool is_thin(const Workload& workload) {
+  constexpr size_t kFewKernels = 10;
+  const Steps& steps = workload.steps;
+  if (steps.source != StepSource::kLaunchPattern && steps.source != StepSource::kWholeTrace)
+    return false;
+  const auto [shortest, longest] = std::minmax_element(
+      steps.list.begin(), steps.list.end(),
+      [](auto& a, auto& b) { return a.host.duration_ns() < b.host.duration_ns(); });
+  return workload.launched.size() < kFewKernels ||
+         (steps.list.size() < 4 && longest->host.duration_ns() > 10 * shortest->host.duration_ns());
+}
+
 /// The step with every action that passes the test taken out.
 template <typename Test>
 double step_ms_without(Program program, const Machine& machine, Test test) {
@@ -82,6 +94,7 @@ VerdictEvidence gather_evidence(const Program& program, const Replay& replay,
   VerdictEvidence evidence{
       .time = split_time(replay),
       .is_one_step = workload.steps.list.size() == 1 && !workload.served.is_server(),
+      .is_thin = is_thin(workload),
       .misses_kernels = misses_kernels(workload),
       .misses_launches = !any_in(workload.timeline.gpu,
                                  [](const GpuEvent& event) { return event.launch != kNone; })};

@@ -21,6 +21,10 @@ Verdict judge_host(const VerdictEvidence& evidence) {
       fmt::format("The GPU is idle {} of the step", format_percent(time.idle_ms / time.total_ms()));
   if (evidence.misses_launches)
     return {"unknown", idle + ", and the trace has no launches to show why."};
+  if (evidence.is_thin)
+    return {"unknown", idle +
+                           ", but this does not look like a loop that has warmed up. Record one "
+                           "with `ridgeline run`."};
   const std::string where = evidence.culprit.empty() ? "" : " (" + evidence.culprit + ")";
   switch (evidence.host_limit) {
     case HostLimit::kInput: return {"input", idle + ", waiting for the data loader."};

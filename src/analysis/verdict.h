@@ -23,6 +23,7 @@ struct VerdictEvidence {
   std::string culprit;  // the op or line behind the host's limit
   double kernels = 0;
   bool is_one_step = false;
+  bool is_thin = false;  // too few kernels, or steps too unlike, to be a loop that has warmed up
   bool misses_kernels = false;
   bool misses_launches = false;
 };

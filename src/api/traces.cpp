@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/variants.h"
+#include "base/lists.h"
 #include "base/numbers.h"
 #include "formats/load.h"
 #include "hardware/catalogue.h"
@@ -69,6 +70,15 @@ Lead lead_timeline(const std::vector<std::string>& paths, const Options& options
                 ": it has counters or samples but no timeline, which this needs. Give it to "
                 "`ridgeline report`.");
   return lead;
+}
+
+std::vector<std::string> inputs_of(const std::vector<std::string>& paths, const Options& options,
+                                   const Changes& changes) {
+  std::vector<std::string> inputs = expand_folders(paths);
+  append(inputs,
+         {options.gpu, options.model, options.model + "/config.json", changes.on, changes.cluster});
+  append(inputs, options.prices);
+  return inputs;
 }
 
 Question question_of(const Options& options) {

@@ -7,6 +7,7 @@
 #include "analysis/analyse.h"
 #include "profile/timeline.h"
 #include "ridgeline/report.h"
+#include "ridgeline/whatif.h"
 
 namespace ridgeline {
 
@@ -27,6 +28,10 @@ struct Lead {
 /// Of several ranks, the one that sets the step. `visit` sees each of them.
 Lead lead_timeline(const std::vector<std::string>& paths, const Options& options,
                    const std::function<void(const Timeline&)>& visit = {});
+
+/// Every file that a command reads.
+std::vector<std::string> inputs_of(const std::vector<std::string>& paths, const Options& options,
+                                   const Changes& changes = {});
 
 Question question_of(const Options& options);
 

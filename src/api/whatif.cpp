@@ -17,7 +17,8 @@ WhatIf whatif(const std::vector<std::string>& paths, const Changes& changes,
   }
   if (!(changes.context_scale >= 1e-4 && changes.context_scale <= 1e5))
     throw Error("the context scale must be a positive number, up to 100,000, such as 4.");
-  if (!changes.trace_out.empty()) refuse_to_overwrite(changes.trace_out, expand_folders(paths));
+  if (!changes.trace_out.empty())
+    refuse_to_overwrite(changes.trace_out, inputs_of(paths, options, changes));
   const Question question = question_of(options);
 
   JointWhatIf joint(fixes, changes, question);

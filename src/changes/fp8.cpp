@@ -55,6 +55,9 @@ Outcome fp8(Program& program, const FixContext& context) {
               trains ? "fp8 scales are found anew for each tensor in each step. This has not been "
                        "checked against a measurement."
                      : "fp8 scales are fixed beforehand, one for each tensor.");
+  if (const size_t type = outcome.how.find("e4m3fn");
+      type != std::string::npos && context.machine.gpu->architecture == "gfx942")
+    outcome.how.replace(type, 6, "e4m3fnuz");
   outcome.is_lossy = true;
   return outcome;
 }

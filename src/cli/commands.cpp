@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 #include <charconv>
 #include <cmath>
+#include "api/traces.h"
 #include "base/units.h"
 #include "cli/console.h"
-#include "formats/load.h"
 #include "formats/output_file.h"
 #include "render/csv.h"
 #include "render/diff.h"
@@ -16,8 +16,9 @@ namespace ridgeline::cli {
 namespace {
 
 template <typename Analyse>
-auto analysed(const TraceFlags& flags, Analyse analyse) {
-  if (!flags.html.empty()) refuse_to_overwrite(flags.html, expand_folders(flags.paths));
+auto analysed(const TraceFlags& flags, Analyse analyse, const Changes& changes = {}) {
+  if (!flags.html.empty())
+    refuse_to_overwrite(flags.html, inputs_of(flags.paths, flags.options, changes));
   ProgressBar bar;
   Options options = flags.options;
   options.draws_pictures = !flags.html.empty();
@@ -66,7 +67,8 @@ void run_report(const ReportFlags& flags) {
 
 void run_whatif(const WhatIfFlags& flags) {
   const WhatIf result = analysed(
-      flags, [&](const Options& options) { return whatif(flags.paths, flags.changes, options); });
+      flags, [&](const Options& options) { return whatif(flags.paths, flags.changes, options); },
+      flags.changes);
   show(result, flags, [&] { return render_whatif(result, style_for(stdout)); });
 }
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "changes/fix.h"
 #include "cli/commands.h"
+#include "cli/completion.h"
 #include "cli/console.h"
 #include "cli/device_commands.h"
 #include "cli/estimate.h"
@@ -16,12 +17,16 @@ namespace {
 constexpr int kGateFailed = 1;
 constexpr int kUnusable = 2;
 
+template <typename T>
+CLI::Option* add_maybe(CLI::App& command, const std::string& flag, std::optional<T>& field,
+                       const std::string& help) {
+  return command.add_option_function<T>(
+      flag, [&field](T value) { field = value; }, help);
+}
+
 void add_paths(CLI::App& command, TraceFlags& flags) {
   command.add_option("PATH", flags.paths, "A trace, a folder of ranks, or - for stdin")->required();
-  command
-      .add_option_function<double>(
-          "--step-ms", [&](double ms) { flags.options.step_ms = ms; },
-          "The true step, timed with no profiler")
+  add_maybe(command, "--step-ms", flags.options.step_ms, "The true step, timed with no profiler")
       ->type_name("MS");
   command
       .add_option("--price", flags.options.prices, "Of an hour on a GPU, or a file of such lines")
@@ -65,9 +70,7 @@ void add_report(CLI::App& app, ReportFlags& flags) {
   CLI::App& command = *app.add_subcommand("report", "Say why a job is slow, from its trace");
   add_paths(command, flags);
   add_trace_flags(command, flags, "ops");
-  command
-      .add_option_function<size_t>(
-          "--top", [&](size_t top) { flags.top = top; }, "Rows in each table")
+  add_maybe(command, "--top", flags.top, "Rows in each table")
       ->check(CLI::Range(0, 1'000'000).description(""))
       ->type_name("N");
   static const std::map<std::string, TableBy> tables{{"op", TableBy::kOp},
@@ -82,25 +85,14 @@ void add_report(CLI::App& app, ReportFlags& flags) {
   command.callback([&] { run_report(flags); });
 }
 
-void add_clock_flags(CLI::App& command, std::optional<double>& power_limit_w,
-                     std::optional<double>& clock_mhz) {
-  command
-      .add_option_function<double>(
-          "--power-limit", [&](double watts) { power_limit_w = watts; }, "A power cap")
-      ->type_name("W");
-  command
-      .add_option_function<double>(
-          "--clock", [&](double mhz) { clock_mhz = mhz; }, "A cap on the SM clock")
-      ->type_name("MHZ");
-}
-
 void add_hardware_flags(CLI::App& command, Changes& changes) {
   command.add_option("--on", changes.on, "Another GPU, or all to rank the catalogue")
       ->type_name("GPU|FILE");
   command.add_option("--set", changes.set, "Change a field of the GPU, as in l2_mib=100 or sms=2x")
       ->allow_extra_args(false)
       ->type_name("KEY=VALUE");
-  add_clock_flags(command, changes.power_limit_w, changes.clock_mhz);
+  add_maybe(command, "--power-limit", changes.power_limit_w, "A power cap")->type_name("W");
+  add_maybe(command, "--clock", changes.clock_mhz, "A cap on the SM clock")->type_name("MHZ");
   command.add_flag("--clock-schedule", changes.clock_schedule,
                    "Lower the clock in phases that do not need it");
   command.add_flag("--interleave", changes.interleave, "Spread hot kernels among cool ones");
@@ -119,41 +111,25 @@ void add_hardware_flags(CLI::App& command, Changes& changes) {
                    "Rank what the job would gain from each design lever");
 }
 
-template <typename T>
-CLI::Option* add_maybe(CLI::App& command, const std::string& flag, std::optional<T>& field,
-                       const std::string& help) {
-  return command.add_option_function<T>(
-      flag, [&field](T value) { field = value; }, help);
-}
-
 void add_scaling_flags(CLI::App& command, Changes& changes) {
-  const auto listed = [](CLI::Option* option, const char* type) {
-    option->type_name(type)->group("Many GPUs");
-  };
-  listed(
-      add_maybe(command, "--gpus", changes.gpus, "Run on this many, and show the curve up to it"),
-      "N");
-  listed(command.add_option("--cluster", changes.cluster,
-                            "The nodes, the network and the failure rate"),
-         "FILE");
-  listed(command.add_option("--tensor-parallel", changes.tensor_parallel,
-                            "Split each layer over so many"),
-         "N");
-  listed(command.add_option("--pipeline-parallel", changes.pipeline_parallel,
-                            "Split the layers into so many stages"),
-         "N");
-  listed(add_maybe(command, "--microbatches", changes.microbatches,
-                   "Recorded batches in a step (default: 4 for each stage)"),
-         "N");
-  listed(command.add_flag("--sharded", changes.sharded,
-                          "Shard weights and optimiser state, as FSDP does"),
-         "");
-  listed(command.add_option("--slow-rank", changes.slow_rank,
-                            "Make one rank's kernels X times as long"),
-         "RANK=X");
-  listed(
-      add_maybe(command, "--cure-rank", changes.cure_rank, "Make a straggler as fast as the rest"),
-      "RANK");
+  add_maybe(command, "--gpus", changes.gpus, "Run on this many, and show the curve up to it")
+      ->type_name("N");
+  command.add_option("--cluster", changes.cluster, "The nodes, the network and the failure rate")
+      ->type_name("FILE");
+  command.add_option("--tensor-parallel", changes.tensor_parallel, "Split each layer over so many")
+      ->type_name("N");
+  command
+      .add_option("--pipeline-parallel", changes.pipeline_parallel,
+                  "Split the layers into so many stages")
+      ->type_name("N");
+  add_maybe(command, "--microbatches", changes.microbatches,
+            "Recorded batches in a step (default: 4 for each stage)")
+      ->type_name("N");
+  command.add_flag("--sharded", changes.sharded, "Shard weights and optimiser state, as FSDP does");
+  command.add_option("--slow-rank", changes.slow_rank, "Make one rank's kernels X times as long")
+      ->type_name("RANK=X");
+  add_maybe(command, "--cure-rank", changes.cure_rank, "Make a straggler as fast as the rest")
+      ->type_name("RANK");
 }
 
 void add_whatif(CLI::App& app, WhatIfFlags& flags) {
@@ -175,7 +151,9 @@ void add_whatif(CLI::App& app, WhatIfFlags& flags) {
       ->type_name("FILE");
   command.add_flag("--check-replay", flags.changes.check_replay,
                    "Also replay the whole trace as recorded, and compare");
+  command.option_defaults()->group("Other hardware");
   add_hardware_flags(command, flags.changes);
+  command.option_defaults()->group("Many GPUs");
   add_scaling_flags(command, flags.changes);
   std::vector<std::string> ids;
   for (const Fix& fix : all_fixes()) ids.emplace_back(fix.id);
@@ -234,7 +212,7 @@ void add_estimate(CLI::App& app, EstimateFlags& flags) {
   command.add_flag("--json", flags.json, "Print JSON");
   command.footer(
       "Example: ridgeline estimate gemm --gpu H100 --m 4096 --n 4096 --k 1024\n"
-      "         ridgeline estimate transformer --config config.json --gpu H200 --mode decode "
+      "         ridgeline estimate transformer --model llama3-8b --gpu H200 --mode decode "
       "--batch 8");
   command.callback([&] { run_estimate(flags); });
 }
@@ -359,6 +337,28 @@ void add_watch(CLI::App& app, WatchFlags& flags) {
   command.callback([&] { run_watch(flags); });
 }
 
+std::vector<CommandWords> words_of(const CLI::App& app) {
+  std::vector<CommandWords> commands;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    commands.push_back({command->get_name()});
+    for (const CLI::Option* option : command->get_options()) {
+      for (const std::string& name : option->get_lnames())
+        commands.back().flags.push_back("--" + name);
+    }
+  }
+  return commands;
+}
+
+void add_completion(CLI::App& app, std::string& shell) {
+  CLI::App& command = *app.add_subcommand(
+      "completion", "Print a script that completes commands, flags, fixes and GPUs");
+  command.add_option("SHELL", shell, "The shell that it is for")
+      ->required()
+      ->check(CLI::IsMember({"bash", "zsh", "fish"}));
+  command.footer("Example: source <(ridgeline completion bash)");
+  command.callback([&] { print(stdout, completion_script(shell, words_of(app))); });
+}
+
 int refuse(std::string_view message) {
   say(message);
   return kUnusable;
@@ -378,6 +378,7 @@ int run(int argc, char** argv) {
   RecipeFlags recipe_flags;
   WatchFlags watch_flags;
   bool gpus_as_json = false;
+  std::string shell;
   int exit_code = 0;
   add_report(app, report_flags);
   add_whatif(app, whatif_flags);
@@ -389,6 +390,7 @@ int run(int argc, char** argv) {
   add_recipes(app, recipe_flags);
   add_watch(app, watch_flags);
   add_gpus(app, gpus_as_json);
+  add_completion(app, shell);
   // The job's own words must reach it untouched, so CLI11 never sees them.
   if (argc > 1 && is_one_of(argv[1], {"run", "tune"})) {
     char** dashes = std::find(argv, argv + argc, std::string_view("--"));
@@ -396,6 +398,9 @@ int run(int argc, char** argv) {
     tune_flags.settings.command = run_flags.settings.command;
     argc = static_cast<int>(dashes - argv);
   }
+  const bool lacks_job =
+      argc > 1 && is_one_of(argv[1], {"run", "tune"}) && run_flags.settings.command.empty();
+  if (!lacks_job) check_spelling({argv + 1, argv + argc}, words_of(app));
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -18,12 +18,14 @@ double number(const Row& row, int column) { return static_cast<double>(row.integ
 
 std::string copy_name(int64_t kind, const Row& row, int source_column) {
   const auto memory = [&](int column) {
+    if (row.integer(column) == 4 || row.integer(column) == 6) return "Managed";
     return !row.has(column) || row.integer(column) > 1 ? "Device"
            : row.integer(column) == 0                  ? "Pageable"
                                                        : "Pinned";
   };
   const char* direction = kind == 1 || kind == 3 || kind == 11   ? "HtoD"
                           : kind == 2 || kind == 4 || kind == 12 ? "DtoH"
+                          : kind == 9                            ? "HtoH"
                           : kind == 10                           ? "PtoP"
                                                                  : "DtoD";
   if (kind > 10) return fmt::format("Memcpy {} (Managed -> Managed)", direction);

@@ -258,6 +258,12 @@ class Lives {
 }  // namespace
 
 bool has_enough_shapes(const Program& program) {
+  // Profilers before 2022 do not mark the backward pass.
+  if (any_in(program.ops,
+             [](const Op& op) { return op.work->is_backward && op.pass == Pass::kForward; }))
+    return false;
+  if (!any_in(program.ops, [](const Op& op) { return is_matrix_class(op.work->op_class); }))
+    return false;
   const auto time_ns = [](const Op& op) {
     return op.work->op_class < OpClass::kCommunication ? op.gpu_ns() : 0;
   };

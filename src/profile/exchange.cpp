@@ -17,11 +17,14 @@ std::optional<Collective> collective_in(std::string_view name) {
   std::erase(word, '_');
   const auto has = [&](Words parts) { return contains_any(word, parts); };
   if (has({"alltoall", "deepep", "dispatch", "combine"})) return Collective::kAllToAll;
-  if (has({"reducescatter"})) return Collective::kReduceScatter;
+  // With a root, a reduce moves the bytes of a broadcast, and a scatter those of a reduce-scatter.
+  const std::string_view bare = std::string_view(word).substr(word.rfind(':') + 1);
+  if (is_one_of(bare, {"reduce", "reduceoop"})) return Collective::kBroadcast;
+  if (has({"reducescatter"}) || bare == "scatter") return Collective::kReduceScatter;
   if (has({"gather"})) return Collective::kAllGather;
   if (has({"reduce", "barrier"})) return Collective::kAllReduce;
   if (has({"send", "recv"})) return Collective::kSendRecv;
-  if (has({"broadcast", "scatter"})) return Collective::kBroadcast;
+  if (has({"broadcast"})) return Collective::kBroadcast;
   return std::nullopt;
 }
 

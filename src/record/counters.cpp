@@ -23,7 +23,7 @@ constexpr auto kLongestRun = std::chrono::minutes(10);
 
 struct Function {
   double time_ns = 0;
-  std::map<std::tuple<StringId, uint32_t, uint16_t>, int> launches_by_shape;
+  std::map<std::tuple<StringId, uint32_t, uint16_t, uint16_t>, int> launches_by_shape;
 };
 
 /// ncu counts the invocations of each kernel and launch shape apart. It is to take the second of
@@ -36,7 +36,8 @@ std::vector<std::string> choice_of_kernels(const Timeline& timeline) {
     Function*& function = by_name[event.name];
     if (function == nullptr) function = &functions[function_name(timeline.names[event.name])];
     function->time_ns += event.duration_ns();
-    ++function->launches_by_shape[{event.name, event.blocks, event.block_threads}];
+    ++function->launches_by_shape[{event.name, event.blocks, event.block_threads,
+                                   event.shared_16_bytes}];
   }
   std::multimap<double, std::pair<std::string, size_t>, std::greater<>> ranked;
   for (const auto& [name, function] : functions) {

@@ -79,7 +79,7 @@ class Harvest {
     fs::create_directories(folder_);
     write_recording(spooled, sampler_ ? &*sampler_ : nullptr, path);
     paths_.push_back(path);
-    const bool runs_on = !job_has_ended && !settings_.stop;
+    const bool runs_on = !job_has_ended && !settings_.stop && !process.ends_with("out-of-memory");
     settings_.say("saved " + path +
                   (runs_on && paths_.size() == 1
                        ? ". The job runs on; `ridgeline report " + folder_ + "` works now."

@@ -36,7 +36,7 @@ void write_largest(Screen& screen, const std::vector<LargeTensor>& tensors, size
                     format_mib(tensor.count * tensor.each_mib), format_count(tensor.count),
                     tensor.source});
   screen.gap();
-  screen.table({{"Live, made by", Fit::kCut},
+  screen.table({{"Largest tensors", Fit::kCut},
                 {"Size", Fit::kRight},
                 {"Tensors", Fit::kRight},
                 {"", Fit::kCut}},

@@ -4,6 +4,8 @@
 
 #include <unordered_map>
 
+#include "base/numbers.h"
+#include "base/text.h"
 #include "profile/inputs.h"
 #include "workload/steps.h"
 
@@ -22,6 +24,22 @@ void read_annotation(const Timeline& timeline, const HostEvent& annotation, Coll
       exchange.dtype = tensor.dtype;
     }
   }
+}
+
+/// The op around a gather or a scatter takes both the whole and one rank's part. 0 if there is
+/// none.
+uint32_t group_size_around(const Timeline& timeline, uint32_t host_event) {
+  for (uint32_t at = host_event; at != kNone; at = timeline.host[at].parent) {
+    if (!is_one_of(timeline.name_of(at), {"c10d::_allgather_base_", "c10d::_reduce_scatter_base_"}))
+      continue;
+    const std::vector<Argument> arguments =
+        unpack_inputs(timeline.inputs[timeline.host[at].inputs]);
+    if (arguments.size() < 2 || arguments[0].tensors.empty() || arguments[1].tensors.empty()) break;
+    const auto [part, whole] =
+        std::minmax({arguments[0].tensors[0].elements(), arguments[1].tensors[0].elements()});
+    return static_cast<uint32_t>(std::min(share(whole, part), 1e6));
+  }
+  return 0;
 }
 
 void read_note(const Timeline& timeline, const ExchangeNote& note, CollectiveCall& call) {
@@ -72,6 +90,7 @@ std::vector<CollectiveCall> find_collectives(const Timeline& timeline,
     }
     for (uint32_t at = event.launch; at != kNone; at = timeline.host[at].parent) {
       if (!timeline.name_of(at).starts_with("nccl:")) continue;
+      if (const uint32_t ranks = group_size_around(timeline, at)) call.exchange.ranks = ranks;
       read_annotation(timeline, timeline.host[at], call);
       break;
     }

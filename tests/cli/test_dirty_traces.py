@@ -155,7 +155,9 @@ def test_no_rank_and_any_subset_of_ranks(tmp_path):
 )
 def test_communication_is_recognised_with_no_metadata(name):
     result = report(trace(kernel(0, 1000), kernel(600, 1000, 2, name, stream=9)))
-    assert result["communication"] == approx({"total_ms": 1, "exposed_ms": 0.6, "overlapped_ms": 0.4, "pipeline_bubble_ms": 0})
+    assert result["communication"] == approx(
+        {"total_ms": 1, "exposed_ms": 0.6, "overlapped_ms": 0.4, "pipeline_bubble_ms": 0}
+    )
 
 
 def test_no_communication_is_zero():
@@ -195,3 +197,8 @@ def test_annotations_and_overhead_are_not_gpu_work():
 def test_an_annotation_that_starts_inside_an_op_keeps_its_length():
     result = report(trace(op("enter", 0, 2), annotation("block", 1, 50), call(9, 1), kernel(12, 3)))
     assert result["annotations"] == [{"name": "block", "calls": 1, "time_us": 3}]
+
+
+def test_a_few_kernels_support_no_verdict_and_no_advice():
+    result = report(trace(call(0, 5), kernel(10, 5), call(9000, 5, 2), kernel(9010, 5, 2, "other")))
+    assert (result["verdict"]["bound"], result["fixes"]) == ("unknown", [])

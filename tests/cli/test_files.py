@@ -4,11 +4,25 @@ import bz2
 import gzip
 import json
 import lzma
+import resource
 import subprocess
 
 import pytest
 import zstandard
-from traces import BINARY, FIXTURES, example, kernel, refusal, report, trace, warnings
+from traces import (
+    BINARY,
+    FIXTURES,
+    call,
+    event,
+    example,
+    kernel,
+    op,
+    refusal,
+    report,
+    run,
+    trace,
+    warnings,
+)
 
 ORIGINAL = example("bert-infer")
 
@@ -124,3 +138,65 @@ def test_a_faulty_gpu_description(tmp_path, old, new, cause):
     path = tmp_path / "gpu.toml"
     path.write_text((FIXTURES / "gpu-format-1.toml").read_text().replace(old, new))
     assert cause in refusal("report", "-", "--gpu", path, stdin=ORIGINAL)
+
+
+def test_no_input_is_overwritten(tmp_path):
+    gpu = tmp_path / "gpu.toml"
+    gpu.write_text('base = "H200"')
+    for flags in (["--on", gpu, "--html", gpu], ["--gpu", gpu, "--trace-out", gpu]):
+        assert "would be overwritten" in refusal("whatif", "-", *flags, stdin=ORIGINAL)
+    assert gpu.read_text() == 'base = "H200"'
+
+
+def capped():
+    if "sanitize" not in BINARY:  # ASan reserves terabytes of addresses
+        resource.setrlimit(resource.RLIMIT_AS, (2**31, 2**31))
+
+
+HOSTILE = {
+    "nesting": lambda: '{"traceEvents": [{"ph": "X", "args": ' + "[" * 10**6,
+    "a bomb": lambda: (
+        zstandard.compress(b"[" + b" " * 2**20) + zstandard.compress(b" " * 2**26) * 10**4
+    ),
+    "absurd shapes": lambda: trace(
+        op("aten::mm", 0, 9, [[2**23, 2**23]] * 2), call(1, 1), kernel(9, 9, name="gemm")
+    ),
+    "one id for all": lambda: trace(
+        *(e for i in range(3000) for e in (call(i, 9000 - 2 * i), kernel(9000 - i, i)))
+    ),
+    "waits in a ring": lambda: trace(
+        *(
+            e
+            for i in (1, 2)
+            for e in (
+                call(i, 1, i),
+                kernel(9, 9, i, stream=i),
+                call(0, 1, 4 + i, "cudaStreamWaitEvent"),
+                event(
+                    "cuda_sync",
+                    "wait",
+                    0,
+                    1,
+                    stream=i,
+                    correlation=4 + i,
+                    wait_on_stream=3 - i,
+                    wait_on_cuda_event_record_corr_id=7 - i,
+                ),
+            )
+        )
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", HOSTILE)
+def test_a_hostile_trace_ends_in_an_answer_or_a_refusal(kind):
+    done = run(
+        "whatif", "-", "--on", "H200", "--threads", 1, stdin=HOSTILE[kind](), preexec_fn=capped
+    )
+    assert done.returncode in (0, 2), done.stderr
+    assert b"alloc" not in done.stderr
+
+
+def test_a_link_to_itself_is_refused(tmp_path):
+    (tmp_path / "ring").symlink_to(tmp_path / "ring")
+    assert "symbolic links" in refusal("report", tmp_path / "ring")

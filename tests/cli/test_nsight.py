@@ -114,11 +114,9 @@ def test_findings_from_a_timeline_alone(blocks, threads, shared, expected):
     assert [f["id"] for f in findings(report(trace(call(1, 5), launch)))["k"]] == expected
 
 
-@pytest.fixture
-def export(tmp_path):
+def write_export(path):
     """Two processes, whose correlation ids are the same, as nsys exports them."""
     work = "start, end, globalPid, deviceId, streamId, correlationId"
-    path = tmp_path / "a ?#%.sqlite"
     database = sqlite3.connect(path)
     database.executescript(f"""
         CREATE TABLE StringIds (id, value);
@@ -138,6 +136,11 @@ def export(tmp_path):
     """)
     database.close()
     return path
+
+
+@pytest.fixture
+def export(tmp_path):
+    return write_export(tmp_path / "a ?#%.sqlite")
 
 
 def test_an_export_of_nsight_systems_is_a_timeline(export):

@@ -5,7 +5,7 @@ import math
 import pytest
 from pytest import approx
 from ranks import ELEMENTS, write_job
-from traces import EXAMPLES, FIXTURES, ask, call, kernel, refusal, report, step, trace, warnings
+from traces import EXAMPLES, FIXTURES, ask, call, kernel, op, refusal, report, step, trace, warnings
 
 GPT2 = EXAMPLES / "gpt2-train.json.zst"
 CLUSTER = FIXTURES / "cluster-format-1.toml"
@@ -24,7 +24,13 @@ def culprits(result):
     ("fault", "cause"),
     [
         ({"kernel_scales": {2: 1.5}}, "slower-kernels"),
-        ({"kernel_scales": {2: 1.5}, "recordings": [{"sm_mhz": m} for m in (1980, 1980, 1320, 1980)]}, "throttling"),
+        (
+            {
+                "kernel_scales": {2: 1.5},
+                "recordings": [{"sm_mhz": m} for m in (1980, 1980, 1320, 1980)],
+            },
+            "throttling",
+        ),
         ({"load_us": {2: 6100}}, "input"),
         ({"pause_us": {2: 6000}}, "host"),
     ],
@@ -59,16 +65,24 @@ def test_a_subset_of_ranks_that_begin_at_other_steps(tmp_path):
 def test_a_stage_that_waits_for_its_neighbour_has_a_bubble_and_is_no_straggler(tmp_path):
     for rank, start_us in enumerate((4000, 1000)):
         passing = kernel(start_us, 4100 - start_us, 2, "ncclDevKernel_SendRecv")
-        passing["args"] |= {"Collective name": ("send", "recv")[rank], "Group size": 4, ("Dst Rank", "Src Rank")[rank]: 1 - rank}
+        passing["args"] |= {
+            "Collective name": ("send", "recv")[rank],
+            "Group size": 4,
+            ("Dst Rank", "Src Rank")[rank]: 1 - rank,
+        }
         work = call(1, 5), kernel(10, start_us - 10), call(9, 5, 2), passing
-        (tmp_path / f"{rank}.json").write_text(trace(step(1, 0, 4200), *work, distributedInfo={"rank": rank}))
+        (tmp_path / f"{rank}.json").write_text(
+            trace(step(1, 0, 4200), *work, distributedInfo={"rank": rank})
+        )
     result = report(tmp_path)
     assert (result["communication"]["pipeline_bubble_ms"], culprits(result)) == (approx(1.5), [])
 
 
 def test_slowing_one_rank_delays_all_and_curing_it_frees_them(tmp_path):
     slowed = whatif(write_job(tmp_path), "--slow-rank", "1=2")
-    assert [rank["after_ms"] - rank["before_ms"] for rank in slowed["ranks"]] == approx([12.5] * 4, rel=0.05)
+    assert [rank["after_ms"] - rank["before_ms"] for rank in slowed["ranks"]] == approx(
+        [12.5] * 4, rel=0.05
+    )
     cured = whatif(write_job(tmp_path, kernel_scales={3: 2}), "--cure-rank", 3)
     assert cured["after"]["step_ms"] == approx(slowed["before"]["step_ms"], rel=0.02)
     assert "rank 7" in refusal("whatif", tmp_path, "--cure-rank", 7)
@@ -80,7 +94,9 @@ def test_the_joint_replay_gives_each_ranks_span(tmp_path):
         assert rank["replayed_span_ms"] == approx(rank["recorded_span_ms"], rel=0.005)
 
 
-@pytest.mark.parametrize(("fix", "saving_ms"), [("overlap-communication", 1.5), ("gradient-compression", 0.9)])
+@pytest.mark.parametrize(
+    ("fix", "saving_ms"), [("overlap-communication", 1.5), ("gradient-compression", 0.9)]
+)
 def test_fixes_to_collectives_are_priced_alike_in_report_and_whatif(tmp_path, fix, saving_ms):
     result = whatif(write_job(tmp_path), "--apply", fix)
     assert result["before"]["step_ms"] - result["after"]["step_ms"] == approx(saving_ms, rel=0.15)
@@ -90,13 +106,18 @@ def test_fixes_to_collectives_are_priced_alike_in_report_and_whatif(tmp_path, fi
 
 def test_smaller_buckets_leave_less_exposed_until_latency_wins(tmp_path):
     write_job(tmp_path)
-    small, large = (whatif(tmp_path, "--apply", f"overlap-communication,bucket-size={mib}")["after"]["step_ms"] for mib in (10, 90))
+    small, large = (
+        whatif(tmp_path, "--apply", f"overlap-communication,bucket-size={mib}")["after"]["step_ms"]
+        for mib in (10, 90)
+    )
     assert small < large - 1
 
 
 def test_scaling_falls_off_across_a_slow_network(tmp_path):
     (tmp_path / "slow.toml").write_text('network = "ethernet"\nnetwork_gb_s = 0.4')
-    curve = whatif(GPT2, "--gpus", 32, "--cluster", tmp_path / "slow.toml", "--price", "H100=2")["variants"]
+    curve = whatif(GPT2, "--gpus", 32, "--cluster", tmp_path / "slow.toml", "--price", "H100=2")[
+        "variants"
+    ]
     efficiency = {row["gpus"]: row["efficiency"] for row in curve}
     assert efficiency[1] == approx(1)
     assert efficiency[32] < efficiency[16] < 0.5 < 0.9 < efficiency[8] < 1
@@ -125,4 +146,15 @@ def test_the_checkpoint_interval_is_near_youngs_and_sharding_cannot_carry_on():
 def test_bad_layouts_are_refused(tmp_path):
     assert "cannot be split" in refusal("whatif", GPT2, "--gpus", 6, "--tensor-parallel", 4)
     (tmp_path / "c.toml").write_text("gpus_per_nod = 4")
-    assert "'gpus_per_node'" in refusal("whatif", GPT2, "--gpus", 8, "--cluster", tmp_path / "c.toml")
+    assert "'gpus_per_node'" in refusal(
+        "whatif", GPT2, "--gpus", 8, "--cluster", tmp_path / "c.toml"
+    )
+
+
+def test_with_no_metadata_a_gather_shows_its_group_by_its_shapes():
+    named = op("nccl:_all_gather_base", 2, 8, [[1000]]) | {"cat": "user_annotation"}
+    around = op("c10d::_allgather_base_", 1, 10, [[8000], [1000]])
+    gather = call(3, 2), kernel(20, 10, name="ncclKernel_AllGather")
+    text = trace(around, named, *gather, distributedInfo={"rank": 0, "world_size": 16})
+    (row,) = report(text)["collectives"]
+    assert (row["op"], row["ranks"], row["bytes"]) == ("all_gather", 8, 32_000)

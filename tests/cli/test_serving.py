@@ -4,15 +4,38 @@ import json
 
 import pytest
 from pytest import approx
-from traces import EXAMPLES, ROOT, annotation, ask, call, kernel, op, refusal, report, trace, warnings
+from traces import (
+    EXAMPLES,
+    ROOT,
+    annotation,
+    ask,
+    call,
+    kernel,
+    op,
+    refusal,
+    report,
+    trace,
+    warnings,
+)
 
 GPT2 = EXAMPLES / "gpt2-train.json.zst"
-(GENERATE,) = (ROOT / "bench/accuracy/recordings").glob("*/*/generate-infer.bf16+fused-attention.json.zst")
+(GENERATE,) = (ROOT / "bench/accuracy/recordings").glob(
+    "*/*/generate-infer.bf16+fused-attention.json.zst"
+)
 GPT2_PEAK_MIB = 9233  # measured on an H100
 MARKS = {
-    "vLLM": ("execute_context_1(2048)_generation_0(0)", "execute_32_context_0(sq0sk0sqsq0sqsk0)_generation_32(sq32sk65536sqsq32sqsk65536)"),
-    "SGLang": ("step[EXTEND bs=1 toks=2048]", "step[DECODE bs=32 g_sqsq=32 g_sqsk=65536 g_sk=65536]"),
-    "TensorRT-LLM": ("[Executor] _forward_step 7: 1 ctx reqs, 0 gen reqs", "[Executor] _forward_step 8: 0 ctx reqs, 32 gen reqs"),
+    "vLLM": (
+        "execute_context_1(2048)_generation_0(0)",
+        "execute_32_context_0(sq0sk0sqsq0sqsk0)_generation_32(sq32sk65536sqsq32sqsk65536)",
+    ),
+    "SGLang": (
+        "step[EXTEND bs=1 toks=2048]",
+        "step[DECODE bs=32 g_sqsq=32 g_sqsk=65536 g_sk=65536]",
+    ),
+    "TensorRT-LLM": (
+        "[Executor] _forward_step 7: 1 ctx reqs, 0 gen reqs",
+        "[Executor] _forward_step 8: 0 ctx reqs, 32 gen reqs",
+    ),
     "a server": (None, None),
 }
 
@@ -22,7 +45,11 @@ def server(engine, product="nvjet_tst_{}_64x4"):
     events, now = [], 1000
     for number, (mark, stretch) in enumerate([(MARKS[engine][0], 6)] + 4 * [(MARKS[engine][1], 1)]):
         gemm = product.format("256x128" if stretch > 1 else "128x8")
-        attention = "BatchPrefillWithPagedKVCacheKernel" if stretch > 1 else "BatchDecodeWithPagedKVCacheKernel"
+        attention = (
+            "BatchPrefillWithPagedKVCacheKernel"
+            if stretch > 1
+            else "BatchDecodeWithPagedKVCacheKernel"
+        )
         layer = [(gemm, 20), (attention, 100), (gemm, 15), (gemm, 110), (gemm, 55)]
         events += [annotation(mark, now, 50)] if mark else []
         events.append(call(now + 5, 20, number, "cudaGraphLaunch"))
@@ -42,14 +69,26 @@ def whatif(source, *flags):
 @pytest.mark.parametrize("engine", MARKS)
 def test_each_kind_of_step_has_its_own_answer(engine):
     result = report(server(engine))
-    kinds = [(k["name"], k["count"], k["real_ms"], k["verdict"]["bound"]) for k in result["step"]["kinds"]]
-    assert kinds == [("prefill", 1, approx(60, rel=0.1), "compute"), ("decode", 4, approx(10, rel=0.03), "memory")]
+    kinds = [
+        (k["name"], k["count"], k["real_ms"], k["verdict"]["bound"])
+        for k in result["step"]["kinds"]
+    ]
+    assert kinds == [
+        ("prefill", 1, approx(60, rel=0.1), "compute"),
+        ("decode", 4, approx(10, rel=0.03), "memory"),
+    ]
     assert result["serving"]["engine"] == engine
-    assert {fix["id"] for fix in result["step"]["kinds"][1]["fixes"]} == {"fp8", "int4-weights", "fp8-kv-cache"}
+    assert {fix["id"] for fix in result["step"]["kinds"][1]["fixes"]} == {
+        "fp8",
+        "int4-weights",
+        "fp8-kv-cache",
+    }
 
 
 def test_a_config_gives_shapes_a_bound_and_a_cost():
-    result = report(server("vLLM"), "--kind", "decode", "--model", "llama3-8b", "--price", "H100=3.6")
+    result = report(
+        server("vLLM"), "--kind", "decode", "--model", "llama3-8b", "--price", "H100=3.6"
+    )
     serving = result["serving"]
     assert serving["weight_bytes"] == approx(2 * 7.5e9, rel=0.01)  # all but the embeddings
     assert serving["kv_cache_bytes"] == 65536 * 32 * 2 * 1024 * 2
@@ -79,17 +118,29 @@ def test_batch_context_and_splitting_change_a_decode_step():
 
 def test_generate_is_cut_into_its_passes():
     prefill, decode = report(GENERATE)["step"]["kinds"]
-    assert (prefill["name"], decode["name"], decode["tokens"]) == ("prefill", "decode", decode["requests"])
+    assert (prefill["name"], decode["name"], decode["tokens"]) == (
+        "prefill",
+        "decode",
+        decode["requests"],
+    )
     assert decode["count"] % prefill["count"] == 0
     assert "no steps of the kind" in refusal("report", GPT2, "--kind", "decode")
 
 
 def test_a_graph_borrows_shapes_from_its_warm_up():
     def layer(start, launches):
-        made = [kernel(start + 100 * i, 90, c, name) for i, (c, name) in enumerate(zip(launches, ("fill", "sgemm"), strict=True))]
+        made = [
+            kernel(start + 100 * i, 90, c, name)
+            for i, (c, name) in enumerate(zip(launches, ("fill", "sgemm"), strict=True))
+        ]
         return [{**event, "args": {**event["args"], "grid": [64, 1, 1]}} for event in made]
 
-    eager = call(1, 2, 1), op("aten::mm", 5, 9, [[512, 512], [512, 512]]), call(6, 2, 2), *layer(20, (1, 2))
+    eager = (
+        call(1, 2, 1),
+        op("aten::mm", 5, 9, [[512, 512], [512, 512]]),
+        call(6, 2, 2),
+        *layer(20, (1, 2)),
+    )
     result = report(trace(*eager, call(300, 5, 3, "cudaGraphLaunch"), *layer(320, (3, 3))))
     assert (result["ops"][0]["name"], result["ops"][0]["calls"]) == ("aten::mm", 2)
 

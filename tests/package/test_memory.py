@@ -65,6 +65,9 @@ def test_a_job_that_dies_is_explained_and_runs_with_each_change_offered(tmp_path
     assert crash["held"]["weights_mib"] == pytest.approx(1.51, rel=0.01)
     assert crash["held"]["activations_mib"] == pytest.approx(34, rel=0.1)
     assert "job.py(" in crash["source"]
-    assert [remedy["id"] for remedy in crash["remedies"]][:2] == ["grad-accumulation=4", "checkpointing"]
+    assert [remedy["id"] for remedy in crash["remedies"]][:2] == [
+        "grad-accumulation=4",
+        "checkpointing",
+    ]
     assert job(parts=4, output="parts").returncode == 0
     assert job("--apply", "checkpointing", output="again").returncode == 0

@@ -170,7 +170,9 @@ def test_a_fix_that_needs_an_edit_is_refused(tmp_path):
 
 
 def test_a_job_that_does_not_fit_is_tuned_from_checkpointing(tmp_path):
-    script = "import torch" + FULL_CARD.replace("int(sys.argv[1])", "1").replace("int(sys.argv[2])", "22")
+    script = "import torch" + FULL_CARD.replace("int(sys.argv[1])", "1").replace(
+        "int(sys.argv[2])", "22"
+    )
     result = tune(tmp_path, script, "--trials", "2", "--exact")
     assert result["trials"][0]["apply"] == ["checkpointing"]
     assert "checkpointing" in result["apply"]

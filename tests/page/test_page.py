@@ -137,7 +137,10 @@ def test_the_heat_map_is_darkest_on_the_straggler(page, tmp_path):
     (tmp_path / "job").mkdir()
     shown = page("report", write_job(tmp_path / "job", kernel_scales={2: 1.5}))
     find(shown, ".heat")
-    shades = [float(c.value_of_css_property("opacity")) for c in shown.find_elements(By.CSS_SELECTOR, ".heat")]
+    shades = [
+        float(c.value_of_css_property("opacity"))
+        for c in shown.find_elements(By.CSS_SELECTOR, ".heat")
+    ]
     assert [shade > 0.5 for shade in shades] == [cell // 4 == 2 for cell in range(16)]
     assert column(shown, "collectives", 1) == ["all_reduce"]
 

@@ -40,7 +40,10 @@ class _Census:
     def claim(self, tensors: Iterable[Any]) -> int:
         total = 0
         for tensor in tensors:
-            if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided:
+            if (
+                type(tensor) in (torch.Tensor, torch.nn.Parameter)
+                and tensor.layout == torch.strided
+            ):
                 storage = tensor.untyped_storage()
                 if tensor.device.type == self.device and storage.data_ptr() not in self._seen:
                     self._seen.add(storage.data_ptr())
@@ -100,9 +103,14 @@ def _examine(error: BaseException) -> dict[str, Any]:
     census = _Census()
     weights = [weight for weight in every(torch.nn.Parameter) if not weight.is_meta]
     optimizers, modules = every(torch.optim.Optimizer), every(torch.nn.Module)
-    trained = [w for o in optimizers for g in o.param_groups for w in g["params"] if w.requires_grad]
+    trained = [
+        w for o in optimizers for g in o.param_groups for w in g["params"] if w.requires_grad
+    ]
     caches = [vars(c) for c in objects if type(c).__module__ == "transformers.cache_utils"]
-    moments = max((_MOMENTS.get(type(o).__name__, int(bool(o.defaults.get("momentum")))) for o in optimizers), default=0)
+    moments = max(
+        (_MOMENTS.get(type(o).__name__, int(bool(o.defaults.get("momentum")))) for o in optimizers),
+        default=0,
+    )
     facts = _place([frame for frame, _ in traceback.walk_tb(error.__traceback__)])
     facts.update(
         weight_bytes=census.claim(weights),
@@ -127,12 +135,17 @@ def _examine(error: BaseException) -> dict[str, Any]:
         "reserved_bytes": reserved,
         "capacity_bytes": capacity,
         "requested_bytes": _bytes_in("Tried to allocate {}", error),
-        "model_bytes": sum(weight.nbytes for weight in weights) if facts["phase"] == "loading" else 0,
+        "model_bytes": sum(weight.nbytes for weight in weights)
+        if facts["phase"] == "loading"
+        else 0,
         "fp32_bytes": sum(weight.nbytes for weight in weights if weight.dtype == torch.float32),
         "trainable_bytes": sum(weight.nbytes for weight in trained),
         "full_optimizer_bytes": moments * sum(weight.nbytes for weight in trained),
         "trains": int(bool(optimizers)),
-        "layers": max((len(m) for m in modules if isinstance(m, (torch.nn.ModuleList, torch.nn.Sequential))), default=0),
+        "layers": max(
+            (len(m) for m in modules if isinstance(m, (torch.nn.ModuleList, torch.nn.Sequential))),
+            default=0,
+        ),
         "checkpoints": int(any(vars(m).get("gradient_checkpointing") is True for m in modules)),
         "tensors": saved[:MOST_TENSORS],
     }

@@ -128,8 +128,12 @@ class Recorder:
         schedule = torch.profiler.schedule(wait=0, warmup=1, active=PROFILED_STEPS, repeat=1)
         follows_memory = bool(os.environ.get("RIDGELINE_MEMORY"))
         profiler = torch.profiler.profile(
-            activities=activities, schedule=schedule, record_shapes=True, on_trace_ready=self._save,
-            profile_memory=follows_memory, with_stack=follows_memory,
+            activities=activities,
+            schedule=schedule,
+            record_shapes=True,
+            on_trace_ready=self._save,
+            profile_memory=follows_memory,
+            with_stack=follows_memory,
         )
         _quietly(profiler.start)
         try:

@@ -17,6 +17,9 @@ void describe_collectives(std::span<const RankDigest> ranks, const Alignment& al
   const double rank_steps = sum_over(
       ranks, [](const RankDigest& rank) { return static_cast<double>(rank.steps.size()); });
   const auto a_step_ms = [&](double ns) { return ns / kNsPerMs / rank_steps; };
+  const bool has_all_to_all = any_in(alignment.collectives, [](const MatchedCollective& one) {
+    return one.members[0].call->exchange.op == Collective::kAllToAll;
+  });
   std::map<std::pair<Collective, uint32_t>, Sum> sums;
   for (const MatchedCollective& collective : alignment.collectives) {
     const int64_t begun_ns = collective.last_arrival_ns();
@@ -34,7 +37,8 @@ void describe_collectives(std::span<const RankDigest> ranks, const Alignment& al
         sum.sized_ns += transfer_ns;
       }
       // With no name from PyTorch, NCCL's all-to-all is a send too, but among many.
-      if (exchange.op == Collective::kSendRecv && collective.members.size() <= 2)
+      if (exchange.op == Collective::kSendRecv && collective.members.size() <= 2 &&
+          (exchange.group != 0 || !has_all_to_all))
         report.pipeline_bubble_ms +=
             a_step_ms(collective.members.size() == 2 ? std::min(waiting_ns, call->exposed_ns)
                                                      : call->exposed_ns);

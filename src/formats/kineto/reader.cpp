@@ -124,7 +124,7 @@ class ChunkedRead {
     std::optional<Oddity> damage = source_.damage();
     if (!damage && !closed) damage = Oddity::kTruncated;
     if (damage) timeline_.oddities.add(*damage, bytes_cut_ - unfinished_.size());
-    if (!timeline_.host.empty() || !timeline_.gpu.empty()) return;
+    if (!timeline_.host.empty() || !timeline_.gpu.empty() || timeline_.crash) return;
     if (damage) throw Error("it is damaged or cut short before its first event. Copy it again.");
     if (assembler_.records() > 0) {
       throw Error(

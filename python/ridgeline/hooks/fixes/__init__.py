@@ -6,7 +6,17 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import allocator, checkpoints, graphs, layers, ledger, loaders, optimizers, precision, uploads
+from . import (
+    allocator,
+    checkpoints,
+    graphs,
+    layers,
+    ledger,
+    loaders,
+    optimizers,
+    precision,
+    uploads,
+)
 
 if TYPE_CHECKING:
     from ..models import Call, Wrap
