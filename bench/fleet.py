@@ -63,6 +63,7 @@ if __name__ == "__main__":
         apart_s = sum(measure(path)[0] for path in Path(name).iterdir())
         together_s, peak_mb = measure(Path(name))
     print(
-        f"{RANKS} ranks of {len(text) / 1e6:.0f} MB: {together_s:.1f} s and {peak_mb:.0f} MB together;"
+        f"{RANKS} ranks of {len(text) / 1e6:.0f} MB:",
+        f"{together_s:.1f} s and {peak_mb:.0f} MB together;",
     )
     print(f"{apart_s:.1f} s one by one. Ratio {together_s / apart_s:.2f}.")

@@ -51,12 +51,11 @@ def score(folder: Path) -> None:
             error = (predicted or 0) / row["peak_memory_mib"] - 1
             errors[case].append(abs(error))
             if "-v" in sys.argv:
-                print(
-                    f"{case:15} {machine} {job} {variant:50} {row['peak_memory_mib']:8.0f} {error:+.0%}"
-                )
+                print(f"{case:15} {machine} {job} {variant:50} {error:+.0%}")
     for case, sizes in errors.items():
         print(
-            f"{folder.name}, {case}, {len(sizes)} cases: mean error {mean(sizes):.1%}, median {median(sizes):.1%}"
+            f"{folder.name}, {case}, {len(sizes)} cases:",
+            f"mean error {mean(sizes):.1%}, median {median(sizes):.1%}",
         )
 
 

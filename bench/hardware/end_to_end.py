@@ -25,5 +25,6 @@ if __name__ == "__main__":
     for key, sizes in errors.items():
         print(
             *key,
-            f"{len(sizes)} rows: mean {mean(sizes):.1%}, median {median(sizes):.1%}, worst {max(sizes):.1%}",
+            f"{len(sizes)} rows:",
+            f"mean {mean(sizes):.1%}, median {median(sizes):.1%}, worst {max(sizes):.1%}",
         )

@@ -23,7 +23,7 @@ def rows_between(first: str, last: str) -> list[int]:
 
 
 def fit(errors: Callable[[Any], Any], rows: list[int], start: Any, prior: float) -> Any:
-    """Least squares over their logarithms, with large errors weighed down and a pull towards `start`."""
+    """Least squares over logarithms, with large errors weighed down and a pull to `start`."""
 
     def constants(logs: Any) -> Any:
         trial = start.copy()

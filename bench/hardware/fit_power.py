@@ -27,7 +27,8 @@ KERNELS = {
     "scale_2gib": (1.412e6, 0, 0.907),
     "spin_2m_cycles": (1.02e6, 0, 0),
 }
-FITTED_PATTERNS = ["gemm", "memory", "gemm-memory-1", "gemm-memory-64", "gemm-spin-8", "gemm-spin-128"]
+FITTED_PATTERNS = ["gemm", "memory", "gemm-memory-1", "gemm-memory-64"]
+FITTED_PATTERNS += ["gemm-spin-8", "gemm-spin-128"]
 CONFIGS = {"bert": "bert-large", "gpt2": "gpt2", "optm": "opt-1.3b", "qwen": "qwen2-1.5b"}
 
 

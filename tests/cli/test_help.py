@@ -39,7 +39,9 @@ def test_a_mistyped_word_gets_a_suggestion(words, meant):
     ],
 )
 def test_bash_completes(typed, completed):
-    script = 'source <("$0" completion bash); COMP_WORDS=(ridgeline "$@"); COMP_CWORD=$#; _ridgeline; echo "${COMPREPLY[@]}"'
+    script = """source <("$0" completion bash)
+        COMP_WORDS=(ridgeline "$@"); COMP_CWORD=$#; _ridgeline; echo "${COMPREPLY[@]}"
+    """
     assert (
         subprocess.check_output(["bash", "-c", script, BINARY, *typed.split()], text=True).strip()
         == completed

@@ -11,6 +11,7 @@
 #include "analysis/estimates.h"
 #include "base/environment.h"
 
+#include <random>
 #include "hardware/catalogue.h"
 #include "render/terminal.h"
 #include "ridgeline/whatif.h"
@@ -30,10 +31,10 @@ std::string as_file(const uint8_t* bytes, size_t size, int slot = 0) {
 
 void use_recording(const std::vector<std::string>& paths) {
   const Options options{
-      .threads = 1, .max_memory_gib = 0.25, .draws_pictures = true, .model = "gpt2"};
+      .threads = 1, .max_memory_gib = 0.25, .draws_pictures = paths.size() > 1, .model = "gpt2"};
   const Report result = report(paths, options);
   render_report(result, {}, {});
-  to_html(result);
+  to_json(result);
   to_json(whatif(paths,
                  {.apply = {"checkpointing,grad-accumulation,bucket-size"},
                   .check_replay = true,
@@ -67,7 +68,27 @@ void use_description(const std::string& path) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(readability-identifier-naming)
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" size_t LLVMFuzzerMutate(uint8_t* bytes, size_t size, size_t most);
+
+/// Random bytes seldom make a number that is both well formed and absurd, so half of the mutations
+/// do.
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* bytes, size_t size, size_t most, unsigned seed) {
+  constexpr auto kNumbers = std::to_array<std::string_view>(
+      {"0", "1", "-1", "7", "65536", "4294967295", "1e15", "3999999999999999", "-3999999999999999",
+       "9223372036854775807", "1e-9", "1e308"});
+  std::minstd_rand random(seed);
+  if (size == 0 || random() % 2 == 0) return LLVMFuzzerMutate(bytes, size, most);
+  std::string text(bytes, bytes + size);
+  for (auto changes = 1 + random() % 4; changes > 0; --changes) {
+    const size_t first = text.find_first_of("0123456789", random() % text.size());
+    if (first != std::string::npos)
+      text.replace(first, text.find_first_not_of("0123456789.", first) - first,
+                   kNumbers.at(random() % kNumbers.size()));
+  }
+  return text.copy(reinterpret_cast<char*>(bytes), most);
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   static const bool is_description = environment("RIDGELINE_FUZZ") == "description";
   try {
@@ -85,3 +106,4 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* bytes, size_t size) {
   }
   return 0;
 }
+// NOLINTEND(readability-identifier-naming)

@@ -61,7 +61,10 @@ def traces():
 def tables():
     yield from (saved(ROWS[:2] + ROWS[row : row + 1]) for row in range(2, len(ROWS), 6))
     yield details(("Duration", "usecond", "1,5"))
-    yield "timestamp, index, name, power.draw [W], clocks.current.sm [MHz]\n2026/01/01 10:00:00.000, 0, T4, 70 W, 1590 MHz\n"
+    yield (
+        "timestamp, index, name, power.draw [W], clocks.current.sm [MHz]\n"
+        "2026/01/01 10:00:00.000, 0, T4, 70 W, 1590 MHz\n"
+    )
     yield "# gpu pwr gtemp sm mclk pclk\n# Idx W C % MHz MHz\n0 70 40 99 5000 1590\n"
     yield "Time (%),Total Time (ns),Instances,Avg (ns),Name\n100.0,9000,3,3000.0,solve\n"
     yield '"Index","KernelName","gpu-id","BeginNs","EndNs"\n0,"solve",0,100,900\n'

@@ -19,7 +19,7 @@ def allocate(module, given, result):
     live[:] = [(ref, size) for ref, size in live if not ref.expired()]
     if sum(size for _, size in live) + result.nbytes > 34 * 2**20:
         raise torch.OutOfMemoryError(
-            "CUDA out of memory. Tried to allocate 4.00 MiB. GPU 0 has a total capacity of 42.00 MiB")
+            "out of memory. Tried to allocate 4.00 MiB. GPU 0 has a total capacity of 42.00 MiB")
     live.append((StorageWeakRef(result.untyped_storage()), result.nbytes))
 for part in model.modules():
     if not list(part.children()):
