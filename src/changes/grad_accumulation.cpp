@@ -7,6 +7,7 @@ namespace ridgeline {
 Outcome grad_accumulation(Program& program, const FixContext& context) {
   const double parts = context.amount > 0 ? context.amount : 2;
   if (!program.trains() || parts == 1) return nothing_to_do("there are no gradients to accumulate");
+  if (program.accumulates) return nothing_to_do("the batch is in parts already");
   scale_batch(program, 1 / parts, context.machine);
   std::vector<Op> ops = repeated_passes(program, parts - 1);
   for (Op& op : ops) {

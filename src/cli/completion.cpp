@@ -76,9 +76,9 @@ void check_spelling(const std::vector<std::string>& words,
                                     [&](const CommandWords& one) { return one.name == words[0]; });
   if (command == commands.end()) {
     const std::string nearest = did_you_mean(words[0], names_of(commands));
-    throw Error(fmt::format(
-        "there is no command '{}'.{}", words[0],
-        nearest.empty() ? " To read a trace, use `ridgeline report PATH`. See --help." : nearest));
+    throw Error(
+        fmt::format("there is no command '{}'.{} See --help.", words[0],
+                    nearest.empty() ? " To read a trace, use `ridgeline report PATH`." : nearest));
   }
   for (const std::string& word : words) {
     if (word == "--") return;
