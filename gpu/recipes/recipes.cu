@@ -1,8 +1,6 @@
 // The entry point. The recipes are compiled as one unit, as most of nvcc's time goes on the headers
 // that they share.
 
-#include "recipes/recipes.h"
-
 #include <map>
 
 #include "recipes/async_copy.cu"
@@ -21,6 +19,7 @@
 #include "recipes/occupancy.cu"
 #include "recipes/overlapped_copies.cu"
 #include "recipes/privatisation.cu"
+#include "recipes/recipes.h"
 #include "recipes/small_grid.cu"
 #include "recipes/sparse_2_4.cu"
 #include "recipes/spills.cu"

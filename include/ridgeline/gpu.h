@@ -54,7 +54,7 @@ struct Gpu {
   double vector_w = 0;
   double memory_w = 0;
   double cooled_w = 0;  // that its heat sink was built for
-  std::string base;  // the catalogue's GPU that it was derived from, whose watts it scales
+  std::string base;     // the catalogue's GPU that it was derived from, whose watts it scales
 };
 
 /// The built-in catalogue.

@@ -1,4 +1,5 @@
 #include "analysis/advice.h"
+
 #include "analysis/combiner.h"
 
 namespace ridgeline {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+
 #include "analysis/advice.h"
 #include "analysis/spread.h"
 #include "base/lists.h"

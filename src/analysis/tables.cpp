@@ -1,8 +1,9 @@
 #include "analysis/tables.h"
 
+#include <fmt/core.h>
+
 #include <map>
 
-#include <fmt/core.h>
 #include "base/numbers.h"
 #include "base/text.h"
 #include "cost/roofline.h"

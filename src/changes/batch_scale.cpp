@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+
 #include "base/lists.h"
 #include "base/units.h"
 #include "changes/editing.h"

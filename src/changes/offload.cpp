@@ -1,4 +1,5 @@
 #include <fmt/core.h>
+
 #include <cmath>
 
 #include "base/lists.h"

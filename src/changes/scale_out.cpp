@@ -2,8 +2,8 @@
 
 #include <cmath>
 #include <map>
-
 #include <utility>
+
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"

@@ -1,8 +1,10 @@
 #include "cli/commands.h"
 
 #include <fmt/core.h>
+
 #include <charconv>
 #include <cmath>
+
 #include "api/traces.h"
 #include "base/units.h"
 #include "cli/console.h"

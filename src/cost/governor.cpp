@@ -1,10 +1,12 @@
 #include "cost/governor.h"
 
 #include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <deque>
+
 #include "ridgeline/error.h"
 
 namespace ridgeline {

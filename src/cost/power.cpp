@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+
 #include "hardware/catalogue.h"
 
 namespace ridgeline {

@@ -5,6 +5,7 @@
 // another.
 
 #include <optional>
+
 #include "cost/family.h"
 #include "workload/work.h"
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 
-#include <algorithm>
 #include "profile/counters.h"
 
 namespace ridgeline {

@@ -4,8 +4,8 @@
 
 #include <array>
 #include <filesystem>
-
 #include <fstream>
+
 #include "base/text.h"
 #include "base/units.h"
 #include "formats/byte_source.h"

@@ -1,7 +1,7 @@
 #include <map>
 #include <set>
-
 #include <utility>
+
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
-#include <array>
 #include "replay/program.h"
 #include "ridgeline/report.h"
 #include "workload/workload.h"

@@ -1,16 +1,16 @@
 #include "record/child.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <system_error>
-
-#include <fcntl.h>
-#include <sys/prctl.h>
 #include <filesystem>
 #include <fstream>
+#include <system_error>
+
 #include "base/text.h"
 #include "ridgeline/error.h"
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <utility>
+
 #include "base/text.h"
 #include "hardware/catalogue.h"
 #include "recipes/recipes.h"

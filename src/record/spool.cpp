@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <filesystem>
-
 #include <fstream>
 #include <sstream>
+
 #include "base/text.h"
 #include "formats/gzip.h"
 #include "formats/json_writer.h"

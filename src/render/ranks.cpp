@@ -43,11 +43,18 @@ void write_stragglers(Screen& screen, const Report& report) {
   const Straggler& worst = report.stragglers.front();
   const Straggler& last = report.stragglers.back();
   std::vector<std::string> others;
-  for (const Straggler& other : std::span(report.stragglers).subspan(1)) others.push_back(fmt::format("rank {} ({}, {})", other.rank, other.cause, format_ms(other.late_ms)));
+  for (const Straggler& other : std::span(report.stragglers).subspan(1))
+    others.push_back(
+        fmt::format("rank {} ({}, {})", other.rank, other.cause, format_ms(other.late_ms)));
   screen.gap();
-  screen.paragraph(fmt::format("Rank {} holds up the rest ({}): it is {} late in a step.", worst.rank, worst.cause, format_ms(worst.late_ms)), Tone::kStrong);
-  screen.paragraph(fmt::format("{} {}, a step takes {} {}: {}.", worst.evidence, others.empty() ? "Cured" : "Also late: " + join(others, ", ") + ". With all cured",
-                               format_ms(last.step_ms), describe_range(last.step_ms, last.step_ms_range), describe_change(report.step.real_ms, last.step_ms)));
+  screen.paragraph(fmt::format("Rank {} holds up the rest ({}): it is {} late in a step.",
+                               worst.rank, worst.cause, format_ms(worst.late_ms)),
+                   Tone::kStrong);
+  screen.paragraph(fmt::format(
+      "{} {}, a step takes {} {}: {}.", worst.evidence,
+      others.empty() ? "Cured" : "Also late: " + join(others, ", ") + ". With all cured",
+      format_ms(last.step_ms), describe_range(last.step_ms, last.step_ms_range),
+      describe_change(report.step.real_ms, last.step_ms)));
 }
 
 void write_ranks(Screen& screen, const Report& report, size_t top) {

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
 #include "replay/graph.h"
-#include <set>
 
 namespace ridgeline {
 

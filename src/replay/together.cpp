@@ -33,7 +33,8 @@ class Joiner {
     for (const size_t index : order_) {
       const Meeting& meeting = meetings_[index];
       graph.add({.duration_ns = meeting.duration_ns});
- const bool has_others = any_in(meeting.members, [&](const Place& member) { return !excused_.contains(member.rank); });
+      const bool has_others = any_in(
+          meeting.members, [&](const Place& member) { return !excused_.contains(member.rank); });
       for (const Place& member : meeting.members) {
         if (excused_.contains(member.rank) && has_others) continue;
         const std::vector<Outline::Link>& links = ranks_[member.rank]->links;

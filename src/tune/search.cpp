@@ -3,10 +3,10 @@
 #include <fmt/core.h>
 #include <sched.h>
 
-#include <set>
-
 #include <cmath>
 #include <numeric>
+#include <set>
+
 #include "base/lists.h"
 #include "base/text.h"
 #include "base/units.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+
 #include "base/lists.h"
 
 namespace ridgeline {

@@ -1,9 +1,9 @@
 #include "workload/steps.h"
 
 #include <algorithm>
-
 #include <charconv>
 #include <numeric>
+
 #include "base/text.h"
 #include "profile/lookup.h"
 #include "workload/repeats.h"

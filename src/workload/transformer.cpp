@@ -1,8 +1,8 @@
 #include "workload/transformer.h"
 
 #include <cmath>
-
 #include <utility>
+
 #include "base/lists.h"
 #include "base/text.h"
 

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
+#include <filesystem>
 #include <map>
 
-#include <filesystem>
 #include "base/embedded.h"
 #include "base/text.h"
 #include "formats/json_cursor.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+
 #include "base/lists.h"
 #include "ridgeline/error.h"
 #include "workload/recovery.h"

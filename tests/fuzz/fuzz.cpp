@@ -7,11 +7,10 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <random>
 
 #include "analysis/estimates.h"
 #include "base/environment.h"
-
-#include <random>
 #include "hardware/catalogue.h"
 #include "render/terminal.h"
 #include "ridgeline/whatif.h"

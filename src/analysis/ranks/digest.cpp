@@ -55,7 +55,8 @@ void add_steps(const Workload& workload, RankDigest& digest) {
     const auto place = static_cast<uint32_t>(digest.steps.size());
     if (place == kMostSteps || digest.calls.size() >= kMostCalls) break;
     RankDigest::Step& summary = digest.steps.emplace_back(
-        RankDigest::Step{step.number.value_or(place), timeline.origin_ns + step.host.start_ns, step.host.duration_ns()});
+        RankDigest::Step{step.number.value_or(place), timeline.origin_ns + step.host.start_ns,
+                         step.host.duration_ns()});
     for (const uint32_t index : step.gpu_events) {
       const KernelTraits& traits = workload.traits(timeline.gpu[index]);
       if (traits.op_class < OpClass::kCommunication)

@@ -79,7 +79,8 @@ std::vector<RankTimes> JointWhatIf::replay(size_t outline, const std::set<size_t
 
 void JointWhatIf::correct(WhatIf& result) const {
   if (slowed_rank_) place_of(*slowed_rank_);
-  const std::set<size_t> cured = changes_.cure_rank ? std::set{place_of(*changes_.cure_rank)} : std::set<size_t>();
+  const std::set<size_t> cured =
+      changes_.cure_rank ? std::set{place_of(*changes_.cure_rank)} : std::set<size_t>();
   if (ranks_.size() < 2 ||
       !any_in(ranks_, [](const RankDigest& rank) { return !rank.calls.empty(); }))
     return;

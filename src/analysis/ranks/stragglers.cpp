@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <map>
 #include <utility>
 
-#include <map>
 #include "analysis/advice.h"
 #include "analysis/ranks/across.h"
 #include "base/lists.h"

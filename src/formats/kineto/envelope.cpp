@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-
 #include <utility>
+
 #include "ridgeline/error.h"
 
 namespace ridgeline::kineto {

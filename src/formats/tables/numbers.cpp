@@ -4,8 +4,8 @@
 
 #include <charconv>
 #include <cmath>
-
 #include <utility>
+
 #include "formats/json_cursor.h"
 #include "profile/counters.h"
 #include "ridgeline/error.h"
