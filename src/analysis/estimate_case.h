@@ -4,6 +4,7 @@
 
 #include <array>
 #include <charconv>
+#include <cmath>
 
 #include "analysis/estimates.h"
 #include "base/text.h"
@@ -29,10 +30,11 @@ class Case {
     double number = 0;
     if (std::from_chars(cell.data(), cell.data() + cell.size(), number).ptr ==
             cell.data() + cell.size() &&
-        number >= 1 && number <= 1e13)
+        number >= 1 && number <= 1e13 &&
+        (number == std::floor(number) || contains_any(column, {"gb_s", "clock", "power"})))
       return number;
-    throw Error(fmt::format("'{}' must be a number from 1 up, with no grouping, and not '{}'.",
-                            column, cell));
+    throw Error(fmt::format(
+        "'{}' must be a whole number from 1 up, with no grouping, and not '{}'.", column, cell));
   }
 
   double number(std::string_view column) const {

@@ -145,6 +145,7 @@ void Experiment::change_memory_system(Run& run) const {
                                    ? "The cache is simulated over the recorded tensors."
                                    : "The cache is simulated over tensors inferred from shapes. "
                                      "`run --tensors` records the real ones.");
+  if (!run.cache->is_recorded && !has_enough_shapes(run.program)) run.cache.reset();
 }
 
 StepPrediction Experiment::time(const Run& run, const Replay& replay) const {

@@ -67,7 +67,7 @@ Lead lead_timeline(const std::vector<std::string>& paths, const Options& options
   });
   if (!lead_claim)
     throw Error(paths.front() +
-                ": it has counters or samples but no timeline, which this needs. Give it to "
+                ": it has no timeline, which this needs. Give it to "
                 "`ridgeline report`.");
   return lead;
 }

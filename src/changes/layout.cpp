@@ -43,12 +43,14 @@ std::string Layout::describe() const {
 
 Layout layout_of(double gpus, double tensor, double pipeline) {
   constexpr double kMostGpus = 1e6;
+  if (std::min({gpus, tensor, pipeline}) < 1 || gpus > kMostGpus)
+    throw Error("the GPUs, and each split of them, must be from 1 to a million.");
   const double data = gpus / tensor / pipeline;
   for (const double size : {tensor, pipeline, data}) {
-    if (!(size >= 1 && gpus <= kMostGpus) || size != std::floor(size))
+    if (size != std::floor(size))
       throw Error(
           fmt::format("{:g} GPUs cannot be split {:g} ways by tensor and {:g} by pipeline. Give a "
-                      "multiple of both, up to a million.",
+                      "multiple of both.",
                       gpus, tensor, pipeline));
   }
   return {{tensor, data, pipeline}};

@@ -99,7 +99,11 @@ Estimate retime(const Work& before, double measured_ns, const Work& after, doubl
   const double before_ns = kernel_time_ns(before, kernels, gpu, constants);
   const double ramp_ns = 4 * kernels * constants.kernel_floor_ns;
   const double telling = before_ns * before_ns / (before_ns * before_ns + ramp_ns * ramp_ns);
-  const double trust = telling + (1 - telling) * std::min(1.0, before_ns / modelled.ns);
+  // A serving library picks other kernels for a much larger shape.
+  const double likeness =
+      after.is_tuned ? 1 / (1 + std::max(0.0, std::log2(modelled.ns / before_ns)) / 4) : 1;
+  const double trust =
+      likeness * (telling + (1 - telling) * std::min(1.0, before_ns / modelled.ns));
   const double ns = modelled.ns * std::pow(measured_ns / before_ns, trust);
   const double change = std::min(1.0, std::abs(std::log2(ns / measured_ns)));
   return {ns, ns * change * (trust * kRatioDoubt + (1 - trust) * kModelDoubt)};

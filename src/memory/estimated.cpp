@@ -14,6 +14,8 @@ namespace {
 
 using Use = double MemoryUse::*;
 
+constexpr double kLeastHeadSize = 32;
+
 struct Life {
   double bytes = 0;
   size_t born = 0;  // places among the ops
@@ -194,7 +196,8 @@ class Lives {
   /// its size better.
   void note_cache(const Op& op) {
     const Work& work = *op.work;
-    if (op.name == "aten::cat" && work.writes[0].elements >= program_.batch->cached_tokens)
+    if (op.name == "aten::cat" &&
+        work.writes[0].elements >= kLeastHeadSize * program_.batch->cached_tokens)
       joined_bytes_ = work.writes[0].bytes();
     if (work.op_class != OpClass::kAttention && work.op_class != OpClass::kSoftmax) return;
     const bool grows =

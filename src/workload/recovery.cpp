@@ -64,7 +64,10 @@ class Deriver {
       if (traits.op_class == OpClass::kGemm)
         kernels[traits.runs_experts ? kExperts : kDense].push_back(index);
     }
-    if (kernels[kDense].empty()) return false;
+    if (kernels[kDense].size() % static_cast<size_t>(model_.layers) !=
+            1 % static_cast<size_t>(model_.layers) ||
+        kernels[kDense].empty())
+      return false;
     credit(works[kDense].back(), {&kernels[kDense].back(), 1});  // the head
     works[kDense].pop_back();
     kernels[kDense].pop_back();

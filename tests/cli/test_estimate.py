@@ -94,3 +94,7 @@ def test_recomputing_costs_a_forward_pass_and_saves_memory():
     plain, again = one(*flags), one(*flags, "--recompute", "layers")
     assert again["predicted_us"] / plain["predicted_us"] == approx(4 / 3, rel=0.07)
     assert again["memory_gib"] < plain["memory_gib"]
+
+
+def test_a_dot_that_groups_thousands_is_not_read_as_a_fraction():
+    assert "whole number" in refusal("estimate", "gemm", "--m", "4.096", "--n", 8, "--k", 8)

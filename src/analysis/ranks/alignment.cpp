@@ -13,6 +13,7 @@ using Call = RankDigest::Call;
 
 constexpr std::ptrdiff_t kMostShift = 300;
 constexpr std::ptrdiff_t kMostSamples = 64;
+constexpr double kSureSpreadNs = 10'000;
 constexpr int64_t kClockErrorNs = 100'000;
 
 /// One rank's collectives of one kind in one group. Its i-th is the series' (i + shift)-th.
@@ -61,7 +62,7 @@ Fit fit(const Run& first, const Run& run, std::ptrdiff_t shift, std::span<const 
 /// False if the run has nothing in common with the first.
 bool find_shift(const Run& first, Run& run, std::span<const RankDigest> ranks) {
   Fit best = fit(first, run, 0, ranks);
-  for (std::ptrdiff_t distance = 1; distance <= kMostShift && best.spread_ns > kClockErrorNs / 10;
+  for (std::ptrdiff_t distance = 1; distance <= kMostShift && best.spread_ns > kSureSpreadNs;
        ++distance) {
     for (const std::ptrdiff_t shift : {distance, -distance}) {
       const Fit other = fit(first, run, shift, ranks);

@@ -56,6 +56,13 @@ void describe_collectives(std::span<const RankDigest> ranks, const Alignment& al
     row.bus_gb_s = sum.wire_bytes / sum.sized_ns;
     if (gpu && gpu->link_gb_s > 0) row.link_fraction = *row.bus_gb_s / gpu->link_gb_s;
   }
+  const double waiting_ms = sum_over(
+      report.collectives, [](const CollectiveRow& row) { return row.waiting_ms.value_or(0); });
+  const double transfer_ms =
+      sum_over(report.collectives, [](const CollectiveRow& row) { return row.transfer_ms; });
+  if (report.verdict.bound == "communication" && waiting_ms > transfer_ms)
+    report.verdict.reason +=
+        " Most of that is waiting for other ranks, which a faster network would not shorten.";
   const auto time_ms = [](const CollectiveRow& row) {
     return row.transfer_ms + row.waiting_ms.value_or(0);
   };
