@@ -43,7 +43,11 @@ void choose_steps(Workload& workload, std::string_view kind) {
                 "'. Leave out --kind to see which it has.");
   if (passes.empty()) return;
   const bool is_marked = steps.source == StepSource::kProfilerStep;
-  if (is_marked && passes.size() > steps.list.size() + 1 && kind.empty()) return;
+  const auto holds_several = [&](const Step& step) {
+    return std::count_if(passes.begin(), passes.end(),
+                         [&](const Step& pass) { return step.host.holds(pass.host.start_ns); }) > 1;
+  };
+  if (is_marked && kind.empty() && any_in(steps.list, holds_several)) return;
   const bool is_one_each =
       is_marked && std::equal(passes.begin(), passes.end(), steps.list.begin(), steps.list.end(),
                               [](const Step& pass, const Step& step) {
