@@ -13,7 +13,10 @@ MemoryModel::MemoryModel(const Workload& workload, const Program& program)
   const std::optional<double> peak_bytes = workload.timeline.peak_allocated_bytes;
   // A server takes all the room there is for its cache, so its peak says nothing of its needs.
   if (estimate_ && peak_bytes && !workload.served.is_server()) {
-    const MemoryUse& guess = estimate_->peak;
+    MemoryUse guess = estimate_->peak;
+    // Shapes cannot tell a tied table from a second one. The peak can.
+    has_own_tables_ = *peak_bytes / kBytesPerMib - guess.total_mib() >= estimate_->tied_mib;
+    if (has_own_tables_) guess.weights_mib += estimate_->tied_mib;
     const double missing_mib = *peak_bytes / kBytesPerMib - guess.total_mib();
     // With only the peak to go by, activations are blamed for what is missing if they are much of
     // it.
@@ -53,6 +56,7 @@ std::optional<MemoryUse> MemoryModel::predict(const Program& changed) const {
   const std::optional<Footprint> after = estimate_ ? estimate(changed) : std::nullopt;
   if (!after) return std::nullopt;
   MemoryUse use = after->peak;
+  if (has_own_tables_) use.weights_mib += after->tied_mib;
   use.activations_mib *= activation_scale_;
   use.other_mib += unexplained_mib_;
   // An estimate that was too high is taken down evenly.

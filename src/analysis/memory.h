@@ -23,6 +23,7 @@ class MemoryModel {
   const Workload& workload_;
   std::optional<Footprint> estimate_;
   std::optional<Footprint> footprint_;
+  bool has_own_tables_ = false;
   double activation_scale_ = 1;
   double unexplained_mib_ = 0;
 };

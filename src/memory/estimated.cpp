@@ -6,6 +6,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "memory/footprint.h"
+#include "memory/growing_cache.h"
 #include "profile/inputs.h"
 #include "profile/lookup.h"
 
@@ -102,7 +103,8 @@ class Lives {
                       frame == kNone ? "" : std::string(timeline_.name_of(frame)),
                       life.bytes / kBytesPerMib});
     }
-    return {*peak, thinned(curve), largest_of(live)};
+    return {*peak, thinned(curve), largest_of(live),
+            tied_bytes_ * program_.weight_scale / kBytesPerMib};
   }
 
  private:
@@ -214,9 +216,13 @@ class Lives {
     const double passes = look_ups_.empty() || first_backward_ > 0 ? 1 : look_ups_.rbegin()->second;
     for (const auto& [elements, bytes] : untrained_) weight_bytes += bytes / passes;
     for (const auto& [elements, bytes] : tables_)
-      weight_bytes += untrained_.contains(elements) ? 0 : bytes;  // or it is tied to the head
+      (untrained_.contains(elements) ? tied_bytes_ : weight_bytes) += bytes;
     hold(weight_bytes * program_.weight_scale, &MemoryUse::weights_mib);
     hold(cache_bytes_ * program_.kv_scale, &MemoryUse::kv_cache_mib);
+    for (const CacheGrowth& growth :
+         program_.batch ? std::vector<CacheGrowth>() : find_cache_growth(ops_))
+      lives_.push_back(
+          {growth.bytes * program_.kv_scale, growth.place, end(), &MemoryUse::kv_cache_mib});
     const auto update = [&](Words names) {
       return std::find_if(ops_.begin(), ops_.end(), [&](const Op* op) {
         return op->pass == Pass::kOptimizer && op->launches() && contains_any(op->name, names);
@@ -254,6 +260,7 @@ class Lives {
   std::map<double, double> untrained_;  // bytes, by the elements of one
   std::map<double, double> tables_;
   double gradient_bytes_ = 0;
+  double tied_bytes_ = 0;
   double joined_bytes_ = 0;
   double cache_bytes_ = 0;
 };
@@ -264,6 +271,14 @@ bool has_enough_shapes(const Program& program) {
   // Profilers before 2022 do not mark the backward pass.
   if (any_in(program.ops,
              [](const Op& op) { return op.work->is_backward && op.pass == Pass::kForward; }))
+    return false;
+  // Nor is it known which gradients a graph stores.
+  const auto is_graphed_backward = [](const Op& op) {
+    return op.pass == Pass::kBackward &&
+           any_in(op.actions, [](const Action& action) { return action.in_graph; });
+  };
+  if (any_in(program.ops, is_graphed_backward) &&
+      !any_in(program.ops, [](const Op& op) { return op.stores_gradient; }))
     return false;
   if (!any_in(program.ops, [](const Op& op) { return is_matrix_class(op.work->op_class); }))
     return false;

@@ -127,6 +127,14 @@ def test_generate_is_cut_into_its_passes():
     assert "no steps of the kind" in refusal("report", GPT2, "--kind", "decode")
 
 
+def test_a_whole_generate_holds_the_cache_that_it_grew():
+    # Keys and values of 6 layers, for 2 x 256 requests of 128 tokens, 1,024 wide in bf16.
+    prompts_mib = 2 * 6 * 512 * 128 * 1024 * 2 / 2**20
+    small, large = (whatif(GENERATE, "--batch-scale", n)["after"]["peak_mib"] for n in (1, 256))
+    assert prompts_mib < large - small < 2.5 * prompts_mib
+    assert 0 < report(GENERATE)["memory"]["at_peak"]["kv_cache_mib"] <= 1.03 * prompts_mib / 256
+
+
 def test_a_graph_borrows_shapes_from_its_warm_up():
     def layer(start, launches):
         made = [

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "replay/program.h"
+
+namespace ridgeline {
+
+struct CacheGrowth {
+  size_t place = 0;  // among the ops
+  double bytes = 0;
+};
+
+/// The KV cache of a step that is a whole `generate`. Empty unless a later pass makes it longer.
+std::vector<CacheGrowth> find_cache_growth(const std::vector<const Op*>& ops);
+
+}  // namespace ridgeline
