@@ -51,9 +51,9 @@ Machine machine_of(const Workload& workload, const Question& question) {
   return {question.gpu ? question.gpu : match_gpu(recorded_device(workload))};
 }
 
-std::string basis_of(const Machine& machine) {
-  return machine.gpu && is_one_of(machine.gpu->name, {"H100-SXM", "H200"}) ? "validated"
-                                                                           : "modelled";
+std::string basis_of(const Machine& machine, const Workload& workload) {
+  const bool is_measured = machine.gpu && is_one_of(machine.gpu->name, {"H100-SXM", "H200"});
+  return is_measured && workload.ops.origins.empty() ? "validated" : "modelled";
 }
 
 Claim claim_to_lead(const Workload& workload) {
@@ -69,7 +69,7 @@ Report analyse_steps(const Workload& workload, const Question& question, bool wa
   Report report{.path = timeline.path,
                 .device_name = recorded_device(workload).name,
                 .gpu = gpu ? gpu->name : "",
-                .basis = basis_of(machine)};
+                .basis = basis_of(machine, workload)};
   report.step = summarise_steps(workload);
   const RecordedTime recorded = split_recorded_time(workload, gpu);
   report.profiled_time = recorded.split;

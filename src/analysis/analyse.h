@@ -21,8 +21,9 @@ struct Question {
 
 Machine machine_of(const Workload& workload, const Question& question);
 
-/// "validated" on the kind of GPU whose predictions have been measured, and otherwise "modelled".
-std::string basis_of(const Machine& machine);
+/// "validated" on the kind of GPU whose predictions have been measured, unless shapes were
+/// recovered for a graph; otherwise "modelled".
+std::string basis_of(const Machine& machine, const Workload& workload);
 
 /// Ranks share their step. The one that waits least for the others sets it, and has most claim to
 /// be the one that is described.

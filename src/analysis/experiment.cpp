@@ -69,7 +69,7 @@ std::string Experiment::why_no_room(const Run& run) const {
 Experiment::Run Experiment::run(const Hardware& hardware) const {
   Run run{.program = program,
           .machine = machine,
-          .basis = basis_of(machine),
+          .basis = basis_of(machine, workload),
           .batch_scale = hardware.batch_scale};
   const ClockPolicy& policy = run.machine.clock_policy = hardware.clock_policy;
   const auto assume = [&](const std::string& text) {
@@ -82,7 +82,7 @@ Experiment::Run Experiment::run(const Hardware& hardware) const {
     assume("The host stays as it is, and the libraries are as well tuned for the other GPU.");
     assume(moved.assumption);
     if (run.basis == "validated")
-      run.basis = is_as_catalogued(*hardware.gpu) ? basis_of(run.machine) : "modelled";
+      run.basis = is_as_catalogued(*hardware.gpu) ? basis_of(run.machine, workload) : "modelled";
   }
   if (policy.clock_mhz || policy.power_limit_w || policy.has_schedule || policy.interleaves)
     run.basis = "modelled";

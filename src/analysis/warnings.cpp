@@ -32,12 +32,13 @@ std::optional<Warning> roofline_warning(const Workload& workload, const Utilisat
     return Warning{"graph-shapes-unknown", 1,
                    "A server's kernels have no shapes. For a roofline, the bound on decoding and "
                    "its memory, give --model with the config.json."};
-  if (workload.timeline.is_pytorch &&
+  if (workload.timeline.is_pytorch && workload.timeline.captures.empty() &&
       utilisation.graph_fraction > utilisation.unmodelled_fraction / 2) {
     return Warning{
         "graph-shapes-unknown", 1,
         fmt::format("{} of kernel time is inside graphs, where shapes are unknown: those "
-                    "kernels are classed by name. For a roofline, record without graphs.",
+                    "kernels are classed by name. For a roofline, record with `run --graphs`, or "
+                    "without graphs.",
                     format_percent(utilisation.graph_fraction))};
   }
   if (!workload.timeline.is_pytorch)

@@ -251,6 +251,8 @@ void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
                    "Also record which tensors each op touches, for the cache model");
   command.add_flag("--memory", settings.records_memory,
                    "Also record each allocation, with its source line");
+  command.add_flag("--graphs", settings.records_graphs,
+                   "Also record each CUDA graph's capture, for its kernels' shapes");
   command.add_flag("--counters", flags.counters,
                    "Run the job again under ncu, for its top kernels");
   command.add_option("--html", flags.html, "Also write the report as a page")->type_name("FILE");

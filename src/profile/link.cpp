@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "profile/call_kind.h"
+#include "profile/captures.h"
 #include "profile/wild_times.h"
 
 namespace ridgeline {
@@ -200,6 +201,7 @@ void count_kernels_spanning_others(Timeline& timeline) {
 }  // namespace
 
 void link(Timeline& timeline) {
+  set_aside_captures(timeline);
   set_aside_wild_times(timeline);
   move_origin(timeline);
   const auto earlier = [](const GpuEvent& a, const GpuEvent& b) { return a.start_ns < b.start_ns; };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -116,6 +117,10 @@ struct OpAccesses {
   std::vector<Access> accesses;
 };
 
+/// The ops and annotations from which a CUDA graph was made, by start time. They nest among
+/// themselves.
+using Capture = std::vector<HostEvent>;
+
 struct Thread {
   // Indices into Timeline::host, by start time, parents before their children.
   std::vector<uint32_t> events;
@@ -147,7 +152,8 @@ struct Timeline {
   std::vector<ExchangeNote> exchanges;
   std::vector<Allocation> allocations;
   std::vector<PowerSample> samples;
-  std::vector<OpAccesses> accesses;  // of one step, from `run --tensors`
+  std::vector<OpAccesses> accesses;                      // of one step, from `run --tensors`
+  std::map<std::string, Capture, std::less<>> captures;  // by number, from `run --graphs`
   std::vector<Counters> counters;
   std::vector<LoggedSample> log;
   std::vector<Thread> threads;

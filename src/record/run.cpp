@@ -22,6 +22,7 @@ Variables install_recorders(const Scratch& scratch, const RunSettings& settings)
                     {"RIDGELINE_SECONDS", fmt::format("{}", settings.seconds)},
                     {"RIDGELINE_TENSORS", settings.records_tensors ? "1" : ""},
                     {"RIDGELINE_MEMORY", settings.records_memory ? "1" : ""},
+                    {"RIDGELINE_GRAPHS", settings.records_graphs ? "1" : ""},
                     {"RIDGELINE_STOP", settings.stop ? "1" : ""}});
   if (!environment("CUDA_INJECTION64_PATH").empty()) {
     settings.say(

@@ -16,6 +16,7 @@ struct RunSettings {
   double seconds = 10;             // for which the CUPTI collector records, from the first kernel
   bool records_tensors = false;
   bool records_memory = false;
+  bool records_graphs = false;
   bool stop = false;  // end the job once it is recorded
   std::function<void(const std::string&)> say;
 };

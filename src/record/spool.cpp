@@ -139,6 +139,10 @@ Recording write_recording(Spooled spooled, const Sampler* sampler, const std::st
   add_means(spooled, samples);
   trace.insert(events + 1,
                sample_events(samples, spooled.steady_from_ns - kSampleMarginNs, base_ns));
+  if (std::filesystem::exists(spooled.stem + ".captures")) {
+    const std::string list = read_padded(spooled.stem + ".captures");
+    trace.insert(events + 1, list.substr(1, list.rfind(']') - 1) + ",");
+  }
   if (std::filesystem::exists(spooled.stem + ".accesses"))
     trace.insert(trace.find('{') + 1, fmt::format("\"tensorAccesses\": {},\n",
                                                   read_padded(spooled.stem + ".accesses").c_str()));

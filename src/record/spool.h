@@ -7,7 +7,8 @@
 #include "record/sampler.h"
 
 // Each recorded process leaves two files in a spool folder: STEM.trace, in torch.profiler's format,
-// and STEM.facts, a JSON object that it replaces as it learns more. Here they become a recording.
+// and STEM.facts, a JSON object that it replaces as it learns more. STEM.accesses and
+// STEM.captures, a list of events, are optional. Here they become a recording.
 namespace ridgeline {
 
 struct Spooled {

@@ -111,15 +111,21 @@ class Extractor {
           .measured_work = no_work_,
           .host_event = host_event,
           .thread = thread};
-    for (uint32_t at = host_event; at != kNone; at = timeline_.host[at].parent) {
-      const std::string_view around = timeline_.name_of(at);
-      if (op.sequence == kNone) op.sequence = timeline_.host[at].sequence;
+    if (host_event != kNone)
+      note_surroundings(op, {&timeline_.host[host_event], timeline_.host.begin()});
+    program_.ops.push_back(std::move(op));
+  }
+
+  void note_surroundings(Op& op, Origin origin) const {
+    for (const HostEvent* at = origin.op;; at = &origin.events[at->parent]) {
+      const std::string_view around = timeline_.names[at->name];
+      if (op.sequence == kNone) op.sequence = at->sequence;
       if (around.starts_with("autograd::engine")) op.pass = Pass::kBackward;
       if (around.starts_with("Optimizer.step") && op.pass == Pass::kForward)
         op.pass = Pass::kOptimizer;
       op.is_compiled |= contains_any(around, {"Compiled", "triton_"});
+      if (at->parent == kNone) return;
     }
-    program_.ops.push_back(std::move(op));
   }
 
   /// Continues the op that `mark` belongs to, or opens it, with the glue that leads up to it.
@@ -219,17 +225,22 @@ class Extractor {
     return workload_.call_of(event) != nullptr && workload_.call_of(event)->op == kNone;
   }
 
-  /// A kernel whose shapes were recovered is an op of its own.
+  /// The kernels of a call whose shapes were recovered are an op of their own.
   void set_apart(uint32_t event) {
     const Op& last = program_.ops.back();
-    if (!is_recovered(event) && !last.work->is_modelled()) return;
-    const std::string_view role =
-        is_recovered(event) ? workload_.ops.variants[workload_.call_of(event)->variant].role : "";
-    open_op(last.host_event, role.empty() ? timeline_.names[timeline_.gpu[event].name] : role,
+    const OpCall* call = is_recovered(event) ? workload_.call_of(event) : nullptr;
+    const bool continues = call == nullptr ? !last.work->is_modelled() : call == last_recovered_;
+    last_recovered_ = call;
+    if (continues) return;
+    if (call == nullptr)
+      return open_op(last.host_event, timeline_.names[timeline_.gpu[event].name], last.thread);
+    const OpVariant& variant = workload_.ops.variants[call->variant];
+    open_op(last.host_event, variant.role.empty() ? timeline_.names[variant.name] : variant.role,
             last.thread);
-    if (is_recovered(event))
-      program_.ops.back().work = program_.ops.back().measured_work =
-          work_of(*workload_.call_of(event));
+    Op& op = program_.ops.back();
+    op.work = op.measured_work = work_of(*call);
+    const auto origin = workload_.ops.origins.find(workload_.ops.call_of_event[event]);
+    if (origin != workload_.ops.origins.end()) note_surroundings(op, origin->second);
   }
 
   const std::shared_ptr<const Work>& work_of(const OpCall& call) {
@@ -352,6 +363,7 @@ class Extractor {
   int64_t now_ns_;
   std::unordered_map<uint32_t, uint32_t> event_ids_;  // by the GPU event that they follow
   std::unordered_set<uint32_t> attached_;
+  const OpCall* last_recovered_ = nullptr;
   std::vector<std::shared_ptr<const Work>> works_;  // by variant
   std::unordered_map<StringId, std::shared_ptr<const Work>> gradients_;
   std::shared_ptr<const Work> no_work_ = std::make_shared<Work>();

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "profile/inputs.h"
+#include "workload/captured.h"
 #include "workload/models/models.h"
 #include "workload/parameters.h"
 
@@ -19,6 +20,13 @@ struct Evidence {
   uint32_t blocks = 0;
   bool is_winograd = false;
   std::optional<bool> uses_tensor_cores;
+
+  void add(const GpuEvent& event, const KernelTraits& traits) {
+    if (longest == nullptr || event.duration_ns() > longest->duration_ns()) longest = &event;
+    if (traits.op_class == OpClass::kOptimizer) blocks += event.blocks;
+    is_winograd |= traits.is_winograd;
+    uses_tensor_cores = std::max(uses_tensor_cores, traits.uses_tensor_cores);
+  }
 };
 
 using VariantKey = std::array<uint32_t, 5>;
@@ -44,11 +52,15 @@ class VariantFinder {
       inputs = timeline_.host[event.parent].inputs;
     }
     const StringId result = name == "aten::cudnn_convolution" ? result_of_convolution(op) : 0;
-    const VariantKey key{event.name, inputs, result, evidence.longest->name, evidence.blocks};
+    return find(event.name, inputs, result, evidence);
+  }
+
+  uint32_t find(StringId name, StringId inputs, StringId result, const Evidence& evidence) {
+    const VariantKey key{name, inputs, result, evidence.longest->name, evidence.blocks};
     const auto [entry, is_new] = known_.try_emplace(key, variants_.size());
     if (is_new) {
-      variants_.push_back(
-          {event.name, inputs, model(name, inputs, result, evidence), evidence.uses_tensor_cores});
+      variants_.push_back({name, inputs, model(timeline_.names[name], inputs, result, evidence),
+                           evidence.uses_tensor_cores});
     }
     return entry->second;
   }
@@ -109,31 +121,37 @@ class VariantFinder {
 OpCalls find_op_calls(const Timeline& timeline, std::span<const KernelTraits> traits_by_name) {
   OpCalls ops;
   ops.call_of_event.assign(timeline.gpu.size(), kNone);
-  std::vector<uint32_t> call_of_op(timeline.host.size(), kNone);
   std::vector<Evidence> evidence;
+  const auto add_call = [&](uint32_t op) {
+    ops.calls.push_back({op});
+    evidence.emplace_back();
+    return static_cast<uint32_t>(ops.calls.size() - 1);
+  };
+  const auto add_event = [&](uint32_t call, uint32_t index) {
+    const GpuEvent& event = timeline.gpu[index];
+    ops.call_of_event[index] = call;
+    ops.calls[call].gpu_ns += event.duration_ns();
+    ++ops.calls[call].gpu_events;
+    evidence[call].add(event, traits_by_name[event.name]);
+  };
+
+  std::vector<uint32_t> call_of_op(timeline.host.size(), kNone);
   for (uint32_t i = 0; i < timeline.gpu.size(); ++i) {
     const GpuEvent& event = timeline.gpu[i];
     if (event.op == kNone || timeline.host[event.launch].call == CallKind::kGraphLaunch) continue;
-    uint32_t& index = call_of_op[event.op];
-    if (index == kNone) {
-      index = static_cast<uint32_t>(ops.calls.size());
-      ops.calls.push_back({event.op});
-      evidence.push_back({&event});
-    }
-    ops.call_of_event[i] = index;
-    ops.calls[index].gpu_ns += event.duration_ns();
-    ++ops.calls[index].gpu_events;
-
-    Evidence& seen = evidence[index];
-    const KernelTraits& traits = traits_by_name[event.name];
-    if (event.duration_ns() > seen.longest->duration_ns()) seen.longest = &event;
-    if (traits.op_class == OpClass::kOptimizer) seen.blocks += event.blocks;
-    seen.is_winograd |= traits.is_winograd;
-    seen.uses_tensor_cores = std::max(seen.uses_tensor_cores, traits.uses_tensor_cores);
+    if (call_of_op[event.op] == kNone) call_of_op[event.op] = add_call(event.op);
+    add_event(call_of_op[event.op], i);
   }
   VariantFinder finder(timeline, traits_by_name, ops.variants);
   for (size_t i = 0; i < ops.calls.size(); ++i) {
     ops.calls[i].variant = finder.find(ops.calls[i].op, evidence[i]);
+  }
+  for (const CapturedCall& captured : find_captured_calls(timeline, traits_by_name)) {
+    const uint32_t call = add_call(kNone);
+    ops.origins[call] = {captured.op, captured.capture->data()};
+    for (const uint32_t index : captured.gpu_events) add_event(call, index);
+    ops.calls[call].variant =
+        finder.find(captured.op->name, captured.op->inputs, 0, evidence[call]);
   }
   return ops;
 }

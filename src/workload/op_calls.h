@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "profile/timeline.h"
@@ -21,16 +22,23 @@ struct OpVariant {
 
 /// One call of an op that launched GPU work of its own, not just through the ops that it called.
 struct OpCall {
-  uint32_t op = kNone;  // in Timeline::host; kNone for one kernel whose shapes were recovered
+  uint32_t op = kNone;  // in Timeline::host; kNone if its shapes were recovered
   uint32_t variant = kNone;
   double gpu_ns = 0;
   uint32_t gpu_events = 0;
 };
 
+/// The op that a recovered call took its shapes from.
+struct Origin {
+  const HostEvent* op = nullptr;
+  const HostEvent* events = nullptr;  // among which it nests
+};
+
 struct OpCalls {
   std::vector<OpVariant> variants;
   std::vector<OpCall> calls;
-  std::vector<uint32_t> call_of_event;  // for each GPU event; kNone if there is none
+  std::vector<uint32_t> call_of_event;           // for each GPU event; kNone if there is none
+  std::unordered_map<uint32_t, Origin> origins;  // by call
 };
 
 OpCalls find_op_calls(const Timeline& timeline, std::span<const KernelTraits> traits_by_name);

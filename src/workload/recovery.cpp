@@ -121,7 +121,8 @@ class Deriver {
 
 void borrow_shapes(Workload& workload) {
   const Timeline& timeline = workload.timeline;
-  if (timeline.inputs.size() == 1 ||
+  // A server runs the same kernels on batches of every size.
+  if (timeline.inputs.size() == 1 || !workload.served.engine.empty() ||
       !any_in(timeline.gpu, [&](const GpuEvent& event) { return workload.is_in_graph(event); }))
     return;
   const auto key_of = [&](size_t place) {
@@ -129,20 +130,21 @@ void borrow_shapes(Workload& workload) {
     return std::array{event.name, event.blocks,
                       place == 0 ? 0 : timeline.gpu[workload.launched[place - 1]].name};
   };
-  std::map<std::array<uint32_t, 3>, uint32_t> variants;  // kNone where several share a key
+  std::map<std::array<uint32_t, 3>, OpCall> lenders;  // with no variant where several share a key
   for (size_t place = 0; place < workload.launched.size(); ++place) {
     const OpCall* call = workload.call_of(workload.launched[place]);
-    if (call == nullptr || key_of(place)[1] == 0) continue;
-    const uint32_t variant = call->gpu_events == 1 ? call->variant : kNone;
-    uint32_t& known = variants.try_emplace(key_of(place), variant).first->second;
-    if (known != variant) known = kNone;
+    if (call == nullptr || call->op == kNone || key_of(place)[1] == 0) continue;
+    OpCall& known = lenders.try_emplace(key_of(place), *call).first->second;
+    if (known.variant != call->variant || call->gpu_events > 1) known.variant = kNone;
   }
   for (size_t place = 0; place < workload.launched.size(); ++place) {
-    if (!workload.is_in_graph(timeline.gpu[workload.launched[place]])) continue;
-    const auto found = variants.find(key_of(place));
-    // A server runs the same kernels on batches of every size.
-    if (found != variants.end() && found->second != kNone && workload.served.engine.empty())
-      add_call(workload, workload.launched[place], found->second);
+    const uint32_t event = workload.launched[place];
+    if (!workload.is_in_graph(timeline.gpu[event]) || workload.call_of(event) != nullptr) continue;
+    const auto found = lenders.find(key_of(place));
+    if (found == lenders.end() || found->second.variant == kNone) continue;
+    add_call(workload, event, found->second.variant);
+    workload.ops.origins[workload.ops.call_of_event[event]] = {&timeline.host[found->second.op],
+                                                               timeline.host.begin()};
   }
 }
 

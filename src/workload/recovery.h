@@ -3,8 +3,8 @@
 #include "workload/transformer.h"
 #include "workload/workload.h"
 
-// Kernels inside graphs have no op, and so no shapes. These give them a call of their own, where
-// they can.
+// Kernels inside graphs have no op, and so no shapes, unless their capture was recorded
+// (captured.h). These give them a call of their own, where they can.
 namespace ridgeline {
 
 /// From an eager pass in the same trace, such as the warm-up: a kernel with the same name and grid,

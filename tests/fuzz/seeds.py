@@ -8,6 +8,7 @@ from pathlib import Path
 
 import zstandard
 from ranks import write_job
+from test_captures import capture, replay
 from test_nsight import ROWS, details, saved, write_export
 from test_serving import MARKS
 from traces import EXAMPLES, FIXTURES, ROOT, annotation, call, example, kernel, trace
@@ -40,6 +41,7 @@ def served(mark):
 def traces():
     yield from (text for name in ("gpt2-train", "mlp-sync") for text in slices(name, 30))
     yield from (served(mark) for marks in MARKS.values() for mark in marks if mark)
+    yield trace(*capture(1, 64), *replay(1, 1000), *replay(1, 2000))
     sizes = {"Addr": 8, "Bytes": 64, "Total Allocated": 64, "Total Reserved": 99, "Device Type": 1}
     yield trace(
         kernel(0, 9),

@@ -1,5 +1,6 @@
 """The hooks, in real PyTorch on the CPU, through the command that the package installs."""
 
+import gzip
 import json
 import subprocess
 import sys
@@ -124,3 +125,30 @@ model.generate(torch.ones(1, 4, dtype=torch.long), min_new_tokens=70, max_new_to
 """
     done = run_script(tmp_path, script, "--json")
     assert json.loads(done.stdout)["step"]["count"] == 3
+
+
+# Only the native class is stood in for: a graph needs a GPU.
+GRAPHS = """
+native = torch._C._CUDAGraph
+for name in ("capture_begin", "capture_end", "replay"):
+    setattr(native, name, lambda *_, **__: None)
+graphs = [native.__new__(torch.cuda.CUDAGraph) for _ in range(2)]
+for graph, rows in zip(graphs, (3, 5)):
+    graph.capture_begin()
+    torch.mm(torch.ones(rows, 8), torch.ones(8, 8))
+    graph.capture_end()
+for _ in range(60):
+    graphs[1].replay()
+    time.sleep(0.001)
+"""
+
+
+def test_the_capture_of_each_replayed_graph_is_recorded(tmp_path):
+    done = run_script(tmp_path, GRAPHS, "--graphs")
+    assert done.returncode == 0, done.stderr
+    (path,) = (tmp_path / "out").iterdir()
+    events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+    products = [e["args"]["Input Dims"] for e in events if e["name"] == "aten::mm"]
+    assert products == [[[5, 8], [8, 8]]]
+    assert calls_in(tmp_path, "graph replay") == 3
+    assert calls_in(tmp_path, "graph capture") == 0

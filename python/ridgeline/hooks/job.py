@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from . import fixes
 from .autopsy import examine_if_out_of_memory
+from .captures import captures
 from .fixes import ledger
 from .models import ModelWrapper
 from .recorder import Recorder
@@ -77,6 +78,8 @@ def attach() -> None:
     elif os.environ.get("RIDGELINE_RECORDER") == "none":  # another profiler is at work
         files.begin()
     else:
+        if os.environ.get("RIDGELINE_GRAPHS"):
+            captures.watch()  # first, so that a step begins before its replay is marked
         _Job(Recorder)
     if wraps:
         ModelWrapper(wraps)

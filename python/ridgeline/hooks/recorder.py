@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from .accesses import AccessLog
+from .captures import captures
 from .spool import save
 from .steps import is_distributed
 
@@ -76,7 +77,8 @@ class Recorder:
         for _ in range(WARM_UP_STEPS):
             yield
         step_s = yield from self._settle()
-        yield from self._profile()
+        with captures.marking_replays():
+            yield from self._profile()
         if os.environ.get("RIDGELINE_TENSORS") and not _compilations():
             with AccessLog() as log:
                 yield
@@ -148,6 +150,7 @@ class Recorder:
     def _save(self, profiler: torch.profiler.profile) -> None:
         profiler.export_chrome_trace(f"{self._stem}.trace")
         self._has_trace = True
+        captures.save(self._stem)
         if is_distributed():
             self._facts["rank"] = self._rank()
         if torch.cuda.is_initialized():

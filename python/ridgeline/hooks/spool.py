@@ -11,7 +11,7 @@ def own_stem() -> str:
     return os.path.join(os.environ["RIDGELINE_SPOOL"], str(os.getpid()))
 
 
-def save(suffix: str, content: dict[str, Any], stem: str = "") -> None:
+def save(suffix: str, content: dict[str, Any] | list[Any], stem: str = "") -> None:
     """Whole or not at all, since the command reads while the job runs."""
     stem = stem or own_stem()
     with open(f"{stem}.part", "w") as file:
