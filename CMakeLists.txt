@@ -53,6 +53,17 @@ list(REMOVE_ITEM core_sources ${cli_sources})
 
 add_library(ridgeline_core STATIC ${core_sources})
 set_target_properties(ridgeline_core PROPERTIES EXPORT_NAME ridgeline)
+# Each folder compiles as one unit, since most of a file's time goes to the standard headers. So a
+# private name must be unique in its folder. Apart stay what the collector links, to keep it
+# small, and record/, parts of which need the GPU libraries that only the command carries.
+foreach(source IN LISTS core_sources)
+  if(NOT source MATCHES "/((base|record)/[a-z0-9_]+|json_writer|output_file|call_kind).cpp$")
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endif()
+endforeach()
+set_target_properties(ridgeline_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_compile_features(ridgeline_core PUBLIC cxx_std_20)
 target_include_directories(ridgeline_core PUBLIC $<INSTALL_INTERFACE:include>
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}/src;${PROJECT_SOURCE_DIR}/gpu>")

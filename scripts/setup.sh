@@ -27,7 +27,7 @@ install_python_packages() {
   cmp -s "$2" "$1/installed.txt" && return
   echo "Installing $2 into $1" >&2
   python3 -m venv "$1"
-  "$1/bin/pip" install --quiet --disable-pip-version-check -r "$2" >&2
+  "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$2" >&2
   cp "$2" "$1/installed.txt"
 }
 

@@ -8,7 +8,6 @@
 namespace ridgeline {
 
 Outcome memory_pool(Program& program, const FixContext& /*context*/) {
-  using Kind = Action::Kind;
   if (program.is_whole_trace &&
       any_in(program.ops, [](const Op& op) { return op.has(Kind::kAllocate); }))
     return {Outcome::Status::kCannotTell,

@@ -8,7 +8,6 @@
 namespace ridgeline {
 
 Outcome prefetch(Program& program, const FixContext& context) {
-  using Kind = Action::Kind;
   const auto computes = std::find_if(program.ops.begin(), program.ops.end(), [](const Op& op) {
     return op.launches() && !uploads(op) && op.work->op_class != OpClass::kCommunication;
   });

@@ -13,7 +13,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kBlindDoubt = 0.25;
+constexpr double kScaledKernelDoubt = 0.25;
 constexpr double kFixedNs = 5000;  // of a product or an attention kernel, whatever it reads
 
 std::string setting(const Program& program, const char* vllm, const char* sglang,
@@ -27,7 +27,7 @@ std::string setting(const Program& program, const char* vllm, const char* sglang
 void scale_blindly(Action& launch, double ratio) {
   const double fixed_ns = std::min(launch.gpu_ns, kFixedNs);
   launch.gpu_ns = fixed_ns + (launch.gpu_ns - fixed_ns) * ratio;
-  launch.doubt = kBlindDoubt;
+  launch.doubt = kScaledKernelDoubt;
 }
 
 bool decodes(const Program& program) { return program.batch && program.batch->kind == "decode"; }

@@ -11,7 +11,8 @@ namespace {
 
 constexpr double kFullMemoryUse = 0.9;
 constexpr double kSharpness = 4;
-constexpr double kCacheShare = 0.3;  // an op this small finds half of its operands in the cache
+constexpr double kHalfHitCacheShare =
+    0.3;  // an op this small finds half of its operands in the cache
 
 /// Beside that of a plain streaming kernel.
 double usual_memory_use(const KernelTraits& kernel) {
@@ -40,7 +41,8 @@ Activity activity_of(const KernelTraits& kernel, const Work& work, double time_n
     // Weights come from memory however small they are: they were last read a step ago.
     double weight_bytes = 0;
     for (const Operand& read : work.reads) weight_bytes += read.is_weight ? read.bytes() : 0;
-    const double cached = 1 / (1 + std::pow(work.bytes() / (kCacheShare * cache_bytes(gpu)), 2));
+    const double cached =
+        1 / (1 + std::pow(work.bytes() / (kHalfHitCacheShare * cache_bytes(gpu)), 2));
     const double bytes = work.bytes() - cached * (work.bytes() - weight_bytes);
     activity.memory = std::min(1.0, bytes / memory_bytes_per_ns(gpu) / op_ns);
     return activity;

@@ -25,7 +25,6 @@ constexpr auto kTiles = std::to_array<Tile>({{128, 256},
                                              {16, 64},
                                              {64, 16},
                                              {8, 64}});
-constexpr double kLeastSplitDepth = 256;
 constexpr double kAttentionTile = 128;
 
 double round_up(double value, double step) { return std::ceil(value / step) * step; }

@@ -6,6 +6,9 @@
 
 namespace ridgeline {
 
+/// A product with few tiles is also split along k, into parts no shallower than this.
+inline constexpr double kLeastSplitDepth = 256;
+
 /// The time of a matrix product, a convolution or attention, without the launch floor.
 ///
 /// A product is cut into tiles, which run on the SMs in waves. 4096 x 2304 in tiles of 128 x 256

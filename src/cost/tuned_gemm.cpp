@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cost/matrix_time.h"
 #include "cost/tuned_kernels.h"
 #include "hardware/rates.h"
 
@@ -8,7 +9,6 @@ namespace ridgeline {
 namespace {
 
 constexpr double kWeightCopies = 5;  // that take turns, as a model's layers do
-constexpr double kLeastSplitDepth = 256;
 
 double flop_per_ns(Dtype dtype, const Gpu& gpu, const Family& family) {
   const double bytes = element_bytes(dtype);

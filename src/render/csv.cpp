@@ -12,8 +12,8 @@
 namespace ridgeline {
 namespace {
 
-using Cells = std::vector<std::pair<std::string, std::string>>;
-using Tables = std::map<std::string, std::vector<Cells>>;
+using FlatRow = std::vector<std::pair<std::string, std::string>>;
+using Tables = std::map<std::string, std::vector<FlatRow>>;
 
 std::string dotted(const std::string& path, std::string_view key) {
   return path + (path.empty() ? "" : ".") + std::string(key);
@@ -25,7 +25,7 @@ std::string plain_value(JsonCursor& json) {
   return std::string(value == "null" ? "" : value);
 }
 
-void flatten(JsonCursor& json, const std::string& column, Cells& row) {
+void flatten(JsonCursor& json, const std::string& column, FlatRow& row) {
   const char first = json.peek();
   if (first == '{')
     return json.members([&](std::string_view key) { flatten(json, dotted(column, key), row); });
@@ -46,7 +46,7 @@ void find_tables(JsonCursor& json, const std::string& path, Tables& tables) {
   if (json.peek() != '[')
     return json.members(
         [&](std::string_view key) { find_tables(json, dotted(path, key), tables); });
-  std::vector<Cells> rows;
+  std::vector<FlatRow> rows;
   bool is_table = true;
   json.items([&] {
     is_table &= json.peek() == '{';
@@ -82,14 +82,14 @@ std::string table_to_csv(std::string json, std::string_view table) {
   }
 
   std::vector<std::string> columns;
-  for (const Cells& row : found->second) {
+  for (const FlatRow& row : found->second) {
     for (const auto& [column, cell] : row) {
       if (std::find(columns.begin(), columns.end(), column) == columns.end())
         columns.push_back(column);
     }
   }
   std::string text = columns.empty() ? "" : join(columns, ",") + "\n";
-  for (const Cells& row : found->second) {
+  for (const FlatRow& row : found->second) {
     std::map<std::string, std::string> by_column(row.begin(), row.end());
     for (const std::string& column : columns)
       text += by_column[column] + (&column == &columns.back() ? "\n" : ",");

@@ -11,7 +11,6 @@
 namespace ridgeline {
 namespace {
 
-using Fit = Screen::Fit;
 using Rows = std::vector<Screen::Cells>;
 constexpr size_t kMostCausesShown = 12;
 

@@ -24,7 +24,6 @@ std::optional<double> reading(const Estimated& result, double MeasuredPower::*me
 }  // namespace
 
 std::string render_estimates(const EstimateTable& table, ScreenStyle style) {
-  using Fit = Screen::Fit;
   Screen screen(style);
   std::vector<Screen::Heading> headings;
   for (const std::string& column : table.columns) headings.push_back({column, Fit::kRight});

@@ -10,7 +10,6 @@
 namespace ridgeline {
 namespace {
 
-using Fit = Screen::Fit;
 using Tone = Screen::Tone;
 constexpr double kWorthShowing = 0.02;  // of the step
 

@@ -13,8 +13,6 @@
 namespace ridgeline {
 namespace {
 
-using Fit = Screen::Fit;
-
 struct Series {
   std::string_view column;
   std::string_view metric;

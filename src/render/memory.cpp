@@ -9,8 +9,6 @@
 
 namespace ridgeline {
 
-using Fit = Screen::Fit;
-
 std::string format_mib(double mib) {
   return mib >= 1024 ? format_figure(mib / 1024) + " GiB" : format_figure(mib) + " MiB";
 }

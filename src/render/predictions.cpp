@@ -14,7 +14,6 @@
 namespace ridgeline {
 namespace {
 
-using Fit = Screen::Fit;
 using Tone = Screen::Tone;
 
 }  // namespace
@@ -112,8 +111,10 @@ void write_fixes(Screen& screen, const Report& report) {
                rows);
   write_numerics_key(screen, shown);
   if (!rows.empty() && report.basis != "validated") {
-    screen.paragraph("These are modelled: predictions have been validated only on H100 and H200.",
-                     Tone::kQuiet);
+    screen.paragraph(
+        "These are modelled: predictions have been validated only on H100 and H200, "
+        "for jobs that do not yet use graphs.",
+        Tone::kQuiet);
   }
 
   screen.gap();

@@ -9,7 +9,6 @@
 namespace ridgeline {
 namespace {
 
-using Fit = Screen::Fit;
 using Tone = Screen::Tone;
 
 constexpr size_t kMostRanksShown = 8;

@@ -7,7 +7,6 @@
 namespace ridgeline {
 
 std::string render_recipes(const std::vector<Recipe>& recipes, ScreenStyle style) {
-  using Fit = Screen::Fit;
   Screen screen(style);
   std::vector<Screen::Cells> rows;
   if (!any_in(recipes, [](const Recipe& recipe) {

@@ -50,10 +50,9 @@ std::vector<std::string> wrapped(std::string_view text, size_t first_width, size
 void squeeze(std::vector<size_t>& widths, const std::vector<Screen::Heading>& headings,
              size_t screen_width) {
   const auto slack = [&](size_t i) -> size_t {
-    const Screen::Fit fit = headings[i].fit;
-    if (fit != Screen::Fit::kCut && fit != Screen::Fit::kWrap) return 0;
-    return widths[i] -
-           std::min(widths[i], fit == Screen::Fit::kCut ? kNarrowestCut : kNarrowestWrap);
+    const Fit fit = headings[i].fit;
+    if (fit != Fit::kCut && fit != Fit::kWrap) return 0;
+    return widths[i] - std::min(widths[i], fit == Fit::kCut ? kNarrowestCut : kNarrowestWrap);
   };
   size_t total = std::accumulate(widths.begin(), widths.end(), kGutter * (widths.size() - 1));
   for (; total > screen_width; --total) {

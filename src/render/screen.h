@@ -14,16 +14,18 @@ struct ScreenStyle {
 /// Text with its control characters made visible, so that a name cannot drive the terminal.
 std::string defused(std::string_view text);
 
+/// How a table's column holds its text.
+enum class Fit : uint8_t {
+  kLeft,
+  kRight,
+  kCut,   // left, and shortened if the table is too wide
+  kWrap,  // left, and continued below; only for the last column
+};
+
 /// Lays out text for a terminal. Everything passed in is defused.
 class Screen {
  public:
   enum class Tone : uint8_t { kPlain, kStrong, kQuiet, kWarning };
-  enum class Fit : uint8_t {
-    kLeft,
-    kRight,
-    kCut,   // left, and shortened if the table is too wide
-    kWrap,  // left, and continued below; only for the last column
-  };
   struct Heading {
     std::string_view text;
     Fit fit;

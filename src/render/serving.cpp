@@ -9,7 +9,6 @@
 namespace ridgeline {
 
 void write_serving(Screen& screen, const Report& report) {
-  using Fit = Screen::Fit;
   if (!report.serving) return;
   const auto count = [](std::optional<double> value) { return value ? format_count(*value) : ""; };
   std::vector<Screen::Cells> rows;

@@ -19,7 +19,6 @@
 namespace ridgeline {
 namespace {
 
-using Fit = Screen::Fit;
 using Tone = Screen::Tone;
 
 constexpr std::string_view kAutogradPrefix = "autograd::engine::evaluate_function: ";

@@ -12,7 +12,6 @@
 namespace ridgeline {
 namespace {
 
-using Fit = Screen::Fit;
 using Tone = Screen::Tone;
 
 std::string name_of(const std::vector<std::string>& apply) {

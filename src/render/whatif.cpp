@@ -11,7 +11,6 @@
 namespace ridgeline {
 namespace {
 
-using Fit = Screen::Fit;
 using Tone = Screen::Tone;
 
 std::string describe_gain(const StepPrediction& before, const StepPrediction& after) {

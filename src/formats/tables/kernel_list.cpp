@@ -8,9 +8,9 @@
 namespace ridgeline::tables {
 namespace {
 
-class Reader {
+class KernelListReader {
  public:
-  Reader(const Table& table, TimelineBuilder& builder)
+  KernelListReader(const Table& table, TimelineBuilder& builder)
       : table_(table), numbers_(table), builder_(builder) {}
 
   void read() {
@@ -135,7 +135,7 @@ bool is_kernel_list(const Table& table) {
 }
 
 void read_kernel_list(const Table& table, TimelineBuilder& builder) {
-  Reader(table, builder).read();
+  KernelListReader(table, builder).read();
 }
 
 }  // namespace ridgeline::tables

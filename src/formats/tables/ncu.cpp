@@ -104,9 +104,9 @@ double volume(std::string_view text) {
   return product > 0 && product < 1e30 ? product : kNotCounted;
 }
 
-class Reader {
+class NcuReader {
  public:
-  Reader(const Table& table, Timeline& timeline)
+  NcuReader(const Table& table, Timeline& timeline)
       : table_(table), numbers_(table), timeline_(timeline) {}
 
   void read_raw() {
@@ -189,7 +189,7 @@ bool is_ncu(const Table& table) {
 }
 
 void read_ncu(const Table& table, TimelineBuilder& builder) {
-  Reader reader(table, builder.timeline);
+  NcuReader reader(table, builder.timeline);
   table.has({"Metric Name"}) ? reader.read_details() : reader.read_raw();
 }
 

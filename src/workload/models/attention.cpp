@@ -5,12 +5,12 @@
 namespace ridgeline {
 namespace {
 
-struct Signature {
+struct AttentionSignature {
   std::string_view name;
   bool heads_first;  // batch, heads, sequence, depth; otherwise batch, sequence, heads, depth
   size_t causal;     // the argument that says so
 };
-constexpr auto kSignatures = std::to_array<Signature>({
+constexpr auto kAttentionSignatures = std::to_array<AttentionSignature>({
     {"_flash_attention_forward", false, 8},
     {"_flash_attention_backward", false, 11},
     {"_efficient_attention_forward", false, 9},
@@ -30,7 +30,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
 // Five products for the forward pass's two, as the scores are computed again.
 constexpr double kBackwardProducts = 2.5;
 
-std::optional<Work> attention(const OpFacts& op, const Signature& signature) {
+std::optional<Work> attention(const OpFacts& op, const AttentionSignature& signature) {
   const bool is_backward = signature.name.ends_with("backward");
   const size_t first = is_backward ? 1 : 0;
   const Tensor* query = op.tensor(first);
@@ -63,7 +63,7 @@ std::optional<Work> attention(const OpFacts& op, const Signature& signature) {
 }  // namespace
 
 std::optional<Work> model_attention(const OpFacts& op) {
-  for (const Signature& signature : kSignatures) {
+  for (const AttentionSignature& signature : kAttentionSignatures) {
     if (op.name == signature.name) return attention(op, signature);
   }
   return std::nullopt;

@@ -8,14 +8,14 @@ namespace ridgeline {
 namespace {
 
 /// Where a forward op keeps its settings.
-struct Signature {
+struct ConvolutionSignature {
   std::string_view name;
   size_t stride;
   size_t padding;
   size_t dilation;
   bool transposed = false;
 };
-constexpr auto kSignatures = std::to_array<Signature>({
+constexpr auto kConvolutionSignatures = std::to_array<ConvolutionSignature>({
     {"cudnn_convolution", 3, 2, 4},
     {"cudnn_convolution_transpose", 4, 2, 5, true},
     {"cudnn_convolution_relu", 3, 4, 5},
@@ -41,7 +41,7 @@ Work convolution(const Tensor& input, const Tensor& weight, const Tensor& output
   return {OpClass::kConvolution, input.dtype, product.flop(), {}, {}, product};
 }
 
-std::optional<Work> forward(const OpFacts& op, const Signature& signature) {
+std::optional<Work> forward(const OpFacts& op, const ConvolutionSignature& signature) {
   const Tensor* input = op.tensor(0);
   const Tensor* weight = op.tensor(1);
   if (!fit_together(input, weight)) return std::nullopt;
@@ -89,7 +89,7 @@ std::optional<Work> backward(const Tensor* gradient, const Tensor* input, const 
 }  // namespace
 
 std::optional<Work> model_convolution(const OpFacts& op) {
-  for (const Signature& signature : kSignatures) {
+  for (const ConvolutionSignature& signature : kConvolutionSignatures) {
     if (op.name == signature.name) return forward(op, signature);
   }
   if (op.name == "convolution_backward") {
