@@ -158,3 +158,18 @@ def test_with_no_metadata_a_gather_shows_its_group_by_its_shapes():
     text = trace(around, named, *gather, distributedInfo={"rank": 0, "world_size": 16})
     (row,) = report(text)["collectives"]
     assert (row["op"], row["ranks"], row["bytes"]) == ("all_gather", 8, 32_000)
+
+
+def test_a_step_waits_for_a_gloo_collective_whose_end_is_noted_late(tmp_path):
+    for rank, arrives_us in enumerate((4000, 34000)):
+        events = []
+        for number in range(3):
+            start = 36000 * number
+            span = op("gloo:all_reduce", start + arrives_us, 36300 - arrives_us, tid=2)
+            events += [step(number, start, 36000), {**span, "cat": "user_annotation"}]
+        text = trace(*events, distributedInfo={"rank": rank, "world_size": 2})
+        (tmp_path / f"rank{rank}.json").write_text(text)
+    result = report(tmp_path)
+    (straggler,) = result["stragglers"]
+    assert straggler["rank"] == 1
+    assert straggler["step_ms"] / result["step"]["real_ms"] == approx(6.3 / 36.3, rel=0.05)

@@ -86,7 +86,7 @@ model = torch.nn.parallel.DistributedDataParallel(model)
 class Samples(torch.utils.data.IterableDataset):
     def __iter__(self):
         while True:
-            time.sleep(0.03 * torch.distributed.get_rank())
+            time.sleep(0.1 * torch.distributed.get_rank())
             yield x
 batches = iter(torch.utils.data.DataLoader(Samples()))
 optimizer = torch.optim.SGD(model.parameters(), 0.01)

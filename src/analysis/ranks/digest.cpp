@@ -93,9 +93,10 @@ Outline outline_as_recorded(const Workload& workload) {
     outline.stops.push_back(
         {call.duration_ns(), stop == last ? std::nullopt : std::optional(call.exchange)});
     uint32_t from = stop - 1;
-    while (from > 0 && calls[from - 1].end_ns > call.start_ns) --from;
-    const double lag_ns =
-        Span{from == 0 ? step.start_ns : calls[from - 1].end_ns, call.start_ns}.duration_ns();
+    // The step waits for its last collective, though a worker thread may note the end after it.
+    while (stop < last && from > 0 && calls[from - 1].end_ns > call.start_ns) --from;
+    const double lag_ns = std::max(
+        0.0, Span{from == 0 ? step.start_ns : calls[from - 1].end_ns, call.start_ns}.duration_ns());
     outline.links.push_back({stop, from, 0, lag_ns});
     if (from == 0) outline.links.push_back({stop, last, 1, lag_ns});
   }
