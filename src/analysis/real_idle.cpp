@@ -7,14 +7,12 @@
 namespace ridgeline {
 namespace {
 
-using Kind = Action::Kind;
-
 std::string_view cause_of(const Node& host) {
   switch (host.action->kind) {
-    case Kind::kLoad: return "input";
-    case Kind::kAllocate: return "allocation";
-    case Kind::kOwnWork: return "host-work";
-    case Kind::kSync: return uploads(*host.op) ? "pageable-copy" : "sync";
+    case Action::Kind::kLoad: return "input";
+    case Action::Kind::kAllocate: return "allocation";
+    case Action::Kind::kOwnWork: return "host-work";
+    case Action::Kind::kSync: return uploads(*host.op) ? "pageable-copy" : "sync";
     default: return "";
   }
 }

@@ -12,10 +12,8 @@
 namespace ridgeline {
 namespace {
 
-using Kind = Action::Kind;
-
 bool is_kernel(const Node& node) {
-  return node.lane == Lane::kStream && node.action->kind == Kind::kLaunch;
+  return node.lane == Lane::kStream && node.action->kind == Action::Kind::kLaunch;
 }
 
 std::string_view name_of(const Node& node) {
@@ -123,24 +121,27 @@ VerdictEvidence gather_evidence(const Program& program, const Replay& replay,
       }
     }
   };
-  suspect(HostLimit::kInput, fed, [](const Op&, const Action& a) { return a.kind == Kind::kLoad; });
+  suspect(HostLimit::kInput, fed,
+          [](const Op&, const Action& a) { return a.kind == Action::Kind::kLoad; });
   const auto first_kernel = std::find_if(program.ops.begin(), program.ops.end(),
                                          [](const Op& op) { return op.launches(); });
   const auto is_at_edge = [&](const Op& op) {
     return &op <= std::to_address(first_kernel) || &op == &program.ops.back();
   };
   suspect(HostLimit::kWorkInStep, program,
-          [](const Op&, const Action& a) { return a.kind == Kind::kOwnWork; });
+          [](const Op&, const Action& a) { return a.kind == Action::Kind::kOwnWork; });
   if (evidence.host_limit == HostLimit::kWorkInStep && !evidence.is_one_step &&
       is_at_edge(*culprit))
     evidence.host_limit = HostLimit::kWorkBetweenSteps;
   suspect(HostLimit::kSync, program, [](const Op& op, const Action& a) {
-    return a.kind == Kind::kSync && !uploads(op) && !op.has(Kind::kAllocate);
+    return a.kind == Action::Kind::kSync && !uploads(op) && !op.has(Action::Kind::kAllocate);
   });
-  suspect(HostLimit::kPageableCopy, program,
-          [](const Op& op, const Action& a) { return a.kind == Kind::kSync && uploads(op); });
+  suspect(HostLimit::kPageableCopy, program, [](const Op& op, const Action& a) {
+    return a.kind == Action::Kind::kSync && uploads(op);
+  });
   suspect(HostLimit::kAllocation, program, [](const Op& op, const Action& a) {
-    return op.has(Kind::kAllocate) && (a.kind == Kind::kAllocate || a.kind == Kind::kSync);
+    return op.has(Action::Kind::kAllocate) &&
+           (a.kind == Action::Kind::kAllocate || a.kind == Action::Kind::kSync);
   });
   if (culprit != nullptr) evidence.culprit = describe_place(*culprit, workload.timeline);
   return evidence;

@@ -11,12 +11,11 @@
 namespace ridgeline {
 namespace {
 
-using Kind = Action::Kind;
 constexpr double kReplayNs = 15'000;
 
 /// What a graph cannot hold: the host's own work, and its waits.
 bool breaks_graph(const Op& op) {
-  return op.has(Kind::kSync) || op.has(Kind::kLoad) || uploads(op);
+  return op.has(Action::Kind::kSync) || op.has(Action::Kind::kLoad) || uploads(op);
 }
 
 /// The first break that has real work on both sides of it. One at the edge of a step does no harm.
@@ -24,7 +23,7 @@ const Op* break_in_the_middle(const Program& program) {
   const double total = tally(program, [](const Op& op) { return op.launches(); }).ops;
   double before = 0;
   for (const Op& op : program.ops) {
-    if (op.has(Kind::kSync) && !op.has(Kind::kAllocate) &&
+    if (op.has(Action::Kind::kSync) && !op.has(Action::Kind::kAllocate) &&
         std::min(before, total - before) > 0.05 * total + 3)
       return &op;
     if (op.launches()) ++before;
@@ -62,8 +61,8 @@ void capture(Program& program) {
       continue;
     }
     for (Action& action : op.actions) {
-      if (action.kind != Kind::kOwnWork) action.host_ns = 0;
-      if (action.kind != Kind::kLaunch) continue;
+      if (action.kind != Action::Kind::kOwnWork) action.host_ns = 0;
+      if (action.kind != Action::Kind::kLaunch) continue;
       action.in_graph = true;
       if (std::exchange(opens_graph, false)) action.host_ns = program.host_ns(kReplayNs);
     }
@@ -79,8 +78,8 @@ Outcome cuda_graphs(Program& program, const FixContext& context) {
   for (const Op& op : program.ops) {
     if (breaks_graph(op)) continue;
     for (const Action& action : op.actions) {
-      if (action.kind != Kind::kOwnWork) host_ns += action.host_ns;
-      if (action.kind == Kind::kLaunch) ++(action.in_graph ? captured : eager);
+      if (action.kind != Action::Kind::kOwnWork) host_ns += action.host_ns;
+      if (action.kind == Action::Kind::kLaunch) ++(action.in_graph ? captured : eager);
     }
   }
   const Tally in_graphs = tally(program, [](const Op& op) {

@@ -6,8 +6,6 @@
 
 namespace ridgeline {
 
-using Kind = Action::Kind;
-
 Op new_op(const Program& program, const Op& like, std::string_view name, const Work& work,
           double host_ns, int kernels) {
   Op op{.name = name,
@@ -21,7 +19,7 @@ Op new_op(const Program& program, const Op& like, std::string_view name, const W
         .is_recomputed = like.is_recomputed};
   const bool in_graph = any_in(like.actions, [](const Action& action) { return action.in_graph; });
   op.actions.assign(static_cast<size_t>(kernels),
-                    {.kind = Kind::kLaunch,
+                    {.kind = Action::Kind::kLaunch,
                      .host_ns = in_graph ? 0 : program.host_ns(host_ns, like.pass) / kernels,
                      .stream = like.stream(),
                      .name = name,
@@ -32,7 +30,7 @@ Op new_op(const Program& program, const Op& like, std::string_view name, const W
 
 void add_host_time(const Program& program, Op& op, double host_ns) {
   for (Action& action : op.actions) {
-    if (action.kind != Kind::kLaunch || action.in_graph) continue;
+    if (action.kind != Action::Kind::kLaunch || action.in_graph) continue;
     action.host_ns += program.host_ns(host_ns, op.pass);
     return;
   }
@@ -90,7 +88,7 @@ bool is_half_linear(const Op& op) {
 }
 
 bool is_upload(const Action& action) {
-  return action.kind == Kind::kLaunch && action.traits.is_upload;
+  return action.kind == Action::Kind::kLaunch && action.traits.is_upload;
 }
 bool uploads(const Op& op) { return any_in(op.actions, is_upload); }
 

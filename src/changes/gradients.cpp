@@ -8,15 +8,14 @@
 namespace ridgeline {
 namespace {
 
-using Kind = Action::Kind;
-
 constexpr double kLatencyNs = 20'000;
 constexpr double kCallHostNs = 30'000;
 constexpr double kCollectiveDoubt = 0.25;
 constexpr double kMostBuckets = 2000;
 
 bool reduces(const Action& action) {
-  return action.kind == Kind::kLaunch && action.traits.op_class == OpClass::kCommunication &&
+  return action.kind == Action::Kind::kLaunch &&
+         action.traits.op_class == OpClass::kCommunication &&
          (action.exchange.op == Collective::kAllReduce ||
           action.exchange.op == Collective::kReduceScatter);
 }
@@ -68,11 +67,11 @@ Reductions find_reductions(Program& program) {
 }
 
 void remove_reductions(Program& program, Reductions& reductions) {
-  for (Action* launch : reductions.launches) *launch = {Kind::kGlue};
+  for (Action* launch : reductions.launches) *launch = {Action::Kind::kGlue};
   reductions.launches.clear();
   for (Op& op : program.ops)
     std::erase_if(op.actions, [](const Action& action) {
-      return action.kind == Kind::kGlue && action.host_ns == 0;
+      return action.kind == Action::Kind::kGlue && action.host_ns == 0;
     });
 }
 
@@ -80,7 +79,7 @@ double gradient_bytes(const Program& program) { return sum_over(program.ops, sto
 
 Op collective_op(const Op& like, Exchange exchange, double bytes, double time_ns, uint16_t stream) {
   static const auto work = std::make_shared<const Work>(Work{OpClass::kCommunication});
-  const Action launch{.kind = Kind::kLaunch,
+  const Action launch{.kind = Action::Kind::kLaunch,
                       .stream = stream,
                       .name = collective_name(exchange.op),
                       .traits = {OpClass::kCommunication},
@@ -117,14 +116,14 @@ void reduce_in_buckets(Program& program, Exchange exchange, double bytes, double
         (&op == last && ready_bytes > 0)) {
       Op reduce = collective_op(op, exchange, ready_bytes, time_ns(ready_bytes), side);
       reduce.actions.insert(reduce.actions.begin(),
-                            {{Kind::kRecord, program.host_ns(kCallHostNs), main, event},
-                             {Kind::kStreamWait, 0, side, event}});
+                            {{Action::Kind::kRecord, program.host_ns(kCallHostNs), main, event},
+                             {Action::Kind::kStreamWait, 0, side, event}});
       ops.push_back(std::move(reduce));
       ready_bytes = 0;
     }
     if (&op == last)
-      append(ops.back().actions,
-             {{Kind::kRecord, 0, side, event}, {Kind::kStreamWait, 0, main, event}});
+      append(ops.back().actions, {{Action::Kind::kRecord, 0, side, event},
+                                  {Action::Kind::kStreamWait, 0, main, event}});
   }
   program.ops = std::move(ops);
 }

@@ -9,16 +9,16 @@ namespace ridgeline {
 
 Outcome memory_pool(Program& program, const FixContext& /*context*/) {
   if (program.is_whole_trace &&
-      any_in(program.ops, [](const Op& op) { return op.has(Kind::kAllocate); }))
+      any_in(program.ops, [](const Op& op) { return op.has(Action::Kind::kAllocate); }))
     return {Outcome::Status::kCannotTell,
             "with no steps, allocations may be start-up's: record a loop"};
   double calls = 0;
   double host_ns = 0;
   for (Op& op : program.ops) {
-    if (!op.has(Kind::kAllocate)) continue;
+    if (!op.has(Action::Kind::kAllocate)) continue;
     std::erase_if(op.actions, [&](const Action& action) {
-      if (action.kind != Kind::kAllocate)
-        return action.kind == Kind::kSync;  // a free drains the GPU
+      if (action.kind != Action::Kind::kAllocate)
+        return action.kind == Action::Kind::kSync;  // a free drains the GPU
       ++calls;
       host_ns += action.host_ns;
       return true;

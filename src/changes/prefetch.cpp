@@ -35,8 +35,8 @@ Outcome prefetch(Program& program, const FixContext& context) {
     // The kernels wait for the copy that the step before began.
     const uint32_t copied = program.events++;
     const double host_ns = program.host_ns(context.machine.constants.eager_op_host_ns);
-    op.actions.insert(op.actions.begin(), {Kind::kStreamWait, host_ns, main, copied});
-    op.actions.push_back({Kind::kRecord, host_ns, side, copied});
+    op.actions.insert(op.actions.begin(), {Action::Kind::kStreamWait, host_ns, main, copied});
+    op.actions.push_back({Action::Kind::kRecord, host_ns, side, copied});
   }
   return applied(
       fmt::format("kernels wait {} a step behind the batch's copy", format_ms(copy_ns / kNsPerMs)),

@@ -14,7 +14,6 @@
 namespace ridgeline {
 namespace {
 
-using Kind = Action::Kind;
 using enum Layout::Axis;
 
 constexpr uint32_t kTensorGroup = 1U + kTensor;
@@ -56,7 +55,8 @@ void regroup(Program& program, const Layout& layout, const Machine& machine) {
     for (Action& action : op.actions) {
       if (action.exchange.group == kTensorGroup)
         action.gpu_ns = layout.collective_ns(action.exchange.op, action.bytes, kTensor, machine);
-      if (action.kind != Kind::kLaunch || action.traits.op_class != OpClass::kCommunication ||
+      if (action.kind != Action::Kind::kLaunch ||
+          action.traits.op_class != OpClass::kCommunication ||
           action.exchange.ranks != program.world_size || program.world_size < 2)
         continue;
       const Layout recorded{.sizes = {1, static_cast<double>(program.world_size), 1}};
@@ -78,10 +78,10 @@ void gather_shards(Program& program, double bytes, const Layout& layout, const M
   const auto gather = [&](const Op& like) {
     Op op = collective_op(like, exchange_of(Collective::kAllGather, layout, kData),
                           bytes / kShardUnits, unit_ns, side);
-    op.actions.insert(op.actions.begin(), {{Kind::kRecord, 0, side, event},
-                                           {Kind::kStreamWait, 0, main, event},
-                                           {Kind::kRecord, 0, main, event},
-                                           {Kind::kStreamWait, 0, side, event}});
+    op.actions.insert(op.actions.begin(), {{Action::Kind::kRecord, 0, side, event},
+                                           {Action::Kind::kStreamWait, 0, main, event},
+                                           {Action::Kind::kRecord, 0, main, event},
+                                           {Action::Kind::kStreamWait, 0, side, event}});
     return op;
   };
   std::array<double, 3> pass_ops{};

@@ -9,8 +9,6 @@
 namespace ridgeline {
 namespace {
 
-using Kind = Action::Kind;
-
 /// The driver blocks a launch while this many are waiting.
 constexpr uint32_t kLaunchQueueDepth = 1024;
 // Host speed drifts from second to second, so a profile is a small sample of it.
@@ -71,25 +69,25 @@ class Linker {
       size_t launches = 0;
       for (const Action& action : op.actions) {
         add_host(op, action);
-        if (action.kind == Kind::kLaunch) add_kernel(op, action, times_[i][launches++]);
-        if (action.kind == Kind::kRecord) events_[action.event] = streams_[action.stream];
-        if (action.kind == Kind::kStreamWait || action.kind == Kind::kStall)
+        if (action.kind == Action::Kind::kLaunch) add_kernel(op, action, times_[i][launches++]);
+        if (action.kind == Action::Kind::kRecord) events_[action.event] = streams_[action.stream];
+        if (action.kind == Action::Kind::kStreamWait || action.kind == Action::Kind::kStall)
           hold_stream(op, action);
       }
     }
   }
 
   void add_host(const Op& op, const Action& action) {
-    const bool waits = action.kind == Kind::kSync || action.kind == Kind::kLoad;
+    const bool waits = action.kind == Action::Kind::kSync || action.kind == Action::Kind::kLoad;
     if (action.host_ns <= 0 && !waits && host_.node != kNone && host_.steps_back == 0) return;
     const uint32_t node =
         add({Lane::kHost, action.host_ns, kHostDoubt, Resource::kUnknown, &op, &action});
     wait_for(host_, op.thread == thread_ ? Wait::kHostOrder : Wait::kThreadHandOff);
     host_ = {node};
     thread_ = op.thread;
-    if (action.kind == Kind::kLoad) wait_for(workers_, Wait::kLoaderWorkers);
-    if (action.kind == Kind::kLaunch) wait_for(oldest_queued(), Wait::kQueueFull);
-    if (action.kind != Kind::kSync) return;
+    if (action.kind == Action::Kind::kLoad) wait_for(workers_, Wait::kLoaderWorkers);
+    if (action.kind == Action::Kind::kLaunch) wait_for(oldest_queued(), Wait::kQueueFull);
+    if (action.kind != Action::Kind::kSync) return;
     const double wake_ns = program_.latencies.wake_ns;
     if (action.event != kNone) return wait_for(events_[action.event], Wait::kSync, wake_ns);
     if (action.stream != kEveryStream)
@@ -130,8 +128,8 @@ class Linker {
     const uint32_t node = add({Lane::kStream, action.repeats * action.gpu_ns, kMeasuredDoubt,
                                Resource::kUnknown, &op, &action});
     wait_for(streams_[action.stream], Wait::kStreamOrder);
-    action.kind == Kind::kStall ? wait_for(host_, Wait::kLaunch)
-                                : wait_for(events_[action.event], Wait::kEvent);
+    action.kind == Action::Kind::kStall ? wait_for(host_, Wait::kLaunch)
+                                        : wait_for(events_[action.event], Wait::kEvent);
     streams_[action.stream] = {node};
   }
 

@@ -5,13 +5,11 @@
 
 namespace ridgeline {
 
-using Kind = Action::Kind;
-
-bool Op::has(Kind kind) const {
+bool Op::has(Action::Kind kind) const {
   return any_in(actions, [kind](const Action& action) { return action.kind == kind; });
 }
 
-bool Op::launches() const { return has(Kind::kLaunch); }
+bool Op::launches() const { return has(Action::Kind::kLaunch); }
 
 double Op::host_ns() const {
   return sum_over(actions, [](const Action& action) { return action.host_ns; });
@@ -22,7 +20,7 @@ double Op::gpu_ns() const {
 }
 
 uint16_t Op::stream() const {
-  const auto is_launch = [](const Action& action) { return action.kind == Kind::kLaunch; };
+  const auto is_launch = [](const Action& action) { return action.kind == Action::Kind::kLaunch; };
   return std::find_if(actions.begin(), actions.end(), is_launch)->stream;
 }
 
@@ -34,7 +32,7 @@ Work& Op::edit_work() {
 
 void Op::drop() {
   std::erase_if(actions, [](const Action& action) {
-    return action.kind == Kind::kLaunch || action.kind == Kind::kGlue;
+    return action.kind == Action::Kind::kLaunch || action.kind == Action::Kind::kGlue;
   });
 }
 
@@ -42,7 +40,7 @@ uint16_t Program::main_stream() const {
   std::vector<double> time_ns(std::max<size_t>(streams, 1));
   for (const Op& op : ops) {
     for (const Action& action : op.actions) {
-      if (action.kind == Kind::kLaunch && action.traits.op_class < OpClass::kCommunication)
+      if (action.kind == Action::Kind::kLaunch && action.traits.op_class < OpClass::kCommunication)
         time_ns[action.stream] += action.gpu_ns;
     }
   }

@@ -11,7 +11,6 @@
 namespace ridgeline {
 namespace {
 
-using Kind = Action::Kind;
 constexpr int kGpuProcess = 0;
 constexpr int kHostProcess = 1;
 
@@ -43,7 +42,7 @@ class TraceWriter {
       const Schedule::Slot& slot = schedule_.at(step, i);
       if (node.lane == Lane::kHost) {
         write_host(node, slot);
-      } else if (node.lane == Lane::kStream && node.action->kind == Kind::kLaunch) {
+      } else if (node.lane == Lane::kStream && node.action->kind == Action::Kind::kLaunch) {
         const GpuKind kind = node.action->gpu_kind;
         const char* category = kind == GpuKind::kCopy     ? "gpu_memcpy"
                                : kind == GpuKind::kMemset ? "gpu_memset"
@@ -64,15 +63,15 @@ class TraceWriter {
     const auto slice = [&](std::string_view category, std::string_view name) {
       return Slice{category, name, kHostProcess, node.op->thread + 1, from_ns, slot.end_ns};
     };
-    if (action.kind == Kind::kLaunch) {
+    if (action.kind == Action::Kind::kLaunch) {
       ++correlation_;
       if (!action.in_graph) write(slice("cpu_op", node.op->name));
       write(slice("cuda_runtime", action.in_graph ? "cudaGraphLaunch" : "cudaLaunchKernel"),
             slot.cause, 's');
     }
-    if (action.kind == Kind::kSync) write(slice("cuda_runtime", "cudaStreamSynchronize"));
-    if (action.kind == Kind::kAllocate) write(slice("cuda_runtime", "cudaMalloc"));
-    if (action.kind == Kind::kLoad) write(slice("user_annotation", node.op->name));
+    if (action.kind == Action::Kind::kSync) write(slice("cuda_runtime", "cudaStreamSynchronize"));
+    if (action.kind == Action::Kind::kAllocate) write(slice("cuda_runtime", "cudaMalloc"));
+    if (action.kind == Action::Kind::kLoad) write(slice("user_annotation", node.op->name));
   }
 
   void write_place(const Slice& slice) {
