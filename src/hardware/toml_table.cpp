@@ -5,6 +5,7 @@
 #include <sstream>
 #include <toml.hpp>
 
+#include "base/text.h"
 #include "formats/byte_source.h"
 #include "ridgeline/error.h"
 
@@ -22,7 +23,9 @@ TomlTable parse_toml_table(std::string_view text, const std::string& source) {
       std::count_if(text.begin(), text.end(), opens) > kMostBrackets) {
     throw Error(fmt::format("{}: it is too large. Give a short list of key = value.", source));
   }
-  std::istringstream stream{std::string(text)};
+  std::string valid(text);
+  repair_utf8(valid);  // or toml11 3 reads past its buffer, in a literal string
+  std::istringstream stream(valid);
   toml::value document;
   try {
     document = toml::parse(stream, source);

@@ -140,6 +140,12 @@ def test_a_faulty_gpu_description(tmp_path, old, new, cause):
     assert cause in refusal("report", "-", "--gpu", path, stdin=ORIGINAL)
 
 
+def test_a_gpu_description_that_is_not_utf_8(tmp_path):
+    path = tmp_path / "gpu.toml"
+    path.write_text("# 25 °C\nbase = 'H200'\nname = 'für uns'\n", encoding="latin-1")
+    assert report(ORIGINAL, "--gpu", path)["gpu"] == "f\ufffdr uns"
+
+
 def test_no_input_is_overwritten(tmp_path):
     gpu = tmp_path / "gpu.toml"
     gpu.write_text('base = "H200"')
