@@ -143,6 +143,9 @@ def fit_ampere(rows: list[int]) -> None:
             [sweep_errors(constants, *sweep) for sweep in sweeps.items()]
         )
         print(f"{len(sweeps)} sweeps, {label}: time {percent(time)}; energy {percent(energy)}")
+    for key, points in sweeps.items():
+        time, energy, _ = sweep_errors(fitted, key, points)
+        print(f"  {key}: time {percent(time)}; energy {percent(energy)}")
 
 
 if __name__ == "__main__":
