@@ -104,9 +104,10 @@ class Captures:
     def save(self, stem: str) -> None:
         """Leaves STEM.captures, with the graphs that were replayed, and records no more."""
         self._is_saved = True
-        events = [event for number in sorted(self._replayed) for event in _events_of(number)]
-        if events:
-            save("captures", events, stem)
+        with self._harmless():
+            events = [event for number in sorted(self._replayed) for event in _events_of(number)]
+            if events:
+                save("captures", events, stem)
 
     def _begin(self, graph: Any) -> None:
         self._numbers.pop(graph, None)  # it may have been reset
