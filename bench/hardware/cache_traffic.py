@@ -1,6 +1,8 @@
-"""Holds the cache model's HBM traffic against ncu's, over one real step. It needs a GPU and ncu.
+"""Holds the cache model's HBM traffic against ncu's, over one real step.
 
-    python bench/hardware/cache_traffic.py RIDGELINE
+    python bench/hardware/cache_traffic.py RIDGELINE FOLDER [JOB...]
+
+What FOLDER lacks is recorded first, which needs a GPU and ncu.
 
 Both counters fit one pass, so ncu replays nothing, and with no flush each kernel meets the cache
 that the one before left.
@@ -12,8 +14,8 @@ import csv
 import json
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 JOBS = ("mlp-train", "encoder-infer", "encoder-train")
 NCU = [
@@ -60,14 +62,17 @@ def run_job(job: str, steps: int) -> None:
     torch.cuda.profiler.stop()
 
 
-def compare(ridgeline: str, job: str) -> None:
+def record(ridgeline: str, folder: Path, job: str) -> None:
     command = [sys.executable, __file__, "--job", job]
-    with tempfile.TemporaryDirectory() as folder:
-        record = [ridgeline, "run", "--stop", "--tensors", "--output", f"{folder}/out", "--"]
-        subprocess.run([*record, *command, "100000"], check=True, capture_output=True)
-        ask = [ridgeline, "whatif", f"{folder}/out", "--set", "l2_policy=lru", "--json"]
-        modelled = json.loads(subprocess.check_output(ask))["cache_after"]["hbm_bytes"]
-    rows = csv.reader(subprocess.check_output([*NCU, *command, "5"], text=True).splitlines())
+    run = [ridgeline, "run", "--stop", "--tensors", "--output", str(folder / job), "--"]
+    subprocess.run([*run, *command, "100000"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*NCU, "--log-file", str(folder / f"{job}.csv"), *command, "5"], check=True)
+
+
+def compare(ridgeline: str, folder: Path, job: str) -> None:
+    ask = [ridgeline, "whatif", str(folder / job), "--set", "l2_policy=lru", "--json"]
+    modelled = json.loads(subprocess.check_output(ask))["cache_after"]["hbm_bytes"]
+    rows = csv.reader((folder / f"{job}.csv").read_text().splitlines())
     counted = sum(float(r[-1].replace(",", "")) for r in rows if r[-2:-1] == ["byte"])
     print(f"{job}: model {modelled:.4g} bytes, ncu {counted:.4g}, {modelled / counted - 1:+.0%}")
 
@@ -76,5 +81,7 @@ if __name__ == "__main__":
     if sys.argv[1] == "--job":
         run_job(sys.argv[2], int(sys.argv[3]))
     else:
-        for name in JOBS:
-            compare(sys.argv[1], name)
+        for name in sys.argv[3:] or JOBS:
+            if not Path(sys.argv[2], f"{name}.csv").exists():
+                record(sys.argv[1], Path(sys.argv[2]), name)
+            compare(sys.argv[1], Path(sys.argv[2]), name)

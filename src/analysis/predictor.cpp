@@ -131,7 +131,7 @@ std::optional<MeasuredStep> measured_step(const Workload& workload,
                                           std::optional<double> given_ms) {
   if (given_ms) return MeasuredStep{*given_ms, {*given_ms, *given_ms}};
   const Timeline& timeline = workload.timeline;
-  if (!workload.has_every_step || !timeline.recording || !(timeline.recording->step_ms > 0))
+  if (!workload.is_as_timed || !timeline.recording || !(timeline.recording->step_ms > 0))
     return std::nullopt;
   const Recording& recording = *timeline.recording;
   const double ms = *recording.step_ms;

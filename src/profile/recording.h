@@ -18,7 +18,11 @@ struct Recording {
   std::optional<double> step_ms;
   std::optional<double> step_ms_low;
   std::optional<double> step_ms_high;
+  std::optional<double>
+      decodes_per_prompt;  // if it is given, the steps that were timed are decodes
   std::optional<double> peak_allocated_bytes;
+  std::optional<double> resident_bytes;      // between two steps
+  std::optional<double> loading_peak_bytes;  // before the first
   std::optional<double> dropped;
   std::optional<double> rank;
   std::optional<double> power_w;
@@ -48,7 +52,10 @@ inline constexpr auto kRecordingFields = std::to_array<RecordingField>({
     {"step_ms", &Recording::step_ms},
     {"step_ms_low", &Recording::step_ms_low},
     {"step_ms_high", &Recording::step_ms_high},
+    {"decodes_per_prompt", &Recording::decodes_per_prompt},
     {"peak_allocated_bytes", &Recording::peak_allocated_bytes},
+    {"resident_bytes", &Recording::resident_bytes},
+    {"loading_peak_bytes", &Recording::loading_peak_bytes},
     {"dropped", &Recording::dropped},
     {"rank", &Recording::rank},
     {"power_w", &Recording::power_w},

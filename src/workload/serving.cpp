@@ -155,6 +155,12 @@ std::vector<Step> steps_of_kind(const Timeline& timeline, std::span<const Step> 
       time_ns[step.batch->kind] += std::max(
           step.host.duration_ns(),
           sum_over(step.gpu_events, [&](uint32_t i) { return timeline.gpu[i].duration_ns(); }));
+    // A recording holds a prompt and only the first few of its tokens.
+    if (timeline.recording && timeline.recording->decodes_per_prompt && time_ns.contains("decode"))
+      time_ns["decode"] *=
+          *timeline.recording->decodes_per_prompt / sum_over(steps, [](const Step& step) {
+            return step.batch->kind == "decode" ? 1.0 : 0.0;
+          });
     kind = std::max_element(time_ns.begin(), time_ns.end(), [](auto& a, auto& b) {
              return a.second < b.second;
            })->first;

@@ -58,7 +58,10 @@ void choose_steps(Workload& workload, std::string_view kind) {
                  passes[i].batch};
   steps = {steps_of_kind(workload.timeline, passes, kind),
            is_one_each ? StepSource::kProfilerStep : StepSource::kForwardPass};
-  workload.has_every_step = is_one_each && steps.list.size() == passes.size();
+  const std::optional<Recording>& recording = workload.timeline.recording;
+  workload.is_as_timed = is_one_each && (recording && recording->decodes_per_prompt
+                                             ? steps.list[0].batch->kind == "decode"
+                                             : steps.list.size() == passes.size());
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ struct Workload {
   ServedSteps served;
   std::optional<Transformer> model;
   bool has_model_shapes = false;
-  bool has_every_step = true;  // that was marked, and no other
+  bool is_as_timed = true;  // whether `steps` are like those that a recording timed
 };
 
 /// Whether a host event is the wait for a batch from a DataLoader.

@@ -2,7 +2,7 @@
 
 The plan is a generator that is resumed once for each step: warm up, time briefly, profile, and then
 time at length. So a job of twenty steps gets a recording, and a longer one a steadier figure, with
-the power limit in force.
+the power limit in force. A job that generates is recorded again from its next prompt, if one comes.
 """
 
 from __future__ import annotations
@@ -19,8 +19,9 @@ import torch
 
 from .accesses import AccessLog
 from .captures import captures
+from .passes import passes
 from .spool import save
-from .steps import is_distributed
+from .steps import StepFinder, is_distributed
 
 WARM_UP_STEPS = 3
 MOST_SETTLING_WINDOWS = 12
@@ -28,6 +29,7 @@ PROFILED_STEPS = 3
 WINDOW_S = 0.3
 WINDOWS = 5
 SHORT_WINDOW_STEPS = 3
+MOST_TOKENS_TO_A_PROMPT = 1024
 
 
 def _compilations() -> int:
@@ -84,7 +86,19 @@ class Recorder:
                 yield
             save("accesses", {"ops": log.ops}, self._stem)
         yield from self._time_at_length(step_s)
+        if passes.generates and (yield from self._reach_prompt()):
+            with captures.marking_replays():
+                yield from self._profile(from_prompt=True)
+            yield from self._time_at_length(self._facts["step_ms"] / 1e3)
         self._save_facts(complete=True)
+
+    @staticmethod
+    def _reach_prompt() -> Generator[None, None, bool]:
+        for _ in range(MOST_TOKENS_TO_A_PROMPT):
+            if passes.is_prompt:
+                break
+            yield
+        return passes.is_prompt
 
     def _time_at_length(self, step_s: float) -> Generator[None, None, None]:
         if step_s >= 1 and not is_distributed():
@@ -101,10 +115,18 @@ class Recorder:
                 self._note_times(times_s, start_ns)
 
     def _time(self, steps: int) -> Generator[None, None, float]:
-        start_s = _synchronized_seconds()
-        for _ in range(steps):
-            yield
-        return (_synchronized_seconds() - start_s) / steps
+        """The mean step. A stretch that meets a prompt is left out."""
+        total_s, timed = 0.0, 0
+        while timed < steps:
+            stretch = min(steps - timed, (passes.decodes_per_prompt + 2) // 3 or steps)
+            start_s, meets_prompt = _synchronized_seconds(), passes.is_prompt
+            for _ in range(stretch):
+                yield
+                meets_prompt |= passes.is_prompt
+            if not meets_prompt:
+                total_s += _synchronized_seconds() - start_s
+                timed += stretch
+        return total_s / steps
 
     def _settle(self) -> Generator[None, None, float]:
         """Times short windows until two in a row agree, with no compiling in them."""
@@ -119,7 +141,7 @@ class Recorder:
                 break
         return self._facts["step_ms"] / 1e3
 
-    def _profile(self) -> Generator[None, None, None]:
+    def _profile(self, *, from_prompt: bool = False) -> Generator[None, None, None]:
         if torch.autograd._profiler_enabled():
             raise RuntimeError("the job is running a profiler of its own")
         activities = [torch.profiler.ProfilerActivity.CPU]
@@ -127,7 +149,8 @@ class Recorder:
             activities.append(torch.profiler.ProfilerActivity.CUDA)
         # Left attached, CUPTI slows every later launch.
         os.environ.setdefault("TEARDOWN_CUPTI", "1")
-        schedule = torch.profiler.schedule(wait=0, warmup=1, active=PROFILED_STEPS, repeat=1)
+        steps = PROFILED_STEPS + from_prompt
+        schedule = torch.profiler.schedule(wait=0, warmup=1, active=steps, repeat=1)
         follows_memory = bool(os.environ.get("RIDGELINE_MEMORY"))
         profiler = torch.profiler.profile(
             activities=activities,
@@ -139,10 +162,14 @@ class Recorder:
         )
         _quietly(profiler.start)
         try:
-            for step in range(1 + PROFILED_STEPS):
+            if not from_prompt:
                 yield
-                if step == 0:
-                    _synchronized_seconds()  # or the trace opens on kernels with no launch
+            elif torch.cuda.is_initialized():
+                torch.ones(1, device="cuda")  # a profile's first launch is slow
+            _synchronized_seconds()  # or the trace opens on kernels with no launch
+            _quietly(profiler.step)
+            for _ in range(steps):
+                yield
                 _quietly(profiler.step)
         finally:
             _quietly(profiler.stop)
@@ -157,6 +184,8 @@ class Recorder:
             device = torch.cuda.get_device_properties(torch.cuda.current_device())
             self._facts["uuid"] = str(getattr(device, "uuid", ""))
             self._facts["peak_allocated_bytes"] = torch.cuda.max_memory_allocated()
+            self._facts["resident_bytes"] = torch.cuda.memory_allocated()
+            self._facts["loading_peak_bytes"] = StepFinder.loading_peak_bytes
         self._save_facts(complete=False)
 
     def _note_times(self, times_s: list[float], start_ns: int) -> None:
@@ -171,7 +200,7 @@ class Recorder:
     def _save_facts(self, *, complete: bool) -> None:
         if not self._has_trace or self._facts.get("complete"):
             return
-        self._facts["complete"] = complete
+        self._facts.update(complete=complete, decodes_per_prompt=passes.decodes_per_prompt or None)
         save("facts", self._facts, self._stem)
 
     @staticmethod

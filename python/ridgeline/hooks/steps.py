@@ -15,6 +15,8 @@ from typing import Any
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from .passes import passes
+
 CALLS_TO_LEAD = 3
 REPLAYS_TO_LEAD = 8
 
@@ -34,6 +36,7 @@ def has_made_optimizer() -> bool:
 
 class StepFinder:
     has_seen_optimizer = False
+    loading_peak_bytes: int | None = None  # as the first model was first called
 
     def __init__(self, on_step: Callable[[], None], on_new_source: Callable[[], None]) -> None:
         self._on_step = on_step
@@ -77,6 +80,7 @@ class StepFinder:
 
     def _lead(self, source: object) -> None:
         self._leader = id(source)
+        passes.forget()
         self._stop_choosing()
         self._on_new_source()
 
@@ -98,7 +102,7 @@ class StepFinder:
         def call(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
             if is_being_traced() or torch.nn.Module.__call__ is not call:
                 # `generate` looks `__call__` up once, and so stays with this one.
-                self._on_model_call(module)
+                self._on_model_call(module, kwargs)
                 return plain_call(module, *args, **kwargs)
             self._count_call(module)
             torch.nn.Module.__call__ = plain_call
@@ -113,14 +117,17 @@ class StepFinder:
     def _count_call(self, module: torch.nn.Module) -> None:
         if next(module.parameters(), None) is None:
             return  # a loss or a transform
+        if not self._calls and torch.cuda.is_initialized():
+            StepFinder.loading_peak_bytes = torch.cuda.max_memory_allocated()
         self._calls[id(module)] += 1
         if self._calls[id(module)] == CALLS_TO_LEAD:
             self._lead(module)
             self._watch_model(type(module))
 
-    def _on_model_call(self, module: torch.nn.Module) -> None:
+    def _on_model_call(self, module: torch.nn.Module, arguments: dict[str, Any]) -> None:
         if not is_being_traced() and id(module) == self._leader and not self._has_optimizer:
             self._replays = (0, 0)
+            passes.note(arguments)
             self._tick(module)
 
     def _watch_model(self, model_class: Any) -> None:
@@ -128,7 +135,7 @@ class StepFinder:
         plain_call = model_class.__call__
 
         def call(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-            self._on_model_call(module)
+            self._on_model_call(module, kwargs)
             return plain_call(module, *args, **kwargs)
 
         self._patch(model_class, "__call__", call)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ..models import Call
 
 FIX = "checkpointing"
+SWITCHES = ("activation_checkpointing_enable", "gradient_checkpointing_enable")  # newer first
 
 
 def _call_block(block: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -28,8 +29,9 @@ def checkpoint_blocks(model: torch.nn.Module, call: Call) -> Call:
     blocks = repeated_blocks(model)
     parts = [part for block in blocks for part in block.modules()]
     if owners:
-        owners[0].gradient_checkpointing_enable({"use_reentrant": False})
-        ledger.applied(FIX, "model.gradient_checkpointing_enable()")
+        switch = next(name for name in SWITCHES if hasattr(owners[0], name))
+        getattr(owners[0], switch)({"use_reentrant": False})
+        ledger.applied(FIX, f"model.{switch}()")
     elif len(blocks) < 2:
         ledger.declined(FIX, "the model has no list of blocks")
     elif any(getattr(part, "track_running_stats", False) for part in parts):

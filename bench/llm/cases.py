@@ -1,0 +1,67 @@
+"""Language models to generate from and to fine-tune, and the changes that are tried on each."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+def _shape(
+    kind: str, layers: int, hidden: int, inner: int, heads: int, kv_heads: int, **rest: Any
+) -> dict[str, Any]:
+    return {
+        "model_type": kind,
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "intermediate_size": inner,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "max_position_embeddings": 16384,
+        **rest,
+    }
+
+
+MODELS = {
+    "llama-1b": _shape("llama", 16, 2048, 8192, 32, 8, vocab_size=128256, tie_word_embeddings=True),
+    "llama-8b": _shape("llama", 32, 4096, 14336, 32, 8, vocab_size=128256),
+    "qwen2-0.5b": _shape("qwen2", 24, 896, 4864, 14, 2, tie_word_embeddings=True),
+    "pythia-1b": _shape("gpt_neox", 16, 2048, 8192, 8, 8, vocab_size=50304),
+    "tiny": _shape("llama", 3, 64, 128, 4, 2, vocab_size=512),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    task: str  # "generate" or "lora"
+    model: str
+    batch: int
+    context: int
+    precision: str = "bf16"
+    checkpointing: bool = False
+    changes: str = ""  # apart by spaces; `bf16` comes last, as it cannot be undone
+
+    def after(self, change: str) -> Case:
+        name, _, times = change.partition("-x")
+        if name == "batch":
+            return replace(self, batch=round(self.batch * float(times)))
+        if name == "context":
+            return replace(self, context=round(self.context * float(times)))
+        if name == "checkpointing":
+            return replace(self, checkpointing=True)
+        return self if name == "base" else replace(self, precision=name)
+
+
+_GROWN = "batch-x0.25 batch-x2 batch-x4 context-x2 context-x4"
+CASES = {
+    "generate-llama-1b": Case(
+        "generate", "llama-1b", 16, 512, changes="batch-x4 batch-x16 context-x4 context-x16"
+    ),
+    "generate-llama-8b": Case("generate", "llama-8b", 16, 1024, changes=_GROWN),
+    "generate-pythia-1b": Case("generate", "pythia-1b", 8, 512, "fp32", changes=f"{_GROWN} bf16"),
+    "lora-llama-1b": Case("lora", "llama-1b", 4, 512, changes="batch-x2 batch-x4 checkpointing"),
+    "lora-qwen2-0.5b": Case(
+        "lora", "qwen2-0.5b", 4, 512, "fp32", changes="batch-x2 checkpointing amp bf16"
+    ),
+    "generate-tiny": Case("generate", "tiny", 4, 16, "fp32", changes="batch-x2 context-x2 bf16"),
+    "lora-tiny": Case("lora", "tiny", 4, 16, "fp32", changes="batch-x2 checkpointing amp bf16"),
+}

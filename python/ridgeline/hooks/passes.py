@@ -1,0 +1,41 @@
+"""Tells a prompt's forward pass from a token's, in Transformers' `generate`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+# With fewer, no token is both begun and ended by another, so none could be timed.
+LEAST_DECODES = 2
+
+
+class Passes:
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.decodes = 0  # since the last prompt
+        self.decodes_per_prompt = 0
+        self.is_prompt = False
+
+    def note(self, arguments: dict[str, Any]) -> None:
+        """Call with the keywords of each call of the model."""
+        tokens = arguments.get("input_ids")
+        tokens = arguments.get("inputs_embeds") if tokens is None else tokens
+        self.is_prompt = False
+        if not arguments.get("use_cache") or not isinstance(tokens, torch.Tensor):
+            return
+        if tokens.shape[1:2] == (1,):
+            self.decodes += 1
+            return
+        if self.decodes >= LEAST_DECODES:
+            self.is_prompt, self.decodes_per_prompt = True, self.decodes
+        self.decodes = 0
+
+    @property
+    def generates(self) -> bool:
+        return max(self.decodes, self.decodes_per_prompt) >= LEAST_DECODES
+
+
+passes = Passes()
