@@ -17,7 +17,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-JOBS = ("mlp-train", "encoder-infer", "encoder-train")
+JOBS = ("mlp-train", "encoder-infer", "encoder-train", "convnet-train")
 NCU = [
     *("ncu", "--csv", "--print-units", "base", "--profile-from-start", "off"),
     *("--cache-control", "none", "--clock-control", "none"),
@@ -29,15 +29,24 @@ def make_step(job: str) -> Callable[[], None]:
     import torch
     from torch import nn
 
+    shape: tuple[int, ...] = (8, 256, 1024)
     if job == "mlp-train":
         model = nn.Sequential(
             *(part for _ in range(6) for part in (nn.Linear(1024, 1024), nn.GELU()))
         )
+    elif job == "convnet-train":
+        shape = (32, 64, 56, 56)
+        model = nn.Sequential()
+        for given, made in ((64, 64), (64, 64), (64, 128), (128, 128)):
+            model.extend([nn.Conv2d(given, made, 3, padding=1), nn.BatchNorm2d(made), nn.ReLU()])
+        model.to(memory_format=torch.channels_last)
     else:
         layer = nn.TransformerEncoderLayer(1024, 16, 4096, dropout=0, batch_first=True)
         model = nn.TransformerEncoder(layer, 6)
     model.to("cuda", torch.bfloat16)
-    batch = torch.randn(8, 256, 1024, device="cuda", dtype=torch.bfloat16)
+    batch = torch.randn(shape, device="cuda", dtype=torch.bfloat16)
+    if batch.dim() == 4:
+        batch = batch.to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), fused=True) if "train" in job else None
 
     def step() -> None:

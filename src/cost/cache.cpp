@@ -22,10 +22,10 @@ struct Touch {
 };
 
 /// From Ampere on, a data-centre chip's L2 has two halves, and each keeps its own copy of what it
-/// reads.
+/// reads. The share for those is fitted to ncu's counts on an H100.
 double usable_bytes(const Gpu& gpu) {
   const double capability = compute_capability(gpu);
-  return cache_bytes(gpu) * (capability == 8 || (capability >= 9 && capability < 12) ? 0.6 : 0.9);
+  return cache_bytes(gpu) * (capability == 8 || (capability >= 9 && capability < 12) ? 0.7 : 0.9);
 }
 
 std::vector<Touch> touches_of(std::span<const OpAccesses> step, double capacity_bytes) {

@@ -80,7 +80,7 @@ def test_a_loop_over_more_than_the_cache_defeats_lru_but_not_reuse():
     text = trace(*events, tensorAccesses={"ops": ops})
     result = whatif(text, "--set", "l2_policy=reuse")
     assert result["cache_before"]["hbm_bytes"] == approx(8 * size)
-    assert 0.5 < result["cache_after"]["hbm_bytes"] / (8 * size) < 0.6
+    assert result["cache_after"]["hbm_bytes"] == approx((64 - 35) << 20, rel=0.05)  # 35 MiB stay
     assert whatif(text, "--set", "l2_mib=200")["cache_after"]["hit_fraction"] == 1
 
 
