@@ -17,10 +17,12 @@ namespace {
 
 constexpr double kLeastNoise = 0.02;  // between two runs of a job that the GPU limits
 
-/// One standard deviation, as a share of the step. A range spans about two either way.
-double noise_of(const DiffSide& side) {
-  return share(side.step_ms_range.high - side.step_ms_range.low, side.step_ms) /
-         (side.is_measured ? 2 : 4);
+/// One standard deviation. A predicted range spans about two either way. A stall stretches a
+/// measured one only upwards, so there the end that faces the other step counts.
+double noise_ms(const DiffSide& side, const DiffSide& other) {
+  const Range& range = side.step_ms_range;
+  if (!side.is_measured) return (range.high - range.low) / 4;
+  return other.step_ms < side.step_ms ? side.step_ms - range.low : range.high - side.step_ms;
 }
 
 std::string op_label(const Op& op, const Action& launch) {
@@ -91,8 +93,9 @@ Diff Comparison::finish() const {
             .warnings = warnings_,
             .pictures = pictures_};
   diff.change_fraction = share(diff.after.step_ms - diff.before.step_ms, diff.before.step_ms);
-  diff.noise_fraction =
-      std::max(kLeastNoise, std::hypot(noise_of(diff.before), noise_of(diff.after)));
+  diff.noise_fraction = std::max(kLeastNoise, share(std::hypot(noise_ms(diff.before, diff.after),
+                                                               noise_ms(diff.after, diff.before)),
+                                                    diff.before.step_ms));
 
   const double step_ms = std::max(diff.before.step_ms, diff.after.step_ms);
   const bool by_op = before.has_ops && after.has_ops;

@@ -13,6 +13,7 @@ namespace {
 constexpr double kLeastOfStep = 0.01;
 constexpr double kLeastOfItself = 0.1;  // the clock moves a kernel's time by less
 constexpr size_t kMostNamed = 3;
+constexpr size_t kLongestListedName = 44;
 
 struct Pair {
   std::string name;
@@ -53,9 +54,13 @@ DiffCause cause_of(const Pair& pair, std::string_view kind) {
           pair.after_ms};
 }
 
-std::string list_names(const std::vector<std::string>& names) {
+std::string list_names(std::vector<std::string> names) {
   if (names.size() > 1 && names.front().starts_with("triton_"))
     return fmt::format("{} compiled kernels", names.size());
+  for (std::string& name : names) {  // cuDNN's spell out every tile
+    if (name.size() > kLongestListedName && name.starts_with("sm"))
+      name = name.substr(0, kLongestListedName) + "..";
+  }
   if (names.size() <= kMostNamed) return join(names, ", ");
   return fmt::format("{} and {} more", join(std::span(names).first(kMostNamed - 1), ", "),
                      names.size() - kMostNamed + 1);
