@@ -88,7 +88,9 @@ class Collector {
     }
     for (uint32_t id = 1; id < kMostCallIds; ++id) {
       for (const bool is_driver : {true, false}) {
-        if (classify_call(cupti_.call_name(is_driver, id)) == CallKind::kOther) continue;
+        const std::string name(cupti_.call_name(is_driver, id));
+        if (classify_call(name) == CallKind::kOther && !begins_capture(name) && !ends_capture(name))
+          continue;
         (is_driver ? cupti_.enable_driver_call : cupti_.enable_runtime_call)(id, on ? 1 : 0);
       }
     }

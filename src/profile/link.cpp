@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <tuple>
+#include <utility>
 
+#include "base/lists.h"
 #include "base/text.h"
 #include "profile/call_kind.h"
 #include "profile/captures.h"
@@ -152,7 +154,37 @@ void link_launches(Timeline& timeline) {
   }
 }
 
+/// Any thread may launch into a capture, as autograd's does.
+std::vector<Span> capturing_spans(const Timeline& timeline) {
+  std::vector<int> edge_of_name(timeline.names.size());
+  for (StringId id = 0; id < timeline.names.size(); ++id)
+    edge_of_name[id] = begins_capture(timeline.names[id]) ? 1
+                       : ends_capture(timeline.names[id]) ? -1
+                                                          : 0;
+  std::vector<Span> spans;
+  if (!any_in(edge_of_name, [](int edge) { return edge > 0; })) return spans;
+  for (const Thread& thread : timeline.threads) {
+    std::optional<int64_t> begin_ns;
+    for (const uint32_t index : thread.events) {
+      const HostEvent& event = timeline.host[index];
+      if (edge_of_name[event.name] > 0) begin_ns = event.start_ns;
+      if (edge_of_name[event.name] < 0 && begin_ns)
+        spans.push_back({*std::exchange(begin_ns, std::nullopt), event.end_ns});
+    }
+  }
+  std::sort(spans.begin(), spans.end(),
+            [](const Span& a, const Span& b) { return a.start_ns < b.start_ns; });
+  return spans;
+}
+
 void count_launches_without_kernels(Timeline& timeline) {
+  const std::vector<Span> captures = capturing_spans(timeline);
+  const auto is_captured = [&](const HostEvent& launch) {
+    const auto next = std::partition_point(captures.begin(), captures.end(), [&](const Span& span) {
+      return span.start_ns <= launch.start_ns;
+    });
+    return next != captures.begin() && std::prev(next)->holds(launch.start_ns);
+  };
   std::vector<bool> has_kernel(timeline.host.size());
   for (const GpuEvent& event : timeline.gpu) {
     if (event.launch != kNone) has_kernel[event.launch] = true;
@@ -171,7 +203,7 @@ void count_launches_without_kernels(Timeline& timeline) {
         if (!event.holds(timeline.host[thread.events[j]].start_ns)) break;
         found = has_kernel[thread.events[j]];
       }
-      if (!found) timeline.oddities.add(Oddity::kLaunchWithoutKernel);
+      if (!found && !is_captured(event)) timeline.oddities.add(Oddity::kLaunchWithoutKernel);
     }
   }
 }

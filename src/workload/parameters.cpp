@@ -22,14 +22,21 @@ Parameters::Parameters(const Timeline& timeline) {
   }
   std::map<StringId, double> gradients;
   double updates = 0;
-  for (const HostEvent& event : timeline.host) {
-    if (is_gradient[event.name]) ++gradients[event.inputs];
-    if (is_update[event.name]) ++updates;
+  const auto count = [&](const auto& events) {
+    for (const HostEvent& event : events) {
+      if (is_gradient[event.name]) ++gradients[event.inputs];
+      if (is_update[event.name]) ++updates;
+    }
+  };
+  for (const auto& [number, capture] : timeline.captures) count(capture);
+  if (updates == 0) {
+    gradients.clear();
+    count(timeline.host);
   }
-  for (const auto& [inputs, count] : gradients) {
+  for (const auto& [inputs, stores] : gradients) {
     const std::vector<Argument> arguments = unpack_inputs(timeline.inputs[inputs]);
     if (arguments.empty() || arguments[0].tensors.empty()) continue;
-    const double tensors = count / std::max(updates, 1.0);
+    const double tensors = stores / std::max(updates, 1.0);
     const double size = arguments[0].tensors[0].elements();
     elements_ += tensors * size;
     chunks_ += tensors * std::ceil(size / kChunkElements);
