@@ -26,6 +26,10 @@ MODELS = {
     "llama-8b": _shape("llama", 32, 4096, 14336, 32, 8, vocab_size=128256),
     "qwen2-0.5b": _shape("qwen2", 24, 896, 4864, 14, 2, tie_word_embeddings=True),
     "pythia-1b": _shape("gpt_neox", 16, 2048, 8192, 8, 8, vocab_size=50304),
+    "llama2-7b": _shape("llama", 32, 4096, 11008, 32, 32, vocab_size=32000),
+    "qwen3-1.7b": _shape("qwen3", 28, 2048, 6144, 16, 8, tie_word_embeddings=True),
+    "mistral-7b": _shape("mistral", 32, 4096, 14336, 32, 8, vocab_size=32768, sliding_window=None),
+    "olmo2-1b": _shape("olmo2", 16, 2048, 8192, 16, 16, vocab_size=100352),
     "tiny": _shape("llama", 3, 64, 128, 4, 2, vocab_size=512),
 }
 
@@ -38,6 +42,7 @@ class Case:
     context: int
     precision: str = "bf16"
     checkpointing: bool = False
+    parts: int = 1  # of the batch, whose gradients accumulate
     changes: str = ""  # apart by spaces; `bf16` comes last, as it cannot be undone
 
     def after(self, change: str) -> Case:
@@ -62,6 +67,20 @@ CASES = {
     "lora-qwen2-0.5b": Case(
         "lora", "qwen2-0.5b", 4, 512, "fp32", changes="batch-x2 checkpointing amp bf16"
     ),
+    # Held out: no rule was written with these in view.
+    "generate-llama2-7b": Case(
+        "generate", "llama2-7b", 16, 2048, changes="batch-x0.25 batch-x2 context-x0.5 context-x2"
+    ),
+    "generate-qwen3-1.7b": Case(
+        "generate", "qwen3-1.7b", 16, 512, "fp32", changes="batch-x4 context-x3 bf16"
+    ),
+    "lora-mistral-7b": Case(
+        "lora", "mistral-7b", 2, 1024, changes="batch-x0.5 batch-x2 checkpointing"
+    ),
+    "lora-olmo2-1b": Case(
+        "lora", "olmo2-1b", 4, 384, "fp32", changes="batch-x3 checkpointing amp bf16"
+    ),
+    # To try the scripts with no GPU.
     "generate-tiny": Case("generate", "tiny", 4, 16, "fp32", changes="batch-x2 context-x2 bf16"),
     "lora-tiny": Case("lora", "tiny", 4, 16, "fp32", changes="batch-x2 checkpointing amp bf16"),
 }

@@ -63,9 +63,10 @@ def fine_tuning(model: Any, tokens: torch.Tensor, case: Case) -> Callable[[], fl
 
     def train() -> float:
         start_s = time.perf_counter()
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=case.precision == "amp"):
-            loss = model(tokens, labels=tokens, use_cache=False).loss
-        loss.backward()
+        for part in tokens.chunk(case.parts):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=case.precision == "amp"):
+                loss = model(part, labels=part, use_cache=False).loss / case.parts
+            loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         loss.item()
@@ -101,10 +102,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("--batch", type=int)
+    parser.add_argument("--parts", type=int, default=1)
     parser.add_argument("--calls", type=int, default=1000, help="of `generate`, or steps")
     parser.add_argument("--measure", type=Path, metavar="FOLDER")
     args = parser.parse_args()
-    case = replace(CASES[args.case], batch=args.batch or CASES[args.case].batch)
+    case = replace(CASES[args.case], batch=args.batch or CASES[args.case].batch, parts=args.parts)
     model = build(case)
     work = prepare(model, case)
     for _ in range(args.calls):

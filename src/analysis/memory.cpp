@@ -1,5 +1,7 @@
 #include "analysis/memory.h"
 
+#include <cmath>
+
 #include "base/numbers.h"
 #include "hardware/rates.h"
 #include "workload/recovery.h"
@@ -13,24 +15,48 @@ MemoryModel::MemoryModel(const Workload& workload, const Program& program)
   const std::optional<double> peak_bytes = workload.timeline.peak_allocated_bytes;
   // A server takes all the room there is for its cache, so its peak says nothing of its needs.
   if (estimate_ && peak_bytes && !workload.served.is_server()) {
-    MemoryUse guess = estimate_->peak;
-    // Shapes cannot tell a tied table from a second one. The peak can.
-    has_own_tables_ = *peak_bytes / kBytesPerMib - guess.total_mib() >= estimate_->tied_mib;
-    if (has_own_tables_) guess.weights_mib += estimate_->tied_mib;
-    const double missing_mib = *peak_bytes / kBytesPerMib - guess.total_mib();
-    // With only the peak to go by, activations are blamed for what is missing if they are much of
-    // it.
-    const double part = share(guess.activations_mib, guess.total_mib());
-    const double activations_mib =
-        footprint_ ? footprint_->peak.activations_mib
-                   : guess.activations_mib + missing_mib * part * std::min(1.0, 2 * part);
-    if (guess.activations_mib > 0)
-      activation_scale_ = std::clamp(activations_mib / guess.activations_mib, 0.5, 2.0);
-    unexplained_mib_ = missing_mib - (activation_scale_ - 1) * guess.activations_mib;
+    const std::optional<Recording>& recording = workload.timeline.recording;
+    if (recording && recording->resident_bytes)
+      calibrate(*recording, *peak_bytes / kBytesPerMib, program.batch.has_value());
+    else
+      calibrate(*peak_bytes / kBytesPerMib);
   }
   if (footprint_ || !estimate_) return;
   footprint_ = estimate_;
   footprint_->peak = *predict(program);
+}
+
+void MemoryModel::calibrate(double peak_mib) {
+  MemoryUse guess = estimate_->peak;
+  // Shapes cannot tell a tied table from a second one. The peak can.
+  has_own_tables_ = peak_mib - guess.total_mib() >= estimate_->tied_mib;
+  if (has_own_tables_) guess.weights_mib += estimate_->tied_mib;
+  const double missing_mib = peak_mib - guess.total_mib();
+  // With only the peak to go by, activations are blamed for what is missing if they are much of it.
+  const double part = share(guess.activations_mib, guess.total_mib());
+  const double activations_mib =
+      footprint_ ? footprint_->peak.activations_mib
+                 : guess.activations_mib + missing_mib * part * std::min(1.0, 2 * part);
+  if (guess.activations_mib > 0)
+    activation_scale_ = std::clamp(activations_mib / guess.activations_mib, 0.5, 2.0);
+  unexplained_mib_ = missing_mib - (activation_scale_ - 1) * guess.activations_mib;
+}
+
+void MemoryModel::calibrate(const Recording& recording, double peak_mib, bool generates) {
+  const MemoryUse& guess = estimate_->peak;
+  unexplained_mib_ = *recording.resident_bytes / kBytesPerMib - estimate_->resident_mib;
+  has_own_tables_ = unexplained_mib_ >= estimate_->tied_mib / 2;
+  const double tables_mib = has_own_tables_ ? estimate_->tied_mib : 0;
+  unexplained_mib_ -= tables_mib;
+  if (recording.loading_peak_bytes >= peak_mib * kBytesPerMib) {
+    loading_peak_per_weight_ = share(peak_mib, guess.weights_mib + tables_mib);
+    return;
+  }
+  const double missing_mib = peak_mib - guess.total_mib() - tables_mib - unexplained_mib_;
+  // The cache of a long answer follows the batch too, and may dwarf its prompt's activations.
+  activation_scale_ = std::clamp(1 + share(missing_mib, guess.activations_mib),
+                                 generates ? 0.0 : 0.5, generates ? HUGE_VAL : 2.0);
+  unexplained_mib_ += missing_mib - (activation_scale_ - 1) * guess.activations_mib;
 }
 
 std::optional<Footprint> MemoryModel::estimate(const Program& program) const {
@@ -65,6 +91,7 @@ std::optional<MemoryUse> MemoryModel::predict(const Program& changed) const {
     const double scale = std::max(0.1, 1 - excess_mib / use.total_mib());
     for (const auto part : kMemoryUses) use.*part *= scale;
   }
+  use.other_mib += std::max(0.0, loading_peak_per_weight_ * use.weights_mib - use.total_mib());
   return use;
 }
 

@@ -19,6 +19,9 @@ class MemoryModel {
 
  private:
   std::optional<Footprint> estimate(const Program& program) const;
+  void calibrate(double peak_mib);
+  /// What is held between steps does not follow the batch. The rest of the peak does.
+  void calibrate(const Recording& recording, double peak_mib, bool generates);
 
   const Workload& workload_;
   std::optional<Footprint> estimate_;
@@ -26,6 +29,7 @@ class MemoryModel {
   bool has_own_tables_ = false;
   double activation_scale_ = 1;
   double unexplained_mib_ = 0;
+  double loading_peak_per_weight_ = 0;  // if the peak came before the first step
 };
 
 MemoryUse use_of(const TransformerMemory& memory);

@@ -14,21 +14,34 @@ namespace {
 constexpr double kUsableShare = 0.92;
 constexpr double kUnseenShare =
     0.2;  // on top of the layers' activations: the head, and the backward pass's own
+constexpr double kLogitCopies = 3;       // the log-softmax, and the gradients on either side of it
+constexpr double kHalfSizeShare = 0.45;  // logits in 16 bits, perhaps less the last token
 constexpr double kMostParts = 1024;
 
 class Planner {
  public:
   explicit Planner(const MemoryCrash& crash)
       : crash_(crash), trains_(mib("trainable_bytes") > 0 && crash.fact("trains") > 0) {
-    const double seen_mib =
-        mib("activation_bytes") +
-        (crash.phase == "forward" || crash.phase == "backward" ? mib("requested_bytes") : 0);
+    const bool is_in_head = trains_ && mib("logit_bytes") > 0 && crash.fact("progress") >= 1 &&
+                            (mib("held_logit_bytes") > 0 ||
+                             mib("requested_bytes") > kHalfSizeShare * mib("logit_bytes"));
+    const bool is_in_layers =
+        !is_in_head && (crash.phase == "forward" || crash.phase == "backward");
+    const double seen_mib = mib("activation_bytes") + (is_in_layers ? mib("requested_bytes") : 0) -
+                            (is_in_head ? mib("held_logit_bytes") : 0);
     const double progress = std::clamp(crash.fact("progress"), 0.02, 1.0);
+    // The layer that it died in counts as half done.
+    const double unfinished = is_in_layers && crash.phase == "forward"
+                                  ? std::min(progress / 2, share(0.5, crash.fact("layers")))
+                                  : 0;
+    layers_mib_ = std::max(0.0, seen_mib) / (progress - unfinished);
+    head_mib_ = std::max(kUnseenShare * layers_mib_,
+                         kLogitCopies * mib("logit_bytes") + kUnseenShare / 4 * layers_mib_);
     state_mib_ = std::max(mib("weight_bytes"), mib("model_bytes")) +
                  (trains_ ? mib("trainable_bytes") +
                                 std::max(mib("optimizer_bytes"), mib("full_optimizer_bytes"))
                           : 0);
-    batch_mib_ = trains_ ? seen_mib / progress * (1 + kUnseenShare)
+    batch_mib_ = trains_ ? layers_mib_ + head_mib_
                          : seen_mib * (1 + kUnseenShare) + mib("kv_cache_bytes") / progress;
     if (crash.phase == "optimizer") state_mib_ += mib("trainable_bytes");
   }
@@ -50,8 +63,9 @@ class Planner {
             "ridgeline run --apply fused-optimizer -- ...  # or pass fused=True to the optimiser");
     const double layers = crash_.fact("layers");
     const bool can_checkpoint = trains_ && layers > 2 && crash_.fact("checkpoints") == 0;
+    // Each block keeps its input. The head is done with before the first block runs again.
     const double kept_mib =
-        batch_mib_ * (kUnseenShare / (1 + kUnseenShare) + 0.07 + 1 / std::max(1.0, layers));
+        0.08 * layers_mib_ + std::max(head_mib_, 2 * layers_mib_ / std::max(1.0, layers));
     const std::string checkpoint =
         "ridgeline run --apply checkpointing -- ...  # or model.gradient_checkpointing_enable()";
     const double parts = parts_for(batch_mib_);
@@ -67,7 +81,9 @@ class Planner {
       offer("checkpointing," + split_id(more), state_mib_ + kept_mib / more,
             "about a third more time", checkpoint + "\n" + split_how(more));
     if (mib("fp32_bytes") > mib("weight_bytes") / 2)
-      offer("bf16", needed_mib() / 2, "precision",
+      // A loss keeps its logits in fp32.
+      offer("bf16", (needed_mib() + (trains_ ? kLogitCopies * mib("logit_bytes") : 0)) / 2,
+            "precision",
             "model.to(torch.bfloat16)  # before it goes to the GPU; or dtype= in from_pretrained");
     if (!trains_)
       offer("int4-weights", state_mib_ * (mib("fp32_bytes") > 0 ? 0.17 : 0.33) + batch_mib_,
@@ -111,6 +127,8 @@ class Planner {
   const MemoryCrash& crash_;
   bool trains_;
   double state_mib_ = 0;
+  double layers_mib_ = 0;
+  double head_mib_ = 0;
   double batch_mib_ = 0;
 };
 

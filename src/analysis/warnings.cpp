@@ -57,6 +57,19 @@ std::optional<Warning> roofline_warning(const Workload& workload, const Utilisat
                   format_percent(utilisation.unmodelled_fraction))};
 }
 
+std::optional<Warning> pause_warning(const Timeline& timeline, double step_ms) {
+  if (!timeline.recording) return std::nullopt;
+  const double pause_ms = timeline.recording->epoch_pause_ms.value_or(0);
+  const double steps = timeline.recording->steps_per_epoch.value_or(0);
+  if (share(pause_ms, steps * step_ms) < kWorthSaying / 2) return std::nullopt;
+  return Warning{
+      "epoch-pause", 1,
+      fmt::format("After every {} the job also pauses for {}, which is {} a step, as a loader "
+                  "starts its workers anew. "
+                  "DataLoader(..., persistent_workers=True) keeps them.",
+                  format_count(steps, "step"), format_ms(pause_ms), format_ms(pause_ms / steps))};
+}
+
 uint64_t count_unlike_steps(const Workload& workload) {
   std::vector<double> sizes;
   for (const Step& step : workload.steps.list) sizes.push_back(double(step.gpu_events.size()));
@@ -104,6 +117,7 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
     warnings.push_back(std::move(*warning));
   }
   const StepSummary& step = report.step;
+  if (auto warning = pause_warning(timeline, step.real_ms)) warnings.push_back(std::move(*warning));
   if (!step.is_measured && step.profiled_ms > kMuchLonger * step.real_ms && step.real_ms > 0) {
     warnings.push_back({"profiler-cost", 1,
                         "The profiler stretched this step, so the real one is an estimate. If you "

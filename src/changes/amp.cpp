@@ -172,12 +172,9 @@ Outcome amp(Program& program, const FixContext& context) {
   const Dtype half = half_type(*context.machine.gpu);
   if (half == Dtype::kUnknown) return nothing_to_do("this GPU has no tensor cores");
   const Tally wide = tally(program, is_fp32_matrix_op);
-  const Tally narrow = tally(program, [](const Op& op) {
-    return is_matrix_class(op.work->op_class) && is_half(op.work->dtype);
-  });
-  if (wide.ops == 0 || narrow.ops > wide.ops)
-    return nothing_to_do("the matrix ops are not in fp32");
+  if (!are_matrix_ops_fp32(program)) return nothing_to_do("the matrix ops are not in fp32");
 
+  fuse_fallen_back_attention(program, context);
   Autocast autocast(program, context.machine);
   for (Op& op : program.ops) autocast.add(std::move(op));
   program.ops = autocast.take_ops();

@@ -73,7 +73,10 @@ Outcome scale_batch(Program& program, double scale, const Machine& machine) {
     return op.work->op_class != OpClass::kTransfer && !(op.work->is_modelled() && machine.gpu);
   });
   for (Op& op : program.ops) {
-    if (works_on_weights(op, weights)) continue;
+    // With as many tokens as the model is wide, the loss's gradient has the shape of the head.
+    const bool clears_for_loss =
+        &op != &program.ops.back() && (&op + 1)->is(OpClass::kLoss) && op.name == "aten::fill_";
+    if (!clears_for_loss && works_on_weights(op, weights)) continue;
     const bool is_modelled = op.is_modelled() && machine.gpu;
     if (is_modelled) scale_work(op.edit_work(), scale, weights);
     for (Action& action : op.actions) {

@@ -6,12 +6,16 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "changes/editing.h"
+#include "replay/autograd.h"
 
 namespace ridgeline {
 namespace {
 
 constexpr double kCheckpointHostNs =
     120'000;  // to save and restore the random state, and set the hooks
+
+// Python packs each tensor that an op saves, in both of its runs, and then unpacks it.
+constexpr double kSavingHostNs = 90'000;
 
 bool has_weights(const Op& op) {
   return op.pass == Pass::kForward && is_matrix_class(op.work->op_class) && op.is_modelled() &&
@@ -61,6 +65,8 @@ Outcome checkpointing(Program& program, const FixContext& /*context*/) {
     for (size_t i = edges[block]; i < edges[block + 1]; ++i) {
       program.ops[i].forgets = i > edges[block];
       block_of_sequence[program.ops[i].sequence] = block;
+      if (keeps_inputs(program.ops[i]) || keeps_result(program.ops[i]))
+        add_host_time(program, program.ops[i], kSavingHostNs / 2);
     }
     add_host_time(program, program.ops[edges[block]], kCheckpointHostNs);
   }

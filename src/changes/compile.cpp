@@ -91,7 +91,7 @@ Outcome compile(Program& program, const FixContext& context) {
   double parameters = 0;
   for (size_t i = 0; i < before.size(); ++i) {
     Op& op = before[i];
-    if (is_inside[i] && is_matrix_class(op.work->op_class)) {
+    if (is_inside[i] && is_matrix_class(op.work->op_class) && !op.is_in_graph()) {
       // Inductor's own Python calls the library, and checks the result's layout.
       std::erase_if(op.actions,
                     [](const Action& action) { return action.kind == Action::Kind::kGlue; });
@@ -120,11 +120,14 @@ Outcome compile(Program& program, const FixContext& context) {
   if (entry != program.ops.end())
     add_host_time(program, *entry, kCallNs + parameters * constants.guard_host_ns);
 
-  std::string evidence = fmt::format("{} fuse into {}", format_count(fused_ops, "small op"),
-                                     format_count(kernels, "kernel"));
+  std::string evidence =
+      fmt::format("{} fuse into {}", format_count(fused_ops, "small op"),
+                  kernels < fused_ops ? format_count(kernels, "kernel") : "Triton's kernels");
   if (saved_bytes > 1e8) evidence += fmt::format(", which move {} less", format_bytes(saved_bytes));
   return applied(
-      evidence, "model = torch.compile(model)",
+      evidence,
+      program.batch ? "model.compile()  # torch.compile(model) would leave `generate` as it is"
+                    : "model = torch.compile(model)",
       "The model compiles with no graph breaks, and the loss and the optimiser stay eager.");
 }
 

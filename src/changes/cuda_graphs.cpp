@@ -53,9 +53,22 @@ void make_optimizer_capturable(Program& program) {
   }
 }
 
+/// `generate` captures the model alone, from its look-up to its head. Choosing tokens stays eager.
+std::span<Op> captured_ops(Program& program) {
+  std::vector<Op>& ops = program.ops;
+  if (!program.batch || !program.engine.empty()) return ops;
+  const auto first = std::find_if(ops.begin(), ops.end(), [](const Op& op) {
+    return op.is(OpClass::kEmbedding) || op.is(OpClass::kCompiled);
+  });
+  const auto end = std::find_if(ops.rbegin(), ops.rend(), [](const Op& op) {
+                     return op.is(OpClass::kGemm);
+                   }).base();
+  return first < end ? std::span(first + 1, end) : ops;
+}
+
 void capture(Program& program) {
   bool opens_graph = true;
-  for (Op& op : program.ops) {
+  for (Op& op : captured_ops(program)) {
     if (breaks_graph(op)) {
       opens_graph = true;
       continue;
@@ -82,9 +95,7 @@ Outcome cuda_graphs(Program& program, const FixContext& context) {
       if (action.kind == Action::Kind::kLaunch) ++(action.in_graph ? captured : eager);
     }
   }
-  const Tally in_graphs = tally(program, [](const Op& op) {
-    return any_in(op.actions, [](const Action& action) { return action.in_graph; });
-  });
+  const Tally in_graphs = tally(program, [](const Op& op) { return op.is_in_graph(); });
   if (eager <= 1 || captured > eager / 4 || in_graphs.gpu_share > 0.25)
     return nothing_to_do("the job uses graphs already, or launches too little");
 
@@ -95,7 +106,13 @@ Outcome cuda_graphs(Program& program, const FixContext& context) {
               "g.replay()  # each step, after copying the batch into the captured input",
               "Every step runs the same kernels on the same shapes and addresses.");
   if (program.trains()) outcome.how += "\n# an Adam optimiser needs capturable=True";
-  if (program.shapes_vary) {
+  if (program.batch &&
+      program.engine
+          .empty()) {  // in `generate` the cache grows, and a prompt's length is the user's
+    outcome.how = "model.generate(..., cache_implementation=\"static\")  # this also compiles it";
+    outcome.assumption = "A cache of fixed length costs no more to read.";
+    if (program.batch->kind != "decode") return nothing_to_do("`generate` captures only decoding");
+  } else if (program.shapes_vary) {
     outcome.status = Outcome::Status::kBlocked;
     outcome.text = "shapes change from step to step: pad them to a few fixed sizes";
   } else if (const Op* sync = break_in_the_middle(program)) {

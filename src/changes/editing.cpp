@@ -17,7 +17,7 @@ Op new_op(const Program& program, const Op& like, std::string_view name, const W
         .is_repeat = like.is_repeat,
         .forgets = like.forgets,
         .is_recomputed = like.is_recomputed};
-  const bool in_graph = any_in(like.actions, [](const Action& action) { return action.in_graph; });
+  const bool in_graph = like.is_in_graph();
   op.actions.assign(static_cast<size_t>(kernels),
                     {.kind = Action::Kind::kLaunch,
                      .host_ns = in_graph ? 0 : program.host_ns(host_ns, like.pass) / kernels,
@@ -79,6 +79,14 @@ void charge_half_batch_norm(const Program& program, Op& op, const Constants& con
 bool is_fp32_matrix_op(const Op& op) {
   return op.is_modelled() && is_matrix_class(op.work->op_class) &&
          (op.work->dtype == Dtype::kFp32 || op.work->dtype == Dtype::kTf32);
+}
+
+bool are_matrix_ops_fp32(const Program& program) {
+  return sum_over(program.ops, [](const Op& op) {
+           return is_fp32_matrix_op(op)                                           ? op.work->flop
+                  : is_matrix_class(op.work->op_class) && is_half(op.work->dtype) ? -op.work->flop
+                                                                                  : 0;
+         }) > 0;
 }
 
 bool is_half_linear(const Op& op) {

@@ -85,6 +85,8 @@ Outcome int4_weights(Program& program, const FixContext& context);
 Outcome fp8(Program& program, const FixContext& context);
 Outcome sparse_2_4(Program& program, const FixContext& context);
 Outcome fused_attention(Program& program, const FixContext& context);
+/// In 16 bits, `scaled_dot_product_attention` has a fused kernel for what it ran unfused in fp32.
+void fuse_fallen_back_attention(Program& program, const FixContext& context);
 Outcome fused_optimizer(Program& program, const FixContext& context);
 Outcome checkpointing(Program& program, const FixContext& context);
 Outcome grad_accumulation(Program& program, const FixContext& context);

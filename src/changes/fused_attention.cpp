@@ -7,6 +7,7 @@
 #include "base/lists.h"
 #include "base/units.h"
 #include "changes/editing.h"
+#include "profile/lookup.h"
 
 namespace ridgeline {
 namespace {
@@ -81,9 +82,15 @@ Work fused_work(const Attention& attention, bool is_backward) {
   return work;
 }
 
-}  // namespace
+bool has_fallen_back(const Program& program, const Timeline& timeline) {
+  return any_in(program.ops, [&](const Op& op) {
+    if (!op.is(OpClass::kSoftmax) || op.host_event == kNone) return false;
+    const uint32_t called = outermost_op(timeline, op.host_event);
+    return called != kNone && timeline.name_of(called) == "aten::scaled_dot_product_attention";
+  });
+}
 
-Outcome fused_attention(Program& program, const FixContext& context) {
+Outcome fuse_attention(Program& program, const FixContext& context) {
   std::vector<Op>& ops = program.ops;
   double layers = 0;
   Product largest;
@@ -107,6 +114,22 @@ Outcome fused_attention(Program& program, const FixContext& context) {
   return applied(fmt::format("{} write out the {:.0f} x {:.0f} score matrix",
                              format_count(layers, "attention call"), largest.m, largest.n),
                  "F.scaled_dot_product_attention(q, k, v)  # or attn_implementation=\"sdpa\"");
+}
+
+}  // namespace
+
+Outcome fused_attention(Program& program, const FixContext& context) {
+  const bool is_called_already = has_fallen_back(program, context.timeline);
+  Outcome outcome = fuse_attention(program, context);
+  if (is_called_already && outcome.changed_program())
+    outcome.how =
+        "# scaled_dot_product_attention fell back to plain ops: give it 16-bit inputs, or as many "
+        "key heads as query heads";
+  return outcome;
+}
+
+void fuse_fallen_back_attention(Program& program, const FixContext& context) {
+  if (has_fallen_back(program, context.timeline)) fuse_attention(program, context);
 }
 
 }  // namespace ridgeline

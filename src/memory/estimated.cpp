@@ -9,6 +9,7 @@
 #include "memory/growing_cache.h"
 #include "profile/inputs.h"
 #include "profile/lookup.h"
+#include "replay/autograd.h"
 
 namespace ridgeline {
 namespace {
@@ -23,19 +24,6 @@ struct Life {
   size_t last_use = 0;
   Use use = &MemoryUse::activations_mib;
 };
-
-/// What autograd keeps of a forward op.
-bool keeps_inputs(const Op& op) {
-  const OpClass kind = op.work->op_class;
-  return is_matrix_class(kind) || kind == OpClass::kNorm || kind == OpClass::kPooling ||
-         contains_any(op.name, {"gelu", "silu", "pow", "hardswish", "hardtanh", "leaky", "mish"}) ||
-         (op.name == "aten::mul" && op.work->reads.size() > 1);
-}
-
-bool keeps_result(const Op& op) {
-  return op.is(OpClass::kSoftmax) || op.is(OpClass::kAttention) ||
-         contains_any(op.name, {"clamp_min", "relu", "tanh", "sigmoid", "aten::exp", "rnn"});
-}
 
 /// Where the last forward pass begins, in a step that accumulates the gradients of several.
 size_t last_microbatch(const Program& program) {
@@ -63,6 +51,8 @@ class Lives {
     for (const Op& op : std::span(program.ops).subspan(first)) {
       if (op.is_repeat) continue;
       if (op.pass == Pass::kBackward && !op.is_recomputed) backward_of_[op.sequence] = ops_.size();
+      if (op.pass == Pass::kBackward && !op.is_recomputed && op.name == "aten::mul")
+        ++gradients_of_product_[op.sequence];
       if (op.pass == Pass::kBackward && first_backward_ == 0) first_backward_ = ops_.size();
       if (op.pass == Pass::kBackward) last_backward_ = ops_.size();
       if (op.stores_gradient && !op.work->writes.empty()) trained_.insert(op.work->writes[0].shape);
@@ -104,7 +94,8 @@ class Lives {
                       life.bytes / kBytesPerMib});
     }
     return {*peak, thinned(curve), largest_of(live),
-            tied_bytes_ * program_.weight_scale / kBytesPerMib};
+            tied_bytes_ * program_.weight_scale / kBytesPerMib,
+            curve.back().total_mib() - curve.back().activations_mib};
   }
 
  private:
@@ -119,6 +110,25 @@ class Lives {
       return found->second;
     if (place >= first_backward_) return place;
     return last_backward_ - (last_backward_ - first_backward_) * place / first_backward_;
+  }
+
+  /// A factor is kept for the other's gradient, and a mask or a frozen gain has none.
+  bool is_scaled_by_constant(const Op& op, const Operand& factor) const {
+    if (op.name != "aten::mul" || op.sequence == kNone) return false;
+    const auto gradients = gradients_of_product_.find(op.sequence);
+    return gradients != gradients_of_product_.end() && gradients->second == 1 &&
+           any_in(op.work->reads,
+                  [&](const Operand& other) { return other.elements < factor.elements; });
+  }
+
+  /// `_safe_softmax` clears its empty rows, and keeps only that result.
+  bool is_rewritten(size_t place) const {
+    const uint32_t event = ops_[place]->host_event;
+    for (uint32_t at = event; at != kNone && ops_[place]->is(OpClass::kSoftmax);
+         at = timeline_.host[at].parent) {
+      if (timeline_.name_of(at) == "aten::_safe_softmax") return true;
+    }
+    return false;
   }
 
   void follow(size_t place) {
@@ -143,7 +153,7 @@ class Lives {
       const bool is_weight =
           read.is_weight || (weight_shapes_.contains(read.shape) &&
                              (is_cast(work) || work.op_class == OpClass::kCompiled));
-      const std::vector<size_t>& earlier = written[is_weight ? -read.bytes() : read.bytes()];
+      std::vector<size_t>& earlier = written[is_weight ? -read.bytes() : read.bytes()];
       if (taken[read.bytes()] >= earlier.size() ||
           (is_weight &&
            (!is_matrix_class(work.op_class) || lives_[earlier.back()].born + 8 < place))) {
@@ -152,10 +162,16 @@ class Lives {
         continue;
       }
       const size_t index = earlier[earlier.size() - ++taken[read.bytes()]];
+      // A square is made for the next op alone, as in a norm that is written out.
+      if (ops_[lives_[index].born]->name == "aten::pow" && index == earlier.back()) {
+        earlier.pop_back();
+        --taken[read.bytes()];
+      }
       if (!first_read) first_read = index;
       // A weight's cast is kept, as autocast caches it; a frozen layer needs no input for its
       // gradient.
-      const bool is_kept = saves && keeps_inputs(op) && (is_weight || !is_frozen);
+      const bool is_kept = saves && keeps_inputs(op) && (is_weight || !is_frozen) &&
+                           !is_scaled_by_constant(op, read);
       lives_[index].last_use =
           std::max(lives_[index].last_use, is_kept ? kept_until(place) : place);
     }
@@ -164,7 +180,9 @@ class Lives {
       if (write.is_weight && !is_forward) continue;
       const bool is_mask = &write != work.writes.data() &&
                            (element_bytes(write.dtype) == 1 || work.op_class == OpClass::kPooling);
-      const size_t until = saves && (keeps_result(op) || is_mask) ? kept_until(place) : place;
+      const size_t until = saves && ((keeps_result(op) && !is_rewritten(place)) || is_mask)
+                               ? kept_until(place)
+                               : place;
       if (is_in_place && saves && contains(op.name, "hardtanh"))
         lives_.push_back({write.bytes(), place, kept_until(place)});  // a copy of its input
       if (is_in_place) {
@@ -223,6 +241,8 @@ class Lives {
          program_.batch ? std::vector<CacheGrowth>() : find_cache_growth(ops_))
       lives_.push_back(
           {growth.bytes * program_.kv_scale, growth.place, end(), &MemoryUse::kv_cache_mib});
+    if (program_.batch && program_.batch->kind == "decode")
+      lives_.push_back({prompt_bytes(ops_, *program_.batch), 0, end()});
     const auto update = [&](Words names) {
       return std::find_if(ops_.begin(), ops_.end(), [&](const Op* op) {
         return op->pass == Pass::kOptimizer && op->launches() && contains_any(op->name, names);
@@ -246,7 +266,8 @@ class Lives {
   const Program& program_;
   const Timeline& timeline_;
   std::vector<const Op*> ops_;
-  std::map<uint32_t, size_t> backward_of_;  // by sequence number
+  std::map<uint32_t, size_t> backward_of_;        // by sequence number
+  std::map<uint32_t, int> gradients_of_product_;  // likewise
   size_t first_backward_ = 0;
   size_t last_backward_ = 0;
   bool was_checkpointed_ = false;
@@ -274,8 +295,7 @@ bool has_enough_shapes(const Program& program) {
     return false;
   // Nor is it known which gradients a graph stores.
   const auto is_graphed_backward = [](const Op& op) {
-    return op.pass == Pass::kBackward &&
-           any_in(op.actions, [](const Action& action) { return action.in_graph; });
+    return op.pass == Pass::kBackward && op.is_in_graph();
   };
   if (any_in(program.ops, is_graphed_backward) &&
       !any_in(program.ops, [](const Op& op) { return op.stores_gradient; }))

@@ -19,7 +19,8 @@ struct Footprint {
   MemoryUse peak;
   std::vector<MemoryUse> curve;      // at even places in the step, each the highest near it
   std::vector<LargeTensor> largest;  // at the peak
-  double tied_mib = 0;  // tables as large as the head, which are taken to share its weights
+  double tied_mib = 0;      // tables as large as the head, which are taken to share its weights
+  double resident_mib = 0;  // what outlasts the step
   bool is_recorded = false;
 };
 

@@ -1,5 +1,6 @@
 #include "memory/growing_cache.h"
 
+#include <cmath>
 #include <utility>
 
 namespace ridgeline {
@@ -29,6 +30,24 @@ std::vector<CacheGrowth> find_cache_growth(const std::vector<const Op*>& ops) {
     has_grown |= is_later_pass;
   }
   return has_grown ? growth : std::vector<CacheGrowth>();
+}
+
+double prompt_bytes(const std::vector<const Op*>& ops, const ServedBatch& batch) {
+  double layer_bytes = 0;  // for one token of each request
+  double last_bytes = 0;   // the last product is the head, which sees only a prompt's last token
+  double scores_bytes = 0;
+  for (const Op* op : ops) {
+    const Work& work = *op->work;
+    // Unfused, the scores are there before the softmax and after it.
+    if (op->is(OpClass::kSoftmax) && std::fmod(work.elements(), batch.cached_tokens) == 0)
+      scores_bytes = std::max(scores_bytes, 2.5 * work.writes[0].bytes());
+    if (!op->is(OpClass::kGemm) || !work.reads[1].is_weight) continue;
+    layer_bytes = std::max(layer_bytes, last_bytes);
+    // A gate, what it gates and their product, beside the residual stream's tensors.
+    last_bytes = 3 * work.writes[0].bytes() + 4 * work.reads[0].bytes();
+    if (work.writes[0].elements < work.reads[0].elements) last_bytes = 0;
+  }
+  return std::max(layer_bytes, scores_bytes) * batch.cached_tokens / std::max(1.0, batch.requests);
 }
 
 }  // namespace ridgeline

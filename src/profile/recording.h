@@ -19,7 +19,9 @@ struct Recording {
   std::optional<double> step_ms_low;
   std::optional<double> step_ms_high;
   std::optional<double>
-      decodes_per_prompt;  // if it is given, the steps that were timed are decodes
+      decodes_per_prompt;                // if it is given, the steps that were timed are decodes
+  std::optional<double> epoch_pause_ms;  // which no step holds
+  std::optional<double> steps_per_epoch;
   std::optional<double> peak_allocated_bytes;
   std::optional<double> resident_bytes;      // between two steps
   std::optional<double> loading_peak_bytes;  // before the first
@@ -53,6 +55,8 @@ inline constexpr auto kRecordingFields = std::to_array<RecordingField>({
     {"step_ms_low", &Recording::step_ms_low},
     {"step_ms_high", &Recording::step_ms_high},
     {"decodes_per_prompt", &Recording::decodes_per_prompt},
+    {"epoch_pause_ms", &Recording::epoch_pause_ms},
+    {"steps_per_epoch", &Recording::steps_per_epoch},
     {"peak_allocated_bytes", &Recording::peak_allocated_bytes},
     {"resident_bytes", &Recording::resident_bytes},
     {"loading_peak_bytes", &Recording::loading_peak_bytes},

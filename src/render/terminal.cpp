@@ -63,6 +63,14 @@ std::string part_of_gpu_time(const Report& report, const Row& row) {
   return format_percent(share(row.time_us, total_us));
 }
 
+/// A report's own tables pool every kind of step. Null unless there are several.
+const StepKind* described_among_kinds(const Report& report) {
+  for (const StepKind& kind : report.step.kinds) {
+    if (kind.name == report.described_kind && report.step.kinds.size() > 1) return &kind;
+  }
+  return nullptr;
+}
+
 void write_facts(Screen& screen, const Report& report) {
   constexpr size_t kIndent = 7;
   const auto fact = [&](std::string_view label, std::string_view text) {
@@ -73,7 +81,7 @@ void write_facts(Screen& screen, const Report& report) {
   for (const Row& row : first(report.classes, kMostClassesShown)) {
     classes.push_back(row.name + " " + part_of_gpu_time(report, row));
   }
-  fact("Work", join(classes, ", "));
+  fact("Work", join(classes, ", ") + (report.step.kinds.size() > 1 ? ", over all kinds" : ""));
   const Utilisation& use = report.utilisation;
   if (use.flop_fraction && use.bandwidth_fraction) {
     fact("Use",
@@ -139,15 +147,20 @@ void write_table(Screen& screen, const Report& report, ReportView view) {
   const auto part = [&](const Row& row) { return part_of_gpu_time(report, row); };
   std::vector<Screen::Cells> rows;
   if (view.by == TableBy::kOp) {
-    for (const OpRow& op : first(report.ops, view.top)) {
+    const StepKind* kind = described_among_kinds(report);
+    const bool is_of_kind = kind != nullptr && view.top <= kind->ops.size();
+    const double kind_us =
+        1e3 * report.profiled_time.busy_ms() * static_cast<double>(report.step.count);
+    for (const OpRow& op : first(is_of_kind ? kind->ops : report.ops, view.top)) {
       rows.push_back(
           {std::string(without_prefix(op.name, "aten::")),
-           op.shapes.empty() ? op.op_class : op.shapes, part(op), rate_of(op),
+           op.shapes.empty() ? op.op_class : op.shapes,
+           is_of_kind ? format_percent(share(op.time_us, kind_us)) : part(op), rate_of(op),
            op.roof_fraction ? format_percent(*op.roof_fraction) : "",
            op.limit +
                (op.tensor_cores == false && op.limit == "compute" ? ", no tensor cores" : "")});
     }
-    return screen.table({{"Op", Fit::kCut},
+    return screen.table({{is_of_kind ? "Op of this kind" : "Op", Fit::kCut},
                          {"Shapes", Fit::kCut},
                          {"Time", Fit::kRight},
                          {"Rate", Fit::kRight},

@@ -49,6 +49,10 @@ uint16_t Program::main_stream() const {
 
 uint16_t Program::add_stream() { return streams + 1 < kEveryStream ? streams++ : streams - 1; }
 
+bool Op::is_in_graph() const {
+  return any_in(actions, [](const Action& action) { return action.in_graph; });
+}
+
 bool Program::recomputes() const {
   return any_in(ops, [](const Op& op) {
     const bool is_telling = op.is(OpClass::kAttention) || op.is(OpClass::kConvolution) ||

@@ -77,6 +77,7 @@ struct Op {
   bool is_modelled() const { return work->is_modelled() && launches(); }
   bool is(OpClass op_class) const { return work->op_class == op_class && is_modelled(); }
   bool has(Action::Kind kind) const;
+  bool is_in_graph() const;
   double host_ns() const;
   double gpu_ns() const;
   /// The first launch's; it must have one.

@@ -45,6 +45,10 @@ def calls_in(folder, annotation):
     return sum(row.calls for row in result.annotations if row.name.startswith(annotation))
 
 
+def facts_of(folder):
+    return json.loads(gzip.decompress(next((folder / "out").iterdir()).read_bytes()))["ridgeline"]
+
+
 def test_a_training_loop_is_recorded_and_its_result_is_unchanged(tmp_path):
     done = run_script(tmp_path, TRAIN.format(steps=70))
     alone = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True)
@@ -125,6 +129,62 @@ model.generate(torch.ones(1, 4, dtype=torch.long), min_new_tokens=70, max_new_to
 """
     done = run_script(tmp_path, script, "--json")
     assert json.loads(done.stdout)["step"]["count"] == 3
+
+
+def test_a_second_generate_gives_a_prefill_step(tmp_path):
+    script = """
+from transformers import GPT2Config, GPT2LMHeadModel
+model = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=24, vocab_size=99))
+for _ in range(1000):
+    model.generate(torch.ones(2, 5, dtype=torch.long), min_new_tokens=30, max_new_tokens=30)
+"""
+    step = json.loads(run_script(tmp_path, script, "--json", "--stop").stdout)["step"]
+    kinds = {kind["name"]: (kind["count"], kind["tokens"]) for kind in step["kinds"]}
+    assert kinds == {"prefill": (1, 10), "decode": (3, 2)}
+    assert (step["kind"], step["measured"], facts_of(tmp_path)["decodes_per_prompt"]) == (
+        "decode",
+        True,
+        29,
+    )
+
+
+def test_a_pause_between_epochs_is_kept_out_of_the_step(tmp_path):
+    script = """
+start = lambda _: time.sleep(0.6)
+loader = torch.utils.data.DataLoader(torch.randn(20, 8), num_workers=1, worker_init_fn=start)
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for epoch in range(100):
+    for batch in loader:
+        model(batch).sum().backward()
+        optimizer.step()
+        time.sleep(0.03)
+"""
+    run_script(tmp_path, script, "--stop")
+    facts = facts_of(tmp_path)
+    assert facts["steps_per_epoch"] == 20
+    assert facts["epoch_pause_ms"] > 400
+    assert 30 < facts["step_ms"] < 30 + 600 / 20
+
+
+def test_added_workers_last_until_the_dataset_changes_or_two_loops_need_them(tmp_path):
+    script = """
+import json, os
+class Items(torch.utils.data.Dataset):
+    epoch = 0
+    def __len__(self): return 6
+    def __getitem__(self, index): return os.getpid(), self.epoch
+loader = torch.utils.data.DataLoader(items := Items(), None)
+first, second = list(loader), list(loader)
+items.epoch = 1
+third = list(loader)
+nested = sum(1 for _ in loader for _ in loader)
+json.dump([first, second, third, nested], open("seen.json", "w"))
+"""
+    run_script(tmp_path, script, "--apply", "workers=1")
+    first, second, third, nested = json.loads((tmp_path / "seen.json").read_text())
+    assert first == second
+    assert [(pid != first[0][0], epoch) for pid, epoch in third] == [(True, 1)] * 6
+    assert nested == 36
 
 
 # Only the native class is stood in for: a graph needs a GPU.

@@ -71,3 +71,21 @@ def test_a_job_that_dies_is_explained_and_runs_with_each_change_offered(tmp_path
     ]
     assert job(parts=4, output="parts").returncode == 0
     assert job("--apply", "checkpointing", output="again").returncode == 0
+
+
+@pytest.mark.parametrize("place", ["model.layers[1].mlp", "lm_head"])
+def test_a_language_model_needs_room_for_logits_that_it_never_reached(tmp_path, place):
+    script = f"""
+from transformers import LlamaConfig, LlamaForCausalLM
+model = LlamaForCausalLM(LlamaConfig(vocab_size=2**15, hidden_size=8, intermediate_size=16,
+                                     num_hidden_layers=4, num_attention_heads=1))
+def fail(*_):
+    raise torch.OutOfMemoryError("Tried to allocate 1.00 KiB; a total capacity of 64.00 MiB")
+model.{place}.register_forward_hook(fail)
+optimizer = torch.optim.AdamW(model.parameters())
+model(tokens := torch.ones(8, 32, dtype=torch.long), labels=tokens)
+"""
+    crash = json.loads(run_script(tmp_path, script, "--json").stdout)["out_of_memory"]
+    # Three tensors of 32 MiB, beside 2 MiB of weights with their gradients and moments.
+    assert crash["needed_mib"] == pytest.approx(96 + 8, rel=0.03)
+    assert [remedy["id"] for remedy in crash["remedies"]] == ["grad-accumulation=2"]

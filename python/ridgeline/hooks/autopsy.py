@@ -91,7 +91,17 @@ def _place(frames: list[Any]) -> dict[str, Any]:
     named = [value for frame in own for value in frame.f_locals.values()]
     batches = given or [t for t in tensors_in(named) if not t.requires_grad and t.dim() > 1]
     place["batch"] = next((len(tensor) for tensor in batches if tensor.dim() > 0), 0)
+    place["tokens"] = next(
+        (t.numel() for t in batches if t.dim() == 2 and t.dtype == torch.long), 0
+    )
     return place
+
+
+def _vocabulary(modules: list[Any]) -> int:
+    """Of a model that scores every word at each token, or else 0."""
+    tables = {m.num_embeddings for m in modules if isinstance(m, torch.nn.Embedding)}
+    heads = {m.out_features for m in modules if isinstance(m, torch.nn.Linear)}
+    return max((size for size in tables & heads if size == max(tables)), default=0)
 
 
 def _examine(error: BaseException) -> dict[str, Any]:
@@ -120,9 +130,13 @@ def _examine(error: BaseException) -> dict[str, Any]:
     )
     held = sum(value for key, value in facts.items() if key.endswith("_bytes"))
     saved = _saved_for_backward(every(torch.Tensor), census)
+    logits = facts.pop("tokens") * _vocabulary(modules)
+    # Each is in 16 or 32 bits, and may lack the last token.
+    sizes = [size for _, size in saved] + [census.claim([t]) for t in every(torch.Tensor)]
+    held_logit_bytes = sum(size for size in sizes if 1.9 * logits <= size <= 4 * logits)
     if facts["phase"] == "loading" and saved:
         facts["phase"] = "forward"  # in the loss
-    allocated = reserved = held + sum(size for _, size in saved) + census.claim(every(torch.Tensor))
+    allocated = reserved = held + sum(sizes)
     capacity = _bytes_in("total capacity of {}", error)
     if census.device == "cuda":
         allocated, reserved = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
@@ -131,6 +145,8 @@ def _examine(error: BaseException) -> dict[str, Any]:
     return {
         **facts,
         "activation_bytes": max(0, allocated - held),
+        "logit_bytes": 4 * logits,
+        "held_logit_bytes": held_logit_bytes,
         "allocated_bytes": allocated,
         "reserved_bytes": reserved,
         "capacity_bytes": capacity,

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from . import fixes
 from .autopsy import examine_if_out_of_memory
 from .captures import captures
+from .epochs import Epochs
 from .fixes import ledger
 from .models import ModelWrapper
 from .recorder import Recorder
@@ -26,6 +27,7 @@ class _Job:
         self._recorder: Recorder | None = None
         self._process = 0
         self._finder = StepFinder(self._on_step, self._start_over)
+        Epochs.watch()
         atexit.register(self._at_exit)
 
     def _start_over(self) -> None:

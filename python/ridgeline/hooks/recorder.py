@@ -19,6 +19,7 @@ import torch
 
 from .accesses import AccessLog
 from .captures import captures
+from .epochs import Epochs
 from .passes import passes
 from .spool import save
 from .steps import StepFinder, is_distributed
@@ -57,6 +58,8 @@ class Recorder:
         self._stem = stem
         self._facts: dict[str, Any] = {"recorder": "torch"}
         self._has_trace = False
+        self._epochs = Epochs()
+        self._paused: tuple[float, int] | None = None  # the seconds and steps of such a stretch
         self._plan = self._run()
         self.steps = 0
         self.is_done = False
@@ -64,6 +67,7 @@ class Recorder:
     def step(self) -> None:
         """Call at the same point of every step."""
         self.steps += 1
+        self._epochs.step()
         try:
             next(self._plan)
         except StopIteration:
@@ -115,17 +119,21 @@ class Recorder:
                 self._note_times(times_s, start_ns)
 
     def _time(self, steps: int) -> Generator[None, None, float]:
-        """The mean step. A stretch that meets a prompt is left out."""
+        """The mean step. A stretch that meets a prompt, or a pause between epochs, is left out."""
         total_s, timed = 0.0, 0
         while timed < steps:
-            stretch = min(steps - timed, (passes.decodes_per_prompt + 2) // 3 or steps)
-            start_s, meets_prompt = _synchronized_seconds(), passes.is_prompt
+            period = passes.decodes_per_prompt or self._epochs.steps_each
+            stretch = min(steps - timed, (period + 2) // 3 or steps)
+            pauses, meets_prompt = self._epochs.pauses, passes.is_prompt
+            start_s = _synchronized_seconds()
             for _ in range(stretch):
                 yield
                 meets_prompt |= passes.is_prompt
-            if not meets_prompt:
-                total_s += _synchronized_seconds() - start_s
-                timed += stretch
+            spent_s = _synchronized_seconds() - start_s
+            if self._epochs.pauses == pauses + 1:
+                self._paused = spent_s, stretch
+            if self._epochs.pauses == pauses and not meets_prompt:
+                total_s, timed = total_s + spent_s, timed + stretch
         return total_s / steps
 
     def _settle(self) -> Generator[None, None, float]:
@@ -147,8 +155,6 @@ class Recorder:
         activities = [torch.profiler.ProfilerActivity.CPU]
         if torch.cuda.is_initialized():
             activities.append(torch.profiler.ProfilerActivity.CUDA)
-        # Left attached, CUPTI slows every later launch.
-        os.environ.setdefault("TEARDOWN_CUPTI", "1")
         steps = PROFILED_STEPS + from_prompt
         schedule = torch.profiler.schedule(wait=0, warmup=1, active=steps, repeat=1)
         follows_memory = bool(os.environ.get("RIDGELINE_MEMORY"))
@@ -168,6 +174,9 @@ class Recorder:
                 torch.ones(1, device="cuda")  # a profile's first launch is slow
             _synchronized_seconds()  # or the trace opens on kernels with no launch
             _quietly(profiler.step)
+            # Left attached, CUPTI slows every later launch. Asked any sooner, Kineto detaches it
+            # from an earlier profile in the middle of this one.
+            os.environ.setdefault("TEARDOWN_CUPTI", "1")
             for _ in range(steps):
                 yield
                 _quietly(profiler.step)
@@ -196,6 +205,10 @@ class Recorder:
             steady_from_ns=start_ns,
             steady_to_ns=time.time_ns(),
         )
+        if self._paused:
+            spent_s, steps = self._paused
+            self._facts["epoch_pause_ms"] = max(0, 1e3 * spent_s - steps * self._facts["step_ms"])
+            self._facts["steps_per_epoch"] = self._epochs.steps_each
 
     def _save_facts(self, *, complete: bool) -> None:
         if not self._has_trace or self._facts.get("complete"):

@@ -61,4 +61,6 @@ class Trial(Recorder):
             return
         notes = {**self._facts, **self._witness.notes, "is_fully_timed": self._is_fully_timed}
         notes.update(start_up_s=self._start_up_s, syncs=self._syncs, rank=self._rank())
+        if "epoch_pause_ms" in notes:  # a fix may add that pause, or end it
+            notes["step_ms"] += notes["epoch_pause_ms"] / notes["steps_per_epoch"]
         save("trial", notes)
