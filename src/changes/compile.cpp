@@ -126,8 +126,9 @@ Outcome compile(Program& program, const FixContext& context) {
   if (saved_bytes > 1e8) evidence += fmt::format(", which move {} less", format_bytes(saved_bytes));
   return applied(
       evidence,
-      program.batch ? "model.compile()  # torch.compile(model) would leave `generate` as it is"
-                    : "model = torch.compile(model)",
+      program.generates()
+          ? "model.compile()  # torch.compile(model) would leave `generate` as it is"
+          : "model = torch.compile(model)",
       "The model compiles with no graph breaks, and the loss and the optimiser stay eager.");
 }
 

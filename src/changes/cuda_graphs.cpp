@@ -56,7 +56,7 @@ void make_optimizer_capturable(Program& program) {
 /// `generate` captures the model alone, from its look-up to its head. Choosing tokens stays eager.
 std::span<Op> captured_ops(Program& program) {
   std::vector<Op>& ops = program.ops;
-  if (!program.batch || !program.engine.empty()) return ops;
+  if (!program.generates()) return ops;
   const auto first = std::find_if(ops.begin(), ops.end(), [](const Op& op) {
     return op.is(OpClass::kEmbedding) || op.is(OpClass::kCompiled);
   });
@@ -106,9 +106,7 @@ Outcome cuda_graphs(Program& program, const FixContext& context) {
               "g.replay()  # each step, after copying the batch into the captured input",
               "Every step runs the same kernels on the same shapes and addresses.");
   if (program.trains()) outcome.how += "\n# an Adam optimiser needs capturable=True";
-  if (program.batch &&
-      program.engine
-          .empty()) {  // in `generate` the cache grows, and a prompt's length is the user's
+  if (program.generates()) {
     outcome.how = "model.generate(..., cache_implementation=\"static\")  # this also compiles it";
     outcome.assumption = "A cache of fixed length costs no more to read.";
     if (program.batch->kind != "decode") return nothing_to_do("`generate` captures only decoding");

@@ -22,7 +22,8 @@ bool is_avoidable_sync(const Op& op, const Timeline& timeline) {
 }  // namespace
 
 Outcome no_sync(Program& program, const FixContext& context) {
-  if (program.batch) return nothing_to_do("`generate` must read each token to know when to stop");
+  if (program.generates())
+    return nothing_to_do("`generate` must read each token to know when to stop");
   double syncs = 0;
   std::vector<std::string> places;
   for (Op& op : program.ops) {

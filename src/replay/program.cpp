@@ -62,6 +62,10 @@ bool Program::recomputes() const {
   });
 }
 
+bool Program::generates() const {
+  return batch && engine.empty() && (shapes_vary || batch->kind != "decode");
+}
+
 bool Program::trains() const {
   return any_in(ops, [](const Op& op) { return op.pass != Pass::kForward; });
 }

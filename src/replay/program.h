@@ -137,6 +137,9 @@ struct Program {
 
   bool trains() const;
   bool recomputes() const;
+  /// Whether it is a pass of `generate`. A loop of the user's own is told by its cache, which does
+  /// not grow.
+  bool generates() const;
   /// The one with the most kernel time.
   uint16_t main_stream() const;
   uint16_t add_stream();

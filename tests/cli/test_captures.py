@@ -122,3 +122,21 @@ def test_the_optional_parts_of_a_recording_of_format_1():
     (product,) = report(text)["ops"]
     assert (product["name"], product["calls"], product["flop"]) == ("aten::mm", 3, 2 * 5 * 8 * 8)
     assert ask("whatif", text, "--set", "l2_mib=1")["cache_after"]["hit_fraction"] == 1
+
+
+def test_a_real_capture_gives_the_ops_of_its_eager_twin():
+    graph, eager = (report(FIXTURES / f"encoder-{form}.json.zst") for form in ("graph", "eager"))
+
+    def calls(result):
+        return {(o["name"], o["shapes"]): o["calls"] for o in result["ops"] if o["gb_s"]}
+
+    assert calls(graph) == calls(eager)
+    assert graph["fixes"][0]["id"] == "compile"
+
+
+def test_a_launch_into_a_capture_lacks_no_kernel():
+    edges = [
+        call(at, 1, at, f"cudaStream{edge}Capture") for at, edge in ((20, "Begin"), (40, "End"))
+    ]
+    events = call(1, 2), kernel(5, 5), call(30, 2, 2, tid=2), call(50, 2, 3), *edges
+    assert warnings(report(trace(*events)))["launch-without-kernel"] == 1

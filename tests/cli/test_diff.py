@@ -80,3 +80,11 @@ def test_refusals(tmp_path):
     assert "Did you mean 'kernels'" in refusal("report", GPT2, "--csv", "kernel")
     assert str(copy) in refusal("diff", GPT2, copy, "--html", copy)
     assert copy.read_text().startswith('{"traceEvents"')
+
+
+@pytest.mark.parametrize(("after_ms", "is_significant"), [(54, True), (130, False)])
+def test_a_stall_in_one_timing_hides_no_large_change(tmp_path, after_ms, is_significant):
+    for name, (low, ms, high) in {"a": (134, 202, 448), "b": (36, after_ms, 2 * after_ms)}.items():
+        facts = {"format": 1, "step_ms": ms, "step_ms_low": low, "step_ms_high": high}
+        (tmp_path / name).write_text(trace(step(1, 0, 100), ridgeline=facts))
+    assert diff(tmp_path / "a", tmp_path / "b")["significant"] == is_significant

@@ -102,3 +102,12 @@ def test_a_description_can_build_on_the_catalogue(tmp_path):
     (tmp_path / "gpu.toml").write_text('base = "H200"\nname = "mine"')
     mine, listed = (whatif(GPT2, "--on", gpu)["after"] for gpu in (tmp_path / "gpu.toml", "H200"))
     assert json.dumps(mine).replace("mine", "H200") == json.dumps(listed)
+
+
+@pytest.mark.parametrize(
+    "counts", sorted((ROOT / "bench/hardware/traffic").glob("*.csv")), ids=lambda path: path.stem
+)
+def test_the_cache_moves_what_ncu_counted(counts):
+    counted = sum(float(line.rpartition(",")[2]) for line in counts.read_text().splitlines()[1:])
+    result = whatif(counts.with_suffix(""), "--set", "l2_policy=lru")
+    assert result["cache_after"]["hbm_bytes"] == approx(counted, rel=0.2)

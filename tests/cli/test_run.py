@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from pytest import approx
-from traces import BINARY, FIXTURES, refusal, report, run, warnings
+from traces import BINARY, FIXTURES, call, kernel, refusal, report, run, step, trace, warnings
 
 FAKES = Path(BINARY).parent / "tests"
 JOB = FAKES / "cuda_job"
@@ -147,3 +147,10 @@ def test_a_probed_card_can_be_given_as_gpu(tmp_path):
     assert run("probe", "--output", tmp_path / "card.toml").returncode == 0
     result = report(FIXTURES / "recording-format-1.json.gz", "--gpu", tmp_path / "card.toml")
     assert result["gpu"].endswith("(probed)")
+
+
+@pytest.mark.parametrize(("pause_ms", "is_noted"), [(900, True), (9, False)])
+def test_a_long_pause_between_epochs_is_noted(pause_ms, is_noted):
+    facts = {"format": 1, "step_ms": 30, "epoch_pause_ms": pause_ms, "steps_per_epoch": 16}
+    text = trace(step(1, 0, 100), call(1, 2), kernel(5, 5), ridgeline=facts)
+    assert ("epoch-pause" in warnings(report(text))) == is_noted
