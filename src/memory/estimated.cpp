@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "memory/footprint.h"
-#include "memory/growing_cache.h"
+#include "memory/kv_cache.h"
 #include "profile/inputs.h"
 #include "profile/lookup.h"
 #include "replay/autograd.h"
@@ -15,8 +15,6 @@ namespace ridgeline {
 namespace {
 
 using Use = double MemoryUse::*;
-
-constexpr double kLeastHeadSize = 32;
 
 struct Life {
   double bytes = 0;
@@ -66,6 +64,7 @@ class Lives {
         program.recomputes() && !any_in(program.ops, [](const Op& op) { return op.is_recomputed; });
     for (size_t place = 0; place < ops_.size(); ++place) follow(place);
     add_state();
+    add_cache();
   }
 
   Footprint footprint() const {
@@ -95,7 +94,7 @@ class Lives {
     }
     return {*peak, thinned(curve), largest_of(live),
             tied_bytes_ * program_.weight_scale / kBytesPerMib,
-            curve.back().total_mib() - curve.back().activations_mib};
+            curve.back().total_mib() - curve.back().activations_mib - update_bytes_ / kBytesPerMib};
   }
 
  private:
@@ -139,7 +138,9 @@ class Lives {
       return lives_.push_back(
           {work.writes[0].bytes(), accumulates_ ? 0 : place, end(), &MemoryUse::gradients_mib});
     }
-    if (op.pass == Pass::kOptimizer || !op.is_modelled()) return;
+    // Clipping and averaging pass over the parameters outside the optimiser's step.
+    if (op.pass == Pass::kOptimizer || work.op_class == OpClass::kOptimizer || !op.is_modelled())
+      return;
     const bool is_forward = op.pass == Pass::kForward || op.is_recomputed;
     const bool saves = is_forward && first_backward_ > 0 && !op.forgets &&
                        !(was_checkpointed_ && place < first_backward_ * 19 / 20);
@@ -196,7 +197,6 @@ class Lives {
       lives_.push_back({write.bytes(), place, until});
     }
     if (work.op_class == OpClass::kEmbedding && op.pass == Pass::kForward) note_table(op);
-    if (program_.batch) note_cache(op);
   }
 
   void note_table(const Op& op) {
@@ -212,20 +212,15 @@ class Lives {
     }
   }
 
-  /// Attention may read each head's keys several times over, so the copies that grow the cache tell
-  /// its size better.
-  void note_cache(const Op& op) {
-    const Work& work = *op.work;
-    if (op.name == "aten::cat" &&
-        work.writes[0].elements >= kLeastHeadSize * program_.batch->cached_tokens)
-      joined_bytes_ = work.writes[0].bytes();
-    if (work.op_class != OpClass::kAttention && work.op_class != OpClass::kSoftmax) return;
-    const bool grows =
-        joined_bytes_ > 0 && (program_.batch->decoding > 0 || work.op_class == OpClass::kSoftmax);
-    cache_bytes_ += grows                   ? 2 * joined_bytes_
-                    : work.reads.size() > 2 ? work.reads[1].bytes() + work.reads[2].bytes()
-                                            : 0;
-    joined_bytes_ = 0;
+  void add_cache() {
+    const std::optional<ServedBatch>& batch = program_.batch;
+    for (const CacheGrowth& growth : batch
+                                         ? std::vector{CacheGrowth{0, cache_bytes_of(ops_, *batch)}}
+                                         : find_cache_growth(ops_))
+      lives_.push_back(
+          {growth.bytes * program_.kv_scale, growth.place, end(), &MemoryUse::kv_cache_mib});
+    if (batch && batch->kind == "decode")
+      hold(prompt_bytes(ops_, *batch), &MemoryUse::activations_mib);
   }
 
   void add_state() {
@@ -236,13 +231,6 @@ class Lives {
     for (const auto& [elements, bytes] : tables_)
       (untrained_.contains(elements) ? tied_bytes_ : weight_bytes) += bytes;
     hold(weight_bytes * program_.weight_scale, &MemoryUse::weights_mib);
-    hold(cache_bytes_ * program_.kv_scale, &MemoryUse::kv_cache_mib);
-    for (const CacheGrowth& growth :
-         program_.batch ? std::vector<CacheGrowth>() : find_cache_growth(ops_))
-      lives_.push_back(
-          {growth.bytes * program_.kv_scale, growth.place, end(), &MemoryUse::kv_cache_mib});
-    if (program_.batch && program_.batch->kind == "decode")
-      lives_.push_back({prompt_bytes(ops_, *program_.batch), 0, end()});
     const auto update = [&](Words names) {
       return std::find_if(ops_.begin(), ops_.end(), [&](const Op* op) {
         return op->pass == Pass::kOptimizer && op->launches() && contains_any(op->name, names);
@@ -254,9 +242,11 @@ class Lives {
                             : has_moment                                               ? 1
                                                                                        : 0),
          &MemoryUse::optimizer_mib);
-    if (const auto root = update({"_foreach_sqrt"}); root != ops_.end())
-      lives_.push_back({gradient_bytes_, static_cast<size_t>(root - ops_.begin()), end(),
+    if (const auto root = update({"_foreach_sqrt"}); root != ops_.end()) {
+      update_bytes_ = gradient_bytes_;
+      lives_.push_back({update_bytes_, static_cast<size_t>(root - ops_.begin()), end(),
                         &MemoryUse::optimizer_mib});
+    }
     // cuBLAS keeps a workspace for each thread that calls it.
     constexpr double kWorkspaceBytes = 32 * kBytesPerMib;
     if (any_in(ops_, [](const Op* op) { return op->is(OpClass::kGemm); }))
@@ -282,8 +272,7 @@ class Lives {
   std::map<double, double> tables_;
   double gradient_bytes_ = 0;
   double tied_bytes_ = 0;
-  double joined_bytes_ = 0;
-  double cache_bytes_ = 0;
+  double update_bytes_ = 0;  // that the optimiser frees again
 };
 
 }  // namespace

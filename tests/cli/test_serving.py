@@ -174,3 +174,13 @@ def test_a_batch_that_does_not_fit_is_told_so():
     result = whatif(GPT2, "--batch-scale", 32)
     assert (result["before"]["fits"], result["after"]["fits"]) == (True, False)
     assert "cannot-run" in warnings(result)
+
+
+def test_clipping_gradients_adds_no_weights():
+    def weights_mib(*more):
+        product = op("aten::mm", 1, 9, [[64, 512], [512, 512]]), call(2, 5), kernel(10, 80)
+        return report(trace(*product, *more))["memory"]["at_peak"]["weights_mib"]
+
+    clip = op("aten::_foreach_norm", 20, 9, [[[512, 512]]], "TensorList")
+    launch = call(21, 5, 2), kernel(100, 5, 2, "multi_tensor_apply_kernel<LpNormFunctor<float>>")
+    assert weights_mib(clip, *launch) == weights_mib() == 1

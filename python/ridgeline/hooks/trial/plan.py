@@ -33,11 +33,11 @@ class Trial(Recorder):
 
     def _run(self) -> Generator[None, None, None]:
         yield from self._check()
-        step_s = yield from self._settle()
+        step_s = yield from self._stopwatch.settle()
         elapsed_s = time.perf_counter() - self._witness.first_call_s
         self._start_up_s = elapsed_s - self.steps * step_s
         # The profile comes last, as it can leave launches slower.
-        yield from self._time_at_length(step_s)
+        yield from self._stopwatch.time_at_length()
         self._is_fully_timed = True
         self._save_notes()
         yield from self._profile()

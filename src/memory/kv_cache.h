@@ -6,6 +6,10 @@
 
 namespace ridgeline {
 
+/// The cache that one pass reads. Attention may read each head's keys several times over, so the
+/// copies that grow the cache tell its size better.
+double cache_bytes_of(const std::vector<const Op*>& ops, const ServedBatch& batch);
+
 struct CacheGrowth {
   size_t place = 0;  // among the ops
   double bytes = 0;

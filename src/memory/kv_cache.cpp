@@ -1,9 +1,29 @@
-#include "memory/growing_cache.h"
+#include "memory/kv_cache.h"
 
 #include <cmath>
 #include <utility>
 
 namespace ridgeline {
+
+double cache_bytes_of(const std::vector<const Op*>& ops, const ServedBatch& batch) {
+  constexpr double kLeastHeadSize = 32;
+  double joined_bytes = 0;
+  double cache_bytes = 0;
+  for (const Op* op : ops) {
+    if (!op->is_modelled()) continue;
+    const Work& work = *op->work;
+    if (op->name == "aten::cat" && work.writes[0].elements >= kLeastHeadSize * batch.cached_tokens)
+      joined_bytes = work.writes[0].bytes();
+    if (work.op_class != OpClass::kAttention && work.op_class != OpClass::kSoftmax) continue;
+    const bool grows =
+        joined_bytes > 0 && (batch.decoding > 0 || work.op_class == OpClass::kSoftmax);
+    cache_bytes += grows                   ? 2 * joined_bytes
+                   : work.reads.size() > 2 ? work.reads[1].bytes() + work.reads[2].bytes()
+                                           : 0;
+    joined_bytes = 0;
+  }
+  return cache_bytes;
+}
 
 std::vector<CacheGrowth> find_cache_growth(const std::vector<const Op*>& ops) {
   std::vector<CacheGrowth> growth;
