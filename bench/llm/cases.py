@@ -30,6 +30,7 @@ MODELS = {
     "qwen3-1.7b": _shape("qwen3", 28, 2048, 6144, 16, 8, tie_word_embeddings=True),
     "mistral-7b": _shape("mistral", 32, 4096, 14336, 32, 8, vocab_size=32768, sliding_window=None),
     "olmo2-1b": _shape("olmo2", 16, 2048, 8192, 16, 16, vocab_size=100352),
+    "phi3-mini": _shape("phi3", 32, 3072, 8192, 32, 32, vocab_size=32064),
     "tiny": _shape("llama", 3, 64, 128, 4, 2, vocab_size=512),
 }
 
@@ -73,6 +74,9 @@ CASES = {
     ),
     "generate-qwen3-1.7b": Case(
         "generate", "qwen3-1.7b", 16, 512, "fp32", changes="batch-x4 context-x3 bf16"
+    ),
+    "generate-phi3-mini": Case(
+        "generate", "phi3-mini", 32, 1536, changes="batch-x0.25 batch-x2 context-x0.5 context-x2"
     ),
     "lora-mistral-7b": Case(
         "lora", "mistral-7b", 2, 1024, changes="batch-x0.5 batch-x2 checkpointing"

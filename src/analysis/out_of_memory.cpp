@@ -35,8 +35,12 @@ class Planner {
                                   ? std::min(progress / 2, share(0.5, crash.fact("layers")))
                                   : 0;
     layers_mib_ = std::max(0.0, seen_mib) / (progress - unfinished);
-    head_mib_ = std::max(kUnseenShare * layers_mib_,
-                         kLogitCopies * mib("logit_bytes") + kUnseenShare / 4 * layers_mib_);
+    head_mib_ = mib("logit_bytes") > 0
+                    ? kLogitCopies * mib("logit_bytes") + kUnseenShare / 4 * layers_mib_
+                    : kUnseenShare * layers_mib_;
+    // What lasts from a layer lands in blocks that its larger tensors left, and strands the rest of
+    // each.
+    stranded_mib_ = mib("stranded_bytes") / progress;
     state_mib_ = std::max(mib("weight_bytes"), mib("model_bytes")) +
                  (trains_ ? mib("trainable_bytes") +
                                 std::max(mib("optimizer_bytes"), mib("full_optimizer_bytes"))
@@ -68,7 +72,7 @@ class Planner {
         0.08 * layers_mib_ + std::max(head_mib_, 2 * layers_mib_ / std::max(1.0, layers));
     const std::string checkpoint =
         "ridgeline run --apply checkpointing -- ...  # or model.gradient_checkpointing_enable()";
-    const double parts = parts_for(batch_mib_);
+    const double parts = parts_for(batch_mib_ + stranded_mib_);
     if (can_checkpoint && parts > 8)
       offer("checkpointing", state_mib_ + kept_mib, "about a third more time", checkpoint);
     if (parts > 0)
@@ -77,7 +81,8 @@ class Planner {
             split_how(parts));
     if (can_checkpoint && parts <= 8)
       offer("checkpointing", state_mib_ + kept_mib, "about a third more time", checkpoint);
-    if (const double more = parts_for(kept_mib); can_checkpoint && found.empty() && more > 0)
+    if (const double more = parts_for(kept_mib + stranded_mib_);
+        can_checkpoint && found.empty() && more > 0)
       offer("checkpointing," + split_id(more), state_mib_ + kept_mib / more,
             "about a third more time", checkpoint + "\n" + split_how(more));
     if (mib("fp32_bytes") > mib("weight_bytes") / 2)
@@ -129,6 +134,7 @@ class Planner {
   double state_mib_ = 0;
   double layers_mib_ = 0;
   double head_mib_ = 0;
+  double stranded_mib_ = 0;
   double batch_mib_ = 0;
 };
 

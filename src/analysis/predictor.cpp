@@ -1,9 +1,8 @@
 #include "analysis/predictor.h"
 
-#include <fmt/core.h>
-
 #include <cmath>
 
+#include "analysis/pinning.h"
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/units.h"
@@ -16,7 +15,6 @@ constexpr size_t kMostStepsReplayed = 5;
 constexpr double kLongStall = 0.1;  // of a step
 constexpr double kSustainedAfterNs = 500e6;
 constexpr double kMostEarlyThrottle = 1.15;
-constexpr double kMostBias = 25;
 
 /// Steps that launch about as much as the median one, spread over the trace.
 std::vector<const Step*> usual_steps(const std::vector<Step>& steps) {
@@ -83,26 +81,6 @@ double throttle_since_start(const Workload& workload, const Program& program) {
   return program.shapes_vary ? 1 : std::max(1.0, share(step_ns, first_ns));
 }
 
-void pin(Program& program, const Machine& machine, double true_step_ms, bool must_fit) {
-  const auto step_ms_at = [&](double bias) {
-    program.pinned_bias = bias;
-    return Replay(program, machine).step_ms();
-  };
-  double low = -kMostBias;
-  double high = kMostBias;
-  const Range reach{step_ms_at(low), step_ms_at(high)};
-  if (must_fit && !(true_step_ms >= reach.low && true_step_ms <= reach.high)) {
-    throw Error(fmt::format(
-        "a step of {:g} ms does not fit this trace, whose kernels and launches allow {} to {}. "
-        "Check that --step-ms is one step, in milliseconds.",
-        true_step_ms, format_ms(reach.low), format_ms(reach.high)));
-  }
-  while (high - low > 1e-5) {
-    const double middle = (low + high) / 2;
-    (step_ms_at(middle) < true_step_ms ? low : high) = middle;
-  }
-}
-
 }  // namespace
 
 Replay::Replay(const Program& program, const Machine& machine)
@@ -165,7 +143,9 @@ Program real_step(const Workload& workload, const Machine& machine,
     program.recorded_throttle =
         std::min(throttle_since_start(workload, program), kMostEarlyThrottle);
   if (const auto measured = measured_step(workload, true_step_ms))
-    pin(program, machine, measured->ms, true_step_ms.has_value());
+    pin(program, machine,
+        {measured->ms, true_step_ms ? std::nullopt : workload.timeline.recording->model_call_ms,
+         true_step_ms.has_value()});
   return program;
 }
 

@@ -44,6 +44,11 @@ std::vector<std::string> name_hardware(const Changes& changes, const Hardware& h
   return words;
 }
 
+bool fits_with_stranded_cache(MemoryUse use, const Gpu& gpu) {
+  use.kv_cache_mib *= 4.0 / 3;
+  return fits(use, gpu);
+}
+
 ReplayCheck check_replay(const Workload& workload, const Machine& machine) {
   const Program recording = extract_recording(workload);
   double stalled_ns = 0;
@@ -131,6 +136,11 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
         basis == "estimate" || workload.served.is_server()
             ? "Memory is estimated from shapes."
             : "The measured peak of memory is moved by an estimate from shapes.");
+  if (run.program.generates() && run.memory && run.machine.gpu &&
+      (result.largest_batch_scale || !fits_with_stranded_cache(*run.memory, *run.machine.gpu)))
+    result.assumptions.emplace_back(
+        "To fill the card, `generate` needs PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. "
+        "Otherwise it can strand a third as much again as its cache.");
   if (run.cache)
     std::tie(result.cache_before, result.cache_after) =
         std::pair(run.cache->before, run.cache->after);

@@ -20,6 +20,7 @@ struct Recording {
   std::optional<double> step_ms_high;
   std::optional<double>
       decodes_per_prompt;                // if it is given, the steps that were timed are decodes
+  std::optional<double> model_call_ms;   // the host's time to launch a decode step's forward pass
   std::optional<double> epoch_pause_ms;  // which no step holds
   std::optional<double> steps_per_epoch;
   std::optional<double> peak_allocated_bytes;
@@ -55,6 +56,7 @@ inline constexpr auto kRecordingFields = std::to_array<RecordingField>({
     {"step_ms_low", &Recording::step_ms_low},
     {"step_ms_high", &Recording::step_ms_high},
     {"decodes_per_prompt", &Recording::decodes_per_prompt},
+    {"model_call_ms", &Recording::model_call_ms},
     {"epoch_pause_ms", &Recording::epoch_pause_ms},
     {"steps_per_epoch", &Recording::steps_per_epoch},
     {"peak_allocated_bytes", &Recording::peak_allocated_bytes},

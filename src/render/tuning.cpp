@@ -93,9 +93,12 @@ void write_trials(Screen& screen, const Tuning& tuning) {
 
 void write_syncs(Screen& screen, const Tuning& tuning) {
   if (tuning.syncs.empty()) return;
-  const std::string gain = tuning.without_syncs_ms ? " Without them a step would take about " +
-                                                         format_ms(*tuning.without_syncs_ms) + "."
-                                                   : "";
+  const double step_ms = tuning.trials[tuning.best].step_ms.value_or(0);
+  const std::string gain =
+      !tuning.without_syncs_ms ? ""
+      : *tuning.without_syncs_ms > 0.98 * step_ms
+          ? " That would gain little."
+          : " Without them a step would take about " + format_ms(*tuning.without_syncs_ms) + ".";
   screen.paragraph("These lines wait for the GPU, which only a change to them can cure." + gain);
   for (const std::string& sync : tuning.syncs) screen.code("  " + sync);
 }

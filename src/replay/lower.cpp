@@ -9,8 +9,6 @@
 namespace ridgeline {
 namespace {
 
-/// The driver blocks a launch while this many are waiting.
-constexpr uint32_t kLaunchQueueDepth = 1024;
 // Host speed drifts from second to second, so a profile is a small sample of it.
 constexpr double kHostDoubt = 0.22;
 constexpr double kPinnedHostDoubt = 0.07;
@@ -50,10 +48,11 @@ class Linker {
   }
 
   uint32_t add(Node node) {
-    if (program_.pinned_bias) {
+    if (const std::optional<Pin>& pin = program_.pin) {
       const bool on_gpu = node.lane == Lane::kStream;
-      node.duration_ns *= std::exp(*program_.pinned_bias * (on_gpu ? kMeasuredDoubt : kHostDoubt));
-      if (!on_gpu) node.doubt = kPinnedHostDoubt;
+      node.duration_ns *=
+          std::exp(on_gpu ? pin->gpu_bias * kMeasuredDoubt : pin->host_bias * kHostDoubt);
+      if (!on_gpu) node.doubt = std::lerp(kHostDoubt, kPinnedHostDoubt, pin->host_known);
     }
     return graph_.add(node);
   }

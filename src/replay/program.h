@@ -13,6 +13,8 @@
 namespace ridgeline {
 
 inline constexpr uint16_t kEveryStream = UINT16_MAX;
+/// The driver blocks a launch while this many are waiting.
+inline constexpr uint32_t kLaunchQueueDepth = 1024;
 /// The host's time to take a finished batch off the loader workers' queue.
 inline constexpr double kCollectBatchNs = 300'000;
 
@@ -97,6 +99,13 @@ struct Latencies {
   double wake_ns = 0;        // from a kernel's end to a sync's return
 };
 
+/// How far a measured step lay from the model's, in units of each side's doubt.
+struct Pin {
+  double host_bias = 0;
+  double gpu_bias = 0;
+  double host_known = 1;  // 0 if the GPU hid the host, so that the timing says nothing of it
+};
+
 /// One step, as the ops that the host runs in order. Fixes rewrite it; `lower` makes it a graph.
 ///
 /// The host is one lane. The main thread sleeps while autograd's runs, and Python's lock lets other
@@ -119,8 +128,7 @@ struct Program {
   double host_slowness = 1;
   /// How much longer new work takes the host in the backward pass.
   double backward_host_factor = 1;
-  /// How far the true step lay from the model's, in units of its doubt, if the user gave it.
-  std::optional<double> pinned_bias;
+  std::optional<Pin> pin;
 
   /// By how much the power limit had slowed compute-bound kernels in the trace itself.
   double recorded_throttle = 1;

@@ -150,6 +150,7 @@ def _examine(error: BaseException) -> dict[str, Any]:
         "allocated_bytes": allocated,
         "reserved_bytes": reserved,
         "capacity_bytes": capacity,
+        "stranded_bytes": _bytes_in("{} is reserved by PyTorch but unallocated", error),
         "requested_bytes": _bytes_in("Tried to allocate {}", error),
         "model_bytes": sum(weight.nbytes for weight in weights)
         if facts["phase"] == "loading"

@@ -17,6 +17,7 @@ class Passes:
     def forget(self) -> None:
         self.decodes = 0  # since the last prompt
         self.decodes_per_prompt = 0
+        self.in_model_s = 0.0  # the host's time in all calls
         self.is_prompt = False
 
     def note(self, arguments: dict[str, Any]) -> None:

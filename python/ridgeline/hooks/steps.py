@@ -8,6 +8,7 @@ and again, with neither of these in between, takes over from them.
 from __future__ import annotations
 
 import functools
+import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -102,8 +103,7 @@ class StepFinder:
         def call(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
             if is_being_traced() or torch.nn.Module.__call__ is not call:
                 # `generate` looks `__call__` up once, and so stays with this one.
-                self._on_model_call(module, kwargs)
-                return plain_call(module, *args, **kwargs)
+                return self._call_model(plain_call, module, args, kwargs)
             self._count_call(module)
             torch.nn.Module.__call__ = plain_call
             try:
@@ -124,19 +124,25 @@ class StepFinder:
             self._lead(module)
             self._watch_model(type(module))
 
-    def _on_model_call(self, module: torch.nn.Module, arguments: dict[str, Any]) -> None:
-        if not is_being_traced() and id(module) == self._leader and not self._has_optimizer:
-            self._replays = (0, 0)
-            passes.note(arguments)
-            self._tick(module)
+    def _call_model(
+        self, call: Callable[..., Any], module: torch.nn.Module, args: Any, kwargs: Any
+    ) -> Any:
+        if is_being_traced() or id(module) != self._leader or self._has_optimizer:
+            return call(module, *args, **kwargs)
+        self._replays = (0, 0)
+        passes.note(kwargs)
+        self._tick(module)
+        start_s = time.perf_counter()
+        result = call(module, *args, **kwargs)
+        passes.in_model_s += time.perf_counter() - start_s
+        return result
 
     def _watch_model(self, model_class: Any) -> None:
         """On the class, since a hook on the model itself would be saved and copied with it."""
         plain_call = model_class.__call__
 
         def call(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-            self._on_model_call(module, kwargs)
-            return plain_call(module, *args, **kwargs)
+            return self._call_model(plain_call, module, args, kwargs)
 
         self._patch(model_class, "__call__", call)
 

@@ -36,6 +36,7 @@ class Stopwatch:
         """Keeps the latest timing in `facts`, as the job may end at any step."""
         self._facts = facts
         self._epochs = Epochs()
+        self._in_model_s: list[float] = []  # for a step, in each stretch
         self._paused: tuple[float, int] | None = None  # the seconds and steps of such a stretch
 
     def step(self) -> None:
@@ -49,6 +50,7 @@ class Stopwatch:
         steps = 5 if is_distributed() else max(2, round(WINDOW_S / step_s))
         # Until the clock has fallen, and loaders' queues are used up.
         yield from self._time(2 * steps)
+        self._in_model_s.clear()
         start_ns = time.time_ns()
         times_s: list[float] = []
         while len(times_s) < WINDOWS:
@@ -63,7 +65,7 @@ class Stopwatch:
             period = passes.decodes_per_prompt or self._epochs.steps_each
             stretch = min(steps - timed, (period + 2) // 3 or steps)
             pauses, meets_prompt = self._epochs.pauses, passes.is_prompt
-            start_s = synchronized_seconds()
+            start_s, in_model_s = synchronized_seconds(), passes.in_model_s
             for _ in range(stretch):
                 yield
                 meets_prompt |= passes.is_prompt
@@ -72,6 +74,7 @@ class Stopwatch:
                 self._paused = spent_s, stretch
             if self._epochs.pauses == pauses and not meets_prompt:
                 total_s, timed = total_s + spent_s, timed + stretch
+                self._in_model_s.append((passes.in_model_s - in_model_s) / stretch)
         return total_s / steps
 
     def settle(self) -> Generator[None, None, float]:
@@ -95,6 +98,8 @@ class Stopwatch:
             steady_from_ns=start_ns,
             steady_to_ns=time.time_ns(),
         )
+        if passes.generates:
+            self._facts["model_call_ms"] = 1e3 * statistics.median(self._in_model_s)
         if self._paused:
             spent_s, steps = self._paused
             self._facts["epoch_pause_ms"] = max(0, 1e3 * spent_s - steps * self._facts["step_ms"])
