@@ -68,7 +68,7 @@ CASES = {
     "lora-qwen2-0.5b": Case(
         "lora", "qwen2-0.5b", 4, 512, "fp32", changes="batch-x2 checkpointing amp bf16"
     ),
-    # Held out: no rule was written with these in view.
+    # Measured after the rules for memory were written.
     "generate-llama2-7b": Case(
         "generate", "llama2-7b", 16, 2048, changes="batch-x0.25 batch-x2 context-x0.5 context-x2"
     ),

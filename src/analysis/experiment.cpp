@@ -99,7 +99,7 @@ Experiment::Run Experiment::run(const Hardware& hardware) const {
                   ": it has no steps of one kind, prefill or decode, whose context could change. "
                   "Give --kind, or leave out --context-scale.");
     assume(outcome.assumption);
-    run.basis = "modelled";
+    if (!program.generates() || program.batch->kind != "decode") run.basis = "modelled";
   }
   if (run.batch_scale != 1)
     assume(scale_batch(run.program, run.batch_scale, run.machine).assumption);
@@ -110,7 +110,9 @@ Experiment::Run Experiment::run(const Hardware& hardware) const {
           {std::string(choice.fix->id), outcome.text, outcome.status == Outcome::Status::kBlocked});
     if (!outcome.changed_program()) continue;
     run.applied.push_back(describe_fix(*choice.fix, outcome));
-    if (!program.engine.empty() || !choice.fix->is_validated()) run.basis = "modelled";
+    const bool is_static_cache = program.generates() && choice.fix->id == "cuda-graphs";
+    if (!program.engine.empty() || is_static_cache || !choice.fix->is_validated())
+      run.basis = "modelled";
     assume(outcome.assumption);
   }
   if (hardware.gpu && has_other_memory_system(*machine.gpu, *hardware.gpu))

@@ -53,15 +53,16 @@ bool pin_host(Program& program, const Timing& timing) {
   return true;
 }
 
-/// Within the usual bias, each side moves by its weight.
-void solve(Program& program, const Machine& machine, const Timing& timing, double host_weight,
-           double gpu_weight) {
+/// Within the usual bias, each side moves by its weight. With none for the host, that never moves.
+void solve(Program& program, const Machine& machine, const Timing& timing,
+           std::optional<double> host_weight, double gpu_weight) {
   const auto step_ms_at = [&](double bias) {
     const double usual = std::clamp(bias, -kUsualBias, kUsualBias);
-    program.pin = {bias - (1 - host_weight) * usual, bias - (1 - gpu_weight) * usual};
+    program.pin = {host_weight ? bias - (1 - *host_weight) * usual : 0,
+                   bias - (1 - gpu_weight) * usual};
     return Replay(program, machine).step_ms();
   };
-  double low = -kMostBias - (1 - std::min(host_weight, gpu_weight)) * kUsualBias;
+  double low = -kMostBias - kUsualBias;
   double high = -low;
   const Range reach{step_ms_at(low), step_ms_at(high)};
   if (timing.must_fit && !(timing.step_ms >= reach.low && timing.step_ms <= reach.high)) {
@@ -80,6 +81,9 @@ void solve(Program& program, const Machine& machine, const Timing& timing, doubl
 
 void pin(Program& program, const Machine& machine, const Timing& timing) {
   const bool is_host_timed = pin_host(program, timing);
+  // Or a stall in the timing would be blamed on a host that is known to keep ahead.
+  if (is_host_timed && host_sensitivity(program, machine) < 0.5)
+    return solve(program, machine, timing, std::nullopt, 1);
   solve(program, machine, timing, 1, 1);
   const double host_share = host_sensitivity(program, machine);
   solve(program, machine, timing, host_share, 1 - host_share);

@@ -108,7 +108,9 @@ Outcome cuda_graphs(Program& program, const FixContext& context) {
   if (program.trains()) outcome.how += "\n# an Adam optimiser needs capturable=True";
   if (program.generates()) {
     outcome.how = "model.generate(..., cache_implementation=\"static\")  # this also compiles it";
-    outcome.assumption = "A cache of fixed length costs no more to read.";
+    outcome.assumption =
+        "A cache of fixed length costs no more to read. This has not been checked against a "
+        "measurement.";
     if (program.batch->kind != "decode") return nothing_to_do("`generate` captures only decoding");
   } else if (program.shapes_vary) {
     outcome.status = Outcome::Status::kBlocked;

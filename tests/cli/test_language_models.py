@@ -4,13 +4,13 @@ import json
 
 import pytest
 from pytest import approx
-from traces import ROOT, ask, report, run
+from traces import FIXTURES, ROOT, ask, report, run
 
-RECORDINGS = ROOT / "bench/llm/recordings/fit"
+RECORDINGS = ROOT / "bench/llm/recordings"
 
 
 def recording(job):
-    return RECORDINGS / job / "recording.json.zst"
+    return next(RECORDINGS.glob(f"*/{job}/recording.json.zst"))
 
 
 def fixes(result):
@@ -23,13 +23,15 @@ def fixes(result):
         ("generate-llama-1b", "batch-x16", "--batch-scale 16"),  # the prompt sets the peak
         ("generate-llama-8b", "batch-x0.25", "--batch-scale 0.25"),  # its table is not tied
         ("generate-pythia-1b", "context-x4", "--context-scale 4"),  # the GPU becomes the limit
+        ("generate-phi3-mini", "context-x0.5", "--context-scale 0.5"),  # the GPU hid the host
+        ("lora-mistral-7b", "batch-x0.5", "--batch-scale 0.5"),  # likewise, and it was not timed
         ("lora-llama-1b", "batch-x4", "--batch-scale 4"),  # its logits have the head's shape
         ("lora-llama-1b", "checkpointing", "--apply checkpointing"),
         ("lora-qwen2-0.5b", "bf16", "--apply bf16"),  # the loss stays in fp32; attention fuses
     ],
 )
 def test_a_change_is_predicted(job, change, flags):
-    truth = json.loads((RECORDINGS / job / "truth.json").read_text())[change]
+    truth = json.loads(recording(job).with_name("truth.json").read_text())[change]
     after = ask("whatif", recording(job), *flags.split())["after"]
     assert after["peak_mib"] == approx(truth["peak_mib"], rel=0.04)
     assert after["step_ms"] == approx(truth["step_ms"], rel=0.1)
@@ -53,3 +55,17 @@ def test_fp32_adapters_do_not_make_a_bf16_model_fp32():
 def test_attention_that_fell_back_is_not_told_to_call_what_it_calls():
     (fix,) = ask("whatif", recording("lora-qwen2-0.5b"), "--apply", "fused-attention")["applied"]
     assert "fell back" in fix["how"]
+
+
+def test_a_host_that_the_timing_did_not_show_keeps_its_wide_range():
+    job = recording("generate-llama2-7b-host-untimed")
+    truth = json.loads(job.with_name("truth.json").read_text())["context-x0.5"]
+    low, high = ask("whatif", job, "--context-scale", "0.5")["after"]["step_ms_range"]
+    assert low < truth["step_ms"] < high
+
+
+def test_a_smaller_batch_leaves_room_for_what_the_cache_strands():
+    """On an H100 a batch of 48 died too, and one of 32 ran at a peak of 51,863 MiB."""
+    (remedy,) = report(FIXTURES / "out-of-memory-generate.json.gz")["out_of_memory"]["remedies"]
+    assert "take 32 samples" in remedy["how"]
+    assert remedy["peak_mib"] == approx(51_863, rel=0.1)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import ridgeline
+from ridgeline.hooks.stopwatch import without_stall
 
 BIN = Path(sys.executable).parent
 JOBS = Path(__file__).resolve().parents[2] / "bench/recording/jobs"
@@ -164,6 +165,11 @@ for epoch in range(100):
     assert facts["steps_per_epoch"] == 20
     assert facts["epoch_pause_ms"] > 400
     assert 30 < facts["step_ms"] < 30 + 600 / 20
+
+
+def test_one_stall_is_left_out_of_a_timing_and_bursts_are_not():
+    assert without_stall([52.6, 74.6, 52.7, 52.8, 52.9]) == [52.6, 52.7, 52.8, 52.9]
+    assert without_stall(bursts := [26, 105, 70, 90, 75]) == bursts
 
 
 def test_added_workers_last_until_the_dataset_changes_or_two_loops_need_them(tmp_path):

@@ -31,6 +31,13 @@ def synchronized_seconds() -> float:
     return time.perf_counter()
 
 
+def without_stall(times_s: list[float]) -> list[float]:
+    """Drops one long window if the others agree, which they do not under a loader's bursts."""
+    *others, longest = sorted(times_s)
+    is_stall = len(others) > 2 and others[-1] < 1.05 * others[0] and longest > 1.15 * others[-1]
+    return others if is_stall else times_s
+
+
 class Stopwatch:
     def __init__(self, facts: dict[str, Any]) -> None:
         """Keeps the latest timing in `facts`, as the job may end at any step."""
@@ -56,7 +63,7 @@ class Stopwatch:
         while len(times_s) < WINDOWS:
             times_s.append((yield from self._time(steps)))
             if len(times_s) > 1:
-                self._note_times(times_s, start_ns)
+                self._note_times(without_stall(times_s), start_ns)
 
     def _time(self, steps: int) -> Generator[None, None, float]:
         """The mean step. A stretch that meets a prompt, or a pause between epochs, is left out."""
