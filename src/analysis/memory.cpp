@@ -42,7 +42,7 @@ void MemoryModel::calibrate(double peak_mib) {
   unexplained_mib_ = missing_mib - (activation_scale_ - 1) * guess.activations_mib;
 }
 
-void MemoryModel::calibrate(const Recording& recording, double peak_mib, bool generates) {
+void MemoryModel::calibrate(const Recording& recording, double peak_mib, bool has_cache) {
   const MemoryUse& guess = estimate_->peak;
   unexplained_mib_ = *recording.resident_bytes / kBytesPerMib - estimate_->resident_mib;
   has_own_tables_ = unexplained_mib_ >= estimate_->tied_mib / 2;
@@ -55,7 +55,7 @@ void MemoryModel::calibrate(const Recording& recording, double peak_mib, bool ge
   const double missing_mib = peak_mib - guess.total_mib() - tables_mib - unexplained_mib_;
   // The cache of a long answer follows the batch too, and may dwarf its prompt's activations.
   activation_scale_ = std::clamp(1 + share(missing_mib, guess.activations_mib),
-                                 generates ? 0.0 : 0.5, generates ? HUGE_VAL : 2.0);
+                                 has_cache ? 0.0 : 0.5, has_cache ? HUGE_VAL : 2.0);
   unexplained_mib_ += missing_mib - (activation_scale_ - 1) * guess.activations_mib;
 }
 

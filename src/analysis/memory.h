@@ -21,7 +21,7 @@ class MemoryModel {
   std::optional<Footprint> estimate(const Program& program) const;
   void calibrate(double peak_mib);
   /// What is held between steps does not follow the batch. The rest of the peak does.
-  void calibrate(const Recording& recording, double peak_mib, bool generates);
+  void calibrate(const Recording& recording, double peak_mib, bool has_cache);
 
   const Workload& workload_;
   std::optional<Footprint> estimate_;

@@ -72,7 +72,7 @@ class Planner {
         0.08 * layers_mib_ + std::max(head_mib_, 2 * layers_mib_ / std::max(1.0, layers));
     const std::string checkpoint =
         "ridgeline run --apply checkpointing -- ...  # or model.gradient_checkpointing_enable()";
-    const double parts = parts_for(batch_mib_ + stranded_mib_);
+    const double parts = parts_for(batch_mib_);
     if (can_checkpoint && parts > 8)
       offer("checkpointing", state_mib_ + kept_mib, "about a third more time", checkpoint);
     if (parts > 0)
@@ -81,8 +81,7 @@ class Planner {
             split_how(parts));
     if (can_checkpoint && parts <= 8)
       offer("checkpointing", state_mib_ + kept_mib, "about a third more time", checkpoint);
-    if (const double more = parts_for(kept_mib + stranded_mib_);
-        can_checkpoint && found.empty() && more > 0)
+    if (const double more = parts_for(kept_mib); can_checkpoint && found.empty() && more > 0)
       offer("checkpointing," + split_id(more), state_mib_ + kept_mib / more,
             "about a third more time", checkpoint + "\n" + split_how(more));
     if (mib("fp32_bytes") > mib("weight_bytes") / 2)
@@ -114,7 +113,8 @@ class Planner {
   double parts_for(double batch_mib) const {
     const double batch = crash_.fact("batch");
     for (int parts = 2; parts <= std::min(kMostParts, batch); ++parts) {
-      if (std::fmod(batch, parts) == 0 && state_mib_ + batch_mib / parts <= room_mib())
+      if (std::fmod(batch, parts) == 0 &&
+          state_mib_ + (batch_mib + stranded_mib_) / parts <= room_mib())
         return parts;
     }
     return 0;

@@ -37,14 +37,13 @@ double host_sensitivity(Program program, const Machine& machine) {
 bool pin_host(Program& program, const Timing& timing) {
   constexpr double kMostOfStep = 0.92;
   const double call_ns = timing.model_call_ms.value_or(0) * kNsPerMs;
-  const auto head = std::find_if(program.ops.rbegin(), program.ops.rend(),
-                                 [](const Op& op) { return op.is(OpClass::kGemm); });
   double host_ns = 0;
   double unqueued_ns = 0;  // of the kernels that must have run before the last is launched
   size_t launches = 0;
-  for (auto op = head; op != program.ops.rend(); ++op) {
-    host_ns += op->host_ns();
-    if (op->launches() && ++launches > kLaunchQueueDepth) unqueued_ns += op->gpu_ns();
+  for (size_t i = program.ops_through_head(); i-- > 0;) {
+    const Op& op = program.ops[i];
+    host_ns += op.host_ns();
+    if (op.launches() && ++launches > kLaunchQueueDepth) unqueued_ns += op.gpu_ns();
   }
   if (host_ns <= 0 || unqueued_ns >= 0.8 * call_ns ||
       call_ns > kMostOfStep * timing.step_ms * kNsPerMs)

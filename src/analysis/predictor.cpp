@@ -5,7 +5,6 @@
 #include "analysis/pinning.h"
 #include "base/lists.h"
 #include "base/numbers.h"
-#include "base/units.h"
 #include "replay/extract.h"
 
 namespace ridgeline {

@@ -38,9 +38,7 @@ double upcast_logits(const Program& program, const Timeline& timeline) {
 Outcome bf16(Program& program, const FixContext& context) {
   if (half_type(*context.machine.gpu) != Dtype::kBf16) return nothing_to_do("this GPU has no bf16");
   const Tally wide = tally(program, is_fp32_matrix_op);
-  const Tally half = tally(program, [](const Op& op) {
-    return is_matrix_class(op.work->op_class) && is_half(op.work->dtype);
-  });
+  const Tally half = tally(program, is_half_matrix_op);
   const Shapes weights = weight_shapes(program);
   const Tally casts = tally(program, [&](const Op& op) {
     return op.launches() && is_cast(*op.work) && weights.contains(op.work->reads[0].shape);

@@ -60,9 +60,7 @@ std::span<Op> captured_ops(Program& program) {
   const auto first = std::find_if(ops.begin(), ops.end(), [](const Op& op) {
     return op.is(OpClass::kEmbedding) || op.is(OpClass::kCompiled);
   });
-  const auto end = std::find_if(ops.rbegin(), ops.rend(), [](const Op& op) {
-                     return op.is(OpClass::kGemm);
-                   }).base();
+  const auto end = ops.begin() + static_cast<ptrdiff_t>(program.ops_through_head());
   return first < end ? std::span(first + 1, end) : ops;
 }
 

@@ -81,12 +81,15 @@ bool is_fp32_matrix_op(const Op& op) {
          (op.work->dtype == Dtype::kFp32 || op.work->dtype == Dtype::kTf32);
 }
 
+bool is_half_matrix_op(const Op& op) {
+  return is_matrix_class(op.work->op_class) && is_half(op.work->dtype);
+}
+
 bool are_matrix_ops_fp32(const Program& program) {
-  return sum_over(program.ops, [](const Op& op) {
-           return is_fp32_matrix_op(op)                                           ? op.work->flop
-                  : is_matrix_class(op.work->op_class) && is_half(op.work->dtype) ? -op.work->flop
-                                                                                  : 0;
-         }) > 0;
+  const auto flop_of = [&](auto test) {
+    return sum_over(program.ops, [&](const Op& op) { return test(op) ? op.work->flop : 0; });
+  };
+  return flop_of(is_fp32_matrix_op) > flop_of(is_half_matrix_op);
 }
 
 bool is_half_linear(const Op& op) {

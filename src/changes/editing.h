@@ -30,6 +30,7 @@ Dtype half_type(const Gpu& gpu);
 void charge_half_batch_norm(const Program& program, Op& op, const Constants& constants);
 
 bool is_fp32_matrix_op(const Op& op);
+bool is_half_matrix_op(const Op& op);
 /// By their arithmetic, not their number: LoRA puts two small fp32 products beside each 16-bit one.
 bool are_matrix_ops_fp32(const Program& program);
 /// A product with a weight, or for a weight's gradient, in half precision.

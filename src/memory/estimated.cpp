@@ -121,13 +121,13 @@ class Lives {
   }
 
   /// `_safe_softmax` clears its empty rows, and keeps only that result.
-  bool is_rewritten(size_t place) const {
-    const uint32_t event = ops_[place]->host_event;
-    for (uint32_t at = event; at != kNone && ops_[place]->is(OpClass::kSoftmax);
-         at = timeline_.host[at].parent) {
-      if (timeline_.name_of(at) == "aten::_safe_softmax") return true;
-    }
-    return false;
+  bool is_rewritten(const Op& op) const {
+    return op.is(OpClass::kSoftmax) && event_around(op, "aten::_safe_softmax") != kNone;
+  }
+
+  uint32_t event_around(const Op& op, std::string_view name) const {
+    return enclosing(timeline_, op.host_event,
+                     [name](std::string_view own) { return own == name; });
   }
 
   void follow(size_t place) {
@@ -181,9 +181,8 @@ class Lives {
       if (write.is_weight && !is_forward) continue;
       const bool is_mask = &write != work.writes.data() &&
                            (element_bytes(write.dtype) == 1 || work.op_class == OpClass::kPooling);
-      const size_t until = saves && ((keeps_result(op) && !is_rewritten(place)) || is_mask)
-                               ? kept_until(place)
-                               : place;
+      const size_t until =
+          saves && ((keeps_result(op) && !is_rewritten(op)) || is_mask) ? kept_until(place) : place;
       if (is_in_place && saves && contains(op.name, "hardtanh"))
         lives_.push_back({write.bytes(), place, kept_until(place)});  // a copy of its input
       if (is_in_place) {
@@ -200,16 +199,15 @@ class Lives {
   }
 
   void note_table(const Op& op) {
-    for (uint32_t at = op.host_event; at != kNone; at = timeline_.host[at].parent) {
-      if (timeline_.name_of(at) != "aten::embedding") continue;
-      const std::vector<Argument> arguments =
-          unpack_inputs(timeline_.inputs[timeline_.host[at].inputs]);
-      if (arguments.empty() || arguments[0].tensors.empty() || op.work->writes.empty()) return;
-      Operand table = operand_of(arguments[0].tensors[0]);
-      table.dtype = op.work->writes[0].dtype;
-      ++look_ups_[table.elements];
-      if (!trained_.contains(table.shape)) tables_[table.elements] = table.bytes();
-    }
+    const uint32_t at = event_around(op, "aten::embedding");
+    if (at == kNone) return;
+    const std::vector<Argument> arguments =
+        unpack_inputs(timeline_.inputs[timeline_.host[at].inputs]);
+    if (arguments.empty() || arguments[0].tensors.empty() || op.work->writes.empty()) return;
+    Operand table = operand_of(arguments[0].tensors[0]);
+    table.dtype = op.work->writes[0].dtype;
+    ++look_ups_[table.elements];
+    if (!trained_.contains(table.shape)) tables_[table.elements] = table.bytes();
   }
 
   void add_cache() {

@@ -82,10 +82,8 @@ class Ledger {
   }
 
   bool is_within(const Allocation& event, std::string_view prefix) const {
-    for (uint32_t at = op_at(event); at != kNone; at = timeline_.host[at].parent) {
-      if (timeline_.name_of(at).starts_with(prefix)) return true;
-    }
-    return false;
+    return enclosing(timeline_, op_at(event),
+                     [prefix](std::string_view name) { return name.starts_with(prefix); }) != kNone;
   }
 
   /// By where a block was made, and where it was freed.

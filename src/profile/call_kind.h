@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "base/text.h"
 #include "profile/timeline.h"
 
 namespace ridgeline {
@@ -10,12 +11,8 @@ namespace ridgeline {
 CallKind classify_call(std::string_view name);
 
 /// Between these, launches go into a graph and run nothing.
-inline bool begins_capture(std::string_view name) {
-  return name.find("StreamBeginCapture") != std::string_view::npos;
-}
-inline bool ends_capture(std::string_view name) {
-  return name.find("StreamEndCapture") != std::string_view::npos;
-}
+inline bool begins_capture(std::string_view name) { return contains(name, "StreamBeginCapture"); }
+inline bool ends_capture(std::string_view name) { return contains(name, "StreamEndCapture"); }
 
 inline bool is_sync(CallKind call) {
   return call == CallKind::kStreamSync || call == CallKind::kDeviceSync ||

@@ -14,6 +14,14 @@ std::span<const uint32_t> events_in(const Timeline& timeline, const Thread& thre
 uint32_t innermost_at(const Timeline& timeline, const std::vector<uint32_t>& order,
                       int64_t time_ns);
 
+/// The nearest of a host event and those around it whose name passes the test, or kNone.
+template <typename Test>
+uint32_t enclosing(const Timeline& timeline, uint32_t host_index, Test test) {
+  while (host_index != kNone && !test(timeline.name_of(host_index)))
+    host_index = timeline.host[host_index].parent;
+  return host_index;
+}
+
 /// The innermost Python frame of the user's own code around a host event, or kNone.
 uint32_t user_frame_of(const Timeline& timeline, uint32_t host_index);
 

@@ -66,6 +66,12 @@ bool Program::generates() const {
   return batch && engine.empty() && (shapes_vary || batch->kind != "decode");
 }
 
+size_t Program::ops_through_head() const {
+  const auto head =
+      std::find_if(ops.rbegin(), ops.rend(), [](const Op& op) { return op.is(OpClass::kGemm); });
+  return static_cast<size_t>(ops.rend() - head);
+}
+
 bool Program::trains() const {
   return any_in(ops, [](const Op& op) { return op.pass != Pass::kForward; });
 }
