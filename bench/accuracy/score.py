@@ -1,16 +1,24 @@
-"""Prints how far ridgeline's predictions are from folders of measured jobs."""
+"""Prints how far ridgeline's predictions are from folders of measured jobs.
+
+Exits with 1 if they are further than the limits below, which makes it a gate in CI.
+"""
 
 from __future__ import annotations
 
 import argparse
 import json
 import subprocess
+import sys
 from pathlib import Path
 from statistics import mean, median
 
 from truth import Case, read_cases
 
 ROOT = Path(__file__).resolve().parents[2]
+MOST_MEAN_ERROR = 0.08
+MOST_MEDIAN_ERROR = 0.04
+LEAST_INSIDE = 0.78
+MOST_MEDIAN_WIDTH = 0.4
 
 
 def score(case: Case, verbose: bool) -> tuple[float, bool, float]:
@@ -27,21 +35,30 @@ def score(case: Case, verbose: bool) -> tuple[float, bool, float]:
     return abs(error), low <= case.measured_ms <= high, (high - low) / case.measured_ms
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+", help="each holds a truth.jsonl")
     parser.add_argument("-v", action="store_true", help="print every case")
     args = parser.parse_args()
+    misses = 0
     for folder in args.folders:
         for what, is_change in ("real step", False), ("after a fix", True):
             cases = [case for case in read_cases(folder) if bool(case.change) == is_change]
             errors, inside, widths = zip(*(score(case, args.v) for case in cases), strict=True)
+            holds = (
+                mean(errors) <= MOST_MEAN_ERROR
+                and median(errors) <= MOST_MEDIAN_ERROR
+                and mean(inside) >= LEAST_INSIDE
+                and median(widths) <= MOST_MEDIAN_WIDTH
+            )
+            misses += not holds
             print(
                 f"{folder.name}, {what}, {len(cases)} cases: mean error {mean(errors):.1%}, "
                 f"median {median(errors):.1%}, inside the range {mean(inside):.0%}, "
-                f"median width {median(widths):.0%}"
+                f"median width {median(widths):.0%}{'' if holds else ': PAST THE LIMITS'}"
             )
+    return int(misses > 0)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -10,6 +10,7 @@ GPT2 = EXAMPLES / "gpt2-train.json.zst"
 BERT = EXAMPLES / "bert-infer.json.zst"
 PRODUCTS = ROOT / "bench/accuracy/recordings/fit/h100-a/ffn-wide-infer.base.json.zst"
 DECODING = PRODUCTS.with_name("ffn-decode-infer.base.json.zst")
+UPLOADS = PRODUCTS.parent.parent / "h100-b/vgg-infer.base.json.zst"
 
 
 def whatif(source, *flags):
@@ -66,11 +67,33 @@ def test_a_clock_schedule_saves_energy_for_little_time():
     assert ratio(GPT2, "--clock-schedule", field="energy_j") < 0.98
 
 
+IN_GRAPHS = (DECODING, "--apply", "cuda-graphs")
+# A job that each example design is for, what it should change there, and between which ratios.
+EFFECTS = {
+    "analog": (IN_GRAPHS, "energy_j", 0.1, 0.5),
+    "coherent": ((UPLOADS,), "step_ms", 0.6, 0.85),
+    "compression": (IN_GRAPHS, "step_ms", 1 / 1.3, 0.9),
+    "event-driven": ((PRODUCTS,), "step_ms", 0.1, 0.5),
+    "fast-hbm": (IN_GRAPHS, "step_ms", 0.5, 0.6),
+    "four-bit": ((DECODING, "--batch-scale", 256, "--apply", "int4-weights"), "step_ms", 0, 0.25),
+    "gating": ((GPT2,), "energy_j", 0.9, 0.98),
+    "large-l2": ((GPT2,), "step_ms", 0.85, 0.97),
+    "liquid": ((PRODUCTS,), "step_ms", 0.85, 0.95),
+    "microfluidic": ((PRODUCTS,), "step_ms", 0.85, 0.95),
+    "more-sms": ((PRODUCTS,), "step_ms", 132 / 198, 0.8),
+    "no-sparsity": ((PRODUCTS, "--apply", "sparse-2-4"), "step_ms", 0.6, 0.75),
+    "photonic": ((GPT2, "--gpus", 8), "step_ms", 0.9, 0.995),
+    "prefetch": (IN_GRAPHS, "step_ms", 0.9, 0.98),
+    "reuse-l2": ((GPT2,), "step_ms", 0.9, 0.97),
+}
+
+
 @pytest.mark.parametrize("path", sorted((EXAMPLES / "hardware").iterdir()), ids=lambda p: p.stem)
-def test_each_example_is_modelled_and_does_no_harm(path):
-    result = whatif(DECODING, "--on", path)
+def test_each_example_has_its_effect_and_is_modelled(path):
+    job, field, least, most = EFFECTS[path.stem]
+    result = whatif(*job, "--on", path)
     assert result["basis"] == "modelled"
-    assert 0 < result["after"]["step_ms"] <= 1.01 * result["before"]["step_ms"]
+    assert least < result["after"][field] / whatif(*job)["after"][field] < most
 
 
 def test_a_loop_over_more_than_the_cache_defeats_lru_but_not_reuse():

@@ -70,6 +70,14 @@ def report(source, *flags):
     return ask("report", source, *flags)
 
 
+def leaves(value, path=""):
+    """Every plain value and empty list of a JSON answer, by its path."""
+    if not (isinstance(value, dict | list) and value):
+        return {path: value}
+    members = value.items() if isinstance(value, dict) else enumerate(value)
+    return {at: leaf for key, part in members for at, leaf in leaves(part, f"{path}/{key}").items()}
+
+
 def warnings(result):
     return {warning["id"]: warning["count"] for warning in result["warnings"]}
 

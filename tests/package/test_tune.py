@@ -164,6 +164,21 @@ with torch.no_grad():
     assert (done.returncode, "going on without compile" in done.stderr) == (0, True), done.stderr
 
 
+def test_compile_runs_the_model_in_generated_code(tmp_path):
+    script = """
+import torch
+model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU(), torch.nn.Tanh())
+x = torch.randn(2, 4)
+with torch.no_grad():
+    torch.testing.assert_close(model(x), model[2].forward(model[1].forward(model[0].forward(x))))
+from torch._inductor import metrics
+assert metrics.generated_kernel_count > 0
+"""
+    fresh_cache = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    done = run(tmp_path, script, "run", "--apply", "compile", env=fresh_cache)
+    assert (done.returncode, "going on without" in done.stderr) == (0, False), done.stderr
+
+
 def test_a_fix_that_needs_an_edit_is_refused(tmp_path):
     done = run(tmp_path, "", "run", "--apply", "no-sync")
     assert (done.returncode, "needs a change to the script" in done.stderr) == (2, True)

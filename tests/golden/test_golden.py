@@ -1,0 +1,42 @@
+"""Whole reports. After a change that is meant, run scripts/update and read the diff."""
+
+import json
+import re
+
+import pytest
+from cases import CASES, EXPECTED, FIXES, outputs, write_inputs
+from traces import leaves, refusal
+
+
+def approximately(number):
+    return pytest.approx(float(number), rel=1e-6, abs=1e-9)
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inputs")
+    write_inputs(folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_output_is_the_golden_one(name, inputs):
+    (text_file, text), (json_file, fields) = outputs(name, inputs).items()
+    assert text == (EXPECTED / text_file).read_text()
+    # Maths libraries round differently.
+    near = json.loads((EXPECTED / json_file).read_text(), parse_float=approximately)
+    got, expected = leaves(json.loads(fields)), leaves(near)
+    assert list(got) == list(expected)
+    assert got == expected
+
+
+def test_every_fix_has_a_case():
+    listed = re.search(r"The fixes are (.*)\.", refusal("whatif", "-", "--apply", "x"))
+    assert set(listed[1].split(", ")) == set(FIXES)
+
+
+@pytest.mark.parametrize("fix", FIXES)
+def test_the_case_of_a_fix_exercises_it(fix):
+    result = json.loads((EXPECTED / f"fix-{fix}.json").read_text())
+    assert [applied["id"] for applied in result["applied"]][-1] == fix
+    assert result["after"]["step_ms"] != result["before"]["step_ms"]
