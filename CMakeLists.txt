@@ -54,7 +54,8 @@ list(REMOVE_ITEM core_sources ${cli_sources})
 add_library(ridgeline_core STATIC ${core_sources})
 set_target_properties(ridgeline_core PROPERTIES EXPORT_NAME ridgeline)
 # Each folder compiles as one unit, since most of a file's time goes to the standard headers. So a
-# private name must be unique in its folder. Apart stay what the collector links, to keep it
+# private name must be unique in its folder, unless its file has a namespace of its own, as each fix,
+# cause and reader has. Apart stay what the collector links, to keep it
 # small, and record/, parts of which need the GPU libraries that only the command carries.
 foreach(source IN LISTS core_sources)
   if(NOT source MATCHES "/((base|record)/[a-z0-9_]+|json_writer|output_file|call_kind).cpp$")

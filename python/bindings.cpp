@@ -8,10 +8,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "api/fleet.h"
-#include "formats/load.h"
+#include "io/files.h"
 #include "record/spool.h"
 #include "render/diff.h"
 #include "render/terminal.h"
+#include "ridgeline/diff.h"
 #include "ridgeline/whatif.h"
 
 namespace nb = nanobind;

@@ -13,6 +13,10 @@ target_link_libraries(unit_tests PRIVATE ridgeline_core probe_library ${ARCHIVES
 include(GoogleTest)
 gtest_discover_tests(unit_tests DISCOVERY_TIMEOUT 60 PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
 
+add_executable(describe ${PROJECT_SOURCE_DIR}/scripts/describe.cpp)
+target_compile_options(describe PRIVATE -O0)
+target_link_libraries(describe PRIVATE ridgeline_core ${ARCHIVES})
+
 # Stand-ins for NVIDIA's libraries, under their real names, for the tests in cli/.
 add_library(cupti SHARED fakes/cupti.cpp)
 add_library(nvidia-ml SHARED fakes/nvml.cpp)

@@ -13,10 +13,12 @@
 #include <iostream>
 #include <map>
 
-#include "analysis/analyse.h"
-#include "analysis/predictor.h"
 #include "base/text.h"
-#include "formats/load.h"
+#include "fixes/fix.h"
+#include "frontends/trace/trace_job.h"
+#include "frontends/trace/usual_step.h"
+#include "readers/load.h"
+#include "scenarios/sizes.h"
 
 namespace ridgeline {
 namespace {
@@ -33,8 +35,8 @@ struct Parameter {
 };
 const std::vector<Parameter> kParameters{
 #define CONSTANT(name, estimate, fitted) {#name, &Constants::name, estimate},
+#define FIXED(name, value, source)
 #include "cost/constants.def"
-#undef CONSTANT
 };
 
 struct Recording {
@@ -54,19 +56,19 @@ double value_of(const Eigen::VectorXd& logs, size_t index) {
 Eigen::VectorXd errors(const Recordings& recordings, const Eigen::VectorXd& logs) {
   std::vector<double> found;
   for (const auto& [path, recording] : recordings) {
-    Machine machine = machine_of(recording.workload, {});
+    Job base{.machine = machine_of(recording.workload, {})};
+    Machine& machine = base.machine;
     for (size_t i = 0; i < kParameters.size(); ++i)
       machine.constants.*kParameters[i].member = value_of(logs, i);
-    const Program base = real_step(recording.workload, machine);
+    base.program = real_step(recording.workload, machine);
     for (const auto& [change, measured_ms] : recording.cases) {
-      Program program = base;
+      Job job = base;
       if (change.starts_with("batch-x")) {
-        scale_batch(program, std::stod(std::string(without_prefix(change, "batch-x"))), machine);
+        scale_batch(job, std::stod(std::string(without_prefix(change, "batch-x"))));
       } else {
-        for (const FixChoice& fix : choose_fixes({&change, 1}))
-          apply_fix(fix, program, machine, recording.timeline);
+        for (const FixChoice& fix : choose_fixes({&change, 1})) apply_fix(fix, job);
       }
-      found.push_back(std::log(Replay(program, machine).step_ms() / measured_ms));
+      found.push_back(std::log(Replay(job.program, machine).step_ms() / measured_ms));
     }
   }
   return Eigen::Map<Eigen::VectorXd>(found.data(), static_cast<Eigen::Index>(found.size()));

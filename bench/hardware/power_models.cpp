@@ -3,11 +3,11 @@
 #include <cstring>
 #include <map>
 
-#include "analysis/analyse.h"
-#include "analysis/estimates.h"
-#include "analysis/predictor.h"
-#include "formats/load.h"
+#include "frontends/config/transformer_job.h"
+#include "frontends/trace/trace_job.h"
+#include "frontends/trace/usual_step.h"
 #include "hardware/catalogue.h"
+#include "readers/load.h"
 
 using namespace ridgeline;
 
@@ -50,7 +50,7 @@ extern "C" void predict_forward(const double* constants, const char* gpu, const 
       .gpu = find_gpu(gpu), .clock_policy = {.clock_mhz = shape[3]}, .trial_family = &family};
   const TransformerStep step{TransformerStep::Mode::kForward, shape[0], shape[1],
                              shape[2] > 0 ? Dtype::kFp32 : Dtype::kBf16, false};
-  answer(program_of(read_transformer(config), step, machine), machine, ms_and_watts);
+  answer(job_of(read_transformer(config), step, machine).program, machine, ms_and_watts);
 }
 
 /// `kernels` has a time, a tensor use and a memory use for each. Gives the mean stretch of those on

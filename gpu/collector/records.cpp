@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "base/demangle.h"
-#include "formats/json_writer.h"
+#include "io/json_writer.h"
 
 namespace ridgeline::collector {
 

@@ -5,8 +5,8 @@
 
 #include <stdexcept>
 
-#include "formats/json_writer.h"
-#include "formats/output_file.h"
+#include "io/json_writer.h"
+#include "io/output_file.h"
 
 namespace ridgeline::collector {
 

@@ -4,114 +4,11 @@
 #include <string>
 #include <vector>
 
+#include "ridgeline/changes.h"
 #include "ridgeline/report.h"
+#include "ridgeline/results/whatif.h"
 
 namespace ridgeline {
-
-struct Changes {
-  std::vector<std::string> apply;  // fix ids, in any order
-  double batch_scale = 1;
-  std::string trace_out;      // a file for the predicted timeline; empty for none
-  bool check_replay = false;  // also replay the whole trace as recorded
-
-  // Other hardware. docs/hardware.md describes these under the names of their flags.
-  std::string on;
-  std::vector<std::string> set;
-  std::optional<double> power_limit_w;
-  std::optional<double> clock_mhz;
-  bool clock_schedule = false;
-  bool interleave = false;
-  std::string sweep;
-  double max_slowdown = 0.05;
-  bool levers = false;
-
-  // Many GPUs. docs/scaling.md describes these.
-  std::optional<int> gpus;
-  std::string cluster;
-  int tensor_parallel = 1;
-  int pipeline_parallel = 1;
-  std::optional<int> microbatches;
-  bool sharded = false;
-  std::string slow_rank;
-  std::optional<int> cure_rank;
-
-  double context_scale = 1;  // of a served model
-};
-
-struct StepPrediction {
-  double step_ms = 0;
-  Range step_ms_range;
-  Verdict verdict;
-  TimeSplit time;
-  std::vector<PathStretch> critical_path;
-  std::string gpu;
-  std::optional<MeasuredPower> power;
-  std::optional<double> cost_per_million_steps;  // on all GPUs
-  double gpus = 1;
-  double batches = 1;  // of the recorded size, in a step on all GPUs
-  std::optional<double> peak_mib;
-  std::optional<bool> fits;
-  std::optional<double> tokens_per_s;
-};
-
-struct ReplayCheck {
-  double recorded_span_ms = 0;
-  double replayed_span_ms = 0;
-  double unexplained_ms = 0;  // stalls on any stream that no dependency explains, kept as recorded
-};
-
-struct CacheUse {
-  double hit_fraction = 0;
-  double hbm_bytes = 0;  // a step
-  double stall_ms = 0;
-};
-
-/// One row of a ranking or a sweep.
-struct Variant {
-  std::string name;
-  StepPrediction step;
-  std::string obstacle;  // why the job cannot run so
-  std::string basis;
-  bool is_chosen = false;
-  std::optional<double> efficiency;  // batches a second on each GPU, over those before
-};
-
-struct RankPrediction {
-  std::optional<int> rank;
-  double before_ms = 0;
-  double after_ms = 0;
-  std::optional<double> recorded_span_ms;  // with `check_replay`
-  std::optional<double> replayed_span_ms;
-};
-
-/// What failures cost. The fractions are of time that does useful work.
-struct Reliability {
-  double hours_between_failures = 0;
-  double checkpoint_interval_s = 0;
-  double restarting_fraction = 0;
-  std::optional<double> carrying_on_fraction;
-};
-
-struct WhatIf {
-  std::string path;
-  double batch_scale = 1;
-  StepPrediction before;
-  StepPrediction after;
-  std::vector<FixAdvice> applied;
-  std::vector<DeclinedFix> declined;
-  std::string basis;
-  std::vector<std::string> assumptions;
-  std::optional<ReplayCheck> replay_check;
-  std::vector<Warning> warnings;
-  std::shared_ptr<const Pictures> pictures;
-  std::vector<std::string> hardware;  // the changes to it, in words
-  std::vector<Variant> variants;
-  std::optional<CacheUse> cache_before;
-  std::optional<CacheUse> cache_after;
-  std::vector<RankPrediction> ranks;
-  std::optional<Reliability> reliability;
-  std::optional<double> largest_batch_scale;  // that fits; with a sweep of the batch
-};
 
 /// Predicts the step after some changes. Of several ranks, it is the slowest one's.
 /// Throws `Error` for unusable input, or an unknown fix.

@@ -1,20 +1,17 @@
-"""Typed results. Fields have the names of the command's JSON, which docs/reference.md describes."""
+"""Typed results, under the names of the command's JSON, which docs/reference.md describes.
+
+scripts/update makes this file from the lists in src/results.
+"""
 
 from __future__ import annotations
 
-import dataclasses
-import html
-import json
-import types
-import typing
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
-if TYPE_CHECKING:
-    import pandas
+from ._result import Result as Result
 
 Range = tuple[float, float]
-AnyResult = TypeVar("AnyResult", bound="Result")
+_ABSENT: Any = None  # only in a value that was built by hand
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,60 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    bound: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Utilisation:
+    flop_fraction: float | None
+    bandwidth_fraction: float | None
+    unmodelled_fraction: float
+    graph_fraction: float
+    compiled_fraction: float
+
+
+@dataclass(frozen=True)
+class Advice:
+    id: str
+    evidence: str
+    how: str
+    numerics: str
+    assumption: str | None
+    _: KW_ONLY
+    recipe: str | None = _ABSENT
+    basis: str = _ABSENT
+
+
+@dataclass(frozen=True)
+class Fix(Advice):
+    step_ms: float
+    step_ms_range: Range
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    calls: int
+    time_us: float
+
+
+@dataclass(frozen=True)
+class Op(Row):
+    shapes: str
+    flop: float | None
+    bytes: float | None
+    tflop_s: float | None
+    gb_s: float | None
+    roof_fraction: float | None
+    limit: str | None
+    tensor_cores: bool | None
+    _: KW_ONLY
+    class_: str = _ABSENT
+
+
+@dataclass(frozen=True)
 class Kind:
     name: str
     count: int
@@ -33,17 +84,12 @@ class Kind:
     real_ms_range: Range
     verdict: Verdict
     fixes: list[Fix]
-
-
-@dataclass(frozen=True)
-class Serving:
-    engine: str
-    time_to_first_token_ms: float | None
-    time_per_token_ms: float | None
-    tokens_per_s: float | None
-    joules_per_million_tokens: float | None
-    cost_per_million_tokens: float | None
-    decode_bound_ms: float | None
+    _: KW_ONLY
+    requests: float | None = _ABSENT
+    tokens: float | None = _ABSENT
+    context_tokens: float | None = _ABSENT
+    utilisation: Utilisation = _ABSENT
+    ops: list[Op] = _ABSENT
 
 
 @dataclass(frozen=True)
@@ -56,27 +102,8 @@ class Step:
     real_ms_range: Range
     measured: bool
     kinds: list[Kind]
-
-
-@dataclass(frozen=True)
-class Verdict:
-    bound: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class Advice:
-    id: str
-    evidence: str
-    how: str
-    numerics: str
-    assumption: str | None
-
-
-@dataclass(frozen=True)
-class Fix(Advice):
-    step_ms: float
-    step_ms_range: Range
+    _: KW_ONLY
+    kind: str | None = _ABSENT
 
 
 @dataclass(frozen=True)
@@ -105,6 +132,23 @@ class Time:
 
 
 @dataclass(frozen=True)
+class PathStretch:
+    lane: str
+    waited_for: str
+    first_op: str
+    last_op: str
+    time_ms: float
+
+
+@dataclass(frozen=True)
+class Communication:
+    total_ms: float
+    exposed_ms: float
+    overlapped_ms: float
+    pipeline_bubble_ms: float
+
+
+@dataclass(frozen=True)
 class MemoryUse:
     weights_mib: float
     gradients_mib: float
@@ -116,10 +160,56 @@ class MemoryUse:
 
 
 @dataclass(frozen=True)
+class LargeTensor:
+    op: str
+    source: str | None
+    each_mib: float
+    count: float
+
+
+@dataclass(frozen=True)
 class Memory:
     peak_mib: float | None
     basis: str | None
     at_peak: MemoryUse | None
+    _: KW_ONLY
+    largest: list[LargeTensor] = _ABSENT
+    curve: list[MemoryUse] = _ABSENT
+
+
+@dataclass(frozen=True)
+class MemoryRemedy:
+    id: str
+    peak_mib: float
+    cost: str
+    how: str
+
+
+@dataclass(frozen=True)
+class OutOfMemory:
+    phase: str
+    source: str | None
+    requested_mib: float
+    capacity_mib: float
+    needed_mib: float
+    held: MemoryUse
+    largest: list[LargeTensor]
+    remedies: list[MemoryRemedy]
+
+
+@dataclass(frozen=True)
+class Serving:
+    engine: str
+    time_to_first_token_ms: float | None
+    time_per_token_ms: float | None
+    tokens_per_s: float | None
+    joules_per_million_tokens: float | None
+    cost_per_million_tokens: float | None
+    decode_bound_ms: float | None
+    _: KW_ONLY
+    weight_bytes: float | None = _ABSENT
+    kv_cache_bytes: float | None = _ABSENT
+    advice: list[str] = _ABSENT
 
 
 @dataclass(frozen=True)
@@ -140,22 +230,70 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Row:
-    name: str
-    calls: int
-    time_us: float
+class IdleCause:
+    cause: str
+    op: str | None
+    source: str | None
+    gaps: float
+    step_ms: float
 
 
 @dataclass(frozen=True)
-class Op(Row):
-    shapes: str
-    flop: float | None
-    bytes: float | None
-    tflop_s: float | None
-    gb_s: float | None
-    roof_fraction: float | None
-    limit: str | None
-    tensor_cores: bool | None
+class GpuLog:
+    gpu: str | None
+    samples: int
+    duration_s: float | None
+    power_w: float | None
+    peak_power_w: float | None
+    sm_mhz: float | None
+    temperature_c: float | None
+    busy_fraction: float | None
+    peak_memory_mib: float | None
+    throttled: list[str]
+
+
+@dataclass(frozen=True)
+class RankStep:
+    number: int
+    profiled_ms: float
+    late_ms: float
+
+
+@dataclass(frozen=True)
+class Rank:
+    rank: int | None
+    path: str
+    totals: Totals
+    profiled_ms: float
+    exposed_communication_ms: float
+    bound: str
+    clock_offset_ms: float
+    waiting_ms: float
+    late_ms: float
+    steps: list[RankStep]
+
+
+@dataclass(frozen=True)
+class Straggler:
+    rank: int
+    cause: str
+    evidence: str
+    late_ms: float
+    step_ms: float
+    step_ms_range: Range
+
+
+@dataclass(frozen=True)
+class Collective:
+    op: str
+    ranks: int | None
+    calls: float
+    bytes: float
+    waiting_ms: float | None
+    transfer_ms: float
+    exposed_ms: float
+    bus_gb_s: float | None
+    link_fraction: float | None
 
 
 @dataclass(frozen=True)
@@ -170,9 +308,76 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class MemoryLevel:
+    name: str
+    use_fraction: float | None
+    hit_fraction: float | None
+    gb_s: float | None
+    flop_per_byte: float | None
+
+
+@dataclass(frozen=True)
+class Stall:
+    reason: str
+    fraction: float
+
+
+@dataclass(frozen=True)
+class KernelInside:
+    limit: str | None
+    done: bool
+    summary: str
+    compute_fraction: float | None
+    tflop_s: float | None
+    occupancy_fraction: float | None
+    occupancy_limit: str | None
+    levels: list[MemoryLevel]
+    stalls: list[Stall]
+
+
+@dataclass(frozen=True)
 class Kernel(Row):
     short_name: str
     findings: list[Finding]
+    _: KW_ONLY
+    class_: str = _ABSENT
+    graph_calls: int = _ABSENT
+    inside: KernelInside | None = _ABSENT
+
+
+@dataclass(frozen=True, repr=False)
+class Report(Result):
+    schema: int
+    path: str
+    device_name: str | None
+    gpu: str | None
+    totals: Totals
+    step: Step
+    verdict: Verdict
+    basis: str
+    fixes: list[Fix]
+    combination: Combination | None
+    not_worth_it: list[Fix]
+    declined: list[Declined]
+    real_time: Time
+    critical_path: list[PathStretch]
+    profiled_time: Time
+    communication: Communication
+    utilisation: Utilisation
+    memory: Memory
+    out_of_memory: OutOfMemory | None
+    serving: Serving | None
+    power: Power | None
+    warnings: list[Note]
+    idle: list[IdleCause]
+    logs: list[GpuLog]
+    ranks: list[Rank]
+    stragglers: list[Straggler]
+    collectives: list[Collective]
+    ops: list[Op]
+    kernels: list[Kernel]
+    classes: list[Row]
+    annotations: list[Row]
 
 
 @dataclass(frozen=True)
@@ -191,6 +396,14 @@ class Outcome(Prediction):
     peak_mib: float | None
     fits: bool | None
     tokens_per_s: float | None
+    _: KW_ONLY
+    critical_path: list[PathStretch] = _ABSENT
+    gpu: str | None = _ABSENT
+    sm_mhz: float | None = _ABSENT
+    temperature_c: float | None = _ABSENT
+    throttled: bool = _ABSENT
+    gpus: float = _ABSENT
+    batches: float = _ABSENT
 
 
 @dataclass(frozen=True)
@@ -206,16 +419,67 @@ class Variant:
     efficiency: float | None
     obstacle: str | None
     chosen: bool
+    _: KW_ONLY
+    power_w: float | None = _ABSENT
+    sm_mhz: float | None = _ABSENT
+    temperature_c: float | None = _ABSENT
+    throttled: bool = _ABSENT
+    gpus: float = _ABSENT
+    batches: float = _ABSENT
+    basis: str = _ABSENT
 
 
 @dataclass(frozen=True)
-class Straggler:
-    rank: int
-    cause: str
-    evidence: str
-    late_ms: float
-    step_ms: float
-    step_ms_range: Range
+class CacheUse:
+    hit_fraction: float
+    hbm_bytes: float
+    stall_ms: float
+
+
+@dataclass(frozen=True)
+class RankPrediction:
+    rank: int | None
+    before_ms: float
+    after_ms: float
+    recorded_span_ms: float | None
+    replayed_span_ms: float | None
+
+
+@dataclass(frozen=True)
+class Reliability:
+    hours_between_failures: float
+    checkpoint_interval_s: float
+    restarting_fraction: float
+    carrying_on_fraction: float | None
+
+
+@dataclass(frozen=True)
+class ReplayCheck:
+    recorded_span_ms: float
+    replayed_span_ms: float
+    unexplained_ms: float
+
+
+@dataclass(frozen=True, repr=False)
+class WhatIf(Result):
+    schema: int
+    path: str
+    batch_scale: float
+    before: Outcome
+    after: Outcome
+    applied: list[Advice]
+    declined: list[Declined]
+    basis: str
+    assumptions: list[str]
+    hardware: list[str]
+    variants: list[Variant]
+    cache_before: CacheUse | None
+    cache_after: CacheUse | None
+    ranks: list[RankPrediction]
+    reliability: Reliability | None
+    largest_batch_scale: float | None
+    replay_check: ReplayCheck | None
+    warnings: list[Note]
 
 
 @dataclass(frozen=True)
@@ -224,6 +488,9 @@ class Side(Prediction):
     measured: bool
     energy_j: float | None
     peak_mib: float | None
+    _: KW_ONLY
+    gpu: str | None = _ABSENT
+    kernels: float = _ABSENT
 
 
 @dataclass(frozen=True)
@@ -235,102 +502,13 @@ class Cause:
     change_ms: float
     before: list[str]
     after: list[str]
-
-
-def _build(kind: Any, value: Any) -> Any:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if value is None:
-        return None
-    if origin is types.UnionType:
-        return _build(parts[0], value)
-    if origin in (list, tuple):
-        return origin(_build(parts[0], item) for item in value)
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind)
-        return kind(**{name: _build(hint, value[name]) for name, hint in hints.items()})
-    return kind(value)
-
-
-@dataclass(frozen=True, repr=False)
-class Result:
-    """Prints as the command does, and shows as a page in a notebook."""
-
-    _json: str
-    _text: str
-    _html: str
-
-    @classmethod
-    def _load(cls: type[AnyResult], json_text: str, text: str, page: str) -> AnyResult:
-        forms = {"_json": json_text, "_text": text, "_html": page}
-        return _build(cls, {**json.loads(json_text), **forms})
-
-    def __repr__(self) -> str:
-        return self._text
-
-    def _repr_html_(self) -> str:
-        return (
-            f'<iframe title="ridgeline" sandbox="allow-scripts" srcdoc="{html.escape(self._html)}" '
-            'style="width: 100%; height: 760px; border: 0"></iframe>'
-        )
-
-    def to_html(self) -> str:
-        """The page that `--html` writes."""
-        return self._html
-
-    def to_dict(self) -> dict[str, Any]:
-        """Every field of the command's JSON."""
-        return json.loads(self._json)
-
-    def table(self, name: str) -> pandas.DataFrame:
-        """One of the JSON's lists, such as "ops", "kernels", "fixes" or "idle". Needs pandas."""
-        import pandas
-
-        tables = {key: rows for key, rows in self.to_dict().items() if isinstance(rows, list)}
-        if name not in tables:
-            raise KeyError(f"there is no table named {name!r}; there are {', '.join(tables)}")
-        return pandas.DataFrame(tables[name])
-
-
-@dataclass(frozen=True, repr=False)
-class Report(Result):
-    path: str
-    gpu: str | None
-    totals: Totals
-    step: Step
-    verdict: Verdict
-    basis: str
-    fixes: list[Fix]
-    combination: Combination | None
-    not_worth_it: list[Fix]
-    declined: list[Declined]
-    real_time: Time
-    profiled_time: Time
-    memory: Memory
-    power: Power | None
-    ops: list[Op]
-    kernels: list[Kernel]
-    classes: list[Row]
-    annotations: list[Row]
-    warnings: list[Note]
-    stragglers: list[Straggler]
-    serving: Serving | None
-
-
-@dataclass(frozen=True, repr=False)
-class WhatIf(Result):
-    path: str
-    before: Outcome
-    after: Outcome
-    applied: list[Advice]
-    declined: list[Declined]
-    basis: str
-    assumptions: list[str]
-    warnings: list[Note]
-    variants: list[Variant]
+    _: KW_ONLY
+    class_: str | None = _ABSENT
 
 
 @dataclass(frozen=True, repr=False)
 class Diff(Result):
+    schema: int
     before: Side
     after: Side
     change_fraction: float

@@ -6,12 +6,13 @@
 #include <set>
 #include <utility>
 
-#include "analysis/ranks/across.h"
-#include "analysis/supplements.h"
 #include "api/fleet.h"
 #include "api/traces.h"
 #include "base/lists.h"
-#include "formats/load.h"
+#include "io/files.h"
+#include "ranks/across.h"
+#include "report/auxiliary_inputs.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline {
 namespace {
@@ -22,8 +23,8 @@ class Gathering {
   /// True if this rank leads so far.
   bool add(RankDigest digest) {
     const RankDigest::Facts& facts = digest.facts;
-    const bool leads = ranks_.empty() || digest.claim() > lead_claim_;
-    if (leads) lead_claim_ = digest.claim();
+    const bool leads = ranks_.empty() || digest.score() > lead_score_;
+    if (leads) lead_score_ = digest.score();
     RankSummary summary{digest.path,       facts.rank,       digest.totals.totals(),
                         facts.profiled_ms, facts.exposed_ms, digest.bound};
     pool_.add(std::exchange(digest.totals, {}));
@@ -37,7 +38,7 @@ class Gathering {
 
   Report finish(Report lead, const std::optional<Gpu>& gpu) && {
     lead.totals = pool_.totals();
-    ranks_.empty() ? supplements.describe_alone(lead) : supplements.join_to(lead);
+    ranks_.empty() ? auxiliary.describe_alone(lead) : auxiliary.join_to(lead);
     lead.warnings.insert(lead.warnings.begin(), skipped.begin(), skipped.end());
     for (const RankDigest& rank : ranks_) {
       for (const Warning& warning : rank.damage) {
@@ -51,7 +52,7 @@ class Gathering {
     return lead;
   }
 
-  Supplements supplements;
+  AuxiliaryInputs auxiliary;
   std::vector<Warning> skipped;
 
  private:
@@ -82,33 +83,33 @@ class Gathering {
   BusyTime pool_;
   std::vector<RankDigest> ranks_;  // by rank
   std::vector<RankSummary> summaries_;
-  Claim lead_claim_;
+  RankScore lead_score_;
 };
 
 }  // namespace
 
 Report report(const std::vector<std::string>& paths, const Options& options) {
-  const Question question = question_of(options);
+  const AnalysisOptions analysis = analysis_options(options);
   const bool is_alone = expand_folders(paths).size() == 1;
   Gathering gathering;
   std::unique_ptr<Timeline> lead;
   std::unique_ptr<Workload> lead_workload;
   gathering.skipped = for_each_timeline(paths, options, [&](Timeline read) {
-    if (read.is_supplement()) return gathering.supplements.add(read);
+    if (read.is_auxiliary()) return gathering.auxiliary.add(read);
     auto timeline = std::make_unique<Timeline>(std::move(read));
-    auto workload = std::make_unique<Workload>(*timeline, question.focus);
-    if (!gathering.add(is_alone ? digest_recording(*workload) : digest_rank(*workload, question)))
+    auto workload = std::make_unique<Workload>(*timeline, analysis.serving);
+    if (!gathering.add(is_alone ? digest_recording(*workload) : digest_rank(*workload, analysis)))
       return;
     lead_workload = std::move(workload);
     lead = std::move(timeline);
   });
   if (!lead) return std::move(gathering).finish({}, {});
-  return std::move(gathering).finish(analyse(*lead_workload, question),
-                                     machine_of(*lead_workload, question).gpu);
+  return std::move(gathering).finish(analyse(*lead_workload, analysis),
+                                     machine_of(*lead_workload, analysis).gpu);
 }
 
 std::string digest_file(const std::string& path, bool must_read, const Options& options) {
-  const Question question = question_of(options);
+  const AnalysisOptions analysis = analysis_options(options);
   Timeline timeline;
   try {
     timeline = read_timeline(path, options);
@@ -116,12 +117,12 @@ std::string digest_file(const std::string& path, bool must_read, const Options& 
     if (must_read) throw;
     return serialise({.path = path, .error = error.what()});
   }
-  if (timeline.is_supplement()) return serialise({.path = path, .facts = {.is_supplement = true}});
-  return serialise(digest_rank(Workload(timeline, question.focus), question));
+  if (timeline.is_auxiliary()) return serialise({.path = path, .facts = {.is_auxiliary = true}});
+  return serialise(digest_rank(Workload(timeline, analysis.serving), analysis));
 }
 
 Report report_digests(const std::vector<std::string>& digests, const Options& options) {
-  const Question question = question_of(options);
+  const AnalysisOptions analysis = analysis_options(options);
   Gathering gathering;
   std::string lead_path;
   for (const std::string& bytes : digests) {
@@ -130,17 +131,17 @@ Report report_digests(const std::vector<std::string>& digests, const Options& op
     if (!digest.error.empty()) {
       if (gathering.skipped.size() + 1 == digests.size()) throw Error(digest.error);
       gathering.skipped.push_back(skipped_file(digest.error));
-    } else if (digest.facts.is_supplement) {
-      gathering.supplements.add(read_timeline(path, options));
+    } else if (digest.facts.is_auxiliary) {
+      gathering.auxiliary.add(read_timeline(path, options));
     } else if (gathering.add(std::move(digest))) {
       lead_path = path;
     }
   }
   if (lead_path.empty()) return std::move(gathering).finish({}, {});
   const Timeline lead = read_timeline(lead_path, options);
-  const Workload workload(lead, question.focus);
-  return std::move(gathering).finish(analyse(workload, question),
-                                     machine_of(workload, question).gpu);
+  const Workload workload(lead, analysis.serving);
+  return std::move(gathering).finish(analyse(workload, analysis),
+                                     machine_of(workload, analysis).gpu);
 }
 
 }  // namespace ridgeline

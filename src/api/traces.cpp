@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
-#include "analysis/variants.h"
 #include "base/lists.h"
 #include "base/numbers.h"
-#include "formats/load.h"
 #include "hardware/catalogue.h"
+#include "io/files.h"
+#include "predict/prices.h"
+#include "readers/load.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline {
 namespace {
@@ -56,16 +58,16 @@ std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
 Lead lead_timeline(const std::vector<std::string>& paths, const Options& options,
                    const std::function<void(const Timeline&)>& visit) {
   Lead lead;
-  std::optional<Claim> lead_claim;
+  std::optional<RankScore> lead_score;
   lead.skipped = for_each_timeline(paths, options, [&](Timeline timeline) {
-    if (timeline.is_supplement()) return;
+    if (timeline.is_auxiliary()) return;
     if (visit) visit(timeline);
-    const Claim claim = claim_to_lead(Workload(timeline));
-    if (claim <= lead_claim) return;
+    const RankScore score = score_rank(Workload(timeline));
+    if (score <= lead_score) return;
     lead.timeline = std::move(timeline);
-    lead_claim = claim;
+    lead_score = score;
   });
-  if (!lead_claim)
+  if (!lead_score)
     throw Error(paths.front() +
                 ": it has no timeline, which this needs. Give it to "
                 "`ridgeline report`.");
@@ -81,7 +83,7 @@ std::vector<std::string> inputs_of(const std::vector<std::string>& paths, const 
   return inputs;
 }
 
-Question question_of(const Options& options) {
+AnalysisOptions analysis_options(const Options& options) {
   if (options.step_ms && !(*options.step_ms > 0))
     throw Error("the step must be a positive number of milliseconds.");
   const Prices checked(options.prices);

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "analysis/analyse.h"
 #include "profile/timeline.h"
+#include "report/analyse.h"
 #include "ridgeline/report.h"
 #include "ridgeline/whatif.h"
 
@@ -33,6 +33,6 @@ Lead lead_timeline(const std::vector<std::string>& paths, const Options& options
 std::vector<std::string> inputs_of(const std::vector<std::string>& paths, const Options& options,
                                    const Changes& changes = {});
 
-Question question_of(const Options& options);
+AnalysisOptions analysis_options(const Options& options);
 
 }  // namespace ridgeline

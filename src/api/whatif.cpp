@@ -1,11 +1,12 @@
 #include "ridgeline/whatif.h"
 
-#include "analysis/analyse.h"
-#include "analysis/ranks/joint_whatif.h"
-#include "analysis/what_if.h"
 #include "api/traces.h"
-#include "formats/load.h"
-#include "formats/output_file.h"
+#include "io/files.h"
+#include "io/output_file.h"
+#include "ranks/joint_whatif.h"
+#include "report/analyse.h"
+#include "report/what_if.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline {
 
@@ -19,14 +20,14 @@ WhatIf whatif(const std::vector<std::string>& paths, const Changes& changes,
     throw Error("the context scale must be a positive number, up to 100,000, such as 4.");
   if (!changes.trace_out.empty())
     refuse_to_overwrite(changes.trace_out, inputs_of(paths, options, changes));
-  const Question question = question_of(options);
+  const AnalysisOptions analysis = analysis_options(options);
 
-  JointWhatIf joint(fixes, changes, question);
+  JointWhatIf joint(fixes, changes, analysis);
   const bool joins = joint.is_needed() && expand_folders(paths).size() > 1;
   const auto [lead, skipped] = lead_timeline(paths, options, [&](const Timeline& rank) {
     if (joins) joint.add(rank);
   });
-  WhatIf result = predict(lead, fixes, changes, question);
+  WhatIf result = predict(lead, fixes, changes, analysis);
   joint.correct(result);
   result.warnings.insert(result.warnings.begin(), skipped.begin(), skipped.end());
   return result;

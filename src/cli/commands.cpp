@@ -8,7 +8,7 @@
 #include "api/traces.h"
 #include "base/units.h"
 #include "cli/console.h"
-#include "formats/output_file.h"
+#include "io/output_file.h"
 #include "render/csv.h"
 #include "render/diff.h"
 #include "render/json.h"

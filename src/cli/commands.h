@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "render/terminal.h"
+#include "ridgeline/diff.h"
 #include "ridgeline/report.h"
+#include "ridgeline/whatif.h"
 
 // What each command does once its flags are parsed. Each throws `Error` for unusable input.
 namespace ridgeline::cli {

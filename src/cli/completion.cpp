@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
-#include "changes/fix.h"
+#include "fixes/fix.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline::cli {
@@ -18,7 +18,7 @@ std::vector<std::string> names_of(const std::vector<CommandWords>& commands) {
 /// The flags whose values are from a list.
 std::vector<CommandWords> listed_values() {
   std::vector<std::string> fixes;
-  for (const Fix& fix : all_fixes()) fixes.emplace_back(fix.id);
+  for (const Fix* fix : all_fixes()) fixes.emplace_back(fix->id);
   std::vector<std::string> cards;
   for (const Gpu& gpu : gpus()) cards.push_back(gpu.name);
   return {{"apply", fixes},

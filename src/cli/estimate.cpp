@@ -4,8 +4,8 @@
 
 #include "base/lists.h"
 #include "cli/console.h"
-#include "formats/load.h"
-#include "formats/tables/table.h"
+#include "io/files.h"
+#include "readers/tables/table.h"
 #include "render/estimates.h"
 #include "ridgeline/error.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "analysis/estimates.h"
+#include "estimate/estimates.h"
 
 namespace ridgeline::cli {
 

@@ -4,12 +4,14 @@
 #include <cstdio>
 
 #include "base/text.h"
-#include "changes/fix.h"
 #include "cli/commands.h"
 #include "cli/completion.h"
 #include "cli/console.h"
 #include "cli/device_commands.h"
 #include "cli/estimate.h"
+#include "cli/job_flags.h"
+#include "fixes/fix.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -156,7 +158,7 @@ void add_whatif(CLI::App& app, WhatIfFlags& flags) {
   command.option_defaults()->group("Many GPUs");
   add_scaling_flags(command, flags.changes);
   std::vector<std::string> ids;
-  for (const Fix& fix : all_fixes()) ids.emplace_back(fix.id);
+  for (const Fix* fix : all_fixes()) ids.emplace_back(fix->id);
   Screen footer({80});
   footer.paragraph("Fixes: " + join(ids, ", "), Screen::Tone::kPlain, 7);
   command.footer(std::move(footer).finish() +
@@ -222,77 +224,6 @@ void add_gpus(CLI::App& app, bool& json) {
   command.add_flag("--json", json, "Print JSON");
   command.footer("Example: ridgeline gpus --json");
   command.callback([&] { run_gpus(json); });
-}
-
-void require_job(const CLI::App& command, const std::vector<std::string>& job) {
-  if (!job.empty() && command.remaining().empty()) return;
-  throw Error("give ridgeline's flags, then --, then the job: ridgeline " + command.get_name() +
-              " -- python train.py");
-}
-
-void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
-  CLI::App& command =
-      *app.add_subcommand("run", "Record a job, with no change to its code, and report");
-  RunSettings& settings = flags.settings;
-  command.allow_extras();  // for a clearer message than CLI11's, when -- is left out
-  command.add_option("--apply", settings.apply, "Fixes to apply to a PyTorch job")
-      ->allow_extra_args(false)
-      ->type_name("FIX,...");
-  command.add_flag("--stop", settings.stop, "End the job once it is recorded");
-  command.add_option("--output", settings.folder, "A new folder for the recordings")
-      ->type_name("FOLDER");
-  command.add_option("--recorder", settings.recorder, "cupti: use the collector even for PyTorch")
-      ->check(CLI::IsMember({"auto", "cupti"}));
-  command.add_option("--seconds", settings.seconds, "How long the collector records (default: 10)")
-      ->check(CLI::Range(0.1, 3600.0).description(""))
-      ->type_name("S");
-  command.add_flag("--json", flags.json, "Print the report as JSON");
-  command.add_flag("--tensors", settings.records_tensors,
-                   "Also record which tensors each op touches, for the cache model");
-  command.add_flag("--memory", settings.records_memory,
-                   "Also record each allocation, with its source line");
-  command.add_flag("--graphs", settings.records_graphs,
-                   "Also record each CUDA graph's capture, for its kernels' shapes");
-  command.add_flag("--counters", flags.counters,
-                   "Run the job again under ncu, for its top kernels");
-  command.add_option("--html", flags.html, "Also write the report as a page")->type_name("FILE");
-  command.footer(
-      "The job's command comes after --.\n\nExample: ridgeline run --stop -- python train.py");
-  command.callback([&] {
-    require_job(command, settings.command);
-    exit_code = run_run(flags);
-  });
-}
-
-void add_tune(CLI::App& app, TuneFlags& flags) {
-  CLI::App& command =
-      *app.add_subcommand("tune", "Try fixes on a PyTorch job, check its results, and time it");
-  TuneSettings& settings = flags.settings;
-  command.allow_extras();
-  command.add_option("--budget", settings.budget_s, "Seconds for all trials (default: 900)")
-      ->check(CLI::Range(1.0, 1e6).description(""))
-      ->type_name("S");
-  command
-      .add_option("--trials", settings.most_trials,
-                  "At most this many, the untouched one included (default: 6)")
-      ->check(CLI::Range(2, 100).description(""))
-      ->type_name("N");
-  command.add_option("--goal", settings.goal, "What to make least")
-      ->check(CLI::IsMember({"time", "energy"}));
-  command.add_flag("--exact", settings.is_exact, "Keep to fixes that leave precision alone");
-  command.add_option("--skip", settings.skip, "Fixes not to try")
-      ->allow_extra_args(false)
-      ->type_name("FIX,...");
-  command
-      .add_option("--output", settings.folder, "A new folder for logs, recordings and the result")
-      ->type_name("FOLDER");
-  command.add_flag("--json", flags.json, "Print JSON");
-  command.footer(
-      "The job's command comes after --.\n\nExample: ridgeline tune --exact -- python train.py");
-  command.callback([&] {
-    require_job(command, settings.command);
-    run_tune(flags);
-  });
 }
 
 void add_probe(CLI::App& app, ProbeFlags& flags) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cost/family.h"
-#include "workload/kernel_names.h"
+#include "work/kernel_names.h"
 
 namespace ridgeline {
 

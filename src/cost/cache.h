@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "profile/timeline.h"
 #include "ridgeline/gpu.h"
+#include "work/accesses.h"
 
 namespace ridgeline {
 

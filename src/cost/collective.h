@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cost/family.h"
-#include "profile/exchange.h"
+#include "work/exchange.h"
 
 namespace ridgeline {
 

@@ -5,8 +5,12 @@ namespace ridgeline {
 /// Every fitted number in the model. constants.def says what each means.
 struct Constants {
 #define CONSTANT(name, estimate, fitted) double name = fitted;
+#define FIXED(name, value, source)
 #include "cost/constants.def"
-#undef CONSTANT
 };
+
+#define CONSTANT(name, estimate, fitted)
+#define FIXED(name, value, source) inline constexpr double name = value;
+#include "cost/constants.def"
 
 }  // namespace ridgeline

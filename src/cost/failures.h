@@ -1,7 +1,7 @@
 #pragma once
 
 #include "hardware/cluster.h"
-#include "ridgeline/whatif.h"
+#include "ridgeline/results/whatif.h"
 
 namespace ridgeline {
 

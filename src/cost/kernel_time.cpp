@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cost/constants.h"
 #include "cost/matrix_time.h"
 #include "cost/tuned_kernels.h"
 #include "hardware/rates.h"
@@ -10,8 +11,6 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kModelDoubt = 0.18;   // of a time that comes from the model alone
-constexpr double kRatioDoubt = 0.15;   // of a measured time that is halved or doubled
 constexpr double kCacheShare = 0.4;    // of the cache, that one op's operands can count on
 constexpr double kCacheSpeedup = 1.5;  // over memory, for a short kernel
 
@@ -89,7 +88,7 @@ double kernel_time_ns(const Work& work, double kernels, const Gpu& gpu,
 Estimate time_new_work(const Work& work, double kernels, const Gpu& gpu,
                        const Constants& constants) {
   const double ns = kernel_time_ns(work, kernels, gpu, constants);
-  return {ns, kModelDoubt * ns};
+  return {ns, kNewKernelUncertainty * ns};
 }
 
 Estimate retime(const Work& before, double measured_ns, const Work& after, double kernels,
@@ -106,7 +105,7 @@ Estimate retime(const Work& before, double measured_ns, const Work& after, doubl
       likeness * (telling + (1 - telling) * std::min(1.0, before_ns / modelled.ns));
   const double ns = modelled.ns * std::pow(measured_ns / before_ns, trust);
   const double change = std::min(1.0, std::abs(std::log2(ns / measured_ns)));
-  return {ns, ns * change * (trust * kRatioDoubt + (1 - trust) * kModelDoubt)};
+  return {ns, ns * change * (trust * kRatioUncertainty + (1 - trust) * kNewKernelUncertainty)};
 }
 
 }  // namespace ridgeline

@@ -2,7 +2,7 @@
 
 #include "cost/constants.h"
 #include "ridgeline/gpu.h"
-#include "workload/work.h"
+#include "work/work.h"
 
 namespace ridgeline {
 
@@ -12,7 +12,7 @@ double kernel_time_ns(const Work& work, double kernels, const Gpu& gpu, const Co
 /// A prediction, and by how much it is likely to be off either way.
 struct Estimate {
   double ns = 0;
-  double doubt_ns = 0;
+  double uncertainty_ns = 0;
 };
 
 Estimate time_new_work(const Work& work, double kernels, const Gpu& gpu,

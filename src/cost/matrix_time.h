@@ -2,7 +2,7 @@
 
 #include "cost/constants.h"
 #include "ridgeline/gpu.h"
-#include "workload/work.h"
+#include "work/work.h"
 
 namespace ridgeline {
 

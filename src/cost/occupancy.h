@@ -1,9 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
-#include "profile/timeline.h"
 #include "ridgeline/gpu.h"
+#include "work/launch.h"
 
 namespace ridgeline {
 
@@ -19,13 +20,13 @@ struct Residency {
 };
 
 /// Nothing for AMD, or if the launch's block was not recorded.
-std::optional<Residency> residency_of(const GpuEvent& launch, const Gpu& gpu);
+std::optional<Residency> residency_of(const LaunchShape& launch, const Gpu& gpu);
 
 /// The GPU starts no more than one block in this time, however short they are.
 inline double block_dispatch_ns(double sms) { return 80 / sms; }
 
 /// What CUPTI adds to a kernel by timing each of its blocks. bench/recording/jobs/block_cost.cu
 /// measures it: 70 ns a wave, which longer waves hide in their waits for memory.
-double tracing_cost_ns(const GpuEvent& launch, const Gpu& gpu);
+double tracing_cost_ns(const LaunchShape& launch, double time_ns, const Gpu& gpu);
 
 }  // namespace ridgeline

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "ridgeline/gpu.h"
-#include "workload/kernel_names.h"
+#include "work/kernel_names.h"
 
 namespace ridgeline {
 

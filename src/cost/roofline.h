@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "ridgeline/gpu.h"
-#include "workload/work.h"
+#include "work/work.h"
 
 namespace ridgeline {
 

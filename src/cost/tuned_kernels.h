@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "cost/family.h"
-#include "workload/work.h"
+#include "work/work.h"
 
 namespace ridgeline {
 

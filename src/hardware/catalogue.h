@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "profile/timeline.h"
+#include "hardware/device.h"
 #include "ridgeline/gpu.h"
 
 namespace ridgeline {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "profile/tensor.h"
 #include "ridgeline/gpu.h"
+#include "work/tensor.h"
 
 namespace ridgeline {
 

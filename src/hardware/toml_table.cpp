@@ -6,7 +6,7 @@
 #include <toml.hpp>
 
 #include "base/text.h"
-#include "formats/byte_source.h"
+#include "io/byte_source.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {

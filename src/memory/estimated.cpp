@@ -7,9 +7,7 @@
 #include "base/text.h"
 #include "memory/footprint.h"
 #include "memory/kv_cache.h"
-#include "profile/inputs.h"
-#include "profile/lookup.h"
-#include "replay/autograd.h"
+#include "program/autograd.h"
 
 namespace ridgeline {
 namespace {
@@ -43,7 +41,7 @@ size_t last_microbatch(const Program& program) {
 
 class Lives {
  public:
-  Lives(const Program& program, const Timeline& timeline) : program_(program), timeline_(timeline) {
+  explicit Lives(const Program& program) : program_(program) {
     const size_t first = last_microbatch(program);
     accumulates_ = program.accumulates || first > 0;
     for (const Op& op : std::span(program.ops).subspan(first)) {
@@ -86,11 +84,7 @@ class Lives {
       if (life.use != &MemoryUse::activations_mib || life.born > place || life.last_use < place)
         continue;
       const Op& op = *ops_[life.born];
-      const uint32_t frame =
-          op.host_event == kNone ? kNone : user_frame_of(timeline_, op.host_event);
-      live.push_back({std::string(op.name),
-                      frame == kNone ? "" : std::string(timeline_.name_of(frame)),
-                      life.bytes / kBytesPerMib});
+      live.push_back({std::string(op.name), op.origin->source(), life.bytes / kBytesPerMib});
     }
     return {*peak, thinned(curve), largest_of(live),
             tied_bytes_ * program_.weight_scale / kBytesPerMib,
@@ -120,16 +114,6 @@ class Lives {
                   [&](const Operand& other) { return other.elements < factor.elements; });
   }
 
-  /// `_safe_softmax` clears its empty rows, and keeps only that result.
-  bool is_rewritten(const Op& op) const {
-    return op.is(OpClass::kSoftmax) && event_around(op, "aten::_safe_softmax") != kNone;
-  }
-
-  uint32_t event_around(const Op& op, std::string_view name) const {
-    return enclosing(timeline_, op.host_event,
-                     [name](std::string_view own) { return own == name; });
-  }
-
   void follow(size_t place) {
     const Op& op = *ops_[place];
     const Work& work = *op.work;
@@ -142,7 +126,7 @@ class Lives {
     if (op.pass == Pass::kOptimizer || work.op_class == OpClass::kOptimizer || !op.is_modelled())
       return;
     const bool is_forward = op.pass == Pass::kForward || op.is_recomputed;
-    const bool saves = is_forward && first_backward_ > 0 && !op.forgets &&
+    const bool saves = is_forward && first_backward_ > 0 && !op.discards_activations &&
                        !(was_checkpointed_ && place < first_backward_ * 19 / 20);
     const bool is_frozen = is_matrix_class(work.op_class) && work.reads.size() > 1 &&
                            work.reads[1].is_weight && !trained_.empty() &&
@@ -181,8 +165,9 @@ class Lives {
       if (write.is_weight && !is_forward) continue;
       const bool is_mask = &write != work.writes.data() &&
                            (element_bytes(write.dtype) == 1 || work.op_class == OpClass::kPooling);
-      const size_t until =
-          saves && ((keeps_result(op) && !is_rewritten(op)) || is_mask) ? kept_until(place) : place;
+      const size_t until = saves && ((keeps_result(op) && !op.is_overwritten) || is_mask)
+                               ? kept_until(place)
+                               : place;
       if (is_in_place && saves && contains(op.name, "hardtanh"))
         lives_.push_back({write.bytes(), place, kept_until(place)});  // a copy of its input
       if (is_in_place) {
@@ -199,12 +184,8 @@ class Lives {
   }
 
   void note_table(const Op& op) {
-    const uint32_t at = event_around(op, "aten::embedding");
-    if (at == kNone) return;
-    const std::vector<Argument> arguments =
-        unpack_inputs(timeline_.inputs[timeline_.host[at].inputs]);
-    if (arguments.empty() || arguments[0].tensors.empty() || op.work->writes.empty()) return;
-    Operand table = operand_of(arguments[0].tensors[0]);
+    if (!op.table || op.work->writes.empty()) return;
+    Operand table = *op.table;
     table.dtype = op.work->writes[0].dtype;
     ++look_ups_[table.elements];
     if (!trained_.contains(table.shape)) tables_[table.elements] = table.bytes();
@@ -252,7 +233,6 @@ class Lives {
   }
 
   const Program& program_;
-  const Timeline& timeline_;
   std::vector<const Op*> ops_;
   std::map<uint32_t, size_t> backward_of_;        // by sequence number
   std::map<uint32_t, int> gradients_of_product_;  // likewise
@@ -297,8 +277,6 @@ bool has_enough_shapes(const Program& program) {
          }) > sum_over(program.ops, time_ns) / 2;
 }
 
-Footprint estimate_footprint(const Program& program, const Timeline& timeline) {
-  return Lives(program, timeline).footprint();
-}
+Footprint estimate_footprint(const Program& program) { return Lives(program).footprint(); }
 
 }  // namespace ridgeline

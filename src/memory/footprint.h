@@ -4,9 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "replay/program.h"
-#include "ridgeline/report.h"
-#include "workload/workload.h"
+#include "program/program.h"
+#include "ridgeline/results/report.h"
 
 namespace ridgeline {
 
@@ -26,12 +25,8 @@ struct Footprint {
 
 /// From the ops' shapes. A tensor is taken to be read by the next ops that read its size, and to
 /// stay for the backward pass if such an op keeps its input.
-Footprint estimate_footprint(const Program& program, const Timeline& timeline);
+Footprint estimate_footprint(const Program& program);
 bool has_enough_shapes(const Program& program);
-
-/// From the allocator's events, if there are any. `estimate` tells apart what was there before the
-/// trace began.
-std::optional<Footprint> recorded_footprint(const Workload& workload, const MemoryUse& estimate);
 
 /// Keeps the highest of each run of points, up to a number that a page can draw.
 std::vector<MemoryUse> thinned(const std::vector<MemoryUse>& points);

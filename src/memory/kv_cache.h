@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "replay/program.h"
+#include "program/program.h"
 
 namespace ridgeline {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "profile/tensor.h"
+#include "work/tensor.h"
 
 namespace ridgeline {
 

@@ -8,24 +8,18 @@
 #include <vector>
 
 #include "base/column.h"
+#include "base/index.h"
+#include "base/span.h"
+#include "base/string_table.h"
+#include "hardware/device.h"
+#include "io/oddities.h"
 #include "profile/counters.h"
-#include "profile/exchange.h"
-#include "profile/oddities.h"
 #include "profile/recording.h"
-#include "profile/string_table.h"
+#include "work/accesses.h"
+#include "work/exchange.h"
+#include "work/launch.h"
 
 namespace ridgeline {
-
-/// An index or id that points nowhere.
-inline constexpr uint32_t kNone = UINT32_MAX;
-
-struct Span {
-  int64_t start_ns = 0;
-  int64_t end_ns = 0;
-
-  double duration_ns() const { return static_cast<double>(end_ns - start_ns); }
-  bool holds(int64_t time_ns) const { return start_ns <= time_ns && time_ns < end_ns; }
-};
 
 enum class HostKind : uint8_t { kAnnotation, kOp, kCall, kFrame };
 inline constexpr size_t kHostKindCount = 4;
@@ -57,8 +51,6 @@ struct HostEvent : Span {
   CallKind call = CallKind::kOther;
 };
 
-enum class GpuKind : uint8_t { kKernel, kCopy, kMemset, kWholeGraph };
-
 struct GpuEvent : Span {
   uint64_t bytes = 0;  // of a copy, a memset or a collective; 0 if unknown
   StringId name = 0;
@@ -73,6 +65,9 @@ struct GpuEvent : Span {
   uint8_t registers = 0;         // of a thread
   GpuKind kind = GpuKind::kKernel;
 
+  LaunchShape shape() const {
+    return {double(blocks), double(block_threads), double(registers), 16.0 * shared_16_bytes};
+  }
   void set_block(double threads, double thread_registers, double shared_bytes) {
     block_threads = static_cast<uint16_t>(std::clamp(threads, 0.0, 65535.0));
     registers = static_cast<uint8_t>(std::clamp(thread_registers, 0.0, 255.0));
@@ -88,12 +83,6 @@ struct RecordedWait {
   int64_t recording_stream = 0;
 };
 
-struct PowerSample {
-  double time_s = 0;  // on the recording's own clock
-  double power_w = 0;
-  double sm_mhz = 0;  // 0 if unknown
-};
-
 /// An event of PyTorch's allocator, with its totals afterwards.
 struct Allocation {
   int64_t time_ns = 0;
@@ -103,18 +92,6 @@ struct Allocation {
   double reserved_bytes = 0;
   int16_t device = -1;  // the host's
   uint16_t thread = 0;
-};
-
-struct Access {
-  double address = 0;
-  double bytes = 0;
-  bool is_write = false;
-};
-
-/// What one op read and wrote, in that order.
-struct OpAccesses {
-  std::string name;
-  std::vector<Access> accesses;
 };
 
 /// The ops and annotations from which a CUDA graph was made, by start time. They nest among
@@ -130,14 +107,6 @@ struct Thread {
 struct Stream {
   int64_t device = 0;
   int64_t id = 0;
-};
-
-struct Device {
-  int64_t id = 0;
-  std::string name;
-  int sms = 0;
-  int compute_major = 0;
-  double memory_bytes = 0;
 };
 
 /// What one process recorded. Times count from the first usable event.
@@ -170,7 +139,7 @@ struct Timeline {
   Oddities oddities;
 
   /// Counters, a log or a crash, which add to a trace rather than stand for a process.
-  bool is_supplement() const {
+  bool is_auxiliary() const {
     return host.empty() && gpu.empty() && (!counters.empty() || !log.empty() || crash);
   }
   std::string_view name_of(uint32_t host_index) const { return names[host[host_index].name]; }

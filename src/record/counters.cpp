@@ -9,10 +9,10 @@
 
 #include "base/lists.h"
 #include "base/text.h"
-#include "formats/load.h"
+#include "readers/load.h"
 #include "record/job_setup.h"
 #include "ridgeline/error.h"
-#include "workload/kernel_names.h"
+#include "work/kernel_names.h"
 
 namespace ridgeline {
 namespace {

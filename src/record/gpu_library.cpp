@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include "formats/scratch.h"
+#include "io/scratch.h"
 #include "record/nvml.h"
 #include "ridgeline/error.h"
 

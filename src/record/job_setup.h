@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/scratch.h"
+#include "io/scratch.h"
 #include "record/child.h"
 
 namespace ridgeline {

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "base/units.h"
-#include "formats/json_writer.h"
 #include "hardware/catalogue.h"
 #include "hardware/description.h"
+#include "io/json_writer.h"
 #include "probe/probe.h"
 #include "record/gpu_library.h"
 #include "ridgeline/error.h"

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "base/environment.h"
-#include "formats/scratch.h"
+#include "io/scratch.h"
 #include "record/job_setup.h"
 #include "record/spool.h"
 #include "ridgeline/error.h"

@@ -7,10 +7,10 @@
 #include <sstream>
 
 #include "base/text.h"
-#include "formats/gzip.h"
-#include "formats/json_writer.h"
-#include "formats/kineto/envelope.h"
-#include "formats/output_file.h"
+#include "io/gzip.h"
+#include "io/json_writer.h"
+#include "io/output_file.h"
+#include "readers/kineto/envelope.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {

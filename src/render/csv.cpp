@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/text.h"
-#include "formats/json_cursor.h"
+#include "io/json_cursor.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "render/screen.h"
-#include "ridgeline/diff.h"
+#include "ridgeline/results/diff.h"
 
 namespace ridgeline {
 

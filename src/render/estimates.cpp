@@ -66,7 +66,7 @@ std::string to_json(const EstimateTable& table) {
       if (!row.result) return json.field("predicted_us", std::optional<double>());
       const Estimated& result = *row.result;
       json.field("predicted_us", result.time_us);
-      write_range(json, "predicted_us_range", result.time_us_range);
+      write_field(json, "predicted_us_range", result.time_us_range);
       json.field("basis", result.basis);
       json.field("power_w", reading(result, &MeasuredPower::power_w));
       json.field("energy_j", reading(result, &MeasuredPower::energy_j));

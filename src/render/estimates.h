@@ -1,6 +1,6 @@
 #pragma once
 
-#include "analysis/estimates.h"
+#include "estimate/estimates.h"
 #include "render/screen.h"
 
 namespace ridgeline {

@@ -3,11 +3,13 @@
 
 #include <cmath>
 
-#include "analysis/pictures.h"
 #include "base/embedded.h"
 #include "base/numbers.h"
 #include "render/json.h"
+#include "results/pictures.h"
 #include "ridgeline/diff.h"
+#include "ridgeline/results/diff.h"
+#include "ridgeline/results/whatif.h"
 #include "ridgeline/whatif.h"
 
 namespace ridgeline {
@@ -50,9 +52,9 @@ std::string to_json(const Pictures& pictures) {
     json.key("list").objects(pictures.list, [&](const Picture& picture) {
       json.field("fixes", picture.fixes);
       json.field("step_ms", picture.step_ms);
-      write_range(json, "step_ms_range", picture.step_ms_range);
-      write_verdict(json, picture.verdict);
-      write_time(json, "time", picture.time);
+      write_field(json, "step_ms_range", picture.step_ms_range);
+      write_field(json, "verdict", picture.verdict);
+      write_field(json, "time", picture.time);
       json.key("lanes").objects(picture.lanes,
                                 [&](const PictureLane& lane) { write_lane(json, lane); });
     });

@@ -1,33 +1,63 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "formats/json_writer.h"
+#include "io/json_writer.h"
+#include "results/common_fields.h"
 #include "ridgeline/gpu.h"
-#include "ridgeline/report.h"
 
 namespace ridgeline {
 
-inline constexpr int kSchema = 1;
+/// Writes values as members of the object that is open. A result's own come from its `list_fields`.
+class JsonFields {
+ public:
+  explicit JsonFields(JsonWriter& json) : json_(json) {}
+  void of_type(std::string_view /*name*/) {}
+  template <typename T>
+  void operator()(std::string_view name, const T& value, std::string_view /*meaning*/ = "") {
+    json_.key(name);
+    write(value);
+  }
 
-inline std::optional<std::string> or_null(const std::string& text) {
-  return text.empty() ? std::nullopt : std::optional(text);
+  template <typename T>
+  void write(const T& value) {
+    if constexpr (requires { list_fields(*this, value); })
+      json_.object([&] { list_fields(*this, value); });
+    else
+      json_.value(value);
+  }
+  void write(Range range) { json_.value(std::vector{range.low, range.high}); }
+  template <typename T>
+  void write(const std::optional<T>& maybe) {
+    maybe ? write(*maybe) : json_.value(std::optional<bool>());
+  }
+  template <typename T>
+  void write(const std::vector<T>& items) {
+    json_.array([&] {
+      for (const T& item : items) write(item);
+    });
+  }
+
+ private:
+  JsonWriter& json_;
+};
+
+template <typename T>
+void write_field(JsonWriter& json, std::string_view name, const T& value) {
+  JsonFields{json}(name, value);
 }
 
-inline void write_range(JsonWriter& json, std::string_view key, Range range) {
-  json.field(key, std::vector{range.low, range.high});
+template <typename Result>
+std::string json_of(const Result& result) {
+  JsonWriter json;
+  JsonFields(json).write(result);
+  return std::move(json).finish();
 }
 
-void write_time(JsonWriter& json, std::string_view key, const TimeSplit& time);
-void write_verdict(JsonWriter& json, const Verdict& verdict);
-void write_advice(JsonWriter& json, const FixAdvice& fix);
-void write_declined(JsonWriter& json, const std::vector<DeclinedFix>& declined);
-void write_path(JsonWriter& json, const std::vector<PathStretch>& path);
-void write_warnings(JsonWriter& json, const std::vector<Warning>& warnings);
 void write_gpu(JsonWriter& json, const Gpu& gpu);
-
-// The results' own `to_json` are declared beside them, in include/ridgeline.
+// The results' own `to_json` are declared in include/ridgeline.
 std::string to_json(const std::vector<Gpu>& gpus);
 
 }  // namespace ridgeline

@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "formats/json_writer.h"
+#include "io/json_writer.h"
 #include "profile/recording.h"
 
 namespace ridgeline {

@@ -16,6 +16,17 @@ namespace {
 
 using Tone = Screen::Tone;
 
+void write_modelled(Screen& screen, const std::vector<FixAdvice>& fixes) {
+  std::vector<std::string> ids;
+  for (const FixAdvice& fix : fixes) {
+    if (fix.basis != "validated") ids.push_back(fix.id);
+  }
+  if (ids.empty()) return;
+  screen.paragraph("Modelled, and not validated by a measurement on such a job and GPU: " +
+                       join(ids, ", ") + ".",
+                   Tone::kQuiet);
+}
+
 }  // namespace
 
 std::string marked_id(const FixAdvice& fix) {
@@ -110,20 +121,12 @@ void write_fixes(Screen& screen, const Report& report) {
   screen.table({{"Fix", Fit::kLeft}, {"After", Fit::kRight}, {"", Fit::kLeft}, {"Why", Fit::kWrap}},
                rows);
   write_numerics_key(screen, shown);
-  if (!rows.empty() && report.basis != "validated") {
-    screen.paragraph(
-        "These are modelled: predictions have been validated only on H100 and H200, "
-        "for jobs that do not yet use graphs.",
-        Tone::kQuiet);
-  }
-
+  write_modelled(screen, shown);
   screen.gap();
   std::vector<std::string> tempting;
   for (const RankedFix& fix : report.not_worth_it) {
     // One that changes nothing, or would only do harm, tempts nobody unless it is well known.
-    const bool is_famous = is_one_of(
-        fix.id, {"amp", "tf32", "compile", "cuda-graphs", "fp8", "sparse-2-4", "workers"});
-    if (!is_famous && fix.step_ms > 0.995 * report.step.real_ms) continue;
+    if (!fix.is_well_known && fix.step_ms > 0.995 * report.step.real_ms) continue;
     tempting.push_back(
         fmt::format("{} ({})", fix.id, describe_change(report.step.real_ms, fix.step_ms)));
   }

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "render/screen.h"
-#include "ridgeline/report.h"
+#include "ridgeline/results/report.h"
 
 // How predictions read in a terminal, in a report and in a what-if alike.
 namespace ridgeline {

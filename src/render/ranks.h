@@ -1,7 +1,7 @@
 #pragma once
 
 #include "render/screen.h"
-#include "ridgeline/whatif.h"
+#include "ridgeline/results/whatif.h"
 
 // How a job on many GPUs reads in a terminal. Each writes nothing for a job on one.
 namespace ridgeline {

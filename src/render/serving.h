@@ -1,7 +1,7 @@
 #pragma once
 
 #include "render/screen.h"
-#include "ridgeline/report.h"
+#include "ridgeline/results/report.h"
 
 namespace ridgeline {
 

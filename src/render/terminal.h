@@ -5,8 +5,8 @@
 
 #include "render/screen.h"
 #include "ridgeline/gpu.h"
-#include "ridgeline/report.h"
-#include "ridgeline/whatif.h"
+#include "ridgeline/results/report.h"
+#include "ridgeline/results/whatif.h"
 
 namespace ridgeline {
 

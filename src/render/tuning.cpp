@@ -109,7 +109,7 @@ void write_trial(JsonWriter& json, const Trial& trial) {
   json.field("detail", or_null(trial.detail));
   json.key("predicted").object_or_null(trial.predicted, [&](const Forecast& forecast) {
     json.field("step_ms", forecast.step_ms);
-    write_range(json, "step_ms_range", forecast.step_ms_range);
+    write_field(json, "step_ms_range", forecast.step_ms_range);
   });
   json.field("step_ms", trial.step_ms);
   json.field("energy_j", trial.energy_j);

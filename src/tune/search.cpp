@@ -1,7 +1,6 @@
 #include "tune/search.h"
 
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <cmath>
 #include <numeric>
@@ -19,8 +18,6 @@ namespace {
 
 constexpr double kWorthKeeping = 0.02;  // a smaller gain could be noise
 constexpr double kWorthTrying = 0.03;
-constexpr int kMostWorkers = 16;
-constexpr const char* kSavesMemory = "checkpointing";
 
 using End = TrialRun::End;
 
@@ -43,19 +40,13 @@ Choices joined(Choices choices, const Choices& more) {
   return applicable_choices(choices);
 }
 
-/// Two cores stay free, for the main thread and autograd's.
-int workers_for_this_host() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return 2;
-  return std::clamp(CPU_COUNT(&cores) - 2, 2, kMostWorkers);
-}
-
 Choices allowed_by(const TuneSettings& settings) {
   Choices allowed;
-  for (const Applicable& fix : applicable_fixes()) {
-    if ((settings.is_exact && changes_numerics(fix.id)) || fix.id == kSavesMemory) continue;
-    allowed.emplace_back(fix.id == "workers" ? fmt::format("workers={}", workers_for_this_host())
-                                             : fix.id);
+  for (const Fix* fix : applicable_fixes()) {
+    if ((settings.is_exact && fix->changes_numerics) || fix->trades_time) continue;
+    const auto amount = fix->applier->amount_for_this_host;
+    allowed.push_back(std::string(fix->id) +
+                      (amount == nullptr ? "" : fmt::format("={}", amount())));
   }
   return without(allowed, applicable_choices(settings.skip));
 }
@@ -65,18 +56,18 @@ std::string likeliest_culprit(const Choices& suspects, const Trial& trial) {
   const bool has_bad_batches = any_in(trial.checks, [](const NumericsCheck& check) {
     return check.quantity == "batches" && !check.passes();
   });
-  const auto weight = [&](const Applicable& fix) {
+  const auto weight = [&](const Fix& fix) {
     if (trial.outcome == "wrong-results") {
-      return has_bad_batches ? fix.id == "workers" : changes_numerics(fix.id);
+      return has_bad_batches ? fix.applier->changes_batches : fix.changes_numerics;
     }
-    return trial.outcome == "crashed" && any_in(split(fix.clues, '|'), [&](std::string_view clue) {
-             return !clue.empty() && contains(error, clue);
-           });
+    return trial.outcome == "crashed" &&
+           any_in(split(fix.applier->crash_clues, '|'),
+                  [&](std::string_view clue) { return !clue.empty() && contains(error, clue); });
   };
-  const Applicable* culprit = nullptr;
-  for (const Applicable& fix : applicable_fixes()) {
-    if (has(suspects, fix.id) && (culprit == nullptr || (weight(fix) && !weight(*culprit))))
-      culprit = &fix;
+  const Fix* culprit = nullptr;
+  for (const Fix* fix : applicable_fixes()) {
+    if (has(suspects, fix->id) && (culprit == nullptr || (weight(*fix) && !weight(*culprit))))
+      culprit = fix;
   }
   return culprit == nullptr ? "" : std::string(culprit->id);
 }
@@ -100,8 +91,9 @@ class Search {
     untouched_ = run_trial_({});
     // A job that does not fit is measured against the least change that lets it run.
     Choices needed;
-    if (ran_out_of_memory(untouched_) && !has(applicable_choices(settings_.skip), kSavesMemory)) {
-      needed = {kSavesMemory};
+    const std::string saves_memory(fixes::checkpointing::kFix.id);
+    if (ran_out_of_memory(untouched_) && !has(applicable_choices(settings_.skip), saves_memory)) {
+      needed = {saves_memory};
       untouched_ = run_trial_(needed);
       tuning_.lines = untouched_.notes.applied;
     }
@@ -111,7 +103,7 @@ class Search {
     Trial trial = describe(untouched_, needed);
     trial.outcome = "untouched";
     tuning_.trials.push_back(trial);
-    first_guide_ = best_guide_ = Guide::open(untouched_.recording);
+    first_predictor_ = best_predictor_ = TrialPredictor::open(untouched_.recording);
     tuning_.syncs = untouched_.notes.syncs;
   }
 
@@ -162,22 +154,25 @@ class Search {
     const Choices& kept = best().apply;
     const Choices unused = without(open, kept);
     std::vector<Plan> plans;
-    const auto add = [&](const Guide& guide, const Choices& recorded, const Choices& more) {
-      const Forecast with = guide.predict(joined(without(kept, recorded), more));
-      const double scale = *best().step_ms / guide.predict(without(kept, recorded)).step_ms;
+    const auto add = [&](const TrialPredictor& predictor, const Choices& recorded,
+                         const Choices& more) {
+      const Forecast with = predictor.predict(joined(without(kept, recorded), more));
+      const double scale = *best().step_ms / predictor.predict(without(kept, recorded)).step_ms;
       if (with.step_ms * scale > *best().step_ms * (1 - kWorthTrying)) return;
       plans.push_back({joined(kept, more), Forecast{with.step_ms * scale,
                                                     {with.step_ms_range.low * scale,
                                                      with.step_ms_range.high * scale}}});
     };
-    if (first_guide_ && !set_aside_.empty()) {
+    if (first_predictor_ && !set_aside_.empty()) {
       // Nothing else is left out, so that a cure names its cause.
       const Choices rest = without(tuning_.trials.back().apply, without(allowed_, open));
-      add(*first_guide_, {}, without(joined(rest, first_guide_->best_of(open)), kept));
+      add(*first_predictor_, {}, without(joined(rest, first_predictor_->best_of(open)), kept));
     }
-    if (best_guide_) add(*best_guide_, kept, best_guide_->best_of(unused));
-    if (first_guide_) add(*first_guide_, {}, without(first_guide_->best_of(open), kept));
-    plans.push_back({joined(kept, first_guide_ ? first_guide_->unknown_of(unused) : unused)});
+    if (best_predictor_) add(*best_predictor_, kept, best_predictor_->best_of(unused));
+    if (first_predictor_)
+      add(*first_predictor_, {}, without(first_predictor_->best_of(open), kept));
+    plans.push_back(
+        {joined(kept, first_predictor_ ? first_predictor_->unknown_of(unused) : unused)});
     if (const std::optional<Forecast>& hoped = best().predicted;
         hoped && kept.size() > 1 &&
         *best().step_ms > std::midpoint(hoped->step_ms, *untouched_.notes.step_ms))
@@ -245,8 +240,8 @@ class Search {
     tuning_.best = tuning_.trials.size() - 1;
     tuning_.lines = run.notes.applied;
     tuning_.syncs = run.notes.syncs;
-    best_guide_ = Guide::open(run.recording);
-    close_declined(run.notes, "");
+    best_predictor_ = TrialPredictor::open(run.recording);
+    close_declined(run.notes, nullptr);
     if (!set_aside_.empty()) tuning_.refused.push_back(set_aside_.back());
     set_aside_.clear();
   }
@@ -268,13 +263,16 @@ class Search {
       return;
     }
     if (!culprit.empty()) tuning_.refused.push_back({culprit, reason});
-    if (run.end == End::kTimed) close_declined(run.notes, culprit == "bf16" ? "amp" : "");
+    if (run.end == End::kTimed)
+      close_declined(run.notes, culprit.empty()
+                                    ? nullptr
+                                    : choose_fixes({&culprit, 1})[0].fix->applier->makes_needless);
   }
 
   /// `spared` was declined only for another fix's sake, as amp is beside bf16.
-  void close_declined(const TrialNotes& notes, std::string_view spared) {
+  void close_declined(const TrialNotes& notes, const Fix* spared) {
     for (const FixNote& fix : notes.declined) {
-      if (fix.id != spared)
+      if (spared == nullptr || fix.id != spared->id)
         (has(notes.failed, fix.id) ? tuning_.refused : unneeded_).push_back(fix);
     }
   }
@@ -285,12 +283,18 @@ class Search {
     // Later trials find the compiler's cache warm.
     tuning_.start_up_s = best().start_up_s.value_or(0);
     for (const Trial& trial : tuning_.trials) {
-      if (has(trial.apply, "compile") && has(best().apply, "compile"))
+      const auto both_wait = [&](const Fix* fix) {
+        return fix->applier->is_slow_to_start && has(trial.apply, fix->id) &&
+               has(best().apply, fix->id);
+      };
+      if (any_in(applicable_fixes(), both_wait))
         tuning_.start_up_s = std::max(tuning_.start_up_s, trial.start_up_s.value_or(0));
     }
-    if (best_guide_ && !tuning_.syncs.empty()) {
-      tuning_.without_syncs_ms = *best().step_ms * best_guide_->predict({"no-sync"}).step_ms /
-                                 best_guide_->predict({}).step_ms;
+    if (best_predictor_ && !tuning_.syncs.empty()) {
+      tuning_.without_syncs_ms =
+          *best().step_ms *
+          best_predictor_->predict({std::string(fixes::no_sync::kFix.id)}).step_ms /
+          best_predictor_->predict({}).step_ms;
     }
     return false;
   }
@@ -300,8 +304,8 @@ class Search {
   const Choices allowed_;
   Tuning tuning_;
   TrialRun untouched_;
-  std::shared_ptr<const Guide> first_guide_;
-  std::shared_ptr<const Guide> best_guide_;
+  std::shared_ptr<const TrialPredictor> first_predictor_;
+  std::shared_ptr<const TrialPredictor> best_predictor_;
   std::vector<FixNote> set_aside_;
   std::vector<FixNote> unneeded_;
   std::set<Choices> tried_;

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "tune/guide.h"
 #include "tune/runner.h"
+#include "tune/trial_predictor.h"
 
 namespace ridgeline {
 

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "formats/json_cursor.h"
+#include "io/json_cursor.h"
 #include "record/spool.h"
 
 namespace ridgeline {

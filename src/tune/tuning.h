@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ridgeline/report.h"
+#include "ridgeline/results/report.h"
 
 namespace ridgeline {
 

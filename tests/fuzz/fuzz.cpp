@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <random>
 
-#include "analysis/estimates.h"
 #include "base/environment.h"
+#include "estimate/estimates.h"
 #include "hardware/catalogue.h"
 #include "render/terminal.h"
 #include "ridgeline/whatif.h"

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from cases import CASES, EXPECTED, FIXES, outputs, write_inputs
-from traces import leaves, refusal
+from traces import ROOT, leaves, refusal
 
 
 def approximately(number):
@@ -40,3 +40,12 @@ def test_the_case_of_a_fix_exercises_it(fix):
     result = json.loads((EXPECTED / f"fix-{fix}.json").read_text())
     assert [applied["id"] for applied in result["applied"]][-1] == fix
     assert result["after"]["step_ms"] != result["before"]["step_ms"]
+
+
+def test_a_fix_is_called_validated_only_if_a_recording_measures_it():
+    truths = (ROOT / "bench/accuracy/recordings").glob("*/truth.jsonl")
+    rows = [json.loads(line) for truth in truths for line in truth.read_text().splitlines()]
+    measured = {row["variant"].rpartition("+")[2] for row in rows}
+    results = [json.loads(file.read_text()) for file in EXPECTED.glob("fix-*.json")]
+    fixes = [fix for result in results for fix in result["applied"]]
+    assert {fix["id"] for fix in fixes if fix["basis"] == "validated"} == measured & set(FIXES)

@@ -8,9 +8,9 @@
 #include <fstream>
 #include <sstream>
 
-#include "formats/byte_source.h"
-#include "formats/json_cursor.h"
-#include "formats/load.h"
+#include "io/byte_source.h"
+#include "io/json_cursor.h"
+#include "readers/load.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {

@@ -1,13 +1,16 @@
+#include "sim/replay.h"
+
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 #include <rapidcheck/gtest.h>
 
-#include "analysis/analyse.h"
-#include "analysis/predictor.h"
 #include "base/lists.h"
 #include "cost/kernel_time.h"
-#include "formats/load.h"
+#include "fixes/fix.h"
+#include "frontends/trace/trace_job.h"
+#include "frontends/trace/usual_step.h"
 #include "hardware/catalogue.h"
+#include "readers/load.h"
 
 namespace ridgeline {
 namespace {
@@ -107,19 +110,20 @@ TEST(Fixes, ApplyingOneTwiceEqualsApplyingItOnce) {
     const Timeline timeline = load_timeline(RIDGELINE_ROOT "bench/accuracy/recordings/fit/" +
                                             machine_name + name + ".json.zst");
     const Workload workload(timeline);
-    const Machine machine = machine_of(workload, {});
-    Program base = real_step(workload, machine);
-    base.ops[0].actions.insert(base.ops[0].actions.begin(), {Kind::kLoad, 5e7});
-    for (const Fix& fix : all_fixes()) {
-      Program program = base;
-      const bool changed = apply_fix({&fix}, program, machine, timeline).changed_program();
-      const double once_ms = Replay(program, machine).step_ms();
-      if (changed) exercised.insert(fix.id);
+    Job base = timed_job_of(workload, {});
+    std::vector<Action>& first = base.program.ops[0].actions;
+    first.insert(first.begin(), {Kind::kLoad, 5e7});
+    const auto step_ms = [](const Job& job) { return Replay(job.program, job.machine).step_ms(); };
+    for (const Fix* fix : all_fixes()) {
+      Job job = base;
+      const bool changed = apply_fix({fix}, job).changed_program();
+      const double once_ms = step_ms(job);
+      if (changed) exercised.insert(fix->id);
       if (!changed) {
-        EXPECT_EQ(once_ms, Replay(base, machine).step_ms()) << name << ' ' << fix.id;
+        EXPECT_EQ(once_ms, step_ms(base)) << name << ' ' << fix->id;
       }
-      apply_fix({&fix}, program, machine, timeline);
-      EXPECT_EQ(Replay(program, machine).step_ms(), once_ms) << name << ' ' << fix.id;
+      apply_fix({fix}, job);
+      EXPECT_EQ(step_ms(job), once_ms) << name << ' ' << fix->id;
     }
   }
   EXPECT_EQ(exercised.size(), all_fixes().size() - kForRanksAndServers);

@@ -1,10 +1,10 @@
 #include <gtest/gtest.h>
 
+#include "frontends/trace/repeats.h"
 #include "hardware/catalogue.h"
 #include "profile/inputs.h"
-#include "workload/kernel_names.h"
-#include "workload/models/models.h"
-#include "workload/repeats.h"
+#include "work/kernel_names.h"
+#include "work/models/models.h"
 
 namespace ridgeline {
 namespace {

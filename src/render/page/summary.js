@@ -45,9 +45,10 @@ function stepRows(steps, onChoose) {
   }));
 }
 
-function numericsTag(fixes) {
+function caveatsOf(fixes) {
   const has = (numerics) => fixes.some((fix) => fix.numerics === numerics);
-  return has("lossy") ? "can lose accuracy" : has("rounding") ? "changes numerics" : "";
+  const numerics = has("lossy") ? "can lose accuracy" : has("rounding") && "changes numerics";
+  return [numerics, fixes.some((fix) => fix.basis === "modelled") && "modelled"].filter(Boolean).join(", ");
 }
 
 const howTo = (fixes) => fixes.map((fix) => html("pre", {}, fixes.length > 1 && `# ${fix.id}\n`, fix.how,
@@ -62,7 +63,7 @@ function caveats(result) {
   const lines = [
     ...result.warnings.map((warning) => warning.message + (warning.count > 1 ? ` (${count(warning.count)})` : "")),
     ...[...idsByReason].map(([reason, ids]) => `For ${ids.join(", ")}, ${reason}`),
-    result.basis === "modelled" && "Predictions here are modelled, and have not been validated against measurements.",
+    result.basis === "modelled" && "Some predictions here are modelled, and have not been validated against measurements.",
   ].filter(Boolean);
   return lines.length > 0 && section("What could not be known", "", html("ul", {}, lines.map((line) => html("li", {}, line))));
 }

@@ -14,7 +14,7 @@ function reportSteps(result, pictures) {
     const advice = picture.fixes.map((id) => known.find((fix) => fix.id === id)).filter(Boolean);
     const isAlone = picture.fixes.length === 1;
     return {
-      ...picture, advice, tag: numericsTag(advice),
+      ...picture, advice, tag: caveatsOf(advice),
       label: isAlone ? picture.fixes[0] : changed.find((other) => other.fixes.length > 1) === picture ? "Together" : "Same numerics",
       why: isAlone ? advice[0].evidence : picture.fixes.join(", "),
     };
@@ -153,7 +153,7 @@ const changeOf = ({ before, after }, name, key, format) =>
 function whatifView(result, pictures) {
   const { before, after, applied, batch_scale } = result;
   const changes = [batch_scale !== 1 && `${batch_scale}× the batch`, ...applied.map((fix) => fix.id), ...result.hardware].filter(Boolean);
-  const [rows, timeline] = beforeAndAfter(result, pictures, numericsTag(applied));
+  const [rows, timeline] = beforeAndAfter(result, pictures, caveatsOf(applied));
   const change = describeChange(before.step_ms, after.step_ms * before.batches / after.batches) + (after.batches === before.batches ? "" : " for each sample");
   return [
     heading(fileName(result.path), "prediction"),

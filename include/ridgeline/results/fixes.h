@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ridgeline/results/common.h"
+
+namespace ridgeline {
+
+struct FixAdvice {
+  std::string id;
+  std::string evidence;
+  std::string how;
+  std::string numerics;
+  std::string assumption;
+  std::string recipe;
+  std::string basis;
+};
+
+struct RankedFix : FixAdvice {
+  double step_ms = 0;
+  Range step_ms_range;
+  bool is_well_known = false;  // so a reader would ask why it is not advised
+};
+
+struct Combination {
+  std::vector<FixAdvice> fixes;
+  double step_ms = 0;
+  Range step_ms_range;
+};
+
+struct DeclinedFix {
+  std::string id;
+  std::string reason;
+  bool is_blocked = false;  // by something in the job, rather than missing from the trace
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ridgeline/results/common.h"
+#include "ridgeline/results/fixes.h"
+#include "ridgeline/results/kernels.h"
+#include "ridgeline/results/memory.h"
+#include "ridgeline/results/ranks.h"
+
+namespace ridgeline {
+
+struct IdleCause {
+  std::string cause;
+  std::string op;
+  std::string source;
+  double gaps = 0;  // in a step
+  double step_ms = 0;
+};
+
+/// The steps of one kind, in a job that serves a language model.
+struct StepKind {
+  std::string name;
+  uint64_t count = 0;
+  double real_ms = 0;
+  Range real_ms_range;
+  std::optional<double> requests;
+  std::optional<double> tokens;
+  std::optional<double> context_tokens;  // of the mean request
+  Verdict verdict;
+  Utilisation utilisation;
+  std::vector<RankedFix> fixes;
+  std::vector<OpRow> ops;
+};
+
+struct StepSummary {
+  uint64_t count = 0;
+  std::string source;
+  double kernels = 0;
+  double profiled_ms = 0;
+  double real_ms = 0;  // with no profiler
+  Range real_ms_range;
+  bool is_measured = false;
+  std::vector<StepKind> kinds;
+};
+
+struct Serving {
+  std::string engine;
+  std::optional<double> time_to_first_token_ms;
+  std::optional<double> time_per_token_ms;
+  std::optional<double> tokens_per_s;
+  std::optional<double> joules_per_million_tokens;
+  std::optional<double> cost_per_million_tokens;
+  std::optional<double> weight_bytes;  // that a decode step reads
+  std::optional<double> kv_cache_bytes;
+  std::optional<double> decode_bound_ms;
+  std::vector<std::string> advice;
+};
+
+struct Report {
+  std::string path;  // of several ranks, the one that the rest of the report describes
+  std::string device_name;
+  std::string gpu;  // empty if it is not in the catalogue
+  std::string basis;
+  Totals totals;
+  StepSummary step;
+  Verdict verdict;
+  std::vector<RankedFix> fixes;
+  std::optional<Combination> combination;
+  std::vector<RankedFix> not_worth_it;
+  std::vector<DeclinedFix> declined;
+  TimeSplit real_time;
+  std::vector<PathStretch> critical_path;
+  TimeSplit profiled_time;
+  double communication_total_ms = 0;
+  std::vector<IdleCause> idle;
+  Utilisation utilisation;
+  std::optional<double> peak_memory_mib;
+  std::optional<MeasuredPower> power;
+  std::vector<OpRow> ops;
+  std::vector<KernelRow> kernels;
+  std::vector<Row> classes;
+  std::vector<Row> annotations;
+  std::vector<RankSummary> ranks;
+  std::vector<Warning> warnings;
+  std::shared_ptr<const Pictures> pictures;
+  std::vector<GpuLog> logs;
+  std::vector<CollectiveRow> collectives;
+  std::vector<Straggler> stragglers;
+  double pipeline_bubble_ms = 0;
+  std::optional<Serving> serving;
+  std::string described_kind;  // if the rest is about one kind of step
+  MemoryReport memory;
+  std::optional<OutOfMemory> out_of_memory;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,125 @@
+#include "diff/comparison.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "report/timeline_views.h"
+#include "report/warnings.h"
+#include "ridgeline/error.h"
+#include "sim/replayed_idle.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kLeastNoise = 0.02;  // between two runs of a job that the GPU limits
+
+/// One standard deviation. A predicted range spans about two either way. A stall stretches a
+/// measured one only upwards, so there the end that faces the other step counts.
+double noise_ms(const DiffSide& side, const DiffSide& other) {
+  const Range& range = side.step_ms_range;
+  if (!side.is_measured) return (range.high - range.low) / 4;
+  return other.step_ms < side.step_ms ? side.step_ms - range.low : range.high - side.step_ms;
+}
+
+std::string op_label(const Op& op, const Action& launch) {
+  if (launch.traits.op_class == OpClass::kTransfer) return std::string(launch.name);
+  if (launch.traits.changes_layout) return "layout change";
+  return std::string(without_prefix(op.name, "aten::"));
+}
+
+}  // namespace
+
+void Comparison::add(const Timeline& timeline) {
+  if (timeline.gpu.empty() && !(timeline.recording && timeline.recording->step_ms))
+    throw Error(timeline.path +
+                ": it has no GPU activity to compare. Record with ProfilerActivity.CUDA.");
+  const Workload workload(timeline, options_.serving);
+  const Report report = analyse_steps(workload, options_, false);
+  Side side{{report.path, report.gpu.empty() ? report.device_name : report.gpu, report.step.real_ms,
+             report.step.real_ms_range, report.step.is_measured, report.step.kernels,
+             report.power ? std::optional(report.power->energy_j) : std::nullopt,
+             report.peak_memory_mib, report.verdict, report.real_time}};
+
+  const Job job = timed_job_of(workload, options_);
+  const Replay replay(job.program, job.machine);
+  double in_ops_ns = 0;
+  double total_ns = 0;
+  std::map<std::string_view, std::string> short_names;
+  for (const Node& node : replay.graph().nodes()) {
+    if (!is_gpu_work(node)) continue;
+    const Action& launch = *node.action;
+    const bool has_op = node.op->host_event != kNone &&
+                        timeline.host[node.op->host_event].kind == HostKind::kOp &&
+                        !launch.in_graph;
+    const bool by_op = node.op->work->is_modelled() && !launch.traits.changes_layout &&
+                       launch.traits.op_class != OpClass::kCompiled;
+    const OpClass op_class = by_op ? node.op->work->op_class : launch.traits.op_class;
+    const auto [kernel, is_new] = short_names.try_emplace(launch.name);
+    if (is_new)
+      kernel->second = launch.name.empty() ? "(not recorded)" : short_kernel_name(launch.name);
+    const double ms = node.duration_ns / kNsPerMs;
+    side.ops[has_op ? op_label(*node.op, launch) : kernel->second].add(op_class, ms);
+    side.kernels[kernel->second].add(launch.traits.op_class, ms);
+    side.classes[std::string(class_name(op_class))].add(op_class, ms);
+    total_ns += node.duration_ns;
+    in_ops_ns += has_op ? node.duration_ns : 0;
+  }
+  side.has_ops = in_ops_ns > total_ns / 2;
+  for (const IdleGap& gap : find_idle_gaps(replay))
+    side.idle[std::string(gap.cause)].add(OpClass::kOther, (gap.end_ns - gap.start_ns) / kNsPerMs);
+  sides_.push_back(std::move(side));
+
+  for (const Warning& warning : reading_warnings(timeline, Harm::kLost))
+    warnings_.push_back({warning.id, warning.count, timeline.path + ": " + warning.message});
+  if (workload.steps.source == StepSource::kWholeTrace)
+    warnings_.push_back(
+        {"no-steps", 1,
+         timeline.path + ": no steps were found, so the whole trace counts as one."});
+  if (!options_.draws_pictures) return;
+  if (!pictures_) pictures_ = blank_pictures(job, timeline.samples);
+  draw_step(job, {}, *pictures_);
+}
+
+Diff Comparison::finish() const {
+  const Side& before = sides_.at(0);
+  const Side& after = sides_.at(1);
+  Diff diff{.before = before.summary,
+            .after = after.summary,
+            .warnings = warnings_,
+            .pictures = pictures_};
+  diff.change_fraction = share(diff.after.step_ms - diff.before.step_ms, diff.before.step_ms);
+  diff.noise_fraction = std::max(kLeastNoise, share(std::hypot(noise_ms(diff.before, diff.after),
+                                                               noise_ms(diff.after, diff.before)),
+                                                    diff.before.step_ms));
+
+  const double step_ms = std::max(diff.before.step_ms, diff.after.step_ms);
+  const bool by_op = before.has_ops && after.has_ops;
+  diff.causes = by_op ? match_work(before.ops, after.ops, "op", step_ms)
+                      : match_work(before.kernels, after.kernels, "kernel", step_ms);
+  // The noise is mostly the host's, which moves idle time but no kernel's.
+  const double work_ms = sum_over(
+      diff.causes, [](const DiffCause& cause) { return cause.after_ms - cause.before_ms; });
+  if (diff.change_fraction != 0 && work_ms / (diff.after.step_ms - diff.before.step_ms) > 0.5)
+    diff.noise_fraction = kLeastNoise;
+  diff.is_significant = std::abs(diff.change_fraction) > diff.noise_fraction;
+  if (diff.is_significant)
+    append(diff.causes, match_by_name(before.idle, after.idle, "idle", step_ms));
+  diff.classes = match_by_name(before.classes, after.classes, "class", step_ms);
+  for (std::vector<DiffCause>* causes : {&diff.causes, &diff.classes}) {
+    std::stable_sort(causes->begin(), causes->end(), [](const DiffCause& a, const DiffCause& b) {
+      return std::abs(a.after_ms - a.before_ms) > std::abs(b.after_ms - b.before_ms);
+    });
+  }
+  if (diff.before.gpu != diff.after.gpu) {
+    diff.warnings.push_back({"other-gpu", 1,
+                             fmt::format("The traces are from different GPUs: {} and {}.",
+                                         diff.before.gpu, diff.after.gpu)});
+  }
+  return diff;
+}
+
+}  // namespace ridgeline

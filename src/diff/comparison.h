@@ -1,0 +1,33 @@
+#pragma once
+
+#include "diff/matching.h"
+#include "report/analyse.h"
+#include "ridgeline/results/diff.h"
+
+namespace ridgeline {
+
+/// Reduces two timelines, one after the other, to what a diff needs.
+class Comparison {
+ public:
+  explicit Comparison(AnalysisOptions options) : options_(std::move(options)) {}
+
+  void add(const Timeline& timeline);
+  Diff finish() const;
+
+ private:
+  struct Side {
+    DiffSide summary;
+    Parts ops;
+    Parts kernels;
+    Parts classes;
+    Parts idle;
+    bool has_ops = false;  // for most of its time, which kernels inside graphs have not
+  };
+
+  AnalysisOptions options_;
+  std::vector<Side> sides_;
+  std::vector<Warning> warnings_;
+  std::shared_ptr<Pictures> pictures_;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,35 @@
+#include <fmt/core.h>
+
+#include "base/numbers.h"
+#include "base/units.h"
+#include "fixes/fix.h"
+#include "job/gradients.h"
+
+namespace ridgeline::fixes::overlap_communication {
+namespace {
+
+Outcome rewrite(Job& job, double /*amount*/) {
+  Program& program = job.program;
+  constexpr double kUsualBucketBytes = 25 * kBytesPerMib;
+  Reductions reductions = find_reductions(program);
+  if (reductions.launches.empty()) return nothing_to_do(kNoReductions);
+  if (reductions.late_ns < reductions.time_ns / 2)
+    return nothing_to_do("gradients are reduced during the backward pass already");
+  rebucket(program, reductions, kUsualBucketBytes);
+  return applied(fmt::format("gradients are reduced only after the backward pass, for {}",
+                             format_ms(reductions.late_ns / kNsPerMs)),
+                 "model = DistributedDataParallel(model)  # in place of your own all_reduce; in "
+                 "Megatron, --overlap-grad-reduce",
+                 "Kernels and collectives do not slow each other when they overlap.");
+}
+
+}  // namespace
+
+const Fix kFix{
+    .id = "overlap-communication",
+    .rewrite = rewrite,
+    .needs = Needs::kCollectives,
+    .predicts = "moves reductions that follow the backward pass into it, in buckets",
+};
+
+}  // namespace ridgeline::fixes::overlap_communication

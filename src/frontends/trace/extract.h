@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cost/constants.h"
+#include "frontends/trace/workload.h"
+#include "program/program.h"
+#include "sim/lower.h"
+
+namespace ridgeline {
+
+/// A step as it runs with no profiler. The program refers to the workload.
+Program extract_real_step(const Workload& workload, const Step& step, const Machine& machine);
+
+/// The whole trace as it was recorded, with the profiler's cost left in.
+Program extract_recording(const Workload& workload);
+
+}  // namespace ridgeline

@@ -1,0 +1,80 @@
+#include "frontends/trace/marks.h"
+
+#include <algorithm>
+
+#include "profile/call_kind.h"
+#include "profile/lookup.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kForegroundShare = 0.02;  // of the launches
+
+void mark_thread(const Timeline& timeline, std::span<const uint32_t> events, Marks& marks) {
+  int64_t covered_until_ns = INT64_MIN;  // nothing inside a loader or a marked call is a mark
+  for (const uint32_t index : events) {
+    const HostEvent& event = timeline.host[index];
+    (event.kind == HostKind::kCall ? marks.call_starts_ns : marks.op_starts_ns)
+        .push_back(event.start_ns);
+    if (event.start_ns < covered_until_ns) continue;
+    const std::string_view name = timeline.names[event.name];
+    if (name.starts_with("Optimizer.step")) marks.optimizer = name;
+    if (name == "torch::autograd::AccumulateGrad") {
+      marks.list.push_back({Mark::Kind::kStoreGradient, index});
+      continue;
+    }
+    if (is_sync(event.call)) {
+      marks.list.push_back({Mark::Kind::kSync, index});
+    } else if (event.call == CallKind::kAllocate || event.call == CallKind::kFree) {
+      marks.list.push_back({Mark::Kind::kAllocate, index});
+    } else if (is_data_loader(timeline, event)) {
+      marks.list.push_back({Mark::Kind::kLoad, index});
+    } else {
+      continue;
+    }
+    covered_until_ns = event.end_ns;
+  }
+}
+
+}  // namespace
+
+Recorded Marks::recorded_in(Span span) const {
+  const auto count = [span](const std::vector<int64_t>& starts_ns) {
+    return static_cast<double>(std::upper_bound(starts_ns.begin(), starts_ns.end(), span.end_ns) -
+                               std::lower_bound(starts_ns.begin(), starts_ns.end(), span.start_ns));
+  };
+  return {count(call_starts_ns), count(op_starts_ns)};
+}
+
+Marks find_marks(const Workload& workload, Span window, std::span<const uint32_t> events) {
+  const Timeline& timeline = workload.timeline;
+  Marks marks;
+  // Steps that were inferred end where the next begins, with no event to show it.
+  if ((workload.steps.source == StepSource::kLaunchPattern ||
+       workload.steps.source == StepSource::kForwardPass) &&
+      window.end_ns <= workload.steps.list.back().host.end_ns)
+    marks.host_end_ns = window.end_ns;
+  std::vector<double> launches(timeline.threads.size());
+  for (size_t first = 0, end = 0; first < events.size(); first = end) {
+    const uint32_t call = timeline.gpu[events[first]].launch;
+    while (end < events.size() && timeline.gpu[events[end]].launch == call) ++end;
+    if (call == kNone) continue;
+    marks.list.push_back({Mark::Kind::kLaunch, call, events.subspan(first, end - first)});
+    ++launches[timeline.host[call].thread];
+  }
+  const double least_launches = kForegroundShare * static_cast<double>(marks.list.size());
+  for (size_t i = 0; i < timeline.threads.size(); ++i) {
+    const std::span<const uint32_t> own = events_in(timeline, timeline.threads[i], window);
+    for (const uint32_t index : own)
+      marks.host_end_ns = std::max(marks.host_end_ns, timeline.host[index].end_ns);
+    if (launches[i] >= least_launches) mark_thread(timeline, own, marks);
+  }
+  std::sort(marks.call_starts_ns.begin(), marks.call_starts_ns.end());
+  std::sort(marks.op_starts_ns.begin(), marks.op_starts_ns.end());
+  std::stable_sort(marks.list.begin(), marks.list.end(), [&](const Mark& a, const Mark& b) {
+    return timeline.host[a.host_event].end_ns < timeline.host[b.host_event].end_ns;
+  });
+  return marks;
+}
+
+}  // namespace ridgeline

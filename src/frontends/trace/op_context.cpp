@@ -1,0 +1,63 @@
+#include "frontends/trace/op_context.h"
+
+#include "base/text.h"
+#include "profile/inputs.h"
+#include "profile/lookup.h"
+
+namespace ridgeline {
+namespace {
+
+uint32_t event_around(const Timeline& timeline, const Op& op, std::string_view name) {
+  return enclosing(timeline, op.host_event, [name](std::string_view own) { return own == name; });
+}
+
+std::optional<Tensor> first_tensor(const Timeline& timeline, const HostEvent& event) {
+  const std::vector<Argument> arguments = unpack_inputs(timeline.inputs[event.inputs]);
+  if (arguments.empty() || arguments[0].tensors.empty()) return std::nullopt;
+  return arguments[0].tensors[0];
+}
+
+std::optional<Operand> table_of(const Timeline& timeline, const Op& op) {
+  const uint32_t look_up = event_around(timeline, op, "aten::embedding");
+  const std::optional<Tensor> table =
+      look_up == kNone ? std::nullopt : first_tensor(timeline, timeline.host[look_up]);
+  return table ? std::optional(operand_of(*table)) : std::nullopt;
+}
+
+/// Transformers' losses turn their logits to fp32. That launches nothing if they are so already.
+void note_upcast_logits(const Timeline& timeline, Program& program) {
+  const auto loss = std::find_if(program.ops.begin(), program.ops.end(), [](const Op& op) {
+    return op.name == "aten::_log_softmax" && op.is_modelled() && op.host_event != kNone;
+  });
+  if (loss == program.ops.end()) return;
+  const auto head =
+      std::find_if(std::make_reverse_iterator(loss), program.ops.rend(),
+                   [](const Op& op) { return op.is(OpClass::kGemm) && op.host_event != kNone; });
+  if (head == program.ops.rend()) return;
+  const uint32_t called = outermost_op(timeline, loss->host_event);
+  const Span between{timeline.host[head->host_event].end_ns,
+                     timeline.host[called == kNone ? loss->host_event : called].start_ns};
+  for (const HostEvent& event : timeline.host) {
+    if (!between.holds(event.start_ns) || timeline.names[event.name] != "aten::to") continue;
+    const std::optional<Tensor> cast = first_tensor(timeline, event);
+    loss->reads_upcast |= cast && cast->elements() == loss->work->elements();
+  }
+}
+
+}  // namespace
+
+void note_context(const Workload& workload, Program& program) {
+  const Timeline& timeline = workload.timeline;
+  for (Op& op : program.ops) {
+    if (op.host_event == kNone) continue;
+    op.origin = &workload.origins.of(op.host_event);
+    if (const uint32_t called = outermost_op(timeline, op.host_event); called != kNone)
+      op.called = timeline.name_of(called);
+    if (op.work->op_class == OpClass::kEmbedding) op.table = table_of(timeline, op);
+    op.is_overwritten =
+        op.is(OpClass::kSoftmax) && event_around(timeline, op, "aten::_safe_softmax") != kNone;
+  }
+  note_upcast_logits(timeline, program);
+}
+
+}  // namespace ridgeline

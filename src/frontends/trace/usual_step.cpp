@@ -1,0 +1,132 @@
+#include "frontends/trace/usual_step.h"
+
+#include <cmath>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "frontends/trace/calibration.h"
+#include "frontends/trace/extract.h"
+#include "frontends/trace/op_context.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr size_t kMostStepsReplayed = 5;
+constexpr double kLongStall = 0.1;  // of a step
+constexpr double kSustainedAfterNs = 500e6;
+constexpr double kMostEarlyThrottle = 1.15;
+
+/// Steps that launch about as much as the median one, spread over the trace.
+std::vector<const Step*> usual_steps(const std::vector<Step>& steps) {
+  std::vector<double> sizes;
+  sizes.reserve(steps.size());
+  for (const Step& step : steps) sizes.push_back(static_cast<double>(step.gpu_events.size()));
+  std::sort(sizes.begin(), sizes.end());
+  const double usual = sizes[sizes.size() / 2];
+  std::vector<const Step*> alike;
+  for (const Step& step : steps) {
+    if (std::abs(static_cast<double>(step.gpu_events.size()) - usual) <= 0.1 * usual)
+      alike.push_back(&step);
+  }
+  const size_t count = std::min(alike.size(), kMostStepsReplayed);
+  std::vector<const Step*> chosen;
+  for (size_t i = 0; i < count; ++i)
+    chosen.push_back(alike[(2 * i + 1) * alike.size() / (2 * count)]);
+  return chosen;
+}
+
+/// Workers deliver in bursts, so one step says little. If the host waits long for them on average
+/// even when the profiler has slowed it, they set the pace, and the recorded step is their period.
+void read_loader_pace(const Workload& workload, Program& program) {
+  if (!program.has_loader_workers) return;
+  const Timeline& timeline = workload.timeline;
+  const std::vector<Step>& steps = workload.steps.list;
+  const Span window{steps.front().host.start_ns, steps.back().host.end_ns};
+  std::vector<double> waits_ns;
+  for (const HostEvent& event : timeline.host) {
+    if (window.holds(event.start_ns) && is_data_loader(timeline, event))
+      waits_ns.push_back(event.duration_ns());
+  }
+  if (sum_over(waits_ns, [](double ns) { return ns; }) < kLongStall * window.duration_ns()) return;
+  program.batch_period_ns = window.duration_ns() / static_cast<double>(steps.size());
+  for (Op& op : program.ops) {
+    for (Action& action : op.actions) {
+      if (action.kind == Action::Kind::kLoad)
+        action.host_ns = std::min(action.host_ns, kCollectBatchNs);
+    }
+  }
+}
+
+/// The clock may have begun to fall within a short trace. Its first products show by how much.
+double throttle_since_start(const Workload& workload, const Program& program) {
+  std::vector<std::string_view> names;
+  double step_ns = 0;
+  for (const Op& op : program.ops) {
+    for (const Action& action : op.actions) {
+      if (!is_matrix_class(action.traits.op_class)) continue;
+      names.push_back(action.name);
+      step_ns += action.gpu_ns;
+    }
+  }
+  double first_ns = 0;
+  for (const GpuEvent& event : workload.timeline.gpu) {
+    if (names.empty()) break;
+    if (!workload.is_on_device(event) || !is_matrix_class(workload.traits(event).op_class))
+      continue;
+    const auto same = std::find(names.begin(), names.end(), workload.timeline.names[event.name]);
+    if (same == names.end()) return 1;
+    names.erase(same);
+    first_ns += event.duration_ns();
+  }
+  return program.shapes_vary ? 1 : std::max(1.0, share(step_ns, first_ns));
+}
+
+}  // namespace
+
+std::optional<MeasuredStep> measured_step(const Workload& workload,
+                                          std::optional<double> given_ms) {
+  if (given_ms) return MeasuredStep{*given_ms, {*given_ms, *given_ms}};
+  const Timeline& timeline = workload.timeline;
+  if (!workload.is_as_timed || !timeline.recording || !(timeline.recording->step_ms > 0))
+    return std::nullopt;
+  const Recording& recording = *timeline.recording;
+  const double ms = *recording.step_ms;
+  return MeasuredStep{ms,
+                      {recording.step_ms_low.value_or(ms), recording.step_ms_high.value_or(ms)}};
+}
+
+Program real_step(const Workload& workload, const Machine& machine,
+                  std::optional<double> true_step_ms) {
+  std::vector<std::pair<double, Program>> candidates;
+  std::vector<double> flops;
+  for (const Step* step : usual_steps(workload.steps.list)) {
+    Program program = extract_real_step(workload, *step, machine);
+    flops.push_back(sum_over(program.ops, [](const Op& op) {
+      return is_matrix_class(op.work->op_class) ? op.work->flop : 0;
+    }));
+    const double step_ms = Replay(program, machine).step_ms();
+    candidates.emplace_back(step_ms, std::move(program));
+  }
+  std::sort(candidates.begin(), candidates.end(),
+            [](auto& a, auto& b) { return a.first < b.first; });
+  Program program = std::move(candidates[(candidates.size() - 1) / 2].second);
+  program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
+  program.is_whole_trace = workload.steps.source == StepSource::kWholeTrace;
+  note_context(workload, program);
+  read_loader_pace(workload, program);
+  // A long trace was recorded at the sustained clock already.
+  const bool is_sustained = whole_span(workload.timeline).duration_ns() > kSustainedAfterNs;
+  for (int round = 0; is_sustained && round < 4; ++round)
+    program.recorded_throttle = Replay(program, machine).throttle();
+  if (const double throttle = is_sustained ? 1 : Replay(program, machine).throttle(); throttle > 1)
+    program.recorded_throttle =
+        std::min(throttle_since_start(workload, program), kMostEarlyThrottle);
+  if (const auto measured = measured_step(workload, true_step_ms))
+    calibrate(
+        program, machine,
+        {measured->ms, true_step_ms ? std::nullopt : workload.timeline.recording->model_call_ms,
+         true_step_ms.has_value()});
+  return program;
+}
+
+}  // namespace ridgeline

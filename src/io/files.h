@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "io/byte_source.h"
+
+namespace ridgeline {
+
+/// All that is left of a source. Throws `Error` past the limit.
+std::string read_whole(ByteSource& source, size_t most_bytes);
+
+/// A small file, or stdin, as UTF-8. Throws `Error`, naming it.
+std::string read_text(const std::string& path);
+
+/// Replaces each folder by the visible files in it, in name order. Throws `Error` if it has none.
+std::vector<std::string> expand_folders(const std::vector<std::string>& paths);
+
+}  // namespace ridgeline

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "cost/machine.h"
+#include "memory/memory_model.h"
+#include "program/program.h"
+#include "work/accesses.h"
+
+namespace ridgeline {
+
+/// What a job's source says beyond its program, and what it cannot say.
+struct Known {
+  std::string_view path;
+  bool is_recorded = false;  // rather than built from a description
+  bool is_pytorch = true;
+  bool has_shapes = true;
+  bool has_borrowed_shapes = false;  // a graph's kernels took theirs from other ops
+
+  // Why its idle time may mean nothing.
+  bool is_one_step = false;
+  bool lacks_steady_state = false;  // too few kernels, or steps too unlike, to have warmed up
+  bool misses_kernels = false;
+  bool misses_launches = false;
+
+  std::optional<double> power_w;
+  std::span<const OpAccesses> accesses;
+};
+
+/// One step of a job on one machine, wherever it came from. Every question is a rewrite of a copy,
+/// and then a replay. It refers to the text of its source.
+struct Job {
+  Program program;
+  Machine machine;
+  std::shared_ptr<const MemoryModel> memory = std::make_shared<MemoryModel>();
+  Known known;
+
+  /// At the peak, for the program as it is now.
+  std::optional<MemoryUse> memory_use() const { return memory->predict(program); }
+};
+
+}  // namespace ridgeline

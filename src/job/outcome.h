@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "job/basis.h"
+
+namespace ridgeline {
+
+/// What a rewrite found, and did.
+struct Outcome {
+  enum class Status : uint8_t {
+    kApplied,
+    kBlocked,      // applied as far as it can be, but `text` says what stands in its way
+    kCannotTell,   // the trace lacks what the prediction needs; `text` says what to record
+    kNothingToDo,  // `text` says why
+  };
+
+  Status status = Status::kNothingToDo;
+  std::string text;  // if applied, the evidence
+  std::string how;   // the lines that a user changes
+  std::string assumption;
+  /// Whether results may get worse, not just differ in rounding.
+  bool is_lossy = false;
+  Basis basis = Basis::kModelled;
+
+  bool changed_program() const { return status == Status::kApplied || status == Status::kBlocked; }
+};
+
+inline Outcome nothing_to_do(std::string why) {
+  return {Outcome::Status::kNothingToDo, std::move(why)};
+}
+inline Outcome applied(std::string evidence, std::string how, std::string assumption = "") {
+  return {Outcome::Status::kApplied, std::move(evidence), std::move(how), std::move(assumption)};
+}
+
+/// For a rewrite that a recording in bench/ has been held against.
+inline Outcome validated(Outcome outcome) {
+  outcome.basis = Basis::kValidated;
+  return outcome;
+}
+
+}  // namespace ridgeline

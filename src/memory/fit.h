@@ -1,0 +1,18 @@
+#pragma once
+
+#include "ridgeline/gpu.h"
+#include "ridgeline/results/memory.h"
+
+namespace ridgeline {
+
+// The one rule for whether a job fits in a GPU's memory.
+
+/// What tensors can take of the memory that the allocator has: all but the blocks that it cannot
+/// reuse.
+double room_mib(double allocator_mib);
+/// The allocator has all of a card but its CUDA context.
+bool fits(const MemoryUse& use, const Gpu& gpu);
+/// Without expandable segments, a KV cache that grows strands a third as much again.
+bool fits_with_stranded_cache(MemoryUse use, const Gpu& gpu);
+
+}  // namespace ridgeline

@@ -1,0 +1,60 @@
+#include "predict/advice.h"
+
+#include "predict/combiner.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kWorthIt = 0.04;  // of the step, for a fix alone
+
+using Status = Outcome::Status;
+
+}  // namespace
+
+FixAdvice describe_fix(const Fix& fix, const Outcome& outcome) {
+  const char* numerics = outcome.is_lossy ? "lossy" : fix.changes_numerics ? "rounding" : "same";
+  return {std::string(fix.id),     outcome.text,          outcome.how, numerics, outcome.assumption,
+          std::string(fix.recipe), name_of(outcome.basis)};
+}
+
+void rank_fixes(Report& report) {
+  std::vector<RankedFix>& fixes = report.fixes;
+  std::stable_sort(fixes.begin(), fixes.end(),
+                   [](auto& a, auto& b) { return a.step_ms < b.step_ms; });
+  const auto small = std::partition_point(fixes.begin(), fixes.end(), [&](const RankedFix& fix) {
+    return fix.step_ms <= report.step.real_ms * (1 - kWorthIt);
+  });
+  report.not_worth_it.assign(small, fixes.end());
+  fixes.erase(small, fixes.end());
+}
+
+void advise(const Job& job, Report& report) {
+  std::vector<FixChoice> every_fix;
+  for (const Fix* fix : all_fixes()) {
+    if (fix->trades_time) continue;
+    every_fix.push_back({fix});
+    Job changed = job;
+    const Outcome outcome = apply_fix({fix}, changed);
+    if (outcome.status == Status::kBlocked || outcome.status == Status::kCannotTell) {
+      report.declined.push_back(
+          {std::string(fix->id), outcome.text, outcome.status == Status::kBlocked});
+    }
+    if (outcome.status != Status::kApplied) continue;
+    const Replay replay(changed.program, changed.machine);
+    report.fixes.push_back({describe_fix(*fix, outcome), replay.step_ms(), replay.step_ms_range(),
+                            fix->is_well_known});
+  }
+  rank_fixes(report);
+
+  report.combination = Combiner(job).best(every_fix);
+  if (report.combination && report.combination->step_ms > report.step.real_ms * (1 - kWorthIt))
+    report.combination.reset();
+
+  Basis basis = basis_of(job);
+  for (const RankedFix& fix : report.fixes) basis = weakest(basis, basis_named(fix.basis));
+  for (const FixAdvice& fix : report.combination.value_or(Combination()).fixes)
+    basis = weakest(basis, basis_named(fix.basis));
+  report.basis = name_of(basis);
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,46 @@
+#include "predict/combiner.h"
+
+#include "predict/advice.h"
+#include "sim/replay.h"
+
+namespace ridgeline {
+namespace {
+
+bool remove(std::vector<FixChoice>& fixes, const Fix* fix) {
+  return std::erase_if(fixes, [fix](const FixChoice& choice) { return choice.fix == fix; }) > 0;
+}
+
+}  // namespace
+
+Combiner::Attempt Combiner::attempt(std::vector<FixChoice> fixes) const {
+  Attempt made{job_};
+  for (const FixChoice choice : fixes) {
+    const Outcome outcome = apply_fix(choice, made.job);
+    const bool is_blocked = outcome.status == Outcome::Status::kBlocked && !rules_.takes_blocked;
+    if (is_blocked || outcome.is_lossy) {
+      remove(fixes, choice.fix);
+      return attempt(std::move(fixes));
+    }
+    if (!outcome.changed_program()) continue;
+    made.fixes.push_back(choice);
+    made.advice.push_back(describe_fix(*choice.fix, outcome));
+  }
+  made.step_ms = Replay(made.job.program, job_.machine).step_ms();
+  return made;
+}
+
+std::optional<Combination> Combiner::best(const std::vector<FixChoice>& candidates) const {
+  Attempt best = attempt(candidates);
+  const std::vector<FixChoice> last_first(best.fixes.rbegin(), best.fixes.rend());
+  for (const FixChoice& choice : last_first) {
+    std::vector<FixChoice> fixes = best.fixes;
+    if (!remove(fixes, choice.fix)) continue;
+    Attempt fewer = attempt(std::move(fixes));
+    if (fewer.step_ms <= best.step_ms * (1 + rules_.worth_adding)) best = std::move(fewer);
+  }
+  if (best.fixes.empty()) return std::nullopt;
+  return Combination{std::move(best.advice), best.step_ms,
+                     Replay(best.job.program, job_.machine).step_ms_range()};
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+
+#include "ridgeline/results/whatif.h"
+
+namespace ridgeline {
+
+/// The user's prices for an hour, by GPU.
+class Prices {
+ public:
+  /// Each is "GPU=X", or a file with such lines. Throws `Error`.
+  explicit Prices(std::span<const std::string> entries);
+  void charge(StepPrediction& step) const;
+
+ private:
+  std::map<std::string, double> by_gpu_;
+};
+
+}  // namespace ridgeline

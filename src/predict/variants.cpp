@@ -1,0 +1,218 @@
+#include "predict/variants.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+
+#include "base/lists.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "hardware/catalogue.h"
+#include "hardware/design.h"
+#include "predict/typed_number.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kMostPoints = 64;
+constexpr double kMicrobatchesForEachStage = 4;
+
+Variant try_one(const Experiment& experiment, std::string name, const Scenario& scenario) {
+  const Experiment::Run run = experiment.run(scenario);
+  return {std::move(name), experiment.time(run, Replay(run.job.program, run.job.machine)),
+          run.obstacle, name_of(run.basis)};
+}
+
+void fastest_first(std::vector<Variant>& variants) {
+  std::stable_sort(variants.begin(), variants.end(), [](const Variant& a, const Variant& b) {
+    return std::pair(!a.obstacle.empty(), a.step.step_ms) <
+           std::pair(!b.obstacle.empty(), b.step.step_ms);
+  });
+}
+
+std::vector<Variant> every_gpu(const Experiment& experiment, Changes changes) {
+  std::vector<Variant> variants;
+  for (const Gpu& gpu : gpus()) {
+    changes.on = gpu.name;
+    variants.push_back(try_one(experiment, gpu.name, scenario_of(experiment, changes)));
+  }
+  fastest_first(variants);
+  return variants;
+}
+
+std::vector<Variant> every_lever(const Experiment& experiment, const Changes& changes) {
+  const std::vector<std::vector<std::string>> levers{
+      {"sms=2x"},
+      {"fp16_tflops=2x", "tf32_tflops=2x", "fp8_tflops=2x"},
+      {"memory_gb_s=2x"},
+      {"l2_mib=4x"},
+      {"l2_policy=reuse"},
+      {"prefetch_mib=32"},
+      {"compression_ratio=1.3"},
+      {"coherent_gb_s=450"},
+      {"link_gb_s=2x"},
+      {"tdp_w=1.3x"},
+      {"gating_fraction=0.8"},
+      {"cooling=microfluidic"}};
+  std::vector<Variant> variants;
+  for (const std::vector<std::string>& settings : levers)
+    variants.push_back(
+        try_one(experiment, settings[0], scenario_of(experiment, changes, settings)));
+  fastest_first(variants);
+  return variants;
+}
+
+std::optional<Layout> layout_for(const Experiment& experiment, const Changes& changes) {
+  const double tensor = changes.tensor_parallel;
+  const double stages = changes.pipeline_parallel;
+  if (!changes.gpus && tensor == 1 && stages == 1) {
+    if (changes.sharded || changes.microbatches || !changes.cluster.empty())
+      throw Error("give the number of GPUs too, with --gpus.");
+    return std::nullopt;
+  }
+  experiment.recorded_gpu();
+  Layout layout = layout_of(changes.gpus ? *changes.gpus : tensor * stages, tensor, stages);
+  layout.microbatches = changes.microbatches ? *changes.microbatches
+                        : stages > 1         ? kMicrobatchesForEachStage * stages
+                                             : 1;
+  if (layout.microbatches < 1) throw Error("there must be at least one microbatch.");
+  layout.is_sharded = changes.sharded;
+  layout.cluster = read_cluster(changes.cluster);
+  return layout;
+}
+
+/// Doubles the replicas up to the number asked for.
+std::vector<Variant> scaling_curve(const Experiment& experiment, Changes changes) {
+  const int most = *changes.gpus;
+  std::vector<Variant> variants;
+  for (changes.gpus = changes.tensor_parallel * changes.pipeline_parallel;;
+       changes.gpus = std::min(most, 2 * *changes.gpus)) {
+    variants.push_back(
+        try_one(experiment, format_count(*changes.gpus, "GPU"), scenario_of(experiment, changes)));
+    if (changes.gpus == most) return variants;
+  }
+}
+
+/// Doubles the batch, and ends on the largest that fits.
+std::vector<Variant> sweep_batch(const Experiment& experiment, const Changes& changes) {
+  constexpr double kMostScale = 4096;
+  const std::optional<ServedBatch>& served = experiment.job.program.batch;
+  const double requests = served && served->requests > 0 ? served->requests : 1;
+  Scenario scenario = scenario_of(experiment, changes);
+  const auto attempt = [&](double count) {
+    scenario.batch_scale = count / requests;
+    return try_one(experiment,
+                   served && served->requests > 0 ? format_count(count, "request")
+                                                  : fmt::format("{:g}x the batch", count),
+                   scenario);
+  };
+  std::vector<Variant> variants{attempt(1)};
+  const double most = requests * (variants[0].step.fits ? kMostScale : 8);
+  double count = 1;
+  while (count < most && variants.back().obstacle.empty()) variants.push_back(attempt(count *= 2));
+  if (variants.back().obstacle.empty() || variants.size() == 1) return variants;
+  variants.pop_back();
+  double too_many = count;
+  std::optional<Variant> largest;
+  for (count /= 2; too_many - count > 1;) {
+    const double middle = std::floor((count + too_many) / 2);
+    Variant variant = attempt(middle);
+    (variant.obstacle.empty() ? count : too_many) = middle;
+    if (variant.obstacle.empty()) largest = std::move(variant);
+  }
+  if (largest) variants.push_back(*largest);
+  variants.back().is_chosen = true;
+  return variants;
+}
+
+/// Chooses the least energy among the points that are not much slower than the fastest.
+std::vector<Variant> sweep(const Experiment& experiment, Changes changes) {
+  const std::string whole = changes.sweep;
+  const std::string key = whole.substr(0, whole.find('='));
+  const Gpu gpu = scenario_of(experiment, changes).gpu.value_or(experiment.recorded_gpu());
+  std::optional<double>* const cap = key == "clock" ? &changes.clock_mhz
+                                     : is_one_of(key, {"power-limit", "power_limit"})
+                                         ? &changes.power_limit_w
+                                         : nullptr;
+  const double top = key == "clock" ? gpu.boost_mhz : gpu.tdp_w;
+  std::vector<double> range{top, 0.4 * top, 13};
+  if (key != whole || cap == nullptr) {
+    range.clear();
+    for (const std::string_view part :
+         split(std::string_view(whole).substr(std::min(key.size() + 1, whole.size())), ':')) {
+      if (key != whole) range.push_back(number_in(part, whole));
+    }
+    if (range.size() == 2) range.push_back(5);
+    if (range.size() != 3 || range[2] < 2 || range[2] > kMostPoints)
+      throw Error(
+          fmt::format("--sweep takes KEY=FROM:TO or KEY=FROM:TO:COUNT, with up to {} points, as in "
+                      "l2_mib=50:400:8.",
+                      kMostPoints));
+  }
+  std::vector<Variant> variants;
+  const auto points = static_cast<int>(range[2]);
+  for (int point = 0; point < points; ++point) {
+    const double value = std::lerp(range[0], range[1], point / (points - 1.0));
+    const std::vector<std::string> setting{
+        fmt::format("{}={:g}", key, cap != nullptr || key == "sms" ? std::round(value) : value)};
+    if (cap != nullptr) *cap = std::round(value);
+    variants.push_back(try_one(
+        experiment, setting[0],
+        scenario_of(experiment, changes, std::span(setting).first(cap == nullptr ? 1 : 0))));
+  }
+  const double fastest_ms =
+      std::min_element(variants.begin(), variants.end(), [](auto& a, auto& b) {
+        return a.step.step_ms < b.step.step_ms;
+      })->step.step_ms;
+  const auto energy_j = [&](const Variant& one) {
+    return one.step.power && one.obstacle.empty() &&
+                   one.step.step_ms <= fastest_ms * (1 + changes.max_slowdown)
+               ? one.step.power->energy_j
+               : INFINITY;
+  };
+  Variant& least = *std::min_element(variants.begin(), variants.end(),
+                                     [&](auto& a, auto& b) { return energy_j(a) < energy_j(b); });
+  least.is_chosen = std::isfinite(energy_j(least));
+  return variants;
+}
+
+}  // namespace
+
+Scenario scenario_of(const Experiment& experiment, const Changes& changes,
+                     std::span<const std::string> more) {
+  Scenario scenario{.clock_policy = {changes.power_limit_w, changes.clock_mhz,
+                                     changes.clock_schedule, changes.interleave},
+                    .batch_scale = changes.batch_scale};
+  scenario.layout = layout_for(experiment, changes);
+  const bool is_other = !changes.on.empty() && changes.on != "all";
+  const bool is_redesigned = !changes.set.empty() || !more.empty();
+  const bool has_policy =
+      changes.power_limit_w || changes.clock_mhz || changes.clock_schedule || changes.interleave;
+  if (!is_other && !is_redesigned && !has_policy) return scenario;
+  Gpu gpu = experiment.recorded_gpu();
+  if (is_other) gpu = find_gpu(changes.on);
+  gpu = with_watts(gpu, family_of(gpu));
+  for (const std::string& setting : changes.set) set_field(gpu, setting);
+  for (const std::string& setting : more) set_field(gpu, setting);
+  if (has_policy) check_policy(scenario.clock_policy, gpu);
+  if (is_other || is_redesigned) scenario.gpu = gpu;
+  return scenario;
+}
+
+std::vector<Variant> try_variants(const Experiment& experiment, const Changes& changes,
+                                  const Prices& prices) {
+  if (int{changes.on == "all"} + int{changes.levers} + int{!changes.sweep.empty()} > 1)
+    throw Error("give only one of --on all, --sweep and --levers.");
+  std::vector<Variant> variants = changes.on == "all"        ? every_gpu(experiment, changes)
+                                  : changes.levers           ? every_lever(experiment, changes)
+                                  : changes.sweep == "batch" ? sweep_batch(experiment, changes)
+                                  : !changes.sweep.empty()   ? sweep(experiment, changes)
+                                  : changes.gpus             ? scaling_curve(experiment, changes)
+                                                             : std::vector<Variant>();
+  for (Variant& variant : variants) prices.charge(variant.step);
+  return variants;
+}
+
+}  // namespace ridgeline

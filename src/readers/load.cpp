@@ -1,0 +1,82 @@
+#include "readers/load.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "base/text.h"
+#include "io/byte_source.h"
+#include "profile/link.h"
+#include "readers/reader.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr size_t kSniffBytes = size_t{64} << 10;
+
+struct ForeignFormat {
+  std::string_view magic;
+  std::string_view refusal;
+};
+constexpr std::array<ForeignFormat, 5> kForeignFormats{{
+    {"PK\x03\x04", "it is a zip archive. Unpack it, and give the trace inside."},
+    {"\xfd\x37zXZ", "it is compressed with xz. Pipe it: xzcat FILE | ridgeline report -"},
+    {"BZh", "it is compressed with bzip2. Pipe it: bzcat FILE | ridgeline report -"},
+    {"version https://git-lfs", "it is a Git LFS pointer. Fetch the trace with git lfs pull."},
+    {"<", "it is HTML or XML. If it is a download, fetch the raw file rather than its page."},
+}};
+
+void refuse_foreign(std::string_view head, const ByteSource& source) {
+  const std::string_view text = trimmed(head);
+  if (text.empty() && source.damage()) throw Error("its compression is damaged. Copy it again.");
+  if (text.empty() && head.size() < kSniffBytes) {
+    throw Error("it is empty. Check that the profiler finished writing it.");
+  }
+  for (const ForeignFormat& format : kForeignFormats) {
+    if (text.starts_with(format.magic)) throw Error(std::string(format.refusal));
+  }
+  if (head.size() > 262 && head.substr(257, 5) == "ustar") {
+    throw Error("it is a tar archive. Unpack it, and give the trace or its folder.");
+  }
+}
+
+constexpr std::array kReaders{
+#define READER(name) &readers::name::kReader,
+#include "readers/readers.def"
+#undef READER
+};
+
+Timeline read_any(const std::string& path, const ReadSettings& settings) {
+  ByteSource source(path);
+  const std::string head(source.peek(kSniffBytes));
+  refuse_foreign(head, source);
+  const ReaderInput input{path, head, source, settings};
+  const auto found = std::find_if(kReaders.begin(), kReaders.end(),
+                                  [&](const Reader* reader) { return reader->recognises(input); });
+  std::optional<Timeline> timeline = found == kReaders.end() ? std::nullopt : (*found)->read(input);
+  if (!timeline) {
+    throw Error(
+        "it is not a trace, or a table with a header that is known. Give what torch.profiler, "
+        "Nsight Systems, Nsight Compute (--csv), rocprof or nvidia-smi wrote.");
+  }
+  return std::move(*timeline);
+}
+
+}  // namespace
+
+Timeline load_timeline(const std::string& path, const ReadSettings& settings) {
+  const std::string shown = path == "-" ? "stdin" : path;
+  try {
+    Timeline timeline = read_any(path, settings);
+    timeline.path = shown;
+    link(timeline);
+    return timeline;
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}: {}", shown, error.what()));
+  } catch (const std::bad_alloc&) {
+    throw Error(fmt::format("{}: out of memory while reading it. Record fewer steps.", shown));
+  }
+}
+
+}  // namespace ridgeline

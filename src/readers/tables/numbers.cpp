@@ -1,0 +1,158 @@
+#include "readers/tables/numbers.h"
+
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+#include <utility>
+
+#include "io/json_cursor.h"
+#include "profile/counters.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline::tables {
+namespace {
+
+constexpr char kNoMark = 0;
+constexpr char kEitherMark = '?';
+
+struct Digits {
+  std::string body;      // digits, points and commas, with any sign
+  std::string exponent;  // "e+08"
+  bool is_spaced = false;
+  bool is_whole_cell = false;
+};
+
+Digits digits_of(std::string_view text) {
+  Digits digits;
+  if (text.starts_with('-')) digits.body = "-";
+  text = without_prefix(text, "-");
+  while (!text.empty()) {
+    if (is_digit(text[0]) || text[0] == '.' || text[0] == ',') {
+      digits.body += text[0];
+      text.remove_prefix(1);
+      continue;
+    }
+    std::string_view rest = text;
+    for (const char* space : {" ", "'", "\u00A0", "\u202F", "\u2019", "\xA0"}) {
+      if (rest.size() == text.size()) rest = without_prefix(text, space);
+    }
+    if (rest.size() == text.size() || rest.empty() || !is_digit(rest[0]) || digits.body.empty())
+      break;
+    digits.is_spaced = true;
+    text = rest;
+  }
+  if (text.size() > 1 && (text[0] == 'e' || text[0] == 'E') &&
+      text.find_first_not_of("+-0123456789", 1) == std::string_view::npos)
+    digits.exponent = std::exchange(text, "");
+  digits.is_whole_cell = text.empty() || text[0] == ' ' || text[0] == '%';
+  return digits;
+}
+
+char other(char mark) { return mark == '.' ? ',' : '.'; }
+
+/// The decimal mark of the locale that a number was written in, as far as it shows.
+char mark_of(const Digits& digits) {
+  const std::string_view body = without_prefix(digits.body, "-");
+  const size_t last = body.find_last_of(".,");
+  if (last == std::string_view::npos) return kNoMark;
+  const char mark = body[last];
+  if (body.find(mark) != last) return other(mark);
+  const bool could_group = body.size() - last == 4 && last >= 1 && last <= 3 && body[0] != '0' &&
+                           !contains(body, std::string(1, other(mark)));
+  return could_group && !digits.is_spaced && digits.exponent.empty() ? kEitherMark : mark;
+}
+
+double prefix_scale(char prefix) {
+  constexpr std::string_view kPrefixes = "num KMGT";
+  const size_t place = kPrefixes.find(prefix == 'k' ? 'K' : prefix);
+  return place == std::string_view::npos ? 1 : std::pow(1e3, static_cast<double>(place) - 3);
+}
+
+std::optional<double> seconds_in(std::string_view unit) {
+  if (is_one_of(unit, {"s", "second", "sec"})) return 1;
+  if (is_one_of(unit, {"\u00B5s", "\u03BCs"})) return 1e-6;
+  if (unit.size() > 1 && contains("num", unit.substr(0, 1)) &&
+      is_one_of(unit.substr(1), {"s", "second", "sec"}))
+    return prefix_scale(unit[0]);
+  return std::nullopt;
+}
+
+}  // namespace
+
+Numbers::Numbers(const Table& table) {
+  // Nsight Compute writes these, and any number with six decimals, with a point in every locale.
+  std::vector<bool> tells(table.headings.size(), true);
+  for (size_t i = 0; i < tells.size(); ++i) {
+    const std::string name = lower_case(table.headings[i].name);
+    tells[i] = !(is_one_of(name, {"cc", "estimated speedup", "timestamp", "kernel time"}) ||
+                 contains_any(name, {"name", "version", "inforom", "description"}));
+  }
+  bool has_points = false;
+  bool has_commas = false;
+  for (const Row& row : table.rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      const Digits digits = tells[i] ? digits_of(row[i]) : Digits{};
+      const bool has_six_decimals = digits.body.size() > 7 &&
+                                    digits.body.rfind('.') == digits.body.size() - 7 &&
+                                    !contains(digits.body, ",");
+      if (!digits.is_whole_cell || has_six_decimals) continue;
+      has_points |= mark_of(digits) == '.';
+      has_commas |= mark_of(digits) == ',';
+    }
+  }
+  if (has_points != has_commas) decimal_mark_ = has_points ? '.' : ',';
+}
+
+std::string Numbers::plain(std::string_view text, bool is_whole) const {
+  Digits digits = digits_of(text);
+  if (!digits.is_whole_cell) return "";
+  char mark = mark_of(digits);
+  if (mark == kEitherMark)
+    mark = decimal_mark_ != kNoMark ? decimal_mark_
+           : is_whole               ? other(digits.body[digits.body.size() - 4])
+                                    : kEitherMark;
+  if (mark == kEitherMark) {
+    throw Error(
+        fmt::format("'{}' could be a fraction or a thousand times that, and no other number in it "
+                    "shows which. Export it again with LC_ALL=C.",
+                    text));
+  }
+  std::erase(digits.body, other(mark == kNoMark ? '.' : mark));
+  std::replace(digits.body.begin(), digits.body.end(), ',', '.');
+  return digits.body + digits.exponent;
+}
+
+double Numbers::read(std::string_view text, bool is_whole) const {
+  const std::string number = plain(text, is_whole);
+  double value = kNotCounted;
+  std::from_chars(number.data(), number.data() + number.size(), value);
+  return std::abs(value) < 1e30 ? value : kNotCounted;
+}
+
+std::optional<int64_t> Numbers::read_ns(std::string_view text, std::string_view unit) const {
+  const std::optional<double> seconds = seconds_in(unit);
+  if (!seconds)
+    throw Error(fmt::format(
+        "its times are in '{}', which is not ns, us, ms or s. Export it again in one of those.",
+        unit));
+  const int shift = static_cast<int>(std::lround(std::log10(*seconds))) + 9;
+  return parse_scaled(plain(text, shift == 0), shift);
+}
+
+double unit_scale(std::string_view unit) {
+  if (const size_t slash = unit.find('/'); slash != std::string_view::npos) {
+    const std::string_view below = unit.substr(slash + 1);
+    return unit_scale(unit.substr(0, slash)) / seconds_in(below).value_or(1);
+  }
+  if (unit == "%") return 0.01;
+  if (const std::optional<double> seconds = seconds_in(unit)) return *seconds;
+  if (is_one_of(unit, {"KiB", "MiB", "GiB"}))
+    return std::pow(1024, unit[0] == 'K' ? 1 : unit[0] == 'M' ? 2 : 3);
+  return unit.size() > 1 && is_one_of(lower_case(unit.substr(1)),
+                                      {"byte", "b", "hz", "cycle", "inst", "sector"})
+             ? prefix_scale(unit[0])
+             : 1;
+}
+
+}  // namespace ridgeline::tables

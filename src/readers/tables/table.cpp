@@ -1,0 +1,116 @@
+#include "readers/tables/table.h"
+
+#include <algorithm>
+
+namespace ridgeline::tables {
+namespace {
+
+constexpr size_t kMostLinesBeforeHeader = 1'000'000;
+constexpr size_t kLongestQuote = 1 << 16;
+
+/// Takes one row off the text. A quote that never closes is plain text.
+Row take_row(std::string_view& text, char separator) {
+  Row row(1);
+  size_t at = 0;
+  for (; at < text.size() && text[at] != '\n' && text[at] != '\r'; ++at) {
+    if (text[at] == separator) {
+      if (separator != ' ' || !row.back().empty()) row.emplace_back();
+      continue;
+    }
+    if (text[at] == '"' && trimmed(row.back()).empty()) {
+      const std::string_view near = text.substr(0, at + kLongestQuote);
+      size_t close = near.find('"', at + 1);
+      while (close != std::string_view::npos && near.substr(close, 2) == "\"\"")
+        close = near.find('"', close + 2);
+      if (close != std::string_view::npos) {
+        for (++at; at < close; at += text[at] == '"' ? 2 : 1) row.back() += text[at];
+        continue;
+      }
+    }
+    row.back() += text[at];
+  }
+  text.remove_prefix(std::min(at + 1, text.size()));
+  for (std::string& one : row) one = std::string(trimmed(one));
+  if (separator == ' ' && row.back().empty()) row.pop_back();
+  return row;
+}
+
+std::string_view first_line(std::string_view text) {
+  return {text.begin(),
+          std::find_if(text.begin(), text.end(), [](char c) { return c == '\n' || c == '\r'; })};
+}
+
+Heading heading_of(std::string_view text) {
+  text = without_prefix(text, "\xEF\xBB\xBF");  // where files were joined
+  const size_t open = text.ends_with(')')   ? text.rfind(" (")
+                      : text.ends_with(']') ? text.rfind(" [")
+                                            : std::string_view::npos;
+  if (open == std::string_view::npos) return {std::string(text)};
+  return {std::string(text.substr(0, open)),
+          std::string(text.substr(open + 2, text.size() - open - 3))};
+}
+
+std::optional<std::pair<Table, char>> as_header(std::string_view line,
+                                                const std::function<bool(const Table&)>& is_known) {
+  for (const char separator : line.starts_with('#') ? std::string_view(" ,") : ",;\t") {
+    std::string_view rest = without_prefix(line, "#");
+    Table table;
+    for (const std::string& name : take_row(rest, separator))
+      table.headings.push_back(heading_of(name));
+    const bool is_parted_otherwise =
+        table.headings.size() == 1 && line.find_first_of(",;\t") != std::string_view::npos;
+    if (!is_parted_otherwise && is_known(table)) return std::pair(std::move(table), separator);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<size_t> Table::column(Words names) const {
+  for (const std::string_view name : names) {
+    for (size_t i = 0; i < headings.size(); ++i) {
+      if (headings[i].name.size() == name.size() &&
+          lower_case(headings[i].name) == lower_case(name))
+        return i;
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<Table> find_tables(std::string_view text,
+                               const std::function<bool(const Table&)>& is_known) {
+  std::vector<Table> tables;
+  char separator = ',';
+  for (size_t lines = 0; !text.empty() && !(tables.empty() && lines > kMostLinesBeforeHeader);
+       ++lines) {
+    const std::string_view line = first_line(text);
+    const std::string_view start = trimmed(without_prefix(line, "\""));
+    const bool is_data = !tables.empty() && !start.empty() && is_digit(start[0]);
+    auto header = is_data || start.empty() ? std::nullopt : as_header(line, is_known);
+    if (header) {
+      tables.push_back(std::move(header->first));
+      separator = header->second;
+    }
+    if (header || tables.empty() || start.empty() || start.starts_with("==") ||
+        start.starts_with('#') || start.starts_with("**")) {
+      text.remove_prefix(std::min(line.size() + 1, text.size()));
+      continue;
+    }
+    Table& table = tables.back();
+    Row row = take_row(text, separator);
+    while (row.size() > table.headings.size() && row.back().empty()) row.pop_back();
+    // Nsight Compute leaves out the five cells of a rule where there is none.
+    const size_t least =
+        table.headings.size() -
+        (table.has({"Rule Name"}) ? std::min<size_t>(5, table.headings.size()) : 0);
+    if (row.size() < least || row.size() > table.headings.size()) {
+      ++table.skipped_rows;
+      continue;
+    }
+    row.resize(table.headings.size());
+    table.rows.push_back(std::move(row));
+  }
+  return tables;
+}
+
+}  // namespace ridgeline::tables

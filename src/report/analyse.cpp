@@ -1,0 +1,106 @@
+#include "report/analyse.h"
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "diagnoses/verdict.h"
+#include "frontends/trace/usual_step.h"
+#include "job/basis.h"
+#include "memory/memory_model.h"
+#include "predict/advice.h"
+#include "report/kernels.h"
+#include "report/recorded_idle.h"
+#include "report/recorded_step.h"
+#include "report/serving.h"
+#include "report/tables.h"
+#include "report/timeline_views.h"
+#include "report/utilisation.h"
+#include "report/warnings.h"
+#include "sim/replayed_step.h"
+
+namespace ridgeline {
+namespace {
+
+std::optional<MeasuredPower> measured_power(const Timeline& timeline, double step_ms) {
+  if (!timeline.recording || !timeline.recording->power_w) return std::nullopt;
+  const Recording& recording = *timeline.recording;
+  return MeasuredPower{
+      *recording.power_w, *recording.power_w * step_ms / 1e3, recording.sm_mhz,
+      recording.temperature_c,
+      throttle_names(static_cast<uint64_t>(recording.throttle_reasons.value_or(0)))};
+}
+
+void describe_memory(const MemoryModel& model, Report& report) {
+  report.memory.basis = model.basis();
+  const std::optional<Footprint>& footprint = model.footprint();
+  if (!footprint) return;
+  report.memory = {model.basis(), footprint->peak, footprint->curve, footprint->largest};
+  if (!report.peak_memory_mib) report.peak_memory_mib = footprint->peak.total_mib();
+}
+
+}  // namespace
+
+RankScore score_rank(const Workload& workload) {
+  const double exposed_ms = split_recorded_time(workload, std::nullopt).split.communication_ms;
+  return {!workload.timeline.gpu.empty(), summarise_steps(workload).profiled_ms - exposed_ms};
+}
+
+Report analyse_steps(const Workload& workload, const AnalysisOptions& options, bool wants_advice) {
+  const Timeline& timeline = workload.timeline;
+  const Job job = wants_advice ? job_of(workload, options) : timed_job_of(workload, options);
+  const std::optional<Gpu>& gpu = job.machine.gpu;
+
+  Report report{.path = timeline.path,
+                .device_name = recorded_device(workload).name,
+                .gpu = gpu ? gpu->name : "",
+                .basis = name_of(basis_of(job))};
+  report.step = summarise_steps(workload);
+  const RecordedTime recorded = split_recorded_time(workload, gpu);
+  report.profiled_time = recorded.split;
+  report.communication_total_ms = recorded.communication_total_ms;
+  report.idle = explain_idle_time(workload);
+
+  const Replay replay(job.program, job.machine);
+  const std::optional<MeasuredStep> measured = measured_step(workload, options.step_ms);
+  report.step.is_measured = measured.has_value();
+  report.step.real_ms = measured ? measured->ms : replay.step_ms();
+  report.step.real_ms_range = measured ? measured->range : replay.step_ms_range();
+  report.power = measured_power(timeline, report.step.real_ms);
+  if (!report.power && !timeline.gpu.empty()) report.power = replay.power();
+  report.real_time = split_time(replay);
+  report.verdict = judge(job, replay, report.real_time);
+  report.critical_path = trace_critical_path(replay);
+  // Advice would rest on the same idle time that the verdict could not trust.
+  const bool is_start_up =
+      job.known.lacks_steady_state && is_large_part(report.real_time.idle_ms, report.real_time);
+  if (wants_advice && !job.known.misses_kernels && !is_start_up && !timeline.gpu.empty())
+    advise(job, report);
+
+  if (wants_advice && options.draws_pictures) {
+    const std::shared_ptr<Pictures> pictures = blank_pictures(job, timeline.samples);
+    draw_fixes(job, report, *pictures);
+    report.pictures = pictures;
+  }
+  report.utilisation = measure_utilisation(workload, gpu, report.step.real_ms);
+  if (timeline.peak_allocated_bytes) {
+    report.peak_memory_mib = *timeline.peak_allocated_bytes / kBytesPerMib;
+  }
+  if (wants_advice) describe_memory(*job.memory, report);
+  report.ops = time_by_op(workload, gpu);
+  report.kernels = time_by_kernel(workload);
+  if (wants_advice) judge_launches(workload, gpu, report);
+  report.classes = time_by_class(workload);
+  report.annotations = time_by_annotation(workload);
+  report.warnings = reading_warnings(timeline, Harm::kLost);
+  append(report.warnings, analysis_warnings(workload, report));
+  append(report.warnings, reading_warnings(timeline, Harm::kRepaired));
+  return report;
+}
+
+Report analyse(const Workload& workload, const AnalysisOptions& options) {
+  Report report = analyse_steps(workload, options, true);
+  if (!workload.served.list.empty()) describe_serving(workload, options, report);
+  return report;
+}
+
+}  // namespace ridgeline

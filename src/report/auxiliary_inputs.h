@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+
+#include "profile/timeline.h"
+#include "ridgeline/results/report.h"
+
+namespace ridgeline {
+
+/// The counter files, logs and crashes that were given, with or without a trace.
+class AuxiliaryInputs {
+ public:
+  void add(const Timeline& file);
+
+  void describe_alone(Report& report) const;
+  /// Gives the report's kernels the findings of the counted kernels of the same name.
+  void join_to(Report& report) const;
+
+ private:
+  std::vector<KernelRow> kernel_rows() const;
+
+  std::string path_;
+  std::string device_name_;
+  std::map<std::string, std::vector<Counters>> launches_;
+  std::vector<GpuLog> logs_;
+  std::optional<OutOfMemory> crash_;
+  std::vector<Warning> warnings_;
+};
+
+}  // namespace ridgeline

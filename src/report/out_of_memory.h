@@ -1,0 +1,12 @@
+#pragma once
+
+#include "profile/timeline.h"
+#include "ridgeline/results/report.h"
+
+namespace ridgeline {
+
+/// What filled the card, what the whole step would have needed, and the changes that would fit,
+/// cheapest first.
+OutOfMemory explain_crash(const MemoryCrash& crash);
+
+}  // namespace ridgeline

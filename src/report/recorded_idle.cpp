@@ -1,0 +1,183 @@
+#include "report/recorded_idle.h"
+
+#include <array>
+#include <map>
+#include <tuple>
+
+#include "base/coverage.h"
+#include "base/numbers.h"
+#include "profile/call_kind.h"
+#include "profile/lookup.h"
+#include "report/recorded_step.h"
+
+namespace ridgeline {
+namespace {
+
+enum class Cause : uint8_t {
+  kInput,
+  kSync,
+  kPageableCopy,
+  kAllocation,
+  kLaunch,
+  kQueued,
+  kUnknown
+};
+constexpr std::array<std::string_view, 7> kCauseNames{
+    "input", "sync", "pageable-copy", "allocation", "launch", "queued", "unknown"};
+
+constexpr int64_t kClockSkewNs = 5'000;  // between the host's stamps and the GPU's
+constexpr double kLongGapNs = 200'000;   // longer than one op takes to launch
+constexpr size_t kRowsWithSource = 200;
+
+/// A host event that keeps its thread from launching.
+struct HostStall {
+  Span span;
+  uint32_t event;
+  Cause cause;
+  bool drains_gpu;
+};
+
+std::vector<HostStall> find_stalls(const Workload& workload) {
+  const Timeline& timeline = workload.timeline;
+  std::vector<bool> launches(timeline.threads.size());
+  std::vector<HostStall> stalls;
+  std::vector<bool> uploads(timeline.host.size());
+  for (const GpuEvent& event : timeline.gpu) {
+    if (event.launch == kNone) continue;
+    const HostEvent& call = timeline.host[event.launch];
+    launches[call.thread] = true;
+    const KernelTraits& traits = workload.traits(event);
+    if (!traits.is_pageable_copy) continue;
+    stalls.push_back(
+        {call, event.launch, traits.is_upload ? Cause::kPageableCopy : Cause::kSync, true});
+    if (traits.is_upload && event.op != kNone) uploads[event.op] = true;
+  }
+  for (uint32_t i = 0; i < timeline.host.size(); ++i) {
+    const HostEvent& event = timeline.host[i];
+    if (!launches[event.thread]) continue;
+    if (is_sync(event.call)) {
+      const bool ends_upload = event.parent != kNone && uploads[event.parent];
+      stalls.push_back({event, i, ends_upload ? Cause::kPageableCopy : Cause::kSync, true});
+    } else if (event.call == CallKind::kAllocate || event.call == CallKind::kFree) {
+      stalls.push_back({event, i, Cause::kAllocation, event.call == CallKind::kFree});
+    } else if (is_data_loader(timeline, event)) {
+      stalls.push_back({event, i, Cause::kInput, false});
+    }
+  }
+  std::stable_sort(stalls.begin(), stalls.end(), [](const HostStall& a, const HostStall& b) {
+    return a.span.end_ns < b.span.end_ns;
+  });
+  return stalls;
+}
+
+class IdleLedger {
+ public:
+  explicit IdleLedger(const Workload& workload)
+      : timeline_(workload.timeline), stalls_(find_stalls(workload)) {}
+
+  /// Gaps must come in order. `launch` is that of the event after the gap or, if `is_last`, before.
+  void charge_gap(Span gap, uint32_t launch, bool is_last) {
+    if (launch == kNone) return charge(Cause::kUnknown, kNone, gap.duration_ns());
+    const bool was_queued = !is_last && timeline_.host[launch].start_ns <= gap.start_ns;
+    while (passed_ < stalls_.size() && stalls_[passed_].span.end_ns < gap.start_ns - kClockSkewNs) {
+      ++passed_;
+    }
+    double left_ns = gap.duration_ns();
+    const HostStall* drain = nullptr;
+    for (size_t i = passed_; i < stalls_.size() && stalls_[i].span.start_ns < gap.end_ns; ++i) {
+      const HostStall& stall = stalls_[i];
+      if (stall.drains_gpu && stall.span.end_ns <= gap.end_ns && drain == nullptr) drain = &stall;
+      if (stall.cause == Cause::kSync || (was_queued && stall.event != launch)) continue;
+      const Span overlap{std::max(gap.start_ns, stall.span.start_ns),
+                         std::min(gap.end_ns, stall.span.end_ns)};
+      const double charged_ns = std::clamp(overlap.duration_ns(), 0.0, left_ns);
+      charge(stall.cause, stall.event, charged_ns);
+      left_ns -= charged_ns;
+    }
+    if (was_queued) return charge(Cause::kQueued, kNone, left_ns);
+    if (drain != nullptr) return charge(drain->cause, drain->event, left_ns);
+    charge(Cause::kLaunch, busy_with(launch, gap), left_ns);
+  }
+
+  std::vector<IdleCause> rows(double steps) const {
+    std::vector<std::pair<Key, Entry>> sorted(entries_.begin(), entries_.end());
+    std::stable_sort(sorted.begin(), sorted.end(),
+                     [](auto& a, auto& b) { return a.second.total_ns > b.second.total_ns; });
+    std::vector<IdleCause> rows;
+    for (const auto& [key, entry] : sorted) {
+      const StringId source = rows.size() < kRowsWithSource ? source_of(entry.longest_event) : 0;
+      rows.push_back({std::string(kCauseNames[static_cast<size_t>(std::get<0>(key))]),
+                      std::string(timeline_.names[std::get<1>(key)]),
+                      std::string(timeline_.names[source]), entry.gaps / steps,
+                      entry.total_ns / steps / kNsPerMs});
+    }
+    return rows;
+  }
+
+ private:
+  using Key = std::tuple<Cause, StringId, StringId>;  // the op and its source
+  struct Entry {
+    double total_ns = 0;
+    double gaps = 0;
+    double longest_ns = 0;
+    uint32_t longest_event = kNone;
+  };
+
+  /// In a long gap, what the thread did midway matters more than the op that it launched next.
+  uint32_t busy_with(uint32_t launch, Span gap) const {
+    if (gap.duration_ns() < kLongGapNs) return launch;
+    const int64_t midway_ns = gap.start_ns + (gap.end_ns - gap.start_ns) / 2;
+    const Thread& thread = timeline_.threads[timeline_.host[launch].thread];
+    const uint32_t event = innermost_at(timeline_, thread.events, midway_ns);
+    if (event != kNone && outermost_op(timeline_, event) != kNone) return event;
+    const uint32_t frame = innermost_at(timeline_, thread.frames, midway_ns);
+    return frame != kNone ? frame : launch;
+  }
+
+  StringId source_of(uint32_t index) const {
+    const uint32_t frame = index == kNone ? kNone : user_frame_of(timeline_, index);
+    return frame == kNone ? 0 : timeline_.host[frame].name;
+  }
+
+  void charge(Cause cause, uint32_t event, double time_ns) {
+    if (time_ns <= 0) return;
+    const uint32_t op =
+        event == kNone || cause == Cause::kInput ? kNone : outermost_op(timeline_, event);
+    const uint32_t culprit = op != kNone ? op : event;
+    // Launch gaps are too many to look up one by one; a row's longest speaks for it.
+    const StringId source = cause == Cause::kLaunch ? 0 : source_of(event);
+    Entry& entry = entries_[{cause, culprit == kNone ? 0 : timeline_.host[culprit].name, source}];
+    entry.total_ns += time_ns;
+    ++entry.gaps;
+    if (time_ns > entry.longest_ns) entry = {entry.total_ns, entry.gaps, time_ns, event};
+  }
+
+  const Timeline& timeline_;
+  std::vector<HostStall> stalls_;  // by end time
+  size_t passed_ = 0;
+  std::map<Key, Entry> entries_;
+};
+
+}  // namespace
+
+std::vector<IdleCause> explain_idle_time(const Workload& workload) {
+  if (workload.timeline.gpu.empty()) return {};
+  const Span window = step_window(workload);
+  IdleLedger ledger(workload);
+  Coverage busy(window.start_ns);
+  const GpuEvent* last = nullptr;
+  for (const GpuEvent& event : workload.timeline.gpu) {
+    if (!workload.is_on_device(event) || event.start_ns >= window.end_ns) continue;
+    if (event.start_ns > busy.end_ns()) {
+      ledger.charge_gap({busy.end_ns(), event.start_ns}, event.launch, false);
+    }
+    busy.add(event);
+    last = &event;
+  }
+  if (last != nullptr && busy.end_ns() < window.end_ns) {
+    ledger.charge_gap({busy.end_ns(), window.end_ns}, last->launch, true);
+  }
+  return ledger.rows(static_cast<double>(workload.steps.list.size()));
+}
+
+}  // namespace ridgeline

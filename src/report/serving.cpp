@@ -1,0 +1,143 @@
+#include "report/serving.h"
+
+#include <fmt/core.h>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "hardware/rates.h"
+#include "predict/prices.h"
+#include "report/tables.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr size_t kMostOpsOfKind = 12;
+constexpr double kFarFromRoof = 0.4;
+
+StepKind kind_of(std::string_view name, const Workload& workload, const Report& report) {
+  StepKind kind{.name = std::string(name),
+                .real_ms = report.step.real_ms,
+                .real_ms_range = report.step.real_ms_range,
+                .verdict = report.verdict,
+                .utilisation = report.utilisation,
+                .fixes = report.fixes};
+  for (const Step& step : workload.served.list) kind.count += step.batch->kind == name ? 1U : 0U;
+  const ServedBatch& batch = *workload.steps.list[workload.steps.list.size() / 2].batch;
+  if (batch.requests > 0) kind.requests = batch.requests;
+  if (batch.tokens > 0) kind.tokens = batch.tokens;
+  if (batch.cached_tokens > 0)
+    kind.context_tokens = batch.cached_tokens / std::max(1.0, batch.requests);
+  return kind;
+}
+
+/// A decode step can be no shorter than one read of the weights that it uses, and of the cache.
+void bound_decoding(const Workload& workload, const Machine& machine, Serving& serving) {
+  const Step& step = workload.steps.list[workload.steps.list.size() / 2];
+  double weight_bytes = 0;
+  double cache_bytes = 0;
+  double unknown_ns = 0;
+  double total_ns = 0;
+  for (const uint32_t index : step.gpu_events) {
+    const GpuEvent& event = workload.timeline.gpu[index];
+    if (!is_matrix_class(workload.traits(event).op_class)) continue;
+    total_ns += event.duration_ns();
+    const OpCall* call = workload.call_of(index);
+    const Work* work = call == nullptr ? nullptr : &workload.ops.variants[call->variant].work;
+    if (work == nullptr || work->reads.size() < 2) {
+      unknown_ns += event.duration_ns();
+      continue;
+    }
+    const double part = share(event.duration_ns(), call->gpu_ns);
+    (work->reads[1].is_weight ? weight_bytes : cache_bytes) +=
+        part * work->reads[1].bytes() * (work->op_class == OpClass::kAttention ? 2 : 1);
+  }
+  if (!machine.gpu || unknown_ns >= total_ns / 2) return;
+  serving.weight_bytes = weight_bytes;
+  serving.kv_cache_bytes = cache_bytes;
+  serving.decode_bound_ms =
+      (weight_bytes + cache_bytes) / memory_bytes_per_ns(*machine.gpu) / kNsPerMs;
+}
+
+void advise_on_batches(const StepKind& kind, const Workload& workload, Serving& serving) {
+  const std::string_view engine = workload.served.engine;
+  const auto named = [&](const char* vllm, const char* sglang) {
+    return engine == "vLLM"     ? fmt::format(" ({})", vllm)
+           : engine == "SGLang" ? fmt::format(" ({})", sglang)
+                                : "";
+  };
+  if (kind.name == "decode" && kind.verdict.bound != "compute") {
+    serving.advice.push_back(
+        fmt::format("{} for more requests, so tokens a second grow with concurrency{}. "
+                    "`ridgeline whatif --sweep batch` gives the curve.",
+                    kind.verdict.bound == "memory" ? "The same weights are read"
+                                                   : "The host does about the same",
+                    named("--max-num-seqs", "--max-running-requests")));
+  }
+  const auto is_slow = [](const OpRow& op) {
+    return op.op_class == "gemm" && op.roof_fraction && op.roof_fraction < kFarFromRoof;
+  };
+  if (workload.served.is_server() && is_one_of(kind.verdict.bound, {"memory", "compute"}) &&
+      !kind.ops.empty() && is_slow(kind.ops[0])) {
+    serving.advice.push_back(
+        fmt::format("The largest product in a {} step reaches {} of its roof: try the engine's "
+                    "other kernels, or tune them for these shapes.",
+                    kind.name, format_percent(*kind.ops[0].roof_fraction)));
+  }
+  if (kind.name == "mixed") {
+    serving.advice.push_back(fmt::format(
+        "Requests that are decoding wait {} for a token while a prompt goes through. Smaller "
+        "chunks{} steady that, and delay the first token.",
+        format_ms(kind.real_ms), named("--max-num-batched-tokens", "--chunked-prefill-size")));
+  }
+  if (kind.name != "decode" && kind.verdict.bound == "compute" && workload.served.is_server())
+    serving.advice.emplace_back(
+        "Prompts are limited by arithmetic: cache shared prefixes, or give prefill GPUs of its "
+        "own.");
+}
+
+}  // namespace
+
+void describe_serving(const Workload& workload, const AnalysisOptions& options, Report& report) {
+  Serving serving{std::string(workload.served.engine)};
+  for (const std::string_view name : {"prefill", "mixed", "decode"}) {
+    if (!any_in(workload.served.list, [&](const Step& step) { return step.batch->kind == name; }))
+      continue;
+    const bool is_described =
+        workload.steps.list[0].batch && workload.steps.list[0].batch->kind == name;
+    std::optional<Workload> other;
+    std::optional<Report> other_report;
+    if (!is_described)
+      other_report = analyse_steps(
+          other.emplace(workload.timeline, ServingOptions{std::string(name), workload.model}),
+          {options.gpu}, true);
+    const Workload& own = is_described ? workload : *other;
+    const Report& answer = is_described ? report : *other_report;
+    StepKind& kind = report.step.kinds.emplace_back(kind_of(name, own, answer));
+    kind.ops = time_by_op(own, machine_of(own, options).gpu, true);
+    kind.ops.resize(std::min(kind.ops.size(), kMostOpsOfKind));
+    advise_on_batches(kind, own, serving);
+
+    if (name != "decode" && !serving.time_to_first_token_ms)
+      serving.time_to_first_token_ms = kind.real_ms;
+    if (name == "prefill") continue;
+    serving.time_per_token_ms = kind.real_ms;
+    if (name == "decode") bound_decoding(own, machine_of(own, options), serving);
+    const double tokens = kind.tokens.value_or(0);
+    if (tokens == 0 || kind.real_ms <= 0) continue;
+    const double gpus = own.collectives.empty() ? 1 : std::max(1U, own.timeline.world_size);
+    serving.tokens_per_s = 1e3 * tokens / kind.real_ms;
+    if (answer.power)
+      serving.joules_per_million_tokens = 1e6 * gpus * answer.power->energy_j / tokens;
+    StepPrediction step{.step_ms = kind.real_ms, .gpu = answer.gpu, .gpus = gpus};
+    Prices(options.prices).charge(step);
+    if (step.cost_per_million_steps)
+      serving.cost_per_million_tokens = *step.cost_per_million_steps / tokens;
+  }
+  report.serving = std::move(serving);
+  if (const std::optional<ServedBatch>& batch = workload.steps.list[0].batch)
+    report.described_kind = batch->kind;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,238 @@
+#include "report/timeline_views.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+#include <map>
+
+#include "base/lists.h"
+#include "base/text.h"
+#include "diagnoses/verdict.h"
+#include "predict/combiner.h"
+#include "sim/replayed_idle.h"
+#include "sim/replayed_step.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr size_t kMostSlices = 7500;  // in a picture
+constexpr size_t kMostStreams = 6;
+constexpr size_t kMostNames = 3000;
+constexpr size_t kLongestName = 120;
+constexpr size_t kMostSamples = 600;
+constexpr double kFarAhead = 0.1;  // of a step
+
+constexpr std::array<std::string_view, 5> kResourceNames{"compute", "memory", "other",
+                                                         "communication", "transfer"};
+
+/// Joins neighbours into runs, each named after its longest event, until there are few enough.
+void coarsen(std::vector<PictureSlice>& slices, size_t most) {
+  if (slices.size() <= most) return;
+  const double width_ns =
+      2 * (slices.back().end_ns - slices.front().start_ns) / static_cast<double>(most);
+  std::vector<PictureSlice> runs;
+  double longest_ns = 0;
+  for (const PictureSlice& slice : slices) {
+    if (runs.empty() || slice.end_ns - runs.back().start_ns > width_ns) {
+      runs.push_back(slice);
+      longest_ns = slice.busy_ns;
+      continue;
+    }
+    PictureSlice& run = runs.back();
+    run = {run.start_ns,
+           std::max(run.end_ns, slice.end_ns),
+           run.name,
+           run.kind,
+           run.is_critical || slice.is_critical,
+           run.events + 1,
+           run.busy_ns + slice.busy_ns};
+    if (slice.busy_ns <= longest_ns) continue;
+    longest_ns = slice.busy_ns;
+    std::tie(run.name, run.kind) = std::pair(slice.name, slice.kind);
+  }
+  runs.resize(std::min(runs.size(), most + 1));
+  slices = std::move(runs);
+}
+
+class Painter {
+ public:
+  Painter(const Replay& replay, StringTable& names)
+      : replay_(replay), names_(names), is_critical_(replay.graph().size()) {
+    for (const Schedule::Link& link : replay.schedule().critical_path())
+      is_critical_[link.node] = true;
+  }
+
+  std::vector<PictureLane> lanes() {
+    std::vector<PictureLane> lanes = streams();
+    if (!lanes.empty()) lanes.push_back(idle());
+    double start_ns = INFINITY;
+    for (const PictureLane& lane : lanes)
+      start_ns = lane.slices.empty() ? start_ns : std::min(start_ns, lane.slices.front().start_ns);
+
+    PictureLane host = this->host();
+    const double host_start_ns = host.slices.empty() ? start_ns : host.slices.front().start_ns;
+    if (!lanes.empty() && start_ns - host_start_ns > kFarAhead * replay_.schedule().step_ns()) {
+      host.name = "Host (ahead)";
+      const bool keeps_pace = host.slices.back().end_ns - host_start_ns >
+                              (1 - kFarAhead) * replay_.schedule().step_ns();
+      keeps_pace ? wrap(host, start_ns) : shift(host, start_ns - host_start_ns);
+    } else {
+      start_ns = std::min(start_ns, host_start_ns);
+    }
+    lanes.insert(lanes.begin(), std::move(host));
+    for (PictureLane& lane : lanes) {
+      shift(lane, -start_ns);
+      coarsen(lane.slices, kMostSlices / lanes.size());
+    }
+    return lanes;
+  }
+
+ private:
+  static void shift(PictureLane& lane, double by_ns) {
+    for (PictureSlice& slice : lane.slices) {
+      slice.start_ns += by_ns;
+      slice.end_ns += by_ns;
+    }
+  }
+
+  /// Shows what the host does during the GPU's step, part of which is for the next one.
+  void wrap(PictureLane& lane, double start_ns) const {
+    const double step_ns = replay_.schedule().step_ns();
+    std::vector<PictureSlice> wrapped;
+    const double first_lap = std::floor((start_ns - lane.slices.front().start_ns) / step_ns);
+    for (const double lap : {first_lap, first_lap + 1}) {
+      for (PictureSlice slice : lane.slices) {
+        slice.start_ns = std::max(slice.start_ns + lap * step_ns, start_ns);
+        slice.end_ns = std::min(slice.end_ns + lap * step_ns, start_ns + step_ns);
+        slice.busy_ns = slice.end_ns - slice.start_ns;
+        if (slice.busy_ns > 0) wrapped.push_back(slice);
+      }
+    }
+    lane.slices = std::move(wrapped);
+  }
+
+  PictureSlice slice(double start_ns, double end_ns, std::string_view name, std::string_view kind,
+                     bool is_critical) {
+    const StringId id =
+        names_.intern(names_.size() < kMostNames ? name.substr(0, kLongestName) : "(one of many)");
+    return {start_ns, end_ns, id, names_.intern(kind), is_critical, 1, end_ns - start_ns};
+  }
+
+  PictureLane host() {
+    PictureLane lane{"Host"};
+    double now_ns = 0;
+    const Op* open = nullptr;
+    for (const uint32_t step : {kShownStep - 1, kShownStep}) {
+      for (uint32_t i = 0; i < replay_.graph().size(); ++i) {
+        const Node& node = replay_.graph()[i];
+        if (node.lane != Lane::kHost) continue;
+        const Schedule::Slot& slot = replay_.schedule().at(step, i);
+        const double from_ns = std::exchange(now_ns, slot.end_ns);
+        if (step != kShownStep) continue;
+        if (slot.start_ns > from_ns) {
+          lane.slices.push_back(slice(from_ns, slot.start_ns, node.op->name, "wait", false));
+          open = nullptr;
+        }
+        if (std::exchange(open, node.op) != node.op)
+          lane.slices.push_back(slice(slot.start_ns, slot.start_ns, node.op->name, "host", false));
+        PictureSlice& last = lane.slices.back();
+        last.end_ns = slot.end_ns;
+        last.busy_ns = last.end_ns - last.start_ns;
+        last.is_critical |= is_critical_[i];
+      }
+    }
+    return lane;
+  }
+
+  std::vector<PictureLane> streams() {
+    std::vector<PictureLane> lanes;
+    std::map<uint16_t, size_t> lane_of;
+    std::map<std::string_view, std::string> short_names;
+    for (uint32_t i = 0; i < replay_.graph().size(); ++i) {
+      const Node& node = replay_.graph()[i];
+      if (!is_gpu_work(node)) continue;
+      const size_t number = lane_of.try_emplace(node.action->stream, lane_of.size()).first->second;
+      if (number == lanes.size() && number < kMostStreams)
+        lanes.push_back({fmt::format("Stream {}", number + 1)});
+      if (number == kMostStreams) lanes.back().name = "Other streams";
+      const auto [name, is_new] = short_names.try_emplace(node.action->name);
+      if (is_new)
+        name->second =
+            node.action->name.empty() ? "(not recorded)" : short_kernel_name(node.action->name);
+      const bool has_op = node.op->work->is_modelled() && node.op->name != node.action->name;
+      const Schedule::Slot& slot = replay_.schedule().at(kShownStep, i);
+      lanes[std::min(number, kMostStreams - 1)].slices.push_back(slice(
+          slot.start_ns, slot.end_ns,
+          has_op ? fmt::format("{}: {}", without_prefix(node.op->name, "aten::"), name->second)
+                 : name->second,
+          kResourceNames[static_cast<size_t>(node.resource)], is_critical_[i]));
+    }
+    for (PictureLane& lane : lanes)
+      std::stable_sort(lane.slices.begin(), lane.slices.end(),
+                       [](auto& a, auto& b) { return a.start_ns < b.start_ns; });
+    if (lanes.size() == 1) lanes[0].name = "GPU";
+    return lanes;
+  }
+
+  PictureLane idle() {
+    PictureLane lane{"GPU idle"};
+    for (const IdleGap& gap : find_idle_gaps(replay_))
+      lane.slices.push_back(slice(gap.start_ns, gap.end_ns, gap.op, gap.cause, false));
+    return lane;
+  }
+
+  const Replay& replay_;
+  StringTable& names_;
+  std::vector<bool> is_critical_;
+};
+
+std::vector<std::string> ids_of(const std::vector<FixAdvice>& fixes) {
+  std::vector<std::string> ids;
+  for (const FixAdvice& fix : fixes) ids.push_back(fix.id);
+  return ids;
+}
+
+}  // namespace
+
+std::shared_ptr<Pictures> blank_pictures(const Job& job, std::span<const PowerSample> samples) {
+  auto pictures = std::make_shared<Pictures>();
+  pictures->gpu = job.machine.gpu;
+  for (size_t i = 0; i < samples.size(); i += 1 + samples.size() / kMostSamples)
+    pictures->samples.push_back(samples[i]);
+  return pictures;
+}
+
+void draw_step(const Job& job, std::vector<std::string> fixes, Pictures& pictures) {
+  const Replay replay(job.program, job.machine);
+  const TimeSplit time = split_time(replay);
+  pictures.list.push_back({std::move(fixes), replay.step_ms(), replay.step_ms_range(),
+                           judge(job, replay, time), time,
+                           Painter(replay, pictures.names).lanes()});
+}
+
+void draw_fixes(const Job& job, const Report& report, Pictures& pictures) {
+  const auto draw = [&](const std::vector<std::string>& ids) {
+    if (any_in(pictures.list, [&](const Picture& drawn) { return drawn.fixes == ids; })) return;
+    Job changed = job;
+    for (const FixChoice& choice : choose_fixes(ids)) apply_fix(choice, changed);
+    draw_step(changed, ids, pictures);
+  };
+  draw({});
+  for (const RankedFix& fix : report.fixes) draw({fix.id});
+  if (!report.combination) return;
+  draw(ids_of(report.combination->fixes));
+
+  // For those who may not change their numerics.
+  if (!any_in(report.combination->fixes,
+              [](const FixAdvice& fix) { return fix.numerics != "same"; }))
+    return;
+  std::vector<FixChoice> exact;
+  for (const Fix* fix : all_fixes()) {
+    if (!fix->changes_numerics) exact.push_back({fix});
+  }
+  const std::optional<Combination> best = Combiner(job).best(exact);
+  if (best && best->fixes.size() > 1) draw(ids_of(best->fixes));
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "profile/timeline.h"
+#include "ridgeline/results/report.h"
+
+namespace ridgeline {
+
+/// Sums over whole files, with all devices and ranks pooled on one clock.
+struct BusyTime {
+  uint64_t kernels = 0;
+  double kernel_ns = 0;
+  std::vector<Span> spans;  // in order, and apart
+
+  void add(const BusyTime& other);
+  Totals totals() const;
+};
+BusyTime busy_time(const Timeline& timeline);
+
+}  // namespace ridgeline

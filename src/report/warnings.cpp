@@ -1,0 +1,145 @@
+#include "report/warnings.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <set>
+
+#include "base/numbers.h"
+#include "base/units.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double kMuchLonger = 1.25;
+constexpr double kWorthSaying = 0.1;
+
+bool has_ops(const Timeline& timeline) {
+  return std::any_of(timeline.host.begin(), timeline.host.end(),
+                     [](const HostEvent& event) { return event.kind == HostKind::kOp; });
+}
+
+std::optional<Warning> roofline_warning(const Workload& workload, const Utilisation& utilisation) {
+  if (workload.model && !workload.has_model_shapes) {
+    return Warning{"model-unused", 1,
+                   "--model gave no shapes: either no step says how many tokens it has, or the "
+                   "model's layers do not match the kernels."};
+  }
+  if (utilisation.unmodelled_fraction < kWorthSaying || workload.has_model_shapes)
+    return std::nullopt;
+  if (workload.served.is_server())
+    return Warning{"graph-shapes-unknown", 1,
+                   "A server's kernels have no shapes. For a roofline, the bound on decoding and "
+                   "its memory, give --model with the config.json."};
+  if (workload.timeline.is_pytorch && workload.timeline.captures.empty() &&
+      utilisation.graph_fraction > utilisation.unmodelled_fraction / 2) {
+    return Warning{
+        "graph-shapes-unknown", 1,
+        fmt::format("{} of kernel time is inside graphs, where shapes are unknown: those "
+                    "kernels are classed by name. For a roofline, record with `run --graphs`, or "
+                    "without graphs.",
+                    format_percent(utilisation.graph_fraction))};
+  }
+  if (!workload.timeline.is_pytorch)
+    return Warning{"no-shapes", 1,
+                   "What limits each kernel is unknown. Add the CSV of `ncu --set full --csv "
+                   "--page raw`, or use `run --counters`."};
+  if (workload.timeline.inputs.size() == 1) {
+    return Warning{
+        "no-shapes", 1,
+        fmt::format("No shapes in this trace, so no roofline: record with {}record_shapes=True.",
+                    has_ops(workload.timeline) ? "" : "ProfilerActivity.CPU too, and ")};
+  }
+  return Warning{
+      "unmodelled", 1,
+      fmt::format("{} of kernel time has no cost model, and is left out of the roofline.",
+                  format_percent(utilisation.unmodelled_fraction))};
+}
+
+std::optional<Warning> pause_warning(const Timeline& timeline, double step_ms) {
+  if (!timeline.recording) return std::nullopt;
+  const double pause_ms = timeline.recording->epoch_pause_ms.value_or(0);
+  const double steps = timeline.recording->steps_per_epoch.value_or(0);
+  if (share(pause_ms, steps * step_ms) < kWorthSaying / 2) return std::nullopt;
+  return Warning{
+      "epoch-pause", 1,
+      fmt::format("After every {} the job also pauses for {}, which is {} a step, as a loader "
+                  "starts its workers anew. "
+                  "DataLoader(..., persistent_workers=True) keeps them.",
+                  format_count(steps, "step"), format_ms(pause_ms), format_ms(pause_ms / steps))};
+}
+
+uint64_t count_unlike_steps(const Workload& workload) {
+  std::vector<double> sizes;
+  for (const Step& step : workload.steps.list) sizes.push_back(double(step.gpu_events.size()));
+  const double usual = median(sizes);
+  return static_cast<uint64_t>(std::count_if(sizes.begin(), sizes.end(), [usual](double size) {
+    return std::abs(size - usual) > 2 + kWorthSaying * usual;
+  }));
+}
+
+}  // namespace
+
+std::vector<Warning> reading_warnings(const Timeline& timeline, Harm harm) {
+  std::vector<Warning> warnings;
+  for (size_t i = 0; i < kOddityCount; ++i) {
+    const OddityText text = describe(static_cast<Oddity>(i));
+    const Oddities::Tally& tally = timeline.oddities[static_cast<Oddity>(i)];
+    if (tally.count == 0 || text.loses_data != (harm == Harm::kLost)) continue;
+    std::string message(text.message);
+    if (tally.first_byte) message += fmt::format(" See byte {}.", *tally.first_byte);
+    warnings.push_back({std::string(text.id), tally.count, std::move(message)});
+  }
+  return warnings;
+}
+
+std::vector<Warning> analysis_warnings(const Workload& workload, const Report& report) {
+  const Timeline& timeline = workload.timeline;
+  if (timeline.gpu.empty()) {
+    if (!timeline.is_pytorch)
+      return {{"no-gpu-activity", 1,
+               "There are no kernels in this file. With nsys, record with --trace=cuda."}};
+    return {{"no-gpu-activity", 1,
+             "There is no GPU activity in this trace. If the job uses a GPU, record with "
+             "ProfilerActivity.CUDA."}};
+  }
+  std::vector<Warning> warnings;
+  if (report.gpu.empty()) {
+    const std::string what = report.device_name.empty()
+                                 ? "The trace does not name its GPU"
+                                 : fmt::format("'{}' is not in the catalogue", report.device_name);
+    warnings.push_back({"unknown-gpu", 1,
+                        what + ", so there are no roofs. Give --gpu NAME (see `ridgeline gpus`) "
+                               "or --gpu FILE.toml."});
+  }
+  if (auto warning = roofline_warning(workload, report.utilisation)) {
+    warnings.push_back(std::move(*warning));
+  }
+  const StepSummary& step = report.step;
+  if (auto warning = pause_warning(timeline, step.real_ms)) warnings.push_back(std::move(*warning));
+  if (!step.is_measured && step.profiled_ms > kMuchLonger * step.real_ms && step.real_ms > 0) {
+    warnings.push_back({"profiler-cost", 1,
+                        "The profiler stretched this step, so the real one is an estimate. If you "
+                        "have timed it, give --step-ms."});
+  }
+  if (workload.steps.source == StepSource::kWholeTrace) {
+    warnings.push_back({"no-steps", 1,
+                        "No steps were found, so the whole trace counts as one. Call "
+                        "profiler.step() after each, under a schedule."});
+  }
+  if (const uint64_t unlike = workload.served.list.empty() ? count_unlike_steps(workload) : 0) {
+    warnings.push_back({"steps-differ", unlike,
+                        "Some steps launch other work than the usual one, which this describes."});
+  }
+  std::set<int64_t> devices;
+  for (const Stream& stream : timeline.streams) devices.insert(stream.device);
+  if (devices.size() > 1) {
+    warnings.push_back({"several-devices", devices.size(),
+                        fmt::format("The step is that of the busiest GPU, number {}. Totals and "
+                                    "tables pool all of them.",
+                                    workload.device)});
+  }
+  return warnings;
+}
+
+}  // namespace ridgeline

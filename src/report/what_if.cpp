@@ -1,0 +1,162 @@
+#include "report/what_if.h"
+
+#include <fmt/core.h>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cost/failures.h"
+#include "diagnoses/verdict.h"
+#include "frontends/trace/extract.h"
+#include "frontends/trace/usual_step.h"
+#include "io/output_file.h"
+#include "memory/fit.h"
+#include "predict/variants.h"
+#include "report/timeline_views.h"
+#include "report/warnings.h"
+#include "sim/replayed_step.h"
+#include "sim/trace_writer.h"
+
+namespace ridgeline {
+namespace {
+
+StepPrediction describe(const Experiment& experiment, const Experiment::Run& run,
+                        const Replay& replay) {
+  StepPrediction step = experiment.time(run, replay);
+  step.time = split_time(replay);
+  step.verdict = judge(run.job, replay, step.time);
+  step.critical_path = trace_critical_path(replay);
+  return step;
+}
+
+std::vector<std::string> name_hardware(const Changes& changes, const Scenario& scenario) {
+  std::vector<std::string> words;
+  if (!changes.on.empty() && changes.on != "all") words.push_back(scenario.gpu->name);
+  append(words, changes.set);
+  if (changes.context_scale != 1)
+    words.push_back(fmt::format("{:g}x the context", changes.context_scale));
+  if (changes.power_limit_w)
+    words.push_back(fmt::format("a cap of {:g} W", *changes.power_limit_w));
+  if (changes.clock_mhz) words.push_back(fmt::format("a cap of {:g} MHz", *changes.clock_mhz));
+  if (changes.clock_schedule) words.emplace_back("a clock schedule");
+  if (changes.interleave) words.emplace_back("interleaving");
+  if (scenario.layout) words.push_back(format_count(scenario.layout->gpus(), "GPU"));
+  return words;
+}
+
+ReplayCheck check_replay(const Workload& workload, const Machine& machine) {
+  const Program recording = extract_recording(workload);
+  double stalled_ns = 0;
+  for (const Op& op : recording.ops) {
+    for (const Action& action : op.actions)
+      stalled_ns += action.kind == Action::Kind::kStall ? action.gpu_ns : 0;
+  }
+  return {whole_span(workload.timeline).duration_ns() / kNsPerMs,
+          Schedule(lower(recording, machine), 0, 1).end_ns() / kNsPerMs, stalled_ns / kNsPerMs};
+}
+
+void note_assumptions(WhatIf& result, const Replay& after, bool is_pinned) {
+  result.assumptions.emplace_back(
+      is_pinned ? "Times are scaled so that the step before is the measured one."
+                : "The profiler's cost is estimated. Give --step-ms to pin it.");
+  if (after.throttle() > 1.02) {
+    result.assumptions.push_back(
+        fmt::format("The clock slows compute-bound kernels by {} over a long run.",
+                    format_percent(after.throttle() - 1)));
+  }
+  if (!result.hardware.empty() &&
+      is_one_of(result.after.verdict.bound, {"launch", "sync", "input"}))
+    result.assumptions.emplace_back(
+        "The host limits this step, so a faster GPU cannot shorten it. Mend that first.");
+  if (result.before.time.communication_ms > 0 && result.before.gpus == result.after.gpus) {
+    result.assumptions.emplace_back(
+        "Collectives take as long as recorded, waiting for other ranks included.");
+  }
+}
+
+}  // namespace
+
+WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const Changes& changes,
+               const AnalysisOptions& options) {
+  const Prices prices(options.prices);
+  const Workload workload(timeline, options.serving);
+  const Experiment experiment(job_of(workload, options), fixes, changes);
+  const Job& job = experiment.job;
+  const Scenario scenario = scenario_of(experiment, changes);
+  const Experiment::Run run = experiment.run(scenario);
+  WhatIf result{.path = timeline.path,
+                .batch_scale = changes.batch_scale,
+                .applied = run.applied,
+                .declined = run.declined,
+                .assumptions = run.assumptions,
+                .warnings = reading_warnings(timeline, Harm::kLost),
+                .hardware = name_hardware(changes, scenario)};
+
+  result.before = describe(experiment, {.job = job, .memory = job.memory_use()},
+                           Replay(job.program, job.machine));
+  const std::optional<MeasuredStep> measured = measured_step(workload, options.step_ms);
+  if (measured) {
+    result.before.step_ms = measured->ms;
+    result.before.step_ms_range = measured->range;
+  }
+  const Replay after(run.job.program, run.job.machine);
+  const bool is_unchanged =
+      result.applied.empty() && changes.batch_scale == 1 && result.hardware.empty();
+  result.after = is_unchanged ? result.before : describe(experiment, run, after);
+  for (StepPrediction* step : {&result.before, &result.after}) prices.charge(*step);
+  result.variants = try_variants(experiment, changes, prices);
+  Basis basis = run.basis;
+  for (const Variant& variant : result.variants) basis = weakest(basis, basis_named(variant.basis));
+  result.basis = name_of(basis);
+  if (!result.variants.empty() && !scenario.gpu)
+    result.assumptions.emplace_back("The host stays as it is.");
+  if (const std::optional<Layout>& layout = run.layout) {
+    const auto rate = [](const StepPrediction& step) {
+      return share(step.batches, step.gpus * step.step_ms);
+    };
+    for (Variant& variant : result.variants)
+      variant.efficiency = share(rate(variant.step), rate(result.before));
+    if (layout->cluster.gpu_mtbf_hours > 0)
+      result.reliability =
+          reliability_of(layout->cluster, layout->gpus(),
+                         layout->gpus() / (layout->is_sharded ? 1 : layout->sizes[Layout::kData]));
+  }
+  if (changes.sweep == "batch" && result.variants.back().is_chosen)
+    result.largest_batch_scale =
+        result.variants.back().step.batches / result.after.batches * changes.batch_scale;
+  if (run.memory)
+    result.assumptions.emplace_back(
+        job.memory->basis() == "estimate" || workload.served.is_server()
+            ? "Memory is estimated from shapes."
+            : "The measured peak of memory is moved by an estimate from shapes.");
+  if (run.job.program.generates() && run.memory && run.job.machine.gpu &&
+      (result.largest_batch_scale || !fits_with_stranded_cache(*run.memory, *run.job.machine.gpu)))
+    result.assumptions.emplace_back(
+        "To fill the card, `generate` needs PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. "
+        "Otherwise it can strand a third as much again as its cache.");
+  if (run.cache)
+    std::tie(result.cache_before, result.cache_after) =
+        std::pair(run.cache->before, run.cache->after);
+  if (!run.obstacle.empty()) {
+    result.declined.push_back({run.job.machine.gpu->name, run.obstacle, true});
+    result.warnings.push_back({"cannot-run", 1,
+                               fmt::format("The job cannot run on {} as it is: {}.",
+                                           run.job.machine.gpu->name, run.obstacle)});
+  }
+  note_assumptions(result, after, measured.has_value());
+
+  if (options.draws_pictures) {
+    const std::shared_ptr<Pictures> pictures = blank_pictures(job, timeline.samples);
+    draw_step(job, {}, *pictures);
+    if (!is_unchanged) draw_step(run.job, {"after"}, *pictures);
+    result.pictures = pictures;
+  }
+  if (changes.check_replay) result.replay_check = check_replay(workload, job.machine);
+  if (!changes.trace_out.empty())
+    write_file(changes.trace_out,
+               write_trace(after.graph(), after.schedule(), run.job.machine.gpu));
+  return result;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,212 @@
+#include "scenarios/scale_out.h"
+
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "job/editing.h"
+#include "job/gradients.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline {
+namespace {
+
+using enum Layout::Axis;
+
+constexpr uint32_t kTensorGroup = 1U + kTensor;
+constexpr double kBucketBytes = 25 * kBytesPerMib;
+constexpr double kShardUnits = 32;  // as if each of so many layers were wrapped
+
+bool is_forward_linear(const Op& op) {
+  return op.pass == Pass::kForward && op.is(OpClass::kGemm) && op.work->reads[1].is_weight;
+}
+
+/// What passes from layer to layer: the commonest input of a linear layer or a convolution.
+Operand residual_of(const Program& program) {
+  std::map<double, std::pair<int, Operand>> counts;
+  for (const Op& op : program.ops) {
+    if (!is_forward_linear(op) && !(op.pass == Pass::kForward && op.is(OpClass::kConvolution)))
+      continue;
+    auto& [count, operand] = counts[op.work->reads[0].elements];
+    ++count;
+    operand = op.work->reads[0];
+  }
+  if (counts.empty())
+    throw Error(
+        "tensor and pipeline parallelism need the shapes of the model's layers. Record with "
+        "record_shapes=True and no graphs, or give --model.");
+  return std::max_element(counts.begin(), counts.end(),
+                          [](auto& a, auto& b) { return a.second.first < b.second.first; })
+      ->second.second;
+}
+
+Exchange exchange_of(Collective op, const Layout& layout, Layout::Axis axis,
+                     Dtype dtype = Dtype::kUnknown) {
+  return {op, dtype, 1U + axis, static_cast<uint32_t>(layout.sizes[axis])};
+}
+
+/// Times the reductions of tensor parallelism. Recorded collectives keep their measured time, times
+/// what the model gives for the larger group.
+void regroup(Program& program, const Layout& layout, const Machine& machine) {
+  for (Op& op : program.ops) {
+    for (Action& action : op.actions) {
+      if (action.exchange.group == kTensorGroup)
+        action.gpu_ns = layout.collective_ns(action.exchange.op, action.bytes, kTensor, machine);
+      if (action.kind != Action::Kind::kLaunch ||
+          action.traits.op_class != OpClass::kCommunication ||
+          action.exchange.ranks != program.world_size || program.world_size < 2)
+        continue;
+      const Layout recorded{.sizes = {1, static_cast<double>(program.world_size), 1}};
+      const double bytes = action.bytes > 0 ? action.bytes : kBucketBytes;
+      action.gpu_ns *= layout.collective_ns(action.exchange.op, bytes, kData, machine) /
+                       recorded.collective_ns(action.exchange.op, bytes, kData, machine);
+      action.uncertainty = kBlindUncertainty;
+    }
+  }
+}
+
+/// Each part of the model is gathered while the part before it runs, in both passes.
+void gather_shards(Program& program, double bytes, const Layout& layout, const Machine& machine) {
+  const uint16_t main = program.main_stream();
+  const uint16_t side = program.add_stream();
+  const uint32_t event = program.events++;
+  const double unit_ns =
+      layout.collective_ns(Collective::kAllGather, bytes / kShardUnits, kData, machine);
+  const auto gather = [&](const Op& like) {
+    Op op = collective_op(like, exchange_of(Collective::kAllGather, layout, kData),
+                          bytes / kShardUnits, unit_ns, side);
+    op.actions.insert(op.actions.begin(), {{Action::Kind::kRecord, 0, side, event},
+                                           {Action::Kind::kStreamWait, 0, main, event},
+                                           {Action::Kind::kRecord, 0, main, event},
+                                           {Action::Kind::kStreamWait, 0, side, event}});
+    return op;
+  };
+  std::array<double, 3> pass_ops{};
+  for (const Op& op : program.ops) ++pass_ops[static_cast<size_t>(op.pass)];
+  std::array<double, 3> owed{1, 0, 0};  // the very first has nothing to hide behind
+  std::vector<Op> ops;
+  for (Op& op : program.ops) {
+    const auto pass = static_cast<size_t>(op.pass);
+    if (op.pass != Pass::kOptimizer) owed[pass] += kShardUnits / pass_ops[pass];
+    for (; owed[pass] >= 1; --owed[pass]) ops.push_back(gather(op));
+    ops.push_back(std::move(op));
+  }
+  program.ops = std::move(ops);
+}
+
+/// A stage runs its share of the layers for each microbatch, passes each on, and idles while the
+/// pipeline fills and drains.
+void add_pipeline(Program& program, const Layout& layout, const Machine& machine) {
+  const double stages = layout.sizes[kPipeline];
+  const double bytes = stages > 1 ? residual_of(program).bytes() / layout.sizes[kTensor] : 0;
+  for (Op& op : program.ops) repeat(op, 1 / stages);
+  if (stages == 1) return;
+  const double send_ns = layout.collective_ns(Collective::kSendRecv, bytes, kPipeline, machine);
+  program.ops.insert(
+      program.ops.begin(),
+      collective_op(program.ops.front(), exchange_of(Collective::kSendRecv, layout, kPipeline),
+                    bytes, (program.trains() ? 2 : 1) * layout.chunks * send_ns,
+                    program.main_stream()));
+}
+
+}  // namespace
+
+Op tensor_reduction(const Op& like, double bytes, uint16_t stream) {
+  return collective_op(like, {.group = kTensorGroup}, bytes, 0, stream);
+}
+
+void split_tensors(Program& program, const Layout& layout) {
+  const double ways = layout.sizes[kTensor];
+  if (ways == 1) return;
+  const Operand residual = residual_of(program);
+  const auto attends = [](const Op& op) {
+    return op.is(OpClass::kAttention) ||
+           (op.is(OpClass::kSoftmax) && !contains(op.name, "log_softmax"));
+  };
+  if (!any_in(program.ops, attends))
+    throw Error(
+        "tensor parallelism is predicted only for transformers, and this trace has no attention.");
+
+  if (!program.engine.empty() && any_in(program.ops, [](const Op& op) {
+        return op.work->op_class == OpClass::kCommunication;
+      }))
+    throw Error(
+        "this server splits its model already. For another split, use `ridgeline estimate "
+        "transformer`.");
+  program.tensor_ways = ways;
+  const uint16_t main = program.main_stream();
+  bool has_attended = false;
+  std::vector<Op> ops;
+  for (Op& op : program.ops) {
+    const bool ends_layer = attends(op) && !std::exchange(has_attended, true);
+    if (op.is(OpClass::kGemm) && op.work->reads[1].is_weight) has_attended = false;
+    // Norms and residual sums are repeated on every GPU.
+    const bool is_repeated = !is_matrix_class(op.work->op_class) &&
+                             op.work->elements() <= residual.elements &&
+                             op.pass != Pass::kOptimizer && !op.stores_gradient;
+    if (op.work->is_modelled() && !is_repeated) {
+      Work& work = op.edit_work();
+      for (std::vector<Operand>* operands : {&work.reads, &work.writes}) {
+        for (Operand& operand : *operands) operand.elements /= ways;
+      }
+      work.flop /= ways;
+      Product& product = work.product;
+      (product.batch >= ways && work.experts == 1       ? product.batch
+       : product.k > product.n && product.k > product.m ? product.k
+                                                        : product.n) /= ways;
+    }
+    ops.push_back(std::move(op));
+    // One for the attention and one for the feed-forward part. Both block the stream, so where is
+    // no matter.
+    for (int i = 0; ends_layer && i < 2; ++i)
+      ops.push_back(tensor_reduction(ops.back(), residual.bytes(), main));
+  }
+  program.ops = std::move(ops);
+}
+
+void scale_out(Program& program, const Layout& layout, const Machine& machine) {
+  const double replicas = layout.sizes[kData];
+  const double stages = layout.sizes[kPipeline];
+  Reductions recorded = find_reductions(program);
+  const bool keeps_recorded = !recorded.launches.empty() && layout.gpus() == replicas &&
+                              replicas > 1 && !layout.is_sharded && layout.microbatches == 1;
+  const double bytes =
+      (gradient_bytes(program) > 0 ? gradient_bytes(program) : recorded.bytes) / stages;
+  if (!keeps_recorded) remove_reductions(program, recorded);
+  regroup(program, layout, machine);
+  const bool reduces =
+      replicas > 1 &&
+      any_in(program.ops, [](const Op& op) { return op.pass == Pass::kBackward; }) &&
+      !keeps_recorded;
+  if (reduces && bytes == 0)
+    throw Error(
+        "the size of the gradients is unknown. Record with record_shapes=True and no graphs.");
+
+  add_pipeline(program, layout, machine);
+  if (reduces && layout.is_sharded) {
+    gather_shards(program, bytes, layout, machine);
+    for (Op& op : program.ops) {
+      if (op.pass == Pass::kOptimizer) repeat(op, 1 / replicas);
+    }
+  }
+  const double bubble = (stages - 1) / layout.chunks;
+  const std::vector<Op> earlier = repeated_passes(program, layout.microbatches - 1);
+  std::vector<Op> waits = repeated_passes(program, bubble);
+  for (Op& op : waits) {
+    op.name = "pipeline bubble";
+    for (Action& action : op.actions) action.is_bubble = true;
+  }
+  if (reduces) {
+    const Collective op = layout.is_sharded ? Collective::kReduceScatter : Collective::kAllReduce;
+    reduce_in_buckets(program, exchange_of(op, layout, kData), bytes,
+                      layout.is_sharded ? bytes / kShardUnits : kBucketBytes,
+                      [&](double size) { return layout.collective_ns(op, size, kData, machine); });
+  }
+  append(waits, earlier);
+  program.ops.insert(program.ops.begin(), waits.begin(), waits.end());
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,153 @@
+#include "sim/lower.h"
+
+#include <cmath>
+#include <utility>
+
+#include "base/numbers.h"
+#include "cost/constants.h"
+#include "sim/op_time.h"
+
+namespace ridgeline {
+namespace {
+
+/// Adds a node for each action's host time, and one for each action on a stream.
+///
+/// The first pass learns where each lane and event ends. The second starts from those ends, as the
+/// step before, and so links one step to the next.
+class Linker {
+ public:
+  Linker(const Program& program, const Machine& machine)
+      : program_(program), machine_(machine), streams_(program.streams), events_(program.events) {
+    for (const Op& op : program.ops) times_.push_back(time_launches(op, machine));
+  }
+
+  Graph link() && {
+    add_step();
+    graph_ = {};
+    for (Place* place : {&host_, &workers_}) ++place->steps_back;
+    for (std::vector<Place>* places : {&streams_, &events_}) {
+      for (Place& place : *places) ++place.steps_back;
+    }
+    queued_before_ = std::move(queued_);
+    queued_ = {};
+    add_step();
+    return std::move(graph_);
+  }
+
+ private:
+  struct Place {
+    uint32_t node = kNone;
+    uint32_t steps_back = 0;
+  };
+
+  void wait_for(Place place, Wait wait, double lag_ns = 0) {
+    if (place.node != kNone) graph_.depend({place.node, wait, lag_ns, place.steps_back});
+  }
+
+  uint32_t add(Node node) {
+    if (const std::optional<Calibration>& calibration = program_.calibration) {
+      const bool on_gpu = node.lane == Lane::kStream;
+      node.duration_ns *= std::exp(on_gpu ? calibration->gpu_bias * kMeasuredUncertainty
+                                          : calibration->host_bias * kHostUncertainty);
+      if (!on_gpu)
+        node.uncertainty =
+            std::lerp(kHostUncertainty, kCalibratedHostUncertainty, calibration->host_known);
+    }
+    return graph_.add(node);
+  }
+
+  void add_step() {
+    if (program_.batch_period_ns > 0) {
+      const uint32_t node = add({Lane::kLoaderWorkers, program_.batch_period_ns, kHostUncertainty});
+      wait_for(workers_, Wait::kLoaderWorkers);
+      workers_ = {node};
+    }
+    for (size_t i = 0; i < program_.ops.size(); ++i) {
+      const Op& op = program_.ops[i];
+      size_t launches = 0;
+      for (const Action& action : op.actions) {
+        add_host(op, action);
+        if (action.kind == Action::Kind::kLaunch) add_kernel(op, action, times_[i][launches++]);
+        if (action.kind == Action::Kind::kRecord) events_[action.event] = streams_[action.stream];
+        if (action.kind == Action::Kind::kStreamWait || action.kind == Action::Kind::kStall)
+          hold_stream(op, action);
+      }
+    }
+  }
+
+  void add_host(const Op& op, const Action& action) {
+    const bool waits = action.kind == Action::Kind::kSync || action.kind == Action::Kind::kLoad;
+    if (action.host_ns <= 0 && !waits && host_.node != kNone && host_.steps_back == 0) return;
+    const uint32_t node =
+        add({Lane::kHost, action.host_ns, kHostUncertainty, Resource::kUnknown, &op, &action});
+    wait_for(host_, op.thread == thread_ ? Wait::kHostOrder : Wait::kThreadHandOff);
+    host_ = {node};
+    thread_ = op.thread;
+    if (action.kind == Action::Kind::kLoad) wait_for(workers_, Wait::kLoaderWorkers);
+    if (action.kind == Action::Kind::kLaunch) wait_for(oldest_queued(), Wait::kQueueFull);
+    if (action.kind != Action::Kind::kSync) return;
+    const double wake_ns = program_.latencies.wake_ns;
+    if (action.event != kNone) return wait_for(events_[action.event], Wait::kSync, wake_ns);
+    if (action.stream != kEveryStream)
+      return wait_for(streams_[action.stream], Wait::kSync, wake_ns);
+    for (const Place& stream : streams_) wait_for(stream, Wait::kSync, wake_ns);
+  }
+
+  /// The kernel that must leave the queue before one more can enter.
+  Place oldest_queued() const {
+    if (queued_.size() >= kLaunchQueueDepth) return {queued_[queued_.size() - kLaunchQueueDepth]};
+    const size_t a_step = queued_before_.size();
+    if (a_step == 0) return {};
+    const size_t behind = kLaunchQueueDepth - queued_.size() - 1;
+    return {queued_before_[a_step - 1 - behind % a_step],
+            static_cast<uint32_t>(1 + behind / a_step)};
+  }
+
+  void add_kernel(const Op& op, const Action& action, Estimate time) {
+    const Latencies& latencies = program_.latencies;
+    const Resource resource = action.is_bubble
+                                  ? Resource::kCommunication
+                                  : resource_of(action.traits, op.work.get(), machine_.gpu);
+    const uint32_t node =
+        add({Lane::kStream,
+             action.repeats * time.ns /
+                 (resource == Resource::kCompute ? program_.recorded_throttle : 1),
+             share(time.uncertainty_ns, time.ns), resource, &op, &action});
+    const bool follows_in_graph = action.in_graph && action.host_ns <= 0;
+    wait_for(host_, Wait::kLaunch, latencies.launch_ns);
+    wait_for(streams_[action.stream], Wait::kStreamOrder,
+             action.repeats * (follows_in_graph ? latencies.graph_gap_ns
+                                                : action.gap_ns.value_or(latencies.kernel_gap_ns)));
+    streams_[action.stream] = {node};
+    if (!follows_in_graph) queued_.push_back(node);
+  }
+
+  void hold_stream(const Op& op, const Action& action) {
+    const uint32_t node = add({Lane::kStream, action.repeats * action.gpu_ns, kMeasuredUncertainty,
+                               Resource::kUnknown, &op, &action});
+    wait_for(streams_[action.stream], Wait::kStreamOrder);
+    action.kind == Action::Kind::kStall ? wait_for(host_, Wait::kLaunch)
+                                        : wait_for(events_[action.event], Wait::kEvent);
+    streams_[action.stream] = {node};
+  }
+
+  const Program& program_;
+  const Machine& machine_;
+  std::vector<std::vector<Estimate>> times_;  // of each op's launches
+  Graph graph_;
+  Place host_;
+  Place workers_;
+  std::vector<Place> streams_;
+  std::vector<Place> events_;
+  std::vector<uint32_t> queued_;
+  std::vector<uint32_t> queued_before_;
+  uint16_t thread_ = 0;
+};
+
+}  // namespace
+
+Graph lower(const Program& program, const Machine& machine) {
+  return Linker(program, machine).link();
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,29 @@
+#include "sim/replay.h"
+
+#include "base/numbers.h"
+
+namespace ridgeline {
+
+Replay::Replay(const Program& program, const Machine& machine)
+    : graph_(lower(program, machine)), power_(apply_governor(graph_, machine)), schedule_(graph_) {}
+
+double Replay::step_ms() const { return schedule_.step_ns() / kNsPerMs; }
+
+std::optional<MeasuredPower> Replay::power() const {
+  if (!power_ || step_ms() <= 0) return std::nullopt;
+  const double energy_j = power_->active_j + power_->idle_w * step_ms() / 1e3;
+  return MeasuredPower{
+      1e3 * energy_j / step_ms(),
+      energy_j,
+      power_->sm_mhz,
+      power_->temperature_c,
+      power_->is_throttled ? std::vector<std::string>{"power-cap"} : std::vector<std::string>(),
+      false};
+}
+
+Range Replay::step_ms_range() const {
+  return {std::min(step_ms(), Schedule(graph_, -1).step_ns() / kNsPerMs),
+          std::max(step_ms(), Schedule(graph_, 1).step_ns() / kNsPerMs)};
+}
+
+}  // namespace ridgeline

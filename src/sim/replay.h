@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "ridgeline/results/common.h"
+#include "sim/power_limit.h"
+#include "sim/simulator.h"
+
+namespace ridgeline {
+
+/// A program, lowered and run to its steady state. It refers to the program.
+class Replay {
+ public:
+  Replay(const Program& program, const Machine& machine);
+  Replay(const Replay&) = delete;
+  Replay& operator=(const Replay&) = delete;
+
+  const Graph& graph() const { return graph_; }
+  const Schedule& schedule() const { return schedule_; }
+  double step_ms() const;
+  /// With every duration at the short end of its uncertainty, and then at the long end.
+  Range step_ms_range() const;
+  /// By how much the governor slows compute-bound kernels; 1 if it does not.
+  double throttle() const { return power_ ? power_->throttle : 1; }
+  /// As modelled. Nothing for a GPU with no rated power.
+  std::optional<MeasuredPower> power() const;
+
+ private:
+  Graph graph_;
+  std::optional<PowerState> power_;
+  Schedule schedule_;
+};
+
+}  // namespace ridgeline

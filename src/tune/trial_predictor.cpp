@@ -1,0 +1,52 @@
+#include "tune/trial_predictor.h"
+
+#include "base/lists.h"
+#include "predict/combiner.h"
+#include "readers/load.h"
+#include "sim/replay.h"
+#include "tune/applicable.h"
+
+namespace ridgeline {
+namespace {
+
+// A fix costs no effort here. And the hooks capture only the model, which a sync in the loop does
+// not block.
+constexpr CombinationRules kRules{.worth_adding = 0.005, .takes_blocked = true};
+
+}  // namespace
+
+std::unique_ptr<const TrialPredictor> TrialPredictor::open(const std::string& recording) {
+  if (recording.empty()) return nullptr;
+  Timeline timeline = load_timeline(recording);
+  return timeline.gpu.empty() ? nullptr : std::make_unique<TrialPredictor>(std::move(timeline));
+}
+
+TrialPredictor::TrialPredictor(Timeline timeline)
+    : timeline_(std::move(timeline)), workload_(timeline_), job_(timed_job_of(workload_, {})) {}
+
+Choices TrialPredictor::best_of(const Choices& choices) const {
+  const std::optional<Combination> best = Combiner(job_, kRules).best(choose_fixes(choices));
+  Choices chosen = choices;
+  std::erase_if(chosen, [&](const std::string& choice) {
+    return !best ||
+           !any_in(best->fixes, [&](const FixAdvice& fix) { return fix.id == id_of(choice); });
+  });
+  return chosen;
+}
+
+Choices TrialPredictor::unknown_of(const Choices& choices) const {
+  Choices unknown = choices;
+  std::erase_if(unknown, [&](const std::string& choice) {
+    Job changed = job_;
+    return apply_fix(choose_fixes({&choice, 1}).front(), changed).status !=
+           Outcome::Status::kCannotTell;
+  });
+  return unknown;
+}
+
+Forecast TrialPredictor::predict(const Choices& choices) const {
+  const Combiner::Attempt made = Combiner(job_, kRules).attempt(choose_fixes(choices));
+  return {made.step_ms, Replay(made.job.program, job_.machine).step_ms_range()};
+}
+
+}  // namespace ridgeline

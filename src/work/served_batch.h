@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string_view>
+
+namespace ridgeline {
+
+/// What one forward pass of a served model works on. A count of 0 is unknown.
+struct ServedBatch {
+  std::string_view kind;  // "prefill", "decode" or "mixed"
+  double requests = 0;
+  double decoding = 0;       // of the requests
+  double tokens = 0;         // new ones
+  double cached_tokens = 0;  // of all requests, the new ones included
+};
+
+}  // namespace ridgeline
