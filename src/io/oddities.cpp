@@ -15,6 +15,15 @@ OddityText describe(Oddity oddity) {
       return {"broken-envelope", "Unreadable text outside the events was skipped.", true};
     case Oddity::kBrokenRow:
       return {"broken-row", "Rows that do not fit the table's header were skipped.", true};
+    case Oddity::kTotalRow: return {"total-row", "Rows of totals were skipped.", false};
+    case Oddity::kUnreadableCell:
+      return {"unreadable-cell", "Readings that are not a number in a known unit were left out.",
+              true};
+    case Oddity::kUnreadableStamp:
+      return {"unreadable-time",
+              "Some times cannot be read, or their dates can be read in two ways, so the duration "
+              "may be short or unknown. Write them as 2026/01/15 10:00:00.",
+              true};
     case Oddity::kHostSummary:
       return {"host-summary",
               "A summary of the host's calls says nothing of kernels. Give the SQLite export, or "

@@ -56,9 +56,11 @@ Timeline read_any(const std::string& path, const ReadSettings& settings) {
                                   [&](const Reader* reader) { return reader->recognises(input); });
   std::optional<Timeline> timeline = found == kReaders.end() ? std::nullopt : (*found)->read(input);
   if (!timeline) {
-    throw Error(
-        "it is not a trace, or a table with a header that is known. Give what torch.profiler, "
-        "Nsight Systems, Nsight Compute (--csv), rocprof or nvidia-smi wrote.");
+    throw Error(fmt::format(
+        "it is not a trace, {}. Give what torch.profiler, Nsight Systems, Nsight Compute (--csv), "
+        "rocprof or nvidia-smi wrote.",
+        head.find('\0') == std::string::npos ? "or a table with a header that is known"
+                                             : "and has NUL bytes, which no table has"));
   }
   return std::move(*timeline);
 }

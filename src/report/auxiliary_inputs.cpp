@@ -92,6 +92,11 @@ void AuxiliaryInputs::add(const Timeline& file) {
   if (device_name_.empty() && !file.devices.empty()) device_name_ = file.devices[0].name;
   for (const Counters& launch : file.counters) launches_[launch.name].push_back(launch);
   append(logs_, summarise_log(file.log));
+  if (may_pool_gpus(file.log))
+    warnings_.push_back({"pooled-gpus", 1,
+                         file.path +
+                             ": its rows do not say which GPU they are of. If there are "
+                             "several, these figures pool them: add index to --query-gpu."});
   if (file.crash && !crash_) crash_ = explain_crash(*file.crash);
   for (const Harm harm : {Harm::kLost, Harm::kRepaired}) {
     for (const Warning& warning : reading_warnings(file, harm))

@@ -43,11 +43,8 @@ std::vector<GpuLog> summarise_log(const std::vector<LoggedSample>& samples) {
     const std::vector<double> watts = values_of(own, &LoggedSample::power_w);
     uint64_t reasons = 0;
     for (const LoggedSample* sample : own) reasons |= sample->throttle_reasons;
-    // A time of day alone starts again at midnight.
     const std::optional<double> duration_s =
-        times_s.empty() ? std::nullopt
-                        : std::optional(times_s.back() - times_s[0] +
-                                        (times_s.back() < times_s[0] ? 86400 : 0));
+        times_s.empty() ? std::nullopt : std::optional(quantile(times_s, 1) - quantile(times_s, 0));
     logs.push_back({gpu, own.size(), duration_s, mean(watts), peak(watts),
                     mean(values_of(own, &LoggedSample::sm_mhz)),
                     mean(values_of(own, &LoggedSample::temperature_c)),
@@ -55,6 +52,22 @@ std::vector<GpuLog> summarise_log(const std::vector<LoggedSample>& samples) {
                     peak(values_of(own, &LoggedSample::memory_mib)), throttle_names(reasons)});
   }
   return logs;
+}
+
+bool may_pool_gpus(const std::vector<LoggedSample>& samples) {
+  Samples unnamed;
+  for (const LoggedSample& sample : samples) {
+    if (sample.gpu.empty()) unnamed.push_back(&sample);
+  }
+  if (unnamed.size() < 2) return false;
+  std::vector<double> times_s = values_of(unnamed, &LoggedSample::time_s);
+  if (times_s.size() < 2) return true;
+  std::sort(times_s.begin(), times_s.end());
+  std::vector<double> gaps_s;
+  for (size_t i = 1; i < times_s.size(); ++i) gaps_s.push_back(times_s[i] - times_s[i - 1]);
+  // The GPUs are read within moments, so with 2 to 16 at least half of the gaps are short, and over
+  // a twentieth are long.
+  return quantile(gaps_s, 0.4) <= quantile(gaps_s, 0.96) / 4;
 }
 
 std::string describe_logs(const std::vector<GpuLog>& logs) {

@@ -1,9 +1,12 @@
 // Tables of kernels with no counters that we know: a row for each launch, or for each kernel's sum.
 
+#include <fmt/core.h>
+
 #include <cmath>
 #include <set>
 
 #include "readers/tables/readers.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline::tables {
 namespace {
@@ -16,6 +19,9 @@ class KernelListReader {
   void read() {
     if (table_.has({"Num Calls"})) return builder_.timeline.oddities.add(Oddity::kHostSummary);
     if (total_ && calls_) return read_sums();
+    for (const std::optional<size_t> stamps : {start_, end_}) {
+      if (stamps) refuse_rounded(*stamps);
+    }
     // rocprofv3 has a row for each counter of a launch.
     const auto dispatch =
         table_.has({"Counter_Name"}) ? table_.column({"Dispatch_Id"}) : std::nullopt;
@@ -29,6 +35,25 @@ class KernelListReader {
   }
 
  private:
+  /// A spreadsheet saves 8819330200067564 as it shows it: 8.81933E+15.
+  void refuse_rounded(size_t column) const {
+    constexpr long kMostZerosInStamp = 3;
+    const auto is_rounded = [&](const Row& row) {
+      const std::string& text = row[column];
+      const size_t point = text.find_first_of(".,");
+      const size_t exponent = text.find_first_of("eE", point);
+      return exponent != std::string::npos &&
+             std::strtol(&text[exponent + 1], nullptr, 10) >
+                 static_cast<long>(exponent - point - 1) + kMostZerosInStamp;
+    };
+    if (2 * std::ranges::count_if(table_.rows, is_rounded) <= std::ssize(table_.rows)) return;
+    throw Error(
+        fmt::format("its times have lost their last digits, as in '{}': a spreadsheet rounds them "
+                    "when it saves. "
+                    "Give the file that the profiler wrote.",
+                    (*std::ranges::find_if(table_.rows, is_rounded))[column]));
+  }
+
   std::string name_of(const Row& row) const {
     std::string name(cell(row, name_));
     repair_utf8(name);

@@ -19,8 +19,8 @@ const std::unordered_map<std::string, Member>& members() {
       if (const size_t at = metric.find('%'); at != std::string::npos)
         metric = metric.substr(0, at) + ".avg.pct_of_peak_sustained_" +
                  (metric.back() == 'E' ? "elapsed" : "active");
-      map[metric] = member;
-      if (*label != '\0') map[label] = member;
+      map[lower_case(metric)] = member;
+      if (*label != '\0') map[lower_case(label)] = member;
     };
 #define COUNTER(member, metric, label) add(&Counters::member, metric, label);
 #include "profile/counters.def"
@@ -34,12 +34,13 @@ const std::unordered_map<std::string, Member>& members() {
   return by_name;
 }
 
-void set_metric(Counters& launch, const std::string& name, std::string_view unit,
+void set_metric(Counters& launch, std::string_view metric, std::string_view unit,
                 std::string_view text, const Numbers& numbers) {
   constexpr std::string_view kStall = "smsp__average_warps_issue_stalled_";
   constexpr std::string_view kStallEnd = "_per_issue_active.ratio";
   if (text.empty()) return;
-  if (name == "gpu__time_duration.sum" || name == "Duration") {
+  const std::string name = lower_case(metric);
+  if (name == "gpu__time_duration.sum" || name == "duration") {
     if (const std::optional<int64_t> ns = numbers.read_ns(text, unit); ns >= 0)
       launch.time_ns = static_cast<double>(*ns);
   } else if (name.starts_with(kStall) && name.ends_with(kStallEnd) &&
@@ -49,10 +50,10 @@ void set_metric(Counters& launch, const std::string& name, std::string_view unit
       launch.stalls.emplace_back(
           name.substr(kStall.size(), name.size() - kStall.size() - kStallEnd.size()), cycles);
   } else if (const auto member = members().find(name); member != members().end()) {
-    if (name == "Memory Throughput" && unit == "%") return;  // the label has two meanings
+    if (name == "memory throughput" && unit == "%") return;  // the label has two meanings
     const bool is_whole =
         unit_scale(unit) == 1 &&
-        (name.ends_with(".sum") || name.starts_with("launch__") || name.ends_with("Size"));
+        (name.ends_with(".sum") || name.starts_with("launch__") || name.ends_with(" size"));
     const double value = numbers.read(text, is_whole) * unit_scale(unit);
     // Where one is over the whole time and another over the active time, the whole is the smaller.
     if (value >= 0) launch.*member->second = std::fmin(launch.*member->second, value);
@@ -141,6 +142,10 @@ class NcuReader {
     std::map<std::tuple<std::string_view, std::string_view, std::string_view>, size_t> launches;
     std::set<std::tuple<size_t, std::string_view, std::string_view>> seen;
     for (const Row& row : table_.rows) {
+      if (cell(row, name_).empty()) {
+        timeline_.oddities.add(Oddity::kBrokenRow);
+        continue;
+      }
       const auto [launch, is_new] =
           launches.try_emplace({cell(row, process), cell(row, id), cell(row, name_)});
       const std::string name(cell(row, metric));
@@ -159,7 +164,7 @@ class NcuReader {
 
  private:
   static bool is_duration(std::string_view metric) {
-    return is_one_of(metric, {"DRAM Frequency", "gpu__time_duration.sum"});
+    return is_one_of(lower_case(metric), {"dram frequency", "gpu__time_duration.sum"});
   }
 
   Counters& open(const Row& row) {

@@ -34,7 +34,7 @@ Digits digits_of(std::string_view text) {
       continue;
     }
     std::string_view rest = text;
-    for (const char* space : {" ", "'", "\u00A0", "\u202F", "\u2019", "\xA0"}) {
+    for (const char* space : {" ", "'", "\u2019", "\xA0"}) {
       if (rest.size() == text.size()) rest = without_prefix(text, space);
     }
     if (rest.size() == text.size() || rest.empty() || !is_digit(rest[0]) || digits.body.empty())
@@ -63,19 +63,14 @@ char mark_of(const Digits& digits) {
   return could_group && !digits.is_spaced && digits.exponent.empty() ? kEitherMark : mark;
 }
 
-double prefix_scale(char prefix) {
-  constexpr std::string_view kPrefixes = "num KMGT";
-  const size_t place = kPrefixes.find(prefix == 'k' ? 'K' : prefix);
-  return place == std::string_view::npos ? 1 : std::pow(1e3, static_cast<double>(place) - 3);
-}
-
-std::optional<double> seconds_in(std::string_view unit) {
+std::optional<double> seconds_in(std::string_view given) {
+  const std::string unit = lower_case(given);
   if (is_one_of(unit, {"s", "second", "sec"})) return 1;
-  if (is_one_of(unit, {"\u00B5s", "\u03BCs"})) return 1e-6;
-  if (unit.size() > 1 && contains("num", unit.substr(0, 1)) &&
-      is_one_of(unit.substr(1), {"s", "second", "sec"}))
-    return prefix_scale(unit[0]);
-  return std::nullopt;
+  if (is_one_of(unit, {"\u00B5s", "\u03BCs", "\u039Cs"})) return 1e-6;
+  const size_t prefix = std::string_view("mun").find(unit[0]);
+  if (prefix == std::string_view::npos || !is_one_of(unit.substr(1), {"s", "second", "sec"}))
+    return std::nullopt;
+  return std::pow(1e3, -static_cast<double>(prefix + 1));
 }
 
 }  // namespace
@@ -85,7 +80,7 @@ Numbers::Numbers(const Table& table) {
   std::vector<bool> tells(table.headings.size(), true);
   for (size_t i = 0; i < tells.size(); ++i) {
     const std::string name = lower_case(table.headings[i].name);
-    tells[i] = !(is_one_of(name, {"cc", "estimated speedup", "timestamp", "kernel time"}) ||
+    tells[i] = !(is_one_of(name, {"cc", "estimated speedup", "timestamp", "date", "kernel time"}) ||
                  contains_any(name, {"name", "version", "inforom", "description"}));
   }
   bool has_points = false;
@@ -147,11 +142,14 @@ double unit_scale(std::string_view unit) {
   }
   if (unit == "%") return 0.01;
   if (const std::optional<double> seconds = seconds_in(unit)) return *seconds;
-  if (is_one_of(unit, {"KiB", "MiB", "GiB"}))
-    return std::pow(1024, unit[0] == 'K' ? 1 : unit[0] == 'M' ? 2 : 3);
-  return unit.size() > 1 && is_one_of(lower_case(unit.substr(1)),
-                                      {"byte", "b", "hz", "cycle", "inst", "sector"})
-             ? prefix_scale(unit[0])
+  // None of these is counted in thousandths, so an m is a million in either case.
+  const std::string lower = lower_case(unit);
+  const size_t prefix = std::string_view("kmgt").find(lower[0]);
+  if (prefix == std::string_view::npos) return 1;
+  const auto power = static_cast<double>(prefix + 1);
+  if (lower.substr(1) == "ib") return std::pow(1024, power);
+  return is_one_of(lower.substr(1), {"byte", "b", "hz", "cycle", "inst", "sector"})
+             ? std::pow(1e3, power)
              : 1;
 }
 

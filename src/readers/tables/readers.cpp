@@ -1,16 +1,35 @@
 #include "readers/tables/readers.h"
 
+#include "base/lists.h"
 #include "io/files.h"
 #include "io/limits.h"
 #include "readers/reader.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline::tables {
+namespace {
+
+/// A log repeats its header, and its times can be read only as a whole.
+std::vector<Table> with_logs_joined(std::vector<Table> tables) {
+  std::vector<Table> joined;
+  for (Table& table : tables) {
+    if (joined.empty() || joined.back().headings != table.headings || !is_smi(table)) {
+      joined.push_back(std::move(table));
+      continue;
+    }
+    append(joined.back().rows, std::move(table.rows));
+    joined.back().skipped_rows += table.skipped_rows;
+    joined.back().total_rows += table.total_rows;
+  }
+  return joined;
+}
+
+}  // namespace
 
 std::optional<Timeline> read_tables(std::string_view text, const ReadSettings& settings) {
-  const std::vector<Table> tables = find_tables(text, [](const Table& table) {
+  const std::vector<Table> tables = with_logs_joined(find_tables(text, [](const Table& table) {
     return is_ncu(table) || is_kernel_list(table) || is_smi(table);
-  });
+  }));
   if (tables.empty()) return std::nullopt;
   TimelineBuilder builder(settings);
   size_t rows = 0;
@@ -18,8 +37,8 @@ std::optional<Timeline> read_tables(std::string_view text, const ReadSettings& s
     (is_ncu(table)           ? read_ncu
      : is_kernel_list(table) ? read_kernel_list
                              : read_smi)(table, builder);
-    if (table.skipped_rows > 0)
-      builder.timeline.oddities.add(Oddity::kBrokenRow, {}, table.skipped_rows);
+    builder.timeline.oddities.add(Oddity::kBrokenRow, {}, table.skipped_rows);
+    builder.timeline.oddities.add(Oddity::kTotalRow, {}, table.total_rows);
     rows += table.rows.size();
     check_size(builder.timeline, memory_limit_bytes(settings));
   }

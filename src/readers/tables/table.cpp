@@ -8,6 +8,22 @@ namespace {
 constexpr size_t kMostLinesBeforeHeader = 1'000'000;
 constexpr size_t kLongestQuote = 1 << 16;
 
+std::string plainly_spaced(std::string cell) {
+  for (const std::string_view space : {"\u00A0", "\u202F"}) {
+    for (size_t at = cell.find(space); at != std::string::npos; at = cell.find(space, at))
+      cell.replace(at, space.size(), " ");
+  }
+  return std::string(trimmed(cell));
+}
+
+/// A row may begin with one of a spreadsheet's errors, which is no comment.
+bool is_comment(std::string_view line) {
+  return line.starts_with("==") || line.starts_with("**") ||
+         (line.starts_with('#') &&
+          !is_one_of(line.substr(0, line.find_first_of(",;\t\"")),
+                     {"#DIV/0!", "#N/A", "#NAME?", "#NUM!", "#REF!", "#VALUE!"}));
+}
+
 /// Takes one row off the text. A quote that never closes is plain text.
 Row take_row(std::string_view& text, char separator) {
   Row row(1);
@@ -30,7 +46,7 @@ Row take_row(std::string_view& text, char separator) {
     row.back() += text[at];
   }
   text.remove_prefix(std::min(at + 1, text.size()));
-  for (std::string& one : row) one = std::string(trimmed(one));
+  for (std::string& one : row) one = plainly_spaced(std::move(one));
   if (separator == ' ' && row.back().empty()) row.pop_back();
   return row;
 }
@@ -64,6 +80,18 @@ std::optional<std::pair<Table, char>> as_header(std::string_view line,
   return std::nullopt;
 }
 
+size_t empty_cells(const Row& row) { return static_cast<size_t>(std::ranges::count(row, "")); }
+
+/// A kernel may be named "sum", but then its row is as full as the one above.
+bool is_total(const Row& row, const Table& table) {
+  if (table.rows.empty()) return false;
+  const std::string& label = *std::ranges::find_if(row, [](auto& one) { return !one.empty(); });
+  if (is_one_of(label, {"Total", "TOTAL", "Totals", "Grand Total"})) return true;
+  return is_one_of(lower_case(split(label, ':')[0]),
+                   {"total", "totals", "grand total", "subtotal", "sum", "average", "mean"}) &&
+         row.size() - empty_cells(row) < table.headings.size() - empty_cells(table.rows.back());
+}
+
 }  // namespace
 
 std::optional<size_t> Table::column(Words names) const {
@@ -91,13 +119,17 @@ std::vector<Table> find_tables(std::string_view text,
       tables.push_back(std::move(header->first));
       separator = header->second;
     }
-    if (header || tables.empty() || start.empty() || start.starts_with("==") ||
-        start.starts_with('#') || start.starts_with("**")) {
+    if (header || tables.empty() || start.empty() || is_comment(start)) {
       text.remove_prefix(std::min(line.size() + 1, text.size()));
       continue;
     }
     Table& table = tables.back();
     Row row = take_row(text, separator);
+    if (empty_cells(row) == row.size()) continue;
+    if (is_total(row, table)) {
+      ++table.total_rows;
+      continue;
+    }
     while (row.size() > table.headings.size() && row.back().empty()) row.pop_back();
     // Nsight Compute leaves out the five cells of a rule where there is none.
     const size_t least =

@@ -16,12 +16,15 @@ using Row = std::vector<std::string>;
 struct Heading {
   std::string name;
   std::string unit;
+
+  bool operator==(const Heading&) const = default;
 };
 
 struct Table {
   std::vector<Heading> headings;
-  std::vector<Row> rows;  // each as long as the headings
-  size_t skipped_rows = 0;
+  std::vector<Row> rows;    // each as long as the headings
+  size_t skipped_rows = 0;  // that do not fit the header
+  size_t total_rows = 0;    // that a spreadsheet added, and are skipped too
 
   /// The first of these that is there, whatever its case.
   std::optional<size_t> column(Words names) const;
