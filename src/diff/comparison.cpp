@@ -34,9 +34,11 @@ std::string op_label(const Op& op, const Action& launch) {
 }  // namespace
 
 void Comparison::add(const Timeline& timeline) {
+  const std::vector<Warning> lost = reading_warnings(timeline, Harm::kLost);
   if (timeline.gpu.empty() && !(timeline.recording && timeline.recording->step_ms))
-    throw Error(timeline.path +
-                ": it has no GPU activity to compare. Record with ProfilerActivity.CUDA.");
+    throw Error(timeline.path + ": it has no GPU activity to compare. " +
+                (lost.empty() ? "Record with ProfilerActivity.CUDA."
+                              : lost[0].message + " Copy or record it again."));
   const Workload workload(timeline, options_.serving);
   const Report report = analyse_steps(workload, options_, false);
   Side side{{report.path, report.gpu.empty() ? report.device_name : report.gpu, report.step.real_ms,
@@ -73,7 +75,7 @@ void Comparison::add(const Timeline& timeline) {
     side.idle[std::string(gap.cause)].add(OpClass::kOther, (gap.end_ns - gap.start_ns) / kNsPerMs);
   sides_.push_back(std::move(side));
 
-  for (const Warning& warning : reading_warnings(timeline, Harm::kLost))
+  for (const Warning& warning : lost)
     warnings_.push_back({warning.id, warning.count, timeline.path + ": " + warning.message});
   if (workload.steps.source == StepSource::kWholeTrace)
     warnings_.push_back(

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "base/controls.h"
 #include "base/text.h"
 
 namespace ridgeline {
@@ -12,13 +13,11 @@ std::string json_quoted(std::string_view text) {
   std::string valid(text);
   repair_utf8(valid);
   std::string quoted = "\"";
-  for (const char c : valid) {
-    if (c == '"' || c == '\\') quoted += '\\';
-    if (static_cast<unsigned char>(c) < ' ' || c == '\x7f') {
-      quoted += fmt::format("\\u{:04x}", static_cast<int>(c));
-    } else {
-      quoted += c;
-    }
+  for (std::string_view rest = valid; !rest.empty();) {
+    if (rest[0] == '"' || rest[0] == '\\') quoted += '\\';
+    const std::optional<Control> control = leading_control(rest);
+    control ? quoted += fmt::format("\\u{:04x}", control->code) : quoted += rest[0];
+    rest.remove_prefix(control ? control->bytes : 1);
   }
   return quoted + '"';
 }

@@ -43,14 +43,14 @@ Rows summary_rows(const Diff& diff) {
   return rows;
 }
 
-Rows cause_rows(const std::vector<DiffCause>& causes) {
+Rows cause_rows(const std::vector<DiffCause>& causes, std::string (*shown)(std::string_view)) {
   Rows rows;
   for (const DiffCause& cause : causes) {
     if (rows.size() == kMostCausesShown) break;
     const double change_ms = cause.after_ms - cause.before_ms;
     rows.push_back({(change_ms > 0 ? "+" : "-") + format_ms(std::abs(change_ms)),
                     format_ms(cause.before_ms), format_ms(cause.after_ms),
-                    (cause.kind == "idle" ? "GPU idle: " : "") + cause.name});
+                    (cause.kind == "idle" ? "GPU idle: " : "") + shown(cause.name)});
   }
   return rows;
 }
@@ -67,11 +67,17 @@ std::string markdown_text(std::string_view text) {
   return escaped;
 }
 
+/// A code span reads well as plain text too, but a backtick or a table's bar would end it.
+std::string markdown_name(std::string_view name) {
+  return name.empty() || contains_any(name, {"`", "|"}) ? markdown_text(name)
+                                                        : "`" + defused(name) + "`";
+}
+
 std::string markdown_table(std::string_view heading, const Rows& rows) {
   if (rows.empty()) return "";
   std::string text = fmt::format("\n{}\n", heading);
   for (const Screen::Cells& row : rows) {
-    for (const std::string& cell : row) text += "| " + markdown_text(cell) + " ";
+    for (const std::string& cell : row) text += "| " + cell + " ";
     text += "|\n";
   }
   return text;
@@ -92,7 +98,7 @@ std::string render_diff(const Diff& diff, ScreenStyle style) {
                   {"Before", Fit::kRight},
                   {"After", Fit::kRight},
                   {title, Fit::kWrap}},
-                 cause_rows(*causes));
+                 cause_rows(*causes, defused));
   }
   return std::move(screen).finish();
 }
@@ -101,7 +107,7 @@ std::string to_markdown(const Diff& diff) {
   return "**" + headline(diff) + "**\n" +
          markdown_table("| | Before | After |\n|---|--:|--:|", summary_rows(diff)) +
          markdown_table("| Change | Before | After | Cause |\n|--:|--:|--:|---|",
-                        cause_rows(diff.causes));
+                        cause_rows(diff.causes, markdown_name));
 }
 
 }  // namespace ridgeline

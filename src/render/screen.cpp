@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/controls.h"
 #include "base/text.h"
 
 namespace ridgeline {
@@ -69,21 +70,14 @@ std::string defused(std::string_view text) {
   std::string valid(text);
   repair_utf8(valid);
   std::string shown;
-  for (size_t i = 0; i < valid.size(); ++i) {
-    const auto byte = [&](size_t ahead) { return static_cast<unsigned char>(valid[i + ahead]); };
-    const bool is_c1 = byte(0) == 0xC2 && byte(1) < 0xA0;
-    const bool reorders =
-        byte(0) == 0xE2 && ((byte(1) == 0x80 && byte(2) >= 0xA8 && byte(2) <= 0xAE) ||
-                            (byte(1) == 0x81 && byte(2) >= 0xA6 && byte(2) <= 0xA9));
-    if (reorders) {
-      shown += "\uFFFD";
-      i += 2;
-    } else if (is_c1 || byte(0) < ' ' || byte(0) == 0x7F) {
-      i += is_c1 ? 1 : 0;
-      shown += fmt::format("\\x{:02x}", byte(0));
+  for (std::string_view rest = valid; !rest.empty();) {
+    const std::optional<Control> control = leading_control(rest);
+    if (control) {
+      shown += control->code > 0xFF ? "\uFFFD" : fmt::format("\\x{:02x}", control->code);
     } else {
-      shown += valid[i];
+      shown += rest[0];
     }
+    rest.remove_prefix(control ? control->bytes : 1);
   }
   return shown;
 }

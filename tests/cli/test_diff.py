@@ -88,3 +88,13 @@ def test_a_stall_in_one_timing_hides_no_large_change(tmp_path, after_ms, is_sign
         facts = {"format": 1, "step_ms": ms, "step_ms_low": low, "step_ms_high": high}
         (tmp_path / name).write_text(trace(step(1, 0, 100), ridgeline=facts))
     assert diff(tmp_path / "a", tmp_path / "b")["significant"] == is_significant
+
+
+def test_a_cut_file_is_named_as_the_cause(tmp_path):
+    (tmp_path / "cut").write_bytes(GPT2.read_bytes()[:60_000])
+    assert "cut short" in refusal("diff", GPT2, tmp_path / "cut")
+
+
+def test_a_name_is_a_code_span_in_markdown(tmp_path):
+    before, after = (job(tmp_path / str(us), ("aten::copy_", "k", us)) for us in (1000, 2000))
+    assert run("diff", before, after, "--markdown").stdout.endswith(b"| `copy_` |\n")
