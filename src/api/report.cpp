@@ -86,6 +86,24 @@ class Gathering {
   RankScore lead_score_;
 };
 
+Report noting_unused(const Options& options, Report report) {
+  const auto note = [&](bool is_unused, std::string_view flag, std::string_view reason) {
+    if (is_unused)
+      report.warnings.push_back(
+          {"unused-flag", 1, fmt::format("{} was not used: {}.", flag, reason)});
+  };
+  for (const auto& [flag, is_given] : {std::pair{"--step-ms", options.step_ms.has_value()},
+                                       {"--gpu", !options.gpu.empty()},
+                                       {"--model", !options.model.empty()},
+                                       {"--kind", !options.kind.empty()}})
+    note(is_given && report.step.count == 0, flag, "these files have no timeline");
+  note(!options.prices.empty() && !(report.serving && report.serving->cost_per_million_tokens),
+       "--price",
+       report.serving ? "it needs the price of this GPU, and steps that count their tokens"
+                      : "a report prices only a served model's tokens. `whatif` prices any step");
+  return report;
+}
+
 }  // namespace
 
 Report report(const std::vector<std::string>& paths, const Options& options) {
@@ -103,9 +121,10 @@ Report report(const std::vector<std::string>& paths, const Options& options) {
     lead_workload = std::move(workload);
     lead = std::move(timeline);
   });
-  if (!lead) return std::move(gathering).finish({}, {});
-  return std::move(gathering).finish(analyse(*lead_workload, analysis),
-                                     machine_of(*lead_workload, analysis).gpu);
+  if (!lead) return noting_unused(options, std::move(gathering).finish({}, {}));
+  return noting_unused(options,
+                       std::move(gathering).finish(analyse(*lead_workload, analysis),
+                                                   machine_of(*lead_workload, analysis).gpu));
 }
 
 std::string digest_file(const std::string& path, bool must_read, const Options& options) {
@@ -125,9 +144,15 @@ Report report_digests(const std::vector<std::string>& digests, const Options& op
   const AnalysisOptions analysis = analysis_options(options);
   Gathering gathering;
   std::string lead_path;
-  for (const std::string& bytes : digests) {
-    RankDigest digest = deserialise(bytes);
+  std::vector<RankDigest> ranks;
+  std::vector<std::string> files;
+  for (const std::string& bytes : digests)
+    files.push_back(ranks.emplace_back(deserialise(bytes)).path);
+  gathering.skipped = set_predictions_aside(files);
+  const std::set<std::string> kept(files.begin(), files.end());
+  for (RankDigest& digest : ranks) {
     const std::string path = digest.path;
+    if (!kept.contains(path)) continue;
     if (!digest.error.empty()) {
       if (gathering.skipped.size() + 1 == digests.size()) throw Error(digest.error);
       gathering.skipped.push_back(skipped_file(digest.error));
@@ -137,11 +162,11 @@ Report report_digests(const std::vector<std::string>& digests, const Options& op
       lead_path = path;
     }
   }
-  if (lead_path.empty()) return std::move(gathering).finish({}, {});
+  if (lead_path.empty()) return noting_unused(options, std::move(gathering).finish({}, {}));
   const Timeline lead = read_timeline(lead_path, options);
   const Workload workload(lead, analysis.serving);
-  return std::move(gathering).finish(analyse(workload, analysis),
-                                     machine_of(workload, analysis).gpu);
+  return noting_unused(options, std::move(gathering).finish(analyse(workload, analysis),
+                                                            machine_of(workload, analysis).gpu));
 }
 
 }  // namespace ridgeline

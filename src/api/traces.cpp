@@ -6,9 +6,11 @@
 #include "base/numbers.h"
 #include "hardware/catalogue.h"
 #include "io/files.h"
+#include "io/output_check.h"
 #include "predict/prices.h"
 #include "readers/load.h"
 #include "ridgeline/error.h"
+#include "scenarios/redesign.h"
 
 namespace ridgeline {
 namespace {
@@ -34,19 +36,37 @@ Timeline read_timeline(const std::string& path, const Options& options) {
 
 Warning skipped_file(const std::string& error) { return {"skipped-file", 1, "Skipped " + error}; }
 
+std::vector<Warning> set_predictions_aside(std::vector<std::string>& files) {
+  if (files.size() < 2) return {};
+  std::vector<std::string> others;
+  std::vector<Warning> skipped;
+  for (const std::string& file : files) {
+    is_file_of_kind(file, OutputKind::kPrediction)
+        ? skipped.push_back(skipped_file(file + ": it is a prediction. To read it, give it alone."))
+        : others.push_back(file);
+  }
+  if (others.empty()) return {};
+  files = std::move(others);
+  return skipped;
+}
+
 std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
                                        const Options& options,
                                        const std::function<void(Timeline)>& visit) {
   if (paths.empty()) throw Error("no trace was given. Give a file, a folder, or - for stdin.");
-  const std::vector<std::string> files = expand_folders(paths);
-  std::vector<Warning> skipped;
+  std::vector<std::string> files = expand_folders(paths);
+  std::vector<Warning> skipped = set_predictions_aside(files);
+  size_t unreadable = 0;
   for (const std::string& file : files) {
     Timeline timeline;
     try {
       timeline = read_timeline(file, options);
     } catch (const Error& error) {
       const bool was_named = std::find(paths.begin(), paths.end(), file) != paths.end();
-      if (was_named || skipped.size() + 1 == files.size()) throw;
+      if (was_named) throw;
+      if (++unreadable == files.size())
+        throw Error(std::string(error.what()) +
+                    " Subfolders are read only if a folder has no files of its own.");
       skipped.push_back(skipped_file(error.what()));
       continue;
     }
@@ -76,7 +96,7 @@ Lead lead_timeline(const std::vector<std::string>& paths, const Options& options
 
 std::vector<std::string> inputs_of(const std::vector<std::string>& paths, const Options& options,
                                    const Changes& changes) {
-  std::vector<std::string> inputs = expand_folders(paths);
+  std::vector<std::string> inputs = paths;
   append(inputs,
          {options.gpu, options.model, options.model + "/config.json", changes.on, changes.cluster});
   append(inputs, options.prices);
@@ -87,7 +107,10 @@ AnalysisOptions analysis_options(const Options& options) {
   if (options.step_ms && !(*options.step_ms > 0))
     throw Error("the step must be a positive number of milliseconds.");
   const Prices checked(options.prices);
-  return {options.gpu.empty() ? std::nullopt : std::optional(find_gpu(options.gpu)),
+  const std::optional<Gpu> gpu =
+      options.gpu.empty() ? std::nullopt : std::optional(find_gpu(options.gpu));
+  if (gpu) check_watts(*gpu);
+  return {gpu,
           options.step_ms,
           options.draws_pictures,
           {options.kind,

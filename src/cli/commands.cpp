@@ -5,9 +5,9 @@
 #include <charconv>
 #include <cmath>
 
-#include "api/traces.h"
 #include "base/units.h"
 #include "cli/console.h"
+#include "io/output_check.h"
 #include "io/output_file.h"
 #include "render/csv.h"
 #include "render/diff.h"
@@ -17,10 +17,17 @@
 namespace ridgeline::cli {
 namespace {
 
+/// Throws `Error` if a file is to go to stdout, and something else too.
+void check_stdout(const std::string& path, bool is_taken) {
+  if (is_stdout(path) && is_taken)
+    throw Error(path + ": stdout can take only one output. Give a file for this one.");
+}
+
+bool is_for_programs(const OutputFlags& flags) { return flags.json || !flags.csv.empty(); }
+
 template <typename Analyse>
-auto analysed(const TraceFlags& flags, Analyse analyse, const Changes& changes = {}) {
-  if (!flags.html.empty())
-    refuse_to_overwrite(flags.html, inputs_of(flags.paths, flags.options, changes));
+auto analysed(const TraceFlags& flags, Analyse analyse) {
+  check_page(flags);
   ProgressBar bar;
   Options options = flags.options;
   options.draws_pictures = !flags.html.empty();
@@ -30,15 +37,18 @@ auto analysed(const TraceFlags& flags, Analyse analyse, const Changes& changes =
   return analyse(options);
 }
 
+/// A file that goes to stdout takes the place of the text.
 template <typename Result, typename Render>
 void show(const Result& result, const OutputFlags& flags, Render render) {
-  print(stdout, !flags.csv.empty() ? table_to_csv(to_json(result), flags.csv)
-                : flags.json       ? to_json(result)
-                                   : render());
+  if (!flags.csv.empty()) {
+    print_csv(table_to_csv(to_json(result), flags.csv));
+  } else if (!is_stdout(flags.html)) {
+    print(stdout, flags.json ? to_json(result) : render());
+  }
   print(stderr, render_warnings(result.warnings, style_for(stderr)));
   if (flags.html.empty()) return;
   write_file(flags.html, to_html(result));
-  say("saved " + flags.html);
+  if (!is_stdout(flags.html)) say("saved " + flags.html);
 }
 
 void keep_top_rows(Report& result, size_t top) {
@@ -51,6 +61,12 @@ void keep_top_rows(Report& result, size_t top) {
 
 }  // namespace
 
+void check_page(const OutputFlags& flags) {
+  if (flags.html.empty()) return;
+  check_stdout(flags.html, is_for_programs(flags));
+  check_output(flags.html, OutputKind::kPage);
+}
+
 double parse_percent(const std::string& flag, std::string_view text) {
   double percent = -1;
   const char* end = text.data() + text.size() - (text.ends_with('%') ? 1 : 0);
@@ -62,19 +78,24 @@ double parse_percent(const std::string& flag, std::string_view text) {
 void run_report(const ReportFlags& flags) {
   Report result =
       analysed(flags, [&](const Options& options) { return report(flags.paths, options); });
-  if (flags.top && (flags.json || !flags.csv.empty())) keep_top_rows(result, *flags.top);
+  if (flags.top && is_for_programs(flags)) keep_top_rows(result, *flags.top);
   const ReportView view{flags.top.value_or(ReportView().top), flags.by};
   show(result, flags, [&] { return render_report(result, view, style_for(stdout)); });
 }
 
 void run_whatif(const WhatIfFlags& flags) {
+  const std::string& trace_out = flags.changes.trace_out;
+  check_stdout(trace_out, is_for_programs(flags));
+  if (is_same_output(trace_out, flags.html))
+    throw Error(trace_out + ": --trace-out and --html both name it. Give each its own path.");
   const WhatIf result = analysed(
-      flags, [&](const Options& options) { return whatif(flags.paths, flags.changes, options); },
-      flags.changes);
-  show(result, flags, [&] { return render_whatif(result, style_for(stdout)); });
+      flags, [&](const Options& options) { return whatif(flags.paths, flags.changes, options); });
+  show(result, flags,
+       [&] { return is_stdout(trace_out) ? "" : render_whatif(result, style_for(stdout)); });
 }
 
 bool run_diff(const DiffFlags& flags) {
+  check_stdout(flags.html, flags.markdown);
   const double gate =
       flags.fail_over.empty() ? INFINITY : parse_percent("--fail-over", flags.fail_over);
   const Diff result = analysed(

@@ -37,6 +37,10 @@ struct WhatIfFlags : TraceFlags {
   Changes changes;
 };
 
+/// Throws `Error` if the page that was asked for cannot be written, or would replace a file that is
+/// no page. It does nothing else, so it can come before a job starts.
+void check_page(const OutputFlags& flags);
+
 /// 0.05 for "5%" or "5".
 double parse_percent(const std::string& flag, std::string_view text);
 

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/environment.h"
+#include "base/text.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline::cli {
@@ -39,6 +40,13 @@ void print(std::FILE* stream, std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stream) < text.size() || std::fflush(stream) != 0) {
     throw Error("cannot write the output: " + std::generic_category().message(errno) + ".");
   }
+}
+
+void print_csv(std::string_view text) {
+  if (isatty(STDOUT_FILENO) == 0) return print(stdout, text);
+  std::vector<std::string> lines;
+  for (const std::string_view line : split(text, '\n')) lines.push_back(defused(line));
+  print(stdout, join(lines, "\n"));
 }
 
 ProgressBar::~ProgressBar() {

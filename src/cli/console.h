@@ -21,6 +21,10 @@ ScreenStyle style_for(std::FILE* stream);
 /// Throws `Error` if the text cannot be written, as on a full disk.
 void print(std::FILE* stream, std::string_view text);
 
+/// To stdout. On a terminal its control characters are made visible; a program gets them as they
+/// are.
+void print_csv(std::string_view text);
+
 /// A bar on stderr, if that is a terminal and a read is slow enough to need one.
 class ProgressBar {
  public:

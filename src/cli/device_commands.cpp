@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "cli/console.h"
+#include "io/output_check.h"
 #include "io/output_file.h"
 #include "record/metrics_server.h"
 #include "render/live.h"
@@ -45,11 +46,13 @@ void run_probe(const ProbeFlags& flags) {
   if (flags.output.empty() && std::filesystem::exists(path)) {
     throw Error(path + ": it exists. Give --output, with this name to replace it, or another.");
   }
+  check_output(path, OutputKind::kProbedGpu);
   const ProbeReadings readings = ridgeline::run_probe(flags.device);
   const ProbedGpu probed = describe_probed(readings);
-  print(stdout, render_probe(probed, readings, style_for(stdout)));
+  std::FILE* screen = is_stdout(path) ? stderr : stdout;
+  print(screen, render_probe(probed, readings, style_for(screen)));
   write_file(path, to_toml(probed.gpu, readings));
-  say(fmt::format("saved {0}. Use it with --gpu {0}", path));
+  if (!is_stdout(path)) say(fmt::format("saved {0}. Use it with --gpu {0}", path));
 }
 
 void run_recipes(const RecipeFlags& flags) {
@@ -61,7 +64,9 @@ void run_recipes(const RecipeFlags& flags) {
     for (const Recipe& recipe : chosen) print(stdout, with_headers(recipe));
     return;
   }
-  if (flags.all || !flags.names.empty()) time_recipes(chosen, flags.device, flags.once);
+  const bool runs = flags.all || !flags.names.empty();
+  if (flags.once && !runs) throw Error("--once needs recipes to launch. Name some, or give --all.");
+  if (runs) time_recipes(chosen, flags.device, flags.once);
   print(stdout, flags.json ? to_json(chosen) : render_recipes(chosen, style_for(stdout)));
   for (const Recipe& recipe : chosen) {
     if (!recipe.error.empty())

@@ -14,17 +14,31 @@ namespace {
 
 constexpr size_t kMostCases = 100'000;
 
-bool is_column(std::string_view name) {
+/// "kv_heads" of "KV Heads" or "--kv-heads".
+std::string column_named(std::string_view heading) {
+  std::string name = lower_case(without_prefix(trimmed(heading), "--"));
+  std::replace_if(
+      name.begin(), name.end(), [](char c) { return c == '-' || c == ' '; }, '_');
+  return name;
+}
+
+bool is_column(std::string_view heading) {
+  const std::string name = column_named(heading);
   return any_in(estimate_columns(),
                 [&](const EstimateColumn& column) { return column.name == name; });
+}
+
+bool has_column(const EstimateTable& table, std::string_view heading) {
+  return any_in(table.columns, [&](const std::string& other) {
+    return column_named(other) == column_named(heading);
+  });
 }
 
 EstimateTable read_cases(const std::string& path) {
   const std::vector<tables::Table> found =
       tables::find_tables(read_text(path), [](const tables::Table& table) {
-        return std::count_if(table.headings.begin(), table.headings.end(), [](auto& heading) {
-                 return is_column(lower_case(heading.name));
-               }) >= 2;
+        return std::count_if(table.headings.begin(), table.headings.end(),
+                             [](auto& heading) { return is_column(heading.name); }) >= 2;
       });
   if (found.size() != 1)
     throw Error(path +
@@ -32,23 +46,38 @@ EstimateTable read_cases(const std::string& path) {
   if (found[0].skipped_rows > 0)
     throw Error(fmt::format("{}: {} rows have more or fewer cells than the header. Mend them.",
                             path, found[0].skipped_rows));
+  if (found[0].rows.empty()) throw Error(path + ": it has no rows. Add one for each case.");
+  if (found[0].total_rows > 0) say(path + ": a row of totals was skipped.");
   EstimateTable table;
-  for (const tables::Heading& heading : found[0].headings) table.columns.push_back(heading.name);
+  for (const auto& [name, unit] : found[0].headings) {
+    if (is_column(name) && has_column(table, name))
+      throw Error(fmt::format("{}: it has two columns for {}. Keep one.", path,
+                              flag_of(column_named(name))));
+    if (is_column(name) &&
+        !is_one_of(lower_case(unit), {"", "w", "mhz", "gb/s", "bytes", "tokens"}))
+      throw Error(fmt::format(
+          "{}: the column '{}' is in {}, which is not converted. Give it as {} takes it.", path,
+          name, unit, flag_of(column_named(name))));
+    table.columns.push_back(name);
+  }
   for (const tables::Row& row : found[0].rows) table.rows.push_back({row});
   return table;
 }
 
-void multiply(EstimateTable& table, const std::string& sweep) {
-  std::string key = sweep.substr(0, sweep.find('='));
-  std::replace(key.begin(), key.end(), '-', '_');
-  if (!is_column(key) || key.size() + 1 >= sweep.size())
+void multiply(EstimateTable& table, std::string_view sweep) {
+  const size_t equals = sweep.find('=');
+  const std::string key = column_named(sweep.substr(0, equals));
+  const std::vector<std::string_view> values = split(sweep.substr(equals + 1), ',');
+  if (!is_column(key) || equals == std::string_view::npos ||
+      any_in(values, [](std::string_view value) { return trimmed(value).empty(); }))
     throw Error(
         fmt::format("'{}' is not a flag's name and its values, as in layers=12,24,36.", sweep));
+  if (has_column(table, key))
+    throw Error(fmt::format("--sweep {}: the table or another sweep gives it too. Keep one.", key));
   table.columns.push_back(key);
   std::vector<EstimateTable::Row> rows;
   for (const EstimateTable::Row& row : table.rows) {
-    for (const std::string_view value :
-         split(std::string_view(sweep).substr(key.size() + 1), ',')) {
+    for (const std::string_view value : values) {
       rows.emplace_back(row).cells.emplace_back(trimmed(value));
       if (rows.size() > kMostCases)
         throw Error(fmt::format("a sweep may have up to {} cases.", kMostCases));
@@ -57,20 +86,21 @@ void multiply(EstimateTable& table, const std::string& sweep) {
   table.rows = std::move(rows);
 }
 
-}  // namespace
+/// A flag stands in where a row has no cell.
+Cells cells_of(const EstimateTable& table, const EstimateTable::Row& row, Cells flags) {
+  for (size_t i = 0; i < row.cells.size(); ++i) {
+    if (!row.cells[i].empty()) flags[column_named(table.columns[i])] = row.cells[i];
+  }
+  return flags;
+}
 
-void run_estimate(const EstimateFlags& flags) {
-  EstimateTable table = flags.table.empty() ? EstimateTable{{}, {{}}} : read_cases(flags.table);
-  for (const std::string& sweep : flags.sweeps) multiply(table, sweep);
+/// Returns a note on the rows that have no prediction, if any. Throws `Error` if none has one.
+std::string predict_rows(EstimateTable& table, const EstimateFlags& flags) {
   size_t failures = 0;
   std::string first_failure;
   for (EstimateTable::Row& row : table.rows) {
-    Cells cells = flags.cells;
-    for (size_t i = 0; i < row.cells.size(); ++i) {
-      if (!row.cells[i].empty()) cells[lower_case(table.columns[i])] = row.cells[i];
-    }
     try {
-      row.result = estimate(flags.kind, cells);
+      row.result = estimate(flags.kind, cells_of(table, row, flags.cells));
     } catch (const Error& error) {
       if (failures++ == 0)
         first_failure = flags.table.empty()
@@ -79,21 +109,84 @@ void run_estimate(const EstimateFlags& flags) {
                                           &row - table.rows.data() + 1, error.what());
     }
   }
-  if (failures > 0 && failures == table.rows.size()) throw Error(first_failure);
-  if (failures > 0)
-    say(fmt::format("{} cases have no prediction. The first: {}", failures, first_failure));
+  if (failures == table.rows.size()) throw Error(first_failure);
+  return failures == 0
+             ? ""
+             : fmt::format("{} cases have no prediction. The first: {}", failures, first_failure);
+}
 
-  if (std::isfinite(flags.most_ms) || std::isfinite(flags.most_j)) {
-    std::erase_if(table.rows, [&](const EstimateTable::Row& row) {
-      return !row.result || !row.result->fits || row.result->time_us > 1e3 * flags.most_ms ||
-             (row.result->power && row.result->power->energy_j > flags.most_j);
-    });
-    std::stable_sort(table.rows.begin(), table.rows.end(),
-                     [](auto& a, auto& b) { return a.result->parameters > b.result->parameters; });
+/// Why no case that gives the column uses it; empty if one does, or none gives it.
+std::string why_never_used(const EstimateTable& table, const EstimateFlags& flags,
+                           const std::string& column) {
+  std::string reason;
+  for (const EstimateTable::Row& row : table.rows) {
+    const Cells cells = cells_of(table, row, flags.cells);
+    if (!row.result || !cells.contains(column)) continue;
+    reason = why_unused(flags.kind, cells, column);
+    if (reason.empty()) break;
   }
-  print(stdout, flags.json            ? to_json(table)
-                : flags.table.empty() ? render_estimates(table, style_for(stdout))
-                                      : to_csv(table));
+  return reason;
+}
+
+/// The first `table_columns` are the file's, and the rest are swept.
+void refuse_unused_flags(const EstimateTable& table, size_t table_columns,
+                         const EstimateFlags& flags) {
+  const auto refuse = [](const std::string& column, const std::string& reason) {
+    if (!reason.empty())
+      throw Error(fmt::format("{} has no effect here: {}. Leave it out.", flag_of(column), reason));
+  };
+  for (const auto& [column, value] : flags.cells)
+    refuse(column, why_never_used(table, flags, column));
+  for (size_t i = 0; i < table.columns.size(); ++i) {
+    const std::string column = column_named(table.columns[i]);
+    const auto flag = flags.cells.find(column);
+    if (i >= table_columns) {
+      refuse(column, why_never_used(table, flags, column));
+    } else if (flag != flags.cells.end() && !any_in(table.rows, [&](const EstimateTable::Row& row) {
+                 return row.cells[i].empty() || row.cells[i] == flag->second;
+               })) {
+      refuse(column, "every row of the table gives its own");
+    }
+  }
+  if (std::isfinite(flags.most_j) && !any_in(table.rows, [](const EstimateTable::Row& row) {
+        return row.result && row.result->power;
+      }))
+    refuse("max_joules", "energy is predicted only for a transformer, on a GPU with a tdp_w");
+}
+
+void note_unused_columns(const EstimateTable& table, const EstimateFlags& flags) {
+  std::map<std::string, std::vector<std::string>> by_reason;
+  for (const std::string& heading : table.columns)
+    by_reason[why_never_used(table, flags, column_named(heading))].push_back("'" + heading + "'");
+  by_reason.erase("");
+  for (const auto& [reason, headings] : by_reason)
+    say(fmt::format("{}: not used, as {}: {}.", flags.table, reason, join(headings, ", ")));
+}
+
+void keep_within_budget(EstimateTable& table, const EstimateFlags& flags) {
+  std::erase_if(table.rows, [&](const EstimateTable::Row& row) {
+    return !row.result || !row.result->fits || row.result->time_us > 1e3 * flags.most_ms ||
+           (row.result->power ? row.result->power->energy_j : INFINITY) > flags.most_j;
+  });
+  std::stable_sort(table.rows.begin(), table.rows.end(),
+                   [](auto& a, auto& b) { return a.result->parameters > b.result->parameters; });
+}
+
+}  // namespace
+
+void run_estimate(const EstimateFlags& flags) {
+  if (std::min(flags.most_ms, flags.most_j) <= 0)
+    throw Error("--max-ms and --max-joules take a positive number.");
+  EstimateTable table = flags.table.empty() ? EstimateTable{{}, {{}}} : read_cases(flags.table);
+  const size_t table_columns = table.columns.size();
+  for (const std::string& sweep : flags.sweeps) multiply(table, sweep);
+  const std::string failures = predict_rows(table, flags);
+  refuse_unused_flags(table, table_columns, flags);
+  note_unused_columns(table, flags);
+  if (!failures.empty()) say(failures);
+  if (std::isfinite(flags.most_ms) || std::isfinite(flags.most_j)) keep_within_budget(table, flags);
+  if (!flags.json && !flags.table.empty()) return print_csv(to_csv(table));
+  print(stdout, flags.json ? to_json(table) : render_estimates(table, style_for(stdout)));
 }
 
 }  // namespace ridgeline::cli

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdio>
+#include <sstream>
 
 #include "base/text.h"
 #include "cli/commands.h"
@@ -10,6 +11,7 @@
 #include "cli/device_commands.h"
 #include "cli/estimate.h"
 #include "cli/job_flags.h"
+#include "cli/values.h"
 #include "fixes/fix.h"
 #include "ridgeline/error.h"
 
@@ -84,7 +86,12 @@ void add_report(CLI::App& app, ReportFlags& flags) {
           "--by", [&](const std::string& by) { flags.by = tables.at(by); }, "What the table lists")
       ->check(CLI::IsMember(tables));
   command.footer("Example: ridgeline report trace.json.gz --by kernel --top 20");
-  command.callback([&] { run_report(flags); });
+  command.callback([&] {
+    const CLI::Option& csv = *command.get_option("--csv");
+    constexpr std::array kListed{"ops", "kernels", "classes", "annotations"};
+    if (csv && csv.results()[0].empty()) flags.csv = kListed[static_cast<size_t>(flags.by)];
+    run_report(flags);
+  });
 }
 
 void add_hardware_flags(CLI::App& command, Changes& changes) {
@@ -192,17 +199,19 @@ void add_estimate(CLI::App& app, EstimateFlags& flags) {
       .add_option("--table", flags.table,
                   "A CSV file with a case in each row; its columns are named as the flags")
       ->type_name("FILE");
-  for (const auto& [column, help] : estimate_columns()) {
-    std::string flag = "--" + std::string(column);
-    std::replace(flag.begin(), flag.end(), '_', '-');
+  for (const EstimateColumn& column : estimate_columns()) {
+    if (column.help.empty()) continue;
+    const std::string kinds = column.kinds.empty() ? "" : std::string(column.kinds) + ": ";
+    const bool is_switch = column.name == "sharded";  // as it is in whatif
     command
         .add_option_function<std::string>(
-            flag,
-            [&flags, key = std::string(column)](const std::string& value) {
-              flags.cells[key] = value;
+            flag_of(column.name),
+            [&flags, key = std::string(column.name)](const std::string& value) {
+              flags.cells[key] = value.empty() ? "yes" : value;
             },
-            std::string(help))
-        ->type_name("X");
+            kinds + std::string(column.help))
+        ->expected(is_switch ? 0 : 1, 1)
+        ->type_name(std::string(column.placeholder));
   }
   command.add_option("--sweep", flags.sweeps, "Try each value, as in layers=12,24")
       ->allow_extra_args(false)
@@ -247,6 +256,7 @@ void add_recipes(CLI::App& app, RecipeFlags& flags) {
   command.add_flag("--once", flags.once, "Only launch and check, for ncu or compute-sanitizer");
   command.add_option("--device", flags.device, "Which CUDA device")->type_name("N");
   command.add_flag("--json", flags.json, "Print JSON");
+  command.get_option("--source")->excludes("--once", "--json");
   command.footer("Example: ridgeline recipes bank-conflicts --source");
   command.callback([&] { run_recipes(flags); });
 }
@@ -292,6 +302,18 @@ void add_completion(CLI::App& app, std::string& shell) {
   command.callback([&] { print(stdout, completion_script(shell, words_of(app))); });
 }
 
+void check_every_value(CLI::App& app) {
+  for (CLI::App* command : app.get_subcommands({})) {
+    for (CLI::Option* option : command->get_options()) {
+      if (option->get_lnames().empty()) continue;
+      option->transform([flag = option->get_name(),
+                         placeholder = option->get_type_name()](const std::string& value) {
+        return checked_value(flag, placeholder.substr(0, placeholder.find(':')), value);
+      });
+    }
+  }
+}
+
 int refuse(std::string_view message) {
   say(message);
   return kUnusable;
@@ -324,6 +346,7 @@ int run(int argc, char** argv) {
   add_watch(app, watch_flags);
   add_gpus(app, gpus_as_json);
   add_completion(app, shell);
+  check_every_value(app);
   // The job's own words must reach it untouched, so CLI11 never sees them.
   if (argc > 1 && is_one_of(argv[1], {"run", "tune"})) {
     char** dashes = std::find(argv, argv + argc, std::string_view("--"));
@@ -333,12 +356,18 @@ int run(int argc, char** argv) {
   }
   const bool lacks_job =
       argc > 1 && is_one_of(argv[1], {"run", "tune"}) && run_flags.settings.command.empty();
-  if (!lacks_job) check_spelling({argv + 1, argv + argc}, words_of(app));
+  if (!lacks_job) {
+    check_spelling({argv + 1, argv + argc}, words_of(app));
+    refuse_empty_words({argv + 1, argv + argc});
+  }
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    if (error.get_exit_code() == 0) return app.exit(error);
-    return refuse(std::string(error.what()) + ". See --help.");
+    if (error.get_exit_code() != 0) return refuse(std::string(error.what()) + ". See --help.");
+    std::ostringstream help;
+    app.exit(error, help);
+    print(stdout, help.str());
+    return 0;
   }
   if (!app.get_subcommands().empty()) return exit_code;
   std::fputs(app.help().c_str(), stderr);

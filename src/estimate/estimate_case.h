@@ -12,6 +12,7 @@
 #include "hardware/design.h"
 #include "hardware/rates.h"
 #include "ridgeline/error.h"
+#include "scenarios/redesign.h"
 
 namespace ridgeline {
 
@@ -29,18 +30,26 @@ class Case {
     const std::string_view cell = text(column);
     if (cell.empty()) return std::nullopt;
     double number = 0;
-    if (std::from_chars(cell.data(), cell.data() + cell.size(), number).ptr ==
-            cell.data() + cell.size() &&
-        number >= 1 && number <= 1e13 &&
-        (number == std::floor(number) || contains_any(column, {"gb_s", "clock", "power"})))
+    const bool is_whole = !contains_any(column, {"gb_s", "clock", "power"});
+    if (std::from_chars(cell.begin(), cell.end(), number).ptr == cell.end() && number >= 1e-3 &&
+        number <= 1e13 && (!is_whole || number == std::floor(number)))
       return number;
-    throw Error(fmt::format(
-        "'{}' must be a whole number from 1 up, with no grouping, and not '{}'.", column, cell));
+    throw Error(fmt::format("'{}' must be {}, with no grouping, and not '{}'.", column,
+                            is_whole ? "a whole number from 1 up" : "a positive number", cell));
   }
 
   double number(std::string_view column) const {
     if (const std::optional<double> found = maybe(column)) return *found;
     throw Error(fmt::format("'{}' is missing. Give it as a flag, or as a column.", column));
+  }
+
+  std::optional<double> kv_heads(double heads) const {
+    const std::optional<double> found = maybe("kv_heads");
+    if (found && std::fmod(heads, *found) != 0)
+      throw Error(fmt::format(
+          "{:.0f} heads cannot share {:.0f} 'kv_heads'. Give a number that divides them.", heads,
+          *found));
+    return found;
   }
 
   /// The place of the cell among the words; the first if it is empty.
@@ -60,11 +69,13 @@ class Case {
   }
 
   Gpu gpu() const {
-    Gpu found = find_gpu(std::string(text("gpu").empty() ? "H100-SXM" : text("gpu")));
-    found = with_watts(found, family_of(found));
+    std::vector<std::string> settings;
     for (const std::string_view setting : split(text("set"), ';')) {
-      if (!setting.empty()) set_field(found, setting);
+      if (!setting.empty()) settings.emplace_back(setting);
     }
+    Gpu found =
+        redesigned(find_gpu(std::string(text("gpu").empty() ? "H100-SXM" : text("gpu"))), settings);
+    for (const std::string& setting : settings) refuse_multiple_of_nothing(found, setting);
     const Dtype type = dtype("dtype");
     if (element_bytes(type) < 2 && tensor_flop_per_ns(found, type) == 0)
       throw Error(fmt::format("{} has no {}.", found.name, dtype_name(type)));
@@ -76,5 +87,6 @@ class Case {
 };
 
 Estimated estimate_transformer(const Cells& cells, Machine machine);
+std::string why_unused_by_transformer(const Cells& cells, std::string_view column);
 
 }  // namespace ridgeline

@@ -27,14 +27,20 @@ Cells with_options(Cells cells) {
                                                                {"micro", "microbatch"},
                                                                {"interleave", "chunks"}});
   const std::string option = cells["option"];
+  const auto spell_out = [&](const char* column, std::string_view value) {
+    if (!cells[column].empty() && cells[column] != value)
+      throw Error(fmt::format("'{}' is {}, and {} in 'option'. Give it once.", column,
+                              cells[column], value));
+    cells[column] = value;
+  };
   for (const std::string_view word : split(option, ' ')) {
     const auto* known = std::find_if(kPrefixes.begin(), kPrefixes.end(),
                                      [&](auto& entry) { return word.starts_with(entry.first); });
-    if (known != kPrefixes.end()) {
-      cells[known->second] = without_prefix(word.substr(0, word.find('_')), known->first);
+    if (known != kPrefixes.end() && word != known->first) {
+      spell_out(known->second, without_prefix(word.substr(0, word.find('_')), known->first));
     } else if (is_one_of(word, {"recompute-full", "recompute-seqsel"})) {
       // These are Megatron's recipes from before fused attention.
-      cells["recompute"] = word == "recompute-full" ? "layers" : "attention";
+      spell_out("recompute", word == "recompute-full" ? "layers" : "attention");
       cells.try_emplace("attention", "eager");
     } else if (!word.empty()) {
       throw Error(
@@ -46,6 +52,10 @@ Cells with_options(Cells cells) {
   if (cells["mode"] == "decode_step") cells["mode"] = "decode";
   if (cells["config"].empty()) cells["config"] = cells["model"];
   return cells;
+}
+
+Mode mode_in(const Case& given) {
+  return static_cast<Mode>(given.choice("mode", {"train", "forward", "prefill", "decode"}));
 }
 
 /// A new width keeps the model's proportions, unless they are given too.
@@ -64,8 +74,8 @@ Transformer model_of(const Case& given) {
   const double widening = given.maybe("hidden").value_or(model.hidden) / model.hidden;
   const double heads =
       given.maybe("heads").value_or(std::max(1.0, std::round(model.heads * widening)));
-  model.kv_heads = given.maybe("kv_heads")
-                       .value_or(std::max(1.0, std::round(model.kv_heads * heads / model.heads)));
+  model.kv_heads = given.kv_heads(heads).value_or(
+      std::max(1.0, std::round(model.kv_heads * heads / model.heads)));
   model.head_size =
       given.maybe("head_dim").value_or(std::ceil(model.head_size * model.heads * widening / heads));
   model.ffn = given.maybe("ffn").value_or(std::round(model.ffn * widening));
@@ -89,24 +99,67 @@ Layout layout_in(const Case& given, Mode mode) {
                         ? given.maybe("gpus").value_or(stages * replicas) / stages / replicas
                         : 1);
   Layout layout = layout_of(given.maybe("gpus").value_or(ways * stages * replicas), ways, stages);
-  const double own_batch =
-      std::ceil(given.maybe("batch").value_or(1) / layout.sizes[Layout::kData]);
+  if (given.maybe("data_parallel") && replicas != layout.sizes[Layout::kData])
+    throw Error(fmt::format(
+        "{:.0f} GPUs make {:.0f} replicas, and not {:.0f}. Give a number of GPUs that fits.",
+        layout.gpus(), layout.sizes[Layout::kData], replicas));
+  const double batch = given.maybe("batch").value_or(layout.sizes[Layout::kData]);
+  if (batch < layout.sizes[Layout::kData])
+    throw Error(
+        fmt::format("a 'batch' of {:.0f} cannot be shared among {:.0f} replicas. It counts the "
+                    "samples on all GPUs, so give at least as many.",
+                    batch, layout.sizes[Layout::kData]));
+  const double own_batch = std::ceil(batch / layout.sizes[Layout::kData]);
+  if (given.maybe("microbatch") > own_batch)
+    throw Error(
+        fmt::format("the 'microbatch' is larger than a replica's share of the batch, which is "
+                    "{:.0f}. Give a larger batch.",
+                    own_batch));
   layout.microbatches = std::ceil(own_batch / given.maybe("microbatch").value_or(own_batch));
   layout.chunks = given.maybe("chunks").value_or(1);
-  layout.is_sharded = given.choice("sharded", {"no", "yes"}) == 1;
+  layout.is_sharded = given.choice("sharded", {"no", "yes"}) == 1 && mode == Mode::kTrain;
   layout.cluster = read_cluster(std::string(given.text("cluster")));
+  layout.cluster.network_gb_s = given.maybe("network_gb_s").value_or(layout.cluster.network_gb_s);
   return layout;
 }
 
+void check_split(const Transformer& model, const Layout& layout) {
+  const double stages = layout.sizes[Layout::kPipeline];
+  if (const double parts = stages * layout.chunks; stages > 1 && parts > model.layers)
+    throw Error(fmt::format(
+        "{:.0f} layers cannot be cut into {:.0f} parts for a pipeline. Give fewer stages{}.",
+        model.layers, parts, layout.chunks > 1 ? " or chunks" : ""));
+  if (const double ways = layout.sizes[Layout::kTensor]; ways > model.heads)
+    throw Error(fmt::format(
+        "{:.0f} heads cannot be split over {:.0f} GPUs. Give a smaller 'tensor_parallel'.",
+        model.heads, ways));
+}
+
 }  // namespace
+
+std::string why_unused_by_transformer(const Cells& cells, std::string_view column) {
+  const Cells spelt_out = with_options(cells);
+  const Case given(spelt_out);
+  const Mode mode = mode_in(given);
+  if (is_one_of(column, {"recompute", "sharded"}) && mode != Mode::kTrain &&
+      !is_one_of(lower_case(given.text(column)), {"none", "no"}))
+    return "it is for training";
+  if (column == "kv_dtype" && mode < Mode::kPrefill)
+    return "only the modes prefill and decode have a cache";
+  if (column == "chunks" && given.maybe("chunks") > 1 && !(given.maybe("pipeline_parallel") > 1))
+    return "there is no pipeline, unless --pipeline-parallel gives one";
+  if (column == "model" && given.text("config") != given.text("model"))
+    return "'config' takes its place";
+  return "";
+}
 
 Estimated estimate_transformer(const Cells& cells, Machine machine) {
   const Cells spelt_out = with_options(cells);
   const Case given(spelt_out);
   const Transformer model = model_of(given);
-  const auto mode =
-      static_cast<Mode>(given.choice("mode", {"train", "forward", "prefill", "decode"}));
+  const Mode mode = mode_in(given);
   const Layout layout = layout_in(given, mode);
+  check_split(model, layout);
   const auto recompute = static_cast<TransformerStep::Recompute>(
       given.choice("recompute", {"none", "attention", "layers"}));
   const TransformerStep step{
@@ -119,8 +172,11 @@ Estimated estimate_transformer(const Cells& cells, Machine machine) {
       .is_fused = mode >= Mode::kPrefill || layout.sizes[Layout::kTensor] > 1,
       .tensor_ways = layout.sizes[Layout::kTensor],
       .recompute = recompute,
-      .splits_sequence = recompute == TransformerStep::Recompute::kAttention,
-      .kv_dtype = given.text("kv_dtype").empty() ? Dtype::kUnknown : given.dtype("kv_dtype")};
+      .splits_sequence =
+          recompute == TransformerStep::Recompute::kAttention && mode == Mode::kTrain,
+      .kv_dtype = given.text("kv_dtype").empty() || mode < Mode::kPrefill
+                      ? Dtype::kUnknown
+                      : given.dtype("kv_dtype")};
   machine.clock_policy = {
       given.maybe(given.text("power_limit").empty() ? "power_limit_w" : "power_limit"),
       given.maybe(given.text("clock").empty() ? "clock_mhz" : "clock")};

@@ -17,9 +17,17 @@ using Cells = std::map<std::string, std::string, std::less<>>;
 
 struct EstimateColumn {
   std::string_view name;
-  std::string_view help;
+  std::string_view placeholder;
+  std::string_view kinds;  // that use it; empty for all
+  std::string_view help;   // empty for a column that is no flag
 };
 std::span<const EstimateColumn> estimate_columns();
+
+/// "--kv-heads" of "kv_heads".
+std::string flag_of(std::string_view column);
+
+/// Why a case's column has no bearing on it; empty if it has. Throws `Error`.
+std::string why_unused(std::string_view kind, const Cells& cells, std::string_view column);
 
 struct Estimated {
   double time_us = 0;

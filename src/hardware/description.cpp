@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <charconv>
+#include <cmath>
 
 #include "base/text.h"
 #include "ridgeline/error.h"
@@ -81,6 +83,34 @@ void take(const TomlTable& table, const GpuField<Value>& field, const std::strin
   gpu.*field.member = *value;
 }
 
+/// "9.0" of that, or of nvcc's "sm_90a"; "gfx942" of ROCm's "gfx942:xnack-".
+std::string plain_architecture(const std::string& given, const std::string& source) {
+  constexpr double kHighestCapability = 30;
+  const std::string lower = lower_case(trimmed(given));
+  if (lower.starts_with("gfx") && lower.size() > 3 && is_digit(lower[3]))
+    return lower.substr(0, lower.find(':'));
+  const std::string_view text =
+      without_prefix(without_prefix(without_prefix(lower, "compute"), "sm"), "_");
+  double capability = 0;
+  const std::string_view rest(std::from_chars(text.begin(), text.end(), capability).ptr,
+                              text.end());
+  if (text != lower && !contains(text, ".")) capability /= 10;
+  if (capability >= 1 && capability < kHighestCapability && is_one_of(rest, {"", "a", "f"}))
+    return fmt::format("{:.1f}", capability);
+  throw Error(fmt::format(
+      R"({}: 'architecture' is '{}'. Give a compute capability, such as "9.0" or "sm_90", or a name such as "gfx942".)",
+      source, given));
+}
+
+void check_sizes(const Gpu& gpu, const std::string& source) {
+  constexpr double kMostSms = 100'000;
+  constexpr double kLeastMhz = 100;
+  if (gpu.sms != std::floor(gpu.sms) || gpu.sms > kMostSms)
+    throw Error(source + ": 'sms' must be a whole number, up to 100,000.");
+  if (gpu.boost_mhz < kLeastMhz)
+    throw Error(source + ": 'boost_mhz' is in MHz, and must be at least 100.");
+}
+
 void check_levers(const Gpu& gpu, const std::string& source) {
   const auto one_of = [&](const char* key, const std::string& value,
                           const std::vector<std::string>& words) {
@@ -117,6 +147,10 @@ Gpu gpu_from(const TomlTable& table, const std::string& source) {
   Gpu gpu;
   for (const auto& field : kTextFields) take(table, field, source, gpu);
   for (const auto& field : kNumberFields) take(table, field, source, gpu);
+  gpu.architecture = plain_architecture(gpu.architecture, source);
+  for (std::string* word : {&gpu.link, &gpu.sparsity, &gpu.l2_policy, &gpu.cooling})
+    *word = lower_case(trimmed(*word));
+  check_sizes(gpu, source);
   check_levers(gpu, source);
   return gpu;
 }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <charconv>
+#include <cmath>
 
 #include "base/text.h"
 #include "hardware/description.h"
@@ -29,7 +30,7 @@ void scale_with(Gpu& gpu, std::string_view key, double factor) {
 
 void set_field(Gpu& gpu, std::string_view setting) {
   const size_t equals = setting.find('=');
-  if (equals == std::string_view::npos)
+  if (equals == std::string_view::npos || trimmed(setting).ends_with('='))
     throw Error(fmt::format("'{}' is not KEY=VALUE, as in l2_mib=100 or memory_gb_s=2x.", setting));
   const std::string key(trimmed(setting.substr(0, equals)));
   const std::string_view text = trimmed(setting.substr(equals + 1));
@@ -40,10 +41,20 @@ void set_field(Gpu& gpu, std::string_view setting) {
   double number = 0;
   const bool is_number =
       old != nullptr && end != text.data() && std::from_chars(text.data(), end, number).ptr == end;
-  if (text.ends_with('x')) number *= old_number;
+  if (text.ends_with('x'))
+    number = key == "sms" ? std::round(number * old_number) : number * old_number;
   is_number ? table[key] = number : table[key] = std::string(text);
   gpu = gpu_from(table, std::string(setting));
   if (is_number && old_number > 0 && number > 0) scale_with(gpu, key, number / old_number);
+}
+
+void refuse_multiple_of_nothing(const Gpu& gpu, std::string_view setting) {
+  const std::string_view key = trimmed(split(setting, '=')[0]);
+  for (const GpuField<double>& field : gpu_number_fields()) {
+    if (field.key == key && gpu.*field.member == 0 && trimmed(setting).ends_with('x'))
+      throw Error(
+          fmt::format("{}: {} has no {} to multiply. Give a number.", setting, gpu.name, key));
+  }
 }
 
 }  // namespace ridgeline

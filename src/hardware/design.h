@@ -11,4 +11,7 @@ namespace ridgeline {
 /// proportion. Throws `Error`.
 void set_field(Gpu& gpu, std::string_view setting);
 
+/// Throws `Error` for the likes of "fp4_tflops=2x" on a GPU that has none, which changes nothing.
+void refuse_multiple_of_nothing(const Gpu& gpu, std::string_view setting);
+
 }  // namespace ridgeline

@@ -29,11 +29,12 @@ TomlTable parse_toml_table(std::string_view text, const std::string& source) {
   toml::value document;
   try {
     document = toml::parse(stream, source);
-  } catch (const std::exception& error) {
-    // toml11's message is a drawing of several lines; the first says what is wrong.
-    const std::string_view message = error.what();
-    throw Error(fmt::format("{}: it is not valid TOML ({}). Write each line as key = value.",
-                            source, message.substr(0, message.find('\n'))));
+  } catch (const toml::exception& error) {
+    throw Error(
+        fmt::format("{}: line {} is not valid TOML: {}. Write each key once, as key = 1234.5 or "
+                    "key = \"text\", "
+                    "with straight quotes and no commas.",
+                    source, error.location().line(), trimmed(error.location().line_str())));
   }
   TomlTable table;
   for (const auto& [key, value] : document.as_table()) {

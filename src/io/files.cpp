@@ -4,11 +4,40 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
+#include "base/lists.h"
 #include "base/units.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
+
+namespace fs = std::filesystem;
+
+namespace {
+
+/// `seen` keeps a link from giving a folder twice.
+std::vector<std::string> files_in(const fs::path& folder, std::set<fs::path>& seen) {
+  std::error_code fault;
+  if (!seen.insert(fs::canonical(folder, fault)).second) return {};
+  std::vector<std::string> files;
+  std::set<fs::path> subfolders;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, fault)) {
+    if (entry.path().filename().string().starts_with('.')) continue;
+    std::error_code unreadable;
+    if (entry.is_regular_file(unreadable)) files.push_back(entry.path().string());
+    if (entry.is_directory(unreadable)) subfolders.insert(entry.path());
+  }
+  if (fault)
+    throw Error(
+        fmt::format("{}: {}. Give a folder that can be read.", folder.string(), fault.message()));
+  std::sort(files.begin(), files.end());
+  if (!files.empty()) return files;
+  for (const fs::path& subfolder : subfolders) append(files, files_in(subfolder, seen));
+  return files;
+}
+
+}  // namespace
 
 std::string read_whole(ByteSource& source, size_t most_bytes) {
   std::string bytes;
@@ -38,7 +67,6 @@ std::string read_text(const std::string& path) {
 }
 
 std::vector<std::string> expand_folders(const std::vector<std::string>& paths) {
-  namespace fs = std::filesystem;
   std::vector<std::string> files;
   for (const std::string& path : paths) {
     std::error_code fault;
@@ -46,18 +74,13 @@ std::vector<std::string> expand_folders(const std::vector<std::string>& paths) {
       files.push_back(path);
       continue;
     }
-    std::vector<std::string> inside;
-    for (const fs::directory_entry& entry : fs::directory_iterator(path, fault)) {
-      std::error_code unreadable;
-      const bool hidden = entry.path().filename().string().starts_with('.');
-      if (!hidden && entry.is_regular_file(unreadable)) inside.push_back(entry.path().string());
-    }
-    if (inside.empty()) {
-      throw Error(fmt::format("{}: {}. Give a trace, or the folder that holds the ranks' traces.",
-                              path, fault ? fault.message() : "the folder has no files"));
-    }
-    std::sort(inside.begin(), inside.end());
-    files.insert(files.end(), inside.begin(), inside.end());
+    std::set<fs::path> seen;
+    std::vector<std::string> inside = files_in(path, seen);
+    if (inside.empty())
+      throw Error(
+          path +
+          ": the folder has no files. Give a trace, or the folder that holds the ranks' traces.");
+    append(files, std::move(inside));
   }
   return files;
 }

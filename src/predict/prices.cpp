@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
+
 #include "base/text.h"
 #include "hardware/catalogue.h"
 #include "io/files.h"
@@ -12,18 +14,34 @@ namespace ridgeline {
 
 Prices::Prices(std::span<const std::string> entries) {
   for (const std::string& entry : entries) {
-    const std::string text = contains(entry, "=") ? entry : read_text(entry);
+    std::error_code absent;
+    if (contains(entry, "=") && !std::filesystem::exists(entry, absent)) {
+      add(entry);
+      continue;
+    }
+    std::string text = read_text(entry);
+    if (!contains(text, "\n")) std::replace(text.begin(), text.end(), '\r', '\n');
+    size_t number = 0;
     for (const std::string_view line : split(text, '\n')) {
-      if (trimmed(line).empty() || trimmed(line)[0] == '#') continue;
-      const size_t equals = line.find('=');
-      if (equals == std::string_view::npos)
-        throw Error(
-            fmt::format("{}: '{}' is not GPU=PRICE, as in H200=3.5.", entry, trimmed(line)));
-      std::string name(trimmed(line.substr(0, equals)));
-      std::erase(name, '"');
-      by_gpu_[find_gpu(name).name] = number_in(line.substr(equals + 1), trimmed(line));
+      ++number;
+      try {
+        add(line);
+      } catch (const Error& error) {
+        throw Error(fmt::format("{}: line {}: {}", entry, number, error.what()));
+      }
     }
   }
+}
+
+void Prices::add(std::string_view line) {
+  line = trimmed(line.substr(0, line.find('#')));
+  if (line.empty()) return;
+  const size_t equals = line.find('=');
+  if (equals == std::string_view::npos)
+    throw Error(fmt::format("'{}' is not GPU=PRICE, as in H200=3.5.", line));
+  std::string name(trimmed(line.substr(0, equals)));
+  std::erase(name, '"');
+  by_gpu_[find_gpu(name).name] = number_in(line.substr(equals + 1), line);
 }
 
 void Prices::charge(StepPrediction& step) const {

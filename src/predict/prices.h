@@ -3,6 +3,7 @@
 #include <map>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "ridgeline/results/whatif.h"
 
@@ -11,11 +12,13 @@ namespace ridgeline {
 /// The user's prices for an hour, by GPU.
 class Prices {
  public:
-  /// Each is "GPU=X", or a file with such lines. Throws `Error`.
+  /// Each is "GPU=X", or a file with such lines and comments. Throws `Error`.
   explicit Prices(std::span<const std::string> entries);
   void charge(StepPrediction& step) const;
 
  private:
+  void add(std::string_view line);
+
   std::map<std::string, double> by_gpu_;
 };
 

@@ -9,9 +9,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "hardware/catalogue.h"
-#include "hardware/design.h"
 #include "predict/typed_number.h"
 #include "ridgeline/error.h"
+#include "scenarios/redesign.h"
 
 namespace ridgeline {
 namespace {
@@ -95,19 +95,59 @@ std::vector<Variant> scaling_curve(const Experiment& experiment, Changes changes
   }
 }
 
+/// The points of "KEY=FROM:TO[:COUNT]".
+std::vector<double> points_of(std::string_view sweep) {
+  constexpr double kUsualPoints = 5;
+  std::vector<double> range;
+  if (const size_t equals = sweep.find('='); equals != std::string_view::npos) {
+    for (const std::string_view part : split(sweep.substr(equals + 1), ':'))
+      range.push_back(number_in(part, sweep));
+  }
+  if (range.size() == 2) range.push_back(kUsualPoints);
+  if (range.size() != 3 || range[2] < 2 || range[2] > kMostPoints ||
+      range[2] != std::floor(range[2]))
+    throw Error(
+        fmt::format("--sweep takes KEY=FROM:TO or KEY=FROM:TO:COUNT, with up to {} points, as in "
+                    "l2_mib=50:400:8.",
+                    kMostPoints));
+  std::vector<double> points;
+  for (int point = 0; point < range[2]; ++point)
+    points.push_back(std::lerp(range[0], range[1], point / (range[2] - 1)));
+  return points;
+}
+
+/// A served model's batch counts requests. Any other counts multiples of the one recorded.
+std::optional<double> recorded_requests(const Experiment& experiment) {
+  const std::optional<ServedBatch>& served = experiment.job.program.batch;
+  return served && served->requests > 0 ? std::optional(served->requests) : std::nullopt;
+}
+
+Variant try_batch(const Experiment& experiment, Scenario scenario, double count) {
+  const std::optional<double> requests = recorded_requests(experiment);
+  scenario.batch_scale = count / requests.value_or(1);
+  if (!(scenario.batch_scale > 0 && scenario.batch_scale <= 1e5))
+    throw Error("a sweep's batch must be over 0, and at most 100,000 times the one recorded.");
+  return try_one(experiment,
+                 requests ? format_count(count, "request") : fmt::format("{:g}x the batch", count),
+                 scenario);
+}
+
+std::vector<Variant> sweep_batch_range(const Experiment& experiment, const Changes& changes) {
+  std::vector<double> counts = points_of(changes.sweep);
+  for (double& count : counts) count = recorded_requests(experiment) ? std::round(count) : count;
+  counts.erase(std::unique(counts.begin(), counts.end()), counts.end());
+  const Scenario scenario = scenario_of(experiment, changes);
+  std::vector<Variant> variants;
+  for (const double count : counts) variants.push_back(try_batch(experiment, scenario, count));
+  return variants;
+}
+
 /// Doubles the batch, and ends on the largest that fits.
 std::vector<Variant> sweep_batch(const Experiment& experiment, const Changes& changes) {
   constexpr double kMostScale = 4096;
-  const std::optional<ServedBatch>& served = experiment.job.program.batch;
-  const double requests = served && served->requests > 0 ? served->requests : 1;
-  Scenario scenario = scenario_of(experiment, changes);
-  const auto attempt = [&](double count) {
-    scenario.batch_scale = count / requests;
-    return try_one(experiment,
-                   served && served->requests > 0 ? format_count(count, "request")
-                                                  : fmt::format("{:g}x the batch", count),
-                   scenario);
-  };
+  const double requests = recorded_requests(experiment).value_or(1);
+  const Scenario scenario = scenario_of(experiment, changes);
+  const auto attempt = [&](double count) { return try_batch(experiment, scenario, count); };
   std::vector<Variant> variants{attempt(1)};
   const double most = requests * (variants[0].step.fits ? kMostScale : 8);
   double count = 1;
@@ -137,24 +177,9 @@ std::vector<Variant> sweep(const Experiment& experiment, Changes changes) {
                                          ? &changes.power_limit_w
                                          : nullptr;
   const double top = key == "clock" ? gpu.boost_mhz : gpu.tdp_w;
-  std::vector<double> range{top, 0.4 * top, 13};
-  if (key != whole || cap == nullptr) {
-    range.clear();
-    for (const std::string_view part :
-         split(std::string_view(whole).substr(std::min(key.size() + 1, whole.size())), ':')) {
-      if (key != whole) range.push_back(number_in(part, whole));
-    }
-    if (range.size() == 2) range.push_back(5);
-    if (range.size() != 3 || range[2] < 2 || range[2] > kMostPoints)
-      throw Error(
-          fmt::format("--sweep takes KEY=FROM:TO or KEY=FROM:TO:COUNT, with up to {} points, as in "
-                      "l2_mib=50:400:8.",
-                      kMostPoints));
-  }
+  const std::string caps = fmt::format("{}={}:{}:13", key, top, 0.4 * top);
   std::vector<Variant> variants;
-  const auto points = static_cast<int>(range[2]);
-  for (int point = 0; point < points; ++point) {
-    const double value = std::lerp(range[0], range[1], point / (points - 1.0));
+  for (const double value : points_of(cap != nullptr && key == whole ? caps : whole)) {
     const std::vector<std::string> setting{
         fmt::format("{}={:g}", key, cap != nullptr || key == "sms" ? std::round(value) : value)};
     if (cap != nullptr) *cap = std::round(value);
@@ -193,9 +218,9 @@ Scenario scenario_of(const Experiment& experiment, const Changes& changes,
   if (!is_other && !is_redesigned && !has_policy) return scenario;
   Gpu gpu = experiment.recorded_gpu();
   if (is_other) gpu = find_gpu(changes.on);
-  gpu = with_watts(gpu, family_of(gpu));
-  for (const std::string& setting : changes.set) set_field(gpu, setting);
-  for (const std::string& setting : more) set_field(gpu, setting);
+  std::vector<std::string> settings = changes.set;
+  settings.insert(settings.end(), more.begin(), more.end());
+  gpu = redesigned(gpu, settings);
   if (has_policy) check_policy(scenario.clock_policy, gpu);
   if (is_other || is_redesigned) scenario.gpu = gpu;
   return scenario;
@@ -208,9 +233,11 @@ std::vector<Variant> try_variants(const Experiment& experiment, const Changes& c
   std::vector<Variant> variants = changes.on == "all"        ? every_gpu(experiment, changes)
                                   : changes.levers           ? every_lever(experiment, changes)
                                   : changes.sweep == "batch" ? sweep_batch(experiment, changes)
-                                  : !changes.sweep.empty()   ? sweep(experiment, changes)
-                                  : changes.gpus             ? scaling_curve(experiment, changes)
-                                                             : std::vector<Variant>();
+                                  : changes.sweep.starts_with("batch=")
+                                      ? sweep_batch_range(experiment, changes)
+                                  : !changes.sweep.empty() ? sweep(experiment, changes)
+                                  : changes.gpus           ? scaling_curve(experiment, changes)
+                                                           : std::vector<Variant>();
   for (Variant& variant : variants) prices.charge(variant.step);
   return variants;
 }

@@ -10,6 +10,7 @@
 #include "diagnoses/verdict.h"
 #include "frontends/trace/extract.h"
 #include "frontends/trace/usual_step.h"
+#include "hardware/design.h"
 #include "io/output_file.h"
 #include "memory/fit.h"
 #include "predict/variants.h"
@@ -43,6 +44,13 @@ std::vector<std::string> name_hardware(const Changes& changes, const Scenario& s
   if (changes.interleave) words.emplace_back("interleaving");
   if (scenario.layout) words.push_back(format_count(scenario.layout->gpus(), "GPU"));
   return words;
+}
+
+bool has_cost(const WhatIf& result) {
+  return result.before.cost_per_million_steps || result.after.cost_per_million_steps ||
+         any_in(result.variants, [](const Variant& variant) {
+           return variant.step.cost_per_million_steps.has_value();
+         });
 }
 
 ReplayCheck check_replay(const Workload& workload, const Machine& machine) {
@@ -84,6 +92,9 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
   const Experiment experiment(job_of(workload, options), fixes, changes);
   const Job& job = experiment.job;
   const Scenario scenario = scenario_of(experiment, changes);
+  for (const std::string& setting : changes.set) {
+    if (changes.on != "all") refuse_multiple_of_nothing(*scenario.gpu, setting);
+  }
   const Experiment::Run run = experiment.run(scenario);
   WhatIf result{.path = timeline.path,
                 .batch_scale = changes.batch_scale,
@@ -106,6 +117,11 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
   result.after = is_unchanged ? result.before : describe(experiment, run, after);
   for (StepPrediction* step : {&result.before, &result.after}) prices.charge(*step);
   result.variants = try_variants(experiment, changes, prices);
+  if (!options.prices.empty() && !has_cost(result))
+    result.warnings.push_back(
+        {"unused-flag", 1,
+         fmt::format("--price was not used: it has none for {}.",
+                     result.after.gpu.empty() ? "an unknown GPU" : result.after.gpu)});
   Basis basis = run.basis;
   for (const Variant& variant : result.variants) basis = weakest(basis, basis_named(variant.basis));
   result.basis = name_of(basis);

@@ -1,5 +1,7 @@
 #include "scenarios/scale_out.h"
 
+#include <fmt/core.h>
+
 #include <cmath>
 #include <map>
 #include <utility>
@@ -24,12 +26,15 @@ bool is_forward_linear(const Op& op) {
   return op.pass == Pass::kForward && op.is(OpClass::kGemm) && op.work->reads[1].is_weight;
 }
 
+bool is_forward_layer(const Op& op) {
+  return is_forward_linear(op) || (op.pass == Pass::kForward && op.is(OpClass::kConvolution));
+}
+
 /// What passes from layer to layer: the commonest input of a linear layer or a convolution.
 Operand residual_of(const Program& program) {
   std::map<double, std::pair<int, Operand>> counts;
   for (const Op& op : program.ops) {
-    if (!is_forward_linear(op) && !(op.pass == Pass::kForward && op.is(OpClass::kConvolution)))
-      continue;
+    if (!is_forward_layer(op)) continue;
     auto& [count, operand] = counts[op.work->reads[0].elements];
     ++count;
     operand = op.work->reads[0];
@@ -41,6 +46,16 @@ Operand residual_of(const Program& program) {
   return std::max_element(counts.begin(), counts.end(),
                           [](auto& a, auto& b) { return a.second.first < b.second.first; })
       ->second.second;
+}
+
+/// Of any attention, fused or as a batch of products, times its samples. 0 if no shape says.
+double most_heads(const Program& program) {
+  double heads = 0;
+  for (const Op& op : program.ops) {
+    if (op.is(OpClass::kAttention) || (op.is(OpClass::kGemm) && op.work->product.batch > 1))
+      heads = std::max(heads, op.work->product.batch);
+  }
+  return heads;
 }
 
 Exchange exchange_of(Collective op, const Layout& layout, Layout::Axis axis,
@@ -104,6 +119,12 @@ void add_pipeline(Program& program, const Layout& layout, const Machine& machine
   const double bytes = stages > 1 ? residual_of(program).bytes() / layout.sizes[kTensor] : 0;
   for (Op& op : program.ops) repeat(op, 1 / stages);
   if (stages == 1) return;
+  if (const auto layers = std::ranges::count_if(program.ops, is_forward_layer);
+      stages > static_cast<double>(layers))
+    throw Error(
+        fmt::format("a pipeline of {:.0f} stages needs as many layers, and the step has {} with "
+                    "weights. Give fewer.",
+                    stages, layers));
   const double send_ns = layout.collective_ns(Collective::kSendRecv, bytes, kPipeline, machine);
   program.ops.insert(
       program.ops.begin(),
@@ -129,6 +150,13 @@ void split_tensors(Program& program, const Layout& layout) {
   if (!any_in(program.ops, attends))
     throw Error(
         "tensor parallelism is predicted only for transformers, and this trace has no attention.");
+
+  if (const double heads = most_heads(program); heads > 0 && ways > heads)
+    throw Error(
+        fmt::format("attention cannot be split {:.0f} ways: it has {:.0f} heads, over all the "
+                    "samples of a batch. "
+                    "Give fewer.",
+                    ways, heads));
 
   if (!program.engine.empty() && any_in(program.ops, [](const Op& op) {
         return op.work->op_class == OpClass::kCommunication;
@@ -181,6 +209,10 @@ void scale_out(Program& program, const Layout& layout, const Machine& machine) {
       replicas > 1 &&
       any_in(program.ops, [](const Op& op) { return op.pass == Pass::kBackward; }) &&
       !keeps_recorded;
+  if (layout.is_sharded && replicas > 1 && !reduces)
+    throw Error(
+        "sharding is predicted only for training, and this step has no backward pass. Leave out "
+        "--sharded.");
   if (reduces && bytes == 0)
     throw Error(
         "the size of the gradients is unknown. Record with record_shapes=True and no graphs.");

@@ -30,7 +30,7 @@ class TraceWriter {
 
   void write_events() {
     name_process(kHostProcess, "Host (predicted)");
-    name_process(kGpuProcess, "GPU (predicted)");
+    name_process(kGpuProcess, "GPU (predicted)");  // `is_file_of_kind` knows the file by this
     for (uint32_t step = 0; step < schedule_.steps(); ++step) write_step(step);
   }
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import pytest
 from pytest import approx
@@ -98,3 +99,98 @@ def test_recomputing_costs_a_forward_pass_and_saves_memory():
 
 def test_a_dot_that_groups_thousands_is_not_read_as_a_fraction():
     assert "whole number" in refusal("estimate", "gemm", "--m", "4.096", "--n", 8, "--k", 8)
+
+
+DECODE = "attention --phase decode --kv-len 4096 --heads 32"
+GEMM = "gemm --m 8 --n 8 --k 8"
+GPT2 = "transformer --model gpt2"
+
+
+@pytest.mark.parametrize(
+    "header", ["kv-heads,head-dim", "KV Heads,Head_Dim", "--kv-heads,--head-dim"]
+)
+def test_a_column_may_be_spelt_as_its_flag(tmp_path, header):
+    (tmp_path / "t.csv").write_text(f"{header}\n8,64\n,\n")
+    flagged = one(*DECODE.split(), "--kv-heads", 8, "--head-dim", 64)
+    assert (
+        one(*DECODE.split(), "--table", tmp_path / "t.csv")["predicted_us"]
+        == flagged["predicted_us"]
+    )
+
+
+def test_columns_that_are_not_used_are_named(tmp_path):
+    (tmp_path / "t.csv").write_text("m,n,k,Batch Size,seq_len,clock\n8,8,8,4,9,\n")
+    done = run("estimate", "gemm", "--table", tmp_path / "t.csv")
+    assert (done.returncode, re.findall(rb"'(.*?)'", done.stderr)) == (
+        0,
+        [b"seq_len", b"Batch Size"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "cause"),
+    [
+        ("m,n,k,K\n8,8,8,9", "", "two columns for --k"),
+        ("m (thousands),n,k\n8,8,8", "", "not converted"),
+        ("m,n,k\n", "", "no rows"),
+        ("m,n,k,dtype\n8,8,8,bf16", "--dtype fp8", "gives its own"),
+        ("m,n,k\n8,8,8", "--sweep k=1,2", "gives it too"),
+    ],
+)
+def test_a_table_that_would_mislead_is_refused(tmp_path, text, flags, cause):
+    (tmp_path / "t.csv").write_text(text)
+    assert cause in refusal("estimate", "gemm", "--table", tmp_path / "t.csv", *flags.split())
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (f"{GEMM} --power-limit 200", "--power-limit has no effect"),
+        (f"{GEMM} --sweep clock=500,900", "--clock has no effect"),
+        (f"{GEMM} --max-joules 1", "--max-joules has no effect"),
+        (f"{GEMM} --sweep batch=1,,2", "its values"),
+        (f"{GEMM} --set tdp_w=1", "lowest clock"),
+        (f"{DECODE} --seq-len 9", "--seq-len has no effect"),
+        (f"{DECODE} --q-len 9", "one new token"),
+        (f"{DECODE} --kv-heads 64", "cannot share"),
+        ("attention --heads 8 --q-len 64 --kv-len 8", "at least"),
+        ("attention --heads 8 --q-len 64 --dtype fp32", "only for"),
+        ("collectives --bytes 9 --gpus 2 --nodes 64", "cannot be shared"),
+        ("collectives --bytes 9 --gpus 16 --network-gb-s 3", "one node"),
+        (f"{GPT2} --nodes 2", "--nodes has no effect"),
+        (f"{GPT2} --kv-dtype fp8", "have a cache"),
+        (f"{GPT2} --mode decode --recompute layers", "for training"),
+        (f"{GPT2} --mode forward --gpus 2 --sharded", "for training"),
+        (f"{GPT2} --chunks 2", "no pipeline"),
+        (f"{GPT2} --config gpt2-large", "takes its place"),
+        (f"{GPT2} --option tp2 --tensor-parallel 4", "Give it once"),
+        (f"{GPT2} --option dp2 --gpus 4", "4 replicas"),
+        (f"{GPT2} --kv-heads 5", "cannot share"),
+        (f"{GPT2} --pipeline-parallel 13", "12 layers"),
+        (f"{GPT2} --pipeline-parallel 4 --chunks 4", "12 layers"),
+        (f"{GPT2} --tensor-parallel 16", "12 heads"),
+        (f"{GPT2} --gpus 64 --batch 1", "64 replicas"),
+        (f"{GPT2} --gpus 2 --batch 4 --microbatch 4", "share of the batch"),
+    ],
+)
+def test_an_unused_flag_or_an_impossible_layout_is_refused(words, cause):
+    assert cause in refusal("estimate", *words.split())
+
+
+def test_a_flag_that_some_case_uses_stands():
+    assert len(cases(*GPT2.split(), "--recompute", "layers", "--sweep", "mode=train,decode")) == 2
+
+
+def test_the_network_s_flag_is_the_cluster_s_field(tmp_path):
+    (tmp_path / "slow.toml").write_text("network_gb_s = 0.5")
+    job = *GPT2.split(), "--gpus", 16
+    slow = one(*job, "--network-gb-s", 0.5)
+    assert slow == one(*job, "--cluster", tmp_path / "slow.toml")
+    assert slow["predicted_us"] > 2 * one(*job)["predicted_us"]
+
+
+def test_sharded_is_a_switch_that_may_take_a_value():
+    job = *GPT2.split(), "--gpus", 8
+    switched = one(*job, "--sharded", "--batch", 8)
+    assert switched == one(*job, "--sharded", "yes")
+    assert switched["memory_gib"] < one(*job, "--sharded", "no")["memory_gib"]
