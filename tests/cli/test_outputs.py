@@ -7,8 +7,9 @@ import resource
 import subprocess
 
 import pytest
-from ranks import write_job
 from traces import BINARY, FIXTURES, call, kernel, refusal, report, run, trace, warnings
+
+from ranks import write_job
 
 CONTROLS = "\x1b[31m\x07\x9b\u202e\u2066"
 
