@@ -12,12 +12,12 @@ Outcome rewrite(Job& job, double /*amount*/) {
   if (!program.batch) return nothing_to_do("the job has no KV cache");
   if (!decodes(program))
     return nothing_to_do("a prompt's attention is limited by arithmetic, not by the cache");
+  if (runs_quantised(program, OpClass::kAttention))
+    return nothing_to_do("the cache is in fp8 already");
   double attention_ns = 0;
   for (Op& op : program.ops) {
     const bool is_modelled = op.is(OpClass::kAttention) || follows_the_cache(op, program);
     for (Action& action : op.actions) {
-      if (action.traits.op_class == OpClass::kAttention && action.traits.is_quantised)
-        return nothing_to_do("the cache is in fp8 already");
       if (action.kind != Action::Kind::kLaunch ||
           (!is_modelled && action.traits.op_class != OpClass::kAttention))
         continue;

@@ -20,18 +20,17 @@ Outcome narrow_server_weights(Job& job, Dtype dtype) {
     return action.traits.op_class == OpClass::kGemm && !action.traits.is_quantised;
   };
   const Tally found = tally(program, [&](const Op& op) { return any_in(op.actions, is_wide); });
+  if (found.ops == 0 || runs_quantised(program, OpClass::kGemm))
+    return nothing_to_do("the checkpoint is quantised already");
   double wide_ns = 0;
-  bool has_narrow = false;
   for (Op& op : program.ops) {
     for (Action& action : op.actions) {
-      has_narrow |= action.traits.op_class == OpClass::kGemm && action.traits.is_quantised;
       if (!is_wide(action)) continue;
       wide_ns += action.gpu_ns;
       // Decoding streams its weights. A prompt's products gain only from faster arithmetic.
       scale_server_kernel(action, decodes(program) ? (is_fp8 ? 0.6 : 0.4) : (is_fp8 ? 0.65 : 1.15));
     }
   }
-  if (has_narrow || found.ops == 0) return nothing_to_do("the checkpoint is quantised already");
   program.weight_scale = element_bytes(dtype) / 2;
   Outcome outcome =
       applied(fmt::format("products with 16-bit weights take {}", format_ms(wide_ns / 1e6)),

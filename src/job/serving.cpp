@@ -37,4 +37,12 @@ std::string engine_setting(const Program& program, const char* vllm, const char*
              : otherwise;
 }
 
+bool runs_quantised(const Program& program, OpClass op_class) {
+  return any_in(program.ops, [op_class](const Op& op) {
+    return any_in(op.actions, [op_class](const Action& action) {
+      return action.traits.op_class == op_class && action.traits.is_quantised;
+    });
+  });
+}
+
 }  // namespace ridgeline

@@ -17,4 +17,7 @@ void scale_server_kernel(Action& launch, double ratio);
 std::string engine_setting(const Program& program, const char* vllm, const char* sglang,
                            const char* otherwise);
 
+/// Whether any kernel of a class reads weights, or a cache, of under 16 bits.
+bool runs_quantised(const Program& program, OpClass op_class);
+
 }  // namespace ridgeline
