@@ -40,6 +40,7 @@ class Ladder {
   const std::vector<PowerModel::Cost>& sums(size_t level) {
     std::vector<PowerModel::Cost>& sums = sums_[level];
     if (!sums.empty()) return sums;
+    sums.reserve(step_.size() + 1);
     sums.emplace_back();
     for (size_t i = 0; i < step_.size(); ++i) {
       const PowerModel::Cost cost = model_.cost_at(step_[i], clock_of(i, level));

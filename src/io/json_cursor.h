@@ -31,6 +31,9 @@ class JsonCursor {
   Quotes quotes() const { return quotes_; }
   bool good() const { return outcome_ == Outcome::kGood; }
   const char* position() const { return at_; }
+  std::string_view rest() const { return {at_, end_}; }
+  /// For a caller that has read the text up to there by itself.
+  void move_to(const char* place) { at_ = place; }
   int bare_values() const { return bare_values_; }
 
   /// The next byte that is not white space; zero at the end.

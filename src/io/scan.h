@@ -2,7 +2,10 @@
 
 #include <bit>
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <initializer_list>
+#include <string_view>
 
 #if defined(__SSE2__) && !defined(RIDGELINE_PORTABLE)
 #include <emmintrin.h>
@@ -33,6 +36,33 @@ unsigned matches(const char* at) {
   __m128i hits = _mm_setzero_si128();
   ((hits = _mm_or_si128(hits, _mm_cmpeq_epi8(bytes, _mm_set1_epi8(Wanted)))), ...);
   return static_cast<unsigned>(_mm_movemask_epi8(hits));
+}
+
+/// Whether `word` stands at `at`. It has no zero byte, and can be read in whole blocks.
+inline bool starts_with(const char* at, std::string_view word) {
+  for (size_t done = 0;; done += kBlockBytes) {
+    const auto block = [done](const char* text) {
+      return _mm_loadu_si128(reinterpret_cast<const __m128i*>(text + done));
+    };
+    const auto equal =
+        static_cast<unsigned>(_mm_movemask_epi8(_mm_cmpeq_epi8(block(at), block(word.data()))));
+    if (word.size() - done <= kBlockBytes)
+      return (~equal & ((1U << (word.size() - done)) - 1)) == 0;
+    if (equal != 0xFFFF) return false;
+  }
+}
+
+/// The first byte that is neither a digit nor a point.
+inline const char* end_of_decimal(const char* at) {
+  for (;; at += kBlockBytes) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(at));
+    // This moves the digits to the bottom of the signed range.
+    const __m128i moved = _mm_add_epi8(bytes, _mm_set1_epi8(0x80 - '0'));
+    const __m128i inside = _mm_or_si128(_mm_cmplt_epi8(moved, _mm_set1_epi8(10 - 0x80)),
+                                        _mm_cmpeq_epi8(bytes, _mm_set1_epi8('.')));
+    const auto outside = static_cast<uint16_t>(~_mm_movemask_epi8(inside));
+    if (outside != 0) return at + std::countr_zero(outside);
+  }
 }
 
 // NOLINTEND(portability-simd-intrinsics)
@@ -75,6 +105,10 @@ template <char... Wanted>
 const char* find(const char* at) {
   return find_portable<Wanted...>(at);
 }
+inline bool starts_with(const char* at, std::string_view word) {
+  return std::strncmp(at, word.data(), word.size()) == 0;
+}
+inline const char* end_of_decimal(const char* at) { return at + std::strspn(at, "0123456789."); }
 inline const char* end_of_plain_array(const char* /*at*/) { return nullptr; }
 
 #endif
@@ -85,6 +119,31 @@ inline const char* skip_space(const char* at) {
   if (*at == ' ') ++at;
   while (static_cast<unsigned char>(*at) <= ' ' && is_space(*at)) ++at;
   return at;
+}
+
+/// The value of from one to eight digits, worked out side by side in one word; or else -1.
+inline int64_t short_number(std::string_view digits) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr uint64_t kEachByte = 0x0101010101010101;
+  uint64_t word = 0;
+  std::memcpy(&word, digits.data(), sizeof word);
+  word = (word ^ '0' * kEachByte) << 8 * (sizeof word - digits.size());
+  if (((word | (word + 6 * kEachByte)) & 0xF0 * kEachByte) != 0) return -1;
+  word = (word * 10 + (word >> 8)) & 0x00FF00FF00FF00FF;
+  word = (word * 100 + (word >> 16)) & 0x0000FFFF0000FFFF;
+  return static_cast<uint32_t>(word * 10'000 + (word >> 32));
+}
+
+/// The value of from one to sixteen digits. For any other text it is -1, which is quicker to
+/// return than an optional.
+inline int64_t whole_number(std::string_view digits) {
+  constexpr size_t kShort = 8;
+  if (digits.empty() || digits.size() > 2 * kShort) return -1;
+  if (digits.size() <= kShort) return short_number(digits);
+  const size_t split = digits.size() - kShort;
+  const int64_t high = short_number({digits.data(), split});
+  const int64_t low = short_number({digits.data() + split, kShort});
+  return high < 0 || low < 0 ? -1 : high * 100'000'000 + low;
 }
 
 }  // namespace ridgeline::scan

@@ -1,6 +1,9 @@
 #include "job/gradients.h"
 
 #include <cmath>
+#include <set>
+#include <span>
+#include <tuple>
 #include <utility>
 
 #include "base/lists.h"
@@ -36,19 +39,21 @@ Reductions find_reductions(Program& program) {
   const auto first = std::find_if(program.ops.begin(), program.ops.end(), is_backward);
   const auto end = std::find_if(program.ops.rbegin(), program.ops.rend(), is_backward).base();
   // Tensor parallelism reduces activations, of the same size in both passes.
-  const auto is_of_activations = [&](const Action& launch) {
-    return std::any_of(program.ops.begin(), first, [&](const Op& op) {
-      return any_in(op.actions, [&](const Action& other) {
-        return reduces(other) && other.exchange.group == launch.exchange.group &&
-               other.bytes == launch.bytes && other.stream == launch.stream;
-      });
-    });
+  const auto likeness = [](const Action& launch) {
+    return std::tuple(launch.exchange.group, launch.bytes, launch.stream);
   };
+  std::set<std::tuple<uint32_t, double, uint16_t>> of_activations;
+  for (const Op& op : std::span(program.ops.begin(), first)) {
+    for (const Action& action : op.actions) {
+      if (reduces(action)) of_activations.insert(likeness(action));
+    }
+  }
   Reductions found;
   double most_bytes = 0;
   for (auto op = first; op != program.ops.end(); ++op) {
     for (Action& action : op->actions) {
-      if (!reduces(action) || (action.bytes > 0 && action.bytes < 64) || is_of_activations(action))
+      if (!reduces(action) || (action.bytes > 0 && action.bytes < 64) ||
+          of_activations.contains(likeness(action)))
         continue;
       found.launches.push_back(&action);
       found.bytes += action.bytes;

@@ -9,6 +9,22 @@ constexpr double kWorthIt = 0.04;  // of the step, for a fix alone
 
 using Status = Outcome::Status;
 
+void try_each(const Job& job, std::span<const FixChoice> choices, Report& report) {
+  Job changed;  // kept from fix to fix, so that a copy can reuse its memory
+  for (const auto& [fix, amount] : choices) {
+    changed = job;
+    const Outcome outcome = apply_fix({fix, amount}, changed);
+    if (outcome.status == Status::kBlocked || outcome.status == Status::kCannotTell) {
+      report.declined.push_back(
+          {std::string(fix->id), outcome.text, outcome.status == Status::kBlocked});
+    }
+    if (outcome.status != Status::kApplied) continue;
+    const Replay replay(changed.program, changed.machine);
+    report.fixes.push_back({describe_fix(*fix, outcome), replay.step_ms(), replay.step_ms_range(),
+                            fix->is_well_known});
+  }
+}
+
 }  // namespace
 
 FixAdvice describe_fix(const Fix& fix, const Outcome& outcome) {
@@ -31,19 +47,9 @@ void rank_fixes(Report& report) {
 void advise(const Job& job, Report& report) {
   std::vector<FixChoice> every_fix;
   for (const Fix* fix : all_fixes()) {
-    if (fix->trades_time) continue;
-    every_fix.push_back({fix});
-    Job changed = job;
-    const Outcome outcome = apply_fix({fix}, changed);
-    if (outcome.status == Status::kBlocked || outcome.status == Status::kCannotTell) {
-      report.declined.push_back(
-          {std::string(fix->id), outcome.text, outcome.status == Status::kBlocked});
-    }
-    if (outcome.status != Status::kApplied) continue;
-    const Replay replay(changed.program, changed.machine);
-    report.fixes.push_back({describe_fix(*fix, outcome), replay.step_ms(), replay.step_ms_range(),
-                            fix->is_well_known});
+    if (!fix->trades_time) every_fix.push_back({fix});
   }
+  try_each(job, every_fix, report);
   rank_fixes(report);
 
   report.combination = Combiner(job).best(every_fix);

@@ -19,6 +19,7 @@ Combiner::Attempt Combiner::attempt(std::vector<FixChoice> fixes) const {
     const bool is_blocked = outcome.status == Outcome::Status::kBlocked && !rules_.takes_blocked;
     if (is_blocked || outcome.is_lossy) {
       remove(fixes, choice.fix);
+      made = {};
       return attempt(std::move(fixes));
     }
     if (!outcome.changed_program()) continue;
@@ -30,17 +31,25 @@ Combiner::Attempt Combiner::attempt(std::vector<FixChoice> fixes) const {
 }
 
 std::optional<Combination> Combiner::best(const std::vector<FixChoice>& candidates) const {
-  Attempt best = attempt(candidates);
+  // Only one changed job is held at a time, since a long step takes megabytes.
+  const auto weigh = [this](std::vector<FixChoice> fixes) {
+    Attempt made = attempt(std::move(fixes));
+    made.job = {};
+    return made;
+  };
+  Attempt best = weigh(candidates);
   const std::vector<FixChoice> last_first(best.fixes.rbegin(), best.fixes.rend());
   for (const FixChoice& choice : last_first) {
     std::vector<FixChoice> fixes = best.fixes;
     if (!remove(fixes, choice.fix)) continue;
-    Attempt fewer = attempt(std::move(fixes));
+    Attempt fewer = weigh(std::move(fixes));
     if (fewer.step_ms <= best.step_ms * (1 + rules_.worth_adding)) best = std::move(fewer);
   }
   if (best.fixes.empty()) return std::nullopt;
+  Job changed = job_;
+  for (const FixChoice& choice : best.fixes) apply_fix(choice, changed);
   return Combination{std::move(best.advice), best.step_ms,
-                     Replay(best.job.program, job_.machine).step_ms_range()};
+                     Replay(changed.program, job_.machine).step_ms_range()};
 }
 
 }  // namespace ridgeline

@@ -31,6 +31,9 @@ void nest_by_time(Capture& capture) {
 }  // namespace
 
 void set_aside_captures(Timeline& timeline) {
+  StringId name = 0;
+  while (name < timeline.names.size() && !timeline.names[name].starts_with(kCapture)) ++name;
+  if (name == timeline.names.size()) return;
   std::vector<HostEvent> marks;
   std::copy_if(
       timeline.host.begin(), timeline.host.end(), std::back_inserter(marks),

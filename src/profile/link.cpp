@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/lists.h"
+#include "base/sorting.h"
 #include "base/text.h"
 #include "profile/call_kind.h"
 #include "profile/captures.h"
@@ -20,12 +21,19 @@ constexpr size_t kDeepestNesting = 2048;
 void move_origin(Timeline& timeline) {
   if (timeline.host.empty() && timeline.gpu.empty()) return;
   int64_t first_ns = INT64_MAX;
-  for (const Span& event : timeline.host) first_ns = std::min(first_ns, event.start_ns);
-  for (const Span& event : timeline.gpu) first_ns = std::min(first_ns, event.start_ns);
+  Span whole{INT64_MAX, INT64_MIN};
+  const auto cover = [&](const Span& event, bool is_frame) {
+    first_ns = std::min(first_ns, event.start_ns);
+    if (!is_frame)
+      whole = {std::min(whole.start_ns, event.start_ns), std::max(whole.end_ns, event.end_ns)};
+  };
+  for (const HostEvent& event : timeline.host) cover(event, event.kind == HostKind::kFrame);
+  for (const Span& event : timeline.gpu) cover(event, false);
   const auto shift = [first_ns](Span& event) {
     event.start_ns -= first_ns;
     event.end_ns -= first_ns;
   };
+  if (whole.start_ns <= whole.end_ns) shift(timeline.span = whole);
   std::for_each(timeline.host.begin(), timeline.host.end(), shift);
   std::for_each(timeline.gpu.begin(), timeline.gpu.end(), shift);
   for (Allocation& allocation : timeline.allocations) allocation.time_ns -= first_ns;
@@ -59,9 +67,7 @@ void order_threads(Timeline& timeline) {
   for (size_t t = 0; t < lanes.size(); ++t) {
     for (std::vector<uint32_t>& lane : lanes[t]) {
       if (lane.empty()) continue;
-      if (!std::is_sorted(lane.begin(), lane.end(), before)) {
-        std::stable_sort(lane.begin(), lane.end(), before);
-      }
+      sort_runs(lane, before);
       Thread& thread = timeline.threads[t];
       auto& order = host[lane[0]].kind == HostKind::kFrame ? thread.frames : thread.events;
       std::vector<uint32_t> merged(order.size() + lane.size());
@@ -99,19 +105,25 @@ class IdIndex {
  public:
   template <typename Wanted>
   IdIndex(const Column<HostEvent>& host, Wanted wanted) {
+    entries_.reserve(host.size());
     for (uint32_t i = 0; i < host.size(); ++i) {
       if (host[i].id != kNone && wanted(host[i])) {
         entries_.push_back({host[i].id, i, host[i].start_ns});
       }
     }
-    if (!std::is_sorted(entries_.begin(), entries_.end(), before)) {
-      std::stable_sort(entries_.begin(), entries_.end(), before);
-    }
+    sort_runs(entries_, before);
   }
 
-  uint32_t find(uint32_t id, int64_t time_ns) const {
-    const auto after =
-        std::upper_bound(entries_.begin(), entries_.end(), Entry{id, 0, time_ns}, before);
+  uint32_t find(uint32_t id, int64_t time_ns) {
+    // Kernels mostly run in the order of their launches, so the answer lies soon after the last.
+    constexpr std::ptrdiff_t kNear = 16;
+    const Entry wanted{id, 0, time_ns};
+    const auto from = entries_.begin() + last_;
+    const bool is_near =
+        entries_.end() - from > kNear && !before(wanted, from[0]) && before(wanted, from[kNear]);
+    const auto after = is_near ? std::upper_bound(from, from + kNear, wanted, before)
+                               : std::upper_bound(entries_.begin(), entries_.end(), wanted, before);
+    last_ = std::max<std::ptrdiff_t>(after - entries_.begin() - 1, 0);
     if (after != entries_.begin() && (after - 1)->id == id) return (after - 1)->index;
     // The GPU's clock can run a little behind the host's.
     return after != entries_.end() && after->id == id ? after->index : kNone;
@@ -127,11 +139,12 @@ class IdIndex {
     return std::tie(a.id, a.start_ns) < std::tie(b.id, b.start_ns);
   }
   std::vector<Entry> entries_;
+  std::ptrdiff_t last_ = 0;
 };
 
 void link_launches(Timeline& timeline) {
   const Column<HostEvent>& host = timeline.host;
-  const IdIndex calls(host, [](const HostEvent& e) { return e.kind == HostKind::kCall; });
+  IdIndex calls(host, [](const HostEvent& e) { return e.kind == HostKind::kCall; });
   std::optional<IdIndex> ops;
   for (GpuEvent& event : timeline.gpu) {
     event.launch = calls.find(event.correlation, event.end_ns);
@@ -236,10 +249,7 @@ void link(Timeline& timeline) {
   set_aside_captures(timeline);
   set_aside_wild_times(timeline);
   move_origin(timeline);
-  const auto earlier = [](const GpuEvent& a, const GpuEvent& b) { return a.start_ns < b.start_ns; };
-  if (!std::is_sorted(timeline.gpu.begin(), timeline.gpu.end(), earlier)) {
-    std::stable_sort(timeline.gpu.begin(), timeline.gpu.end(), earlier);
-  }
+  sort_runs(timeline.gpu, [](const Span& a, const Span& b) { return a.start_ns < b.start_ns; });
   if (timeline.recording && timeline.recording->recorder == "cupti") timeline.is_pytorch = false;
   for (StringId id = 0; id < timeline.names.size() && !timeline.is_pytorch; ++id)
     timeline.is_pytorch = contains(timeline.names[id], "at::native");

@@ -89,8 +89,8 @@ struct Allocation {
   uint64_t address = 0;
   double bytes = 0;  // negative when freed
   double allocated_bytes = 0;
-  double reserved_bytes = 0;
-  int16_t device = -1;  // the host's
+  float reserved_bytes = 0;  // exact, since the allocator reserves whole MiB
+  int16_t device = -1;       // the host's
   uint16_t thread = 0;
 };
 
@@ -119,7 +119,7 @@ struct Timeline {
   Column<GpuEvent> gpu;    // by start time
   std::vector<RecordedWait> waits;
   std::vector<ExchangeNote> exchanges;
-  std::vector<Allocation> allocations;
+  Column<Allocation> allocations;
   std::vector<PowerSample> samples;
   std::vector<OpAccesses> accesses;                      // of one step, from `run --tensors`
   std::map<std::string, Capture, std::less<>> captures;  // by number, from `run --graphs`
@@ -129,6 +129,9 @@ struct Timeline {
   std::vector<Stream> streams;
   std::vector<Device> devices;
 
+  /// From the first event to the last, without the frames, which also span the profiler's own start
+  /// and stop.
+  Span span;
   int64_t origin_ns = 0;  // the recording's clock at time 0, for aligning ranks
   bool is_pytorch = true;
   std::optional<int> rank;

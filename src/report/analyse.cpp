@@ -30,6 +30,21 @@ std::optional<MeasuredPower> measured_power(const Timeline& timeline, double ste
       throttle_names(static_cast<uint64_t>(recording.throttle_reasons.value_or(0)))};
 }
 
+void describe_real_step(const Workload& workload, const Job& job, const AnalysisOptions& options,
+                        Report& report) {
+  const Timeline& timeline = workload.timeline;
+  const Replay replay(job.program, job.machine);
+  const std::optional<MeasuredStep> measured = measured_step(workload, options.step_ms);
+  report.step.is_measured = measured.has_value();
+  report.step.real_ms = measured ? measured->ms : replay.step_ms();
+  report.step.real_ms_range = measured ? measured->range : replay.step_ms_range();
+  report.power = measured_power(timeline, report.step.real_ms);
+  if (!report.power && !timeline.gpu.empty()) report.power = replay.power();
+  report.real_time = split_time(replay);
+  report.verdict = judge(job, replay, report.real_time);
+  report.critical_path = trace_critical_path(replay);
+}
+
 void describe_memory(const MemoryModel& model, Report& report) {
   report.memory.basis = model.basis();
   const std::optional<Footprint>& footprint = model.footprint();
@@ -60,16 +75,7 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
   report.communication_total_ms = recorded.communication_total_ms;
   report.idle = explain_idle_time(workload);
 
-  const Replay replay(job.program, job.machine);
-  const std::optional<MeasuredStep> measured = measured_step(workload, options.step_ms);
-  report.step.is_measured = measured.has_value();
-  report.step.real_ms = measured ? measured->ms : replay.step_ms();
-  report.step.real_ms_range = measured ? measured->range : replay.step_ms_range();
-  report.power = measured_power(timeline, report.step.real_ms);
-  if (!report.power && !timeline.gpu.empty()) report.power = replay.power();
-  report.real_time = split_time(replay);
-  report.verdict = judge(job, replay, report.real_time);
-  report.critical_path = trace_critical_path(replay);
+  describe_real_step(workload, job, options, report);
   // Advice would rest on the same idle time that the verdict could not trust.
   const bool is_start_up =
       job.known.lacks_steady_state && is_large_part(report.real_time.idle_ms, report.real_time);

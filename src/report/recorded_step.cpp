@@ -3,6 +3,7 @@
 #include "base/coverage.h"
 #include "base/numbers.h"
 #include "profile/call_kind.h"
+#include "profile/lookup.h"
 #include "sim/time_splitter.h"
 
 namespace ridgeline {
@@ -36,9 +37,12 @@ Span step_window(const Workload& workload) {
     if (workload.is_on_device(event)) free_ns = std::max(free_ns, event.end_ns);
   }
   // A host that waits before the first recorded kernel waits for kernels from before the trace.
-  for (const HostEvent& event : workload.timeline.host) {
-    if (is_sync(event.call) && event.end_ns <= first_event_ns)
-      free_ns = std::max(free_ns, event.end_ns);
+  for (const Thread& thread : workload.timeline.threads) {
+    for (const uint32_t index : events_in(workload.timeline, thread, {0, first_event_ns + 1})) {
+      const HostEvent& event = workload.timeline.host[index];
+      if (is_sync(event.call) && event.end_ns <= first_event_ns)
+        free_ns = std::max(free_ns, event.end_ns);
+    }
   }
   return {std::min(free_ns, first_event_ns),
           std::max(last.host.end_ns, gpu_span(workload.timeline, last).end_ns)};

@@ -183,6 +183,8 @@ std::vector<Row> time_by_annotation(const Workload& workload) {
   const Timeline& timeline = workload.timeline;
   std::vector<int64_t> launch_ns;
   std::vector<double> total_before_ns{0};
+  launch_ns.reserve(workload.launched.size());
+  total_before_ns.reserve(workload.launched.size() + 1);
   for (const uint32_t index : workload.launched) {
     launch_ns.push_back(launch_time_ns(timeline, timeline.gpu[index]));
     total_before_ns.push_back(total_before_ns.back() + timeline.gpu[index].duration_ns());

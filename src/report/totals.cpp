@@ -19,6 +19,7 @@ void cover(std::vector<Span>& spans, Span next) {
 
 BusyTime busy_time(const Timeline& timeline) {
   BusyTime busy;
+  busy.spans.reserve(timeline.gpu.size());
   for (const GpuEvent& event : timeline.gpu) {
     cover(busy.spans, {timeline.origin_ns + event.start_ns, timeline.origin_ns + event.end_ns});
     if (event.kind != GpuKind::kKernel) continue;
@@ -28,9 +29,13 @@ BusyTime busy_time(const Timeline& timeline) {
   return busy;
 }
 
-void BusyTime::add(const BusyTime& other) {
+void BusyTime::add(BusyTime other) {
   kernels += other.kernels;
   kernel_ns += other.kernel_ns;
+  if (spans.empty()) {
+    spans = std::move(other.spans);
+    return;
+  }
   std::vector<Span> both(spans.size() + other.spans.size());
   std::merge(spans.begin(), spans.end(), other.spans.begin(), other.spans.end(), both.begin(),
              [](const Span& a, const Span& b) { return a.start_ns < b.start_ns; });

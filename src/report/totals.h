@@ -13,7 +13,7 @@ struct BusyTime {
   double kernel_ns = 0;
   std::vector<Span> spans;  // in order, and apart
 
-  void add(const BusyTime& other);
+  void add(BusyTime other);
   Totals totals() const;
 };
 BusyTime busy_time(const Timeline& timeline);

@@ -55,6 +55,12 @@ class Graph {
     ++first_edge_.back();
   }
 
+  void reserve(uint32_t nodes, size_t edges) {
+    nodes_.reserve(nodes);
+    first_edge_.reserve(size_t{nodes} + 1);
+    edges_.reserve(edges);
+  }
+
   uint32_t size() const { return static_cast<uint32_t>(nodes_.size()); }
   const Node& operator[](uint32_t index) const { return nodes_[index]; }
   std::span<Node> nodes() { return nodes_; }

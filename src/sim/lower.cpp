@@ -1,6 +1,8 @@
 #include "sim/lower.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "base/numbers.h"
@@ -12,18 +14,17 @@ namespace {
 
 /// Adds a node for each action's host time, and one for each action on a stream.
 ///
-/// The first pass learns where each lane and event ends. The second starts from those ends, as the
-/// step before, and so links one step to the next.
+/// The first pass only counts, and learns where each lane and event ends. The second starts from
+/// those ends, as the step before, and so links one step to the next.
 class Linker {
  public:
   Linker(const Program& program, const Machine& machine)
-      : program_(program), machine_(machine), streams_(program.streams), events_(program.events) {
-    for (const Op& op : program.ops) times_.push_back(time_launches(op, machine));
-  }
+      : program_(program), machine_(machine), streams_(program.streams), events_(program.events) {}
 
   Graph link() && {
     add_step();
-    graph_ = {};
+    is_counting_ = false;
+    graph_.reserve(counted_nodes_, counted_edges_);
     for (Place* place : {&host_, &workers_}) ++place->steps_back;
     for (std::vector<Place>* places : {&streams_, &events_}) {
       for (Place& place : *places) ++place.steps_back;
@@ -41,10 +42,15 @@ class Linker {
   };
 
   void wait_for(Place place, Wait wait, double lag_ns = 0) {
-    if (place.node != kNone) graph_.depend({place.node, wait, lag_ns, place.steps_back});
+    if (is_counting_) {
+      ++counted_edges_;
+    } else if (place.node != kNone) {
+      graph_.depend({place.node, wait, lag_ns, place.steps_back});
+    }
   }
 
   uint32_t add(Node node) {
+    if (is_counting_) return counted_nodes_++;
     if (const std::optional<Calibration>& calibration = program_.calibration) {
       const bool on_gpu = node.lane == Lane::kStream;
       node.duration_ns *= std::exp(on_gpu ? calibration->gpu_bias * kMeasuredUncertainty
@@ -57,17 +63,21 @@ class Linker {
   }
 
   void add_step() {
+    undrained_.resize(streams_.size());
+    std::iota(undrained_.begin(), undrained_.end(), 0);
     if (program_.batch_period_ns > 0) {
       const uint32_t node = add({Lane::kLoaderWorkers, program_.batch_period_ns, kHostUncertainty});
       wait_for(workers_, Wait::kLoaderWorkers);
       workers_ = {node};
     }
-    for (size_t i = 0; i < program_.ops.size(); ++i) {
-      const Op& op = program_.ops[i];
+    for (const Op& op : program_.ops) {
+      const std::vector<Estimate> times =
+          is_counting_ ? std::vector<Estimate>() : time_launches(op, machine_);
       size_t launches = 0;
       for (const Action& action : op.actions) {
         add_host(op, action);
-        if (action.kind == Action::Kind::kLaunch) add_kernel(op, action, times_[i][launches++]);
+        if (action.kind == Action::Kind::kLaunch)
+          add_kernel(op, action, is_counting_ ? Estimate() : times[launches++]);
         if (action.kind == Action::Kind::kRecord) events_[action.event] = streams_[action.stream];
         if (action.kind == Action::Kind::kStreamWait || action.kind == Action::Kind::kStall)
           hold_stream(op, action);
@@ -90,7 +100,15 @@ class Linker {
     if (action.event != kNone) return wait_for(events_[action.event], Wait::kSync, wake_ns);
     if (action.stream != kEveryStream)
       return wait_for(streams_[action.stream], Wait::kSync, wake_ns);
-    for (const Place& stream : streams_) wait_for(stream, Wait::kSync, wake_ns);
+    std::sort(undrained_.begin(), undrained_.end());
+    undrained_.erase(std::unique(undrained_.begin(), undrained_.end()), undrained_.end());
+    for (const uint16_t stream : undrained_) wait_for(streams_[stream], Wait::kSync, wake_ns);
+    undrained_.clear();
+  }
+
+  void extend(uint16_t stream, uint32_t node) {
+    streams_[stream] = {node};
+    if (undrained_.empty() || undrained_.back() != stream) undrained_.push_back(stream);
   }
 
   /// The kernel that must leave the queue before one more can enter.
@@ -118,7 +136,7 @@ class Linker {
     wait_for(streams_[action.stream], Wait::kStreamOrder,
              action.repeats * (follows_in_graph ? latencies.graph_gap_ns
                                                 : action.gap_ns.value_or(latencies.kernel_gap_ns)));
-    streams_[action.stream] = {node};
+    extend(action.stream, node);
     if (!follows_in_graph) queued_.push_back(node);
   }
 
@@ -128,17 +146,20 @@ class Linker {
     wait_for(streams_[action.stream], Wait::kStreamOrder);
     action.kind == Action::Kind::kStall ? wait_for(host_, Wait::kLaunch)
                                         : wait_for(events_[action.event], Wait::kEvent);
-    streams_[action.stream] = {node};
+    extend(action.stream, node);
   }
 
   const Program& program_;
   const Machine& machine_;
-  std::vector<std::vector<Estimate>> times_;  // of each op's launches
+  bool is_counting_ = true;
+  uint32_t counted_nodes_ = 0;
+  size_t counted_edges_ = 0;
   Graph graph_;
   Place host_;
   Place workers_;
   std::vector<Place> streams_;
   std::vector<Place> events_;
+  std::vector<uint16_t> undrained_;  // streams with work since the last sync of the whole device
   std::vector<uint32_t> queued_;
   std::vector<uint32_t> queued_before_;
   uint16_t thread_ = 0;

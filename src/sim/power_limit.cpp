@@ -1,7 +1,6 @@
 #include "sim/power_limit.h"
 
 #include <cmath>
-#include <unordered_map>
 
 #include "base/numbers.h"
 #include "sim/simulator.h"
@@ -14,6 +13,16 @@ constexpr double kLongGapNs = 100'000;  // shorter ones are added up
 
 bool is_launch(const Node& node) {
   return node.lane == Lane::kStream && node.action->kind == Action::Kind::kLaunch;
+}
+
+/// The time of the launches of the op whose nodes begin these.
+double launches_ns(std::span<const Node> nodes) {
+  double total_ns = 0;
+  for (const Node& node : nodes) {
+    if (node.op != nodes[0].op) break;
+    if (is_launch(node)) total_ns += node.duration_ns;
+  }
+  return total_ns;
 }
 
 }  // namespace
@@ -35,16 +44,19 @@ std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
   if (!machine.gpu || machine.gpu->tdp_w <= 0) return std::nullopt;
   const Schedule schedule(graph);
   const uint32_t last = schedule.steps() - 1;
-  std::unordered_map<const Op*, double> op_ns;
+  size_t launches = 0;
   double busy_ns = 0;
   for (const Node& node : graph.nodes()) {
     if (!is_launch(node)) continue;
-    op_ns[node.op] += node.duration_ns;
+    ++launches;
     busy_ns += node.duration_ns;
   }
 
   std::vector<Activity> step;
   std::vector<std::pair<Node*, size_t>> places;
+  step.reserve(2 * launches + 1);
+  places.reserve(launches);
+  double op_ns = 0;
   double idle_ns = std::max(0.0, schedule.step_ns() - busy_ns);
   ClockPolicy policy = machine.clock_policy;
   double gap_ns = 0;
@@ -58,10 +70,12 @@ std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
       idle_ns -= gap_ns;
       step.push_back({std::exchange(gap_ns, 0)});
     }
+    if (places.empty() || places.back().first->op != node.op)
+      op_ns = launches_ns(graph.nodes().subspan(i));
     places.emplace_back(&node, step.size());
     const double repeats = node.action->repeats;
-    step.push_back(activity_of(*node.op, *node.action, node.duration_ns / repeats,
-                               op_ns[node.op] / repeats, machine));
+    step.push_back(
+        activity_of(*node.op, *node.action, node.duration_ns / repeats, op_ns / repeats, machine));
     step.back().repeats = repeats;
     policy.interleaves |= repeats > 1;  // in truth it alternates with its neighbours
   }

@@ -22,8 +22,8 @@ std::optional<MeasuredPower> Replay::power() const {
 }
 
 Range Replay::step_ms_range() const {
-  return {std::min(step_ms(), Schedule(graph_, -1).step_ns() / kNsPerMs),
-          std::max(step_ms(), Schedule(graph_, 1).step_ns() / kNsPerMs)};
+  return {std::min(step_ms(), biased_step_ns(graph_, -1) / kNsPerMs),
+          std::max(step_ms(), biased_step_ns(graph_, 1) / kNsPerMs)};
 }
 
 }  // namespace ridgeline

@@ -42,8 +42,6 @@ class Schedule {
   std::vector<Link> critical_path() const;
 
  private:
-  void find_steady_step(const Graph& graph);
-
   uint32_t nodes_;
   uint32_t steps_;
   std::vector<Slot> slots_;
@@ -51,5 +49,9 @@ class Schedule {
   double end_ns_ = 0;
   uint32_t slowest_node_ = 0;
 };
+
+/// The steady step alone, with every duration moved by `bias` times its uncertainty. It takes a
+/// third of a schedule's memory.
+double biased_step_ns(const Graph& graph, double bias);
 
 }  // namespace ridgeline

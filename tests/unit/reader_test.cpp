@@ -8,8 +8,10 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/sorting.h"
 #include "io/byte_source.h"
 #include "io/json_cursor.h"
+#include "readers/kineto/fields.h"
 #include "readers/load.h"
 #include "ridgeline/error.h"
 
@@ -104,6 +106,52 @@ RC_GTEST_PROP(Scan, VectorSearchFindsWhatThePlainOneDoes, ()) {
   const auto letters = rc::gen::elementOf(std::string("aaaaaaaaaaaa \"\\\xff"));
   const std::string text = padded(*rc::gen::container<std::string>(letters));
   RC_ASSERT((scan::find<'"', '\\'>(text.data()) == scan::find_portable<'"', '\\'>(text.data())));
+}
+
+RC_GTEST_PROP(Scan, ReadsDigitsAsTheLibraryDoes, ()) {
+  const auto letters =
+      rc::gen::elementOf(std::string("01234567890123456789012345678901234567890./:\xff"));
+  const auto size = *rc::gen::resize(100, rc::gen::inRange<size_t>(1, 20));
+  const std::string text = padded(*rc::gen::container<std::string>(size, letters));
+  const bool is_whole = size <= 16 && std::strspn(text.data(), "0123456789") == size;
+  RC_ASSERT(scan::whole_number({text.data(), size}) == (is_whole ? std::stoll(text) : -1));
+  RC_ASSERT(static_cast<size_t>(scan::end_of_decimal(text.data()) - text.data()) ==
+            std::strspn(text.data(), "0123456789."));
+}
+
+RC_GTEST_PROP(Reader, WhatItHasLearntDoesNotChangeAnEvent, ()) {
+  const auto value = rc::gen::element<std::string>(
+      "7", "7", "1.5", "12 ", " 7", "-3", "1e5", "N/A", "", "null", R"("a")", R"("")", R"("a\"b")",
+      R"("a"b")", "[1, 2]", R"({"stream": 4})", R"(7, "name": 8)", "7]");
+  const auto outcome = [](kineto::FieldReader& reader, const std::string& event) {
+    const std::string text = padded(event);
+    JsonCursor json({text.data(), event.size()});
+    const kineto::Fields& fields = reader.read(json);
+    if (!json.good()) return std::to_string(static_cast<int>(json.outcome()));
+    std::ostringstream out;
+    out << fields.name << '|' << fields.ts << '|' << fields.stream << '|' << json.bare_values()
+        << '|' << json.rest();
+    return out.str();
+  };
+  kineto::FieldReader seasoned;
+  for (int i = 0; i < 300; ++i) {
+    std::string event = R"({"name": )" + *value + R"(, "ts": )" + *value + R"(, "args": )";
+    event += (i % 4 == 0 ? *value : R"({"stream": )" + *value + "}") + "}, {";
+    if (i % 7 == 0) event.resize(*rc::gen::resize(100, rc::gen::inRange<size_t>(1, event.size())));
+    kineto::FieldReader fresh;
+    RC_ASSERT(outcome(seasoned, event) == outcome(fresh, event));
+  }
+}
+
+RC_GTEST_PROP(SortRuns, IsAStableSort, ()) {
+  std::vector<std::pair<int, int>> list;
+  for (int i = *rc::gen::resize(100, rc::gen::inRange(0, 300)); i > 0; --i)
+    list.emplace_back(*rc::gen::inRange(0, 20), i);
+  const auto before = [](auto& a, auto& b) { return a.first < b.first; };
+  std::vector expected = list;
+  std::stable_sort(expected.begin(), expected.end(), before);
+  sort_runs(list, before);
+  RC_ASSERT(list == expected);
 }
 
 TEST(JsonCursor, BracketsInStringsDoNotEndAnArray) {

@@ -52,11 +52,44 @@ TEST(Simulator, ASlowerKernelDelaysAnotherStreamOnlyIfThatWaitsForIt) {
   EXPECT_EQ(step_with(50, false), step_with(20, false));
 }
 
+TEST(Simulator, ASyncOfTheDeviceWaitsForEveryStreamButLooksOnlyAtThoseWithNewWork) {
+  constexpr uint16_t kStreams = 300;
+  std::vector<Action> actions;
+  for (uint16_t stream = 0; stream < kStreams; stream += 2)
+    append(actions,
+           {launch(1, 50, stream), launch(1, 9, stream + 1), {Kind::kSync, 0, kEveryStream}});
+  Program program = program_of(actions);
+  program.streams = kStreams;
+  EXPECT_EQ(step_ns(program), 51 * kStreams / 2);
+  const Graph graph = lower(program, {});
+  size_t edges = 0;
+  for (uint32_t node = 0; node < graph.size(); ++node) edges += graph.edges_into(node).size();
+  EXPECT_LT(edges, 3 * graph.size());
+}
+
 TEST(Simulator, AFullQueueKeepsTheHostFromHidingAStall) {
   std::vector<Action> actions(2024, launch(1, 100));
   actions.push_back({Kind::kLoad, 150'000});
   // The GPU has only the last 1,024 kernels to work on while the host loads.
   EXPECT_NEAR(step_ns(program_of(actions)), 1000 * 100 + 150'000, 200);
+}
+
+TEST(Fixes, LeaveAPartlyQuantisedServerAsItIs) {
+  std::vector<Action> actions;
+  for (const OpClass op_class : {OpClass::kGemm, OpClass::kAttention}) {
+    for (const bool is_quantised : {false, true}) {
+      actions.push_back(launch(1, 100'000));
+      actions.back().traits = {.op_class = op_class, .is_quantised = is_quantised};
+    }
+  }
+  Job job{.program = program_of(actions), .machine = {find_gpu("H100")}};
+  job.program.engine = "vllm";
+  job.program.batch = ServedBatch{.kind = "decode"};
+  const std::vector<std::string> ids{"fp8", "int4-weights", "fp8-kv-cache"};
+  for (const FixChoice& choice : choose_fixes(ids)) {
+    EXPECT_FALSE(apply_fix(choice, job).changed_program()) << choice.fix->id;
+    EXPECT_EQ(step_ns(job.program), 400'000) << choice.fix->id;
+  }
 }
 
 Program any_program() {

@@ -12,12 +12,29 @@
 namespace ridgeline {
 namespace {
 
+/// `collective_in`, worked out once for each name.
+class CollectiveNames {
+ public:
+  explicit CollectiveNames(const StringTable& names) : names_(names) {}
+
+  std::optional<Collective> operator[](StringId name) {
+    const auto [entry, is_new] = known_.try_emplace(name);
+    if (is_new) entry->second = collective_in(names_[name]);
+    return entry->second;
+  }
+
+ private:
+  const StringTable& names_;
+  std::unordered_map<StringId, std::optional<Collective>> known_;
+};
+
 /// PyTorch wraps each collective in an annotation, such as "nccl:all_reduce", with its input's
 /// shape.
-void read_annotation(const Timeline& timeline, const HostEvent& annotation, CollectiveCall& call) {
+void read_annotation(const Timeline& timeline, const HostEvent& annotation, CollectiveNames& ops,
+                     CollectiveCall& call) {
   Exchange& exchange = call.exchange;
-  exchange.op = collective_in(timeline.names[annotation.name]).value_or(exchange.op);
-  if (call.bytes > 0) return;
+  exchange.op = ops[annotation.name].value_or(exchange.op);
+  if (call.bytes > 0 || annotation.inputs == 0) return;
   for (const Argument& argument : unpack_inputs(timeline.inputs[annotation.inputs])) {
     for (const Tensor& tensor : argument.tensors) {
       call.bytes += tensor.bytes() * (exchange.op == Collective::kAllGather ? exchange.ranks : 1);
@@ -50,12 +67,12 @@ void read_note(const Timeline& timeline, const ExchangeNote& note, CollectiveCal
   call.exchange.ranks = 2;
 }
 
-std::vector<CollectiveCall> on_the_host(const Timeline& timeline) {
+std::vector<CollectiveCall> on_the_host(const Timeline& timeline, CollectiveNames& ops) {
   std::vector<CollectiveCall> calls;
   for (const HostEvent& event : timeline.host) {
     if (event.kind == HostKind::kCall || !timeline.names[event.name].starts_with("gloo:")) continue;
     calls.push_back({event, {.ranks = timeline.world_size}, 0, event.start_ns});
-    read_annotation(timeline, event, calls.back());
+    read_annotation(timeline, event, ops, calls.back());
   }
   std::stable_sort(calls.begin(), calls.end(),
                    [](auto& a, auto& b) { return a.start_ns < b.start_ns; });
@@ -69,6 +86,7 @@ std::vector<CollectiveCall> find_collectives(const Timeline& timeline,
                                              int64_t device) {
   std::unordered_map<uint32_t, const ExchangeNote*> notes;
   for (const ExchangeNote& note : timeline.exchanges) notes[note.correlation] = &note;
+  CollectiveNames ops(timeline.names);
   std::vector<CollectiveCall> calls;
   for (uint32_t i = 0; i < timeline.gpu.size(); ++i) {
     const GpuEvent& event = timeline.gpu[i];
@@ -76,8 +94,7 @@ std::vector<CollectiveCall> find_collectives(const Timeline& timeline,
     if (traits.op_class != OpClass::kCommunication ||
         timeline.streams[event.stream].device != device)
       continue;
-    const Collective op =
-        collective_in(timeline.names[event.name]).value_or(Collective::kAllReduce);
+    const Collective op = ops[event.name].value_or(Collective::kAllReduce);
     CollectiveCall& call =
         calls.emplace_back(CollectiveCall{event,
                                           {op, traits.dtype, 0, timeline.world_size},
@@ -91,11 +108,11 @@ std::vector<CollectiveCall> find_collectives(const Timeline& timeline,
     for (uint32_t at = event.launch; at != kNone; at = timeline.host[at].parent) {
       if (!timeline.name_of(at).starts_with("nccl:")) continue;
       if (const uint32_t ranks = group_size_around(timeline, at)) call.exchange.ranks = ranks;
-      read_annotation(timeline, timeline.host[at], call);
+      read_annotation(timeline, timeline.host[at], ops, call);
       break;
     }
   }
-  return calls.empty() && timeline.world_size > 1 ? on_the_host(timeline) : calls;
+  return calls.empty() && timeline.world_size > 1 ? on_the_host(timeline, ops) : calls;
 }
 
 }  // namespace ridgeline

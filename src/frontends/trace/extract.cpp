@@ -47,6 +47,7 @@ class Extractor {
     program_.world_size = timeline_.world_size;
     program_.latencies = waits_.latencies();
     program_.optimizer = marks_.optimizer;
+    program_.ops.reserve(marks_.list.size() + 2);
     number_events();
     add_unlaunched();
     for (const Mark& mark : marks_.list) add(mark);

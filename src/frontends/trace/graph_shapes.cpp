@@ -15,11 +15,11 @@ enum Part : size_t { kDense, kExperts, kAttention, kParts };
 void add_call(Workload& workload, uint32_t index, uint32_t variant) {
   const GpuEvent& event = workload.timeline.gpu[index];
   if (const uint32_t old = workload.ops.call_of_event[index]; old != kNone) {
-    workload.ops.calls[old].gpu_ns -= event.duration_ns();
+    workload.ops.calls[old].gpu_ns -= static_cast<float>(event.duration_ns());
     --workload.ops.calls[old].gpu_events;
   }
   workload.ops.call_of_event[index] = static_cast<uint32_t>(workload.ops.calls.size());
-  workload.ops.calls.push_back({kNone, variant, event.duration_ns(), 1});
+  workload.ops.calls.push_back({kNone, variant, static_cast<float>(event.duration_ns()), 1});
 }
 
 /// The share of a product's columns, or of attention's heads, that one of its kernels is credited

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/sorting.h"
 #include "profile/call_kind.h"
 #include "profile/lookup.h"
 
@@ -14,8 +15,6 @@ void mark_thread(const Timeline& timeline, std::span<const uint32_t> events, Mar
   int64_t covered_until_ns = INT64_MIN;  // nothing inside a loader or a marked call is a mark
   for (const uint32_t index : events) {
     const HostEvent& event = timeline.host[index];
-    (event.kind == HostKind::kCall ? marks.call_starts_ns : marks.op_starts_ns)
-        .push_back(event.start_ns);
     if (event.start_ns < covered_until_ns) continue;
     const std::string_view name = timeline.names[event.name];
     if (name.starts_with("Optimizer.step")) marks.optimizer = name;
@@ -38,12 +37,19 @@ void mark_thread(const Timeline& timeline, std::span<const uint32_t> events, Mar
 
 }  // namespace
 
-Recorded Marks::recorded_in(Span span) const {
-  const auto count = [span](const std::vector<int64_t>& starts_ns) {
-    return static_cast<double>(std::upper_bound(starts_ns.begin(), starts_ns.end(), span.end_ns) -
-                               std::lower_bound(starts_ns.begin(), starts_ns.end(), span.start_ns));
-  };
-  return {count(call_starts_ns), count(op_starts_ns)};
+Moments::Moments(std::vector<int64_t> times_ns) : times_ns_(std::move(times_ns)) {
+  sort_runs(times_ns_);
+}
+
+size_t Moments::count_before(int64_t time_ns) {
+  while (place_ > 0 && times_ns_[place_ - 1] >= time_ns) --place_;
+  while (place_ < times_ns_.size() && times_ns_[place_] < time_ns) ++place_;
+  return place_;
+}
+
+double Moments::count_in(Span span) {
+  const size_t before = count_before(span.start_ns);
+  return static_cast<double>(count_before(span.end_ns + 1) - before);
 }
 
 Marks find_marks(const Workload& workload, Span window, std::span<const uint32_t> events) {
@@ -63,15 +69,22 @@ Marks find_marks(const Workload& workload, Span window, std::span<const uint32_t
     ++launches[timeline.host[call].thread];
   }
   const double least_launches = kForegroundShare * static_cast<double>(marks.list.size());
+  std::vector<int64_t> call_starts_ns;
+  std::vector<int64_t> op_starts_ns;
   for (size_t i = 0; i < timeline.threads.size(); ++i) {
     const std::span<const uint32_t> own = events_in(timeline, timeline.threads[i], window);
     for (const uint32_t index : own)
       marks.host_end_ns = std::max(marks.host_end_ns, timeline.host[index].end_ns);
-    if (launches[i] >= least_launches) mark_thread(timeline, own, marks);
+    if (launches[i] < least_launches) continue;
+    mark_thread(timeline, own, marks);
+    for (const uint32_t index : own) {
+      const HostEvent& event = timeline.host[index];
+      (event.kind == HostKind::kCall ? call_starts_ns : op_starts_ns).push_back(event.start_ns);
+    }
   }
-  std::sort(marks.call_starts_ns.begin(), marks.call_starts_ns.end());
-  std::sort(marks.op_starts_ns.begin(), marks.op_starts_ns.end());
-  std::stable_sort(marks.list.begin(), marks.list.end(), [&](const Mark& a, const Mark& b) {
+  marks.call_starts = Moments(std::move(call_starts_ns));
+  marks.op_starts = Moments(std::move(op_starts_ns));
+  sort_runs(marks.list, [&](const Mark& a, const Mark& b) {
     return timeline.host[a.host_event].end_ns < timeline.host[b.host_event].end_ns;
   });
   return marks;

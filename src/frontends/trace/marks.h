@@ -17,14 +17,30 @@ struct Mark {
   std::span<const uint32_t> gpu_events;  // of a launch
 };
 
+/// Counts the moments in a span. It is quick if each span lies near the one before.
+class Moments {
+ public:
+  Moments() = default;
+  explicit Moments(std::vector<int64_t> times_ns);
+
+  /// With both ends included.
+  double count_in(Span span);
+
+ private:
+  size_t count_before(int64_t time_ns);
+
+  std::vector<int64_t> times_ns_;
+  size_t place_ = 0;
+};
+
 struct Marks {
   std::vector<Mark> list;  // by end time, across threads
-  std::vector<int64_t> call_starts_ns;
-  std::vector<int64_t> op_starts_ns;
+  Moments call_starts;
+  Moments op_starts;
   int64_t host_end_ns = 0;  // the window may go on past this, while the GPU finishes
   std::string_view optimizer;
 
-  Recorded recorded_in(Span span) const;
+  Recorded recorded_in(Span span) { return {call_starts.count_in(span), op_starts.count_in(span)}; }
 };
 
 /// `events` are the window's GPU events in order of launch. Threads that launch next to nothing

@@ -122,6 +122,8 @@ OpCalls find_op_calls(const Timeline& timeline, std::span<const KernelTraits> tr
   OpCalls ops;
   ops.call_of_event.assign(timeline.gpu.size(), kNone);
   std::vector<Evidence> evidence;
+  ops.calls.reserve(timeline.gpu.size());
+  evidence.reserve(timeline.gpu.size());
   const auto add_call = [&](uint32_t op) {
     ops.calls.push_back({op});
     evidence.emplace_back();
@@ -130,7 +132,7 @@ OpCalls find_op_calls(const Timeline& timeline, std::span<const KernelTraits> tr
   const auto add_event = [&](uint32_t call, uint32_t index) {
     const GpuEvent& event = timeline.gpu[index];
     ops.call_of_event[index] = call;
-    ops.calls[call].gpu_ns += event.duration_ns();
+    ops.calls[call].gpu_ns += static_cast<float>(event.duration_ns());
     ++ops.calls[call].gpu_events;
     evidence[call].add(event, traits_by_name[event.name]);
   };

@@ -24,7 +24,7 @@ struct OpVariant {
 struct OpCall {
   uint32_t op = kNone;  // in Timeline::host; kNone if its shapes were recovered
   uint32_t variant = kNone;
-  double gpu_ns = 0;
+  float gpu_ns = 0;  // exact up to 16 ms, and a long trace has a call for nearly every kernel
   uint32_t gpu_events = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/numbers.h"
+#include "base/sorting.h"
 #include "base/text.h"
 #include "profile/lookup.h"
 
@@ -12,34 +13,35 @@ namespace {
 using Use = double MemoryUse::*;
 
 /// The events of the allocator that held the most: a GPU's if there is one.
-std::vector<Allocation> fullest_allocator(const Timeline& timeline) {
+std::vector<const Allocation*> fullest_allocator(const Timeline& timeline) {
   const auto fullness = [](const Allocation& event) {
     return std::pair(event.device >= 0, event.allocated_bytes);
   };
   const Allocation& fullest =
       *std::max_element(timeline.allocations.begin(), timeline.allocations.end(),
                         [&](auto& a, auto& b) { return fullness(a) < fullness(b); });
-  std::vector<Allocation> events;
+  std::vector<const Allocation*> events;
   if (fullest.device < 0 && !timeline.gpu.empty()) return events;
-  std::copy_if(timeline.allocations.begin(), timeline.allocations.end(), std::back_inserter(events),
-               [&](const Allocation& event) { return event.device == fullest.device; });
-  std::stable_sort(events.begin(), events.end(),
-                   [](auto& a, auto& b) { return a.time_ns < b.time_ns; });
+  events.reserve(timeline.allocations.size());
+  for (const Allocation& event : timeline.allocations) {
+    if (event.device == fullest.device) events.push_back(&event);
+  }
+  sort_runs(events, [](auto* a, auto* b) { return a->time_ns < b->time_ns; });
   return events;
 }
 
 class Ledger {
  public:
-  Ledger(const Workload& workload, std::vector<Allocation> events)
+  Ledger(const Workload& workload, std::vector<const Allocation*> events)
       : workload_(workload),
         timeline_(workload.timeline),
         events_(std::move(events)),
         partner_(events_.size(), kNone) {
     std::unordered_map<uint64_t, uint32_t> live;
     for (uint32_t i = 0; i < events_.size(); ++i) {
-      if (events_[i].bytes > 0) {
-        live[events_[i].address] = i;
-      } else if (const auto made = live.extract(events_[i].address)) {
+      if (events_[i]->bytes > 0) {
+        live[events_[i]->address] = i;
+      } else if (const auto made = live.extract(events_[i]->address)) {
         partner_[i] = made.mapped();
         partner_[made.mapped()] = i;
       }
@@ -49,20 +51,20 @@ class Ledger {
   Footprint footprint(const MemoryUse& estimate) const {
     const auto peak = static_cast<uint32_t>(
         std::max_element(events_.begin(), events_.end(),
-                         [](auto& a, auto& b) { return a.allocated_bytes < b.allocated_bytes; }) -
+                         [](auto* a, auto* b) { return a->allocated_bytes < b->allocated_bytes; }) -
         events_.begin());
     Span window = whole_span(timeline_);
     for (const Step& step : workload_.steps.list) {
-      if (step.host.holds(events_[peak].time_ns)) window = step.host;
+      if (step.host.holds(events_[peak]->time_ns)) window = step.host;
     }
     Footprint result{.is_recorded = true};
     std::vector<MemoryUse> curve;
     std::vector<LargeTensor> live;
     std::vector<Use> uses(events_.size());
     MemoryUse traced;
-    for (uint32_t i = 0; i < events_.size() && (events_[i].time_ns < window.end_ns || i <= peak);
+    for (uint32_t i = 0; i < events_.size() && (events_[i]->time_ns < window.end_ns || i <= peak);
          ++i) {
-      const Allocation& event = events_[i];
+      const Allocation& event = *events_[i];
       if (event.bytes > 0) uses[i] = use_of(i);
       if (event.bytes > 0 || partner_[i] != kNone)
         traced.*uses[event.bytes > 0 ? i : partner_[i]] += event.bytes / kBytesPerMib;
@@ -89,17 +91,17 @@ class Ledger {
 
   /// By where a block was made, and where it was freed.
   Use use_of(uint32_t made) const {
-    const Allocation* freed = partner_[made] == kNone ? nullptr : &events_[partner_[made]];
-    if (is_within(events_[made], "autograd::engine"))
+    const Allocation* freed = partner_[made] == kNone ? nullptr : events_[partner_[made]];
+    if (is_within(*events_[made], "autograd::engine"))
       return freed != nullptr && is_within(*freed, "autograd::engine") ? &MemoryUse::activations_mib
                                                                        : &MemoryUse::gradients_mib;
-    if (is_within(events_[made], "Optimizer.step") &&
+    if (is_within(*events_[made], "Optimizer.step") &&
         (freed == nullptr || !is_within(*freed, "autograd::engine")))
       return &MemoryUse::optimizer_mib;
-    if (!workload_.served.list.empty() && is_within(events_[made], "aten::cat")) {
+    if (!workload_.served.list.empty() && is_within(*events_[made], "aten::cat")) {
       const auto next = std::partition_point(
           workload_.served.list.begin(), workload_.served.list.end(),
-          [&](const Step& step) { return step.host.start_ns <= events_[made].time_ns; });
+          [&](const Step& step) { return step.host.start_ns <= events_[made]->time_ns; });
       if (freed == nullptr ||
           (next != workload_.served.list.end() && freed->time_ns >= next->host.start_ns))
         return &MemoryUse::kv_cache_mib;
@@ -136,7 +138,7 @@ class Ledger {
 
   const Workload& workload_;
   const Timeline& timeline_;
-  std::vector<Allocation> events_;
+  std::vector<const Allocation*> events_;
   std::vector<uint32_t> partner_;  // the freeing of an allocation, and the reverse
 };
 
@@ -144,7 +146,7 @@ class Ledger {
 
 std::optional<Footprint> recorded_footprint(const Workload& workload, const MemoryUse& estimate) {
   if (workload.timeline.allocations.empty()) return std::nullopt;
-  std::vector<Allocation> events = fullest_allocator(workload.timeline);
+  std::vector<const Allocation*> events = fullest_allocator(workload.timeline);
   return events.empty() ? std::nullopt
                         : std::optional(Ledger(workload, std::move(events)).footprint(estimate));
 }

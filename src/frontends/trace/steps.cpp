@@ -4,6 +4,7 @@
 #include <charconv>
 #include <numeric>
 
+#include "base/sorting.h"
 #include "base/text.h"
 #include "frontends/trace/repeats.h"
 #include "profile/lookup.h"
@@ -82,6 +83,7 @@ int64_t launch_time_ns(const Timeline& timeline, const GpuEvent& event) {
 
 std::vector<uint32_t> in_launch_order(const Timeline& timeline, int64_t device) {
   std::vector<std::pair<int64_t, uint32_t>> order;
+  order.reserve(timeline.gpu.size());
   const bool any_launch = std::any_of(timeline.gpu.begin(), timeline.gpu.end(),
                                       [](const GpuEvent& event) { return event.launch != kNone; });
   for (uint32_t i = 0; i < timeline.gpu.size(); ++i) {
@@ -90,24 +92,11 @@ std::vector<uint32_t> in_launch_order(const Timeline& timeline, int64_t device) 
     if (event.launch != kNone || !any_launch)
       order.emplace_back(launch_time_ns(timeline, event), i);
   }
-  if (!std::is_sorted(order.begin(), order.end())) std::stable_sort(order.begin(), order.end());
+  sort_runs(order);
   std::vector<uint32_t> indices;
   indices.reserve(order.size());
   for (const auto& [time_ns, index] : order) indices.push_back(index);
   return indices;
-}
-
-Span whole_span(const Timeline& timeline) {
-  Span span{INT64_MAX, 0};
-  const auto cover = [&span](const Span& event) {
-    span = {std::min(span.start_ns, event.start_ns), std::max(span.end_ns, event.end_ns)};
-  };
-  for (const HostEvent& event : timeline.host) {
-    if (event.kind != HostKind::kFrame)
-      cover(event);  // frames also span the profiler's own start and stop
-  }
-  for (const Span& event : timeline.gpu) cover(event);
-  return span.end_ns < span.start_ns ? Span{} : span;
 }
 
 std::vector<Step> with_events(const Timeline& timeline, std::span<const uint32_t> launched,

@@ -39,6 +39,6 @@ int64_t launch_time_ns(const Timeline& timeline, const GpuEvent& event);
 std::vector<uint32_t> in_launch_order(const Timeline& timeline, int64_t device);
 
 /// The whole trace, from its first event to its last.
-Span whole_span(const Timeline& timeline);
+inline Span whole_span(const Timeline& timeline) { return timeline.span; }
 
 }  // namespace ridgeline

@@ -1,6 +1,7 @@
 #include "frontends/trace/usual_step.h"
 
 #include <cmath>
+#include <utility>
 
 #include "base/lists.h"
 #include "base/numbers.h"
@@ -97,27 +98,30 @@ std::optional<MeasuredStep> measured_step(const Workload& workload,
 
 Program real_step(const Workload& workload, const Machine& machine,
                   std::optional<double> true_step_ms) {
-  std::vector<std::pair<double, Program>> candidates;
+  std::vector<std::pair<double, const Step*>> candidates;
   std::vector<double> flops;
   for (const Step* step : usual_steps(workload.steps.list)) {
-    Program program = extract_real_step(workload, *step, machine);
+    const Program program = extract_real_step(workload, *step, machine);
     flops.push_back(sum_over(program.ops, [](const Op& op) {
       return is_matrix_class(op.work->op_class) ? op.work->flop : 0;
     }));
-    const double step_ms = Replay(program, machine).step_ms();
-    candidates.emplace_back(step_ms, std::move(program));
+    candidates.emplace_back(Replay(program, machine).step_ms(), step);
   }
   std::sort(candidates.begin(), candidates.end(),
             [](auto& a, auto& b) { return a.first < b.first; });
-  Program program = std::move(candidates[(candidates.size() - 1) / 2].second);
+  // Extracted again, since to keep every long step would take a large part of all the memory.
+  Program program =
+      extract_real_step(workload, *candidates[(candidates.size() - 1) / 2].second, machine);
   program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
   program.is_whole_trace = workload.steps.source == StepSource::kWholeTrace;
   note_context(workload, program);
   read_loader_pace(workload, program);
   // A long trace was recorded at the sustained clock already.
   const bool is_sustained = whole_span(workload.timeline).duration_ns() > kSustainedAfterNs;
-  for (int round = 0; is_sustained && round < 4; ++round)
-    program.recorded_throttle = Replay(program, machine).throttle();
+  for (int round = 0; is_sustained && round < 4; ++round) {
+    const double throttle = Replay(program, machine).throttle();
+    if (std::abs(std::exchange(program.recorded_throttle, throttle) - throttle) < 1e-12) break;
+  }
   if (const double throttle = is_sustained ? 1 : Replay(program, machine).throttle(); throttle > 1)
     program.recorded_throttle =
         std::min(throttle_since_start(workload, program), kMostEarlyThrottle);

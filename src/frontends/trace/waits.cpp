@@ -2,6 +2,7 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "base/sorting.h"
 #include "profile/call_kind.h"
 #include "profile/lookup.h"
 
@@ -37,23 +38,31 @@ Waits::Waits(const Workload& workload, Span window, std::span<const uint32_t> ev
 
 void Waits::collect(Span window, std::span<const uint32_t> events) {
   std::vector<uint32_t> own(events.begin(), events.end());
-  std::sort(own.begin(), own.end());
+  sort_runs(own);
   // Work that was launched earlier, and was still to run when the window opened.
   const GpuEvent* first =
       std::partition_point(timeline_.gpu.begin(), timeline_.gpu.end(),
                            [&](const Span& e) { return e.start_ns < window.start_ns; });
   constexpr std::ptrdiff_t kLookBack = 16;
-  auto index =
+  const auto first_looked_at =
       static_cast<uint32_t>(std::max<std::ptrdiff_t>(0, first - timeline_.gpu.begin() - kLookBack));
-  for (; !own.empty() && index < own.back(); ++index) {
+  for (uint32_t index = first_looked_at; !own.empty() && index < own.back(); ++index) {
     const GpuEvent& event = timeline_.gpu[index];
-    if (!workload_.is_on_device(event) || std::binary_search(own.begin(), own.end(), index))
-      continue;
-    if (launch_ns(index) < window.start_ns) by_stream_[event.stream].push_back(index);
+    if (workload_.is_on_device(event) && launch_ns(index) < window.start_ns &&
+        !std::binary_search(own.begin(), own.end(), index))
+      by_stream_[event.stream].push_back(index);
   }
   for (const auto& stream : by_stream_) before_window_.push_back(stream.size());
   for (const uint32_t event : own) by_stream_[timeline_.gpu[event].stream].push_back(event);
-  for (auto& stream : by_stream_) std::sort(stream.begin(), stream.end());
+  if (!own.empty()) {
+    first_event_ = std::min(first_looked_at, own.front());
+    before_on_stream_.assign(own.back() + 1 - first_event_, kNone);
+  }
+  for (std::vector<uint32_t>& stream : by_stream_) {
+    sort_runs(stream);
+    for (size_t i = 1; i < stream.size(); ++i)
+      before_on_stream_[stream[i] - first_event_] = stream[i - 1];
+  }
 
   for (const Thread& thread : timeline_.threads) {
     for (const uint32_t call : events_in(timeline_, thread, window)) {
@@ -76,9 +85,7 @@ int64_t Waits::launch_ns(uint32_t event) const {
 }
 
 uint32_t Waits::before_on_stream(uint32_t event) const {
-  const std::vector<uint32_t>& stream = by_stream_[timeline_.gpu[event].stream];
-  const auto at = std::lower_bound(stream.begin(), stream.end(), event);
-  return at == stream.begin() ? kNone : *(at - 1);
+  return before_on_stream_[event - first_event_];
 }
 
 int64_t Waits::free_ns(uint32_t event) const {

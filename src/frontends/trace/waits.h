@@ -63,8 +63,10 @@ class Waits {
   const Timeline& timeline_;
   int64_t window_start_ns_;
   std::vector<std::vector<uint32_t>> by_stream_;  // in order, from shortly before the window
-  std::vector<size_t> before_window_;             // how many of each stream's precede it
-  std::vector<uint32_t> wait_calls_;              // by start time
+  uint32_t first_event_ = 0;
+  std::vector<uint32_t> before_on_stream_;  // of each event from that one on
+  std::vector<size_t> before_window_;       // how many of each stream's precede it
+  std::vector<uint32_t> wait_calls_;        // by start time
   std::vector<uint32_t> record_calls_;
   std::vector<uint32_t> sync_calls_;
   std::unordered_map<uint32_t, std::vector<uint32_t>> producers_;

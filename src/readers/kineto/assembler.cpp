@@ -6,7 +6,7 @@
 
 namespace ridgeline::kineto {
 
-uint16_t Assembler::TrackNumbers::number(Track track) {
+uint16_t Assembler::TrackNumbers::number(const Track& track) {
   if (last_ && last_->first == track) return last_->second;
   last_ = *numbers_.try_emplace(track, static_cast<uint16_t>(numbers_.size())).first;
   return last_->second;
@@ -30,17 +30,18 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
   strings.name_faults.resize(strings.names.size());
   strings.timeline_inputs.resize(strings.inputs.size(), kNone);
 
-  for (auto [event, track] : batch.host) {
-    event.name = enter_name(event.name, strings);
-    StringId& inputs = strings.timeline_inputs[event.inputs];
-    if (inputs == kNone) inputs = timeline_.inputs.intern(strings.inputs[event.inputs]);
+  for (const auto& [read, track] : batch.host) {
+    timeline_.host.push_back(read);
+    HostEvent& event = timeline_.host.end()[-1];
+    event.name = enter_name(read.name, strings);
+    StringId& inputs = strings.timeline_inputs[read.inputs];
+    if (inputs == kNone) inputs = timeline_.inputs.intern(strings.inputs[read.inputs]);
     event.inputs = inputs;
     event.thread = threads_.number(track);
-    timeline_.host.push_back(event);
   }
-  for (auto [allocation, track] : batch.allocations) {
-    allocation.thread = threads_.number(track);
+  for (const auto& [allocation, track] : batch.allocations) {
     timeline_.allocations.push_back(allocation);
+    timeline_.allocations.end()[-1].thread = threads_.number(track);
   }
   timeline_.threads.resize(threads_.size());
   for (auto [event, track] : batch.gpu) {

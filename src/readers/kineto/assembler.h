@@ -20,7 +20,7 @@ class Assembler {
   /// Numbers tracks densely. Runs of events share one, so the last answer is kept.
   class TrackNumbers {
    public:
-    uint16_t number(Track track);
+    uint16_t number(const Track& track);
     size_t size() const { return numbers_.size(); }
 
    private:

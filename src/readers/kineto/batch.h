@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "profile/timeline.h"
+#include "readers/kineto/fields.h"
 
 namespace ridgeline::kineto {
 
@@ -33,6 +34,7 @@ struct LocalStrings {
   std::vector<StringId> timeline_names;  // by local id; kNone until entered
   std::vector<StringId> timeline_inputs;
   std::vector<std::optional<Oddity>> name_faults;
+  FieldReader fields;  // with the text that it has seen between values
 };
 
 /// What was read from one piece of text. Strings are ids in `LocalStrings`; each event's track
@@ -53,7 +55,8 @@ struct Batch {
   void clear() {
     host.clear();
     gpu.clear();
-    *this = {std::move(host), std::move(gpu)};
+    allocations.clear();
+    *this = {std::move(host), std::move(gpu), std::move(allocations)};
   }
 };
 

@@ -16,9 +16,7 @@ class EventReader {
   void read(JsonCursor& json, uint64_t byte);
 
  private:
-  struct Fields;
-  static void read_fields(JsonCursor& cursor, Fields& fields);
-  static void read_argument(JsonCursor& json, std::string_view key, Fields& fields);
+  void add_allocation(const Fields& fields);
   void add(const Fields& fields, uint64_t byte);
   void add_host(const Fields& fields, Span span, HostKind kind);
   void add_gpu(const Fields& fields, Span span, GpuKind kind);
