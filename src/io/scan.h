@@ -52,17 +52,14 @@ inline bool starts_with(const char* at, std::string_view word) {
   }
 }
 
-/// The first byte that is neither a digit nor a point.
-inline const char* end_of_decimal(const char* at) {
-  for (;; at += kBlockBytes) {
-    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(at));
-    // This moves the digits to the bottom of the signed range.
-    const __m128i moved = _mm_add_epi8(bytes, _mm_set1_epi8(0x80 - '0'));
-    const __m128i inside = _mm_or_si128(_mm_cmplt_epi8(moved, _mm_set1_epi8(10 - 0x80)),
-                                        _mm_cmpeq_epi8(bytes, _mm_set1_epi8('.')));
-    const auto outside = static_cast<uint16_t>(~_mm_movemask_epi8(inside));
-    if (outside != 0) return at + std::countr_zero(outside);
-  }
+/// A bit for each byte of the block at `at` that is neither a digit nor a point.
+inline unsigned non_decimals(const char* at) {
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(at));
+  // This moves the digits to the bottom of the signed range.
+  const __m128i moved = _mm_add_epi8(bytes, _mm_set1_epi8(0x80 - '0'));
+  const __m128i inside = _mm_or_si128(_mm_cmplt_epi8(moved, _mm_set1_epi8(10 - 0x80)),
+                                      _mm_cmpeq_epi8(bytes, _mm_set1_epi8('.')));
+  return static_cast<uint16_t>(~_mm_movemask_epi8(inside));
 }
 
 // NOLINTEND(portability-simd-intrinsics)
@@ -73,6 +70,26 @@ const char* find(const char* at) {
   for (;; at += kBlockBytes) {
     if (const unsigned hits = matches<'\0', Wanted...>(at)) return at + std::countr_zero(hits);
   }
+}
+
+/// The first byte that `Stops` marks. If it is at `likely`, which is under `kPadding`, the
+/// processor can run on from there while it is still checking.
+template <auto Stops>
+const char* find_likely(const char* at, unsigned likely) {
+  const unsigned stops = Stops(at) | Stops(at + kBlockBytes) << kBlockBytes;
+  if ((stops & -stops) == 1U << likely) return at + likely;
+  for (;; at += kBlockBytes) {
+    if (const unsigned hits = Stops(at)) return at + std::countr_zero(hits);
+  }
+}
+
+/// The first quote, backslash or zero.
+inline const char* end_of_plain_string(const char* at, unsigned likely) {
+  return find_likely<matches<'\0', '"', '\\'>>(at, likely);
+}
+/// The first byte that is neither a digit nor a point.
+inline const char* end_of_decimal(const char* at, unsigned likely) {
+  return find_likely<non_decimals>(at, likely);
 }
 
 /// The end of the array at `at`, if it is shallow and has no escapes or objects, as shapes are.
@@ -108,7 +125,12 @@ const char* find(const char* at) {
 inline bool starts_with(const char* at, std::string_view word) {
   return std::strncmp(at, word.data(), word.size()) == 0;
 }
-inline const char* end_of_decimal(const char* at) { return at + std::strspn(at, "0123456789."); }
+inline const char* end_of_plain_string(const char* at, unsigned /*likely*/) {
+  return find_portable<'"', '\\'>(at);
+}
+inline const char* end_of_decimal(const char* at, unsigned /*likely*/) {
+  return at + std::strspn(at, "0123456789.");
+}
 inline const char* end_of_plain_array(const char* /*at*/) { return nullptr; }
 
 #endif

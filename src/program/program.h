@@ -41,15 +41,15 @@ struct Action {
   // Of a launch.
   std::string_view name;
   KernelTraits traits;
+  bool in_graph = false;
+  GpuKind gpu_kind = GpuKind::kKernel;
+  bool is_bubble = false;  // it stands for another stage's work, which this GPU waits for
   double gpu_ns = 0;  // as measured; a changed op's kernels share its new time in this proportion
   double uncertainty = 0;  // of `gpu_ns`, as a share, where a fix has estimated it
   double bytes = 0;        // of a transfer or a collective
   Exchange exchange;
   std::optional<double> gap_ns;  // before it when queued, if not the program's usual one
-  bool in_graph = false;
-  GpuKind gpu_kind = GpuKind::kKernel;
-  double repeats = 1;      // the runs that it stands for
-  bool is_bubble = false;  // it stands for another stage's work, which this GPU waits for
+  double repeats = 1;            // the runs that it stands for
   // From levers of the hardware, on top of whatever time the op has.
   double time_scale = 1;
   double traffic_scale = 1;

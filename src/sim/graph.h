@@ -26,17 +26,17 @@ std::string_view wait_name(Wait wait);
 struct Edge {
   uint32_t from = 0;
   Wait wait = Wait::kHostOrder;
+  uint16_t steps_back = 0;  // 1: on that node in the step before
   double lag_ns = 0;
-  uint32_t steps_back = 0;  // 1: on that node in the step before
 };
 
 enum class Lane : uint8_t { kHost, kStream, kLoaderWorkers };
 
 struct Node {
   Lane lane = Lane::kHost;
+  Resource resource = Resource::kUnknown;
   double duration_ns = 0;
   double uncertainty = 0;  // of the duration, as a logarithm: 0.1 is about 10% either way
-  Resource resource = Resource::kUnknown;
   const Op* op = nullptr;
   const Action* action = nullptr;
 };

@@ -38,14 +38,14 @@ class Linker {
  private:
   struct Place {
     uint32_t node = kNone;
-    uint32_t steps_back = 0;
+    uint16_t steps_back = 0;
   };
 
   void wait_for(Place place, Wait wait, double lag_ns = 0) {
     if (is_counting_) {
       ++counted_edges_;
     } else if (place.node != kNone) {
-      graph_.depend({place.node, wait, lag_ns, place.steps_back});
+      graph_.depend({place.node, wait, place.steps_back, lag_ns});
     }
   }
 
@@ -66,7 +66,8 @@ class Linker {
     undrained_.resize(streams_.size());
     std::iota(undrained_.begin(), undrained_.end(), 0);
     if (program_.batch_period_ns > 0) {
-      const uint32_t node = add({Lane::kLoaderWorkers, program_.batch_period_ns, kHostUncertainty});
+      const uint32_t node = add(
+          {Lane::kLoaderWorkers, Resource::kUnknown, program_.batch_period_ns, kHostUncertainty});
       wait_for(workers_, Wait::kLoaderWorkers);
       workers_ = {node};
     }
@@ -89,7 +90,7 @@ class Linker {
     const bool waits = action.kind == Action::Kind::kSync || action.kind == Action::Kind::kLoad;
     if (action.host_ns <= 0 && !waits && host_.node != kNone && host_.steps_back == 0) return;
     const uint32_t node =
-        add({Lane::kHost, action.host_ns, kHostUncertainty, Resource::kUnknown, &op, &action});
+        add({Lane::kHost, Resource::kUnknown, action.host_ns, kHostUncertainty, &op, &action});
     wait_for(host_, op.thread == thread_ ? Wait::kHostOrder : Wait::kThreadHandOff);
     host_ = {node};
     thread_ = op.thread;
@@ -118,7 +119,7 @@ class Linker {
     if (a_step == 0) return {};
     const size_t behind = kLaunchQueueDepth - queued_.size() - 1;
     return {queued_before_[a_step - 1 - behind % a_step],
-            static_cast<uint32_t>(1 + behind / a_step)};
+            static_cast<uint16_t>(1 + behind / a_step)};
   }
 
   void add_kernel(const Op& op, const Action& action, Estimate time) {
@@ -127,10 +128,10 @@ class Linker {
                                   ? Resource::kCommunication
                                   : resource_of(action.traits, op.work.get(), machine_.gpu);
     const uint32_t node =
-        add({Lane::kStream,
+        add({Lane::kStream, resource,
              action.repeats * time.ns /
                  (resource == Resource::kCompute ? program_.recorded_throttle : 1),
-             share(time.uncertainty_ns, time.ns), resource, &op, &action});
+             share(time.uncertainty_ns, time.ns), &op, &action});
     const bool follows_in_graph = action.in_graph && action.host_ns <= 0;
     wait_for(host_, Wait::kLaunch, latencies.launch_ns);
     wait_for(streams_[action.stream], Wait::kStreamOrder,
@@ -141,8 +142,8 @@ class Linker {
   }
 
   void hold_stream(const Op& op, const Action& action) {
-    const uint32_t node = add({Lane::kStream, action.repeats * action.gpu_ns, kMeasuredUncertainty,
-                               Resource::kUnknown, &op, &action});
+    const uint32_t node = add({Lane::kStream, Resource::kUnknown, action.repeats * action.gpu_ns,
+                               kMeasuredUncertainty, &op, &action});
     wait_for(streams_[action.stream], Wait::kStreamOrder);
     action.kind == Action::Kind::kStall ? wait_for(host_, Wait::kLaunch)
                                         : wait_for(events_[action.event], Wait::kEvent);

@@ -44,7 +44,7 @@ class Joiner {
         for (const Outline::Link& link : std::span(first, last)) {
           const uint32_t from = node_of({member.rank, link.from});
           if (link.steps_back > 0 || from < meeting.node)
-            graph.depend({from, Wait::kEvent, link.lag_ns, link.steps_back});
+            graph.depend({from, Wait::kEvent, static_cast<uint16_t>(link.steps_back), link.lag_ns});
         }
       }
     }

@@ -113,9 +113,10 @@ RC_GTEST_PROP(Scan, ReadsDigitsAsTheLibraryDoes, ()) {
       rc::gen::elementOf(std::string("01234567890123456789012345678901234567890./:\xff"));
   const auto size = *rc::gen::resize(100, rc::gen::inRange<size_t>(1, 20));
   const std::string text = padded(*rc::gen::container<std::string>(size, letters));
+  const auto likely = *rc::gen::resize(100, rc::gen::inRange<unsigned>(0, scan::kPadding));
   const bool is_whole = size <= 16 && std::strspn(text.data(), "0123456789") == size;
   RC_ASSERT(scan::whole_number({text.data(), size}) == (is_whole ? std::stoll(text) : -1));
-  RC_ASSERT(static_cast<size_t>(scan::end_of_decimal(text.data()) - text.data()) ==
+  RC_ASSERT(static_cast<size_t>(scan::end_of_decimal(text.data(), likely) - text.data()) ==
             std::strspn(text.data(), "0123456789."));
 }
 

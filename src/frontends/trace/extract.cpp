@@ -170,8 +170,8 @@ class Extractor {
       push({.kind = Kind::kStall,
             .host_ns = std::exchange(host_ns, std::min(host_ns, 1.0)),
             .stream = event.stream,
-            .gpu_ns = stall_ns,
-            .in_graph = is_hidden_work});
+            .in_graph = is_hidden_work,
+            .gpu_ns = stall_ns});
     }
     const CollectiveCall* collective = workload_.collective_of(index);
     push({.kind = Kind::kLaunch,
@@ -179,6 +179,8 @@ class Extractor {
           .stream = event.stream,
           .name = timeline_.names[event.name],
           .traits = workload_.traits(event),
+          .in_graph = workload_.is_in_graph(event),
+          .gpu_kind = event.kind,
           .gpu_ns =
               std::max(0.0, waits_.own_time_ns(index) -
                                 (gpu_ == nullptr
@@ -186,9 +188,7 @@ class Extractor {
                                      : tracing_cost_ns(event.shape(), event.duration_ns(), *gpu_))),
           .bytes = collective != nullptr ? collective->bytes : static_cast<double>(event.bytes),
           .exchange = collective != nullptr ? collective->exchange : Exchange(),
-          .gap_ns = cost_ == nullptr ? waits_.mean_gap_ns(event.name) : std::nullopt,
-          .in_graph = workload_.is_in_graph(event),
-          .gpu_kind = event.kind});
+          .gap_ns = cost_ == nullptr ? waits_.mean_gap_ns(event.name) : std::nullopt});
     if (const auto id = event_ids_.find(index); id != event_ids_.end()) {
       push({Kind::kRecord, 0, event.stream, id->second});
     }

@@ -85,13 +85,23 @@ const Fields& FieldReader::read(JsonCursor& json) {
   return fields_;
 }
 
+void FieldReader::clear() {
+  for (const Field field : filled_) fields_.*field = {};
+  filled_.clear();
+}
+
+void FieldReader::set(Field field, std::string_view value) {
+  fields_.*field = value;
+  filled_.push_back(field);
+}
+
 // Most of a read is spent here. What ends a value is checked as part of the next joint.
 [[gnu::flatten]] bool FieldReader::read_known(JsonCursor& json) {
-  fields_ = {};
+  clear();
   const char* at = json.position();
-  const Joint* joints = joints_.data();
+  Joint* joints = joints_.data();
   for (uint16_t next = joints[0].next; next != 0;) {
-    const Joint& joint = joints[next];
+    Joint& joint = joints[next];
     next = joint.alternative;
     if (!scan::starts_with(at, {joint.text.data(), joint.size})) continue;
     const char* start = at + joint.size;
@@ -100,28 +110,31 @@ const Fields& FieldReader::read(JsonCursor& json) {
       return true;
     }
     if (joint.opens_string) {
-      at = scan::find<'"', '\\'>(start);
+      at = scan::end_of_plain_string(start, joint.last_value_size);
       if (*at != '"') at = end_of_value({start - 1, json.rest().end()});
     } else if (is_digit(*start)) {
-      at = scan::end_of_decimal(start);
+      at = scan::end_of_decimal(start, joint.last_value_size);
     } else if (*start == '"' || scan::is_space(*start)) {
       continue;
     } else {
       at = end_of_value({start, json.rest().end()});
     }
     if (at == nullptr) return false;
-    fields_.*joint.field = {start, at};
+    joint.last_value_size =
+        static_cast<uint8_t>(std::min<std::ptrdiff_t>(at - start, scan::kPadding - 1));
+    set(joint.field, {start, at});
     next = joint.next;
   }
   return false;
 }
 
 void FieldReader::read_any(JsonCursor& json) {
-  fields_ = {};
+  clear();
   sightings_.clear();
   const char* joint_start = json.position();
   const auto read_value = [&](Field field) {
-    const std::string_view value = fields_.*field = json.value();
+    const std::string_view value = json.value();
+    set(field, value);
     if (!json.good()) return;
     sightings_.push_back({{joint_start, value.data()}, field});
     joint_start = value.data() + value.size();

@@ -42,6 +42,7 @@ class FieldReader {
     Field field = nullptr;
     uint16_t size = 0;
     bool opens_string = false;
+    uint8_t last_value_size = 0;
     uint16_t next = 0;         // the first that may follow the value; 0 for none
     uint16_t alternative = 0;  // to this one
   };
@@ -53,8 +54,11 @@ class FieldReader {
   bool read_known(JsonCursor& json);
   void read_any(JsonCursor& json);
   void learn();
+  void clear();
+  void set(Field field, std::string_view value);
 
   Fields fields_;
+  std::vector<Field> filled_;  // few, so that to empty them is quicker than to empty all
   std::vector<Joint> joints_{1};
   std::vector<Sighting> sightings_;  // of the last event that `read_any` read
 };
