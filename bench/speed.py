@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -12,10 +13,16 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from long_steps import write_long_steps
 from tile import tile
 
 ROOT = Path(__file__).resolve().parent.parent
+GPT2 = ROOT / "examples/gpt2-train.json.zst"
 MB = 10**6
+LEAST_TIMES_FASTER = {".json": 100, ".gz": 30}
+MOST_MEMORY_SHARE = 0.2
+
+Check = tuple[str, float, bool]  # what, its value, and whether it meets its target
 
 
 @dataclass
@@ -36,56 +43,85 @@ def run(command: list[str], scratch: Path) -> Cost:
 def measure(label: str, command: list[str], runs: int, scratch: Path) -> Cost:
     costs = [run(command, scratch) for _ in range(runs)]
     cost = Cost(statistics.median(c.seconds for c in costs), max(c.peak_bytes for c in costs))
-    print(f"{label:28} {cost.seconds:7.3f} s {cost.peak_bytes / MB:7.0f} MB", flush=True)
+    print(f"{label:44} {cost.seconds:7.3f} s {cost.peak_bytes / MB:7.0f} MB", flush=True)
     return cost
+
+
+def time_report(ridgeline: str, trace: Path, runs: int) -> Cost:
+    command = [ridgeline, "report", str(trace)]
+    return measure(f"ridgeline {trace.name}", command, runs, trace.parent)
+
+
+def compare(ridgeline: str, trace: Path, json_bytes: int) -> list[Check]:
+    peer = [sys.executable, str(ROOT / "bench/hta_breakdowns.py"), str(trace)]
+    theirs = measure(f"HTA {trace.name}", peer, 1, trace.parent)
+    ours = time_report(ridgeline, trace, 9)
+    faster, least = theirs.seconds / ours.seconds, LEAST_TIMES_FASTER[trace.suffix]
+    memory, most = ours.peak_bytes / json_bytes, MOST_MEMORY_SHARE
+    return [
+        (f"{trace.name}: times faster (>= {least})", faster, faster >= least),
+        (f"{trace.name}: memory / JSON (<= {most})", memory, memory <= most),
+    ]
+
+
+def compare_tiled(ridgeline: str, source: Path, folder: Path) -> list[Check]:
+    plain = folder / f"{source.name.split('.')[0]}-tiled.json"
+    packed = plain.with_suffix(".json.gz")
+    tile(source, plain, 300 * MB)
+    subprocess.run(["gzip", "--keep", str(plain)], check=True)
+    os.sync()
+    json_bytes = plain.stat().st_size
+    print(f"{plain.name}: {json_bytes / MB:.0f} MB, {count_kernels(ridgeline, plain):,} kernels")
+    checks = compare(ridgeline, plain, json_bytes) + compare(ridgeline, packed, json_bytes)
+    plain.unlink()
+    packed.unlink()
+    return checks
+
+
+def count_kernels(ridgeline: str, trace: Path) -> int:
+    command = [ridgeline, "report", str(trace), "--json"]
+    done = subprocess.run(command, check=True, capture_output=True)
+    return int(json.loads(done.stdout)["totals"]["kernels"])
+
+
+def check_growth(ridgeline: str, source: Path, folder: Path) -> list[Check]:
+    small, huge = folder / "small.json", folder / "huge.json"
+    tile(source, small, 300 * MB)
+    tile(source, huge, 10 * small.stat().st_size - MB)
+    os.sync()
+    growth = time_report(ridgeline, huge, 5).seconds / time_report(ridgeline, small, 9).seconds
+    tile(source, huge, 5000 * MB)
+    os.sync()
+    time_report(ridgeline, huge, 3)
+    in_huge, in_small = (count_kernels(ridgeline, t) / t.stat().st_size for t in (huge, small))
+    read = in_huge / in_small
+    return [
+        ("10x the input: times as long (<= 11)", growth, growth <= 11),
+        ("5 GB: share of its kernels read (1)", read, abs(read - 1) < 0.01),
+    ]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ridgeline", default=str(ROOT / "build/release/ridgeline"))
-    parser.add_argument("--trace", type=Path, default=ROOT / "examples/gpt2-train.json.zst")
-    parser.add_argument("--huge", action="store_true", help="also 3 GB and 5 GB (needs the disk)")
+    parser.add_argument(
+        "--trace",
+        type=Path,
+        action="append",
+        help="tile this trace (.json, .gz or .zst) in place of the usual two; may be repeated",
+    )
+    parser.add_argument("--huge", action="store_true", help="also the first at 3 GB and at 5 GB")
     args = parser.parse_args()
-    checks: list[tuple[str, float, bool]] = []
 
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-
-        def ours(path: Path, runs: int) -> Cost:
-            command = [args.ridgeline, "report", str(path)]
-            return measure(f"ridgeline {path.name}", command, runs, scratch)
-
-        def kernels(path: Path) -> int:
-            command = [args.ridgeline, "report", str(path), "--json"]
-            done = subprocess.run(command, check=True, capture_output=True)
-            return int(json.loads(done.stdout)["totals"]["kernels"])
-
-        plain = scratch / "300MB.json"
-        tile(args.trace, plain, 300 * MB)
-        subprocess.run(["gzip", "--keep", str(plain)], check=True)
-        size_bytes = plain.stat().st_size
-        costs = {}
-        for path, target in (plain, 50), (scratch / "300MB.json.gz", 30):
-            peer = [sys.executable, str(ROOT / "bench/hta_breakdowns.py"), str(path)]
-            theirs = measure(f"HTA {path.name}", peer, 1, scratch)
-            costs[path] = ours(path, 9)
-            faster = theirs.seconds / costs[path].seconds
-            memory = costs[path].peak_bytes / size_bytes
-            checks.append((f"{path.name}: times faster (>= {target})", faster, faster >= target))
-            checks.append((f"{path.name}: memory / JSON (<= 0.35)", memory, memory <= 0.35))
-
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        sources = args.trace or [GPT2, write_long_steps(folder / "long-steps.json")]
+        checks = [c for source in sources for c in compare_tiled(args.ridgeline, source, folder)]
         if args.huge:
-            huge = scratch / "huge.json"
-            tile(args.trace, huge, 10 * size_bytes - MB)
-            growth = ours(huge, 5).seconds / ours(plain, 9).seconds
-            checks.append(("10x the input: times as long (<= 11)", growth, growth <= 11))
-            tile(args.trace, huge, 5000 * MB)
-            ours(huge, 1)
-            read = (kernels(huge) / huge.stat().st_size) / (kernels(plain) / size_bytes)
-            checks.append(("5 GB: share of its kernels read (1)", read, abs(read - 1) < 0.01))
+            checks += check_growth(args.ridgeline, sources[0], folder)
 
     for what, value, met in checks:
-        print(f"{what:44} {value:7.2f} {'ok' if met else 'MISSED'}")
+        print(f"{what:64} {value:8.3f} {'ok' if met else 'MISSED'}")
     return 0 if all(met for _, _, met in checks) else 1
 
 
