@@ -55,6 +55,10 @@ struct Gpu {
   double memory_w = 0;
   double cooled_w = 0;  // that its heat sink was built for
   std::string base;     // the catalogue's GPU that it was derived from, whose watts it scales
+
+  // Of `memory_gb`, what a program cannot have: check bits, or the gap between GB and GiB.
+  double reserved_gb = 0;
+  double linked_gpus = 0;  // that its link joins; 0 is the usual 8
 };
 
 /// The built-in catalogue.

@@ -49,14 +49,32 @@ bool could_be(const Gpu& gpu, const Device& device) {
          std::abs(device.memory_bytes / memory_bytes(gpu) - 1) < 0.1;
 }
 
-/// Lower is better. Without evidence a model means its SXM form with the most memory.
+bool is_named(const Gpu& gpu, const Device& device) {
+  return squeezed(gpu.driver_name) == squeezed(device.name);
+}
+
+/// Lower is better. Without evidence a model means its usual form: the SXM one, with the most power
+/// and then the most memory.
 double mismatch(const Gpu& gpu, const Device& device) {
-  const bool form_differs =
-      contains(lower_case(device.name), "pcie") != contains(lower_case(gpu.name), "pcie");
-  const double memory_gap = device.memory_bytes > 0
-                                ? std::abs(std::log(memory_bytes(gpu) / device.memory_bytes))
-                                : -gpu.tdp_w / 1e4 - gpu.memory_gb / 1e5;
-  return memory_gap + (form_differs ? 0.1 : 0);
+  if (is_named(gpu, device)) return -HUGE_VAL;
+  double gap = -gpu.tdp_w / 1e5 - gpu.memory_gb / 1e7;
+  for (const char* form : {"pcie", "nvl", "max-q", "workstation"}) {
+    if (contains(lower_case(device.name), form) != contains(lower_case(gpu.driver_name), form))
+      gap += 1;
+  }
+  return gap + (device.memory_bytes > 0
+                    ? std::abs(std::log(memory_bytes(gpu) / device.memory_bytes))
+                    : 0);
+}
+
+/// A card may have been sold in another size, or have its check bits turned off.
+Gpu with_memory_of(Gpu gpu, const Device& device) {
+  constexpr double kDriversShare = 0.03;
+  const double gib = device.memory_bytes / kBytesPerGib;
+  if (gib < 1 || std::abs(device.memory_bytes / memory_bytes(gpu) - 1) < kDriversShare) return gpu;
+  if (gib > gpu.memory_gb || gib < 0.9 * gpu.memory_gb) gpu.memory_gb = std::ceil(gib);
+  gpu.reserved_gb = std::round(10 * (gpu.memory_gb - gib)) / 10;
+  return gpu;
 }
 
 }  // namespace
@@ -77,10 +95,19 @@ std::optional<Gpu> match_gpu(const Device& device) {
   const Gpu* best = nullptr;
   for (const Gpu& gpu : gpus()) {
     if (!could_be(gpu, device)) continue;
-    if (squeezed(gpu.driver_name) == squeezed(device.name)) return gpu;
     if (best == nullptr || mismatch(gpu, device) < mismatch(*best, device)) best = &gpu;
   }
-  return best == nullptr ? std::nullopt : std::optional(*best);
+  return best == nullptr ? std::nullopt : std::optional(with_memory_of(*best, device));
+}
+
+std::string match_note(const Device& device, const Gpu& gpu) {
+  if (is_named(gpu, device)) return "";
+  return fmt::format(
+      "{}, and is taken for {} by its model, SMs and memory. If that is wrong, give --gpu NAME or "
+      "--gpu FILE.toml.",
+      device.name.empty() ? "The GPU has no name in the trace"
+                          : fmt::format("'{}' is not in the catalogue", device.name),
+      gpu.name);
 }
 
 Gpu find_gpu(const std::string& name_or_file) {

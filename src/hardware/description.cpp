@@ -59,6 +59,8 @@ constexpr auto kNumberFields = std::to_array<GpuField<double>>({
     {"vector_w", &Gpu::vector_w, false},
     {"memory_w", &Gpu::memory_w, false},
     {"cooled_w", &Gpu::cooled_w, false},
+    {"reserved_gb", &Gpu::reserved_gb, false},
+    {"linked_gpus", &Gpu::linked_gpus, false},
 
 });
 
@@ -107,6 +109,10 @@ void check_sizes(const Gpu& gpu, const std::string& source) {
   constexpr double kLeastMhz = 100;
   if (gpu.sms != std::floor(gpu.sms) || gpu.sms > kMostSms)
     throw Error(source + ": 'sms' must be a whole number, up to 100,000.");
+  if (gpu.reserved_gb >= gpu.memory_gb)
+    throw Error(source + ": 'reserved_gb' is a part of 'memory_gb', and must be less.");
+  if (gpu.linked_gpus != std::floor(gpu.linked_gpus))
+    throw Error(source + ": 'linked_gpus' must be a whole number.");
   if (gpu.boost_mhz < kLeastMhz)
     throw Error(source + ": 'boost_mhz' is in MHz, and must be at least 100.");
 }

@@ -44,6 +44,7 @@ void set_field(Gpu& gpu, std::string_view setting) {
   if (text.ends_with('x'))
     number = key == "sms" ? std::round(number * old_number) : number * old_number;
   is_number ? table[key] = number : table[key] = std::string(text);
+  if (key == "memory_gb" && is_number) table["reserved_gb"] = gpu.reserved_gb * number / old_number;
   gpu = gpu_from(table, std::string(setting));
   if (is_number && old_number > 0 && number > 0) scale_with(gpu, key, number / old_number);
 }

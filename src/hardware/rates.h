@@ -5,6 +5,8 @@
 
 namespace ridgeline {
 
+inline constexpr double kBytesPerGib = 1024.0 * 1024 * 1024;
+
 bool is_amd(const Gpu& gpu);
 /// NVIDIA's compute capability, such as 9.0; 0 for AMD.
 double compute_capability(const Gpu& gpu);
@@ -14,7 +16,10 @@ double tensor_flop_per_ns(const Gpu& gpu, Dtype dtype);
 /// Peak FLOP a nanosecond on the ordinary cores.
 double vector_flop_per_ns(const Gpu& gpu, Dtype dtype);
 
-inline double memory_bytes(const Gpu& gpu) { return gpu.memory_gb * 1024 * 1024 * 1024; }
+/// That a program can have.
+inline double memory_bytes(const Gpu& gpu) {
+  return (gpu.memory_gb - gpu.reserved_gb) * kBytesPerGib;
+}
 inline double memory_bytes_per_ns(const Gpu& gpu) { return gpu.memory_gb_s; }
 bool has_sparsity(const Gpu& gpu);
 /// A trace does not say what the GPU is plugged into, so this is the PCIe of its generation.

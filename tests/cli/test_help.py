@@ -35,7 +35,7 @@ def test_a_mistyped_word_gets_a_suggestion(words, meant):
         ("wh", "whatif"),
         ("whatif --power", "--power-limit"),
         ("run --apply amp,comp", "amp,compile"),
-        ("whatif --on H20", "H20 H200"),
+        ("whatif --on H200", "H200-NVL H200"),
     ],
 )
 def test_bash_completes(typed, completed):

@@ -120,7 +120,17 @@ TEST(Catalogue, MatchesUnlistedNamesOnlyWhenTheChipAgrees) {
   EXPECT_EQ(matched("Tesla V100-PCIE-16GB", 80, 15.8), "V100-PCIE");
   EXPECT_EQ(matched("", 304, 191.9), "MI300X");
   EXPECT_EQ(matched("NVIDIA H100 80GB HBM3 MIG 1g.10gb", 16, 9.7), "none");
-  EXPECT_EQ(matched("NVIDIA A10G", 80, 22), "none");
+  EXPECT_EQ(matched("NVIDIA A10", 80, 22), "none");
+  EXPECT_EQ(matched("NVIDIA H200 NVL", 132, 140), "H200-NVL");
+  EXPECT_EQ(matched("AMD Radeon Graphics", 304, 256), "MI325X");
+}
+
+TEST(Catalogue, AMatchHasTheDevicesMemoryAndANoteUnlessItIsByName) {
+  const Device smaller{0, "Tesla V100-PCIE-16GB", 80, 0, 15.8 * (1 << 30)};
+  const Gpu gpu = *match_gpu(smaller);
+  EXPECT_DOUBLE_EQ(gpu.memory_gb - gpu.reserved_gb, 15.8);
+  EXPECT_NE(match_note(smaller, gpu).find("taken for V100-PCIE"), std::string::npos);
+  EXPECT_EQ(match_note({0, "Tesla V100-PCIE-32GB"}, gpu), "");
 }
 
 TEST(Catalogue, ABareModelMeansItsUsualForm) {
