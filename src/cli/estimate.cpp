@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "base/lists.h"
 #include "cli/console.h"
 #include "io/files.h"
@@ -163,6 +165,14 @@ void note_unused_columns(const EstimateTable& table, const EstimateFlags& flags)
     say(fmt::format("{}: not used, as {}: {}.", flags.table, reason, join(headings, ", ")));
 }
 
+void note_doubts(const EstimateTable& table) {
+  std::set<std::string> doubts;
+  for (const EstimateTable::Row& row : table.rows) {
+    if (row.result) doubts.insert(row.result->doubts.begin(), row.result->doubts.end());
+  }
+  for (const std::string& doubt : doubts) say(doubt);
+}
+
 void keep_within_budget(EstimateTable& table, const EstimateFlags& flags) {
   std::erase_if(table.rows, [&](const EstimateTable::Row& row) {
     return !row.result || !row.result->fits || row.result->time_us > 1e3 * flags.most_ms ||
@@ -184,6 +194,7 @@ void run_estimate(const EstimateFlags& flags) {
   refuse_unused_flags(table, table_columns, flags);
   note_unused_columns(table, flags);
   if (!failures.empty()) say(failures);
+  note_doubts(table);
   if (std::isfinite(flags.most_ms) || std::isfinite(flags.most_j)) keep_within_budget(table, flags);
   if (!flags.json && !flags.table.empty()) return print_csv(to_csv(table));
   print(stdout, flags.json ? to_json(table) : render_estimates(table, style_for(stdout)));

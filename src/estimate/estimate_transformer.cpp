@@ -79,6 +79,8 @@ Transformer model_of(const Case& given) {
   model.head_size =
       given.maybe("head_dim").value_or(std::ceil(model.head_size * model.heads * widening / heads));
   model.ffn = given.maybe("ffn").value_or(std::round(model.ffn * widening));
+  model.expert_ffn = given.maybe("ffn").value_or(std::round(model.expert_ffn * widening));
+  model.shared_ffn = std::round(model.shared_ffn * widening);
   model.layers = given.maybe("layers").value_or(model.layers);
   model.vocabulary = given.maybe("vocab").value_or(model.vocabulary);
   model.hidden = std::round(model.hidden * widening);
@@ -187,10 +189,10 @@ Estimated estimate_transformer(const Cells& cells, Machine machine) {
   const Replay replay(job.program, machine);
   const Range range = replay.step_ms_range();
   const MemoryUse memory = on_one_gpu(use_of(memory_of(model, step)), layout);
-  return {1e3 * replay.step_ms(),    {1e3 * range.low, 1e3 * range.high},
-          name_of(basis_of(job)),    replay.power(),
-          model.parameters(),        memory.total_mib() / 1024,
-          fits(memory, *machine.gpu)};
+  return {1e3 * replay.step_ms(),     {1e3 * range.low, 1e3 * range.high},
+          name_of(basis_of(job)),     replay.power(),
+          model.parameters(),         memory.total_mib() / 1024,
+          fits(memory, *machine.gpu), model.doubts};
 }
 
 }  // namespace ridgeline

@@ -37,6 +37,7 @@ struct Estimated {
   std::optional<double> parameters;
   std::optional<double> memory_gib;
   bool fits = true;
+  std::vector<std::string> doubts;  // about the model's config
 };
 
 /// `kind` is gemm, attention, collectives or transformer. Throws `Error`.

@@ -1,16 +1,101 @@
 #include <fmt/core.h>
 
 #include <filesystem>
-#include <map>
 
 #include "base/embedded.h"
-#include "base/text.h"
 #include "io/files.h"
-#include "io/json_cursor.h"
 #include "ridgeline/error.h"
-#include "work/transformer.h"
+#include "work/transformer_keys.h"
 
 namespace ridgeline {
+namespace {
+
+/// bench/planning/configs.py holds each against the model that Transformers builds.
+constexpr std::string_view kCheckedTypes =
+    " apertus arcee bamba bert bloom codegen cohere cohere2 deepseek_v2 deepseek_v3 deepseek_v32 "
+    "ernie4_5 ernie4_5_moe exaone4 falcon gemma gemma2 gemma3 gemma3_text glm glm4 glm4_moe "
+    "glm4_moe_lite glm_moe_dsa gpt2 gpt_bigcode gpt_neox gpt_oss gptj granite granitemoe "
+    "granitemoehybrid granitemoeshared internlm3 jamba kimi_linear llama llama4 llama4_text "
+    "minicpm3 minimax minimax_m2 ministral3 mistral mixtral mpt nemotron_h olmo olmo2 olmo3 "
+    "olmoe opt phi phi3 phimoe qwen2 qwen2_moe qwen3 qwen3_5 qwen3_5_moe qwen3_5_moe_text "
+    "qwen3_5_text qwen3_moe qwen3_next roberta seed_oss smollm3 stablelm starcoder2 xlm-roberta ";
+
+/// Keys that change the size or the work of a model, in ways that are not modelled.
+constexpr std::string_view kUnmodelledKeys =
+    "block_configs compress_rates cross_attention_layers hidden_size_per_layer_input "
+    "linear_attn_config mamba_d_ssm moe_latent_size num_kv_shared_layers per_layer_config "
+    "zero_expert_num";
+
+bool is_gated(const ConfigKeys& keys) {
+  const std::string activation =
+      lower_case(keys.text({"hidden_act", "hidden_activation", "mlp_hidden_act"}));
+  // Mistral's own layout names no activation.
+  const bool is_like_llama =
+      activation.empty() && keys.has({"n_kv_heads", "rms_norm_eps", "moe_top_k"});
+  return is_one_of(activation, {"silu", "swish"}) || contains(activation, "glu") || is_like_llama ||
+         contains(keys.text({"model_type"}), "gemma");
+}
+
+void read_attention(const ConfigKeys& keys, Transformer& model) {
+  const std::string_view type = keys.text({"model_type"});
+  const bool has_one_kv_head =
+      keys.is_true({"multi_query"}) && !keys.is_true({"new_decoder_architecture"});
+  model.kv_heads =
+      has_one_kv_head
+          ? 1
+          : keys.size({"kv_n_heads", "num_key_value_heads", "num_kv_heads", "n_kv_heads"})
+                .value_or(model.heads);
+  model.head_size =
+      keys.size({"head_dim", "attention_head_dim"}).value_or(model.hidden / model.heads);
+  model.gates_attention =
+      keys.is_true({"attn_output_gate"}) || contains_any(type, {"qwen3_next", "qwen3_5"});
+  const std::optional<double> kv_rank = keys.size({"kv_lora_rank"});
+  if (!kv_rank) return;
+  const double rope_size = keys.size({"qk_rope_head_dim"}).value_or(0);
+  model.head_size = keys.size({"qk_nope_head_dim"}).value_or(model.head_size) + rope_size;
+  model.latent = {keys.size({"q_lora_rank"}).value_or(0), *kv_rank, rope_size,
+                  keys.size({"v_head_dim"}).value_or(model.head_size - rope_size)};
+  if (const auto picked = keys.size({"index_topk"}); picked && model.latent.query_rank > 0)
+    model.indexer = {keys.size({"index_n_heads"}).value_or(1),
+                     keys.size({"index_head_dim"}).value_or(model.head_size), *picked};
+}
+
+void read_feed_forward(const ConfigKeys& keys, Transformer& model) {
+  const double ffn =
+      keys.size({"intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim"})
+          .value_or(keys.size({"expansion_ratio"}).value_or(4) * model.hidden);
+  model.ffn = keys.size({"intermediate_size_mlp"}).value_or(ffn);
+  model.experts =
+      keys.size({"num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"})
+          .value_or(1);
+  model.expert_ffn = keys.size({"moe_intermediate_size"}).value_or(ffn);
+  if (model.experts == 1) return;
+  const std::optional<double> active =
+      keys.size({"num_experts_per_tok", "num_experts_per_token", "moe_k", "moe_top_k", "moe_topk"});
+  if (!active) model.doubts.emplace_back("it has no 'num_experts_per_tok', which is taken to be 1");
+  model.active_experts = std::min(model.experts, active.value_or(1));
+  const double shared =
+      keys.size({"n_shared_experts", "num_shared_experts", "moe_num_shared_experts"})
+          .value_or(keys.text({"model_type"}).starts_with("llama4") ? 1 : 0);
+  model.shared_ffn = keys.size({"shared_expert_intermediate_size", "shared_intermediate_size",
+                                "moe_shared_expert_intermediate_size"})
+                         .value_or(shared * model.expert_ffn);
+}
+
+void note_doubts(const ConfigKeys& keys, Transformer& model) {
+  for (const std::string_view key : split(kUnmodelledKeys, ' ')) {
+    if (keys.has({key}) && !is_one_of(keys.text({key}), {"0", "[]", "{}"}))
+      model.doubts.push_back(fmt::format("its '{}' is not modelled", key));
+  }
+  const std::string_view type = keys.text({"model_type"});
+  if (!type.empty() && !contains(kCheckedTypes, fmt::format(" {} ", type)))
+    model.doubts.push_back(fmt::format(
+        "models of the type '{}' have not been checked. Its usual keys give {:.3g} billion "
+        "parameters: compare that with its card",
+        type, model.parameters() / 1e9));
+}
+
+}  // namespace
 
 Transformer read_transformer(const std::string& name_or_path) {
   namespace fs = std::filesystem;
@@ -35,63 +120,44 @@ Transformer read_transformer(const std::string& name_or_path) {
 
 Transformer parse_transformer(std::string_view config, const std::string& source) {
   constexpr double kMostLayers = 1000;
-  const std::string text = std::string(config) + std::string(scan::kPadding, '\0');
-  JsonCursor json({text.data(), text.size() - scan::kPadding});
-  std::map<std::string_view, std::string_view> fields;
-  std::map<std::string_view, std::string_view> of_text_model;  // of a multimodal one
-  json.members([&](std::string_view key) {
-    key == "text_config"
-        ? json.members([&](std::string_view inner) { of_text_model[inner] = json.value(); })
-        : void(fields[key] = json.value());
-  });
-  if (!json.good()) throw Error(source + ": it is not JSON. Give a model's config.json.");
-  for (const auto& [key, value] : of_text_model) fields[key] = value;
-
-  const auto size = [&](Words keys, double otherwise = 0) {
-    for (const std::string_view key : keys) {
-      if (const std::optional<int64_t> number =
-              fields[key].empty() ? std::nullopt : parse_scaled(fields[key]);
-          number > 0)
-        return static_cast<double>(*number);
-    }
-    if (otherwise > 0) return otherwise;
-    throw Error(fmt::format("{}: it has no '{}'. Give a transformer's config.json.", source,
-                            *keys.begin()));
-  };
-  if (fields["is_encoder_decoder"] == "true")
+  constexpr double kGemmaVocabulary = 262'208;  // which Gemma 3's published configs leave out
+  ConfigKeys keys(config);
+  if (!keys.is_json()) throw Error(source + ": it is not JSON. Give a model's config.json.");
+  for (const char* inner : {"text_config", "llm_config", "attn_config", "ffn_config", "moe"})
+    keys.lift(inner);
+  if (keys.is_true({"is_encoder_decoder"}))
     throw Error(source +
                 ": models with both an encoder and a decoder are not modelled. Record one with "
                 "`ridgeline run`.");
-  Transformer model{size({"num_hidden_layers", "n_layer", "n_layers", "num_layers"}),
-                    size({"hidden_size", "n_embd", "n_embed", "d_model", "dim"}),
-                    size({"num_attention_heads", "n_head", "n_heads"})};
-  model.kv_heads = fields["multi_query"] == "true"
-                       ? 1
-                       : size({"num_key_value_heads", "num_kv_heads"}, model.heads);
-  model.head_size = size({"head_dim"}, model.hidden / model.heads);
-  model.ffn = size({"moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim",
-                    "ffn_hidden_size", "hidden_dim"},
-                   4 * model.hidden);
-  model.vocabulary = size({"vocab_size"}, 1);
-  model.experts = size({"num_local_experts", "num_experts", "n_routed_experts"}, 1);
-  model.active_experts = size({"num_experts_per_tok"}, 1);
-  model.is_gated = fields["hidden_act"] == "silu" || fields["model_type"].starts_with("gemma");
-  model.is_causal = !contains_any(fields["model_type"], {"bert", "vit", "electra"});
-  model.spells_out_gelu =
-      fields["activation_function"] == "gelu_new" || fields["hidden_act"] == "gelu_new";
-  model.ties_embeddings = fields["tie_word_embeddings"].empty()
-                              ? !model.is_gated
-                              : fields["tie_word_embeddings"] == "true";
-  if (is_one_of(fields["model_type"], {"gpt_oss", "gemma2"}))
-    model.window = size({"sliding_window"}, 4096);
-  const std::string_view method = fields["quantization_config"];
-  model.expert_weights = contains(method, "fp4")                 ? Dtype::kFp4
-                         : contains_any(method, {"awq", "gptq"}) ? Dtype::kInt4
-                         : contains(method, "fp8")               ? Dtype::kFp8
-                                                                 : Dtype::kUnknown;
-  if (!contains(method, "mxfp4")) model.weights = model.expert_weights;
+  const auto needed = [&](Words names) {
+    if (const std::optional<double> found = keys.size(names)) return std::floor(*found);
+    throw Error(fmt::format("{}: it has no '{}'. Give a transformer's config.json.", source,
+                            *names.begin()));
+  };
+  const auto listed = static_cast<double>(keys.list({"layers_block_type"}).size());
+  Transformer model{
+      listed > 0 ? listed : needed({"num_hidden_layers", "n_layer", "n_layers", "num_layers"}),
+      needed({"hidden_size", "n_embd", "n_embed", "d_model", "dim"}),
+      needed({"num_attention_heads", "n_head", "n_heads"})};
   if (model.layers > kMostLayers)
     throw Error(fmt::format("{}: a model may have up to {} layers.", source, kMostLayers));
+  const std::string_view type = keys.text({"model_type"});
+  model.vocabulary =
+      keys.size({"vocab_size"}).value_or(type.starts_with("gemma3") ? kGemmaVocabulary : 1);
+  model.is_gated = is_gated(keys);
+  model.is_causal = !contains_any(type, {"bert", "vit", "electra"});
+  model.spells_out_gelu = keys.text({"activation_function", "hidden_act"}) == "gelu_new";
+  model.ties_embeddings = keys.has({"tie_word_embeddings"})
+                              ? keys.is_true({"tie_word_embeddings"})
+                              : !model.is_gated || contains_any(type, {"gemma", "cohere"});
+  read_attention(keys, model);
+  read_feed_forward(keys, model);
+  read_layers(keys, model);
+  read_quantisation(keys.object({"quantization_config", "compression_config"}), model);
+  if (model.is_causal && model.vocabulary == 1)
+    model.doubts.emplace_back("it has no 'vocab_size', so its embedding and head are left out");
+  note_doubts(keys, model);
+  for (std::string& doubt : model.doubts) doubt = fmt::format("{}: {}.", source, doubt);
   return model;
 }
 
