@@ -70,7 +70,8 @@ target_include_directories(ridgeline_core PUBLIC $<INSTALL_INTERFACE:include>
   "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${PROJECT_SOURCE_DIR}/src;${PROJECT_SOURCE_DIR}/gpu>")
 target_compile_definitions(ridgeline_core PUBLIC ZLIB_CONST
                            $<$<BOOL:${RIDGELINE_PORTABLE}>:RIDGELINE_PORTABLE>)
-set(embedded gpu_descriptions model_configs page_sources python_hooks)
+add_subdirectory(preload)
+set(embedded gpu_descriptions model_configs page_sources preloaded_libraries python_hooks)
 target_link_libraries(ridgeline_core PUBLIC ${embedded} Threads::Threads ${CMAKE_DL_LIBS}
                       INTERFACE "$<INSTALL_INTERFACE:ZLIB::ZLIB;SQLite::SQLite3;zstd>")
 add_subdirectory(gpu)

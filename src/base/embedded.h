@@ -16,6 +16,7 @@ std::span<const File> model_configs();
 std::span<const File> python_hooks();
 std::span<const File> page_sources();
 std::span<const File> collector_library();
+std::span<const File> preloaded_libraries();
 /// These two are empty in a build that had no nvcc.
 std::span<const File> probe_library();
 std::span<const File> recipes_library();

@@ -2,15 +2,21 @@
 
 #include <fmt/core.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
+#include <iostream>
 
+#include "base/environment.h"
 #include "base/lists.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "io/output_file.h"
 #include "record/counters.h"
+#include "record/job_setup.h"
 #include "render/tuning.h"
+#include "ridgeline/error.h"
 #include "tune/applicable.h"
 #include "tune/search.h"
 
@@ -25,12 +31,44 @@ void die_of(int signal) {
   std::raise(signal);
 }
 
-}  // namespace
+/// A write that fails must not kill us, or the job's exit code would be lost. Unlike an ignored
+/// signal, a handler is not handed down to the job.
+void survive_failed_writes() {
+  for (const int signal : {SIGPIPE, SIGXFSZ}) {
+    if (std::signal(signal, [](int) {}) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
 
-int run_run(RunFlags flags) {
-  flags.settings.say = say;
-  flags.settings.apply = applicable_choices(flags.settings.apply);
-  RunResult result = run_and_record(flags.settings);
+bool is_answered_with_yes(const std::string& question) {
+  if (isatty(STDIN_FILENO) == 0 || isatty(STDERR_FILENO) == 0) return false;
+  say(question + " [y/N]");
+  std::string answer;
+  std::getline(std::cin, answer);
+  return is_one_of(lower_case(trimmed(answer)), {"y", "yes"});
+}
+
+Isolation isolation_for(const std::vector<std::string>& command, const OutputFolder& output,
+                        const std::string& flag) {
+  const std::string way = flag.empty() ? environment("RIDGELINE_ISOLATE") : flag;
+  if (!is_one_of(way, {"", "auto", "overlay", "preload", "none"}))
+    throw Error("RIDGELINE_ISOLATE is '" + way + "'. Set it to auto, overlay, preload or none.");
+  return Isolation({way.empty() ? "auto" : way, command, output.path(), is_answered_with_yes});
+}
+
+Exit record_and_report(const RunFlags& flags) {
+  const RunSettings& settings = flags.settings;
+  const OutputFolder output(settings.folder, "ridgeline");
+  check_page({flags.json, flags.html});
+  std::optional<Isolation> isolation;
+  if (settings.stop || flags.counters) {
+    isolation = isolation_for(settings.command, output, flags.isolate);
+  } else if (!flags.isolate.empty()) {
+    throw Error(
+        "--isolate needs --stop or --counters. A job that runs to its end keeps its files.");
+  }
+  if (settings.stop) say(isolation->description());
+
+  RunResult result = run_and_record(settings, output.path(), settings.stop ? &*isolation : nullptr);
   try {
     if (result.recordings.empty()) {
       say("nothing was recorded. A PyTorch job needs about 20 steps of an optimiser or a model; "
@@ -38,39 +76,55 @@ int run_run(RunFlags flags) {
           "try --recorder cupti. Python must not run with -I, -E or -S.");
     } else {
       if (flags.counters && result.exit.signal == 0)
-        append(result.recordings, collect_counters(flags.settings, result.recordings.front()));
+        append(result.recordings,
+               collect_counters(settings, result.recordings.front(), *isolation));
       if (!flags.json) print(stdout, "\n");
       run_report({{{flags.json, flags.html}, result.recordings}});
     }
   } catch (const std::exception& error) {
     say(error.what());
   }
-  if (result.exit.signal != 0) die_of(result.exit.signal);
-  return result.exit.code;
+  return result.exit;
+}
+
+Tuning run_trials(const TuneFlags& flags) {
+  const OutputFolder output(flags.settings.folder, "ridgeline-tune");
+  const Isolation isolation = isolation_for(flags.settings.command, output, flags.isolate);
+  TrialRunner runner(flags.settings, output.path(), isolation);
+  say(fmt::format(
+      "the job will be started up to {} times, and stopped after a few seconds of steps. Its "
+      "output "
+      "goes to {}/. Whatever it does over the network, such as uploading, will happen each time.",
+      flags.settings.most_trials, output.path()));
+  say(isolation.description());
+  const std::string result = output.path() + "/tune.json";
+  Tuning tuning = search(
+      flags.settings,
+      [&](const std::vector<std::string>& apply) {
+        say(describe_trial_start(runner.trials_run(), apply));
+        return runner.run(apply);
+      },
+      [&](const Tuning& so_far) {
+        say(describe_trial_end(so_far));
+        write_file(result, to_json(so_far));
+      });
+  write_file(result, to_json(tuning));
+  return tuning;
+}
+
+}  // namespace
+
+int run_run(RunFlags flags) {
+  flags.settings.say = say;
+  flags.settings.apply = applicable_choices(flags.settings.apply);
+  survive_failed_writes();
+  const Exit exit = record_and_report(flags);
+  if (exit.signal != 0) die_of(exit.signal);
+  return exit.code;
 }
 
 void run_tune(const TuneFlags& flags) {
-  Tuning tuning;
-  {
-    TrialRunner runner(flags.settings);
-    say(fmt::format(
-        "the job will be started up to {} times, and stopped after a few seconds of steps. "
-        "Checkpoints are not saved, and files that exist are not changed; anything else that it "
-        "does, "
-        "such as uploading, will happen each time. Its output goes to {}/.",
-        flags.settings.most_trials, runner.folder()));
-    tuning = search(
-        flags.settings,
-        [&](const std::vector<std::string>& apply) {
-          say(describe_trial_start(runner.trials_run(), apply));
-          return runner.run(apply);
-        },
-        [&](const Tuning& so_far) {
-          say(describe_trial_end(so_far));
-          write_file(runner.folder() + "/tune.json", to_json(so_far));
-        });
-    write_file(runner.folder() + "/tune.json", to_json(tuning));
-  }
+  const Tuning tuning = run_trials(flags);
   print(stdout, flags.json ? to_json(tuning) : render_tuning(tuning, style_for(stdout)));
   if (tuning.ended == "interrupted") die_of(SIGINT);
 }

@@ -14,11 +14,13 @@ struct RunFlags {
   bool json = false;
   std::string html;
   bool counters = false;
+  std::string isolate;  // empty if the flag was not given
 };
 
 struct TuneFlags {
   TuneSettings settings;
   bool json = false;
+  std::string isolate;
 };
 
 /// Returns the job's exit code, or dies of the signal that the job died of.

@@ -15,6 +15,12 @@ inline void require_job(const CLI::App& command, const std::vector<std::string>&
               " -- python train.py");
 }
 
+inline void add_isolate(CLI::App& command, std::string& way) {
+  command
+      .add_option("--isolate", way, "How to keep the job from changing its files (default: auto)")
+      ->check(CLI::IsMember({"auto", "overlay", "preload", "none"}));
+}
+
 inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
   CLI::App& command =
       *app.add_subcommand("run", "Record a job, with no change to its code, and report");
@@ -23,7 +29,8 @@ inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
   command.add_option("--apply", settings.apply, "Fixes to apply to a PyTorch job")
       ->allow_extra_args(false)
       ->type_name("FIX,...");
-  command.add_flag("--stop", settings.stop, "End the job once it is recorded");
+  command.add_flag("--stop", settings.stop,
+                   "End the job once it is recorded, and keep nothing that it wrote");
   command.add_option("--output", settings.folder, "A new folder for the recordings")
       ->type_name("FOLDER");
   command.add_option("--recorder", settings.recorder, "cupti: use the collector even for PyTorch")
@@ -40,6 +47,7 @@ inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
                    "Also record each CUDA graph's capture, for its kernels' shapes");
   command.add_flag("--counters", flags.counters,
                    "Run the job again under ncu, for its top kernels");
+  add_isolate(command, flags.isolate);
   command.add_option("--html", flags.html, "Also write the report as a page")->type_name("FILE");
   command.footer(
       "The job's command comes after --.\n\nExample: ridgeline run --stop -- python train.py");
@@ -71,6 +79,7 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
   command
       .add_option("--output", settings.folder, "A new folder for logs, recordings and the result")
       ->type_name("FOLDER");
+  add_isolate(command, flags.isolate);
   command.add_flag("--json", flags.json, "Print JSON");
   command.footer(
       "The job's command comes after --.\n\nExample: ridgeline tune --exact -- python train.py");

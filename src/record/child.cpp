@@ -2,16 +2,14 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <filesystem>
-#include <fstream>
 #include <system_error>
 
-#include "base/text.h"
+#include "base/environment.h"
+#include "base/lists.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
@@ -24,42 +22,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
   return pointers;
 }
 
-std::vector<pid_t> children() {
-  std::vector<pid_t> found;
-  std::error_code ignored;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
-    std::string line;  // "PID (NAME) STATE PARENT ..."
-    if (!is_digit(entry.path().filename().string()[0])) continue;
-    std::getline(std::ifstream(entry.path() / "stat"), line);
-    const size_t name_end = line.rfind(") ");
-    if (name_end != std::string::npos && std::atoi(line.c_str() + name_end + 3) == getpid())
-      found.push_back(std::atoi(line.c_str()));
-  }
-  return found;
-}
-
-}  // namespace
-
-HeldSignals::HeldSignals() {
-  sigemptyset(&held_);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD, SIGPIPE})
-    sigaddset(&held_, signal);
-  pthread_sigmask(SIG_BLOCK, &held_, &before_);
-  std::signal(SIGCHLD, SIG_DFL);  // were it ignored, the job's exit code would be lost
-}
-
-HeldSignals::~HeldSignals() {
-  // One that came with the job's end has had its effect.
-  constexpr timespec kNoWait{};
-  while (sigtimedwait(&held_, nullptr, &kNoWait) > 0) {
-  }
-  pthread_sigmask(SIG_SETMASK, &before_, nullptr);
-}
-
-Child::Child(const std::vector<std::string>& command, const Variables& variables,
-             const HeldSignals& signals, const std::string& log)
-    : signals_(signals) {
-  std::vector<std::string> words = command;
+std::vector<std::string> environment_with(const Variables& variables) {
   std::vector<std::string> settings;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view setting = *entry;
@@ -67,57 +30,105 @@ Child::Child(const std::vector<std::string>& command, const Variables& variables
       settings.emplace_back(setting);
   }
   for (const auto& [name, value] : variables) settings.push_back(name + "=" + value);
+  return settings;
+}
 
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &signals.before());
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSIGMASK | (log.empty() ? 0 : POSIX_SPAWN_SETSID));
-  posix_spawn_file_actions_t streams;
-  posix_spawn_file_actions_init(&streams);
-  if (!log.empty()) {
-    posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&streams, STDOUT_FILENO, log.c_str(),
-                                     O_WRONLY | O_CREAT | O_APPEND, 0666);
-    posix_spawn_file_actions_adddup2(&streams, STDOUT_FILENO, STDERR_FILENO);
-  }
-  const int fault = posix_spawnp(&pid_, words[0].c_str(), &streams, &attributes,
-                                 pointers_to(words).data(), pointers_to(settings).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&streams);
-  if (fault != 0) {
-    throw Error(fmt::format(
-        "cannot run '{}': {}. Give the command after --, as in: ridgeline run -- python train.py",
-        words[0], std::generic_category().message(fault)));
-  }
+void open_as(int stream, const std::string& path, int flags) {
+  const int file = open(path.c_str(), flags, 0666);
+  check_call(file, "open " + path);
+  if (file == stream) return;
+  dup2(file, stream);
+  close(file);
+}
+
+void go_apart(const std::string& log) {
+  setsid();
+  open_as(STDIN_FILENO, "/dev/null", O_RDONLY);
+  open_as(STDOUT_FILENO, log, O_WRONLY | O_CREAT | O_APPEND);
+  dup2(STDOUT_FILENO, STDERR_FILENO);
+}
+
+/// Last, so that the user's own libraries get each call first.
+void add_preload(Variables& variables, const std::string& library) {
+  if (library.empty()) return;
+  std::string& list = variables.try_emplace("LD_PRELOAD", environment("LD_PRELOAD")).first->second;
+  list += (list.empty() ? "" : ":") + library;
+}
+
+/// As a shell does, it gives a script with no #! line to `sh`.
+[[noreturn]] void become(std::vector<std::string> command, const Variables& variables) {
+  std::vector<std::string> settings = environment_with(variables);
+  execvpe(command[0].c_str(), pointers_to(command).data(), pointers_to(settings).data());
+  throw Error(fmt::format(
+      "cannot run '{}': {}. Give the command after --, as in: ridgeline run -- python train.py",
+      command[0], std::generic_category().message(errno)));
+}
+
+}  // namespace
+
+Child::Child(const std::vector<std::string>& command, const Variables& variables,
+             const HeldSignals& signals, const ChildOptions& options)
+    : signals_(signals) {
+  if (options.isolation != nullptr && options.isolation->is_in_force())
+    layer_.emplace(*options.isolation, options.kept);
+  const bool is_apart = !options.log.empty();
+  const bool is_ours = is_apart || layer_;
+
+  auto ends = Channel::pair();
+  Channel& to_job = ends.first;
+  Channel& to_us = ends.second;
+  const auto start = [&] {
+    const pid_t job = fork_to("job", [&] {
+      to_job = Channel();
+      if (is_ours) prctl(PR_SET_PDEATHSIG, SIGKILL);
+      if (to_us.receive() != "go") return;
+      try {
+        if (is_apart) go_apart(options.log);
+        Variables all = variables;
+        if (layer_) add_preload(all, layer_->enter());
+        signals.release();
+        become(command, all);
+      } catch (const std::exception& error) {
+        to_us.send(error.what());
+      }
+    });
+    to_us = Channel();
+    return job;
+  };
+  pid_ = is_ours ? keeper_.emplace(start).job() : start();
+  to_us = Channel();
+  // The witness must not be older than the job's process, nor younger than its program.
+  if (!is_apart) witness_.emplace(command);
+  to_job.send("go");
+  const std::string fault = to_job.receive().value_or("");
+  if (fault.empty()) return;
+  if (!keeper_) waitpid(pid_, nullptr, 0);
+  throw Error(fault);
 }
 
 std::optional<Exit> Child::wait_briefly() {
-  constexpr timespec kMoment{0, 200'000'000};
-  siginfo_t info{};
-  const int signal = sigtimedwait(&signals_.held(), &info, &kMoment);
-  // The terminal's signals, such as Ctrl-C, have reached the job already.
-  const bool was_sent = info.si_code == SI_USER || info.si_code == SI_QUEUE;
-  if (signal > 0 && signal != SIGCHLD && signal != SIGPIPE && was_sent) kill(pid_, signal);
-  was_interrupted_ |=
-      signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
+  const std::vector<siginfo_t> signals = signals_.wait_briefly();
+  for (const siginfo_t& info : signals) was_interrupted_ |= asks_to_end(info.si_signo);
+  if (const std::optional<Exit> exit = exit_so_far()) return exit;
 
+  for (const siginfo_t& info : witness_ ? witness_->missed_by(pid_, signals) : signals) {
+    if (info.si_code == SI_QUEUE) {
+      sigqueue(pid_, info.si_signo, info.si_value);
+    } else {
+      kill(pid_, info.si_signo);
+    }
+  }
+  if (any_in(signals, [](const siginfo_t& info) { return info.si_signo == SIGTSTP; })) suspend();
+  return std::nullopt;
+}
+
+std::optional<Exit> Child::exit_so_far() const {
+  if (keeper_) return keeper_->exit_so_far();
   int status = 0;
   if (waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
-  return WIFSIGNALED(status) ? Exit{128 + WTERMSIG(status), WTERMSIG(status)}
-                             : Exit{WEXITSTATUS(status)};
+  return Exit::of(status);
 }
 
 void Child::terminate() const { kill(pid_, SIGTERM); }
-
-Reaper::Reaper() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
-
-Reaper::~Reaper() {
-  // As each dies, its own children become ours.
-  for (std::vector<pid_t> found; !(found = children()).empty();) {
-    for (const pid_t child : found) kill(child, SIGKILL);
-    for (const pid_t child : found) waitpid(child, nullptr, 0);
-  }
-}
 
 }  // namespace ridgeline

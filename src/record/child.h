@@ -2,64 +2,51 @@
 
 #include <sys/types.h>
 
-#include <csignal>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "isolation/isolation.h"
+#include "record/keeper.h"
+#include "record/signals.h"
+
 namespace ridgeline {
-
-/// Holds back the signals that are meant for a job, while it lives. Make it before any thread.
-class HeldSignals {
- public:
-  HeldSignals();
-  HeldSignals(const HeldSignals&) = delete;
-  HeldSignals& operator=(const HeldSignals&) = delete;
-  ~HeldSignals();
-
-  const sigset_t& held() const { return held_; }
-  const sigset_t& before() const { return before_; }
-
- private:
-  sigset_t held_{};
-  sigset_t before_{};
-};
-
-struct Exit {
-  int code = 0;
-  int signal = 0;  // that killed it, or 0
-};
 
 using Variables = std::map<std::string, std::string>;
 
+struct ChildOptions {
+  /// With none the job shares our terminal, streams and process group, as if it had been run
+  /// directly. With one it is kept apart, and writes there.
+  std::string log;
+  /// With one the job starts from the real files, and what it writes goes with the `Child`.
+  const Isolation* isolation = nullptr;
+  std::vector<std::string> kept;  // folders of ours that an isolated job must really write in
+};
+
+/// A job that is kept apart or isolated is ours: every process of it ends with the `Child`, even if
+/// we are killed. Any other job is left to live as it would without us.
 class Child {
  public:
-  /// With no `log` the job shares our terminal, streams and process group, as if it had been run
-  /// directly. With one it is kept apart, and writes there. Throws `Error` if it cannot be started.
+  /// Throws `Error` if it cannot be started.
   Child(const std::vector<std::string>& command, const Variables& variables,
-        const HeldSignals& signals, const std::string& log = "");
+        const HeldSignals& signals, const ChildOptions& options = {});
 
-  /// Waits a moment, passing on any signal that was sent to us alone.
+  /// Waits a moment, passing on any signal that came to us and not to the job.
   std::optional<Exit> wait_briefly();
   void terminate() const;
   /// Whether we have been asked to end, as by Ctrl-C.
   bool was_interrupted() const { return was_interrupted_; }
 
  private:
+  std::optional<Exit> exit_so_far() const;
+
   const HeldSignals& signals_;
+  std::optional<Layer> layer_;
+  std::optional<Witness> witness_;
+  std::optional<Keeper> keeper_;  // after the layer, so that the job ends before that goes
   pid_t pid_ = 0;
   bool was_interrupted_ = false;
-};
-
-/// Ends every process that descends from this one when it goes, even those in sessions of their
-/// own.
-class Reaper {
- public:
-  Reaper();
-  Reaper(const Reaper&) = delete;
-  Reaper& operator=(const Reaper&) = delete;
-  ~Reaper();
 };
 
 }  // namespace ridgeline

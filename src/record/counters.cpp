@@ -66,8 +66,8 @@ std::vector<std::string> choice_of_kernels(const Timeline& timeline) {
 
 }  // namespace
 
-std::vector<std::string> collect_counters(const RunSettings& settings,
-                                          const std::string& recording) {
+std::vector<std::string> collect_counters(const RunSettings& settings, const std::string& recording,
+                                          const Isolation& isolation) {
   const std::filesystem::path folder = std::filesystem::path(recording).parent_path();
   const std::string path = (folder / "counters.csv").string();
   const std::string log = (folder / ".counters.log").string();
@@ -78,14 +78,12 @@ std::vector<std::string> collect_counters(const RunSettings& settings,
     append(command, choice_of_kernels(load_timeline(recording)));
     append(command, settings.command);
     const HeldSignals signals;
-    const Scratch scratch;
+    const Scratch scratch(Scratch::Removal::kEvenIfKilled);
     Variables variables = install_hooks(scratch, settings.apply);
-    variables.insert(
-        {{"RIDGELINE_RECORDER", "none"}, {"RIDGELINE_PROTECT", "1"}, {"LC_ALL", "C.UTF-8"}});
-    settings.say(
-        "starting the job again under ncu. It saves no checkpoint, and its output goes to " + log);
-    const Reaper reaper;
-    Child job(command, variables, signals, log);
+    variables.insert({{"RIDGELINE_RECORDER", "none"}, {"LC_ALL", "C.UTF-8"}});
+    settings.say("starting the job again under ncu. Its output goes to " + log);
+    settings.say(isolation.description());
+    Child job(command, variables, signals, {log, &isolation, {scratch.path()}});
     const auto deadline = std::chrono::steady_clock::now() + kLongestRun;
     while (!job.wait_briefly() && !job.was_interrupted() &&
            std::chrono::steady_clock::now() < deadline) {

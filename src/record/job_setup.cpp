@@ -1,5 +1,9 @@
 #include "record/job_setup.h"
 
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <array>
 #include <ctime>
 #include <filesystem>
@@ -9,6 +13,8 @@
 #include "ridgeline/error.h"
 
 namespace ridgeline {
+
+namespace fs = std::filesystem;
 
 Variables install_hooks(const Scratch& scratch, const std::vector<std::string>& apply) {
   for (const embedded::File& file : embedded::python_hooks())
@@ -20,22 +26,47 @@ Variables install_hooks(const Scratch& scratch, const std::vector<std::string>& 
           {"RIDGELINE_APPLY", join(apply, ",")}};
 }
 
-std::string output_folder(const std::string& given, const std::string& prefix) {
-  namespace fs = std::filesystem;
-  std::error_code absent;
-  if (!given.empty()) {
-    if (fs::exists(given, absent) && !(fs::is_directory(given) && fs::is_empty(given)))
-      throw Error(given + ": it exists, and is not an empty folder. Choose another for --output.");
-    return given;
+OutputFolder::OutputFolder(const std::string& given, const std::string& prefix) : path_(given) {
+  std::error_code fault = given.empty() ? make_named(prefix) : make_given();
+  if (!fault && access(path_.c_str(), W_OK | X_OK) < 0) fault = {errno, std::generic_category()};
+  if (!fault) return;
+  remove_made();
+  throw Error(fmt::format("{}: cannot write in that folder: {}. Choose another with --output.",
+                          path_, fault.message()));
+}
+
+OutputFolder::~OutputFolder() { remove_made(); }
+
+std::error_code OutputFolder::make_given() {
+  std::error_code fault;
+  if (fs::exists(path_, fault) && !(fs::is_directory(path_, fault) && fs::is_empty(path_, fault)))
+    throw Error(path_ + ": it exists, and is not an empty folder. Choose another for --output.");
+  fs::path way;
+  for (const fs::path& part : fs::path(path_)) {
+    way /= part;
+    if (!fs::exists(way, fault) && fs::create_directory(way, fault))
+      made_.insert(made_.begin(), way);
+    if (fault) break;
   }
+  return fault;
+}
+
+std::error_code OutputFolder::make_named(const std::string& prefix) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   std::array<char, 40> stamp{};
   std::strftime(stamp.data(), stamp.size(), "-%Y%m%d-%H%M%S", localtime_r(&now, &local));
-  std::string name = prefix + stamp.data();
-  for (int copy = 2; fs::exists(name, absent); ++copy)
-    name = prefix + stamp.data() + "-" + std::to_string(copy);
-  return name;
+  path_ = prefix + stamp.data();
+  for (int copy = 2; mkdir(path_.c_str(), ACCESSPERMS) < 0; ++copy) {
+    if (errno != EEXIST) return {errno, std::generic_category()};
+    path_ = prefix + stamp.data() + "-" + std::to_string(copy);
+  }
+  made_ = {path_};
+  return {};
+}
+
+void OutputFolder::remove_made() const {
+  for (const std::string& folder : made_) rmdir(folder.c_str());
 }
 
 }  // namespace ridgeline

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <system_error>
 #include <vector>
 
 #include "io/scratch.h"
@@ -11,7 +12,25 @@ namespace ridgeline {
 /// Unpacks the Python hooks, and returns the variables that make a job load them.
 Variables install_hooks(const Scratch& scratch, const std::vector<std::string>& apply);
 
-/// The folder that was given, which must be new or empty, or else "PREFIX-DATE-TIME".
-std::string output_folder(const std::string& given, const std::string& prefix);
+/// The folder that was given, which must be new or empty, or else "PREFIX-DATE-TIME". It is made at
+/// once, so that no other run takes its name, and removed again if it is new and stays empty.
+class OutputFolder {
+ public:
+  /// Throws `Error` if it cannot be written in.
+  OutputFolder(const std::string& given, const std::string& prefix);
+  OutputFolder(const OutputFolder&) = delete;
+  OutputFolder& operator=(const OutputFolder&) = delete;
+  ~OutputFolder();
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::error_code make_given();
+  std::error_code make_named(const std::string& prefix);
+  void remove_made() const;
+
+  std::string path_;
+  std::vector<std::string> made_;  // it and its parents, the innermost first
+};
 
 }  // namespace ridgeline

@@ -97,12 +97,16 @@ class Harvest {
 
 }  // namespace
 
-RunResult run_and_record(const RunSettings& settings) {
-  const std::string folder = output_folder(settings.folder, "ridgeline");
+RunResult run_and_record(const RunSettings& settings, const std::string& folder,
+                         const Isolation* isolation) {
+  const bool is_isolated = isolation != nullptr && isolation->is_in_force();
   const HeldSignals signals;
-  const Scratch scratch;
+  // Any other job outlives us if we are killed, and needs its hooks.
+  const Scratch scratch(is_isolated ? Scratch::Removal::kEvenIfKilled
+                                    : Scratch::Removal::kOnDestruction);
   const Variables variables = install_recorders(scratch, settings);
-  Child job(settings.command, variables, signals);
+  Child job(settings.command, variables, signals,
+            {.isolation = isolation, .kept = {scratch.path()}});
   Harvest harvest(settings, scratch.folder("spool"), folder);
 
   std::optional<Exit> exit;
@@ -114,7 +118,11 @@ RunResult run_and_record(const RunSettings& settings) {
     was_stopped = true;
   }
   harvest.collect(true);
-  return {was_stopped && exit->signal == SIGTERM ? Exit{} : *exit, harvest.take_paths()};
+  RunResult result{was_stopped && exit->signal == SIGTERM ? Exit{} : *exit, harvest.take_paths()};
+  if (is_isolated && result.recordings.empty() && exit->code == 0)
+    settings.say(
+        "the job ran to its end, and what it wrote is gone. To keep that, leave out --stop.");
+  return result;
 }
 
 }  // namespace ridgeline

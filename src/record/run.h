@@ -11,7 +11,7 @@ namespace ridgeline {
 struct RunSettings {
   std::vector<std::string> command;
   std::vector<std::string> apply;  // fixes, for a PyTorch job
-  std::string folder;              // for the recordings; empty: a new one, named by the time
+  std::string folder;              // as given; empty: a new one, named by the time
   std::string recorder = "auto";   // or "cupti", even for PyTorch
   double seconds = 10;             // for which the CUPTI collector records, from the first kernel
   bool records_tensors = false;
@@ -28,6 +28,8 @@ struct RunResult {
 
 /// Runs a job with the hooks and the collector in place, and saves each process's recording as soon
 /// as it is ready. Throws `Error` only before the job starts; any later failure is only said.
-RunResult run_and_record(const RunSettings& settings);
+/// With no isolation, the job changes its files for real.
+RunResult run_and_record(const RunSettings& settings, const std::string& folder,
+                         const Isolation* isolation);
 
 }  // namespace ridgeline

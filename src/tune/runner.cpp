@@ -51,8 +51,9 @@ std::string telling_line(const std::string& log) {
 
 }  // namespace
 
-TrialRunner::TrialRunner(const TuneSettings& settings)
-    : settings_(settings), folder_(output_folder(settings.folder, "ridgeline-tune")) {
+TrialRunner::TrialRunner(const TuneSettings& settings, std::string folder,
+                         const Isolation& isolation)
+    : settings_(settings), isolation_(isolation), folder_(std::move(folder)) {
   applicable_choices(settings.skip);
   try {
     sampler_.emplace();
@@ -60,24 +61,21 @@ TrialRunner::TrialRunner(const TuneSettings& settings)
     if (settings.goal == "energy")
       throw Error(fmt::format("energy cannot be measured: {}", error.what()));
   }
-  fs::create_directories(folder_);
 }
 
 TrialRun TrialRunner::run(const std::vector<std::string>& apply) {
   const std::string name = fmt::format("{}/trial{}", folder_, ++trials_run_);
   TrialRun run{.log = name + ".log"};
-  const Scratch scratch;
+  const Scratch scratch(Scratch::Removal::kEvenIfKilled);
   const std::string spool = scratch.folder("spool");
   Variables variables = install_hooks(scratch, apply);
   variables.insert({{"RIDGELINE_TRIAL", "1"},
-                    {"RIDGELINE_PROTECT", "1"},
                     {"PYTHONHASHSEED", "0"},
                     {"PYTHONUNBUFFERED", "1"},
                     {"TEARDOWN_CUPTI", "0"},
                     {"WANDB_MODE", "disabled"}});
   {
-    const Reaper reaper;
-    Child job(settings_.command, variables, signals_, run.log);
+    Child job(settings_.command, variables, signals_, {run.log, &isolation_, {scratch.path()}});
     run.end = wait_for(job, spool);
   }
   collect(spool, name, run);
@@ -87,6 +85,8 @@ TrialRun TrialRunner::run(const std::vector<std::string>& apply) {
                             : run.end == End::kCrashed && run.notes.is_fully_timed;
   if (is_timed) run.end = End::kTimed;
   if (run.end == End::kCrashed) run.error = telling_line(run.log);
+  if (isolation_.may_explain(run.error))
+    run.error += " (its isolation may be the cause: try another way with --isolate)";
   return run;
 }
 

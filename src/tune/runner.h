@@ -22,14 +22,14 @@ struct TrialRun {
   std::string recording;
 };
 
-/// Starts the job apart from our terminal, and ends every process of it once it has been timed.
+/// Starts the job isolated and apart from our terminal, and ends every process of it once it has
+/// been timed.
 class TrialRunner {
  public:
   /// Throws `Error` if the settings cannot be met.
-  explicit TrialRunner(const TuneSettings& settings);
+  TrialRunner(const TuneSettings& settings, std::string folder, const Isolation& isolation);
 
   TrialRun run(const std::vector<std::string>& apply);
-  const std::string& folder() const { return folder_; }
   size_t trials_run() const { return trials_run_; }
 
  private:
@@ -38,6 +38,7 @@ class TrialRunner {
   void collect(const std::string& spool, const std::string& name, TrialRun& run) const;
 
   const TuneSettings& settings_;
+  const Isolation& isolation_;
   HeldSignals signals_;
   std::optional<Sampler> sampler_;
   std::string folder_;

@@ -17,7 +17,8 @@ from traces import BINARY, FIXTURES, call, kernel, refusal, report, run, step, t
 
 FAKES = Path(BINARY).parent / "tests"
 JOB = FAKES / "cuda_job"
-WITH_GPU = {**os.environ, "LD_LIBRARY_PATH": str(FAKES)}
+# A sanitized job would object to the library that `--stop` may preload.
+WITH_GPU = {**os.environ, "LD_LIBRARY_PATH": str(FAKES), "ASAN_OPTIONS": "verify_asan_link_order=0"}
 HAS_REAL_GPU = shutil.which("nvidia-smi") is not None
 
 

@@ -1,0 +1,32 @@
+# The libraries that isolation preloads into every process of a job. They need only glibc.
+function(add_preloaded name)
+  add_library(${name} MODULE ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+                                           UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # Always optimised, since dlopen's stand-in must end in a jump.
+  target_compile_options(${name} PRIVATE -O2 -fno-sanitize=all -fno-exceptions -fno-threadsafe-statics
+                         -U_GLIBCXX_ASSERTIONS)
+  target_link_options(${name} PRIVATE -s -fno-sanitize=all -static-libstdc++ -static-libgcc
+                      LINKER:--gc-sections,--as-needed,--exclude-libs,ALL,-z,now)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+endfunction()
+
+add_preloaded(ridgeline_layer copy.cpp layer.cpp listing.cpp operations.cpp place.cpp
+              libc_files.cpp libc_folders.cpp libc_programs.cpp libc_sockets.cpp libc_styles.cpp
+              system_calls.cpp)
+add_preloaded(ridgeline_rename copy.cpp rename_anywhere.cpp)
+embed(preloaded_libraries ${CMAKE_CURRENT_BINARY_DIR} libridgeline_layer.so libridgeline_rename.so
+      DEPENDS ridgeline_layer)
+add_custom_command(OUTPUT preloaded_libraries.cpp APPEND DEPENDS ridgeline_rename)
+
+if(RIDGELINE_TESTS)
+  foreach(program raw_calls static_calls)
+    add_executable(${program} ${PROJECT_SOURCE_DIR}/tests/fakes/raw_calls.cpp)
+    target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    target_compile_options(${program} PRIVATE -fno-sanitize=all)
+    target_link_options(${program} PRIVATE -fno-sanitize=all)
+    set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  endforeach()
+  target_link_options(static_calls PRIVATE -static)
+endif()

@@ -1,0 +1,19 @@
+// The whole of the second library. Overlays that a user mounts cannot rename an old folder, and
+// they cut one filesystem into several. A job that does not expect that would fail with EXDEV.
+
+#include "copy.h"
+
+namespace ridgeline::preload {
+
+STAND_IN(int, renameat2,
+         (int from_folder, const char* from, int to_folder, const char* to, unsigned flags)) {
+  return finish(rename_anywhere(from_folder, from, to_folder, to, flags));
+}
+STAND_IN(int, renameat, (int from_folder, const char* from, int to_folder, const char* to)) {
+  return finish(rename_anywhere(from_folder, from, to_folder, to, 0));
+}
+STAND_IN(int, rename, (const char* from, const char* to)) {
+  return finish(rename_anywhere(AT_FDCWD, from, AT_FDCWD, to, 0));
+}
+
+}  // namespace ridgeline::preload
