@@ -9,6 +9,7 @@
 
 #include "api/fleet.h"
 #include "io/files.h"
+#include "io/output_check.h"
 #include "record/spool.h"
 #include "render/diff.h"
 #include "render/terminal.h"
@@ -108,11 +109,14 @@ NB_MODULE(_core, module) {
     return answer(result, render_report(result, {}, {}));
   });
 
+  module.def("check_recording_path",
+             [](const std::string& path) { check_output(path, OutputKind::kRecording); });
   nb::class_<Sampler>(module, "Sampler").def(nb::init<>());
   module.def(
       "write_recording",
       [](const std::string& stem, const Sampler* sampler, const std::string& path) {
-        write_recording(read_spooled(stem), sampler, path);
+        const Spooled spooled = read_spooled(stem);
+        write_recording(spooled, samples_of(spooled, sampler), path);
       },
       nb::arg(), nb::arg().none(), nb::arg(), Released());
 }

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from . import _core
 from ._analysis import report
@@ -18,23 +19,15 @@ class Recording:
 
     def __init__(self, path: Path, stem: str) -> None:
         # Imported here, as they need PyTorch, and the rest of the package does not.
-        from .hooks.recorder import Recorder
-        from .hooks.steps import StepFinder
+        from .hooks.attach import attach
+        from .hooks.core.settings import Settings
 
         self.path = path
-        self._recorder = Recorder(stem)
-        self._finder = StepFinder(self._advance, lambda: None)
+        self._session: Any = attach(lambda: stem, Settings())
 
     def step(self) -> None:
-        """Call at the same point of every step. Once enough are recorded, it does nothing."""
-        self._finder.remove()
-        self._advance()
-
-    def _advance(self) -> None:
-        try:
-            self._recorder.step()
-        except Exception as error:
-            warnings.warn(f"ridgeline: recording failed: {error}", stacklevel=3)
+        """Call at the same point of every step."""
+        self._session.mark_step()
 
     def report(self) -> Report:
         return report(self.path)
@@ -57,19 +50,21 @@ def record(path: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
 
     If `step` is never called, the steps are found as `ridgeline run` finds them.
     """
+    path = Path(path) if path else _default_path()
+    _core.check_recording_path(os.fspath(path))
     sampler = None
     with contextlib.suppress(_core.Error):  # with no GPU there is still the host to record
         sampler = _core.Sampler()
     with tempfile.TemporaryDirectory() as spool:
         stem = os.path.join(spool, "job")
-        recording = Recording(Path(path) if path else _default_path(), stem)
+        recording = Recording(path, stem)
         try:
             yield recording
         finally:
-            recording._finder.remove()
-            if recording._recorder.close():
+            recording._session.close()
+            if recording._session.has_recording:
                 _core.write_recording(stem, sampler, os.fspath(recording.path))
             else:
-                steps = recording._recorder.steps
+                steps = recording._session.steps
                 message = f"ridgeline: nothing was recorded in {steps} steps; it needs about 20."
                 warnings.warn(message, stacklevel=3)

@@ -23,6 +23,14 @@ class Totals:
 
 
 @dataclass(frozen=True)
+class SlowStep:
+    number: int
+    step_ms: float
+    phase: str
+    place: str | None
+
+
+@dataclass(frozen=True)
 class Verdict:
     bound: str
     reason: str
@@ -46,6 +54,7 @@ class Advice:
     assumption: str | None
     _: KW_ONLY
     recipe: str | None = _ABSENT
+    place: str | None = _ABSENT
     basis: str = _ABSENT
 
 
@@ -103,6 +112,13 @@ class Step:
     measured: bool
     kinds: list[Kind]
     _: KW_ONLY
+    timed: int = _ABSENT
+    median_ms: float | None = _ABSENT
+    p99_ms: float | None = _ABSENT
+    backward_passes: float | None = _ABSENT
+    updates: float | None = _ABSENT
+    gpu_busy_fraction: float | None = _ABSENT
+    slowest: list[SlowStep] = _ABSENT
     kind: str | None = _ABSENT
 
 
@@ -118,6 +134,66 @@ class Declined:
     id: str
     reason: str
     blocked: bool
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    id: str
+    evidence: str
+    place: str | None
+    cost_ms: float
+    how: str
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    step_ms: float
+    gpu_ms: float
+    gpu_fraction: float
+    flop: float
+    activations_mib: float
+
+
+@dataclass(frozen=True)
+class HostLine:
+    line: int
+    step_ms: float
+    own_ms: float
+
+
+@dataclass(frozen=True)
+class HostFunction:
+    function: str
+    file: str
+    line: int
+    step_ms: float
+    own_ms: float
+    lines: list[HostLine]
+
+
+@dataclass(frozen=True)
+class Module:
+    path: str
+    type: str
+    instances: int
+    depth: int
+    source: str | None
+    gpu_ms: float
+    gpu_fraction: float
+    flop: float
+    activations_mib: float
+
+
+@dataclass(frozen=True)
+class Source:
+    file: str
+    line: int
+    function: str
+    gpu_ms: float
+    gpu_fraction: float
+    flop: float
+    activations_mib: float
 
 
 @dataclass(frozen=True)
@@ -359,6 +435,11 @@ class Report(Result):
     combination: Combination | None
     not_worth_it: list[Fix]
     declined: list[Declined]
+    diagnoses: list[Diagnosis]
+    phases: list[Phase]
+    host: list[HostFunction]
+    modules: list[Module]
+    sources: list[Source]
     real_time: Time
     critical_path: list[PathStretch]
     profiled_time: Time
@@ -516,4 +597,7 @@ class Diff(Result):
     significant: bool
     causes: list[Cause]
     classes: list[Cause]
+    modules: list[Cause]
+    sources: list[Cause]
+    phases: list[Cause]
     warnings: list[Note]

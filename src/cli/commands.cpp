@@ -57,6 +57,8 @@ void keep_top_rows(Report& result, size_t top) {
   cut(result.kernels);
   cut(result.annotations);
   cut(result.idle);
+  cut(result.host);
+  cut(result.sources);
 }
 
 }  // namespace
@@ -101,7 +103,8 @@ bool run_diff(const DiffFlags& flags) {
   const Diff result = analysed(
       flags, [&](const Options& options) { return diff(flags.paths[0], flags.paths[1], options); });
   show(result, flags, [&] {
-    return flags.markdown ? to_markdown(result) : render_diff(result, style_for(stdout));
+    return flags.markdown ? to_markdown(result, flags.by)
+                          : render_diff(result, style_for(stdout), flags.by);
   });
   if (result.change_fraction <= gate) return true;
   say(fmt::format("the step is {} longer, which is over {}{}.",

@@ -25,6 +25,7 @@ struct TraceFlags : OutputFlags {
 
 struct DiffFlags : TraceFlags {
   bool markdown = false;
+  std::string by;
   std::string fail_over;
 };
 

@@ -77,10 +77,11 @@ void add_report(CLI::App& app, ReportFlags& flags) {
   add_maybe(command, "--top", flags.top, "Rows in each table")
       ->check(CLI::Range(0, 1'000'000).description(""))
       ->type_name("N");
-  static const std::map<std::string, TableBy> tables{{"op", TableBy::kOp},
-                                                     {"kernel", TableBy::kKernel},
-                                                     {"class", TableBy::kClass},
-                                                     {"annotation", TableBy::kAnnotation}};
+  static const std::map<std::string, TableBy> tables{
+      {"op", TableBy::kOp},         {"kernel", TableBy::kKernel},
+      {"class", TableBy::kClass},   {"annotation", TableBy::kAnnotation},
+      {"module", TableBy::kModule}, {"source", TableBy::kSource},
+      {"phase", TableBy::kPhase}};
   command
       .add_option_function<std::string>(
           "--by", [&](const std::string& by) { flags.by = tables.at(by); }, "What the table lists")
@@ -88,7 +89,8 @@ void add_report(CLI::App& app, ReportFlags& flags) {
   command.footer("Example: ridgeline report trace.json.gz --by kernel --top 20");
   command.callback([&] {
     const CLI::Option& csv = *command.get_option("--csv");
-    constexpr std::array kListed{"ops", "kernels", "classes", "annotations"};
+    constexpr std::array kListed{"ops",     "kernels", "classes", "annotations",
+                                 "modules", "sources", "phases"};
     if (csv && csv.results()[0].empty()) flags.csv = kListed[static_cast<size_t>(flags.by)];
     run_report(flags);
   });
@@ -179,6 +181,8 @@ void add_diff(CLI::App& app, DiffFlags& flags, int& exit_code) {
   command.add_option("BEFORE", flags.paths[0], "A trace, or a folder of ranks")->required();
   command.add_option("AFTER", flags.paths[1], "Likewise")->required();
   add_trace_flags(command, flags, "causes");
+  command.add_option("--by", flags.by, "Explain the change by this, rather than by op")
+      ->check(CLI::IsMember({"module", "source", "phase"}));
   command.add_flag("--markdown", flags.markdown, "Print Markdown, for a pull request")
       ->excludes("--json", "--csv");
   command
@@ -186,7 +190,11 @@ void add_diff(CLI::App& app, DiffFlags& flags, int& exit_code) {
                   "Exit with 1 if the step is this much longer, beyond the noise")
       ->type_name("PERCENT");
   command.footer("Example: ridgeline diff main.json.gz branch.json.gz --fail-over 5% --markdown");
-  command.callback([&] { exit_code = run_diff(flags) ? 0 : kGateFailed; });
+  command.callback([&] {
+    const CLI::Option& csv = *command.get_option("--csv");
+    if (csv && csv.results()[0].empty() && !flags.by.empty()) flags.csv = flags.by + "s";
+    exit_code = run_diff(flags) ? 0 : kGateFailed;
+  });
 }
 
 void add_estimate(CLI::App& app, EstimateFlags& flags) {

@@ -4,8 +4,10 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "job/job.h"
+#include "ridgeline/results/places.h"
 #include "sim/replay.h"
 
 namespace ridgeline {
@@ -37,5 +39,8 @@ struct Cause {
 #undef CAUSE
 
 std::span<const Cause* const> all_causes();
+
+/// The causes that cost a noticeable part of the step, dearest first.
+std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay);
 
 }  // namespace ridgeline

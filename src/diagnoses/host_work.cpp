@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "diagnoses/cause.h"
 #include "diagnoses/removal.h"
+#include "job/replanning.h"
 
 namespace ridgeline::diagnoses::host_work {
 namespace {
@@ -15,19 +16,24 @@ bool is_between_steps(const Op& op, const Program& program) {
 }
 
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
-  const std::optional<Removal> found = remove_actions(
-      job, replay,
-      [](const Op&, const Action& action) { return action.kind == Action::Kind::kOwnWork; });
+  const std::optional<Removal> found =
+      remove_actions(job, replay, [](const Op& op, const Action& action) {
+        return action.kind == Action::Kind::kOwnWork && !is_replanned(op);
+      });
   if (!found) return std::nullopt;
   Symptom symptom{.cost_ms = found->saved_ms,
                   .evidence = fmt::format("the CPU works for {} a step without launching anything",
                                           format_ms(found->host_ms)),
-                  .place = found->culprit->origin->source(),
+                  .place = found->origin->describe(),
                   .how = "Do that work once, in loader workers, or on the GPU.",
                   .bound = job.known.is_one_step ? "unknown" : "launch",
                   .why_idle = " during long pauses on the CPU" + found->in_brackets() +
                               ". If they are compiling or first use, record after a warm-up."};
-  if (!job.known.is_one_step && is_between_steps(*found->culprit, job.program)) {
+  const bool is_at_edge = is_between_steps(*found->culprit, job.program);
+  if (!symptom.place.empty()) {
+    symptom.bound = is_at_edge ? "input" : "host";
+    symptom.why_idle = " while the CPU runs the job's own code (" + symptom.place + ").";
+  } else if (!job.known.is_one_step && is_at_edge) {
     symptom.bound = "input";
     symptom.why_idle = " while the CPU works between steps, probably preparing input.";
   }

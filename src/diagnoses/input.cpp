@@ -19,7 +19,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                       ? "the loader's workers deliver batches more slowly than the step uses them"
                       : fmt::format("the main process spends {} a step making its batch",
                                     format_ms(found->host_ms)),
-      .place = found->culprit->origin->source(),
+      .place = found->origin->describe(),
       .how = has_workers ? "Give the DataLoader more workers, or make each item cheaper."
                          : "Give the DataLoader workers, with num_workers.",
       .bound = "input",

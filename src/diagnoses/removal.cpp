@@ -5,6 +5,10 @@
 
 namespace ridgeline {
 
+double saving_ms(const Job& job, const Replay& replay, const Program& changed) {
+  return replay.step_ms() - Replay(changed, job.machine).step_ms();
+}
+
 std::optional<Removal> remove_actions(const Job& job, const Replay& replay,
                                       const ActionTest& test) {
   Removal removal;
@@ -17,6 +21,7 @@ std::optional<Removal> remove_actions(const Job& job, const Replay& replay,
       if (action.host_ns <= most_ns) continue;
       most_ns = action.host_ns;
       removal.culprit = &op;
+      removal.origin = action.origin;
     }
   }
   if (removal.culprit == nullptr) return std::nullopt;
@@ -29,7 +34,7 @@ std::optional<Removal> remove_actions(const Job& job, const Replay& replay,
   // Loader workers set the pace only while something waits for them.
   if (!any_in(without.ops, [](const Op& op) { return op.has(Action::Kind::kLoad); }))
     without.batch_period_ns = 0;
-  removal.saved_ms = replay.step_ms() - Replay(without, job.machine).step_ms();
+  removal.saved_ms = saving_ms(job, replay, without);
   return removal;
 }
 

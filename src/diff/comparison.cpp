@@ -7,6 +7,7 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "report/timeline_views.h"
 #include "report/warnings.h"
 #include "ridgeline/error.h"
@@ -15,6 +16,7 @@
 namespace ridgeline {
 namespace {
 
+constexpr double kOtherSize = 0.1;
 constexpr double kLeastNoise = 0.02;  // between two runs of a job that the GPU limits
 
 /// One standard deviation. A predicted range spans about two either way. A stall stretches a
@@ -29,6 +31,26 @@ std::string op_label(const Op& op, const Action& launch) {
   if (launch.traits.op_class == OpClass::kTransfer) return std::string(launch.name);
   if (launch.traits.changes_layout) return "layout change";
   return std::string(without_prefix(op.name, "aten::"));
+}
+
+/// The weights that the forward pass's products read, and the rows of the first of them.
+std::pair<double, double> size_of(const Program& program) {
+  double weights = 0;
+  double rows = 0;
+  for (const Op& op : program.ops) {
+    const Work& work = *op.work;
+    if (op.pass != Pass::kForward || !is_matrix_class(work.op_class) || work.reads.size() < 2 ||
+        !work.reads[1].is_weight)
+      continue;
+    weights += work.reads[1].elements;
+    if (rows == 0) rows = work.product.m;
+  }
+  return {weights, rows};
+}
+
+/// 1 if either is unknown.
+double ratio_of(double after, double before) {
+  return after > 0 && before > 0 ? after / before : 1;
 }
 
 }  // namespace
@@ -67,12 +89,21 @@ void Comparison::add(const Timeline& timeline) {
     side.ops[has_op ? op_label(*node.op, launch) : kernel->second].add(op_class, ms);
     side.kernels[kernel->second].add(launch.traits.op_class, ms);
     side.classes[std::string(class_name(op_class))].add(op_class, ms);
+    const Origin& origin = *node.op->origin;
+    if (origin.module != nullptr)
+      side.modules[origin.module->path + " (" + origin.module->type + ")"].ms += ms;
+    // Not by line, since an edit moves all the lines below it.
+    if (!origin.file.empty())
+      side.sources[fmt::format("{}: {}", origin.file, origin.function)].ms += ms;
     total_ns += node.duration_ns;
     in_ops_ns += has_op ? node.duration_ns : 0;
   }
+  for (const PhaseRow& phase : report.phases) side.phases[phase.name].ms = phase.step_ms;
+  std::tie(side.weights, side.rows) = size_of(job.program);
   side.has_ops = in_ops_ns > total_ns / 2;
   for (const IdleGap& gap : find_idle_gaps(replay))
     side.idle[std::string(gap.cause)].add(OpClass::kOther, (gap.end_ns - gap.start_ns) / kNsPerMs);
+  if (replay.paused_ms() > 0) side.idle["between steps"].ms = replay.paused_ms();
   sides_.push_back(std::move(side));
 
   for (const Warning& warning : lost)
@@ -111,10 +142,28 @@ Diff Comparison::finish() const {
   if (diff.is_significant)
     append(diff.causes, match_by_name(before.idle, after.idle, "idle", step_ms));
   diff.classes = match_by_name(before.classes, after.classes, "class", step_ms);
-  for (std::vector<DiffCause>* causes : {&diff.causes, &diff.classes}) {
+  diff.modules = match_by_name(before.modules, after.modules, "module", step_ms);
+  diff.sources = match_by_name(before.sources, after.sources, "source", step_ms);
+  diff.phases = match_by_name(before.phases, after.phases, "phase", step_ms);
+  for (std::vector<DiffCause>* causes :
+       {&diff.causes, &diff.classes, &diff.modules, &diff.sources, &diff.phases}) {
     std::stable_sort(causes->begin(), causes->end(), [](const DiffCause& a, const DiffCause& b) {
       return std::abs(a.after_ms - a.before_ms) > std::abs(b.after_ms - b.before_ms);
     });
+  }
+  if (const double ratio = ratio_of(after.weights, before.weights);
+      std::abs(ratio - 1) > kOtherSize) {
+    diff.warnings.push_back(
+        {"other-model", 1,
+         fmt::format("The model has changed: a step now reads {} times the weights.",
+                     format_figure(ratio))});
+  } else if (const double rows = ratio_of(after.rows, before.rows);
+             std::abs(rows - 1) > kOtherSize) {
+    diff.warnings.push_back(
+        {"other-batch", 1,
+         fmt::format("The batch has changed: a step now takes {} times the input, so each sample "
+                     "takes {} times as long.",
+                     format_figure(rows), format_figure((1 + diff.change_fraction) / rows))});
   }
   if (diff.before.gpu != diff.after.gpu) {
     diff.warnings.push_back({"other-gpu", 1,

@@ -21,6 +21,11 @@ class Comparison {
     Parts kernels;
     Parts classes;
     Parts idle;
+    Parts modules;
+    Parts sources;
+    Parts phases;
+    double weights = 0;    // that its products read
+    double rows = 0;       // of its first product with a weight, which follow the batch
     bool has_ops = false;  // for most of its time, which kernels inside graphs have not
   };
 

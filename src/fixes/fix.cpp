@@ -7,6 +7,7 @@
 
 #include "base/lists.h"
 #include "base/text.h"
+#include "job/editing.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
@@ -55,6 +56,19 @@ std::string_view missing_for_kernels(const Job& job) {
                                  : "";
 }
 
+/// The outermost module with the most kernel time, and the line that calls it.
+std::string place_of_model(const Program& program) {
+  const auto dearest = std::ranges::max_element(program.ops, {}, [](const Op& op) {
+    return op.origin->module == nullptr ? 0 : 1 + op.gpu_ns();
+  });
+  if (dearest == program.ops.end() || dearest->origin->module == nullptr)
+    return place_of(program, &Op::launches);
+  const Module* model = dearest->origin->module;
+  while (model->parent != nullptr) model = model->parent;
+  return model->caller.empty() ? model->type
+                               : model->type + ", called at " + std::string(model->caller);
+}
+
 }  // namespace
 
 std::span<const Fix* const> all_fixes() { return kFixes; }
@@ -92,7 +106,10 @@ Outcome apply_fix(const FixChoice& choice, Job& job) {
     const std::string_view missing = missing_for_kernels(job);
     if (!missing.empty()) return {Outcome::Status::kCannotTell, std::string(missing)};
   }
+  std::string place =
+      fix.concerns != nullptr ? place_of(job.program, fix.concerns) : place_of_model(job.program);
   Outcome outcome = fix.rewrite(job, choice.amount);
+  if (outcome.place.empty()) outcome.place = std::move(place);
   outcome.basis = weakest(outcome.basis, basis_of(job));
   if (!job.known.is_pytorch && fix.needs != Needs::kCollectives) {
     outcome.how = fix.recipe.empty() ? "// keep results on the GPU, and read them every few steps"

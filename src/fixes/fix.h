@@ -36,6 +36,8 @@ struct Fix {
   Rewrite rewrite = nullptr;
   /// A server's kernels are fused and its loop is not the user's, so only its settings can change.
   Rewrite rewrite_server = nullptr;
+  /// The ops that it is about, whose line is its place. If null, that is the model's call.
+  bool (*concerns)(const Op& op) = nullptr;
   Needs needs = Needs::kLaunches;
   bool changes_numerics = false;
   bool trades_time = false;    // for memory, so it is never advised for speed

@@ -73,6 +73,7 @@ const Fix kFix{
     .id = "fp8",
     .rewrite = rewrite,
     .rewrite_server = rewrite_server,
+    .concerns = is_half_linear,
     .needs = Needs::kShapesAndGpu,
     .changes_numerics = true,
     .is_well_known = true,

@@ -136,6 +136,7 @@ void fuse_fallen_back(Job& job) {
 const Fix kFix{
     .id = "fused-attention",
     .rewrite = rewrite,
+    .concerns = [](const Op& op) { return op.is(OpClass::kSoftmax); },
     .needs = Needs::kShapesAndGpu,
     .recipe = "fused-attention",
     .applier = Applier{.risk = 70, .crash_clues = "scaled_dot_product|sdpa"},

@@ -42,6 +42,7 @@ const Fix kFix{
     .id = "int4-weights",
     .rewrite = rewrite,
     .rewrite_server = rewrite_server,
+    .concerns = is_half_linear,
     .needs = Needs::kShapesAndGpu,
     .changes_numerics = true,
     .recipe = "int4-weights",

@@ -41,6 +41,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
 const Fix kFix{
     .id = "memory-pool",
     .rewrite = rewrite,
+    .concerns = [](const Op& op) { return op.has(Action::Kind::kAllocate); },
     .recipe = "memory-pool",
     .applier = Applier{.risk = 20},
     .predicts = "removes the driver's allocations and frees, and their syncs",

@@ -35,11 +35,13 @@ Outcome rewrite(Job& job, double /*amount*/) {
     });
   }
   if (syncs == 0) return nothing_to_do("the host reads no result back");
-  return validated(
-      applied(fmt::format("the host waits for the GPU {} a step: {}",
-                          syncs == 1 ? "once" : format_count(syncs, "time"), join(places, "; ")),
-              "total += loss.detach()  # not .item(), .cpu() or `if x:`; read every few steps",
-              "No later op depends on the values that the host read."));
+  return validated(applied(
+      fmt::format("the host waits for the GPU {} a step: {}",
+                  syncs == 1 ? "once" : format_count(syncs, "time"), join(places, "; ")),
+      program.trains()
+          ? "total += loss.detach()  # not .item(), .cpu() or `if x:`; read every few steps"
+          : "results.append(out)  # keep it on the GPU; call .cpu() or .item() once, at the end",
+      "No later op depends on the values that the host read."));
 }
 
 }  // namespace
@@ -47,6 +49,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
 const Fix kFix{
     .id = "no-sync",
     .rewrite = rewrite,
+    .concerns = is_avoidable_sync,
     .predicts = "removes `.item()`, `.cpu()` and explicit syncs. Ops such as `nonzero` keep theirs",
 };
 

@@ -40,12 +40,14 @@ Outcome rewrite(Job& job, double /*amount*/) {
     if (is_slow) ++copies;
   }
   if (copies == 0) return nothing_to_do("no copy to the GPU blocks the host");
-  return validated(
-      applied(fmt::format("the host waits for {} to the GPU{}",
-                          copies == 1 ? "a copy" : format_count(copies) + " copies",
-                          bytes > 0 ? ", of " + format_bytes(bytes) : ""),
-              "DataLoader(..., pin_memory=True)\nbatch = batch.to(\"cuda\", non_blocking=True)",
-              "Batches are pinned off the main thread, and PCIe is of the GPU's own generation."));
+  return validated(applied(
+      fmt::format("the host waits for {} to the GPU{}",
+                  copies == 1 ? "a copy" : format_count(copies) + " copies",
+                  bytes > 0 ? ", of " + format_bytes(bytes) : ""),
+      has_loader(program)
+          ? "DataLoader(..., pin_memory=True)\nbatch = batch.to(\"cuda\", non_blocking=True)"
+          : "x = x.pin_memory().to(\"cuda\", non_blocking=True)  # or make it on the GPU",
+      "Batches are pinned off the main thread, and PCIe is of the GPU's own generation."));
 }
 
 }  // namespace
@@ -53,6 +55,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
 const Fix kFix{
     .id = "pinned",
     .rewrite = rewrite,
+    .concerns = [](const Op& op) { return op.uploads(); },
     .recipe = "overlapped-copies",
     .applier = Applier{.risk = 30, .crash_clues = "pin memory|pin_memory|cannot pin"},
     .predicts = "copies at the rate of the GPU's own PCIe generation, with no sync",

@@ -53,6 +53,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
 const Fix kFix{
     .id = "prefetch",
     .rewrite = rewrite,
+    .concerns = [](const Op& op) { return op.uploads(); },
     .recipe = "overlapped-copies",
     .applier = Applier{.risk = 40},
     .predicts = "pins the batch, and copies it on a side stream a step ahead",

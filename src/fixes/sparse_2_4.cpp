@@ -60,6 +60,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
 const Fix kFix{
     .id = "sparse-2-4",
     .rewrite = rewrite,
+    .concerns = is_half_linear,
     .needs = Needs::kShapesAndGpu,
     .changes_numerics = true,
     .is_well_known = true,

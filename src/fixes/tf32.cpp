@@ -33,6 +33,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
 const Fix kFix{
     .id = "tf32",
     .rewrite = rewrite,
+    .concerns = is_fp32_matrix_op,
     .needs = Needs::kShapesAndGpu,
     .changes_numerics = true,
     .is_well_known = true,

@@ -13,22 +13,40 @@ namespace {
 
 constexpr double kDefaultWorkers = 8;
 
-Outcome rewrite(Job& job, double amount) {
-  Program& program = job.program;
-  if (program.loader_workers_added)
-    return nothing_to_do("the loader has been given workers already");
-  if (program.has_loader_workers) {
-    if (program.batch_period_ns == 0) return nothing_to_do("the loader's workers keep up");
-    const double period_ns = std::exchange(program.batch_period_ns, program.batch_period_ns / 2);
-    program.loader_workers_added = true;
-    return applied(fmt::format("the loader's workers deliver a batch only every {}",
-                               format_ms(period_ns / kNsPerMs)),
-                   "DataLoader(..., num_workers=2 * current, persistent_workers=True)",
+const Action* longest_load(const Program& program) {
+  const Action* longest = nullptr;
+  for (const Op& op : program.ops) {
+    for (const Action& action : op.actions) {
+      if (action.kind == Action::Kind::kLoad &&
+          (longest == nullptr || action.host_ns > longest->host_ns))
+        longest = &action;
+    }
+  }
+  return longest;
+}
+
+Outcome add_more(Program& program, double amount) {
+  if (program.batch_period_ns == 0) return nothing_to_do("the loader's workers keep up");
+  const double period_ns = program.batch_period_ns;
+  const std::string evidence = fmt::format(
+      "the loader's workers deliver a step's input only every {}", format_ms(period_ns / kNsPerMs));
+  if (program.loader_workers == 0) {
+    program.batch_period_ns /= 2;
+    return applied(evidence, "DataLoader(..., num_workers=2 * current, persistent_workers=True)",
                    "The trace does not show how many workers there are, so their number is "
                    "doubled. Each has a free CPU core.");
   }
+  const double count = amount > 0 ? amount : std::max(kDefaultWorkers, 2 * program.loader_workers);
+  if (count <= program.loader_workers)
+    return nothing_to_do("the loader has that many workers already");
+  program.batch_period_ns *= program.loader_workers / count;
+  return applied(evidence,
+                 fmt::format("DataLoader(..., num_workers={:.0f}, persistent_workers=True)", count),
+                 "Each loader worker has a free CPU core.");
+}
 
-  const double count = amount > 0 ? amount : kDefaultWorkers;
+Outcome add_first(Job& job, double count) {
+  Program& program = job.program;
   double load_ns = 0;
   for (Op& op : program.ops) {
     for (Action& action : op.actions) {
@@ -37,14 +55,28 @@ Outcome rewrite(Job& job, double amount) {
       action.host_ns = std::min(action.host_ns, program.host_ns(kCollectBatchNs));
     }
   }
-  if (load_ns == 0) return nothing_to_do("no DataLoader shows in the trace");
   program.batch_period_ns = load_ns * job.machine.constants.worker_slowdown / count;
-  program.has_loader_workers = program.loader_workers_added = true;
   return validated(
       applied(fmt::format("the main process spends {} a step making its batch",
                           format_ms(load_ns / kNsPerMs)),
               fmt::format("DataLoader(..., num_workers={:.0f}, persistent_workers=True)", count),
               "Each loader worker has a free CPU core, and the disk keeps up."));
+}
+
+Outcome rewrite(Job& job, double amount) {
+  Program& program = job.program;
+  if (program.loader_workers_added)
+    return nothing_to_do("the loader has been given workers already");
+  const Action* load = longest_load(program);
+  if (load == nullptr || (load->host_ns == 0 && !program.has_loader_workers))
+    return nothing_to_do("no DataLoader shows in the trace");
+  Outcome outcome = program.has_loader_workers
+                        ? add_more(program, amount)
+                        : add_first(job, amount > 0 ? amount : kDefaultWorkers);
+  if (!outcome.changed_program()) return outcome;
+  program.has_loader_workers = program.loader_workers_added = true;
+  outcome.place = load->origin->describe();
+  return outcome;
 }
 
 /// Two cores stay free, for the main thread and autograd's.
@@ -67,7 +99,8 @@ const Fix kFix{
                        .changes_batches = true,
                        .amount_for_this_host = workers_for_this_host},
     .predicts =
-        "moves a DataLoader's recorded time to 8 or N workers. Existing workers are doubled",
+        "moves a DataLoader's recorded time to 8 or N workers. Existing workers are at least "
+        "doubled",
     .charges = "workers run slower than the main process",
 };
 

@@ -1,5 +1,7 @@
 #include "job/editing.h"
 
+#include <unordered_map>
+
 #include "base/lists.h"
 #include "hardware/rates.h"
 
@@ -108,6 +110,28 @@ Shapes weight_shapes(const Program& program) {
     }
   }
   return shapes;
+}
+
+std::string dearest_place(const Program& program, const std::function<double(const Op&)>& weight) {
+  std::unordered_map<const Origin*, double> weights;
+  const Origin* dearest = &kUnknownOrigin;
+  double most = 0;
+  for (const Op& op : program.ops) {
+    if (op.origin->file.empty() && op.origin->module == nullptr) continue;
+    const double sum = weights[op.origin] += weight(op);
+    if (sum <= most) continue;
+    most = sum;
+    dearest = op.origin;
+  }
+  return dearest->describe();
+}
+
+std::string place_of(const Program& program, const std::function<bool(const Op&)>& test) {
+  return dearest_place(program, [&](const Op& op) { return test(op) ? 1 + op.gpu_ns() : 0; });
+}
+
+bool has_loader(const Program& program) {
+  return any_in(program.ops, [](const Op& op) { return op.has(Action::Kind::kLoad); });
 }
 
 }  // namespace ridgeline

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <unordered_set>
@@ -57,5 +58,12 @@ Tally tally(const Program& program, Test test) {
   if (total_ns > 0) found.gpu_share /= total_ns;
   return found;
 }
+
+/// The place in the user's code whose ops weigh most, or "".
+std::string dearest_place(const Program& program, const std::function<double(const Op&)>& weight);
+/// By the kernel time of the ops that pass a test.
+std::string place_of(const Program& program, const std::function<bool(const Op&)>& test);
+/// Whether the step waits for a DataLoader.
+bool has_loader(const Program& program);
 
 }  // namespace ridgeline

@@ -23,6 +23,7 @@ struct Outcome {
   /// Whether results may get worse, not just differ in rounding.
   bool is_lossy = false;
   Basis basis = Basis::kModelled;
+  std::string place;  // in the user's code
 
   bool changed_program() const { return status == Status::kApplied || status == Status::kBlocked; }
 };

@@ -80,15 +80,21 @@ class Lives {
         curve.begin(), curve.end(), [](auto& a, auto& b) { return a.total_mib() < b.total_mib(); });
     const auto place = static_cast<size_t>(peak - curve.begin());
     std::vector<LargeTensor> live;
+    std::vector<std::pair<size_t, double>> by_op;
     for (const Life& life : lives_) {
       if (life.use != &MemoryUse::activations_mib || life.born > place || life.last_use < place)
         continue;
       const Op& op = *ops_[life.born];
+      by_op.emplace_back(&op - program_.ops.data(), life.bytes / kBytesPerMib);
       live.push_back({std::string(op.name), op.origin->source(), life.bytes / kBytesPerMib});
     }
-    return {*peak, thinned(curve), largest_of(live),
+    return {*peak,
+            thinned(curve),
+            largest_of(live),
             tied_bytes_ * program_.weight_scale / kBytesPerMib,
-            curve.back().total_mib() - curve.back().activations_mib - update_bytes_ / kBytesPerMib};
+            curve.back().total_mib() - curve.back().activations_mib - update_bytes_ / kBytesPerMib,
+            false,
+            std::move(by_op)};
   }
 
  private:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "memory/footprint.h"
 #include "work/transformer.h"
@@ -36,6 +37,11 @@ class MemoryModel {
   /// is known.
   std::string basis() const;
   const std::optional<Footprint>& footprint() const { return footprint_; }
+  /// Of the program as it was given.
+  std::span<const std::pair<size_t, double>> activations_by_op() const {
+    return estimate_ ? std::span(estimate_->activations_by_op)
+                     : std::span<const std::pair<size_t, double>>();
+  }
   std::optional<MemoryUse> predict(const Program& changed) const;
 
  private:

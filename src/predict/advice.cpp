@@ -29,8 +29,9 @@ void try_each(const Job& job, std::span<const FixChoice> choices, Report& report
 
 FixAdvice describe_fix(const Fix& fix, const Outcome& outcome) {
   const char* numerics = outcome.is_lossy ? "lossy" : fix.changes_numerics ? "rounding" : "same";
-  return {std::string(fix.id),     outcome.text,          outcome.how, numerics, outcome.assumption,
-          std::string(fix.recipe), name_of(outcome.basis)};
+  return {
+      std::string(fix.id),     outcome.text,           outcome.how,  numerics, outcome.assumption,
+      std::string(fix.recipe), name_of(outcome.basis), outcome.place};
 }
 
 void rank_fixes(Report& report) {

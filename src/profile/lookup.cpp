@@ -1,18 +1,9 @@
 #include "profile/lookup.h"
 
+#include "base/lists.h"
 #include "base/text.h"
 
 namespace ridgeline {
-namespace {
-
-bool is_library_frame(std::string_view name) {
-  return name.starts_with('<') || name.starts_with("nn.Module") || name.starts_with("torch/") ||
-         name.starts_with("torch\\") || !contains(name, ".py(") ||
-         contains_any(name, {"site-packages", "dist-packages", "/torch/", "threading.py",
-                             "contextlib.py", "functools.py"});
-}
-
-}  // namespace
 
 std::span<const uint32_t> events_in(const Timeline& timeline, const Thread& thread, Span window) {
   const auto from = [&](int64_t time_ns) {
@@ -33,13 +24,36 @@ uint32_t innermost_at(const Timeline& timeline, const std::vector<uint32_t>& ord
   return at;
 }
 
-uint32_t user_frame_of(const Timeline& timeline, uint32_t host_index) {
+bool is_library_frame(std::string_view name) {
+  return name.starts_with('<') || name.starts_with("nn.Module") || name.starts_with("torch/") ||
+         name.starts_with("torch\\") || !contains(name, ".py(") ||
+         contains_any(name, {"site-packages", "dist-packages", "/torch/", "threading.py",
+                             "contextlib.py", "functools.py"});
+}
+
+bool has_frames(const Timeline& timeline) {
+  return any_in(timeline.threads, [](const Thread& thread) { return !thread.frames.empty(); });
+}
+
+const Thread& main_thread(const Timeline& timeline) {
+  static const Thread none;
+  const auto most = std::ranges::max_element(timeline.threads, {}, [](const Thread& thread) {
+    return thread.events.empty() ? 0 : thread.frames.size();
+  });
+  return most == timeline.threads.end() ? none : *most;
+}
+
+uint32_t frame_around(const Timeline& timeline, uint32_t host_index) {
   const HostEvent& event = timeline.host[host_index];
-  uint32_t frame = innermost_at(timeline, timeline.threads[event.thread].frames, event.start_ns);
-  while (frame != kNone && is_library_frame(timeline.name_of(frame))) {
-    frame = timeline.host[frame].parent;
-  }
-  return frame;
+  return innermost_at(timeline, timeline.threads[event.thread].frames, event.start_ns);
+}
+
+uint32_t user_frame_around(const Timeline& timeline, uint32_t frame) {
+  return enclosing(timeline, frame, [](std::string_view name) { return !is_library_frame(name); });
+}
+
+uint32_t user_frame_of(const Timeline& timeline, uint32_t host_index) {
+  return user_frame_around(timeline, frame_around(timeline, host_index));
 }
 
 uint32_t outermost_op(const Timeline& timeline, uint32_t host_index) {

@@ -22,6 +22,15 @@ uint32_t enclosing(const Timeline& timeline, uint32_t host_index, Test test) {
   return host_index;
 }
 
+bool has_frames(const Timeline& timeline);
+/// The one that runs ops and has the most Python frames.
+const Thread& main_thread(const Timeline& timeline);
+/// Whether a frame is PyTorch's or Python's own.
+bool is_library_frame(std::string_view name);
+/// The innermost Python frame around a host event, or kNone.
+uint32_t frame_around(const Timeline& timeline, uint32_t host_index);
+/// The nearest of a frame and its callers that is not a library's, or kNone.
+uint32_t user_frame_around(const Timeline& timeline, uint32_t frame);
 /// The innermost Python frame of the user's own code around a host event, or kNone.
 uint32_t user_frame_of(const Timeline& timeline, uint32_t host_index);
 

@@ -29,6 +29,8 @@ struct Recording {
   std::optional<double> dropped;
   std::optional<double> rank;
   std::optional<double> power_w;
+  std::optional<double> busy_percent;
+  std::optional<double> was_stopped;  // 1 if `run --stop` ended the job
   std::optional<double> sm_mhz;
   std::optional<double> temperature_c;
   std::optional<double> throttle_reasons;  // NVML's bits
@@ -65,6 +67,8 @@ inline constexpr auto kRecordingFields = std::to_array<RecordingField>({
     {"dropped", &Recording::dropped},
     {"rank", &Recording::rank},
     {"power_w", &Recording::power_w},
+    {"busy_percent", &Recording::busy_percent},
+    {"was_stopped", &Recording::was_stopped},
     {"sm_mhz", &Recording::sm_mhz},
     {"temperature_c", &Recording::temperature_c},
     {"throttle_reasons", &Recording::throttle_reasons},

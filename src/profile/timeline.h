@@ -13,6 +13,7 @@
 #include "base/string_table.h"
 #include "hardware/device.h"
 #include "io/oddities.h"
+#include "profile/account.h"
 #include "profile/counters.h"
 #include "profile/recording.h"
 #include "work/accesses.h"
@@ -138,6 +139,7 @@ struct Timeline {
   uint32_t world_size = 0;  // 0 if unknown
   std::optional<double> peak_allocated_bytes;
   std::optional<Recording> recording;  // if `ridgeline run` made it
+  std::optional<Account> account;      // likewise
   std::optional<MemoryCrash> crash;
   Oddities oddities;
 

@@ -83,4 +83,8 @@ std::string Op::place() const {
   return origin->file.empty() ? op : op + " in " + origin->source();
 }
 
+double Program::paused_ns() const {
+  return sum_over(pauses, [](const Pause& pause) { return pause.ns; });
+}
+
 }  // namespace ridgeline

@@ -38,6 +38,9 @@ struct Action {
   uint16_t stream = 0;
   uint32_t event = kNone;
 
+  bool is_timed = false;                   // `host_ns` was measured with no profiler
+  const Origin* origin = &kUnknownOrigin;  // of the job's own work, or of a load
+
   // Of a launch.
   std::string_view name;
   KernelTraits traits;
@@ -83,6 +86,7 @@ struct Op {
   const Origin* origin = &kUnknownOrigin;
   std::string_view called;       // the op that the user's code called, if this one is part of any
   std::optional<Operand> table;  // that it looks rows up in
+  double inner_host_ns = 0;      // inside the op itself
   bool reads_upcast = false;     // the script turns its input to fp32, which it may be already
   bool is_overwritten = false;   // the op around it keeps a corrected copy, and not its result
 
@@ -121,12 +125,30 @@ struct Calibration {
   double host_known = 1;  // 0 if the GPU hid the host, so that the timing says nothing of it
 };
 
+/// What the job does between its steps now and then, as a share of the mean step. The GPU's queue
+/// drains for it, so nothing overlaps it.
+struct Pause {
+  enum class Kind : uint8_t {
+    kEvaluation,
+    kCheckpoint,
+    kCompiling,
+    kEpochStart,
+    kOtherCode,
+    kUnexplained
+  };
+  Kind kind = Kind::kOtherCode;
+  double ns = 0;
+  const Origin* origin = &kUnknownOrigin;
+  double loading_ns = 0;  // the part of it in a DataLoader
+};
+
 /// One step, as the ops that the host runs in order. Fixes rewrite it; `lower` makes it a graph.
 ///
 /// The host is one lane. The main thread sleeps while autograd's runs, and Python's lock lets other
 /// threads run only in turn. Names refer to the timeline, or are literals.
 struct Program {
   std::vector<Op> ops;
+  std::vector<Pause> pauses;
   Latencies latencies;
   uint16_t streams = 0;
   uint32_t events = 0;
@@ -134,6 +156,7 @@ struct Program {
   /// Loader workers deliver a batch no more often than this.
   double batch_period_ns = 0;
   bool has_loader_workers = false;
+  double loader_workers = 0;  // 0 if unknown
   bool loader_workers_added = false;
   std::string_view optimizer;   // as in "Optimizer.step#AdamW.step"
   bool is_whole_trace = false;  // so it may hold start-up, which does not recur
@@ -158,6 +181,7 @@ struct Program {
   double tensor_ways = 1;
   bool accumulates = false;  // gradients last from one microbatch to the next
 
+  double paused_ns() const;
   bool trains() const;
   bool recomputes() const;
   /// Whether it is a pass of `generate`. A loop of the user's own is told by its cache, which does

@@ -83,6 +83,9 @@ GpuSample Nvml::sample(const Card& card) const {
     sample.energy_j = static_cast<double>(mj) / 1e3;
   if (Memory memory; call("nvmlDeviceGetMemoryInfo", card.handle, &memory))
     sample.memory_used_bytes = memory.used;
+  if (std::array<unsigned, 2> rates{};
+      call("nvmlDeviceGetUtilizationRates", card.handle, rates.data()))
+    sample.busy_percent = rates[0];
   if (!call("nvmlDeviceGetCurrentClocksEventReasons", card.handle, &sample.throttle_reasons)) {
     call("nvmlDeviceGetCurrentClocksThrottleReasons", card.handle, &sample.throttle_reasons);
   }

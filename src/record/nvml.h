@@ -16,6 +16,7 @@ struct GpuSample {
   std::optional<double> energy_j;  // since the driver was loaded
   std::optional<double> memory_used_bytes;
   uint64_t throttle_reasons = 0;
+  std::optional<double> busy_percent;  // of the last sixth of a second, with any kernel running
 };
 
 /// NVIDIA's management library, opened at run time. It only ever reads.

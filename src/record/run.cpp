@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <filesystem>
-#include <set>
+#include <map>
 
 #include "base/environment.h"
 #include "io/scratch.h"
@@ -57,8 +57,10 @@ class Harvest {
         is_collected &= spooled.recording.recorder == "cupti";
         if (!spooled.is_complete && !job_has_ended) {
           is_pending = true;
-        } else if (seen_.insert(spooled.stem).second) {
+        } else if (seen_.try_emplace(spooled.stem).second) {
           save(spooled, job_has_ended);
+        } else if (job_has_ended) {
+          bring_account_up_to_date(spooled);
         }
       }
     } catch (const std::exception& error) {
@@ -71,6 +73,24 @@ class Harvest {
   std::vector<std::string> take_paths() { return std::move(paths_); }
 
  private:
+  struct Saved {
+    std::string path;
+    std::vector<GpuSample> samples;  // the sampler forgets them
+    fs::file_time_type account_time;
+  };
+
+  static fs::file_time_type account_time(const Spooled& spooled) {
+    std::error_code absent;
+    return fs::last_write_time(spooled.stem + ".account", absent);
+  }
+
+  /// The account has gone on to the job's end.
+  void bring_account_up_to_date(const Spooled& spooled) const {
+    const Saved& saved = seen_.at(spooled.stem);
+    if (!saved.path.empty() && account_time(spooled) != saved.account_time)
+      write_recording(spooled, saved.samples, saved.path);
+  }
+
   void save(const Spooled& spooled, bool job_has_ended) {
     const std::string process = fs::path(spooled.stem).filename().string();
     const std::optional<double> rank = spooled.recording.rank;
@@ -78,8 +98,11 @@ class Harvest {
                                    rank ? fmt::format("rank{:.0f}", *rank) : "process" + process);
     if (fs::exists(path)) path = fmt::format("{}/process{}.json.gz", folder_, process);
     fs::create_directories(folder_);
-    write_recording(spooled, sampler_ ? &*sampler_ : nullptr, path);
+    const fs::file_time_type accounted = account_time(spooled);
+    std::vector<GpuSample> samples = samples_of(spooled, sampler_ ? &*sampler_ : nullptr);
+    write_recording(spooled, samples, path);
     paths_.push_back(path);
+    seen_[spooled.stem] = {path, std::move(samples), accounted};
     const bool runs_on = !job_has_ended && !settings_.stop && !process.ends_with("out-of-memory");
     settings_.say("saved " + path +
                   (runs_on && paths_.size() == 1
@@ -91,7 +114,7 @@ class Harvest {
   std::string spool_;
   std::string folder_;
   std::optional<Sampler> sampler_;
-  std::set<std::string> seen_;
+  std::map<std::string, Saved> seen_;  // by stem
   std::vector<std::string> paths_;
 };
 

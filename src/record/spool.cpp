@@ -36,6 +36,7 @@ void add_means(Spooled& spooled, const std::vector<GpuSample>& samples) {
   };
   Recording& recording = spooled.recording;
   recording.power_w = mean(&GpuSample::power_w);
+  recording.busy_percent = mean(&GpuSample::busy_percent);
   recording.sm_mhz = mean(&GpuSample::sm_mhz);
   recording.temperature_c = mean(&GpuSample::temperature_c);
   uint64_t reasons = 0;
@@ -121,7 +122,13 @@ std::vector<Spooled> list_spooled(const std::string& folder) {
   return found;
 }
 
-Recording write_recording(Spooled spooled, const Sampler* sampler, const std::string& path) {
+std::vector<GpuSample> samples_of(const Spooled& spooled, const Sampler* sampler) {
+  return sampler == nullptr || spooled.uuid.empty() ? std::vector<GpuSample>()
+                                                    : sampler->samples_of(spooled.uuid);
+}
+
+Recording write_recording(Spooled spooled, const std::vector<GpuSample>& samples,
+                          const std::string& path) {
   std::string trace = read_padded(spooled.stem + ".trace");
   const int64_t base_ns = base_time_ns({trace.data(), trace.size() - scan::kPadding});
   trace.resize(trace.size() - scan::kPadding);
@@ -133,19 +140,20 @@ Recording write_recording(Spooled spooled, const Sampler* sampler, const std::st
   const size_t events = trace.find('[', trace.find("\"traceEvents\""));
   if (events == std::string::npos) throw Error("the profiler wrote no events.");
 
-  const std::vector<GpuSample> samples = sampler == nullptr || spooled.uuid.empty()
-                                             ? std::vector<GpuSample>()
-                                             : sampler->samples_of(spooled.uuid);
   add_means(spooled, samples);
   trace.insert(events + 1,
                sample_events(samples, spooled.steady_from_ns - kSampleMarginNs, base_ns));
-  if (std::filesystem::exists(spooled.stem + ".captures")) {
-    const std::string list = read_padded(spooled.stem + ".captures");
-    trace.insert(events + 1, list.substr(1, list.rfind(']') - 1) + ",");
+  for (const char* suffix : {".captures", ".frames"}) {
+    if (!std::filesystem::exists(spooled.stem + suffix)) continue;
+    const std::string list = read_padded(spooled.stem + suffix);
+    if (list.rfind(']') > 1) trace.insert(events + 1, list.substr(1, list.rfind(']') - 1) + ",");
   }
-  if (std::filesystem::exists(spooled.stem + ".accesses"))
-    trace.insert(trace.find('{') + 1, fmt::format("\"tensorAccesses\": {},\n",
-                                                  read_padded(spooled.stem + ".accesses").c_str()));
+  for (const auto& [suffix, key] :
+       {std::pair{".accesses", "tensorAccesses"}, {".account", "runAccount"}}) {
+    if (std::filesystem::exists(spooled.stem + suffix))
+      trace.insert(trace.find('{') + 1,
+                   fmt::format("\"{}\": {},\n", key, read_padded(spooled.stem + suffix).c_str()));
+  }
   trace.insert(trace.find('{') + 1, facts_member(spooled.recording));
   write_file(path, path.ends_with(".gz") ? gzipped(trace) : trace);
   return spooled.recording;

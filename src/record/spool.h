@@ -7,8 +7,9 @@
 #include "record/sampler.h"
 
 // Each recorded process leaves two files in a spool folder: STEM.trace, in torch.profiler's format,
-// and STEM.facts, a JSON object that it replaces as it learns more. STEM.accesses and
-// STEM.captures, a list of events, are optional. Here they become a recording.
+// and STEM.facts, a JSON object that it replaces as it learns more. The objects STEM.accesses and
+// STEM.account, and the lists of events STEM.captures and STEM.frames, are optional. Here they
+// become a recording.
 namespace ridgeline {
 
 struct Spooled {
@@ -26,7 +27,11 @@ std::string read_padded(const std::string& path);
 Spooled read_spooled(const std::string& stem);
 std::vector<Spooled> list_spooled(const std::string& folder);
 
+/// Those of the process's GPU. `sampler` may be null.
+std::vector<GpuSample> samples_of(const Spooled& spooled, const Sampler* sampler);
+
 /// Writes the trace with the facts and the samples inside. A path that ends in .gz is compressed.
-Recording write_recording(Spooled spooled, const Sampler* sampler, const std::string& path);
+Recording write_recording(Spooled spooled, const std::vector<GpuSample>& samples,
+                          const std::string& path);
 
 }  // namespace ridgeline

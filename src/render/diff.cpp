@@ -43,6 +43,13 @@ Rows summary_rows(const Diff& diff) {
   return rows;
 }
 
+const std::vector<DiffCause>& causes_by(const Diff& diff, std::string_view by) {
+  return by == "module"   ? diff.modules
+         : by == "source" ? diff.sources
+         : by == "phase"  ? diff.phases
+                          : diff.causes;
+}
+
 Rows cause_rows(const std::vector<DiffCause>& causes, std::string (*shown)(std::string_view)) {
   Rows rows;
   for (const DiffCause& cause : causes) {
@@ -85,14 +92,14 @@ std::string markdown_table(std::string_view heading, const Rows& rows) {
 
 }  // namespace
 
-std::string render_diff(const Diff& diff, ScreenStyle style) {
+std::string render_diff(const Diff& diff, ScreenStyle style, std::string_view by) {
   Screen screen(style);
   screen.paragraph(headline(diff), Screen::Tone::kStrong);
   screen.gap();
   screen.table({{"", Fit::kLeft}, {"Before", Fit::kLeft}, {"After", Fit::kLeft}},
                summary_rows(diff));
   for (const auto& [title, causes] :
-       {std::pair{"Cause", &diff.causes}, {"Class of kernel", &diff.classes}}) {
+       {std::pair{"Cause", &causes_by(diff, by)}, {"Class of kernel", &diff.classes}}) {
     screen.gap();
     screen.table({{"Change", Fit::kRight},
                   {"Before", Fit::kRight},
@@ -103,11 +110,11 @@ std::string render_diff(const Diff& diff, ScreenStyle style) {
   return std::move(screen).finish();
 }
 
-std::string to_markdown(const Diff& diff) {
+std::string to_markdown(const Diff& diff, std::string_view by) {
   return "**" + headline(diff) + "**\n" +
          markdown_table("| | Before | After |\n|---|--:|--:|", summary_rows(diff)) +
          markdown_table("| Change | Before | After | Cause |\n|--:|--:|--:|---|",
-                        cause_rows(diff.causes, markdown_name));
+                        cause_rows(causes_by(diff, by), markdown_name));
 }
 
 }  // namespace ridgeline

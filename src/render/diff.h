@@ -7,7 +7,8 @@
 
 namespace ridgeline {
 
-std::string render_diff(const Diff& diff, ScreenStyle style);
-std::string to_markdown(const Diff& diff);
+/// `by` is "module", "source" or "phase", or else empty.
+std::string render_diff(const Diff& diff, ScreenStyle style, std::string_view by = "");
+std::string to_markdown(const Diff& diff, std::string_view by = "");
 
 }  // namespace ridgeline

@@ -61,6 +61,8 @@ void write_how(Screen& screen, const std::vector<FixAdvice>& fixes) {
   for (const FixAdvice& fix : fixes) width = std::max(width, fix.id.size());
   for (const FixAdvice& fix : fixes) {
     std::string label = fix.id;
+    if (!fix.place.empty())
+      screen.code(fmt::format("{:{}}  # {}", std::exchange(label, ""), width, fix.place));
     for (const std::string_view line : split(fix.how, '\n'))
       screen.code(fmt::format("{:{}}  {}", std::exchange(label, ""), width, line));
   }

@@ -12,6 +12,7 @@
 #include "base/units.h"
 #include "render/kernels.h"
 #include "render/memory.h"
+#include "render/places.h"
 #include "render/predictions.h"
 #include "render/ranks.h"
 #include "render/serving.h"
@@ -55,6 +56,8 @@ void write_answer(Screen& screen, const Report& report) {
                                  real, format_ms(step.profiled_ms), describe_bound(report.verdict)),
                      Tone::kStrong);
   screen.paragraph(report.verdict.reason);
+  write_hot_spot(screen, report);
+  write_run(screen, step);
 }
 
 std::string part_of_gpu_time(const Report& report, const Row& row) {
@@ -77,6 +80,7 @@ void write_facts(Screen& screen, const Report& report) {
     screen.paragraph(fmt::format("{:{}}{}", label, kIndent, text), Tone::kPlain, kIndent);
   };
   fact("Time", describe_time(report.real_time));
+  if (report.phases.size() > 1) fact("Phases", describe_phases(report));
   std::vector<std::string> classes;
   for (const Row& row : first(report.classes, kMostClassesShown)) {
     classes.push_back(row.name + " " + part_of_gpu_time(report, row));
@@ -144,6 +148,9 @@ std::string rate_of(const OpRow& op) {
 }
 
 void write_table(Screen& screen, const Report& report, ReportView view) {
+  if (view.by == TableBy::kModule) return write_modules(screen, report, view.top);
+  if (view.by == TableBy::kSource) return write_sources(screen, report, view.top);
+  if (view.by == TableBy::kPhase) return write_phases(screen, report);
   const auto part = [&](const Row& row) { return part_of_gpu_time(report, row); };
   std::vector<Screen::Cells> rows;
   if (view.by == TableBy::kOp) {
@@ -205,7 +212,13 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   write_answer(screen, report);
   write_stragglers(screen, report);
   write_serving(screen, report);
+  screen.gap();
+  write_diagnoses(screen, report.diagnoses);
   if (report.classes.empty()) {
+    screen.gap();
+    if (report.step.timed > 0) write_phases(screen, report);
+    screen.gap();
+    write_host(screen, report, view.top);
     write_largest(screen, report.memory.largest, view.top);
     write_ranks(screen, report, view.top);
     write_logs(screen, report.logs);
@@ -216,8 +229,15 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   screen.gap();
   write_facts(screen, report);
   screen.gap();
-  write_idle(screen, report);
+  // An account has said more of the real steps than the profiled ones could.
+  if (report.step.timed == 0) write_idle(screen, report);
   screen.gap();
+  write_host(screen, report, view.top);
+  screen.gap();
+  if (view.by == TableBy::kOp && report.modules.size() > 1) {
+    write_modules(screen, report, view.top);
+    screen.gap();
+  }
   // Where ops say nothing about most of the time, kernels say more.
   if (view.by == TableBy::kOp && report.utilisation.unmodelled_fraction > 0.5)
     view.by = TableBy::kKernel;

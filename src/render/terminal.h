@@ -10,7 +10,7 @@
 
 namespace ridgeline {
 
-enum class TableBy : uint8_t { kOp, kKernel, kClass, kAnnotation };
+enum class TableBy : uint8_t { kOp, kKernel, kClass, kAnnotation, kModule, kSource, kPhase };
 
 struct ReportView {
   size_t top = 5;

@@ -3,11 +3,13 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "diagnoses/cause.h"
 #include "diagnoses/verdict.h"
 #include "frontends/trace/usual_step.h"
 #include "job/basis.h"
 #include "memory/memory_model.h"
 #include "predict/advice.h"
+#include "report/host_places.h"
 #include "report/kernels.h"
 #include "report/recorded_idle.h"
 #include "report/recorded_step.h"
@@ -30,8 +32,15 @@ std::optional<MeasuredPower> measured_power(const Timeline& timeline, double ste
       throttle_names(static_cast<uint64_t>(recording.throttle_reasons.value_or(0)))};
 }
 
+/// Advice would rest on the same idle time that the verdict could not trust.
+bool is_trusted(const Job& job, const Report& report) {
+  const bool is_start_up =
+      job.known.lacks_steady_state && is_large_part(report.real_time.idle_ms, report.real_time);
+  return !job.known.misses_kernels && !is_start_up;
+}
+
 void describe_real_step(const Workload& workload, const Job& job, const AnalysisOptions& options,
-                        Report& report) {
+                        bool wants_advice, Report& report) {
   const Timeline& timeline = workload.timeline;
   const Replay replay(job.program, job.machine);
   const std::optional<MeasuredStep> measured = measured_step(workload, options.step_ms);
@@ -43,6 +52,14 @@ void describe_real_step(const Workload& workload, const Job& job, const Analysis
   report.real_time = split_time(replay);
   report.verdict = judge(job, replay, report.real_time);
   report.critical_path = trace_critical_path(replay);
+  if (timeline.recording && timeline.recording->busy_percent)
+    report.step.gpu_busy_fraction = *timeline.recording->busy_percent / 100;
+
+  const GpuPlaces places(job, replay);
+  report.modules = places.by_module();
+  report.sources = places.by_source();
+  describe_host(workload, job, replay, places, report);
+  if (wants_advice && is_trusted(job, report)) report.diagnoses = diagnose(job, replay);
 }
 
 void describe_memory(const MemoryModel& model, Report& report) {
@@ -75,12 +92,8 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
   report.communication_total_ms = recorded.communication_total_ms;
   report.idle = explain_idle_time(workload);
 
-  describe_real_step(workload, job, options, report);
-  // Advice would rest on the same idle time that the verdict could not trust.
-  const bool is_start_up =
-      job.known.lacks_steady_state && is_large_part(report.real_time.idle_ms, report.real_time);
-  if (wants_advice && !job.known.misses_kernels && !is_start_up && !timeline.gpu.empty())
-    advise(job, report);
+  describe_real_step(workload, job, options, wants_advice, report);
+  if (wants_advice && is_trusted(job, report) && !timeline.gpu.empty()) advise(job, report);
 
   if (wants_advice && options.draws_pictures) {
     const std::shared_ptr<Pictures> pictures = blank_pictures(job, timeline.samples);

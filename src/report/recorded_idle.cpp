@@ -27,6 +27,7 @@ constexpr std::array<std::string_view, 7> kCauseNames{
 
 constexpr int64_t kClockSkewNs = 5'000;  // between the host's stamps and the GPU's
 constexpr double kLongGapNs = 200'000;   // longer than one op takes to launch
+constexpr double kOwnWorkGapNs = 2'000'000;
 constexpr size_t kRowsWithSource = 200;
 
 /// A host event that keeps its thread from launching.
@@ -73,7 +74,7 @@ std::vector<HostStall> find_stalls(const Workload& workload) {
 class IdleLedger {
  public:
   explicit IdleLedger(const Workload& workload)
-      : timeline_(workload.timeline), stalls_(find_stalls(workload)) {}
+      : timeline_(workload.timeline), origins_(workload.origins), stalls_(find_stalls(workload)) {}
 
   /// Gaps must come in order. `launch` is that of the event after the gap or, if `is_last`, before.
   void charge_gap(Span gap, uint32_t launch, bool is_last) {
@@ -95,6 +96,7 @@ class IdleLedger {
       left_ns -= charged_ns;
     }
     if (was_queued) return charge(Cause::kQueued, kNone, left_ns);
+    if (charge_own_work(gap, left_ns)) return;
     if (drain != nullptr) return charge(drain->cause, drain->event, left_ns);
     charge(Cause::kLaunch, busy_with(launch, gap), left_ns);
   }
@@ -111,6 +113,10 @@ class IdleLedger {
                       std::string(timeline_.names[source]), entry.gaps / steps,
                       entry.total_ns / steps / kNsPerMs});
     }
+    for (const auto& [key, entry] : own_work_)
+      rows.push_back({"host-work", key.first, key.second, entry.gaps / steps,
+                      entry.total_ns / steps / kNsPerMs});
+    std::ranges::stable_sort(rows, std::greater(), &IdleCause::step_ms);
     return rows;
   }
 
@@ -122,6 +128,17 @@ class IdleLedger {
     double longest_ns = 0;
     uint32_t longest_event = kNone;
   };
+
+  /// A long gap is named after the code that fills it, rather than the ops on either side.
+  bool charge_own_work(Span gap, double time_ns) {
+    if (time_ns < kOwnWorkGapNs) return false;
+    const Origin& filler = origins_.filling(gap);
+    if (filler.file.empty() || filler.module != nullptr) return false;
+    Entry& entry = own_work_[{std::string(filler.function), filler.describe()}];
+    entry.total_ns += time_ns;
+    ++entry.gaps;
+    return true;
+  }
 
   /// In a long gap, what the thread did midway matters more than the op that it launched next.
   uint32_t busy_with(uint32_t launch, Span gap) const {
@@ -153,7 +170,9 @@ class IdleLedger {
   }
 
   const Timeline& timeline_;
-  std::vector<HostStall> stalls_;  // by end time
+  const Origins& origins_;
+  std::map<std::pair<std::string, std::string>, Entry> own_work_;  // by function and place
+  std::vector<HostStall> stalls_;                                  // by end time
   size_t passed_ = 0;
   std::map<Key, Entry> entries_;
 };

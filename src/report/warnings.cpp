@@ -69,6 +69,22 @@ std::optional<Warning> pause_warning(const Timeline& timeline, double step_ms) {
                   format_count(steps, "step"), format_ms(pause_ms), format_ms(pause_ms / steps))};
 }
 
+std::optional<Warning> short_run_warning(const Timeline& timeline) {
+  if (!timeline.account || !timeline.recording || !(timeline.recording->was_stopped > 0))
+    return std::nullopt;
+  const Account& account = *timeline.account;
+  const std::string stopped =
+      fmt::format("The job was stopped after {}", format_ms(account.steps * account.mean_ms));
+  if (account.loader && account.loader->steps_per_epoch > 0 && account.loader->epoch_ends == 0)
+    return Warning{
+        "no-epoch-end", 1,
+        fmt::format("{}, before an epoch of {} had ended. What it does between epochs, such as "
+                    "evaluating or saving, is not counted. Leave out --stop to see that.",
+                    stopped, format_count(account.loader->steps_per_epoch, "step"))};
+  return Warning{"stopped-early", 1,
+                 stopped + " of timing, so what it does more rarely than that is not counted."};
+}
+
 uint64_t count_unlike_steps(const Workload& workload) {
   std::vector<double> sizes;
   for (const Step& step : workload.steps.list) sizes.push_back(double(step.gpu_events.size()));
@@ -96,6 +112,9 @@ std::vector<Warning> reading_warnings(const Timeline& timeline, Harm harm) {
 std::vector<Warning> analysis_warnings(const Workload& workload, const Report& report) {
   const Timeline& timeline = workload.timeline;
   if (timeline.gpu.empty()) {
+    if (timeline.account)
+      return short_run_warning(timeline) ? std::vector{*short_run_warning(timeline)}
+                                         : std::vector<Warning>();
     if (!timeline.is_pytorch)
       return {{"no-gpu-activity", 1,
                "There are no kernels in this file. With nsys, record with --trace=cuda."}};
@@ -117,6 +136,7 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
   }
   const StepSummary& step = report.step;
   if (auto warning = pause_warning(timeline, step.real_ms)) warnings.push_back(std::move(*warning));
+  if (auto warning = short_run_warning(timeline)) warnings.push_back(std::move(*warning));
   if (!step.is_measured && step.profiled_ms > kMuchLonger * step.real_ms && step.real_ms > 0) {
     warnings.push_back({"profiler-cost", 1,
                         "The profiler stretched this step, so the real one is an estimate. If you "

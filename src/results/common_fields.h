@@ -22,7 +22,8 @@ template <typename List>
 void list_fields(List& field, const Verdict& of) {
   field.of_type("Verdict");
   field("bound", of.bound,
-        "`compute`, `memory`, `launch`, `sync`, `input`, `transfer`, `communication` or `unknown`");
+        "`compute`, `memory`, `launch`, `sync`, `input`, `host`, `transfer`, `communication` or "
+        "`unknown`");
   field("reason", of.reason);
 }
 
@@ -65,6 +66,7 @@ void list_fields(List& field, const FixAdvice& of) {
   field("numerics", of.numerics, "`same`, `rounding` or `lossy`");
   field("assumption", or_null(of.assumption));
   field("recipe", or_null(of.recipe), "that shows it in plain CUDA");
+  field("place", or_null(of.place), "in the user's code");
   field("basis", of.basis,
         "`validated` if such a prediction has been held against a measurement, or else `modelled`");
 }

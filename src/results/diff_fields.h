@@ -23,7 +23,7 @@ void list_fields(List& field, const DiffSide& of) {
 template <typename List>
 void list_fields(List& field, const DiffCause& of) {
   field.of_type("Cause");
-  field("kind", of.kind, "`op`, `kernel`, `idle` or `class`");
+  field("kind", of.kind, "`op`, `kernel`, `idle`, `class`, `module`, `source` or `phase`");
   field("name", of.name);
   field("class", or_null(of.op_class));
   field("before_ms", of.before_ms);
@@ -44,6 +44,9 @@ void list_fields(List& field, const Diff& of) {
   field("significant", of.is_significant);
   field("causes", of.causes, "largest first");
   field("classes", of.classes, "the same change, by class of kernel");
+  field("modules", of.modules, "by each module's own kernel time, without its children's");
+  field("sources", of.sources, "by the kernel time of each file's functions");
+  field("phases", of.phases, "by the wall clock of each phase");
   field("warnings", of.warnings);
 }
 

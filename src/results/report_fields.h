@@ -1,6 +1,7 @@
 #pragma once
 
 #include "results/kernel_fields.h"
+#include "results/place_fields.h"
 #include "ridgeline/results/report.h"
 
 namespace ridgeline {
@@ -78,9 +79,16 @@ void list_fields(List& field, const StepOf& of) {
         "timeline");
   field("kernels", of.kernels, "in the median step");
   field("profiled_ms", of.profiled_ms, "the median step as recorded");
-  field("real_ms", of.real_ms, "the step with no profiler");
+  field("real_ms", of.real_ms, "the mean step with no profiler, pauses included");
   field("real_ms_range", of.real_ms_range);
   field("measured", of.is_measured, "whether `real_ms` was timed");
+  field("timed", of.timed, "the steps in `run`'s account, which the next fields need");
+  field("median_ms", of.median_ms);
+  field("p99_ms", of.p99_ms);
+  field("backward_passes", of.backward_passes, "in a step");
+  field("updates", of.updates, "by any optimiser, in a step");
+  field("gpu_busy_fraction", of.gpu_busy_fraction, "as the driver counts it");
+  field("slowest", of.slowest);
   field("kind", or_null(of.kind), "of a served model's steps, the kind that the report describes");
   field("kinds", of.kinds, "each kind of a served model's steps");
 }
@@ -177,7 +185,8 @@ template <typename List>
 void list_fields(List& field, const IdleCause& of) {
   field.of_type("IdleCause");
   field("cause", of.cause,
-        "`input`, `sync`, `pageable-copy`, `allocation`, `launch`, `queued` (between queued "
+        "`input`, `sync`, `pageable-copy`, `allocation`, `host-work`, `launch`, `queued` (between "
+        "queued "
         "kernels) or `unknown`");
   field("op", or_null(of.op));
   field("source", or_null(of.source));
@@ -248,6 +257,11 @@ void list_fields(List& field, const Report& of) {
   field("combination", of.combination, "the best set with no lossy or blocked fix");
   field("not_worth_it", of.not_worth_it, "those that apply and save less");
   field("declined", of.declined);
+  field("diagnoses", of.diagnoses, "each cause that costs 4% or more of the step, dearest first");
+  field("phases", of.phases, "they add up to the real step");
+  field("host", of.host, "host time by function, dearest first");
+  field("modules", of.modules, "each with its children and its backward ops; a parent comes first");
+  field("sources", of.sources, "kernel time by line, dearest first");
   field("real_time", of.real_time);
   field("critical_path", of.critical_path, "it adds up to the real step");
   field("profiled_time", of.profiled_time);

@@ -51,7 +51,12 @@ class Linker {
 
   uint32_t add(Node node) {
     if (is_counting_) return counted_nodes_++;
-    if (const std::optional<Calibration>& calibration = program_.calibration) {
+    const bool is_timed = node.lane == Lane::kLoaderWorkers
+                              ? program_.loader_workers > 0
+                              : node.lane == Lane::kHost && node.action->is_timed;
+    if (is_timed) {
+      node.uncertainty = kCalibratedHostUncertainty;
+    } else if (const std::optional<Calibration>& calibration = program_.calibration) {
       const bool on_gpu = node.lane == Lane::kStream;
       node.duration_ns *= std::exp(on_gpu ? calibration->gpu_bias * kMeasuredUncertainty
                                           : calibration->host_bias * kHostUncertainty);

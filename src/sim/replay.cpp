@@ -1,13 +1,21 @@
 #include "sim/replay.h"
 
+#include <cmath>
+
 #include "base/numbers.h"
 
 namespace ridgeline {
 
 Replay::Replay(const Program& program, const Machine& machine)
-    : graph_(lower(program, machine)), power_(apply_governor(graph_, machine)), schedule_(graph_) {}
+    : graph_(lower(program, machine)),
+      power_(apply_governor(graph_, machine)),
+      schedule_(graph_),
+      paused_ms_(program.paused_ns() / kNsPerMs) {
+  for (const Pause& pause : program.pauses)
+    unexplained_ms_ += pause.kind == Pause::Kind::kUnexplained ? pause.ns / kNsPerMs : 0;
+}
 
-double Replay::step_ms() const { return schedule_.step_ns() / kNsPerMs; }
+double Replay::step_ms() const { return schedule_.step_ns() / kNsPerMs + paused_ms_; }
 
 std::optional<MeasuredPower> Replay::power() const {
   if (!power_ || step_ms() <= 0) return std::nullopt;
@@ -22,8 +30,11 @@ std::optional<MeasuredPower> Replay::power() const {
 }
 
 Range Replay::step_ms_range() const {
-  return {std::min(step_ms(), biased_step_ns(graph_, -1) / kNsPerMs),
-          std::max(step_ms(), biased_step_ns(graph_, 1) / kNsPerMs)};
+  // A change may remove all of what is unexplained, or none of it.
+  const double explained_ms = paused_ms_ - unexplained_ms_;
+  const double spread = std::exp(kPauseUncertainty);
+  return {std::min(step_ms(), biased_step_ns(graph_, -1) / kNsPerMs + explained_ms / spread),
+          std::max(step_ms(), biased_step_ns(graph_, 1) / kNsPerMs + paused_ms_ * spread)};
 }
 
 }  // namespace ridgeline

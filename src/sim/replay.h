@@ -17,7 +17,9 @@ class Replay {
 
   const Graph& graph() const { return graph_; }
   const Schedule& schedule() const { return schedule_; }
+  /// The mean step: the steady one, and the pauses between steps.
   double step_ms() const;
+  double paused_ms() const { return paused_ms_; }
   /// With every duration at the short end of its uncertainty, and then at the long end.
   Range step_ms_range() const;
   /// By how much the governor slows compute-bound kernels; 1 if it does not.
@@ -29,6 +31,8 @@ class Replay {
   Graph graph_;
   std::optional<PowerState> power_;
   Schedule schedule_;
+  double paused_ms_;
+  double unexplained_ms_ = 0;  // of that
 };
 
 }  // namespace ridgeline

@@ -37,7 +37,9 @@ TimeSplit split_time(const Replay& replay) {
                    [](auto& a, auto& b) { return a.first.start_ns < b.first.start_ns; });
   TimeSplitter splitter({end_ns - whole_ns(schedule.step_ns()), end_ns});
   for (const auto& [span, resource] : kernels) splitter.add(span, resource);
-  return splitter.split(1);
+  TimeSplit split = splitter.split(1);
+  split.idle_ms += replay.paused_ms();
+  return split;
 }
 
 std::vector<PathStretch> trace_critical_path(const Replay& replay) {
@@ -54,6 +56,8 @@ std::vector<PathStretch> trace_critical_path(const Replay& replay) {
     path.back().last_op = name_of(node);
     path.back().time_ms += link.time_ns / kNsPerMs;
   }
+  if (replay.paused_ms() > 0)
+    path.push_back({"host", "pause", "between steps", "between steps", replay.paused_ms()});
   return path;
 }
 

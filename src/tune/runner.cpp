@@ -114,8 +114,10 @@ void TrialRunner::collect(const std::string& spool, const std::string& name, Tri
   }
   if (lead.empty() || !fs::exists(lead + ".facts")) return;
   run.recording = name + ".json.gz";
+  const Spooled spooled = read_spooled(lead);
   run.power_w =
-      write_recording(read_spooled(lead), sampler_ ? &*sampler_ : nullptr, run.recording).power_w;
+      write_recording(spooled, samples_of(spooled, sampler_ ? &*sampler_ : nullptr), run.recording)
+          .power_w;
 }
 
 }  // namespace ridgeline

@@ -13,6 +13,12 @@ std::string Origin::source() const {
   return fmt::format("{}({}){}{}", file, line, function.empty() ? "" : ": ", function);
 }
 
+std::string Origin::describe() const {
+  if (callee != nullptr) return source() + ", down to " + callee->source();
+  if (module == nullptr) return source();
+  return file.empty() ? module->type : module->type + " at " + source();
+}
+
 Origin origin_of_frame(std::string_view name) {
   const size_t bracket = name.rfind('(', name.rfind("): "));
   if (bracket == std::string_view::npos) return {.file = name};

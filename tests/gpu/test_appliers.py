@@ -9,7 +9,9 @@ import torch
 from torch import nn
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "python/ridgeline"))
-from hooks.fixes import graphs, ledger, uploads
+from hooks.appliers import _ledger as ledger
+from hooks.appliers import cuda_graphs as graphs
+from hooks.appliers import prefetch
 from hooks.trial.syncs import noting_syncs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -81,7 +83,7 @@ def test_a_replay_leaves_earlier_outputs_alone():
 
 
 def test_a_buffer_may_be_overwritten_as_soon_as_it_is_uploaded():
-    uploads.prefetch()
+    prefetch.install(0)
     busy, host, uploaded = torch.randn(4096, 4096, device="cuda"), torch.empty(2**22), []
     with noting_syncs(syncs := []):
         for value in range(5):

@@ -10,6 +10,9 @@ import pytest
 import ridgeline
 import torch
 from distributed import Client, LocalCluster
+from ridgeline.hooks.core.patches import APPLIES, OBSERVES, Patches
+from ridgeline.hooks.observe.stopwatch import without_stall
+
 from ranks import write_job
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -81,3 +84,31 @@ def test_results_show_as_a_page_in_a_notebook():
     frame = result._repr_html_()
     assert frame.count("<") == 2
     assert html.unescape(frame.split('srcdoc="')[1].split('"')[0]) == result.to_html()
+
+
+def test_one_stall_is_left_out_of_a_timing_and_bursts_are_not():
+    assert without_stall([52.6, 74.6, 52.7, 52.8, 52.9]) == [52.6, 52.7, 52.8, 52.9]
+    assert without_stall(bursts := [26, 105, 70, 90, 75]) == bursts
+
+
+def test_patches_keep_their_order_and_come_out_one_by_one():
+    class Base:
+        def name(self):
+            return "plain"
+
+    class Patched(Base):
+        pass
+
+    def tagged(tag):
+        return lambda plain: lambda self: f"{tag}({plain(self)})"
+
+    outer, inner = Patches(), Patches()
+    outer.add(Patched, "name", tagged("outer"), OBSERVES)
+    inner.add(Patched, "name", tagged("inner"), APPLIES)
+    assert Patched().name() == "outer(inner(plain))"
+    with outer.suspended():
+        assert Patched().name() == "inner(plain)"
+    inner.undo()
+    assert Patched().name() == "outer(plain)"
+    outer.undo()
+    assert "name" not in vars(Patched)

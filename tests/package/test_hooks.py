@@ -1,23 +1,11 @@
 """The hooks, in real PyTorch on the CPU, through the command that the package installs."""
 
-import gzip
 import json
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
-import ridgeline
-from ridgeline.hooks.stopwatch import without_stall
+from jobs import JOBS, PYTHON, calls_in, recording, report, run, run_script
 
-BIN = Path(sys.executable).parent
-JOBS = Path(__file__).resolve().parents[2] / "bench/recording/jobs"
-SET_UP = """
-import time, torch
-torch.manual_seed(0)
-model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU(), torch.nn.Linear(8, 1))
-x = torch.randn(4, 8)
-"""
 TRAIN = """
 optimizer = torch.optim.SGD(model.parameters(), 0.01)
 for step in range({steps}):
@@ -29,30 +17,9 @@ print("loss", loss.item())
 """
 
 
-def run(folder, *words, script=None, output="out"):
-    if script:
-        (folder / "job.py").write_text(SET_UP + script)
-    command = [BIN / "ridgeline", "run", "--output", output, *map(str, words)]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
-
-
-def run_script(folder, script, *flags):
-    return run(folder, *flags, "--", sys.executable, "job.py", script=script)
-
-
-def calls_in(folder, annotation):
-    result = ridgeline.report(folder / "out")
-    assert (result.step.count, result.step.measured) == (3, True)
-    return sum(row.calls for row in result.annotations if row.name.startswith(annotation))
-
-
-def facts_of(folder):
-    return json.loads(gzip.decompress(next((folder / "out").iterdir()).read_bytes()))["ridgeline"]
-
-
 def test_a_training_loop_is_recorded_and_its_result_is_unchanged(tmp_path):
     done = run_script(tmp_path, TRAIN.format(steps=70))
-    alone = subprocess.run([sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True)
+    alone = subprocess.run([PYTHON, "job.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.startswith(alone.stdout)
     assert "Warning" not in done.stderr
     assert calls_in(tmp_path, "Optimizer.zero_grad") == 3
@@ -78,12 +45,6 @@ def test_a_job_too_short_to_record_is_told_so(tmp_path):
     assert (done.returncode, "ended after 4 steps" in done.stderr) == (0, True)
 
 
-def test_a_job_with_its_own_profiler_is_left_alone(tmp_path):
-    script = "profiler = torch.profiler.profile(); profiler.start()" + TRAIN.format(steps=70)
-    done = run_script(tmp_path, script + "profiler.stop()")
-    assert (done.returncode, "profiler of its own" in done.stderr) == (0, True)
-
-
 def test_torchrun_gives_a_file_for_each_rank_and_names_the_slow_one(tmp_path):
     join = """
 torch.distributed.init_process_group("gloo")
@@ -99,7 +60,7 @@ for step in range(60):
     model(next(batches)).square().mean().backward()
     optimizer.step()
 """
-    launch = [BIN / "torchrun", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launch = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     leave = "torch.distributed.destroy_process_group()"
     script = join + leave
@@ -112,13 +73,13 @@ for step in range(60):
         "rank1.json.gz",
     ]
     assert "Rank 1 holds up the rest (input)" in done.stdout
-    result = ridgeline.report(tmp_path / "out")
-    assert result.stragglers[0].step_ms < result.step.real_ms / 2
+    result = report(tmp_path)
+    assert result["stragglers"][0]["step_ms"] < result["step"]["real_ms"] / 2
 
 
 @pytest.mark.parametrize("script", ["trainer.py", "lightning_module.py"])
 def test_frameworks(tmp_path, script):
-    assert run(tmp_path, "--", sys.executable, JOBS / script, 60).returncode == 0
+    assert run(tmp_path, "--", PYTHON, JOBS / script, 60).returncode == 0
     assert calls_in(tmp_path, "enumerate(DataLoader)") == 3
 
 
@@ -142,34 +103,15 @@ for _ in range(1000):
     step = json.loads(run_script(tmp_path, script, "--json", "--stop").stdout)["step"]
     kinds = {kind["name"]: (kind["count"], kind["tokens"]) for kind in step["kinds"]}
     assert kinds == {"prefill": (1, 10), "decode": (3, 2)}
-    assert (step["kind"], step["measured"], facts_of(tmp_path)["decodes_per_prompt"]) == (
+    assert (
+        step["kind"],
+        step["measured"],
+        recording(tmp_path)["ridgeline"]["decodes_per_prompt"],
+    ) == (
         "decode",
         True,
         29,
     )
-
-
-def test_a_pause_between_epochs_is_kept_out_of_the_step(tmp_path):
-    script = """
-start = lambda _: time.sleep(0.6)
-loader = torch.utils.data.DataLoader(torch.randn(20, 8), num_workers=1, worker_init_fn=start)
-optimizer = torch.optim.SGD(model.parameters(), 0.01)
-for epoch in range(100):
-    for batch in loader:
-        model(batch).sum().backward()
-        optimizer.step()
-        time.sleep(0.03)
-"""
-    run_script(tmp_path, script, "--stop")
-    facts = facts_of(tmp_path)
-    assert facts["steps_per_epoch"] == 20
-    assert facts["epoch_pause_ms"] > 400
-    assert 30 < facts["step_ms"] < 30 + 600 / 20
-
-
-def test_one_stall_is_left_out_of_a_timing_and_bursts_are_not():
-    assert without_stall([52.6, 74.6, 52.7, 52.8, 52.9]) == [52.6, 52.7, 52.8, 52.9]
-    assert without_stall(bursts := [26, 105, 70, 90, 75]) == bursts
 
 
 def test_added_workers_last_until_the_dataset_changes_or_two_loops_need_them(tmp_path):
@@ -212,8 +154,7 @@ for _ in range(60):
 def test_the_capture_of_each_replayed_graph_is_recorded(tmp_path):
     done = run_script(tmp_path, GRAPHS, "--graphs")
     assert done.returncode == 0, done.stderr
-    (path,) = (tmp_path / "out").iterdir()
-    events = json.loads(gzip.decompress(path.read_bytes()))["traceEvents"]
+    events = recording(tmp_path)["traceEvents"]
     products = [e["args"]["Input Dims"] for e in events if e["name"] == "aten::mm"]
     assert products == [[[5, 8], [8, 8]]]
     assert calls_in(tmp_path, "graph replay") == 3

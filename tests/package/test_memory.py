@@ -1,11 +1,9 @@
 """Allocator events and crashes, from real PyTorch on the CPU."""
 
 import json
-import sys
 
 import pytest
-import ridgeline
-from test_hooks import run, run_script
+from jobs import PYTHON, report, run, run_script
 
 # The CPU has no such limit, so a hook counts the live results, and fails as CUDA's allocator does.
 FULL_CARD = """
@@ -46,17 +44,17 @@ for step in range(30):
     optimizer.zero_grad()
 """
     run_script(tmp_path, script, "--memory", "--stop")
-    result = ridgeline.report(tmp_path / "out")
-    assert result.memory.basis == "allocator"
-    assert result.memory.at_peak.gradients_mib == pytest.approx(8, rel=0.01)
-    kept = max(point["activations_mib"] for point in result.to_dict()["memory"]["curve"])
+    memory = report(tmp_path)["memory"]
+    assert memory["basis"] == "allocator"
+    assert memory["at_peak"]["gradients_mib"] == pytest.approx(8, rel=0.01)
+    kept = max(point["activations_mib"] for point in memory["curve"])
     assert 1 <= kept < 2  # two results of 0.5 MiB, and a gradient of one
-    assert result.to_dict()["memory"]["largest"][0]["each_mib"] == 4
+    assert memory["largest"][0]["each_mib"] == 4
 
 
 def test_a_job_that_dies_is_explained_and_runs_with_each_change_offered(tmp_path):
     def job(*flags, parts=1, output="out"):
-        words = *flags, "--", sys.executable, "job.py", parts, 2
+        words = *flags, "--", PYTHON, "job.py", parts, 2
         return run(tmp_path, *words, script=FULL_CARD, output=output)
 
     done = job("--json")
@@ -85,7 +83,8 @@ model.{place}.register_forward_hook(fail)
 optimizer = torch.optim.AdamW(model.parameters())
 model(tokens := torch.ones(8, 32, dtype=torch.long), labels=tokens)
 """
-    crash = json.loads(run_script(tmp_path, script, "--json").stdout)["out_of_memory"]
+    done = run(tmp_path, "--json", "--", PYTHON, "job.py", script=script)
+    crash = json.loads(done.stdout)["out_of_memory"]
     # Three tensors of 32 MiB, beside 2 MiB of weights with their gradients and moments.
     assert crash["needed_mib"] == pytest.approx(96 + 8, rel=0.03)
     assert [remedy["id"] for remedy in crash["remedies"]] == ["grad-accumulation=2"]

@@ -4,15 +4,12 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
+from jobs import JOBS, PYTHON, RIDGELINE
 from test_memory import FULL_CARD
-
-RIDGELINE = os.environ.get("RIDGELINE", Path(sys.executable).parent / "ridgeline")
-JOBS = Path(__file__).resolve().parents[2] / "bench/recording/jobs"
 
 # Its loader sleeps, so that workers pay on any machine. It sets no seed, and augments at random.
 LOADS_SLOWLY = """
@@ -45,7 +42,7 @@ def loads_slowly(item="", front="", dropout=0, after=""):
 
 def command(folder, script, *words):
     (folder / "job.py").write_text(script)
-    return [RIDGELINE, *words, "--output", "out", "--", sys.executable, "job.py"]
+    return [RIDGELINE, *words, "--output", "out", "--", PYTHON, "job.py"]
 
 
 def run(folder, script, *words, **options):
@@ -78,7 +75,7 @@ def test_what_pays_is_found_and_checked_and_no_file_is_harmed(tmp_path):
     torch.save(model, "part"); os.replace("part", "final"); shutil.copy("new.pt", "best.pt")
     with open("notes.txt", "a") as file: file.write("more"); os.fsync(file)
     safetensors.torch.save_file(model.state_dict(), "final")
-    shutil.rmtree("run"); os.remove("model.pt")"""
+    shutil.rmtree("run", ignore_errors=True); os.remove("model.pt")"""
     result = tune(tmp_path, loads_slowly(dropout=0.5, after=saves), "--exact")
 
     assert ids(result["apply"]) == {"workers", "fused-optimizer"}
@@ -119,17 +116,18 @@ def test_a_job_that_fails_untouched_is_refused_with_its_own_error(tmp_path):
 def test_ctrl_c_leaves_no_process_and_keeps_the_results(tmp_path):
     hang = """if os.environ["RIDGELINE_APPLY"]:
         import subprocess; stray = subprocess.Popen(["sleep", "600"], start_new_session=True)
-        print(os.getpid(), stray.pid, file=open("part", "w"), flush=True); os.rename("part", "pids")
+        print(os.getpid(), stray.pid, file=open("out/part", "w"), flush=True)
+        os.rename("out/part", "out/pids")
         time.sleep(600)"""
     words = command(tmp_path, loads_slowly(after=hang), "tune", "--json", "--skip", "compile")
     with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE) as process:
-        while process.poll() is None and not (tmp_path / "pids").exists():
+        while process.poll() is None and not (tmp_path / "out/pids").exists():
             time.sleep(0.1)
         process.send_signal(signal.SIGINT)
         result = json.loads(process.communicate()[0])
     assert (process.returncode, result["ended"]) == (-signal.SIGINT, "interrupted")
     assert result["trials"][0]["step_ms"] > 40
-    assert not [p for p in (tmp_path / "pids").read_text().split() if Path("/proc", p).exists()]
+    assert not [p for p in (tmp_path / "out/pids").read_text().split() if Path("/proc", p).exists()]
 
 
 @pytest.mark.parametrize("script", ["trainer.py", "lightning_module.py"])
@@ -153,7 +151,7 @@ with torch.no_grad():
     out = model(x).last_hidden_state
     assert out.dtype == torch.float32
     weight = model.embeddings.patch_embeddings.projection.weight
-    assert (weight.dtype, weight.stride(1)) == (torch.bfloat16, 1)
+    assert (weight.dtype, weight.stride(1)) == (torch.float32, 1)
     assert model.config._attn_implementation == "sdpa"
     assert b"ridgeline" not in pickle.dumps(model)
     torch.testing.assert_close(out, untouched(x).last_hidden_state, atol=0.1, rtol=0)

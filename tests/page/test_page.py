@@ -4,12 +4,13 @@ import json
 import shutil
 
 import pytest
-from ranks import write_job
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 from test_serving import server
 from traces import EXAMPLES, FIXTURES, call, kernel, op, run, step, trace
+
+from ranks import write_job
 
 GPT2, MLP = EXAMPLES / "gpt2-train.json.zst", EXAMPLES / "mlp-sync.json.zst"
 HOSTILE = "</script><!--<img src=x onerror=alert(1)>\"'&amp;{{script}}"

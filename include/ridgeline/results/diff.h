@@ -39,6 +39,9 @@ struct Diff {
   std::vector<DiffCause> classes;
   std::vector<Warning> warnings;
   std::shared_ptr<const Pictures> pictures;
+  std::vector<DiffCause> modules;
+  std::vector<DiffCause> sources;
+  std::vector<DiffCause> phases;
 };
 
 }  // namespace ridgeline

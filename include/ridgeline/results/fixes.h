@@ -15,6 +15,7 @@ struct FixAdvice {
   std::string assumption;
   std::string recipe;
   std::string basis;
+  std::string place;
 };
 
 struct RankedFix : FixAdvice {

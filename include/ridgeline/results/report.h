@@ -10,6 +10,7 @@
 #include "ridgeline/results/fixes.h"
 #include "ridgeline/results/kernels.h"
 #include "ridgeline/results/memory.h"
+#include "ridgeline/results/places.h"
 #include "ridgeline/results/ranks.h"
 
 namespace ridgeline {
@@ -46,6 +47,14 @@ struct StepSummary {
   Range real_ms_range;
   bool is_measured = false;
   std::vector<StepKind> kinds;
+  // From the account of a whole run.
+  uint64_t timed = 0;
+  std::optional<double> median_ms;
+  std::optional<double> p99_ms;
+  std::optional<double> backward_passes;
+  std::optional<double> updates;
+  std::optional<double> gpu_busy_fraction;
+  std::vector<SlowStep> slowest;
 };
 
 struct Serving {
@@ -96,6 +105,11 @@ struct Report {
   std::string described_kind;  // if the rest is about one kind of step
   MemoryReport memory;
   std::optional<OutOfMemory> out_of_memory;
+  std::vector<Diagnosis> diagnoses;
+  std::vector<PhaseRow> phases;
+  std::vector<HostRow> host;
+  std::vector<ModuleRow> modules;
+  std::vector<SourceRow> sources;
 };
 
 }  // namespace ridgeline

@@ -6,18 +6,15 @@ import glob
 import os
 import sys
 
-from .imports import when_imported
-
-
-def warn(message: str) -> None:
-    print(f"ridgeline: {message}", file=sys.stderr, flush=True)
+from .core.imports import when_imported
+from .core.messages import warn
 
 
 def _attach(_torch: object) -> None:
     try:
-        from . import job
+        from .attach import attach_to_process
 
-        job.attach()
+        attach_to_process()
     except Exception as error:
         warn(f"not recording this process: {error!r}")
 
@@ -31,10 +28,6 @@ def _point_to_cupti() -> None:
 
 def install() -> None:
     _point_to_cupti()
-    if os.environ.get("RIDGELINE_PROTECT"):
-        from .trial import files
-
-        files.protect()
     if os.environ.get("RIDGELINE_RECORDER") != "cupti":
         os.environ["RIDGELINE_TORCH_HOOKED"] = "1"  # the collector stands down if PyTorch is loaded
         when_imported("torch", _attach)

@@ -19,7 +19,7 @@ constexpr double kUsualBias = 2;  // past this, both sides must be wrong
 void scale_host(Program& program, double scale) {
   program.host_slowness *= scale;
   for (Op& op : program.ops) {
-    for (Action& action : op.actions) action.host_ns *= scale;
+    for (Action& action : op.actions) action.host_ns *= action.is_timed ? 1 : scale;
   }
 }
 
@@ -76,9 +76,21 @@ void solve(Program& program, const Machine& machine, const Timing& timing,
   }
 }
 
+/// No fix may take credit for time that was not observed.
+void set_aside_unexplained(Program& program, const Machine& machine, const Timing& timing) {
+  constexpr double kFarLonger = 1.25;
+  constexpr double kMostSlowerHost = 1.5;
+  const double estimate_ms = Replay(program, machine).step_ms();
+  if (timing.step_ms <= kFarLonger * std::max(estimate_ms, timing.profiled_ms)) return;
+  const double explained_ms =
+      std::clamp(timing.profiled_ms, estimate_ms, kMostSlowerHost * estimate_ms);
+  program.pauses.push_back({Pause::Kind::kUnexplained, (timing.step_ms - explained_ms) * kNsPerMs});
+}
+
 }  // namespace
 
 void calibrate(Program& program, const Machine& machine, const Timing& timing) {
+  set_aside_unexplained(program, machine, timing);
   const bool is_host_timed = calibrate_host(program, timing);
   // Or a stall in the timing would be blamed on a host that is known to keep ahead.
   if (is_host_timed && host_sensitivity(program, machine) < 0.5)
@@ -87,6 +99,12 @@ void calibrate(Program& program, const Machine& machine, const Timing& timing) {
   const double host_share = host_sensitivity(program, machine);
   solve(program, machine, timing, host_share, 1 - host_share);
   if (program.calibration) program.calibration->host_known = is_host_timed ? 1 : host_share;
+}
+
+double gpu_bound_ms(Program program, const Machine& machine) {
+  constexpr double kNextToNothing = 1e-3;
+  scale_host(program, kNextToNothing);
+  return Replay(program, machine).step_ms();
 }
 
 }  // namespace ridgeline

@@ -100,7 +100,10 @@ class Extractor {
     Recorded events = marks_.recorded_in(span);
     events.calls = std::max(events.calls, 1.0);  // the edges of the calls on either side
     const RealTime real = cost_->real_time(span.duration_ns(), events, program_.ops.back());
-    if (real.own_work_ns > 0) push({Kind::kOwnWork, real.own_work_ns});
+    if (real.own_work_ns > 0)
+      push({.kind = Kind::kOwnWork,
+            .host_ns = real.own_work_ns,
+            .origin = &workload_.origins.filling(span)});
     return real.dispatch_ns;
   }
   void skip_until(int64_t time_ns) { now_ns_ = std::max(now_ns_, time_ns); }
@@ -325,6 +328,7 @@ class Extractor {
     push({Kind::kLoad, cost_ == nullptr
                            ? span.duration_ns()
                            : cost_->real_loader_ns(span.duration_ns(), marks_.recorded_in(span))});
+    program_.ops.back().actions.back().origin = &workload_.origins.filling(span);
     program_.has_loader_workers |= contains(timeline_.names[load.name], "MultiProcessing");
   }
 

@@ -53,6 +53,7 @@ void note_context(const Workload& workload, Program& program) {
     op.origin = &workload.origins.of(op.host_event);
     if (const uint32_t called = outermost_op(timeline, op.host_event); called != kNone)
       op.called = timeline.name_of(called);
+    op.inner_host_ns = std::min(op.host_ns(), timeline.host[op.host_event].duration_ns());
     if (op.work->op_class == OpClass::kEmbedding) op.table = table_of(timeline, op);
     op.is_overwritten =
         op.is(OpClass::kSoftmax) && event_around(timeline, op, "aten::_safe_softmax") != kNone;

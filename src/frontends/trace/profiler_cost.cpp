@@ -48,7 +48,9 @@ ProfilerCost::ProfilerCost(const Timeline& timeline, Span window, const Constant
     stretch_ += constants.stretch_by_cupti * (by_collector ? kCollectorShare : 1);
   if (has_ops_) stretch_ += constants.stretch_by_ops;
   if (timeline.inputs.size() > 1) stretch_ += constants.stretch_by_shapes;
-  if (has_frames) stretch_ += constants.stretch_by_stacks;
+  // `run` notes few frames, and only since it has kept an account.
+  if (has_frames)
+    stretch_ += constants.stretch_by_stacks * (timeline.account ? kOwnFramesShare : 1);
 }
 
 RealTime ProfilerCost::real_time(double recorded_ns, Recorded events, const Op& op) const {

@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "frontends/trace/calibration.h"
 #include "frontends/trace/extract.h"
+#include "frontends/trace/host_account.h"
 #include "frontends/trace/op_context.h"
 
 namespace ridgeline {
@@ -87,6 +88,10 @@ double throttle_since_start(const Workload& workload, const Program& program) {
 std::optional<MeasuredStep> measured_step(const Workload& workload,
                                           std::optional<double> given_ms) {
   if (given_ms) return MeasuredStep{*given_ms, {*given_ms, *given_ms}};
+  if (const Account* account = account_of(workload)) {
+    const double ms = account->mean_ms;
+    return MeasuredStep{ms, {std::max(0.0, ms - account->spread_ms), ms + account->spread_ms}};
+  }
   const Timeline& timeline = workload.timeline;
   if (!workload.is_as_timed || !timeline.recording || !(timeline.recording->step_ms > 0))
     return std::nullopt;
@@ -110,8 +115,8 @@ Program real_step(const Workload& workload, const Machine& machine,
   std::sort(candidates.begin(), candidates.end(),
             [](auto& a, auto& b) { return a.first < b.first; });
   // Extracted again, since to keep every long step would take a large part of all the memory.
-  Program program =
-      extract_real_step(workload, *candidates[(candidates.size() - 1) / 2].second, machine);
+  const Step& usual = *candidates[(candidates.size() - 1) / 2].second;
+  Program program = extract_real_step(workload, usual, machine);
   program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
   program.is_whole_trace = workload.steps.source == StepSource::kWholeTrace;
   note_context(workload, program);
@@ -125,11 +130,16 @@ Program real_step(const Workload& workload, const Machine& machine,
   if (const double throttle = is_sustained ? 1 : Replay(program, machine).throttle(); throttle > 1)
     program.recorded_throttle =
         std::min(throttle_since_start(workload, program), kMostEarlyThrottle);
-  if (const auto measured = measured_step(workload, true_step_ms))
-    calibrate(
-        program, machine,
-        {measured->ms, true_step_ms ? std::nullopt : workload.timeline.recording->model_call_ms,
-         true_step_ms.has_value()});
+  if (true_step_ms) {
+    calibrate(program, machine, {.step_ms = *true_step_ms, .must_fit = true});
+  } else if (account_of(workload) != nullptr) {
+    fit_to_account(workload, usual, machine, program);
+  } else if (const auto measured = measured_step(workload, std::nullopt)) {
+    calibrate(program, machine,
+              {.step_ms = measured->ms,
+               .model_call_ms = workload.timeline.recording->model_call_ms,
+               .profiled_ms = usual.host.duration_ns() / kNsPerMs});
+  }
   return program;
 }
 

@@ -63,6 +63,7 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
   ridgeline::append(timeline_.devices, envelope.devices);
   if (const std::optional<Recording>& recording = envelope.recording) {
     timeline_.recording = recording;
+    timeline_.account = envelope.account;
     timeline_.peak_allocated_bytes =
         std::max(timeline_.peak_allocated_bytes, recording->peak_allocated_bytes);
     if (recording->dropped > 0)

@@ -22,6 +22,7 @@ struct Envelope {
   uint32_t world_size = 0;
   std::optional<int64_t> base_time_ns;
   std::optional<Recording> recording;
+  std::optional<Account> account;
   std::vector<OpAccesses> accesses;
   std::optional<MemoryCrash> crash;
 };

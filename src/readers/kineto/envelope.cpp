@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "readers/kineto/account.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline::kineto {
@@ -98,6 +99,8 @@ void read_member(JsonCursor& json, std::string_view key, Envelope& envelope) {
     Recording& recording = envelope.recording.emplace();
     json.members(
         [&](std::string_view name) { read_recording_fact(name, json.value(), recording); });
+  } else if (key == "runAccount") {
+    envelope.account = read_account(json);
   } else if (key == "outOfMemory") {
     envelope.crash = read_crash(json);
   } else if (key == "tensorAccesses") {

@@ -1,1 +1,1 @@
-"""What a trial of `ridgeline tune` adds to a recording: evidence of its results, and safeguards."""
+"""What a trial of `ridgeline tune` adds to a recording: equal seeds, and a note of its results."""

@@ -13,6 +13,8 @@ import torch
 from torch.utils.data import RandomSampler
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
+from ..core.patches import MARKS, Function, lasting
+
 _pins_batches = True
 
 
@@ -47,19 +49,21 @@ def pin() -> None:
     with contextlib.suppress(ImportError):
         import numpy.random  # noqa: F401 (NumPy loads it lazily, which would be after the seeding)
     reseed(0)
-    plain_fetch, plain_shuffle = _MapDatasetFetcher.fetch, RandomSampler.__iter__
 
-    def fetch(fetcher: Any, indices: Any) -> Any:
-        if not _pins_batches:
-            return plain_fetch(fetcher, indices)
-        with _own_stream(zlib.crc32(repr(indices).encode())):
-            return plain_fetch(fetcher, indices)
+    def seeded(plain: Function) -> Function:
+        def fetch(fetcher: Any, indices: Any) -> Any:
+            if not _pins_batches:
+                return plain(fetcher, indices)
+            with _own_stream(zlib.crc32(repr(indices).encode())):
+                return plain(fetcher, indices)
 
-    def shuffle(sampler: Any) -> Any:
+        return fetch
+
+    def seed_sampler(sampler: Any) -> None:
         sampler.generator = sampler.generator or torch.Generator().manual_seed(0)
-        return plain_shuffle(sampler)
 
-    _MapDatasetFetcher.fetch, RandomSampler.__iter__ = fetch, shuffle
+    lasting.add(_MapDatasetFetcher, "fetch", seeded, MARKS)
+    lasting.before(RandomSampler, "__iter__", seed_sampler, MARKS)
 
 
 def release() -> None:

@@ -13,14 +13,14 @@ import torch
 
 WARNING = "called a synchronizing CUDA operation"
 _HOOKS = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_WITNESS = os.path.join(_HOOKS, "trial")
+_TRIAL = os.path.join(_HOOKS, "trial")
 
 
 def _place() -> str:
     """The innermost line that is neither ours nor PyTorch's."""
     torch_folder = os.path.dirname(torch.__file__) + os.sep
     for frame in reversed(traceback.extract_stack()[:-2]):
-        if frame.filename.startswith(_WITNESS):
+        if frame.filename.startswith(_TRIAL):
             break
         is_warning = os.path.basename(frame.filename) in ("warnings.py", "_py_warnings.py")
         if not (is_warning or frame.filename.startswith((torch_folder, _HOOKS))):

@@ -1,0 +1,94 @@
+"""Runs an inference model in bf16.
+
+Its fp32 weights stay, and bf16 copies stand in for them only during a call. So whatever the script
+saves, copies or exports has the precision that it chose.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import torch
+
+from ..core import state
+from ..core.models import Call
+from . import _ledger as ledger
+from ._precision import recast, why_not_lower
+
+LAYER = 80
+
+
+class _StandIns:
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._model = model
+        self._lock = threading.Lock()
+        self._calls = 0  # under way, on any thread
+        self._copy()
+
+    def _copy(self) -> None:
+        self._tables = [
+            (vars(part), kind, vars(part)[kind])
+            for part in self._model.modules()
+            for kind in ("_parameters", "_buffers")
+            if vars(part)[kind]
+        ]
+        self._state = self._read_state()
+        lowered: dict[int, Any] = {}  # tied weights stay tied
+        self._lowered = [
+            {name: _lower(tensor, lowered) for name, tensor in table.items()}
+            for _, _, table in self._tables
+        ]
+
+    def _read_state(self) -> list[tuple[int, int]]:
+        tensors = (t for _, _, table in self._tables for t in table.values() if t is not None)
+        return [(t.data_ptr(), 0 if t.is_inference() else t._version) for t in tensors]
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._calls == 0:
+                if self._read_state() != self._state:  # as after load_state_dict
+                    self._copy()
+                for (members, kind, _), lowered in zip(self._tables, self._lowered):
+                    members[kind] = lowered
+            self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._calls -= 1
+            if self._calls == 0:
+                for members, kind, table in self._tables:
+                    members[kind] = table
+
+
+def _lower(tensor: Any, lowered: dict[int, Any]) -> Any:
+    if tensor is None or tensor.dtype != torch.float32:
+        return tensor
+    if id(tensor) not in lowered:
+        with torch.inference_mode(False):
+            copy = tensor.detach().bfloat16()
+            is_weight = isinstance(tensor, torch.nn.Parameter)
+            lowered[id(tensor)] = torch.nn.Parameter(copy, False) if is_weight else copy
+    return lowered[id(tensor)]
+
+
+def _trains(model: torch.nn.Module) -> bool:
+    """A script may validate a model before it first trains it."""
+    return state.has_made_optimizer or (model.training and torch.is_grad_enabled())
+
+
+def wrap(model: torch.nn.Module, call: Call) -> Call:
+    if reason := "it is for inference" if _trains(model) else why_not_lower(model):
+        ledger.declined("bf16", reason)
+        return call
+    stand_ins = _StandIns(model)
+    ledger.applied("bf16", "model.bfloat16()  # and each floating-point input")
+
+    def call_in_bf16(*args: Any, **kwargs: Any) -> Any:
+        if _trains(model):
+            return call(*args, **kwargs)
+        args, kwargs = recast((args, kwargs), torch.float32, torch.bfloat16)
+        with stand_ins:
+            return recast(call(*args, **kwargs), torch.bfloat16, torch.float32)
+
+    return call_in_bf16

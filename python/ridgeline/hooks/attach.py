@@ -1,0 +1,156 @@
+"""The one place where the hooks are wired together, for `run`, `tune` and `ridgeline.record`."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+
+from . import appliers
+from .core.messages import warn
+from .core.models import ModelCalls, Wrap
+from .core.patches import Patches
+from .core.settings import Settings
+from .core.spool import own_stem
+from .observe.captures import captures
+from .observe.loaders import Loaders
+from .observe.oom_snapshot import examine_if_out_of_memory
+from .observe.recorder import Recorder
+from .observe.rivals import rivals
+from .observe.steps import StepFinder
+from .trial import seeds
+from .trial.numerics import NumericsRecorder
+from .trial.plan import Trial
+
+MakeRecorder = Callable[[str, Settings, StepFinder, Loaders], Recorder]
+
+
+class Session:
+    """Joins the step finder to a recorder, and keeps their failures away from the job."""
+
+    def __init__(
+        self,
+        stem: Callable[[], str],
+        settings: Settings,
+        wraps: Sequence[Wrap],
+        make_recorder: MakeRecorder,
+    ) -> None:
+        self._stem, self._settings, self._make_recorder = stem, settings, make_recorder
+        self._recorder: Recorder | None = None
+        self._owner = (0, 0)  # the process and the thread that take the steps
+        self._is_over = False
+        self._has_fixes = bool(wraps)
+        self._patches = Patches()
+        self._finder = StepFinder(self._on_step, self._start_over)
+        self._loaders = Loaders(stem())
+        self._models = ModelCalls([*wraps, self._finder.wrap])
+        self._finder.watch(self._patches, self._stop_watching_models)
+        self._loaders.watch(self._patches)
+        rivals.watch(self._patches)
+        if settings.records_graphs:
+            captures.watch(self._patches)
+        self._marks_steps = False
+        self.has_recording = False
+        self.steps = 0
+
+    def mark_step(self) -> None:
+        """For a job that marks its own steps, which then are the only ones."""
+        if not self._marks_steps:
+            self._marks_steps = True
+            self._finder.stop()
+            self._stop_watching_models()
+            self._start_over()
+        self._on_step()
+
+    def close(self) -> None:
+        self._is_over = True
+        self._finder.stop()
+        self._close_recorder()
+        self._stop_watching_models()
+        self._patches.undo()
+
+    def at_exit(self) -> None:
+        try:
+            if not self._settings.is_trial and examine_if_out_of_memory():
+                return
+        except Exception as error:
+            warn(f"the job ran out of memory, and examining it failed: {error!r}")
+        recorder = self._recorder
+        if recorder is None or self._owner[0] != os.getpid():
+            return
+        if not recorder.is_complete:
+            appliers.announce()
+        self.close()
+        if not self.has_recording:
+            warn(f"the job ended after {self.steps} steps; recording needs about 20.")
+
+    def _stop_watching_models(self) -> None:
+        if not self._has_fixes:
+            self._models.remove()
+
+    def _close_recorder(self) -> None:
+        recorder, self._recorder = self._recorder, None
+        if recorder is None or self._owner[0] != os.getpid():
+            return
+        self.steps = recorder.steps
+        try:
+            self.has_recording = recorder.close()
+        except Exception as error:
+            warn(f"recording failed: {error}")
+
+    def _start_over(self) -> None:
+        self._close_recorder()
+        if self.has_recording or self._is_over:
+            self.close()
+            return
+        self._owner = os.getpid(), threading.get_ident()
+        self._recorder = self._make_recorder(
+            self._stem(), self._settings, self._finder, self._loaders
+        )
+
+    def _on_step(self) -> None:
+        recorder = self._recorder
+        if recorder is None or self._owner != (os.getpid(), threading.get_ident()):
+            return  # a forked loader worker, or another of a pool's threads
+        was_complete = recorder.is_complete
+        try:
+            recorder.step()
+        except Exception as error:
+            warn(f"recording failed, and the job goes on: {error}")
+            self.close()
+            appliers.announce()
+            return
+        if recorder.is_complete and not was_complete:
+            appliers.announce()
+            if self._settings.stops:
+                self.close()
+                _end_job()
+
+
+def _end_job() -> None:
+    if threading.current_thread() is threading.main_thread():
+        raise SystemExit(0)
+    sys.stdout.flush()
+    os._exit(0)  # SystemExit would end only this thread
+
+
+def attach(stem: Callable[[], str], settings: Settings) -> Session | None:
+    """`stem` gives the start of the paths that the calling process records to."""
+    wraps = appliers.install(settings.apply)
+    if not settings.records:
+        if wraps:
+            ModelCalls(wraps)
+        return None
+    if not settings.is_trial:
+        return Session(stem, settings, wraps, Recorder)
+    seeds.pin()
+    numerics = NumericsRecorder()
+    wraps = [numerics.note_weights, *wraps, numerics.watch_calls]
+    return Session(stem, settings, wraps, lambda *given: Trial(numerics, *given))
+
+
+def attach_to_process() -> None:
+    if session := attach(own_stem, Settings.from_environment()):
+        atexit.register(session.at_exit)

@@ -1,0 +1,1 @@
+"""What every hook needs: patches, settings, messages, the spool, and the job's models."""

@@ -1,0 +1,141 @@
+"""Finds a job's models, the outermost modules with parameters that it calls, and wraps their calls.
+
+The patch goes on a model's class. The model itself keeps only a note that is copied and saved as
+None, so a copy never runs the original's weights, and a saved model needs nothing of ours.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .patches import Function, Patches
+from .state import is_being_traced
+
+Call = Callable[..., Any]
+Wrap = Callable[[torch.nn.Module, Call], Call]
+
+CALLS_WITH_NO_NEW_MODEL = 30
+_NOTE = "_wrapped_call"
+
+
+def device_of(model: torch.nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+def repeated_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """The longest list of layers that holds most of the model's weights."""
+
+    def claim(layers: Any) -> tuple[bool, int]:
+        return 2 * _size(layers) > _size(model), len(layers)
+
+    kinds = (torch.nn.ModuleList, torch.nn.Sequential)
+    lists = [part for part in model.modules() if isinstance(part, kinds)]
+    return list(max(lists, key=claim)) if lists else []
+
+
+def _size(module: torch.nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())
+
+
+def _has_own_call(kind: type) -> bool:
+    return any("__call__" in vars(base) for base in kind.__mro__ if base is not torch.nn.Module)
+
+
+class Unsaved:
+    """A call that belongs to one module. In a copy or a pickle of that module it is None."""
+
+    def __init__(self, module: torch.nn.Module, call: Call) -> None:
+        self.module, self.call = module, call
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+class _Thread(threading.local):
+    is_in_model = False
+
+
+class ModelCalls:
+    def __init__(self, wraps: Sequence[Wrap]) -> None:
+        """Each of `wraps` is given a model and its call so far, just before its first call."""
+        self._wraps = wraps
+        self._thread = _Thread()
+        self._lock = threading.Lock()
+        self._parts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._plain_calls: dict[type, Function] = {}
+        self._calls_left = CALLS_WITH_NO_NEW_MODEL
+        self._classes, self._search = Patches(), Patches()
+        self._search.add(torch.nn.Module, "__call__", self._watch)
+
+    def remove(self) -> None:
+        self._calls_left = 0
+        self._search.undo()
+        self._classes.undo()
+
+    def _watch(self, plain: Function) -> Function:
+        def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if is_being_traced() or self._thread.is_in_model:
+                return plain(module, *args, **kwargs)
+            note = module.__dict__.get(_NOTE)
+            if note is not None and note.module is module:
+                return self._run(note.call, args, kwargs)
+            if not self._is_new_model(module):
+                return plain(module, *args, **kwargs)
+            # A class's own __call__ has begun already, and must not run a second time.
+            has_begun = type(module) not in self._plain_calls and _has_own_call(type(module))
+            wrapped = self._adopt(module)
+            return self._run(plain.__get__(module) if has_begun else wrapped, args, kwargs)
+
+        return call
+
+    def _run(self, call: Call, args: Any, kwargs: Any) -> Any:
+        self._thread.is_in_model = True
+        try:
+            if self._calls_left <= 0:
+                return call(*args, **kwargs)
+            self._calls_left -= 1
+            if self._calls_left <= 0:
+                self._search.undo()
+            with self._search.suspended():  # so that no compiler sees it
+                return call(*args, **kwargs)
+        finally:
+            self._thread.is_in_model = False
+
+    def _is_new_model(self, module: torch.nn.Module) -> bool:
+        if self._calls_left <= 0 or id(module) in self._parts:
+            return False
+        return next(module.parameters(), None) is not None  # a loss or a transform has none
+
+    def _adopt(self, model: torch.nn.Module) -> Call:
+        kind = type(model)
+
+        def watch_class(plain: Function) -> Function:
+            self._plain_calls[kind] = plain
+            return self._watch(plain)
+
+        with self._lock:
+            if id(model) in self._parts:
+                return model.__dict__[_NOTE]  # another thread was first
+            if kind not in self._plain_calls:
+                self._classes.add(kind, "__call__", watch_class)
+            plain = self._plain_calls[kind]
+
+            def call(*args: Any, **kwargs: Any) -> Any:
+                return plain(model, *args, **kwargs)
+
+            wrapped: Call = call
+            for wrap in self._wraps:
+                wrapped = wrap(model, wrapped)
+            model.__dict__[_NOTE] = Unsaved(model, wrapped)
+            # Activation checkpointing calls a model's parts from the backward pass.
+            self._parts.update({id(part): part for part in model.modules()})
+            self._calls_left = CALLS_WITH_NO_NEW_MODEL
+            return wrapped

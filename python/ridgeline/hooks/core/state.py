@@ -1,0 +1,55 @@
+"""What PyTorch is doing in this process."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+has_made_optimizer = False
+_gpus: list[torch.device] = []
+
+
+def is_being_traced() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def is_capturing() -> bool:
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+
+
+def is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def rank() -> int | None:
+    return torch.distributed.get_rank() if is_distributed() else None
+
+
+def compilations() -> int:
+    """Under fullgraph=True only the graphs are counted, and not the frames."""
+    utils: Any = sys.modules.get("torch._dynamo.utils")
+    if utils is None:
+        return 0
+    return sum(utils.counters["frames"].values()) + utils.counters["stats"]["unique_graphs"]
+
+
+def note_devices(parameters: Iterable[torch.Tensor]) -> None:
+    """`.to("cuda:1")` leaves the current device at 0, so only the parameters tell."""
+    _gpus.extend({parameter.device for parameter in parameters if parameter.is_cuda} - set(_gpus))
+
+
+def gpus() -> list[torch.device]:
+    """Those that the job works on, the main one first."""
+    if _gpus or not torch.cuda.is_initialized():
+        return _gpus
+    return [torch.device("cuda", torch.cuda.current_device())]
+
+
+def synchronized_seconds() -> float:
+    for gpu in gpus():
+        torch.cuda.synchronize(gpu)
+    return time.perf_counter()

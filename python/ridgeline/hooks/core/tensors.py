@@ -1,0 +1,24 @@
+"""Tensors inside arguments and results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_map
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_flatten(value)[0] if isinstance(leaf, torch.Tensor)]
+
+
+def map_tensors(change: Callable[[torch.Tensor], torch.Tensor], value: Any) -> Any:
+    return tree_map(lambda leaf: change(leaf) if isinstance(leaf, torch.Tensor) else leaf, value)
+
+
+def local_part(value: Any) -> torch.Tensor | None:
+    """A plain dense tensor as it is, or this rank's shard of a distributed one."""
+    tensor = getattr(value, "_local_tensor", value)
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    return tensor if is_plain and tensor.layout == torch.strided and not tensor.is_nested else None

@@ -1,0 +1,1 @@
+"""Finds a job's steps, times them, and records what they do."""

@@ -1,0 +1,146 @@
+"""A light account of the whole run: each step's time, and samples of the Python stack.
+
+The job's own thread only adds up a few numbers at each step. The sampler's thread does the rest.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import time
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from ..core.patches import Patches
+from ..core.spool import save
+from .frames import phase_of
+from .lines import LineTracer
+from .loaders import Loaders
+from .stack_table import StackTable, shown_frames
+from .stacks import Stack, StackSampler
+from .step_times import StepTimes
+from .steps import StepFinder
+
+SLOWEST_STEPS = 5
+MOST_STACKS = 50_000
+OUTER_FRAMES = 8  # of a new stack, past that
+FIRST_SAVE_S = 15
+MOST_BETWEEN_SAVES_S = 300
+
+_Sample = tuple[Stack, str, float]  # the middle one is a phase that the stack does not show
+
+
+class Account:
+    def __init__(self, stem: str, finder: StepFinder, loaders: Loaders, lines: LineTracer) -> None:
+        """It begins now, on the thread that takes the steps."""
+        self._stem, self._finder, self._loaders, self._lines = stem, finder, loaders, lines
+        self.times = StepTimes()
+        self._seconds: dict[tuple[Stack, str], float] = defaultdict(float)
+        self._in_step: list[_Sample] = []
+        self._slowest: list[tuple[float, int, list[_Sample]]] = []
+        self._evaluated: tuple[int, int] | None = None  # a model's id, and the first sample
+        self._first_counts = self._last_counts = self._counts()
+        self._step_s = self._start_s = time.perf_counter()
+        self._next_save_s = self._start_s + FIRST_SAVE_S
+        self._patches = Patches()
+        self._patches.before(torch.nn.Module, "train", self._note_mode)
+        self._sampler = StackSampler(self._note_sample)
+
+    def step(self, number: int) -> None:
+        now_s = time.perf_counter()
+        seconds, self._step_s = now_s - self._step_s, now_s
+        samples, self._in_step, self._evaluated = self._in_step, [], None
+        self._last_counts = self._counts()
+        self.times.add(seconds)
+        for stack, phase, sample_s in samples:
+            is_full = len(self._seconds) > MOST_STACKS and (stack, phase) not in self._seconds
+            key = (
+                (stack[-2 * OUTER_FRAMES :], phase or phase_of(stack))
+                if is_full
+                else (stack, phase)
+            )
+            self._seconds[key] += sample_s
+        push = heapq.heappush if len(self._slowest) < SLOWEST_STEPS else heapq.heappushpop
+        push(self._slowest, (seconds, number, samples))
+
+    def close(self) -> None:
+        self._sampler.stop()
+        self._patches.undo()
+
+    def steps_per_epoch(self) -> float:
+        """0 if no loader with a length feeds the steps."""
+        batches = self._last_counts[2] - self._first_counts[2]
+        main = self._loaders.main
+        return main.length * self.times.count / batches if main and batches else 0
+
+    def save(self) -> None:
+        if self.times.count > 0:
+            save("account", self._as_json(), self._stem)
+
+    def _counts(self) -> tuple[int, int, int, int]:
+        main, finder = self._loaders.main, self._finder
+        batches, starts = (main.batches, main.starts) if main else (0, 0)
+        return finder.backward_passes, finder.updates, batches, starts
+
+    def _note_sample(self, stack: Stack, seconds: float) -> None:
+        self._in_step.append((stack, "epoch" if self._loaders.is_starting else "", seconds))
+        now_s = time.perf_counter()
+        if now_s > self._next_save_s:  # a job that is killed runs no exit handler
+            self._next_save_s = now_s + min(MOST_BETWEEN_SAVES_S, now_s - self._start_s)
+            with contextlib.suppress(OSError):
+                self.save()
+
+    def _note_mode(self, module: torch.nn.Module, mode: bool = True) -> None:
+        """An evaluation lasts from a model's eval() to its train(), with no step between."""
+        if not mode and self._evaluated is None:
+            self._evaluated = id(module), len(self._in_step)
+        elif mode and self._evaluated is not None and self._evaluated[0] == id(module):
+            first, self._evaluated = self._evaluated[1], None
+            for place, (stack, _, seconds) in enumerate(self._in_step[first:], first):
+                if phase_of(stack) not in ("checkpoint", "compile"):
+                    self._in_step[place] = stack, "evaluation", seconds
+
+    def _as_json(self) -> dict[str, Any]:
+        table = StackTable()
+        for (stack, phase), seconds in dict(self._seconds).items():
+            is_profiled = not phase and self._lines.has_seen(stack)
+            table.add(stack, seconds, phase or phase_of(stack), is_profiled)
+        slowest = [_explain(*step, table) for step in sorted(self._slowest, reverse=True)]
+        steps = self.times.count
+        passes, updates, batches, starts = (
+            last - first for first, last in zip(self._first_counts, self._last_counts)
+        )
+        account = {
+            **self.times.as_json(),
+            "backward_passes": passes / steps,
+            "updates": updates / steps,
+            "slowest": slowest,
+            **table.as_json(),
+        }
+        if main := self._loaders.main:
+            account["loader"] = {
+                "workers": main.workers,
+                "batches": batches / steps,
+                "steps_per_epoch": self.steps_per_epoch(),
+                "epoch_ends": starts,
+                **main.worker_notes(),
+            }
+        return account
+
+
+def _explain(seconds: float, number: int, samples: list[_Sample], table: StackTable) -> Any:
+    """A slow step, with the frames that most of its largest phase lay under."""
+    by_phase: dict[str, list[tuple[Any, float]]] = defaultdict(list)
+    for stack, noted, sample_s in samples:
+        by_phase["input" if noted == "epoch" else noted or phase_of(stack)].append(
+            (shown_frames(stack), sample_s)
+        )
+    phase = max(by_phase, key=lambda name: sum(s for _, s in by_phase[name]), default="other")
+    under: dict[Any, float] = defaultdict(float)
+    for frames, sample_s in by_phase[phase]:
+        for depth in range(len(frames) + 1):
+            under[frames[:depth]] += sample_s
+    most = max((frames for frames, s in under.items() if 2 * s > under[()]), key=len, default=())
+    return {"step": number, "ms": 1e3 * seconds, "phase": phase, "frames": table.numbers_of(most)}

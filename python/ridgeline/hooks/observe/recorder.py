@@ -1,0 +1,145 @@
+"""Records a PyTorch job: a few steps in detail, and then a light account of all the rest.
+
+The plan is a generator that is resumed once for each step: warm up, time briefly, profile, and then
+keep the account. So a job of twenty steps gets a recording, and a longer one a true mean. A job
+that generates has its tokens timed apart, and is profiled again from its next prompt, if one comes.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator
+from typing import Any
+
+import torch
+
+from ..core import state
+from ..core.settings import Settings
+from ..core.spool import save
+from .accesses import AccessLog
+from .account import Account
+from .loaders import Loaders
+from .passes import passes
+from .steps import StepFinder
+from .stopwatch import Stopwatch
+from .window import Window
+
+WARM_UP_STEPS = 3
+PROFILED_STEPS = 3
+LONG_STEP_S = 0.5  # one such step has events enough
+MOST_TOKENS_TO_A_PROMPT = 1024
+
+# Before a recording counts as complete, its account covers this much.
+LEAST_ACCOUNT_S = 6
+LEAST_ACCOUNT_STEPS = 8
+MOST_ACCOUNT_S = 20  # to reach those steps, or to cover a whole epoch
+DISTRIBUTED_ACCOUNT_STEPS = 40
+
+Plan = Generator[None, None, None]
+
+
+class Recorder:
+    """Leaves STEM.facts, STEM.account and the window's files (see src/record/spool.h)."""
+
+    def __init__(self, stem: str, settings: Settings, finder: StepFinder, loaders: Loaders) -> None:
+        self._stem, self._settings, self._finder, self._loaders = stem, settings, finder, loaders
+        self._facts: dict[str, Any] = {"recorder": "torch", "was_stopped": int(settings.stops)}
+        self._has_trace = False
+        self._stopwatch = Stopwatch(self._facts)
+        self._window = Window(stem, settings.records_memory, self._note_trace)
+        self._account: Account | None = None
+        self._plan = self._run()
+        self.steps = 0
+        self.is_complete = False  # the account may go on
+
+    def step(self) -> None:
+        """Call at the same point of every step, always on the same thread."""
+        self.steps += 1
+        self._loaders.step()
+        if self._account is not None:
+            self._account.step(self.steps)
+        if not self.is_complete:
+            try:
+                next(self._plan)
+            except StopIteration:
+                self.is_complete = True
+                self._save_facts(complete=True)
+
+    def close(self) -> bool:
+        """Ends the recording wherever it is. True if there is one."""
+        if self._account is not None:
+            self._account.close()
+        self._plan.close()
+        self._save_facts(complete=True)
+        self._account = None
+        return self._has_trace
+
+    def _run(self) -> Plan:
+        for _ in range(WARM_UP_STEPS):
+            yield
+        yield from self._stopwatch.settle()
+        yield from self._profile()
+        if self._settings.records_tensors and not state.compilations():
+            with AccessLog() as log:
+                yield
+            save("accesses", {"ops": log.ops}, self._stem)
+        if not passes.generates:
+            yield from self._keep_account(LEAST_ACCOUNT_S, MOST_ACCOUNT_S)
+            return
+        yield from self._stopwatch.time_at_length()
+        for _ in range(MOST_TOKENS_TO_A_PROMPT):
+            if passes.is_prompt:
+                yield from self._window.profile(PROFILED_STEPS + 1, warms_up=False)
+                yield from self._stopwatch.time_at_length()
+                return
+            yield
+
+    def _profile(self) -> Plan:
+        is_long = self._facts["step_ms"] > 1e3 * LONG_STEP_S and not state.is_distributed()
+        yield from self._window.profile(1 if is_long else PROFILED_STEPS)
+
+    def _keep_account(self, least_s: float, most_s: float) -> Plan:
+        # Workers have filled their queues while the profile was saved, which hides any wait.
+        main = self._loaders.main
+        for _ in range(1 + 2 * (main.workers if main else 0)):
+            yield
+        state.synchronized_seconds()
+        account = self._account = Account(
+            self._stem, self._finder, self._loaders, self._window.lines
+        )
+        self._facts["steady_from_ns"] = time.time_ns()
+        while not _covers_enough(account, least_s, most_s):
+            yield
+            self._facts["steady_to_ns"] = time.time_ns()
+
+    def _note_trace(self) -> None:
+        self._has_trace = True
+        self._facts["rank"] = state.rank()
+        for gpu in state.gpus()[:1]:
+            self._facts["uuid"] = str(getattr(torch.cuda.get_device_properties(gpu), "uuid", ""))
+            self._facts["peak_allocated_bytes"] = torch.cuda.max_memory_allocated(gpu)
+            self._facts["resident_bytes"] = torch.cuda.memory_allocated(gpu)
+            self._facts["loading_peak_bytes"] = self._finder.loading_peak_bytes
+        self._save_facts(complete=False)
+
+    def _save_facts(self, *, complete: bool) -> None:
+        if not self._has_trace:
+            return
+        if self._account is not None:
+            self._account.save()
+        self._facts.update(complete=complete, decodes_per_prompt=passes.decodes_per_prompt or None)
+        save("facts", self._facts, self._stem)
+
+
+def _covers_enough(account: Account, least_s: float, most_s: float) -> bool:
+    steps, seconds = account.times.count, account.times.total_s
+    if state.is_distributed():  # ranks must all stop at the same step
+        return steps >= DISTRIBUTED_ACCOUNT_STEPS
+    if seconds >= most_s:
+        return True
+    if seconds < least_s or steps < LEAST_ACCOUNT_STEPS:
+        return False
+    # Only over whole epochs do their ends weigh what they should.
+    epoch = round(account.steps_per_epoch())
+    left = -steps % epoch if epoch else 0
+    return left == 0 or seconds * (steps + left) / steps > most_s

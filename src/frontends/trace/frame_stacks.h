@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cost/constants.h"
+#include "frontends/trace/workload.h"
+
+namespace ridgeline {
+
+/// A trace's own Python frames, as if they had been sampled with no profiler: the seconds are those
+/// of one step, and leave out waits for the GPU.
+StackSamples stacks_of_frames(const Workload& workload, const Constants& constants);
+
+}  // namespace ridgeline

@@ -1,0 +1,224 @@
+#include "frontends/trace/host_account.h"
+
+#include <map>
+#include <set>
+
+#include "base/text.h"
+#include "frontends/trace/calibration.h"
+#include "profile/lookup.h"
+#include "sim/replay.h"
+
+namespace ridgeline {
+namespace {
+
+using Stacks = std::vector<const SampledStack*>;
+using Line = std::pair<std::string_view, uint32_t>;
+
+constexpr double kLongWait = 0.1;  // of a step: past this the loader's workers set the pace
+
+/// The lines that the profiled steps ran, and which of them launch or wait for anything.
+class TracedLines {
+ public:
+  TracedLines(const Workload& workload, const Step& step) {
+    const Timeline& timeline = workload.timeline;
+    const Thread& thread = main_thread(timeline);
+    for (const uint32_t index : thread.frames) {
+      Use& use = uses_[line_of(timeline, index)];
+      if (!use.first_ns && step.host.holds(timeline.host[index].start_ns))
+        use.first_ns = timeline.host[index].start_ns;
+    }
+    for (const uint32_t index : thread.events) {
+      if (timeline.host[index].call == CallKind::kOther) continue;
+      uint32_t frame = frame_around(timeline, index);
+      for (; frame != kNone; frame = timeline.host[frame].parent)
+        uses_[line_of(timeline, frame)].calls_gpu = true;
+    }
+  }
+
+  /// The stack's outermost line that ran and never touched the GPU, if it has one.
+  std::optional<Line> quiet_line(const SampledStack& stack, const StackSamples& samples) const {
+    for (const uint32_t number : stack.frames) {
+      const Line line(samples.frames[number].file, samples.frames[number].line);
+      if (is_quiet(line)) return line;
+    }
+    return std::nullopt;
+  }
+  bool is_quiet(Line line) const { return uses_.contains(line) && !uses_.at(line).calls_gpu; }
+  int64_t first_ns(Line line) const { return uses_.at(line).first_ns.value_or(INT64_MAX); }
+
+ private:
+  struct Use {
+    bool calls_gpu = false;
+    std::optional<int64_t> first_ns;  // in the step
+  };
+
+  static Line line_of(const Timeline& timeline, uint32_t frame) {
+    const Origin origin = origin_of_frame(timeline.name_of(frame));
+    return {origin.file, origin.line};
+  }
+
+  std::map<Line, Use> uses_;
+};
+
+std::optional<Pause::Kind> pause_of(const SampledStack& stack) {
+  if (stack.phase == "evaluation") return Pause::Kind::kEvaluation;
+  if (stack.phase == "checkpoint") return Pause::Kind::kCheckpoint;
+  if (stack.phase == "compile") return Pause::Kind::kCompiling;
+  if (stack.awaits == "epoch") return Pause::Kind::kEpochStart;
+  if (stack.is_profiled || stack.phase == "input" || !stack.awaits.empty()) return std::nullopt;
+  return Pause::Kind::kOtherCode;
+}
+
+class Fitter {
+ public:
+  Fitter(const Workload& workload, const Step& step, Program& program)
+      : workload_(workload),
+        account_(*account_of(workload)),
+        lines_(workload, step),
+        program_(program),
+        profiled_ns_(step.host.duration_ns()),
+        ns_per_second_(account_.ms_per_sampled_second() * kNsPerMs) {
+    for (const SampledStack& stack : account_.samples.stacks) {
+      if (stack.is_profiled) loop_.insert(stack.frames.begin(), stack.frames.end());
+      if (const std::optional<Pause::Kind> kind = pause_of(stack)) {
+        pauses_[*kind].push_back(&stack);
+      } else if (stack.phase == "input") {
+        (stack.awaits == "workers" ? waiting_ : loading_).push_back(&stack);
+      } else if (stack.phase == "other" && stack.awaits.empty()) {
+        if (const std::optional<Line> line = lines_.quiet_line(stack, account_.samples))
+          own_work_[*line].push_back(&stack);
+      }
+    }
+  }
+
+  void fit(const Machine& machine) {
+    for (const auto& [kind, stacks] : pauses_)
+      program_.pauses.push_back({kind, ns_in(stacks),
+                                 &workload_.origins.hottest(account_.samples, stacks, loop_),
+                                 ns_in_loader(stacks)});
+    set_own_work();
+    const double steady_ns = account_.mean_ms * kNsPerMs - program_.paused_ns();
+    const bool is_paced = program_.has_loader_workers && ns_in(waiting_) > kLongWait * steady_ns;
+    set_input(ns_in(loading_) + (is_paced ? 0 : ns_in(waiting_)));
+
+    // A wait for input can hide the GPU's own time, and then nothing shows the host's speed.
+    program_.batch_period_ns = 0;
+    const double fed_ms = account_.mean_ms - (is_paced ? ns_in(waiting_) / kNsPerMs : 0);
+    if (!is_paced || fed_ms > 1.1 * gpu_bound_ms(program_, machine))
+      calibrate(program_, machine,
+                {.step_ms = fed_ms,
+                 .profiled_ms = (profiled_ns_ + added_ns_ + program_.paused_ns()) / kNsPerMs});
+
+    if (!account_.loader || !program_.has_loader_workers) return;
+    const LoaderAccount& loader = *account_.loader;
+    program_.loader_workers = loader.workers;
+    const double pace_ns = share(loader.batch_ms * kNsPerMs * loader.batches, loader.workers);
+    const double step_ns = account_.mean_ms * kNsPerMs - program_.paused_ns();
+    program_.batch_period_ns = is_paced ? step_ns : std::min(pace_ns, 0.98 * step_ns);
+  }
+
+ private:
+  double ns_in(const Stacks& stacks) const {
+    return ns_per_second_ *
+           sum_over(stacks, [](const SampledStack* stack) { return stack->seconds; });
+  }
+
+  double ns_in_loader(Stacks stacks) const {
+    std::erase_if(stacks, [](const SampledStack* stack) { return !stack->is_in_loader; });
+    return ns_in(stacks);
+  }
+
+  const Origin& origin_of(const Stacks& stacks) const {
+    return workload_.origins.hottest(account_.samples, stacks);
+  }
+
+  void set_own_work() {
+    for (Op& op : program_.ops) {
+      // With no GPU the ops themselves take the CPU's time.
+      for (Action& action : op.actions) {
+        if (action.kind == Action::Kind::kOwnWork && workload_.timeline.gpu.empty())
+          action.kind = Action::Kind::kGlue;
+      }
+      std::erase_if(op.actions, [&](const Action& action) {
+        return action.kind == Action::Kind::kOwnWork && action.origin->module == nullptr &&
+               op.pass != Pass::kBackward &&
+               lines_.is_quiet({action.origin->file, action.origin->line});
+      });
+    }
+    for (const auto& [line, stacks] : own_work_) {
+      const auto next =
+          std::find_if(program_.ops.begin(), program_.ops.end() - 1, [&, at = line](const Op& op) {
+            return op.host_event != kNone &&
+                   workload_.timeline.host[op.host_event].start_ns > lines_.first_ns(at);
+          });
+      next->actions.insert(next->actions.begin(), {.kind = Action::Kind::kOwnWork,
+                                                   .host_ns = ns_in(stacks),
+                                                   .is_timed = true,
+                                                   .origin = &origin_of(stacks)});
+      added_ns_ += ns_in(stacks);
+    }
+  }
+
+  void set_input(double input_ns) {
+    std::vector<Action*> loads;
+    for (Op& op : program_.ops) {
+      for (Action& action : op.actions) {
+        if (action.kind == Action::Kind::kLoad) loads.push_back(&action);
+      }
+    }
+    if (loads.empty() && input_ns > 0)
+      loads.push_back(&program_.ops.back().actions.emplace_back(Action{Action::Kind::kLoad}));
+    const Origin& origin = input_origin();
+    for (Action* load : loads) {
+      load->host_ns = input_ns / static_cast<double>(loads.size());
+      load->is_timed = true;
+      if (!origin.file.empty()) load->origin = &origin;
+    }
+    added_ns_ += input_ns;
+  }
+
+  /// The user's dataset if that takes the time, and otherwise their loop over the loader.
+  const Origin& input_origin() const {
+    Stacks here = loading_;
+    append(here, waiting_);
+    if (!account_.loader || account_.loader->worker.stacks.empty()) return origin_of(here);
+    const StackSamples& samples = account_.loader->worker;
+    Stacks there;
+    for (const SampledStack& stack : samples.stacks) there.push_back(&stack);
+    const Origin& in_worker = workload_.origins.hottest(samples, there);
+    const auto is_users = [&](const SampledFrame& frame) {
+      return frame.owner == "user" && frame.file == in_worker.file;
+    };
+    if (here.empty() || any_in(samples.frames, is_users)) return in_worker;
+    Origin origin = origin_of(here);
+    origin.callee = in_worker.callee != nullptr ? in_worker.callee : &in_worker;
+    return workload_.origins.keep(origin);
+  }
+
+  const Workload& workload_;
+  const Account& account_;
+  TracedLines lines_;
+  Program& program_;
+  double profiled_ns_;
+  double ns_per_second_;
+  std::map<Pause::Kind, Stacks> pauses_;
+  std::map<Line, Stacks> own_work_;
+  std::set<uint32_t> loop_;  // the frames of the usual step
+  Stacks loading_;
+  Stacks waiting_;
+  double added_ns_ = 0;
+};
+
+}  // namespace
+
+const Account* account_of(const Workload& workload) {
+  const std::optional<Account>& account = workload.timeline.account;
+  return account && workload.is_as_timed ? &*account : nullptr;
+}
+
+void fit_to_account(const Workload& workload, const Step& step, const Machine& machine,
+                    Program& program) {
+  Fitter(workload, step, program).fit(machine);
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+
+namespace ridgeline {
+
+// The light account that `ridgeline run` keeps of a whole run. docs/recording.md describes it.
+
+struct SampledFrame {
+  std::string file;
+  uint32_t line = 0;
+  std::string function;
+  uint32_t first_line = 0;
+  std::string owner;  // "user", "library", "torch" or "python"
+
+  /// Whether time in it is its caller's own, as far as a reader cares.
+  bool is_plumbing() const { return owner == "torch" || owner == "python"; }
+};
+
+using FrameNumbers = std::vector<uint32_t>;  // the outermost first
+
+struct SampledStack {
+  FrameNumbers frames;
+  double seconds = 0;
+  std::string phase;
+  std::string awaits;         // "gpu", "workers", "epoch" or nothing
+  bool is_in_loader = false;  // even if the phase is not input
+  bool is_profiled = true;    // whether the profiled steps ran these lines
+};
+
+struct StackSamples {
+  std::vector<SampledFrame> frames;
+  std::vector<SampledStack> stacks;
+};
+
+struct LoaderAccount {
+  double workers = 0;
+  double batches = 0;  // in a step
+  double steps_per_epoch = 0;
+  double epoch_ends = 0;
+  double batch_ms = 0;  // in one worker; 0 if unknown
+  StackSamples worker;
+};
+
+struct Account {
+  struct Step {
+    double number = 0;
+    double ms = 0;
+    std::string phase;
+    FrameNumbers frames;
+  };
+
+  double steps = 0;
+  double mean_ms = 0;
+  double spread_ms = 0;  // of the mean, either way
+  double median_ms = 0;
+  double p99_ms = 0;
+  double backward_passes = 0;  // in a step
+  double updates = 0;
+  std::vector<Step> slowest;
+  StackSamples samples;
+  std::optional<LoaderAccount> loader;
+
+  /// What a second of samples comes to in one step.
+  double ms_per_sampled_second() const {
+    return share(mean_ms,
+                 sum_over(samples.stacks, [](const SampledStack& s) { return s.seconds; }));
+  }
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,137 @@
+"""Under `run` a job does what it does alone. Each script checks that itself."""
+
+import subprocess
+
+from jobs import PYTHON, calls_in, report, run_script
+
+TRAIN = """
+def train(model, steps, after=lambda step: None, call=None):
+    optimizer = torch.optim.SGD(model.parameters(), 0.05)
+    for step in range(steps):
+        (call or model)(x).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        after(step)
+"""
+
+
+def test_the_jobs_own_profiler_wins_even_in_the_middle_of_ours(tmp_path):
+    script = """
+products = []
+def profile_once(step):
+    if torch.autograd._profiler_enabled() and not products:
+        with torch.profiler.profile() as own:
+            model(x)
+        products.append(sum(event.name == "aten::addmm" for event in own.events()))
+train(model, 70, profile_once)
+assert products == [2]
+"""
+    assert "profiler of its own" in run_script(tmp_path, TRAIN + script).stderr
+
+
+def test_a_profiler_that_waits_on_its_schedule_is_not_disturbed(tmp_path):
+    script = """
+traces = []
+plan = torch.profiler.schedule(wait=10, warmup=2, active=3)
+with torch.profiler.profile(schedule=plan, on_trace_ready=traces.append) as own:
+    train(model, 60, lambda _: own.step())
+assert len(traces) == 4
+"""
+    assert "profiler of its own" in run_script(tmp_path, TRAIN + script).stderr
+
+
+def test_a_pool_of_threads_is_recorded_from_one_of_them(tmp_path):
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+def answer(_):
+    time.sleep(0.001)
+    with torch.no_grad():
+        return model(x).sum().item()
+with ThreadPoolExecutor(4) as pool:
+    while True:
+        assert len(set(pool.map(answer, range(100)))) == 1
+"""
+    run_script(tmp_path, script, "--stop")
+    assert report(tmp_path)["step"]["measured"]
+
+
+def test_whole_graphs_stay_compiled_and_may_branch(tmp_path):
+    script = """
+runs = []
+def backend(graph, _):
+    return lambda *inputs: (runs.append(1), graph(*inputs))[1]
+def gated(x):
+    return torch.cond(x.mean() > 0, lambda h: h.tanh(), lambda h: h.sin(), (model(x),))
+train(model, 50, call=torch.compile(gated, backend=backend, fullgraph=True))
+assert len(runs) == 50
+assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
+"""
+    run_script(tmp_path, TRAIN + script, "--tensors")
+    assert calls_in(tmp_path, "Optimizer.step") == 3
+
+
+def test_steps_are_found_under_a_compiled_optimizer(tmp_path):
+    script = """
+optimizer = torch.optim.Adam(model.parameters())
+update = torch.compile(lambda: optimizer.step(), backend="eager")
+for step in range(60):
+    for _ in range(2):
+        with torch.profiler.record_function("part"): pass
+        model(x).sum().backward()
+    update()
+"""
+    run_script(tmp_path, script)
+    assert calls_in(tmp_path, "part") == 6
+
+
+def test_an_update_of_each_group_in_turn_is_one_step(tmp_path):
+    script = """
+optimizer = torch.optim.AdamW([{"params": [weight]} for weight in model.parameters()])
+groups = optimizer.param_groups
+for step in range(60):
+    with torch.profiler.record_function("turn"):
+        model(x).sum().backward()
+    for group in groups:  # as DeepSpeed's ZeRO does
+        optimizer.param_groups = [group]
+        optimizer.step()
+    optimizer.param_groups = groups
+"""
+    run_script(tmp_path, script)
+    assert calls_in(tmp_path, "turn") == 3
+
+
+def test_a_copy_runs_its_own_weights_and_a_saved_model_needs_nothing_of_ours(tmp_path):
+    script = """
+from safetensors.torch import save_file
+recurrent = nn.LSTM(8, 8)
+normed = nn.utils.parametrizations.weight_norm(nn.Linear(8, 8))
+convolution = nn.Conv2d(2, 2, 2)
+train(recurrent, 5, call=lambda x: recurrent(x)[0])
+train(normed, 5)
+train(convolution, 5, call=lambda x: convolution(x.view(1, 2, 4, 4)))
+for original in recurrent, normed:
+    twin = copy.deepcopy(original)
+    for weight in twin.parameters():
+        weight.data.fill_(0.5)
+    assert not torch.allclose(twin(x)[0], original(x)[0])
+torch.save(recurrent, "model.pt")
+save_file(convolution.state_dict(), "weights.safetensors")
+torch.export.export(convolution, (x.view(1, 2, 4, 4),))
+"""
+    run_script(tmp_path, TRAIN + script, "--apply", "amp,channels-last")
+    load = "import torch; torch.load('model.pt', weights_only=False)(torch.ones(1, 8))"
+    subprocess.run([PYTHON, "-E", "-c", load], cwd=tmp_path, check=True)
+
+
+def test_bf16_leaves_the_weights_as_the_script_has_them(tmp_path):
+    script = """
+model.eval()
+seen, weights = [], copy.deepcopy(model.state_dict())
+model[0].register_forward_hook(lambda _, __, out: seen.append(out.dtype))
+before = model(x)
+assert (seen, before.dtype) == ([torch.bfloat16], torch.float32)
+assert all(torch.equal(weights[name], now) for name, now in model.state_dict().items())
+model.load_state_dict({name: 2 * weight for name, weight in weights.items()})
+assert not torch.allclose(model(x), before)
+"""
+    run_script(tmp_path, script, "--apply", "bf16")
