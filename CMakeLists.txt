@@ -4,6 +4,7 @@ project(ridgeline VERSION 0.1.0 LANGUAGES CXX)
 option(RIDGELINE_TESTS "Build the tests" OFF)
 option(RIDGELINE_WERROR "Treat warnings as errors" OFF)
 option(RIDGELINE_PROBE "Build the GPU microbenchmarks, if there is an nvcc" ON)
+option(RIDGELINE_OLD_GLIBC "Link so that the results run on glibc 2.28" ON)
 option(RIDGELINE_PORTABLE "Use no vector instructions in the reader" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -20,6 +21,18 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-missing-
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12")
   add_compile_options(-Wno-restrict) # false alarms on std::string, GCC bug 105329
 endif()
+
+if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_compile_options(-ffp-contract=off) # so that every processor rounds alike
+  add_compile_options(-Wno-psabi) # notes on changes since GCC 9
+endif()
+
+# Every target from here on gets it.
+add_library(old_glibc INTERFACE)
+if(RIDGELINE_OLD_GLIBC)
+  add_subdirectory(cmake/glibc)
+endif()
+link_libraries($<BUILD_INTERFACE:old_glibc>)
 
 # embed(FUNCTION ROOT FILE... [DEPENDS TARGET]) makes the library `FUNCTION`, which carries the files.
 function(embed function root)

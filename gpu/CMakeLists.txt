@@ -28,7 +28,7 @@ endif()
 
 set(nvcc_library ${NVCC} -std=c++17 -O3 --shared --expt-relaxed-constexpr -I${CMAKE_CURRENT_SOURCE_DIR}
                  -Xcompiler=-fPIC,-fvisibility=hidden,-static-libstdc++,-static-libgcc
-                 -Xlinker=-s,--exclude-libs,ALL)
+                 -Xlinker=-s,--exclude-libs,ALL $<TARGET_PROPERTY:old_glibc,INTERFACE_LINK_OPTIONS>)
 
 # Machine code for Ampere to Hopper, and PTX that the driver compiles for earlier and later GPUs.
 file(GLOB probe_sources CONFIGURE_DEPENDS probe/*.cu)
@@ -39,8 +39,8 @@ add_custom_command(
           -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80
           -gencode=arch=compute_89,code=[sm_89,compute_89] -gencode=arch=compute_90a,code=sm_90a
           ${probe_sources} -o libridgeline_probe.so
-  DEPENDS ${probe_sources} ${probe_headers}
-  VERBATIM)
+  DEPENDS ${probe_sources} ${probe_headers} old_glibc
+  COMMAND_EXPAND_LISTS VERBATIM)
 add_custom_target(ridgeline_probe DEPENDS libridgeline_probe.so)
 embed(probe_library ${CMAKE_CURRENT_BINARY_DIR} libridgeline_probe.so DEPENDS ridgeline_probe)
 
@@ -51,7 +51,7 @@ add_custom_command(
   COMMAND ${nvcc_library} --extended-lambda
           -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90a,code=sm_90a
           ${recipes_root}/recipes.cu -o libridgeline_recipes.so
-  DEPENDS recipes/recipes.cu recipes/recipes.h ${recipe_files} ${probe_headers}
-  VERBATIM)
+  DEPENDS recipes/recipes.cu recipes/recipes.h ${recipe_files} ${probe_headers} old_glibc
+  COMMAND_EXPAND_LISTS VERBATIM)
 add_custom_target(ridgeline_recipes DEPENDS libridgeline_recipes.so)
 embed(recipes_library ${CMAKE_CURRENT_BINARY_DIR} libridgeline_recipes.so DEPENDS ridgeline_recipes)

@@ -1,8 +1,9 @@
 # Shared by the scripts: installs what is missing, saying so. Source it from the repository's root.
 
-BUILD_PACKAGES=(g++ cmake ninja-build zlib1g-dev libzstd-dev libsqlite3-dev libfmt-dev libcli11-dev libtoml11-dev)
-TEST_PACKAGES=(ccache libgtest-dev librapidcheck-dev libsimdjson-dev python3-dev python3-venv
-               chromium chromium-driver)
+LIBRARY_PACKAGES=(zlib1g-dev libzstd-dev libsqlite3-dev libfmt-dev libcli11-dev libtoml11-dev)
+TEST_LIBRARY_PACKAGES=(libgtest-dev librapidcheck-dev libsimdjson-dev)
+BUILD_PACKAGES=(g++ cmake ninja-build "${LIBRARY_PACKAGES[@]}")
+TEST_PACKAGES=("${TEST_LIBRARY_PACKAGES[@]}" ccache python3-dev python3-venv chromium chromium-driver)
 
 install_packages() {
   if ! command -v apt-get >/dev/null; then
@@ -22,13 +23,18 @@ install_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# install_python_packages FOLDER REQUIREMENTS
-install_python_packages() {
+# install_requirements FOLDER REQUIREMENTS, for the Python in that folder
+install_requirements() {
   cmp -s "$2" "$1/installed.txt" && return
   echo "Installing $2 into $1" >&2
-  python3 -m venv "$1"
-  "$1/bin/pip" install --quiet --disable-pip-version-check --no-compile -r "$2" >&2
+  "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile -r "$2" >&2
   cp "$2" "$1/installed.txt"
+}
+
+# install_python_packages FOLDER REQUIREMENTS, in a virtual environment
+install_python_packages() {
+  [[ -f $1/installed.txt ]] || python3 -m venv "$1"
+  install_requirements "$@"
 }
 
 # build PRESET [CMAKE OPTION...]
