@@ -15,6 +15,7 @@
 #include "render/terminal.h"
 #include "ridgeline/diff.h"
 #include "ridgeline/whatif.h"
+#include "tune/applicable.h"
 
 namespace nb = nanobind;
 using namespace ridgeline;
@@ -92,6 +93,8 @@ NB_MODULE(_core, module) {
       },
       Released());
 
+  module.def("applicable_choices",
+             [](const std::vector<std::string>& lists) { return applicable_choices(lists); });
   module.def("expand_folders", &expand_folders);
   module.def("digest", [](const std::string& path, bool must_read, const Options& options) {
     std::string bytes;

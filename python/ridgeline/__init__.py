@@ -6,6 +6,7 @@
 """
 
 from ._analysis import diff, report, whatif
+from ._apply import apply
 from ._core import Error
 from ._core import version as __version__
 from ._record import Recording, record
@@ -18,6 +19,7 @@ __all__ = [
     "Report",
     "WhatIf",
     "__version__",
+    "apply",
     "diff",
     "record",
     "report",

@@ -8,8 +8,10 @@
 #include "base/units.h"
 #include "cost/constants.h"
 #include "fixes/fix.h"
+#include "fixes/model_graphs.h"
 #include "job/editing.h"
 #include "job/serving.h"
+#include "sim/replay.h"
 
 namespace ridgeline::fixes::cuda_graphs {
 namespace {
@@ -81,7 +83,7 @@ void capture(Program& program) {
   }
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+Outcome capture_step(Job& job) {
   Program& program = job.program;
   double eager = 0;
   double captured = 0;
@@ -125,9 +127,27 @@ Outcome rewrite(Job& job, double /*amount*/) {
   return outcome;
 }
 
-Outcome rewrite_server(Job& job, double amount) {
+/// Where the models are known, the prediction is of what the applier does. What more an edit by
+/// hand would give is said apart.
+Outcome rewrite(Job& job, double /*amount*/) {
+  if (!job.known.has_models || job.program.generates()) return capture_step(job);
+  Job by_hand = job;
+  Outcome outcome = capture_models(job);
+  if (outcome.status != Outcome::Status::kApplied ||
+      capture_step(by_hand).status != Outcome::Status::kApplied)
+    return outcome;
+  constexpr double kWorthAnEdit = 0.8;
+  const double by_hand_ms = Replay(by_hand.program, job.machine).step_ms();
+  if (by_hand_ms < kWorthAnEdit * Replay(job.program, job.machine).step_ms())
+    outcome.how +=
+        fmt::format("\n# by hand, one torch.cuda.graph around the whole step would give {}",
+                    format_ms(by_hand_ms));
+  return outcome;
+}
+
+Outcome rewrite_server(Job& job, double /*amount*/) {
   const Program& program = job.program;
-  Outcome outcome = rewrite(job, amount);
+  Outcome outcome = capture_step(job);
   if (outcome.changed_program()) {
     outcome.status = Outcome::Status::kApplied;  // an engine pads to the sizes it captured
     outcome.text = "the step's kernels are launched one by one, outside the engine's graphs";
@@ -151,7 +171,9 @@ const Fix kFix{
     .is_well_known = true,
     .recipe = "cuda-graphs",
     .applier = Applier{.risk = 130, .crash_clues = "captur|cuda-graphs"},
-    .predicts = "replaces launches with one replay",
+    .predicts =
+        "replaces launches with one replay: of each model if `run` has recorded the modules, and "
+        "otherwise of the whole step",
     .charges = "a capturable foreach Adam's extra kernels",
 };
 

@@ -67,6 +67,7 @@ Outcome rewrite(Job& job, double amount) {
   Program& program = job.program;
   if (program.loader_workers_added)
     return nothing_to_do("the loader has been given workers already");
+  if (program.has_resident_data) return nothing_to_do("the data is on the GPU");
   const Action* load = longest_load(program);
   if (load == nullptr || (load->host_ns == 0 && !program.has_loader_workers))
     return nothing_to_do("no DataLoader shows in the trace");

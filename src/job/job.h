@@ -25,6 +25,8 @@ struct Known {
   bool misses_kernels = false;
   bool misses_launches = false;
 
+  bool has_models = false;  // every op's module is known, as the hooks would find it
+  bool has_array_dataset = false;
   std::optional<double> power_w;
   std::span<const OpAccesses> accesses;
 };

@@ -44,7 +44,8 @@ struct LoaderAccount {
   double batches = 0;  // in a step
   double steps_per_epoch = 0;
   double epoch_ends = 0;
-  double batch_ms = 0;  // in one worker; 0 if unknown
+  bool is_array = false;  // with known transforms, so that it could be kept on the GPU
+  double batch_ms = 0;    // in one worker; 0 if unknown
   StackSamples worker;
 };
 

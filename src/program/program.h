@@ -157,6 +157,7 @@ struct Program {
   double batch_period_ns = 0;
   bool has_loader_workers = false;
   double loader_workers = 0;  // 0 if unknown
+  bool has_resident_data = false;
   bool loader_workers_added = false;
   std::string_view optimizer;   // as in "Optimizer.step#AdamW.step"
   bool is_whole_trace = false;  // so it may hold start-up, which does not recur

@@ -101,6 +101,15 @@ NumericsCheck check_outputs(const Results& untouched, const Results& trial, bool
   return {"outputs", worst, tolerance};
 }
 
+/// But for rounding, as between a picture that was resized on the CPU and on the GPU.
+bool are_alike(const Samples& untouched, const Samples& trial) {
+  constexpr double kRounding = 0.01;
+  return have_same_shapes(untouched, trial) &&
+         std::ranges::equal(untouched, trial, [](const Sample& a, const Sample& b) {
+           return output_difference(a, b, false) <= (a.is_exact ? 0 : kRounding);
+         });
+}
+
 size_t repeats_in(std::span<const Samples> batches) {
   size_t repeats = 0;
   for (auto batch = batches.begin(); batch != batches.end(); ++batch) {
@@ -134,7 +143,7 @@ NumericsCheck check_batches(std::span<const Samples> untouched, std::span<const 
 std::vector<NumericsCheck> check_numerics(const Results& untouched, const Results& trial) {
   std::vector<NumericsCheck> checks;
   if (!untouched.batches.empty()) checks.push_back(check_batches(untouched.batches, trial.batches));
-  const bool has_same_data = untouched.batches == trial.batches;
+  const bool has_same_data = std::ranges::equal(untouched.batches, trial.batches, are_alike);
   const bool is_random = untouched.is_random || !has_same_data;
   if (!untouched.losses.empty()) {
     checks.push_back(

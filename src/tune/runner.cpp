@@ -65,6 +65,7 @@ TrialRunner::TrialRunner(const TuneSettings& settings, std::string folder,
 
 TrialRun TrialRunner::run(const std::vector<std::string>& apply) {
   const std::string name = fmt::format("{}/trial{}", folder_, ++trials_run_);
+  const Clock::time_point began = Clock::now();
   TrialRun run{.log = name + ".log"};
   const Scratch scratch(Scratch::Removal::kEvenIfKilled);
   const std::string spool = scratch.folder("spool");
@@ -79,6 +80,7 @@ TrialRun TrialRunner::run(const std::vector<std::string>& apply) {
     run.end = wait_for(job, spool);
   }
   collect(spool, name, run);
+  run.seconds = std::chrono::duration<double>(Clock::now() - began).count();
   // A job too short for the whole plan may have been timed. So may one that the profiler crashed.
   const bool is_timed = run.end == End::kTooShort
                             ? run.notes.step_ms.has_value()

@@ -18,6 +18,7 @@ struct TrialRun {
   std::string error;  // the telling line of the log
   TrialNotes notes;   // of the lowest rank
   std::optional<double> power_w;
+  double seconds = 0;
   std::string log;
   std::string recording;
 };

@@ -17,7 +17,8 @@ namespace ridgeline {
 namespace {
 
 constexpr double kWorthKeeping = 0.02;  // a smaller gain could be noise
-constexpr double kWorthTrying = 0.03;
+constexpr double kWorthTrying = 0.05;
+constexpr double kSureToPay = 0.1;  // by prediction alone
 
 using End = TrialRun::End;
 
@@ -72,6 +73,19 @@ std::string likeliest_culprit(const Choices& suspects, const Trial& trial) {
   return culprit == nullptr ? "" : std::string(culprit->id);
 }
 
+Choices slow_to_start() {
+  Choices slow;
+  for (const Fix* fix : applicable_fixes()) {
+    if (fix->applier->is_slow_to_start) slow.emplace_back(fix->id);
+  }
+  return slow;
+}
+
+Forecast scaled(const Forecast& forecast, double scale) {
+  return {forecast.step_ms * scale,
+          {forecast.step_ms_range.low * scale, forecast.step_ms_range.high * scale}};
+}
+
 bool ran_out_of_memory(const TrialRun& run) {
   return run.end == End::kCrashed &&
          contains_any(lower_case(run.error), {"out of memory", "memoryerror"});
@@ -88,13 +102,13 @@ class Search {
   const Tuning& tuning() const { return tuning_; }
 
   void run_untouched() {
-    untouched_ = run_trial_({});
+    untouched_ = start({});
     // A job that does not fit is measured against the least change that lets it run.
     Choices needed;
     const std::string saves_memory(fixes::checkpointing::kFix.id);
     if (ran_out_of_memory(untouched_) && !has(applicable_choices(settings_.skip), saves_memory)) {
       needed = {saves_memory};
-      untouched_ = run_trial_(needed);
+      untouched_ = start(needed);
       tuning_.lines = untouched_.notes.applied;
     }
     if (untouched_.end != End::kTimed) throw Error(why_untimed(untouched_));
@@ -113,7 +127,7 @@ class Search {
     if (!plan) return end("done");
     if (tuning_.trials.size() >= settings_.most_trials) return end("trials");
     tried_.insert(plan->apply);
-    const TrialRun run = run_trial_(plan->apply);
+    const TrialRun run = start(plan->apply);
     Trial trial = describe(run, plan->apply);
     trial.predicted = plan->forecast;
     judge(run, trial);
@@ -129,6 +143,12 @@ class Search {
     Choices apply;
     std::optional<Forecast> forecast;
   };
+
+  TrialRun start(const Choices& apply) {
+    TrialRun run = run_trial_(apply);
+    spent_s_ += run.seconds;
+    return run;
+  }
 
   const Trial& best() const { return tuning_.trials[tuning_.best]; }
 
@@ -151,6 +171,34 @@ class Search {
   std::optional<Plan> next_plan() const {
     const Choices open =
         without(without(without(allowed_, tuning_.refused), set_aside_), unneeded_);
+    if (std::optional<Plan> cheap = plan_among(without(open, slow_to_start()))) return cheap;
+    if (std::optional<Plan> fewer = plan_without_doubtful()) return fewer;
+    return has_time_to_compile() ? plan_among(open) : std::nullopt;
+  }
+
+  /// Compiling takes about a minute, on top of a trial's usual time.
+  bool has_time_to_compile() const {
+    constexpr double kCompilingS = 60;
+    const auto trials = static_cast<double>(tuning_.trials.size());
+    return spent_s_ + spent_s_ / trials + kCompilingS < settings_.budget_s;
+  }
+
+  /// A fix stays only if there is evidence that it pays: from the simulator or, failing that, from
+  /// a trial without it. Those that change numerics come first.
+  std::optional<Plan> plan_without_doubtful() const {
+    const Choices& kept = best().apply;
+    for (const FixChoice& choice : choose_fixes(kept)) {
+      const Choices rest = without(kept, Choices{std::string(choice.fix->id)});
+      if (!choice.fix->changes_numerics || rest.empty() || tried_.contains(rest)) continue;
+      if (!first_predictor_) return Plan{rest};
+      const Forecast forecast = scaled(first_predictor_->predict(rest),
+                                       *best().step_ms / first_predictor_->predict(kept).step_ms);
+      if (forecast.step_ms < *best().step_ms * (1 + kSureToPay)) return Plan{rest, forecast};
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Plan> plan_among(const Choices& open) const {
     const Choices& kept = best().apply;
     const Choices unused = without(open, kept);
     std::vector<Plan> plans;
@@ -159,9 +207,7 @@ class Search {
       const Forecast with = predictor.predict(joined(without(kept, recorded), more));
       const double scale = *best().step_ms / predictor.predict(without(kept, recorded)).step_ms;
       if (with.step_ms * scale > *best().step_ms * (1 - kWorthTrying)) return;
-      plans.push_back({joined(kept, more), Forecast{with.step_ms * scale,
-                                                    {with.step_ms_range.low * scale,
-                                                     with.step_ms_range.high * scale}}});
+      plans.push_back({joined(kept, more), scaled(with, scale)});
     };
     if (first_predictor_ && !set_aside_.empty()) {
       // Nothing else is left out, so that a cure names its cause.
@@ -174,10 +220,12 @@ class Search {
     plans.push_back(
         {joined(kept, first_predictor_ ? first_predictor_->unknown_of(unused) : unused)});
     if (const std::optional<Forecast>& hoped = best().predicted;
-        hoped && kept.size() > 1 &&
-        *best().step_ms > std::midpoint(hoped->step_ms, *untouched_.notes.step_ms))
-      plans.push_back(
-          {without(kept, Choices{likeliest_culprit(kept, best())})});  // it may be doing harm
+        hoped && first_predictor_ && kept.size() > 1 &&
+        *best().step_ms > std::midpoint(hoped->step_ms, *untouched_.notes.step_ms)) {
+      const Choices rest =
+          without(kept, Choices{likeliest_culprit(kept, best())});  // it may be doing harm
+      plans.push_back({rest, first_predictor_->predict(rest)});
+    }
     for (const Plan& plan : plans) {
       if (plan.apply != kept && !tried_.contains(plan.apply)) return plan;
     }
@@ -223,7 +271,11 @@ class Search {
     const auto cost = [&](const Trial& of) {
       return settings_.goal == "energy" ? of.energy_j : of.step_ms;
     };
-    const bool gains = cost(trial) && *cost(trial) < *cost(best()) * (1 - kWorthKeeping);
+    // With fewer fixes, it need only be as fast.
+    const bool is_simpler = !trial.apply.empty() && without(trial.apply, best().apply).empty();
+    const bool gains =
+        cost(trial) &&
+        *cost(trial) < *cost(best()) * (is_simpler ? 1 + kWorthKeeping : 1 - kWorthKeeping);
     trial.outcome = gains && trial.apply != best().apply ? "faster" : "no-gain";
   }
 
@@ -236,7 +288,7 @@ class Search {
 
   void keep(const TrialRun& run) {
     for (const std::string& dropped : without(best().apply, tuning_.trials.back().apply))
-      tuning_.refused.push_back({std::string(id_of(dropped)), "the job was faster without it"});
+      tuning_.refused.push_back({std::string(id_of(dropped)), "the job was as fast without it"});
     tuning_.best = tuning_.trials.size() - 1;
     tuning_.lines = run.notes.applied;
     tuning_.syncs = run.notes.syncs;
@@ -309,6 +361,7 @@ class Search {
   std::vector<FixNote> set_aside_;
   std::vector<FixNote> unneeded_;
   std::set<Choices> tried_;
+  double spent_s_ = 0;
 };
 
 }  // namespace

@@ -9,9 +9,12 @@
 namespace ridgeline {
 namespace {
 
-// A fix costs no effort here. And the hooks capture only the model, which a sync in the loop does
-// not block.
-constexpr CombinationRules kRules{.worth_adding = 0.005, .takes_blocked = true};
+// A fix costs no effort here, but each is one more thing that can go wrong. Where the models are
+// not known, a blocked fix may yet apply: the hooks capture only those, which a sync in the loop
+// does not block.
+CombinationRules rules_for(const Job& job) {
+  return {.worth_adding = 0.02, .takes_blocked = !job.known.has_models};
+}
 
 }  // namespace
 
@@ -22,10 +25,11 @@ std::unique_ptr<const TrialPredictor> TrialPredictor::open(const std::string& re
 }
 
 TrialPredictor::TrialPredictor(Timeline timeline)
-    : timeline_(std::move(timeline)), workload_(timeline_), job_(timed_job_of(workload_, {})) {}
+    : timeline_(std::move(timeline)), workload_(timeline_), job_(job_of(workload_, {})) {}
 
 Choices TrialPredictor::best_of(const Choices& choices) const {
-  const std::optional<Combination> best = Combiner(job_, kRules).best(choose_fixes(choices));
+  const std::optional<Combination> best =
+      Combiner(job_, rules_for(job_)).best(choose_fixes(choices));
   Choices chosen = choices;
   std::erase_if(chosen, [&](const std::string& choice) {
     return !best ||
@@ -45,7 +49,7 @@ Choices TrialPredictor::unknown_of(const Choices& choices) const {
 }
 
 Forecast TrialPredictor::predict(const Choices& choices) const {
-  const Combiner::Attempt made = Combiner(job_, kRules).attempt(choose_fixes(choices));
+  const Combiner::Attempt made = Combiner(job_, rules_for(job_)).attempt(choose_fixes(choices));
   return {made.step_ms, Replay(made.job.program, job_.machine).step_ms_range()};
 }
 

@@ -11,7 +11,7 @@ import atexit, collections, json
 spent, steps = collections.Counter(), 0
 @atexit.register
 def save():
-    json.dump({name: 1e3 * s / steps for name, s in spent.items()}, open("spent.json", "w"))
+    json.dump({name: 1e3 * s / (steps - 25) for name, s in spent.items()}, open("spent.json", "w"))
 
 def timed(plain):
     def call(*args):
@@ -46,6 +46,8 @@ for batch in torch.utils.data.DataLoader(Items(), 4):
     steps += 1
     if steps % 25 == 0:
         log()
+    if steps == 25:
+        spent.clear()  # the profiled steps, which are slower
     if steps == 450:
         break
 """

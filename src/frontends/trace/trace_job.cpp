@@ -8,6 +8,7 @@
 #include "frontends/trace/recorded_memory.h"
 #include "frontends/trace/usual_step.h"
 #include "hardware/catalogue.h"
+#include "profile/lookup.h"
 
 namespace ridgeline {
 namespace {
@@ -57,6 +58,10 @@ Known known_of(const Workload& workload) {
           .misses_kernels = misses_kernels(workload),
           .misses_launches =
               !any_in(timeline.gpu, [](const GpuEvent& event) { return event.launch != kNone; }),
+          .has_models =
+              timeline.recording && has_frames(timeline) && timeline.recording->recorder == "torch",
+          .has_array_dataset =
+              timeline.account && timeline.account->loader && timeline.account->loader->is_array,
           .power_w = timeline.recording ? timeline.recording->power_w : std::nullopt,
           .accesses = timeline.accesses};
 }

@@ -9,6 +9,7 @@
 #include "frontends/trace/extract.h"
 #include "frontends/trace/host_account.h"
 #include "frontends/trace/op_context.h"
+#include "job/replanning.h"
 
 namespace ridgeline {
 namespace {
@@ -120,6 +121,7 @@ Program real_step(const Workload& workload, const Machine& machine,
   program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
   program.is_whole_trace = workload.steps.source == StepSource::kWholeTrace;
   note_context(workload, program);
+  program.shapes_vary |= !program.is_whole_trace && any_in(program.ops, is_replanned);
   read_loader_pace(workload, program);
   // A long trace was recorded at the sustained clock already.
   const bool is_sustained = whole_span(workload.timeline).duration_ns() > kSustainedAfterNs;

@@ -25,6 +25,7 @@ def wrap(model: torch.nn.Module, call: Call) -> Call:
             return call(*args, **kwargs)
         with torch.autocast(device, torch.bfloat16):
             result = call(*args, **kwargs)
-        return recast(result, torch.bfloat16, torch.float32)
+        # cuDNN's recurrent layers run in fp16 under any autocast.
+        return recast(recast(result, torch.bfloat16, torch.float32), torch.float16, torch.float32)
 
     return call_in_autocast

@@ -1,4 +1,8 @@
-"""Compiles each model, and goes on without that if it fails."""
+"""Compiles a model for the calls that make up its steps, and goes on without that if it fails.
+
+An evaluation, or an epoch's last short batch, runs as it did: compiling again for it would stall
+the job for longer than it could ever save.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +10,71 @@ from typing import Any
 
 import torch
 
-from ..core.models import Call
+from ..core import state
+from ..core.models import Call, repeated_blocks
+from ..core.tensors import tensors_in
 from . import _ledger as ledger
 
 LAYER = 40
+LEAST_BLOCKS = 4
+EARLY_CALLS = 4  # shapes that differ within these will keep changing
+
+
+def _blocks_of(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """Alike, so that one compilation serves them all."""
+    blocks = repeated_blocks(model)
+    if any(getattr(part, "gradient_checkpointing", False) is True for part in model.modules()):
+        return []  # the backward pass would run them again, uncompiled
+    forms = {(type(block), *(weight.shape for weight in block.parameters())) for block in blocks}
+    return blocks if len(blocks) >= LEAST_BLOCKS and len(forms) == 1 else []
+
+
+class _Compiled:
+    def __init__(self, model: torch.nn.Module, call: Call) -> None:
+        self._model, self._call = model, call
+        self._blocks = [(block, torch.compile(block._call_impl)) for block in _blocks_of(model)]
+        self._whole: Call | None = None if self._blocks else torch.compile(call)
+        self._shapes: set[Any] = set()
+        self._calls = 0
+        self._is_off = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        from torch._dynamo.exc import TorchDynamoException
+
+        if self._is_off or not self._is_usual(args, kwargs):
+            return self._call(*args, **kwargs)
+        for block, compiled in self._blocks:
+            vars(block)["_compiled_call_impl"] = compiled
+        try:
+            return (self._whole or self._call)(*args, **kwargs)
+        except TorchDynamoException as error:
+            ledger.failed("compile", error, self._model)
+            self._is_off = True
+        finally:
+            for block, _ in self._blocks:
+                del vars(block)["_compiled_call_impl"]
+        return self._call(*args, **kwargs)
+
+    def _is_usual(self, args: Any, kwargs: Any) -> bool:
+        if state.has_made_optimizer and not torch.is_grad_enabled():
+            return False
+        shapes = self._model.training, *(tensor.shape for tensor in tensors_in((args, kwargs)))
+        self._calls += 1
+        if self._calls <= EARLY_CALLS:
+            self._shapes.add(shapes)
+        return shapes in self._shapes or len(self._shapes) > 2
 
 
 def wrap(model: torch.nn.Module, call: Call) -> Call:
     from torch._dynamo.eval_frame import OptimizedModule
-    from torch._dynamo.exc import TorchDynamoException
 
-    if any(isinstance(part, OptimizedModule) for part in model.modules()):
+    if (
+        any(isinstance(part, OptimizedModule) for part in model.modules())
+        or model._compiled_call_impl
+    ):
         ledger.declined("compile", "the model is compiled already")
         return call
-    compiled: Call | None = torch.compile(call)
-    ledger.applied("compile", "model.compile()", model)
-
-    def call_compiled(*args: Any, **kwargs: Any) -> Any:
-        nonlocal compiled
-        if compiled is not None:
-            try:
-                return compiled(*args, **kwargs)
-            except TorchDynamoException as error:
-                ledger.failed("compile", error, model)
-                compiled = None
-        return call(*args, **kwargs)
-
-    return call_compiled
+    compiled = _Compiled(model, call)
+    how = "for block in model.layers: block.compile()" if _blocks_of(model) else "model.compile()"
+    ledger.applied("compile", how, model)
+    return compiled

@@ -1,108 +1,61 @@
-"""Replays a model's call, and its backward pass, once its arguments keep their shapes.
+"""Replays each model's call, and its backward pass, from CUDA graphs.
 
-The rest of the loop stays as it is, so a sync or a loader there does not stand in the way.
+The rest of the loop stays as it is, so a sync, a loader or a schedule there is not in the way.
 """
 
 from __future__ import annotations
 
-import threading
-from collections import Counter, defaultdict
+import sys
+from types import FrameType
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from ..core.models import Call, device_of
-from ..core.state import is_distributed
+from ..core.models import Call, Unsaved, model_running
+from ..core.patches import APPLIES, Function, lasting
+from ..core.state import is_being_traced
 from . import _ledger as ledger
-from ._capture import CannotCapture, Capture, is_constant
+from ._graphs import device
+from ._graphs.graphed_call import FIX, GraphedCall
+from ._graphs.padding import PaddedCall
 
 LAYER = 70
-WARM_UP_CALLS = 3
-MOST_CAPTURES = 8
-MOST_SIGNATURES = 256
 
-_TRAINING_LINES = "model = torch.cuda.make_graphed_callables(model, (batch,))"
-_INFERENCE_LINES = """\
-with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): out = model(held)  # once, after warm-up
-held.copy_(batch); graph.replay()  # each step"""
+_graphed_methods: set[tuple[type, str]] = set()
 
 
-def _describe(leaf: Any) -> Any:
-    if isinstance(leaf, torch.Tensor) and leaf.is_cuda:
-        return leaf.shape, leaf.stride(), leaf.dtype, leaf.device, leaf.requires_grad
-    if is_constant(leaf):
-        return type(leaf), leaf
-    kind = "tensor on the CPU" if isinstance(leaf, torch.Tensor) else type(leaf).__name__
-    raise CannotCapture(f"the model is given a {kind}, which a graph cannot hold")
+def _graph_method(kind: type, name: str) -> None:
+    def graphed(plain: Function) -> Function:
+        def method(owner: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if is_being_traced():
+                return plain(owner, *args, **kwargs)
+            note = vars(owner).get(f"_wrapped_{name}")
+            if note is None or note.module is not owner:
+                note = Unsaved(owner, GraphedCall(owner, plain.__get__(owner)))
+                vars(owner)[f"_wrapped_{name}"] = note
+            return note(*args, **kwargs)
+
+        return method
+
+    if (kind, name) not in _graphed_methods:
+        _graphed_methods.add((kind, name))
+        lasting.add(kind, name, graphed, APPLIES)
 
 
-class GraphedCall:
-    def __init__(self, model: torch.nn.Module, call: Call) -> None:
-        self._model = model
-        self._call = call
-        self._calls: Counter[Any] = Counter()
-        self._given_gradients: dict[Any, set[int]] = defaultdict(set)
-        self._captures: dict[Any, Capture] = {}
-        self._lock = threading.Lock()
-        self._is_off = device_of(model).type != "cuda"
-        reason = "the model's arguments keep changing" if not self._is_off else "it needs a GPU"
-        ledger.declined("cuda-graphs", reason)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._is_off or torch.cuda.is_current_stream_capturing():
-            return self._call(*args, **kwargs)
-        leaves, structure = tree_flatten((args, kwargs))
-        with self._lock:
-            try:
-                signature = self._signature(leaves, kwargs)
-                capture = self._capture_for(signature, leaves, structure)
-            except Exception as error:
-                ledger.failed("cuda-graphs", error, self._model)
-                self._is_off = True
-                return self._call(*args, **kwargs)
-            if capture is not None and capture.can_replay(structure):
-                return capture.replay(leaves)
-        result = self._call(*args, **kwargs)
-        return result if capture is not None else self._watch_gradients(signature, result)
-
-    def _signature(self, leaves: list[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), self._model.training
-        return (*modes, torch.is_autocast_enabled(), *kwargs, *map(_describe, leaves))
-
-    def _capture_for(self, signature: Any, leaves: list[Any], structure: Any) -> Capture | None:
-        capture = self._captures.get(signature)
-        if capture is not None and not capture.is_stale():
-            return capture
-        self._captures.pop(signature, None)
-        if len(self._calls) > MOST_SIGNATURES:
-            self._calls.clear()
-            self._given_gradients.clear()
-        self._calls[signature] += 1
-        if self._calls[signature] <= WARM_UP_CALLS or len(self._captures) >= MOST_CAPTURES:
-            return None
-        del self._calls[signature]
-        given_gradients = self._given_gradients[signature]
-        if given_gradients and is_distributed():
-            raise CannotCapture("a distributed backward pass cannot be captured from outside")
-        lines = _TRAINING_LINES if given_gradients else _INFERENCE_LINES
-        ledger.applied("cuda-graphs", lines, self._model)
-        capture = Capture(self._model, self._call, leaves, structure, given_gradients)
-        self._captures[signature] = capture
-        return capture
-
-    def _watch_gradients(self, signature: Any, result: Any) -> Any:
-        """Learns which outputs the script differentiates: the loss, say, but not the logits."""
-        if not torch.is_grad_enabled():
-            return result
-        given = self._given_gradients[signature]
-        leaves, structure = tree_flatten(result)
-        tensors = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
-        for number, place in enumerate(tensors):
-            if leaves[place].requires_grad:
-                leaves[place] = leaves[place].clone()
-                leaves[place].register_hook(lambda _, number=number: given.add(number))
-        return tree_unflatten(leaves, structure)
+def _graph_callers_of(model: torch.nn.Module) -> None:
+    """A model may be used through methods such as `act`, which call its parts among other ops."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        owner = model_running(frame)
+        if owner is not None and model in set(owner.modules()):
+            _graph_method(type(owner), frame.f_code.co_name)
+        frame = frame.f_back
 
 
-wrap = GraphedCall
+def wrap(model: torch.nn.Module, call: Call) -> Call:
+    if not device.holds(next(model.parameters())):
+        ledger.declined(FIX, "it needs a GPU")
+        return call
+    ledger.declined(FIX, "the model's arguments keep changing")
+    _graph_callers_of(model)
+    return PaddedCall(model, GraphedCall(model, call))

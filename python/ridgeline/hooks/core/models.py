@@ -6,9 +6,11 @@ None, so a copy never runs the original's weights, and a saved model needs nothi
 
 from __future__ import annotations
 
+import inspect
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any
 
 import torch
@@ -40,6 +42,18 @@ def repeated_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
 
 def _size(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())
+
+
+def model_running(frame: FrameType) -> torch.nn.Module | None:
+    """The module whose own method this is, other than its `forward`. A framework's base class, such
+    as Lightning's, gives its methods side effects, and so does not count."""
+    code = frame.f_code
+    if code.co_varnames[:1] != ("self",) or code.co_name in ("forward", "__init__", "__call__"):
+        return None
+    owner = frame.f_locals.get("self")
+    method: Any = vars(type(owner)).get(code.co_name)
+    is_plain = type(owner).__bases__ == (torch.nn.Module,)
+    return owner if is_plain and getattr(inspect.unwrap(method), "__code__", None) is code else None
 
 
 def _has_own_call(kind: type) -> bool:

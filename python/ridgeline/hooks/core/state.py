@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
 has_made_optimizer = False
+# While a trial is checked: the context in which the batch of these indices draws its numbers.
+batch_seeding: Callable[[Any], AbstractContextManager[None]] | None = None
 _gpus: list[torch.device] = []
 
 

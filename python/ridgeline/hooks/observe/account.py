@@ -16,12 +16,12 @@ import torch
 from ..core.patches import Patches
 from ..core.spool import save
 from .frames import phase_of
-from .lines import LineTracer
 from .loaders import Loaders
 from .stack_table import StackTable, shown_frames
 from .stacks import Stack, StackSampler
 from .step_times import StepTimes
 from .steps import StepFinder
+from .window import Window
 
 SLOWEST_STEPS = 5
 MOST_STACKS = 50_000
@@ -33,9 +33,10 @@ _Sample = tuple[Stack, str, float]  # the middle one is a phase that the stack d
 
 
 class Account:
-    def __init__(self, stem: str, finder: StepFinder, loaders: Loaders, lines: LineTracer) -> None:
+    def __init__(self, stem: str, finder: StepFinder, loaders: Loaders, window: Window) -> None:
         """It begins now, on the thread that takes the steps."""
-        self._stem, self._finder, self._loaders, self._lines = stem, finder, loaders, lines
+        self._stem, self._finder, self._loaders, self._window = stem, finder, loaders, window
+        self.is_open = True
         self.times = StepTimes()
         self._seconds: dict[tuple[Stack, str], float] = defaultdict(float)
         self._in_step: list[_Sample] = []
@@ -66,6 +67,7 @@ class Account:
         push(self._slowest, (seconds, number, samples))
 
     def close(self) -> None:
+        self.is_open = False
         self._sampler.stop()
         self._patches.undo()
 
@@ -105,7 +107,7 @@ class Account:
     def _as_json(self) -> dict[str, Any]:
         table = StackTable()
         for (stack, phase), seconds in dict(self._seconds).items():
-            is_profiled = not phase and self._lines.has_seen(stack)
+            is_profiled = not phase and self._window.lines.has_seen(stack)
             table.add(stack, seconds, phase or phase_of(stack), is_profiled)
         slowest = [_explain(*step, table) for step in sorted(self._slowest, reverse=True)]
         steps = self.times.count
@@ -125,6 +127,7 @@ class Account:
                 "batches": batches / steps,
                 "steps_per_epoch": self.steps_per_epoch(),
                 "epoch_ends": starts,
+                "is_array": int(main.is_array),
                 **main.worker_notes(),
             }
         return account

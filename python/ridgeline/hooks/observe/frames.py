@@ -32,6 +32,7 @@ _NESTING = {
     "forward": r"torch/nn/modules/module.py:_call_impl$|torch/nn/functional.py",
     "optimizer": r"torch/optim/|torch/nn/utils/clip_grad|torch/amp/grad_scaler|:zero_grad$",
 }
+_INLINE = ("<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")  # part of their caller's line
 _READS_BACK = re.compile(r"\.(item|cpu|tolist|synchronize)\(|_synchronize\(")
 _WAITS_FOR_WORKERS = re.compile(r"(selectors|threading|queue).py:(select|wait|get)$")
 
@@ -120,7 +121,7 @@ def awaited_in(stack: Stack) -> str:
 
 def worth_showing(frames: list[Frame]) -> list[Frame]:
     """Of PyTorch's and Python's own frames, only the last call into them says anything."""
-    frames = [frame for frame in frames if frame.owner != "hooks"]
+    frames = [frame for frame in frames if frame.owner != "hooks" and frame.function not in _INLINE]
     own = [i for i, frame in enumerate(frames) if frame.owner in ("user", "library")]
     last = own[-1] if own else -1
     called = [f for f in frames[last + 1 :] if not f.function.endswith("_call_impl")]

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from ..core import state
+from ..core.models import model_running
 from .frames import OWNER_FUNCTIONS, frame_at, owner_of, places_in
 from .stacks import Stack, codes
 
@@ -29,6 +30,8 @@ class LineTracer:
     def __init__(self) -> None:
         self._spans: list[tuple[int, int, Any]] = []  # of a code's id and a line, or of a module
         self._open: dict[FrameType, tuple[int, Any]] = {}
+        self._methods: dict[FrameType, tuple[int, str]] = {}  # of models, which count as calls
+        self._looks_for_methods = False
         self._module_names: dict[int, str] = {}
         self._followed: set[int] = set()  # the codes whose lines are noted
         self._in_step: set[Any] = set()  # the codes and the lines that have run
@@ -44,6 +47,7 @@ class LineTracer:
             for function in (*vars(LineTracer).values(), *OWNER_FUNCTIONS):
                 if hasattr(function, "__code__"):
                     torch._dynamo.eval_frame.skip_code(function.__code__)
+        self._looks_for_methods = not state.compilations()
         self._thread = threading.get_native_id()
         frame: FrameType | None = sys._getframe()
         while frame is not None:
@@ -110,6 +114,12 @@ class LineTracer:
             self._open[frame] = time.time_ns(), self._name(frame.f_locals["self"])
             return self._on_module
         owner = owner_of(code.co_filename)
+        if (
+            owner == "user"
+            and self._looks_for_methods
+            and (model := model_running(frame)) is not None
+        ):
+            self._methods[frame] = time.time_ns(), self._name(model)
         if owner == "user" or (owner == "library" and code.co_name == "forward"):
             self._followed.add(id(code))
             codes[id(code)] = code
@@ -123,6 +133,9 @@ class LineTracer:
                 place = id(frame.f_code), frame.f_lineno
                 self._in_step.add(place)
                 self._open[frame] = now_ns, place
+            elif frame in self._methods:
+                start_ns, name = self._methods.pop(frame)
+                self._spans.append((start_ns, time.time_ns(), name))
         return self._on_line
 
     def _on_module(self, frame: FrameType, event: str, _argument: Any) -> Any:

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, get_worker_info
 from torch.utils.data._utils import fetch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from ..core.datasets import array_dataset_of
 from ..core.patches import Function, Patches
 from ..core.spool import save
 from .stack_table import StackTable
@@ -70,6 +71,7 @@ class Loader:
     stem: str  # of its first worker's notes
     length: int  # 0 if it has none
     workers: int
+    is_array: bool  # so that it could be kept on the GPU
     batches: int = 0
     starts: int = 0
 
@@ -107,11 +109,13 @@ class Loaders:
             length = 0
             with contextlib.suppress(TypeError):  # a sampler's length may rest on one with none
                 length = len(loader) if is_sized else 0
-            new = Loader(f"{self._stem}-loader{len(self._known)}", length, loader.num_workers)
+            stem, is_array = f"{self._stem}-loader{len(self._known)}", array_dataset_of(loader)
+            new = Loader(stem, length, loader.num_workers, is_array is not None)
             known = self._latest = self._known.setdefault((type(loader.dataset), length), new)
             known.starts += 1
             self.is_starting = loader.num_workers > 0
             iterator = plain(loader)
+            known.workers = len(getattr(iterator, "_workers", ()))  # a fix may have changed them
             if isinstance(iterator, _BaseDataLoaderIter):
                 iterator._followed = known
             return iterator

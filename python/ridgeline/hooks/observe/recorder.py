@@ -56,7 +56,7 @@ class Recorder:
         """Call at the same point of every step, always on the same thread."""
         self.steps += 1
         self._loaders.step()
-        if self._account is not None:
+        if self._account is not None and self._account.is_open:
             self._account.step(self.steps)
         if not self.is_complete:
             try:
@@ -67,8 +67,7 @@ class Recorder:
 
     def close(self) -> bool:
         """Ends the recording wherever it is. True if there is one."""
-        if self._account is not None:
-            self._account.close()
+        self._end_account()
         self._plan.close()
         self._save_facts(complete=True)
         self._account = None
@@ -104,13 +103,18 @@ class Recorder:
         for _ in range(1 + 2 * (main.workers if main else 0)):
             yield
         state.synchronized_seconds()
-        account = self._account = Account(
-            self._stem, self._finder, self._loaders, self._window.lines
-        )
+        account = self._account = Account(self._stem, self._finder, self._loaders, self._window)
         self._facts["steady_from_ns"] = time.time_ns()
         while not _covers_enough(account, least_s, most_s):
             yield
             self._facts["steady_to_ns"] = time.time_ns()
+
+    def _end_account(self) -> None:
+        if self._account is not None and self._account.is_open:
+            self._account.close()
+            times = self._account.times
+            if times.count > 0:
+                self._facts["step_ms"] = 1e3 * times.total_s / times.count
 
     def _note_trace(self) -> None:
         self._has_trace = True

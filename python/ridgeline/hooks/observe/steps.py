@@ -116,8 +116,9 @@ class StepFinder:
         self._tick_if_trained(optimizer)
 
     def _before_backward(self, *_: Any, **__: Any) -> None:
-        if state.is_being_traced() or torch._C._current_graph_task_id() != -1:
-            return  # or it is nested in another
+        is_nested = not state.is_being_traced() and torch._C._current_graph_task_id() != -1
+        if state.is_being_traced() or is_nested or state.is_capturing():
+            return
         self._replays = (0, 0)
         if self._optimizer is not None and self._is_active:
             self._look_for_update(_weights_of(self._optimizer))

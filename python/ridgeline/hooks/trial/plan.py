@@ -8,12 +8,15 @@ from typing import Any
 
 from ..core import state
 from ..core.spool import save
+from ..observe.passes import passes
 from ..observe.recorder import Plan, Recorder
 from . import seeds
 from .numerics import NumericsRecorder
 from .syncs import noting_syncs
 
 CHECKED_STEPS = 12
+LEAST_TIMED_S = 4
+MOST_TIMED_S = 3 * LEAST_TIMED_S
 GRACE_S = 20  # for other ranks; by then `tune` has ended them all
 
 
@@ -38,7 +41,11 @@ class Trial(Recorder):
         elapsed_s = time.perf_counter() - self._numerics.first_call_s
         self._start_up_s = elapsed_s - self.steps * step_s
         # The profile comes last, as it can leave launches slower.
-        yield from self._stopwatch.time_at_length()
+        if passes.generates:
+            yield from self._stopwatch.time_at_length()
+        else:
+            yield from self._keep_account(LEAST_TIMED_S, MOST_TIMED_S)
+            self._end_account()
         self._is_fully_timed = True
         self._save_notes()
         yield from self._profile()

@@ -13,9 +13,8 @@ import torch
 from torch.utils.data import RandomSampler
 from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
+from ..core import state
 from ..core.patches import MARKS, Function, lasting
-
-_pins_batches = True
 
 
 def _seed_host(seed: int) -> None:
@@ -49,12 +48,13 @@ def pin() -> None:
     with contextlib.suppress(ImportError):
         import numpy.random  # noqa: F401 (NumPy loads it lazily, which would be after the seeding)
     reseed(0)
+    state.batch_seeding = lambda indices: _own_stream(zlib.crc32(repr(indices).encode()))
 
     def seeded(plain: Function) -> Function:
         def fetch(fetcher: Any, indices: Any) -> Any:
-            if not _pins_batches:
+            if state.batch_seeding is None:
                 return plain(fetcher, indices)
-            with _own_stream(zlib.crc32(repr(indices).encode())):
+            with state.batch_seeding(indices):
                 return plain(fetcher, indices)
 
         return fetch
@@ -67,5 +67,4 @@ def pin() -> None:
 
 
 def release() -> None:
-    global _pins_batches
-    _pins_batches = False
+    state.batch_seeding = None

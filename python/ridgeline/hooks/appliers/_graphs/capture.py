@@ -7,7 +7,6 @@ keep what it is given. Capturing runs no kernel, and so moves no running mean.
 from __future__ import annotations
 
 import contextlib
-import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,11 +14,11 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from ..core.models import Call
-
-
-class CannotCapture(Exception):
-    pass
+from ...core.models import Call
+from . import device
+from .device import CannotCapture
+from .frozen import Assumptions
+from .rewrites import Rewrites, Uploads
 
 
 def is_constant(leaf: Any) -> bool:
@@ -36,27 +35,7 @@ def _rebuild(leaves: Sequence[Any], tensors: Sequence[torch.Tensor], structure: 
 
 
 @contextlib.contextmanager
-def _capturing(graph: Any, pool: Any = None) -> Iterator[None]:
-    """A sync is refused before it reaches CUDA, where it would spoil the stream for good."""
-    mode = torch.cuda.get_sync_debug_mode()
-    # Another graph must not inherit a workspace that lies in this one's memory.
-    torch._C._cuda_clearCublasWorkspaces()
-    try:
-        with torch.cuda.graph(graph, pool=pool, capture_error_mode="thread_local"):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # that the mode is a prototype
-                torch.cuda.set_sync_debug_mode("error")
-            try:
-                yield
-            finally:
-                torch.cuda.set_sync_debug_mode(mode)
-    finally:
-        torch._C._cuda_clearCublasWorkspaces()
-        torch.clear_autocast_cache()
-
-
-@contextlib.contextmanager
-def standing_in(model: torch.nn.Module, parameters: list[Any]) -> Iterator[list[Any]]:
+def _standing_in(model: torch.nn.Module, parameters: list[Any]) -> Iterator[list[Any]]:
     """Swaps in aliases. The parameters' own gradient nodes are tied to the default stream."""
     aliases = {id(parameter): torch.nn.Parameter(parameter.detach()) for parameter in parameters}
     places = [
@@ -65,17 +44,64 @@ def standing_in(model: torch.nn.Module, parameters: list[Any]) -> Iterator[list[
         for name, parameter in part._parameters.items()
         if id(parameter) in aliases
     ]
-    for table, name, parameter in places:
-        table[name] = aliases[id(parameter)]
+    recurrent = [part for part in model.modules() if isinstance(part, torch.nn.RNNBase)]
+
+    def put(choose: Any) -> None:
+        for table, name, parameter in places:
+            table[name] = choose(parameter)
+        for part in recurrent:  # or it would notice, and move its weights to new memory
+            part._flat_weights = [getattr(part, name) for name in part._flat_weights_names]
+            part._flat_weight_refs = [weakref.ref(weight) for weight in part._flat_weights]
+
+    put(lambda parameter: aliases[id(parameter)])
     try:
         yield list(aliases.values())
     finally:
-        for table, name, parameter in places:
-            table[name] = parameter
+        put(lambda parameter: parameter)
+
+
+@contextlib.contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    """A distribution's check of its arguments waits for the GPU. The warm-up has made it."""
+    distribution = torch.distributions.Distribution
+    validates, state = distribution._validate_args, torch.get_rng_state()
+    distribution._validate_args = False
+    torch.clear_autocast_cache()
+    try:
+        yield
+    finally:
+        torch.clear_autocast_cache()
+        distribution._validate_args = validates
+        torch.set_rng_state(state)
 
 
 class _Lease:
     """Held from a forward replay to its backward one, since both use the same activations."""
+
+
+class Pool:
+    """Memory that graphs share. So only one of them can be between its two passes."""
+
+    def __init__(self) -> None:
+        self.first_graph: Any = None
+        self.lease: Any = lambda: None
+        self.gradients: list[tuple[Any, torch.Tensor]] = []  # that the last backward pass left here
+
+    def is_free(self) -> bool:
+        return self.lease() is None
+
+    def rescue_gradients(self) -> None:
+        """Autograd keeps our buffers as `grad`. Those not cleared must outlive the next replay."""
+        kept = [
+            parameter
+            for parameter, ours in self.gradients
+            if parameter.grad is not None and parameter.grad.data_ptr() == ours.data_ptr()
+        ]
+        self.gradients = []
+        if kept:
+            with torch.inference_mode(False), torch.no_grad():
+                for parameter, copy in zip(kept, torch._foreach_mul([p.grad for p in kept], 1)):
+                    parameter.grad = copy
 
 
 class Capture:
@@ -83,87 +109,73 @@ class Capture:
         self,
         model: torch.nn.Module,
         call: Call,
-        leaves: list[Any],
-        structure: Any,
+        arguments: tuple[list[Any], Any],
         given_gradients: set[int],
+        pool: Pool,
+        uploads: Uploads | None,
     ) -> None:
-        self._structure = structure
+        """`arguments` are flattened. `uploads` come from a call of a model that needs rewrites."""
+        self._pool = pool
+        self._rewrites = None if uploads is None else Rewrites(uploads)
         self._inputs = [
-            x.detach().clone().requires_grad_(x.requires_grad) for x in _tensors(leaves)
+            x.detach().clone().requires_grad_(x.requires_grad) for x in _tensors(arguments[0])
         ]
-        self._slots = [
-            (table, name)
-            for part in model.modules()
-            for table in (part._parameters, part._buffers)
-            for name, tensor in table.items()
-            if tensor is not None
-        ]
-        self._state = self._read_state()
         trained = [p for p in model.parameters() if p.requires_grad]
         self._parameters = trained if torch.is_grad_enabled() else []
-        self._lease: Any = lambda: None
+        self._forward = device.new_graph()
         self._backward = None
         self._result: list[Any] = []
-        self._outputs: list[torch.Tensor] = []
         self._output_gradients: dict[int, torch.Tensor] = {}
         self._gradients: Sequence[torch.Tensor | None] = []
-        torch.clear_autocast_cache()
-        with standing_in(model, self._parameters) as aliases:
-            self._capture_forward(call, leaves)
+
+        with _leaving_no_trace(), _standing_in(model, self._parameters) as aliases:
+            self._capture_forward(call, *arguments)
             if given_gradients:
                 self._capture_backward(given_gradients, aliases)
-        self.is_differentiable = [output.requires_grad for output in self._outputs]
+        self.is_differentiable = [output.requires_grad for output in _tensors(self._result)]
         self._result = [x.detach() if torch.is_tensor(x) else x for x in self._result]
         self._outputs = _tensors(self._result)
+        self._kept_gradients = [
+            (parameter, gradient)
+            for parameter, gradient in zip(self._parameters, self._gradients[len(self._inputs) :])
+            if gradient is not None
+        ]
+        self.assumptions = Assumptions(model)
+        pool.first_graph = pool.first_graph or self._forward
 
-    def _read_state(self) -> list[Any]:
-        tensors = [table[name] for table, name in self._slots]
-        return [(tensor.data_ptr(), tensor.requires_grad) for tensor in tensors]
-
-    def _capture_forward(self, call: Call, leaves: list[Any]) -> None:
+    def _capture_forward(self, call: Call, leaves: list[Any], structure: Any) -> None:
         def versions() -> list[int]:
             return [0 if x.is_inference() else x._version for x in self._inputs]
 
-        args, kwargs = _rebuild(leaves, self._inputs, self._structure)
-        untouched, held = versions(), [table[name] for table, name in self._slots]
-        self._forward = torch.cuda.CUDAGraph()
-        try:
-            with _capturing(self._forward):
-                self._result, self._result_structure = tree_flatten(call(*args, **kwargs))
-            has_replaced_state = self.is_stale()
-        finally:  # what it may have put in their place has never been computed
-            for (table, name), tensor in zip(self._slots, held):
-                table[name] = tensor
-        self._outputs = _tensors(self._result)
-        if has_replaced_state or versions() != untouched:
-            raise CannotCapture("the model replaces its buffers, or changes its inputs")
+        args, kwargs = _rebuild(leaves, self._inputs, structure)
+        untouched, state = versions(), torch.get_rng_state()
+        rewrites = self._rewrites or contextlib.nullcontext()
+        with device.capturing(self._forward, self._pool.first_graph), rewrites:
+            result = call(*args, **kwargs)
+        self._result, self._result_structure = tree_flatten(result)
+        if versions() != untouched:
+            raise CannotCapture("the model changes its inputs")
+        if self._rewrites is None and not torch.equal(state, torch.get_rng_state()):
+            raise CannotCapture("the model draws random numbers on the CPU")
         for leaf in self._result:
-            if not (leaf.is_cuda if torch.is_tensor(leaf) else is_constant(leaf)):
+            if not (device.holds(leaf) if torch.is_tensor(leaf) else is_constant(leaf)):
                 raise CannotCapture(f"the model returns a {type(leaf).__name__} from the host")
 
     def _capture_backward(self, given: set[int], aliases: list[Any]) -> None:
-        self._output_gradients = {i: torch.zeros_like(self._outputs[i]) for i in sorted(given)}
+        outputs = _tensors(self._result)
+        self._output_gradients = {i: torch.zeros_like(outputs[i]) for i in sorted(given)}
         sources = [*self._inputs, *aliases]
-        self._backward = torch.cuda.CUDAGraph()
-        with (
-            torch.autocast("cuda", enabled=False),
-            _capturing(self._backward, self._forward.pool()),
-        ):
+        self._backward = device.new_graph()
+        eager = torch.autocast(outputs[0].device.type, enabled=False)
+        with eager, device.capturing(self._backward, self._forward):
             gradients = torch.autograd.grad(
-                [self._outputs[i] for i in self._output_gradients],
+                [outputs[i] for i in self._output_gradients],
                 [source for source in sources if source.requires_grad],
                 list(self._output_gradients.values()),
                 allow_unused=True,
             )
         found = iter(gradients)
         self._gradients = [next(found) if source.requires_grad else None for source in sources]
-
-    def is_stale(self) -> bool:
-        """Whether a parameter or a buffer has moved, or been frozen."""
-        return self._read_state() != self._state
-
-    def can_replay(self, structure: Any) -> bool:
-        return self._lease() is None and structure == self._structure
 
     def replay(self, leaves: list[Any]) -> Any:
         if any(self.is_differentiable):
@@ -174,29 +186,18 @@ class Capture:
         return _rebuild(self._result, outputs, self._result_structure)
 
     def run_forward(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-        self._rescue_gradients()
+        self._pool.rescue_gradients()
         for held, given in zip(self._inputs, inputs):
             held.copy_(given)
+        if self._rewrites is not None:
+            self._rewrites.refresh()
         self._forward.replay()
         return tuple(output.clone() for output in self._outputs)
-
-    def _rescue_gradients(self) -> None:
-        """Autograd keeps our buffers as `grad`. Those not cleared must outlive the next replay."""
-        kept = [
-            parameter
-            for parameter, ours in zip(self._parameters, self._gradients[len(self._inputs) :])
-            if parameter.grad is not None
-            and ours is not None
-            and parameter.grad.data_ptr() == ours.data_ptr()
-        ]
-        if kept:
-            for parameter, copy in zip(kept, torch._foreach_mul([p.grad for p in kept], 1)):
-                parameter.grad = copy
 
     def lend(self) -> _Lease:
         lease = _Lease()
         if self._backward is not None:
-            self._lease = weakref.ref(lease)
+            self._pool.lease = weakref.ref(lease)
         return lease
 
     def run_backward(self, gradients: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
@@ -206,6 +207,7 @@ class Capture:
         for i, held in self._output_gradients.items():
             held.copy_(gradients[i]) if i in given else held.zero_()
         self._backward.replay()
+        self._pool.gradients = self._kept_gradients
         count = len(self._inputs)
         return [
             ours if ours is None else ours.clone() if i < count else ours.detach()

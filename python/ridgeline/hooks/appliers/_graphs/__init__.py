@@ -1,0 +1,1 @@
+"""What the cuda-graphs applier is made of."""

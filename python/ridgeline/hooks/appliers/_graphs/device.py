@@ -1,0 +1,42 @@
+"""All that capturing asks of CUDA itself."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ...core.messages import quietly
+
+
+class CannotCapture(Exception):
+    pass
+
+
+def holds(tensor: torch.Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def new_graph() -> Any:
+    return torch.cuda.CUDAGraph()
+
+
+@contextlib.contextmanager
+def capturing(graph: Any, beside: Any) -> Iterator[None]:
+    """Shares the memory of the graph `beside`, if there is one."""
+    mode = torch.cuda.get_sync_debug_mode()
+    pool = None if beside is None else beside.pool()
+    # Another graph must not inherit a workspace that lies in this one's memory.
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        with quietly(), torch.cuda.graph(graph, pool=pool, capture_error_mode="thread_local"):
+            # A sync is refused before it reaches CUDA, where it would spoil the stream for good.
+            torch.cuda.set_sync_debug_mode("error")
+            try:
+                yield
+            finally:
+                torch.cuda.set_sync_debug_mode(mode)
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()

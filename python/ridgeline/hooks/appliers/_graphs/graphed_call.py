@@ -1,0 +1,172 @@
+"""Watches a model's first calls, captures those that keep their shapes, and then replays them."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from ...core.models import Call
+from ...core.state import is_capturing, is_distributed
+from .. import _ledger as ledger
+from . import device, frozen
+from .capture import Capture, Pool, is_constant
+from .device import CannotCapture
+from .rewrites import Uploads
+
+FIX = "cuda-graphs"
+WARM_UP_CALLS = 3
+MOST_CAPTURES = 32  # in all, with those that a changed setting has made useless
+MOST_POOLS = 4  # for calls whose backward passes are all still to come
+MOST_SIGNATURES = 256
+
+_TRAINING_LINES = "model = torch.cuda.make_graphed_callables(model, (batch,))"
+_INFERENCE_LINES = """\
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): out = model(held)  # once, after warm-up
+held.copy_(batch); graph.replay()  # each step"""
+
+
+class _Thread(threading.local):
+    is_warming_up = False
+
+
+_thread = _Thread()
+
+
+def _form_of(leaf: Any) -> Any:
+    if isinstance(leaf, torch.Tensor) and device.holds(leaf):
+        return leaf.dtype, leaf.device, leaf.requires_grad
+    if is_constant(leaf):
+        return type(leaf), leaf
+    kind = "tensor on the CPU" if isinstance(leaf, torch.Tensor) else type(leaf).__name__
+    raise CannotCapture(f"the model is given a {kind}, which a graph cannot hold")
+
+
+@dataclass
+class _Habits:
+    """What the script does with calls of one form, whatever their shapes."""
+
+    calls: int = 0
+    given_gradients: set[int] = field(default_factory=set)
+    objection: str = ""
+
+
+class GraphedCall:
+    def __init__(self, model: torch.nn.Module, call: Call) -> None:
+        self._model, self._call = model, call
+        self._habits: dict[Any, _Habits] = defaultdict(_Habits)
+        self._calls: Counter[Any] = Counter()
+        self._uploads: dict[Any, Uploads] = {}
+        self._needs_rewrites = False
+        self._pools = [Pool() for _ in range(MOST_POOLS)]
+        self._captures: dict[Any, Capture] = {}
+        self._captures_made = 0
+        self._lock = threading.RLock()
+        self._is_off = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # A model inside a method that is graphed as a whole needs no graphs of its own.
+        if self._is_off or _thread.is_warming_up or is_capturing():
+            return self._call(*args, **kwargs)
+        leaves, structure = tree_flatten((args, kwargs))
+        with self._lock:
+            try:
+                form = self._form(leaves, kwargs)
+                shapes = tuple((x.shape, x.stride()) for x in leaves if torch.is_tensor(x))
+                capture = self._capture_for((form, shapes), (leaves, structure))
+            except Exception as error:
+                ledger.failed(FIX, error, self._model)
+                self._is_off = True
+                self._captures.clear()
+                return self._call(*args, **kwargs)
+            if capture is not None:
+                return capture.replay(leaves)
+            return self._warm_up((form, shapes), args, kwargs)
+
+    def _form(self, leaves: list[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), self._model.training
+        return (*modes, torch.is_autocast_enabled(), *kwargs, *map(_form_of, leaves))
+
+    def _capture_for(self, signature: Any, arguments: tuple[list[Any], Any]) -> Capture | None:
+        pool = next((pool for pool in self._pools if pool.is_free()), None)
+        capture = self._captures.get((signature, pool))
+        if capture is not None and capture.assumptions.hold():
+            return capture
+        if capture is not None:
+            del self._captures[signature, pool], self._calls[signature]
+            self._uploads.pop(signature, None)
+        habits = self._habits[signature[0]]
+        if habits.objection:
+            raise CannotCapture(habits.objection)
+        is_warm = habits.calls >= WARM_UP_CALLS and self._calls[signature] > 0
+        if pool is None or not is_warm or self._captures_made >= MOST_CAPTURES:
+            return None
+        if self._needs_rewrites and signature not in self._uploads:
+            return None
+        return self._capture(signature, arguments, pool)
+
+    def _capture(self, signature: Any, arguments: Any, pool: Pool) -> Capture | None:
+        given = self._habits[signature[0]].given_gradients
+        if given and is_distributed():
+            raise CannotCapture("a distributed backward pass cannot be captured from outside")
+        if frozen.has_users_hooks(self._model):
+            raise CannotCapture("a graph would not run the hooks on the model's layers")
+        ledger.applied(FIX, _TRAINING_LINES if given else _INFERENCE_LINES, self._model)
+        uploads = self._uploads.pop(signature, None)
+        try:
+            capture = Capture(self._model, self._call, arguments, given, pool, uploads)
+        except (RuntimeError, CannotCapture):
+            if self._needs_rewrites:
+                raise
+            self._needs_rewrites = True
+            return None
+        self._captures_made += 1
+        self._captures[signature, pool] = capture
+        return capture
+
+    def _warm_up(self, signature: Any, args: Any, kwargs: Any) -> Any:
+        if len(self._calls) > MOST_SIGNATURES:
+            self._calls.clear()
+            self._uploads.clear()
+        self._calls[signature] += 1
+        habits = self._habits[signature[0]]
+        habits.calls += 1
+        is_watched = 1 < habits.calls <= WARM_UP_CALLS  # the first call may fill caches
+        before = frozen.python_state(self._model) if is_watched else None
+        _thread.is_warming_up = True
+        try:
+            if self._needs_rewrites and self._captures_made < MOST_CAPTURES:
+                with Uploads() as self._uploads[signature]:
+                    result = self._call(*args, **kwargs)
+            else:
+                result = self._call(*args, **kwargs)
+        finally:
+            _thread.is_warming_up = False
+        if is_watched and frozen.python_state(self._model) != before:
+            habits.objection = "the model keeps state, or draws random numbers, in Python"
+        return _watch_gradients(result, habits) if habits.calls <= WARM_UP_CALLS else result
+
+
+def _watch_gradients(result: Any, habits: _Habits) -> Any:
+    """Learns which outputs the script differentiates: the loss, say, but not the logits."""
+    if not torch.is_grad_enabled():
+        return result
+    tasks: set[int] = set()
+
+    def note(number: int) -> None:
+        habits.given_gradients.add(number)
+        tasks.add(torch._C._current_graph_task_id())
+        if len(tasks) > 1 or torch.is_grad_enabled():
+            habits.objection = "the script goes backward through one call more than once"
+
+    leaves, structure = tree_flatten(result)
+    tensors = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+    for number, place in enumerate(tensors):
+        if leaves[place].requires_grad:
+            leaves[place] = leaves[place].clone()
+            leaves[place].register_hook(lambda _, number=number: note(number))
+    return tree_unflatten(leaves, structure)

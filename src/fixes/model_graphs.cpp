@@ -1,0 +1,147 @@
+#include "fixes/model_graphs.h"
+
+#include <fmt/core.h>
+
+#include <set>
+#include <utility>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "job/editing.h"
+#include "job/replanning.h"
+#include "scenarios/sizes.h"
+
+namespace ridgeline::fixes::cuda_graphs {
+namespace {
+
+constexpr double kPaddedShare = 1.2;  // with two lengths in each doubling
+
+const Module* model_of(const Op& op) {
+  const Module* module = op.origin->module;
+  while (module != nullptr && module->parent != nullptr) module = module->parent;
+  return module;
+}
+
+/// Outermost modules with weights. A loss has none.
+class Models {
+ public:
+  explicit Models(const Program& program) {
+    for (const Op& op : program.ops) {
+      if (op.is_compiled ||
+          any_in(op.work->reads, [](const Operand& read) { return read.is_weight; }) ||
+          is_matrix_class(op.work->op_class))
+        found_.insert(model_of(op));
+    }
+    found_.erase(nullptr);
+  }
+  bool run(const Op& op) const {
+    return op.pass != Pass::kOptimizer && !op.stores_gradient && found_.contains(model_of(op));
+  }
+
+ private:
+  std::set<const Module*> found_;
+};
+
+/// The applier uploads beforehand, and assigns through a mask with `where`. PyTorch's distributions
+/// and Transformers skip their checks of a whole tensor under capture.
+bool is_rewritten(const Op& op, const Op* before) {
+  const bool checks_all =
+      op.called == "aten::is_nonzero" && before != nullptr && contains(before->called, "all");
+  return op.uploads() || checks_all || op.pass == Pass::kBackward ||
+         is_one_of(op.called, {"aten::index", "aten::index_put_"});
+}
+
+const Op* find_obstacle(const Program& program, const Models& models) {
+  const Op* before = nullptr;
+  for (const Op& op : program.ops) {
+    if (models.run(op) && op.has(Action::Kind::kSync) && !op.has(Action::Kind::kAllocate) &&
+        !is_rewritten(op, before))
+      return &op;
+    if (op.launches()) before = &op;
+  }
+  return nullptr;
+}
+
+/// The script may keep a model's result, so that is copied out of the graph's memory.
+Op copy_of_result(const Program& program, const Op& last) {
+  const Operand result = last.work->writes[0];
+  Op copy = new_op(program, last, "aten::clone", cast_work(result, result.dtype), 0);
+  copy.actions[0].in_graph = true;
+  return copy;
+}
+
+void put_in_graphs(Job& job, const Models& models) {
+  Program& program = job.program;
+  const double weights = tally(program, [](const Op& op) { return op.stores_gradient; }).ops;
+  std::vector<Op> ops;
+  const Op* last = nullptr;  // of the graph that is open
+  std::vector<Op> recorded = std::move(program.ops);
+  for (Op& op : recorded) {
+    const bool ends_graph =
+        last != nullptr && op.launches() && !op.stores_gradient &&
+        (!models.run(op) || op.pass != last->pass || model_of(op) != model_of(*last));
+    if (ends_graph && last->pass == Pass::kForward && job.machine.gpu &&
+        !last->work->writes.empty())
+      ops.push_back(copy_of_result(program, *last));
+    if (ends_graph) last = nullptr;
+    if (models.run(op)) {
+      const bool finds_size = op.has(Action::Kind::kSync) && !op.uploads();
+      std::erase_if(op.actions, [&](const Action& action) {
+        return action.kind == Action::Kind::kSync || action.kind == Action::Kind::kAllocate ||
+               (finds_size && action.kind == Action::Kind::kLaunch);
+      });
+      for (Action& action : op.actions) {
+        // The script's own Python may come just before the model's first op.
+        if (action.kind != Action::Kind::kOwnWork || !action.is_timed) action.host_ns = 0;
+        if (action.kind != Action::Kind::kLaunch) continue;
+        action.in_graph = true;
+        if (std::exchange(last, &op) == nullptr)
+          action.host_ns = program.host_ns(kGraphedCallNs + weights * kGraphedWeightNs);
+      }
+      op.inner_host_ns = 0;
+    }
+    ops.push_back(op);
+  }
+  program.ops = std::move(ops);
+}
+
+}  // namespace
+
+Outcome capture_models(Job& job) {
+  const Models models(job.program);
+  const auto is_eager = [&](const Op& op) {
+    return models.run(op) && op.launches() && !op.is_in_graph();
+  };
+  const Tally eager = tally(job.program, is_eager);
+  if (eager.ops <= 2) return nothing_to_do("the models use graphs already, or launch too little");
+  if (const Op* sync = find_obstacle(job.program, models))
+    return {
+        Outcome::Status::kBlocked,
+        fmt::format("the model waits for the GPU ({}), which cannot be captured: remove that first",
+                    sync->place())};
+  if (job.program.trains() && job.program.world_size > 1)
+    return {Outcome::Status::kBlocked,
+            "a distributed backward pass cannot be captured from outside"};
+  const bool reads_tokens =
+      any_in(job.program.ops, [](const Op& op) { return op.is(OpClass::kEmbedding); });
+  if (job.program.shapes_vary && !reads_tokens)
+    return {Outcome::Status::kBlocked,
+            "shapes change from step to step: pad them to a few fixed sizes"};
+
+  const double host_ns =
+      sum_over(job.program.ops, [&](const Op& op) { return models.run(op) ? op.host_ns() : 0; });
+  if (job.program.shapes_vary) scale_batch(job, kPaddedShare);
+  put_in_graphs(job, models);
+  return applied(
+      fmt::format(
+          "the host takes {} to launch the model's {}, and a graph launches them all at once",
+          format_ms(host_ns / kNsPerMs), format_count(eager.ops, "op")),
+      "ridgeline run --apply cuda-graphs -- ...  # or torch.cuda.make_graphed_callables(model, "
+      "(batch,))",
+      std::string("Each model's two passes are captured, and the rest of the loop stays eager.") +
+          (job.program.shapes_vary ? " Its batches are padded to a few lengths." : ""));
+}
+
+}  // namespace ridgeline::fixes::cuda_graphs

@@ -1,0 +1,186 @@
+"""The applier of cuda-graphs, held against the same loop with none: on a GPU, or else emulated."""
+
+import copy
+
+import emulated_graphs
+import pytest
+import torch
+from hooks.appliers import _ledger as ledger
+from hooks.appliers import cuda_graphs
+from hooks.appliers._graphs import capture, device
+from torch import nn
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def replays(monkeypatch):
+    """The captures that were replayed."""
+    if DEVICE == "cpu":
+        monkeypatch.setattr(device, "holds", lambda _: True)
+        monkeypatch.setattr(device, "new_graph", emulated_graphs.Graph)
+        monkeypatch.setattr(device, "capturing", emulated_graphs.capturing)
+    ledger._failures.clear()
+    made, replay = [], capture.Capture.replay
+    monkeypatch.setattr(capture.Capture, "replay", lambda *a: (made.append(a[0]), replay(*a))[1])
+    return made
+
+
+class Net(nn.Module):
+    def __init__(self, after=lambda x: x):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Tanh())
+        self.unused = nn.Linear(16, 16)
+        self.after = after
+        self.scale = 1.0
+
+    def forward(self, x):
+        hidden = self.after(self.body(x)) * self.scale
+        return {"loss": hidden.square().mean(), "other": self.unused(hidden)}
+
+
+def accumulating(call, optimizer, x):
+    for half in x.chunk(2):
+        call(half)["loss"].backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def clearing_late(call, optimizer, x):
+    loss = call(x)["loss"]
+    optimizer.zero_grad(set_to_none=False)
+    loss.backward()
+    optimizer.step()
+
+
+def calling_twice(call, optimizer, x):
+    (call(x)["loss"] + call(x.flip(1))["loss"]).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def train_both_ways(model, loop, steps=12, rtol=None):
+    twin = copy.deepcopy(model.to(DEVICE))
+    for net, call in ((model, cuda_graphs.wrap(model, model)), (twin, twin)):
+        torch.manual_seed(0)
+        optimizer = torch.optim.SGD(net.parameters(), 0.1, weight_decay=0.1)
+        optimizer.net = net
+        for optimizer.number in range(steps):
+            loop(call, optimizer, torch.randn(8, 16, device=DEVICE))
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=rtol, atol=rtol)
+
+
+@pytest.mark.parametrize("loop", [accumulating, clearing_late, calling_twice])
+def test_graphs_leave_training_as_it_was(loop, replays):
+    train_both_ways(Net(), loop)
+    assert len(replays) >= 8
+    assert len(set(replays)) == (2 if loop is calling_twice else 1)
+
+
+def test_a_setting_that_a_schedule_moves_is_followed(replays):
+    def scheduled(call, optimizer, x):
+        optimizer.net.scale = 1 + optimizer.number // 6
+        accumulating(call, optimizer, x)
+
+    train_both_ways(Net(), scheduled)
+    assert len(set(replays)) == 2
+
+
+def test_a_hidden_state_is_carried_from_step_to_step(replays):
+    def recurrent(call, optimizer, x):
+        state = getattr(optimizer, "hidden", (torch.zeros(1, 16, device=DEVICE),) * 2)
+        out, state = call(x, state)
+        optimizer.hidden = tuple(part.detach() for part in state)
+        optimizer.zero_grad()
+        out.square().mean().backward()
+        optimizer.step()
+
+    with torch.backends.mkldnn.flags(enabled=False):
+        train_both_ways(nn.LSTM(16, 16), recurrent)
+    assert len(replays) >= 8
+
+
+def clip_through_masks(x):
+    x, low = x.clone(), x * 0.1
+    mask = x < 0
+    x[mask] = low[mask]
+    x[x > 0.9] = 0.9
+    return x
+
+
+def add_uploaded_noise(x):
+    return x * torch.arange(16.0).to(x.device) + torch.randn(16).mul(0.1).to(x.device)
+
+
+@pytest.mark.parametrize(
+    "after", [clip_through_masks, pytest.param(add_uploaded_noise, marks=needs_gpu)]
+)
+def test_masks_and_uploads_inside_a_model_are_captured(after, replays):
+    train_both_ways(Net(after), accumulating)
+    assert len(replays) >= 8
+
+
+class Counting(Net):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return super().forward(x / self.calls)
+
+
+def hooked():
+    model = Net()
+    model.body.register_forward_hook(lambda _, __, out: out * 2)
+    return model
+
+
+def penalising(call, optimizer, x):
+    loss = call(x.requires_grad_())["loss"]
+    (gradient,) = torch.autograd.grad(loss, x, create_graph=True)
+    gradient.square().sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+@pytest.mark.parametrize(
+    ("make", "loop", "reason"),
+    [
+        (lambda: Net(lambda x: x / x.max().item()), accumulating, "synchronizing"),
+        (lambda: Net(lambda x: x * x[x > 0].mean()), accumulating, "_Selection"),
+        (Counting, accumulating, "keeps state"),
+        (hooked, accumulating, "hooks"),
+        (Net, penalising, "more than once"),
+    ],
+)
+def test_what_a_graph_would_get_wrong_is_left_eager(make, loop, reason, replays):
+    train_both_ways(make(), loop)
+    assert not replays
+    assert reason in ledger._failures["cuda-graphs"]
+
+
+def test_lengths_are_padded_to_a_few(replays):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    def texts(call, optimizer, _):
+        tokens = torch.randint(1, 50, (2, 17 + 7 * optimizer.number % 31), device=DEVICE)
+        out = call(input_ids=tokens, attention_mask=torch.ones_like(tokens), labels=tokens)
+        assert out.logits.shape[:2] == tokens.shape
+        out.loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    config = LlamaConfig(
+        vocab_size=50, num_hidden_layers=1, use_cache=False, attn_implementation="eager", **sizes
+    )
+    train_both_ways(LlamaForCausalLM(config), texts, steps=16, rtol=1e-4)
+    assert (len(set(replays)), len(replays) > 8) == (2, True)
+
+
+@torch.no_grad()
+def test_a_replay_leaves_earlier_outputs_alone(replays):
+    model = Net().to(DEVICE).eval()
+    call, inputs = cuda_graphs.wrap(model, model), torch.randn(8, 4, 16, device=DEVICE)
+    torch.testing.assert_close([call(x) for x in inputs], [model(x) for x in inputs])
+    assert len(replays) == 5
