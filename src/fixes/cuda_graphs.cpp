@@ -1,7 +1,5 @@
 #include <fmt/core.h>
 
-#include <utility>
-
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
@@ -9,17 +7,13 @@
 #include "cost/constants.h"
 #include "fixes/fix.h"
 #include "fixes/model_graphs.h"
+#include "fixes/step_graphs.h"
 #include "job/editing.h"
 #include "job/serving.h"
 #include "sim/replay.h"
 
 namespace ridgeline::fixes::cuda_graphs {
 namespace {
-
-/// What a graph cannot hold: the host's own work, and its waits.
-bool breaks_graph(const Op& op) {
-  return op.has(Action::Kind::kSync) || op.has(Action::Kind::kLoad) || op.uploads();
-}
 
 /// The first break that has real work on both sides of it. One at the edge of a step does no harm.
 const Op* break_in_the_middle(const Program& program) {
@@ -56,33 +50,6 @@ void make_optimizer_capturable(Program& program) {
   }
 }
 
-/// `generate` captures the model alone, from its look-up to its head. Choosing tokens stays eager.
-std::span<Op> captured_ops(Program& program) {
-  std::vector<Op>& ops = program.ops;
-  if (!program.generates()) return ops;
-  const auto first = std::find_if(ops.begin(), ops.end(), [](const Op& op) {
-    return op.is(OpClass::kEmbedding) || op.is(OpClass::kCompiled);
-  });
-  const auto end = ops.begin() + static_cast<ptrdiff_t>(program.ops_through_head());
-  return first < end ? std::span(first + 1, end) : ops;
-}
-
-void capture(Program& program) {
-  bool opens_graph = true;
-  for (Op& op : captured_ops(program)) {
-    if (breaks_graph(op)) {
-      opens_graph = true;
-      continue;
-    }
-    for (Action& action : op.actions) {
-      if (action.kind != Action::Kind::kOwnWork) action.host_ns = 0;
-      if (action.kind != Action::Kind::kLaunch) continue;
-      action.in_graph = true;
-      if (std::exchange(opens_graph, false)) action.host_ns = program.host_ns(kGraphReplayNs);
-    }
-  }
-}
-
 Outcome capture_step(Job& job) {
   Program& program = job.program;
   double eager = 0;
@@ -108,6 +75,8 @@ Outcome capture_step(Job& job) {
   if (program.trains()) outcome.how += "\n# an Adam optimiser needs capturable=True";
   if (program.generates()) {
     outcome.basis = Basis::kModelled;
+    outcome.status = Outcome::Status::kBlocked;
+    outcome.text = "the cache grows with each token: static-cache fixes its length, and captures";
     outcome.how = "model.generate(..., cache_implementation=\"static\")  # this also compiles it";
     outcome.assumption =
         "A cache of fixed length costs no more to read. This has not been checked against a "

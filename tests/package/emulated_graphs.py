@@ -3,9 +3,10 @@
 import contextlib
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 from torch.utils._pytree import tree_leaves, tree_map
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SYNCS = ("_local_scalar_dense", "nonzero", "masked_select", "is_nonzero", "equal", "item")
 
 
@@ -45,6 +46,10 @@ class Graph(TorchDispatchMode):
                 ):
                     if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
                         old.copy_(new)
+
+
+def is_capturing():
+    return isinstance(_get_current_dispatch_mode(), Graph)
 
 
 @contextlib.contextmanager

@@ -2,29 +2,14 @@
 
 import copy
 
-import emulated_graphs
 import pytest
 import torch
+from emulated_graphs import DEVICE
 from hooks.appliers import _ledger as ledger
 from hooks.appliers import cuda_graphs
-from hooks.appliers._graphs import capture, device
 from torch import nn
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
-
-
-@pytest.fixture(autouse=True)
-def replays(monkeypatch):
-    """The captures that were replayed."""
-    if DEVICE == "cpu":
-        monkeypatch.setattr(device, "holds", lambda _: True)
-        monkeypatch.setattr(device, "new_graph", emulated_graphs.Graph)
-        monkeypatch.setattr(device, "capturing", emulated_graphs.capturing)
-    ledger._failures.clear()
-    made, replay = [], capture.Capture.replay
-    monkeypatch.setattr(capture.Capture, "replay", lambda *a: (made.append(a[0]), replay(*a))[1])
-    return made
 
 
 class Net(nn.Module):
@@ -171,11 +156,22 @@ def test_lengths_are_padded_to_a_few(replays):
         optimizer.zero_grad()
 
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
-    config = LlamaConfig(
-        vocab_size=50, num_hidden_layers=1, use_cache=False, attn_implementation="eager", **sizes
-    )
+    config = LlamaConfig(vocab_size=50, num_hidden_layers=1, attn_implementation="eager", **sizes)
     train_both_ways(LlamaForCausalLM(config), texts, steps=16, rtol=1e-4)
     assert (len(set(replays)), len(replays) > 8) == (2, True)
+
+
+@torch.no_grad()
+def test_a_cache_that_the_script_keeps_holds_no_padding(replays):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=50, num_hidden_layers=1, **sizes)).to(DEVICE)
+    call = cuda_graphs.wrap(model.eval(), model)
+    for length in range(3, 9):
+        tokens = torch.ones(1, length, dtype=torch.long, device=DEVICE)
+        assert call(tokens, attention_mask=tokens)[1].get_seq_length() == length
+    assert not replays
 
 
 @torch.no_grad()

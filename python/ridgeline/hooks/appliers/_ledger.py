@@ -18,6 +18,7 @@ _failures: dict[str, str] = {}
 def applied(fix: str, lines: str, model: object = None) -> None:
     """`lines` do the same in the script itself."""
     _models[fix].add(id(model))
+    _failures.pop(fix, None)
     if fix not in _lines:
         _lines[fix] = lines
         _publish()
@@ -29,8 +30,20 @@ def declined(fix: str, reason: str) -> None:
     _publish()
 
 
+def stood_down(fix: str, reason: str) -> None:
+    """For some of the job's calls, which then run as they did."""
+    if _reasons.get(fix) != reason:
+        _reasons[fix] = reason
+        warn(f"some calls go without {fix}: {reason}.")
+        _publish()
+
+
+def first_line(error: Exception) -> str:
+    return (str(error).strip() or repr(error)).splitlines()[0][:200]
+
+
 def failed(fix: str, error: Exception, model: object) -> None:
-    _reasons[fix] = _failures[fix] = (str(error).strip() or repr(error)).splitlines()[0][:200]
+    _reasons[fix] = _failures[fix] = first_line(error)
     warn(f"going on without {fix}: {_reasons[fix]}")
     _models[fix].discard(id(model))
     if not _models[fix]:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ..core import state
+from ..core.caches import cache_name
 from ..core.models import Call, repeated_blocks
 from ..core.tensors import tensors_in
 from . import _ledger as ledger
@@ -33,7 +34,7 @@ class _Compiled:
     def __init__(self, model: torch.nn.Module, call: Call) -> None:
         self._model, self._call = model, call
         self._blocks = [(block, torch.compile(block._call_impl)) for block in _blocks_of(model)]
-        self._whole: Call | None = None if self._blocks else torch.compile(call)
+        self._whole = torch.compile(call)
         self._shapes: set[Any] = set()
         self._calls = 0
         self._is_off = False
@@ -43,21 +44,24 @@ class _Compiled:
 
         if self._is_off or not self._is_usual(args, kwargs):
             return self._call(*args, **kwargs)
-        for block, compiled in self._blocks:
+        blocks = [] if cache_name(kwargs) else self._blocks  # each has its own place in a cache
+        for block, compiled in blocks:
             vars(block)["_compiled_call_impl"] = compiled
         try:
-            return (self._whole or self._call)(*args, **kwargs)
+            return (self._call if blocks else self._whole)(*args, **kwargs)
         except TorchDynamoException as error:
             ledger.failed("compile", error, self._model)
             self._is_off = True
         finally:
-            for block, _ in self._blocks:
+            for block, _ in blocks:
                 del vars(block)["_compiled_call_impl"]
         return self._call(*args, **kwargs)
 
     def _is_usual(self, args: Any, kwargs: Any) -> bool:
         if state.has_made_optimizer and not torch.is_grad_enabled():
             return False
+        if name := cache_name(kwargs):  # only with static-cache do the shapes stay the same
+            return getattr(kwargs[name], "is_decoding", False)
         shapes = self._model.training, *(tensor.shape for tensor in tensors_in((args, kwargs)))
         self._calls += 1
         if self._calls <= EARLY_CALLS:

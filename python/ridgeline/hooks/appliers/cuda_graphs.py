@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..core.caches import cache_name
 from ..core.models import Call, Unsaved, model_running
 from ..core.patches import APPLIES, Function, lasting
 from ..core.state import is_being_traced
@@ -58,4 +59,6 @@ def wrap(model: torch.nn.Module, call: Call) -> Call:
         return call
     ledger.declined(FIX, "the model's arguments keep changing")
     _graph_callers_of(model)
-    return PaddedCall(model, GraphedCall(model, call))
+    graphed = PaddedCall(model, GraphedCall(model, call))
+    # Calls with a cache are left to static-cache.
+    return lambda *args, **kwargs: (call if cache_name(kwargs) else graphed)(*args, **kwargs)

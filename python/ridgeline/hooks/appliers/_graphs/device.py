@@ -19,6 +19,10 @@ def holds(tensor: torch.Tensor) -> bool:
     return tensor.is_cuda
 
 
+def free_bytes() -> int:
+    return torch.cuda.mem_get_info()[0]
+
+
 def new_graph() -> Any:
     return torch.cuda.CUDAGraph()
 

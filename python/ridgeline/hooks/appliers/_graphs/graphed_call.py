@@ -56,8 +56,9 @@ class _Habits:
 
 
 class GraphedCall:
-    def __init__(self, model: torch.nn.Module, call: Call) -> None:
+    def __init__(self, model: torch.nn.Module, call: Call, fix: str = FIX, lines: str = "") -> None:
         self._model, self._call = model, call
+        self._fix, self._lines = fix, lines
         self._habits: dict[Any, _Habits] = defaultdict(_Habits)
         self._calls: Counter[Any] = Counter()
         self._uploads: dict[Any, Uploads] = {}
@@ -66,30 +67,38 @@ class GraphedCall:
         self._captures: dict[Any, Capture] = {}
         self._captures_made = 0
         self._lock = threading.RLock()
-        self._is_off = False
+        self._eager_modes: set[Any] = set()
+
+    def is_on(self) -> bool:
+        # A model inside a method that is graphed as a whole needs no graphs of its own.
+        return not (self._mode() in self._eager_modes or _thread.is_warming_up or is_capturing())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # A model inside a method that is graphed as a whole needs no graphs of its own.
-        if self._is_off or _thread.is_warming_up or is_capturing():
+        if not self.is_on():
             return self._call(*args, **kwargs)
         leaves, structure = tree_flatten((args, kwargs))
         with self._lock:
             try:
-                form = self._form(leaves, kwargs)
+                form = self._mode(), torch.is_autocast_enabled(), *kwargs, *map(_form_of, leaves)
                 shapes = tuple((x.shape, x.stride()) for x in leaves if torch.is_tensor(x))
                 capture = self._capture_for((form, shapes), (leaves, structure))
             except Exception as error:
-                ledger.failed(FIX, error, self._model)
-                self._is_off = True
-                self._captures.clear()
+                self._give_up(error)
                 return self._call(*args, **kwargs)
             if capture is not None:
                 return capture.replay(leaves)
             return self._warm_up((form, shapes), args, kwargs)
 
-    def _form(self, leaves: list[Any], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), self._model.training
-        return (*modes, torch.is_autocast_enabled(), *kwargs, *map(_form_of, leaves))
+    def _mode(self) -> tuple[bool, ...]:
+        return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), self._model.training
+
+    def _give_up(self, error: Exception) -> None:
+        """An evaluation that cannot be captured must not cost training its graphs."""
+        self._eager_modes.add(self._mode())
+        if self._captures:
+            ledger.stood_down(self._fix, ledger.first_line(error))
+        else:
+            ledger.failed(self._fix, error, self._model)
 
     def _capture_for(self, signature: Any, arguments: tuple[list[Any], Any]) -> Capture | None:
         pool = next((pool for pool in self._pools if pool.is_free()), None)
@@ -115,7 +124,8 @@ class GraphedCall:
             raise CannotCapture("a distributed backward pass cannot be captured from outside")
         if frozen.has_users_hooks(self._model):
             raise CannotCapture("a graph would not run the hooks on the model's layers")
-        ledger.applied(FIX, _TRAINING_LINES if given else _INFERENCE_LINES, self._model)
+        lines = self._lines or (_TRAINING_LINES if given else _INFERENCE_LINES)
+        ledger.applied(self._fix, lines, self._model)
         uploads = self._uploads.pop(signature, None)
         try:
             capture = Capture(self._model, self._call, arguments, given, pool, uploads)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from ...core.models import Call
+from .capture import is_constant
+from .graphed_call import GraphedCall
 
 SHORTEST = 32
 
@@ -18,14 +20,21 @@ def padded_length(length: int) -> int:
     return max(SHORTEST, -(-length // unit) * unit)
 
 
+def _is_plain(values: Iterable[Any]) -> bool:
+    """An object such as a cache would keep the padding."""
+    return all(torch.is_tensor(value) or is_constant(value) for value in values)
+
+
 class PaddedCall:
-    def __init__(self, model: torch.nn.Module, graphed: Call) -> None:
+    def __init__(self, model: torch.nn.Module, graphed: GraphedCall) -> None:
         self._graphed = graphed
         # A wrapper such as PEFT's passes `config` on.
         config = getattr(model, "config", None)
         is_known = type(config).__module__.startswith("transformers.")
         self._may_pad = is_known and not getattr(config, "is_encoder_decoder", True)
         self._longest = getattr(config, "max_position_embeddings", None) or 0
+        self._makes_cache = is_known and getattr(config, "use_cache", False)
+        self._first_argument = getattr(model, "main_input_name", "") if is_known else ""
         token = getattr(config, "pad_token_id", None) or 0
         self._fills = {"input_ids": token, "attention_mask": 0, "token_type_ids": 0, "labels": -100}
         # For each form of call: its first length with its results' shapes, and then which of their
@@ -34,6 +43,13 @@ class PaddedCall:
         self._followers: dict[Any, list[list[int]]] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._graphed.is_on():
+            return self._graphed(*args, **kwargs)
+        if len(args) == 1 and self._first_argument == "input_ids":
+            args, kwargs = (), {"input_ids": args[0], **kwargs}
+        # A call that computes a loss has no use for the cache that a model returns by default.
+        if self._makes_cache and torch.is_tensor(kwargs.get("labels")):
+            kwargs.setdefault("use_cache", False)
         length = 0 if args or not self._may_pad else self._length_of(kwargs)
         if length == 0:
             return self._graphed(*args, **kwargs)
@@ -62,13 +78,16 @@ class PaddedCall:
         shape = kwargs["input_ids"].shape
         sized = {name: x for name, x in kwargs.items() if torch.is_tensor(x) and x.dim() > 1}
         can_pad = all(name in self._fills and x.shape == shape for name, x in sized.items())
-        has_cache = kwargs.get("past_key_values") is not None or kwargs.get("logits_to_keep")
-        return shape[1] if can_pad and len(shape) == 2 and not has_cache else 0
+        is_plain = _is_plain(kwargs.values()) and not kwargs.get("logits_to_keep")
+        return shape[1] if can_pad and len(shape) == 2 and is_plain else 0
 
     def _learn(self, form: Any, length: int, kwargs: dict[str, Any]) -> Any:
         """Two real lengths show which dimensions of the results follow the length."""
         result = self._graphed(**kwargs)
-        shapes = [x.shape if torch.is_tensor(x) else () for x in tree_flatten(result)[0]]
+        leaves = tree_flatten(result)[0]
+        if not _is_plain(leaves):
+            return result
+        shapes = [x.shape if torch.is_tensor(x) else () for x in leaves]
         first_length, first_shapes = self._first.setdefault(form, (length, shapes))
         if first_length != length:
             lengths = first_length, length

@@ -1,0 +1,74 @@
+"""The applier of static-cache, held against `generate` with none."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+from emulated_graphs import DEVICE
+from hooks.appliers import static_cache
+from hooks.core.models import ModelCalls
+from hooks.core.patches import Patches
+
+SIZES = {"vocab_size": 60, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2}
+HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range": 0.5}
+MODELS = {
+    "llama": lambda: transformers.LlamaForCausalLM(transformers.LlamaConfig(**SIZES, **HEADS)),
+    "sliding": lambda: transformers.MistralForCausalLM(
+        transformers.MistralConfig(sliding_window=8, **SIZES, **HEADS)
+    ),
+    "t5": lambda: transformers.T5ForConditionalGeneration(
+        transformers.T5Config(
+            vocab_size=60,
+            d_model=16,
+            d_kv=8,
+            d_ff=16,
+            num_layers=1,
+            num_heads=2,
+            decoder_start_token_id=0,
+            initializer_factor=4.0,
+        )
+    ),
+}
+
+
+def answers(model, lengths=(5, 9, 20, 7, 41, 12, 35), **options):
+    torch.manual_seed(0)
+    for length in lengths:
+        prompts = torch.randint(3, 60, (2, length), device=DEVICE)
+        mask = torch.ones_like(prompts)
+        mask[0, : length % 3] = 0
+        limits = {"min_new_tokens": 4, "max_new_tokens": 4, "pad_token_id": 0}
+        yield model.generate(prompts, attention_mask=mask, **limits, **options).tolist()
+
+
+@pytest.fixture
+def apply(monkeypatch):
+    patches, watchers = Patches(), []
+    monkeypatch.setattr(static_cache, "lasting", patches)
+    yield lambda: (static_cache.install(0), watchers.append(ModelCalls([static_cache.wrap])))
+    watchers[0].remove()
+    patches.undo()
+
+
+@pytest.mark.parametrize(
+    ("name", "samples"), [("llama", False), ("llama", True), ("sliding", False), ("t5", False)]
+)
+def test_the_answers_are_the_same_for_any_length_of_prompt(name, samples, apply, replays):
+    torch.manual_seed(0)
+    model = MODELS[name]().to(DEVICE).eval()
+    expected = list(answers(model, do_sample=samples))
+    apply()
+    assert list(answers(model, do_sample=samples)) == expected
+    assert len(replays) >= 15
+    assert len(set(replays)) <= 4
+    assert list(answers(copy.deepcopy(model), do_sample=samples)) == expected
+
+
+def test_beam_search_runs_as_before_with_a_note(apply, replays, capfd):
+    model = MODELS["llama"]().to(DEVICE).eval()
+    expected = list(answers(model, (5, 9), num_beams=2))
+    apply()
+    assert list(answers(model, (5, 9), num_beams=2)) == expected
+    assert not replays
+    assert capfd.readouterr().err.count("only greedy and sampled decoding") == 1
