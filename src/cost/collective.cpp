@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/numbers.h"
+
 namespace ridgeline {
 namespace {
 
 constexpr double kNetworkShare = 0.85;
 constexpr double kUsualPcieGbS = 32;
+constexpr double kFifthPcieGbS = 64;
 constexpr double kUsualNvlinkGbS = 300;
 
 double passes(Collective op) { return op == Collective::kAllReduce ? 2 : 1; }
@@ -20,12 +23,14 @@ double within_node_ns(Collective op, double bytes, double gpus, const Gpu& gpu,
   const double sent = wire_bytes(op, bytes, gpus);
   const double floor_ns = is_ring ? family.collective_floor_ns + hops * family.collective_hop_ns
                                   : family.all_to_all_floor_ns;
-  if (gpu.link.empty() || gpu.link.starts_with("pcie")) {
+  const double link = direct_bytes_per_ns(gpu, gpus);
+  if (link == 0) {
     // Beyond a pair, all traffic shares the host's bridges.
-    const double link = gpu.link_gb_s > 0 ? gpu.link_gb_s : kUsualPcieGbS;
-    return floor_ns + sent / (0.62 * link * std::pow(2 / gpus, 1.8));
+    const double bus = gpu.link.ends_with("bridge") ? kFifthPcieGbS
+                       : gpu.link_gb_s > 0          ? gpu.link_gb_s
+                                                    : kUsualPcieGbS;
+    return floor_ns + sent / (0.62 * bus * std::pow(2 / gpus, 1.8));
   }
-  const double link = gpu.link_gb_s > 0 ? gpu.link_gb_s : kUsualNvlinkGbS;
   double share = family.collective_share * (is_ring ? 1 : family.all_to_all_share) *
                  std::pow(family.collective_pair_share, 2 / gpus);
   if (op == Collective::kAllReduce && gpus > 4) share *= family.switch_reduce_share;
@@ -36,6 +41,24 @@ double within_node_ns(Collective op, double bytes, double gpus, const Gpu& gpu,
 }
 
 }  // namespace
+
+Group group_on(const Cluster& cluster, double gpus, double stride) {
+  const double in_node =
+      std::clamp(std::floor(cluster.gpus_per_node / stride), 1.0, std::max(1.0, gpus));
+  return {gpus, std::ceil(gpus / in_node), cluster.network_gb_s,
+          cluster.network_latency_us * kNsPerUs};
+}
+
+double direct_bytes_per_ns(const Gpu& gpu, double gpus) {
+  constexpr double kMeshPeers = 7;
+  const bool is_beyond_bridge =
+      gpu.link.ends_with("bridge") && gpu.linked_gpus > 0 && gpus > gpu.linked_gpus;
+  if (gpu.link.empty() || gpu.link.starts_with("pcie") || is_beyond_bridge) return 0;
+  const double link = gpu.link_gb_s > 0 ? gpu.link_gb_s : kUsualNvlinkGbS;
+  // AMD's boards have no switch: a GPU has a link to each peer, and a smaller group leaves some
+  // idle.
+  return gpu.link == "xgmi" ? link * std::min(1.0, (gpus - 1) / kMeshPeers) : link;
+}
 
 double wire_bytes(Collective op, double bytes, double gpus) {
   return op == Collective::kSendRecv || op == Collective::kBroadcast

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cost/family.h"
+#include "hardware/cluster.h"
 #include "work/exchange.h"
 
 namespace ridgeline {
@@ -11,6 +12,12 @@ struct Group {
   double network_gb_s = 25;  // for each GPU, one way
   double network_hop_ns = 8000;
 };
+
+/// So many GPUs of a cluster, each `stride` after the one before.
+Group group_on(const Cluster& cluster, double gpus, double stride = 1);
+
+/// The rate at which a GPU reaches its peers in a node; 0 if it must go over PCIe.
+double direct_bytes_per_ns(const Gpu& gpu, double gpus);
 
 /// `bytes` is the whole buffer, as nccl-tests counts it. Across nodes, each node first works within
 /// itself, and then each GPU passes on its part, by a ring or a tree, whichever is faster.

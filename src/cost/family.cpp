@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "cost/constants.h"
 #include "hardware/rates.h"
 
 namespace ridgeline {
@@ -19,11 +20,23 @@ Family column(Generation generation) {
   return family;
 }
 
+Family amd_column() {
+  Family family = column(kOther);
+  for (double* share :
+       {&family.gemm_half_share, &family.gemm_8_bit_share, &family.gemm_4_bit_share})
+    *share /= kAmdProductStretch;
+  for (double* share : {&family.prefill_share, &family.prefill_fp8_share})
+    *share /= kAmdAttentionStretch;
+  return family;
+}
+
 }  // namespace
 
 const Family& family_of(const Gpu& gpu) {
   static const std::array families{column(kAmpere), column(kAda), column(kHopper),
                                    column(kBlackwell), column(kOther)};
+  static const Family amd = amd_column();
+  if (is_amd(gpu)) return amd;
   const double capability = compute_capability(gpu);
   // Workstation chips of every generation have Ada's kind of SM.
   return families[capability < 8                       ? kOther

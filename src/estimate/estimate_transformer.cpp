@@ -92,7 +92,7 @@ Transformer model_of(const Case& given) {
 
 /// Unless told otherwise, several GPUs split a served model's tensors, and replicate one that
 /// trains.
-Layout layout_in(const Case& given, Mode mode) {
+Layout layout_in(const Case& given, Mode mode, const Gpu& gpu) {
   const double stages = given.maybe("pipeline_parallel").value_or(1);
   const double replicas = given.maybe("data_parallel").value_or(1);
   const double ways =
@@ -120,7 +120,7 @@ Layout layout_in(const Case& given, Mode mode) {
   layout.microbatches = std::ceil(own_batch / given.maybe("microbatch").value_or(own_batch));
   layout.chunks = given.maybe("chunks").value_or(1);
   layout.is_sharded = given.choice("sharded", {"no", "yes"}) == 1 && mode == Mode::kTrain;
-  layout.cluster = read_cluster(std::string(given.text("cluster")));
+  layout.cluster = read_cluster(std::string(given.text("cluster")), usual_cluster(gpu));
   layout.cluster.network_gb_s = given.maybe("network_gb_s").value_or(layout.cluster.network_gb_s);
   return layout;
 }
@@ -160,7 +160,7 @@ Estimated estimate_transformer(const Cells& cells, Machine machine) {
   const Case given(spelt_out);
   const Transformer model = model_of(given);
   const Mode mode = mode_in(given);
-  const Layout layout = layout_in(given, mode);
+  const Layout layout = layout_in(given, mode, *machine.gpu);
   check_split(model, layout);
   const auto recompute = static_cast<TransformerStep::Recompute>(
       given.choice("recompute", {"none", "attention", "layers"}));

@@ -32,7 +32,7 @@ constexpr auto kColumns = std::to_array<EstimateColumn>({
     {"bytes", "N", "collectives", "the whole buffer"},
     {"gpus", "N", "collectives, transformer", "on all nodes"},
     {"nodes", "N", "collectives", "that share those GPUs (default: 1)"},
-    {"network_gb_s", "X", "collectives, transformer", "between nodes, for each GPU (default: 25)"},
+    {"network_gb_s", "X", "collectives, transformer", "between nodes, for each GPU"},
     {"model", "FILE|NAME", "transformer",
      "its Hugging Face config.json, or a name such as llama3-8b"},
     {"config", "FILE|NAME", "transformer", "another name for --model"},

@@ -10,9 +10,26 @@
 
 namespace ridgeline {
 
-Cluster read_cluster(const std::string& path) {
-  constexpr double kEthernetLatencyUs = 30;
+Cluster usual_cluster(const Gpu& gpu) {
+  constexpr double kLeastHopperLinkGbS = 400;
   Cluster cluster;
+  if (gpu.linked_gpus > 0 && !gpu.link.ends_with("bridge")) cluster.gpus_per_node = gpu.linked_gpus;
+  // Such servers have a port of 400 Gb/s for each GPU.
+  if (gpu.link_gb_s >= kLeastHopperLinkGbS) cluster.network_gb_s = 50;
+  return cluster;
+}
+
+Gpu as_linked(Gpu gpu, const Cluster& cluster) {
+  if (!cluster.link.empty() && !gpu.link.starts_with(cluster.link)) {
+    gpu.link = cluster.link;
+    gpu.link_gb_s = 0;
+  }
+  if (cluster.link_gb_s > 0) gpu.link_gb_s = cluster.link_gb_s;
+  return gpu;
+}
+
+Cluster read_cluster(const std::string& path, Cluster cluster) {
+  constexpr double kEthernetLatencyUs = 30;
   if (path.empty()) return cluster;
   TomlTable table = read_toml_table(path);
   std::vector<std::string> keys;

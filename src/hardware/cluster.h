@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "ridgeline/gpu.h"
+
 namespace ridgeline {
 
 inline constexpr int kClusterFormatVersion = 1;
@@ -21,7 +23,14 @@ struct Cluster {
   double repair_hours = 24;
 };
 
-/// An empty path gives the defaults. Throws `Error`.
-Cluster read_cluster(const std::string& path);
+/// The nodes that a GPU is usually sold in, and their network.
+Cluster usual_cluster(const Gpu& gpu);
+
+/// What the file leaves out, or everything if the path is empty, stays as in `cluster`. Throws
+/// `Error`.
+Cluster read_cluster(const std::string& path, Cluster cluster);
+
+/// The GPU, with the cluster's link in place of its own.
+Gpu as_linked(Gpu gpu, const Cluster& cluster);
 
 }  // namespace ridgeline

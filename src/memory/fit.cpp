@@ -13,9 +13,11 @@ constexpr double kUsableShare = 0.95;
 
 double room_mib(double allocator_mib) { return kUsableShare * allocator_mib; }
 
-bool fits(const MemoryUse& use, const Gpu& gpu) {
-  return use.total_mib() + kContextMib <= room_mib(memory_bytes(gpu) / kBytesPerMib);
+double spare_mib(const MemoryUse& use, const Gpu& gpu) {
+  return room_mib(memory_bytes(gpu) / kBytesPerMib) - kContextMib - use.total_mib();
 }
+
+bool fits(const MemoryUse& use, const Gpu& gpu) { return spare_mib(use, gpu) >= 0; }
 
 bool fits_with_stranded_cache(MemoryUse use, const Gpu& gpu) {
   use.kv_cache_mib *= 4.0 / 3;

@@ -109,8 +109,8 @@ Experiment::Run Experiment::run(const Scenario& scenario) const {
     run.layout = place_on_gpus(run.job, *scenario.layout);
     run.basis = Basis::kModelled;
     assume(fmt::format(
-        "The GPUs are placed as {}. Each replica runs the recorded batch {} a step; all are "
-        "equally fast, and collectives do not slow the kernels beside them.",
+        "The GPUs are placed as {}. Each replica runs the recorded batch {} a step. Hidden "
+        "collectives and the slowest node cost what they do in published runs.",
         run.layout->describe(),
         run.layout->microbatches == 1 ? "once" : format_count(run.layout->microbatches, "time")));
   }

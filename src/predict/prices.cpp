@@ -44,10 +44,15 @@ void Prices::add(std::string_view line) {
   by_gpu_[find_gpu(name).name] = number_in(line.substr(equals + 1), line);
 }
 
+std::optional<double> Prices::of(const std::string& gpu) const {
+  const auto price = by_gpu_.find(gpu);
+  return price == by_gpu_.end() ? std::nullopt : std::optional(price->second);
+}
+
 void Prices::charge(StepPrediction& step) const {
   constexpr double kMsPerHour = 3.6e6;
-  if (const auto price = by_gpu_.find(step.gpu); price != by_gpu_.end())
-    step.cost_per_million_steps = 1e6 * step.step_ms / kMsPerHour * price->second * step.gpus;
+  if (const std::optional<double> price = of(step.gpu))
+    step.cost_per_million_steps = 1e6 * step.step_ms / kMsPerHour * *price * step.gpus;
 }
 
 }  // namespace ridgeline

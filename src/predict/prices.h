@@ -14,6 +14,7 @@ class Prices {
  public:
   /// Each is "GPU=X", or a file with such lines and comments. Throws `Error`.
   explicit Prices(std::span<const std::string> entries);
+  std::optional<double> of(const std::string& gpu) const;
   void charge(StepPrediction& step) const;
 
  private:

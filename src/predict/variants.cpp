@@ -72,14 +72,16 @@ std::optional<Layout> layout_for(const Experiment& experiment, const Changes& ch
       throw Error("give the number of GPUs too, with --gpus.");
     return std::nullopt;
   }
-  experiment.recorded_gpu();
+  const Gpu recorded = experiment.recorded_gpu();
   Layout layout = layout_of(changes.gpus ? *changes.gpus : tensor * stages, tensor, stages);
   layout.microbatches = changes.microbatches ? *changes.microbatches
                         : stages > 1         ? kMicrobatchesForEachStage * stages
                                              : 1;
   if (layout.microbatches < 1) throw Error("there must be at least one microbatch.");
   layout.is_sharded = changes.sharded;
-  layout.cluster = read_cluster(changes.cluster);
+  const bool moves = !changes.on.empty() && changes.on != "all";
+  layout.cluster =
+      read_cluster(changes.cluster, usual_cluster(moves ? find_gpu(changes.on) : recorded));
   return layout;
 }
 

@@ -13,19 +13,12 @@ namespace ridgeline {
 Group Layout::group(Axis axis) const {
   double stride = 1;
   for (size_t i = 0; order[i] != axis; ++i) stride *= sizes[order[i]];
-  const double in_node = std::clamp(std::floor(cluster.gpus_per_node / stride), 1.0, sizes[axis]);
-  return {sizes[axis], std::ceil(sizes[axis] / in_node), cluster.network_gb_s,
-          cluster.network_latency_us * kNsPerUs};
+  return group_on(cluster, sizes[axis], stride);
 }
 
 double Layout::collective_ns(Collective op, double bytes, Axis axis, const Machine& machine) const {
-  Gpu gpu = *machine.gpu;
-  if (!cluster.link.empty() && !gpu.link.starts_with(cluster.link)) {
-    gpu.link = cluster.link;
-    gpu.link_gb_s = 0;
-  }
-  if (cluster.link_gb_s > 0) gpu.link_gb_s = cluster.link_gb_s;
-  return ridgeline::collective_ns(op, bytes, group(axis), gpu, machine.family());
+  return ridgeline::collective_ns(op, bytes, group(axis), as_linked(*machine.gpu, cluster),
+                                  machine.family());
 }
 
 std::string Layout::describe() const {

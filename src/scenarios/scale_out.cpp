@@ -9,9 +9,11 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "cost/engines.h"
 #include "job/editing.h"
 #include "job/gradients.h"
 #include "ridgeline/error.h"
+#include "sim/replay.h"
 
 namespace ridgeline {
 namespace {
@@ -93,10 +95,12 @@ void gather_shards(Program& program, double bytes, const Layout& layout, const M
   const auto gather = [&](const Op& like) {
     Op op = collective_op(like, exchange_of(Collective::kAllGather, layout, kData),
                           bytes / kShardUnits, unit_ns, side);
-    op.actions.insert(op.actions.begin(), {{Action::Kind::kRecord, 0, side, event},
-                                           {Action::Kind::kStreamWait, 0, main, event},
-                                           {Action::Kind::kRecord, 0, main, event},
-                                           {Action::Kind::kStreamWait, 0, side, event}});
+    op.actions.insert(
+        op.actions.begin(),
+        {{Action::Kind::kRecord, program.host_ns(kShardUnitHostNs, like.pass), side, event},
+         {Action::Kind::kStreamWait, 0, main, event},
+         {Action::Kind::kRecord, 0, main, event},
+         {Action::Kind::kStreamWait, 0, side, event}});
     return op;
   };
   std::array<double, 3> pass_ops{};
@@ -110,6 +114,25 @@ void gather_shards(Program& program, double bytes, const Layout& layout, const M
     ops.push_back(std::move(op));
   }
   program.ops = std::move(ops);
+}
+
+/// Time on the main stream that is lost to communication, though no bytes move in it.
+Op delay(const Op& like, std::string_view name, double time_ns, uint16_t main) {
+  Op op = collective_op(like, {}, 0, time_ns, main);
+  op.name = op.actions[0].name = name;
+  op.actions[0].gap_ns = 0;
+  return op;
+}
+
+/// A collective on a new side stream takes SMs and bandwidth from the kernels beside it.
+void charge_overlap(Program& program, uint16_t main, uint16_t first_side, double cost) {
+  for (Op& op : program.ops) {
+    const auto launch = std::ranges::find(op.actions, Action::Kind::kLaunch, &Action::kind);
+    if (launch == op.actions.end() || launch->stream < first_side) continue;
+    Action beside =
+        delay(op, "kernels slowed by a collective", cost * launch->gpu_ns, main).actions[0];
+    op.actions.insert(launch + 1, beside);
+  }
 }
 
 /// A stage runs its share of the layers for each microbatch, passes each on, and idles while the
@@ -218,10 +241,21 @@ void scale_out(Program& program, const Layout& layout, const Machine& machine) {
         "the size of the gradients is unknown. Record with record_shapes=True and no graphs.");
 
   add_pipeline(program, layout, machine);
+  const EngineCosts costs = costs_of(Engine::kFsdp);
+  const uint16_t main = program.main_stream();
+  const auto reduce = [&](Collective op, double bucket_bytes) {
+    reduce_in_buckets(program, exchange_of(op, layout, kData), bytes, bucket_bytes,
+                      [&](double size) { return layout.collective_ns(op, size, kData, machine); });
+  };
+  const uint16_t first_side = program.streams;
+  // Sharded gradients are scattered for every microbatch. Whole ones are reduced for the last.
   if (reduces && layout.is_sharded) {
     gather_shards(program, bytes, layout, machine);
+    reduce(Collective::kReduceScatter, bytes / kShardUnits);
+    charge_overlap(program, main, first_side, costs.overlap_cost);
     for (Op& op : program.ops) {
-      if (op.pass == Pass::kOptimizer) repeat(op, 1 / replicas);
+      for (Action& action : op.actions)
+        action.repeats /= op.pass == Pass::kOptimizer ? replicas : 1;
     }
   }
   const double bubble = (stages - 1) / layout.chunks;
@@ -231,14 +265,18 @@ void scale_out(Program& program, const Layout& layout, const Machine& machine) {
     op.name = "pipeline bubble";
     for (Action& action : op.actions) action.is_bubble = true;
   }
-  if (reduces) {
-    const Collective op = layout.is_sharded ? Collective::kReduceScatter : Collective::kAllReduce;
-    reduce_in_buckets(program, exchange_of(op, layout, kData), bytes,
-                      layout.is_sharded ? bytes / kShardUnits : kBucketBytes,
-                      [&](double size) { return layout.collective_ns(op, size, kData, machine); });
+  if (reduces && !layout.is_sharded) {
+    reduce(Collective::kAllReduce, kBucketBytes);
+    charge_overlap(program, main, first_side, costs.overlap_cost);
   }
   append(waits, earlier);
   program.ops.insert(program.ops.begin(), waits.begin(), waits.end());
+  const double straggling_share =
+      straggling(layout.gpus(), costs) - straggling(program.world_size, costs);
+  if (program.trains() && straggling_share > 0)
+    program.ops.push_back(delay(program.ops.back(), "waiting for the slowest node",
+                                straggling_share * Replay(program, machine).step_ms() * kNsPerMs,
+                                main));
 }
 
 }  // namespace ridgeline

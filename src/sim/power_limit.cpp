@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/lists.h"
 #include "base/numbers.h"
 #include "sim/simulator.h"
 
@@ -23,6 +24,14 @@ double launches_ns(std::span<const Node> nodes) {
     if (is_launch(node)) total_ns += node.duration_ns;
   }
   return total_ns;
+}
+
+/// Collectives and copies that run beside kernels give the chip no time to cool.
+void hide_transfers(std::vector<Activity>& step, double overlap_ns) {
+  const double transfers_ns = sum_over(
+      step, [](const Activity& one) { return one.is_kernel ? 0 : one.repeats * one.time_ns; });
+  const double exposed = 1 - std::clamp(share(overlap_ns, transfers_ns), 0.0, 1.0);
+  for (Activity& one : step) one.time_ns *= one.is_kernel ? 1 : exposed;
 }
 
 }  // namespace
@@ -80,6 +89,7 @@ std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
     policy.interleaves |= repeats > 1;  // in truth it alternates with its neighbours
   }
   step.push_back({idle_ns});
+  hide_transfers(step, busy_ns - schedule.step_ns());
 
   const PowerModel model(*machine.gpu, machine.family());
   const Governed governed = govern(step, model, policy);
@@ -98,7 +108,8 @@ std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
                     idle_w,
                     governed.clock * machine.gpu->boost_mhz,
                     governed.peak_c,
-                    governed.is_throttled};
+                    governed.is_throttled,
+                    policy.power_limit_w.value_or(machine.gpu->tdp_w)};
 }
 
 }  // namespace ridgeline

@@ -11,6 +11,7 @@ struct PowerState {
   double sm_mhz = 0;
   double temperature_c = 0;
   bool is_throttled = false;
+  double limit_w = 0;
 };
 
 /// What one of an op's launches keeps busy.

@@ -19,7 +19,9 @@ double Replay::step_ms() const { return schedule_.step_ns() / kNsPerMs + paused_
 
 std::optional<MeasuredPower> Replay::power() const {
   if (!power_ || step_ms() <= 0) return std::nullopt;
-  const double energy_j = power_->active_j + power_->idle_w * step_ms() / 1e3;
+  // Kernels on several streams are each charged for the whole chip, and can add up to too much.
+  const double energy_j = std::min(power_->active_j + power_->idle_w * step_ms() / 1e3,
+                                   power_->limit_w * step_ms() / 1e3);
   return MeasuredPower{
       1e3 * energy_j / step_ms(),
       energy_j,

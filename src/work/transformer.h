@@ -116,7 +116,6 @@ struct TransformerStep {
   double context_ways = 1;
   /// The experts lie across the GPUs of a tensor group or, if these are more, of several.
   double expert_ways = 1;
-  double routed_tokens = 0;  // on all of those GPUs, if the groups have unlike numbers
   /// The shape of the gamma distribution of the experts' popularity. Smaller is more uneven.
   double routing_evenness = INFINITY;
   double lora_rank = 0;  // if only adapters on the layers' dense matrices are trained
@@ -133,15 +132,14 @@ struct NamedWork {
 
 /// One GPU's share of the embedding, of one kind of layer, or of the head. A collective reads its
 /// whole buffer: an all_reduce is of the tensor group, an all_to_all of the experts', and an
-/// all_gather of the context's.
+/// all_gather of the context's. An all_to_all has as its product's batch the copies of each token.
 struct Block {
   double count = 1;  // of its kind in the model
   std::vector<NamedWork> forward;
   std::vector<NamedWork> backward;
 
-  double parameters = 0;  // with those of the next two, but not the adapters
+  double parameters = 0;  // with the experts', but not the adapters'
   double expert_parameters = 0;
-  double idle_parameters = 0;  // that a token is not multiplied by
   double adapter_parameters = 0;
   double weight_bytes = 0;
   double cache_bytes = 0;  // or recurrent state

@@ -1,6 +1,7 @@
 #include "work/transformer_blocks.h"
 
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "base/lists.h"
@@ -91,10 +92,7 @@ class Builder {
 
   Block embedding() && {
     stream("embedding", tokens_ * model_.hidden, 1, OpClass::kEmbedding);
-    if (!model_.ties_embeddings) {
-      hold(model_.vocabulary * model_.hidden / ways_, dtype_);
-      block_.idle_parameters = block_.parameters;
-    }
+    if (!model_.ties_embeddings) hold(model_.vocabulary * model_.hidden / ways_, dtype_);
     return finish(Recompute::kNothing);
   }
 
@@ -197,10 +195,13 @@ class Builder {
     needed_ += elements;
     costly_ += elements;
   }
-  void keep_cheap(double elements) { needed_ += elements; }
+  /// A narrow product keeps its input narrow.
+  void keep_cheap(double elements) {
+    needed_ += elements * std::max(1.0, element_bytes(step_.dtype)) / element_bytes(dtype_);
+  }
 
-  void exchange(std::string_view name, double elements) {
-    add(name, {OpClass::kCommunication, dtype_, 0, {tensor(elements)}});
+  void exchange(std::string_view name, double elements, double copies = 1) {
+    add(name, {OpClass::kCommunication, dtype_, 0, {tensor(elements)}, {}, {copies}});
   }
   void reduce() {
     if (ways_ > 1) exchange("all_reduce", tokens_ * model_.hidden);
@@ -398,7 +399,7 @@ class Builder {
   void experts() {
     const Dtype weights = known_or(model_.quantisation.expert_weights, step_.dtype);
     const double gpus = std::max(ways_, step_.expert_ways);
-    const double routed = step_.routed_tokens > 0 ? step_.routed_tokens : tokens_ * gpus / ways_;
+    const double routed = tokens_ * gpus / ways_;
     const ExpertLoad load = expert_load(model_.experts, routed * model_.active_experts, step_);
     const double width = model_.expert_ffn * step_.expert_ways / gpus;
     // A served tensor group has every token on every GPU already.
@@ -406,23 +407,24 @@ class Builder {
     const double sent = tokens_ * model_.active_experts * model_.hidden / ways_;
     const auto routed_product = [&](std::string_view name, double outputs, double inputs) {
       product(name, load.rows, outputs, inputs, weights, load.reached);
-      block_.forward.back().work.experts = model_.experts;
       const double parameters = outputs * inputs * model_.experts / step_.expert_ways;
       hold(parameters, weights);
       block_.expert_parameters += parameters;
-      block_.idle_parameters += parameters * (1 - model_.active_experts / model_.experts);
     };
     product("router", tokens_, model_.experts, model_.hidden, dtype_);
     hold(model_.experts * model_.hidden, dtype_);
     stream("routing", tokens_ * model_.experts, 1, OpClass::kSoftmax, 2);
+    const size_t first_routed = block_.forward.size();
     // A server's product gathers its own rows.
     if (step_.mode == Mode::kTrain) stream("permute", sent, 1, OpClass::kCopy, sends ? 3 : 1);
-    if (sends) exchange("all_to_all", sent);
+    if (sends) exchange("all_to_all", sent, model_.active_experts);
     routed_product("up", gates() * width, model_.hidden);
     activate(load.rows * width);
     routed_product("down", model_.hidden, width);
-    if (sends) exchange("all_to_all", sent);
+    if (sends) exchange("all_to_all", sent, model_.active_experts);
     stream("combine", load.rows * model_.hidden / 2, 1, OpClass::kCopy);
+    for (NamedWork& one : std::span(block_.forward).subspan(first_routed))
+      one.work.experts = model_.experts;
     keep_cheap(load.rows * model_.hidden);
     if (model_.shared_ffn > 0) feed_forward(model_.shared_ffn);
     if (!sends || step_.mode != Mode::kTrain || step_.expert_ways < ways_) reduce();
