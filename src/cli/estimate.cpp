@@ -5,9 +5,9 @@
 #include <set>
 
 #include "base/lists.h"
+#include "base/text.h"
+#include "cli/case_table.h"
 #include "cli/console.h"
-#include "io/files.h"
-#include "readers/tables/table.h"
 #include "render/estimates.h"
 #include "ridgeline/error.h"
 
@@ -16,61 +16,11 @@ namespace {
 
 constexpr size_t kMostCases = 100'000;
 
-/// "kv_heads" of "KV Heads" or "--kv-heads".
-std::string column_named(std::string_view heading) {
-  std::string name = lower_case(without_prefix(trimmed(heading), "--"));
-  std::replace_if(
-      name.begin(), name.end(), [](char c) { return c == '-' || c == ' '; }, '_');
-  return name;
-}
-
-bool is_column(std::string_view heading) {
-  const std::string name = column_named(heading);
-  return any_in(estimate_columns(),
-                [&](const EstimateColumn& column) { return column.name == name; });
-}
-
-bool has_column(const EstimateTable& table, std::string_view heading) {
-  return any_in(table.columns, [&](const std::string& other) {
-    return column_named(other) == column_named(heading);
-  });
-}
-
-EstimateTable read_cases(const std::string& path) {
-  const std::vector<tables::Table> found =
-      tables::find_tables(read_text(path), [](const tables::Table& table) {
-        return std::count_if(table.headings.begin(), table.headings.end(),
-                             [](auto& heading) { return is_column(heading.name); }) >= 2;
-      });
-  if (found.size() != 1)
-    throw Error(path +
-                ": it needs one header, which names columns such as gpu, m, n and k. See --help.");
-  if (found[0].skipped_rows > 0)
-    throw Error(fmt::format("{}: {} rows have more or fewer cells than the header. Mend them.",
-                            path, found[0].skipped_rows));
-  if (found[0].rows.empty()) throw Error(path + ": it has no rows. Add one for each case.");
-  if (found[0].total_rows > 0) say(path + ": a row of totals was skipped.");
-  EstimateTable table;
-  for (const auto& [name, unit] : found[0].headings) {
-    if (is_column(name) && has_column(table, name))
-      throw Error(fmt::format("{}: it has two columns for {}. Keep one.", path,
-                              flag_of(column_named(name))));
-    if (is_column(name) &&
-        !is_one_of(lower_case(unit), {"", "w", "mhz", "gb/s", "bytes", "tokens"}))
-      throw Error(fmt::format(
-          "{}: the column '{}' is in {}, which is not converted. Give it as {} takes it.", path,
-          name, unit, flag_of(column_named(name))));
-    table.columns.push_back(name);
-  }
-  for (const tables::Row& row : found[0].rows) table.rows.push_back({row});
-  return table;
-}
-
 void multiply(EstimateTable& table, std::string_view sweep) {
   const size_t equals = sweep.find('=');
   const std::string key = column_named(sweep.substr(0, equals));
   const std::vector<std::string_view> values = split(sweep.substr(equals + 1), ',');
-  if (!is_column(key) || equals == std::string_view::npos ||
+  if (!is_column(key, estimate_columns()) || equals == std::string_view::npos ||
       any_in(values, [](std::string_view value) { return trimmed(value).empty(); }))
     throw Error(
         fmt::format("'{}' is not a flag's name and its values, as in layers=12,24,36.", sweep));
@@ -86,14 +36,6 @@ void multiply(EstimateTable& table, std::string_view sweep) {
     }
   }
   table.rows = std::move(rows);
-}
-
-/// A flag stands in where a row has no cell.
-Cells cells_of(const EstimateTable& table, const EstimateTable::Row& row, Cells flags) {
-  for (size_t i = 0; i < row.cells.size(); ++i) {
-    if (!row.cells[i].empty()) flags[column_named(table.columns[i])] = row.cells[i];
-  }
-  return flags;
 }
 
 /// Returns a note on the rows that have no prediction, if any. Throws `Error` if none has one.
@@ -187,7 +129,8 @@ void keep_within_budget(EstimateTable& table, const EstimateFlags& flags) {
 void run_estimate(const EstimateFlags& flags) {
   if (std::min(flags.most_ms, flags.most_j) <= 0)
     throw Error("--max-ms and --max-joules take a positive number.");
-  EstimateTable table = flags.table.empty() ? EstimateTable{{}, {{}}} : read_cases(flags.table);
+  EstimateTable table =
+      flags.table.empty() ? EstimateTable{{}, {{}}} : read_cases(flags.table, estimate_columns());
   const size_t table_columns = table.columns.size();
   for (const std::string& sweep : flags.sweeps) multiply(table, sweep);
   const std::string failures = predict_rows(table, flags);

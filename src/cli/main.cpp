@@ -11,6 +11,7 @@
 #include "cli/device_commands.h"
 #include "cli/estimate.h"
 #include "cli/job_flags.h"
+#include "cli/plan_flags.h"
 #include "cli/values.h"
 #include "fixes/fix.h"
 #include "ridgeline/error.h"
@@ -335,6 +336,7 @@ int run(int argc, char** argv) {
   WhatIfFlags whatif_flags;
   DiffFlags diff_flags;
   EstimateFlags estimate_flags;
+  PlanFlags plan_flags;
   RunFlags run_flags;
   TuneFlags tune_flags;
   ProbeFlags probe_flags;
@@ -347,6 +349,7 @@ int run(int argc, char** argv) {
   add_whatif(app, whatif_flags);
   add_diff(app, diff_flags, exit_code);
   add_estimate(app, estimate_flags);
+  add_plan(app, plan_flags, exit_code);
   add_run(app, run_flags, exit_code);
   add_tune(app, tune_flags);
   add_probe(app, probe_flags);

@@ -26,6 +26,7 @@ INPUTS = {
     "graphs": "tests/fixtures/encoder-graph.json.zst",
     "loader": "bench/accuracy/recordings/held-out/h100-a/squeezenet-train.base.json.zst",
     "mlp": "examples/mlp-sync.json.zst",
+    "prices": "examples/prices.txt",
     "recording": "tests/fixtures/recording-format-1.json.gz",
     "stacks": "bench/accuracy/recordings/fit/h100-b/dlrm-train.base.stack.json.zst",
     "vgg": "bench/accuracy/recordings/fit/h100-b/vgg-infer.base.json.zst",
@@ -59,6 +60,7 @@ FIXES = {
 
 REPORTED = "alexnet bert counters crash crash-generate ffn generate graphs loader mlp ranks"
 TRANSFORMER = "estimate transformer --model llama3-8b --seq-len 2048"
+SERVING = "plan serve --model llama3-70b --rate 20 --input-len 1024 --output-len 256"
 
 # Each is run as it is, and again with --json.
 CASES = {
@@ -85,6 +87,9 @@ CASES = {
     "estimate-decode": f"{TRANSFORMER} --mode decode --batch 16 --launch graphs",
     "estimate-gemm": "estimate gemm --m 4096 --n 4096 --k 4096",
     "estimate-train": f"{TRANSFORMER} --batch 16 --gpus 16 --tensor-parallel 4",
+    "plan-serve": f"{SERVING} --gpu H100,B200 --weights fp8 --price prices",
+    "plan-serve-unfit": f"{SERVING} --gpu A10G --gpus 1",
+    "plan-train": "plan train --model llama3-8b --gpu H100 --gpus 4 --seq-len 2048 --batch 64",
     "gpus": "gpus",
     "recipes": "recipes",
 }

@@ -151,3 +151,12 @@ def test_serving_and_memory_have_their_sections(page):
     assert find(page("report", GPT2), "[aria-label='Memory through a step'] polygon")
     crash = page("report", FIXTURES / "out-of-memory-format-1.json.gz")
     assert "ran out of memory" in find(crash, "h1").text
+
+
+def test_a_point_of_a_plans_trade_off_shows_its_case(page, tmp_path):
+    (tmp_path / "gpu.toml").write_text(f'format = 1\nbase = "H200"\nname = {json.dumps(HOSTILE)}')
+    load = "--rate", 5, "--input-len", 512, "--output-len", 64
+    shown = page("plan", "serve", "--model", "llama3-8b", "--gpu", f"L4,{tmp_path}/gpu.toml", *load)
+    assert HOSTILE in find(shown, "h1").text
+    find(shown, "circle[aria-label*=' L4,']").send_keys("\n")
+    assert " L4," in find(shown, "#chosen").text and "vllm serve" in find(shown, "#chosen").text

@@ -1,0 +1,286 @@
+"""`plan`: what must follow from a model's size and a GPU's rates, and how the answer is told."""
+
+import csv
+import json
+import shlex
+
+import pytest
+from pytest import approx
+from servers import server
+from traces import EXAMPLES, ROOT, refusal, run
+
+SERVE = "serve --model llama3-8b --gpu H100 --input-len 1024 --output-len 128"
+ONE_SERVER = f"{SERVE} --gpus 1 --concurrency 1"
+LARGE = "serve --model llama3-70b --input-len 1024 --output-len 256 --rate 20 --max-ttft-ms 500"
+TRAIN = "train --model llama2-7b --gpu H100 --seq-len 4096 --batch 64"
+WHOLE = (
+    f"{TRAIN} --gpus 16 --tensor-parallel 1 --pipeline-parallel 1 --context-parallel 1 --chunks 1 "
+    "--microbatch 1 --zero 1 --recompute none"
+)
+PARAMETERS_MI = 6.738e9 / 2**20
+
+
+def words(question, **changes):
+    kind, *rest = question.split()
+    flags = dict(zip(rest[::2], rest[1::2], strict=True))
+    flags |= {"--" + name.replace("_", "-"): value for name, value in changes.items()}
+    return ["plan", kind, *(word for flag in flags.items() if flag[1] is not None for word in flag)]
+
+
+def plan(question, *, code=0, **changes):
+    done = run(*words(question, **changes), "--json")
+    assert done.returncode == code, done.stderr
+    return json.loads(done.stdout, parse_constant=int)  # int refuses NaN
+
+
+def best(question, **changes):
+    return plan(question, **changes)["cases"][0]
+
+
+# Serving
+
+
+def test_a_lone_request_takes_a_little_longer_than_its_weights_take_to_read():
+    case = best(ONE_SERVER)
+    reading_ms = 15e9 / 3352e6
+    assert reading_ms < case["tpot_ms"] < 1.8 * reading_ms
+    assert case["tpot_ms_range"][0] < case["tpot_ms"] < case["tpot_ms_range"][1]
+    assert case["ttft_ms"] > 2 * 7e9 * 1024 / 989e9
+    assert case["memory"]["weights_mib"] == approx(2 * 8.03e9 / 2**20, rel=0.01)
+    assert (case["basis"], case["unchecked"]) == ("validated", [])
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "trtllm"])
+def test_more_clients_get_more_tokens_but_each_more_slowly(engine):
+    few, many = (best(ONE_SERVER, engine=engine, concurrency=n) for n in (4, 64))
+    assert many["tpot_ms"] > few["tpot_ms"] and many["tokens_s_gpu"] > 3 * few["tokens_s_gpu"]
+    assert few["power_w"] < many["power_w"] <= 700
+    answer_s = (many["ttft_ms"] + 127 * many["tpot_ms"]) / 1e3
+    assert many["requests_per_s"] * answer_s == approx(64, rel=0.2)  # Little's law
+
+
+def test_the_cache_holds_what_the_weights_leave_room_for():
+    wide, narrow = (best(ONE_SERVER, kv_dtype=dtype) for dtype in ("bf16", "fp8"))
+    assert 54 < wide["most_requests"] * 1088 * 128 / 2**20 < 60  # GiB, at 128 KiB a token
+    assert narrow["most_requests"] == approx(2 * wide["most_requests"], abs=1)
+
+
+def test_the_fewest_servers_that_keep_to_the_limits_are_chosen():
+    case = best(LARGE, gpu="H200")
+    assert case["ttft"]["p50_ms"] < case["ttft"]["p90_ms"] <= 500
+    assert case["tokens_s_gpu"] * case["gpus"] == approx(20 * 256)
+    sizes = {key: case[key] for key in ("tensor_parallel", "pipeline_parallel")}
+    fewer = case["gpus"] - case["gpus"] // case["replicas"]
+    assert best(LARGE, gpu="H200", gpus=fewer, **sizes)["obstacle"] == case["why_not_fewer"]
+    too_few = plan(LARGE, code=1, gpu="H200", gpus=2)["impossible"]
+    assert f"With --gpus left out, {case['gpus']} x H200" in too_few
+
+
+def test_prices_decide_the_ranking_and_each_rival_says_why_it_lost(tmp_path):
+    for cheap, dear in ("H100-SXM", "B200"), ("B200", "H100-SXM"):
+        (tmp_path / "prices").write_text(f"{cheap} = 1\n{dear} = 10")
+        cases = plan(LARGE, gpu="H100,B200", price=tmp_path / "prices")["cases"]
+        assert (cases[0]["gpu"], cases[0]["cost_per_hour"]) == (cheap, cases[0]["gpus"])
+        costs = [case["cost_per_million_tokens"] for case in cases]
+        assert costs == approx(sorted(costs))
+        assert costs[0] == approx(cases[0]["gpus"] / 3600 / (20 * 256) * 1e6)
+        assert [bool(case["lost_because"]) for case in cases] == [False] + [True] * len(costs[1:])
+
+
+def test_the_whole_catalogue_is_searched():
+    result = plan(LARGE)
+    gpus = json.loads(run("gpus", "--json").stdout)["gpus"]
+    weighed = {case["gpu"] for case in result["cases"] + result["ruled_out"]}
+    without_tensor_cores = {"P4", "P100-PCIE"}
+    assert weighed == {gpu["name"] for gpu in gpus} - without_tensor_cores
+
+
+def test_an_impossible_request_names_its_limit_and_what_is_nearest():
+    result = plan(LARGE, code=1, gpu="H100,B200", max_ttft_ms=5)
+    assert result["cases"] == []
+    assert "The nearest is 8 x B200" in result["impossible"]
+    assert "even for a lone request, TTFT" in result["impossible"]
+
+
+def test_a_layout_that_is_given_whole_is_priced_though_it_does_not_fit():
+    case = best(ONE_SERVER, model="llama3-70b")
+    assert not case["fits"] and "GiB of memory" in case["obstacle"]
+    assert case["tpot_ms"] > 139e9 / 3352e6
+
+
+@pytest.mark.parametrize(
+    ("change", "gains", "label"),
+    [
+        ({"prefix_len": 3500}, "ttft_ms", "prefix caching"),
+        ({"draft_tokens": 3, "acceptance": 0.8}, "tpot_ms", "speculative decoding"),
+        ({"prefill_gpus": 1}, "tpot_ms", "separate prefill GPUs"),
+        ({"weights": "int4"}, "tpot_ms", "this type of weights"),
+    ],
+)
+def test_what_no_data_checks_has_its_effect_and_is_labelled(change, gains, label):
+    load = {"rate": 4, "input_len": 4096, "gpus": 2, "tensor_parallel": 1, "pipeline_parallel": 1}
+    before, after = best(SERVE, **load), best(SERVE, **load, **change)
+    assert after[gains] < 0.92 * before[gains]
+    assert after["basis"] == "modelled" and label in set(after["unchecked"]) - {
+        *before["unchecked"]
+    }
+
+
+def test_drafts_that_are_never_accepted_only_cost_time():
+    assert (
+        best(ONE_SERVER, draft_tokens=3, acceptance=0.01)["tpot_ms"] > best(ONE_SERVER)["tpot_ms"]
+    )
+
+
+def test_copies_of_latent_attention_hold_more_requests_than_a_split_of_it():
+    layout = {"model": "deepseek-v3", "gpu": "B200", "gpus": 8, "pipeline_parallel": 1}
+    split = best(SERVE, **layout, concurrency=64, tensor_parallel=8, expert_parallel=8)
+    copied = best(SERVE, **layout, concurrency=64, tensor_parallel=1, expert_parallel=8)
+    assert copied["most_requests"] > 5 * split["most_requests"]
+    assert "--data-parallel-size 8 --enable-expert-parallel" in copied["launch"]
+
+
+# Training
+
+
+@pytest.mark.parametrize(
+    ("zero", "bytes_each"), [(0, 16), (1, 4 + 12 / 16), (2, 2 + 14 / 16), (3, 14 / 16)]
+)
+def test_each_stage_of_zero_shards_more_of_the_state(zero, bytes_each):
+    memory = best(WHOLE, zero=zero)["memory"]
+    state_mib = memory["weights_mib"] + memory["gradients_mib"] + memory["optimizer_mib"]
+    gathered_mib = {2: 900, 3: 2200}.get(zero, 0)
+    assert state_mib == approx(bytes_each * PARAMETERS_MI + gathered_mib, rel=0.05)
+
+
+def test_the_parts_of_a_step_add_up_and_give_its_days_and_cost():
+    case = best(WHOLE, tokens="100B", price="H100=2")
+    assert sum(case["time"].values()) == approx(case["step_ms"])
+    assert case["days"] == approx(100e9 / (64 * 4096) * case["step_ms"] / 86.4e6)
+    assert case["cost"] == approx(case["days"] * 24 * 16 * 2)
+    token_flop = 6 * 6.6e9 + 6 * 32 * 4096 * 4096
+    assert case["mfu"] == approx(case["tokens_s_gpu"] * token_flop / 989e12, rel=0.02)
+    assert 0.3 < case["mfu"] < 0.65
+
+
+def test_a_pipelines_bubble_shrinks_with_its_chunks():
+    def bubble(chunks):
+        case = best(WHOLE, pipeline_parallel=4, chunks=chunks, model="gpt3-175b", gpu="B300")
+        return case["time"]["bubble_ms"] / (case["step_ms"] - case["time"]["bubble_ms"])
+
+    assert bubble(1) == approx(3 / 16, rel=0.15)
+    assert bubble(4) == approx(3 / 16 / 4, rel=0.3)
+
+
+def test_recomputing_trades_time_for_memory():
+    cases = [best(WHOLE, recompute=what) for what in ("none", "selective", "layers")]
+    assert cases[0]["step_ms"] < cases[1]["step_ms"] < cases[2]["step_ms"]
+    assert cases[0]["memory_gib"] > cases[1]["memory_gib"] > cases[2]["memory_gib"]
+    assert cases[2]["time"]["compute_ms"] / cases[0]["time"]["compute_ms"] == approx(
+        4 / 3, rel=0.08
+    )
+
+
+@pytest.mark.parametrize("split", ["tensor_parallel", "context_parallel"])
+def test_splitting_a_sample_shares_out_its_activations(split):
+    whole, shared = best(WHOLE), best(WHOLE, **{split: 4})
+    assert shared["memory"]["activations_mib"] == approx(whole["memory"]["activations_mib"] / 4)
+    assert shared["time"]["communication_ms"] > whole["time"]["communication_ms"]
+
+
+def test_a_slow_network_makes_hybrid_sharding_win():
+    case = best(WHOLE, engine="fsdp", zero=None, network_gb_s=2)
+    assert (case["shard_gpus"], case["basis"]) == (8, "modelled")
+    assert case["step_ms"] < best(WHOLE, engine="fsdp", zero=3, network_gb_s=2)["step_ms"]
+
+
+def test_experts_are_shared_among_their_gpus():
+    alone, shared = (best(WHOLE, model="qwen3-30b-a3b", expert_parallel=n) for n in (1, 8))
+    assert shared["memory"]["weights_mib"] == approx(2 * (1.5e9 + 29e9 / 8) / 2**20, rel=0.03)
+    assert shared["fits"] and not alone["fits"]
+
+
+def test_lora_fits_on_one_gpu_where_full_training_cannot():
+    assert not best(TRAIN, gpus=1)["fits"]
+    case = best(TRAIN, gpus=1, lora_rank=16)
+    assert case["fits"] and case["memory"]["optimizer_mib"] == approx(12 * 40e6 / 2**20, rel=0.25)
+    assert best(TRAIN, gpus=1, lora_rank=16, weights="int4")["memory"]["weights_mib"] < 4500
+
+
+def test_a_deadline_sets_the_number_of_gpus():
+    case = best(TRAIN, batch=1024, tokens="1T", max_days=10)
+    assert 5 < case["days"] <= 10
+    late = plan(TRAIN, code=1, batch=1024, tokens="1T", max_days=10, gpus=case["gpus"] // 2)
+    assert "days, over 10" in late["impossible"]
+
+
+def test_the_layout_that_is_found_is_the_same_when_it_is_given():
+    found = best(TRAIN, model="llama3-70b", gpus=64)
+    sizes = "tensor_parallel pipeline_parallel context_parallel chunks microbatch zero recompute"
+    given = best(TRAIN, model="llama3-70b", gpus=64, **{key: found[key] for key in sizes.split()})
+    assert found["fits"] and given["step_ms"] == found["step_ms"]
+    flags = shlex.split(found["launch"], comments=True)
+    assert flags[:5] == ["torchrun", "--nnodes", "8", "--nproc-per-node", "8"]
+    assert flags[flags.index("--tensor-model-parallel-size") + 1] == str(found["tensor_parallel"])
+
+
+# Both
+
+
+def test_a_recording_of_a_server_corrects_the_plan(tmp_path):
+    (tmp_path / "trace.json").write_text(server("vLLM"))
+    short_prompts = {"concurrency": 32, "input_len": 48, "output_len": 4000}
+    result = plan(ONE_SERVER, **short_prompts, calibrate=tmp_path / "trace.json")
+    assert result["cases"][0]["tpot_ms"] == approx(10, rel=0.03)
+    assert "trace.json" in result["assumptions"][0]
+
+
+def test_a_recording_of_training_corrects_the_plan_only_if_it_is_of_that_model():
+    job = {"gpus": 1, "engine": "fsdp", "seq_len": 512, "batch": 8, "microbatch": 8}
+    job["calibrate"] = EXAMPLES / "gpt2-train.json.zst"
+    assert best(TRAIN, **job, model="gpt2")["step_ms"] == approx(50, rel=0.15)
+    assert "its layers are not those of --model" in refusal(*words(TRAIN, **job))
+
+
+def test_a_table_has_one_case_for_each_row_and_flags_fill_its_gaps(tmp_path):
+    table = tmp_path / "questions.csv"
+    table.write_text("gpu,Concurrency,weights\n,1,\nB200,8,fp8\nH100,many,\n")
+    first, second, third = plan(ONE_SERVER, table=table)["cases"]
+    assert first == best(ONE_SERVER)
+    assert second == best(ONE_SERVER, gpu="B200", concurrency=8, weights="fp8")
+    assert list(third) == ["refused"] and "'many'" in third["refused"]
+    rows = list(csv.DictReader(run(*words(ONE_SERVER, table=table)).stdout.decode().splitlines()))
+    assert [row["gpu"] for row in rows] == ["H100-SXM", "B200", ""]
+
+
+def test_a_key_that_is_not_modelled_is_warned_of(tmp_path):
+    config = json.loads((ROOT / "models/llama3-8b.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({**config, "num_kv_shared_layers": 8}))
+    result = plan(ONE_SERVER, model=tmp_path)
+    assert "num_kv_shared_layers" in result["warnings"][0]["message"]
+    assert result["cases"][0]["basis"] == "modelled"
+
+
+@pytest.mark.parametrize(
+    ("question", "changes", "said"),
+    [
+        (SERVE, {}, "--rate or as --concurrency"),
+        (ONE_SERVER, {"rate": 1}, "not both"),
+        (ONE_SERVER, {"model": None}, "the model is missing"),
+        (ONE_SERVER, {"model": "bert-large"}, "does not generate tokens"),
+        (ONE_SERVER, {"output_len": None}, "--output-len is missing"),
+        (ONE_SERVER, {"zero": 1}, "it is for plan train"),
+        (ONE_SERVER, {"acceptance": 0.5}, "it goes with --draft-tokens"),
+        (ONE_SERVER, {"prefix_len": 1024}, "up to 1023"),
+        (ONE_SERVER, {"expert_parallel": 2}, "no experts"),
+        (ONE_SERVER, {"gpus": 6, "tensor_parallel": 4}, "no layout uses exactly those GPUs"),
+        (ONE_SERVER, {"engine": "megatron"}, "vllm, sglang, trtllm"),
+        (TRAIN, {"tensor_parallel": 64}, "32 heads"),
+        (TRAIN, {"tokens": "2 tonnes"}, "such as 2e12"),
+        (TRAIN, {"max_days": 3}, "it goes with --tokens"),
+        (TRAIN, {"gpu": "A100-SXM-80", "dtype": "fp8"}, "has no fp8"),
+        (TRAIN, {"gpus": 7}, "no layout uses exactly those GPUs"),
+    ],
+)
+def test_a_question_that_cannot_be_asked_is_refused(question, changes, said):
+    assert said in refusal(*words(question, **changes))
