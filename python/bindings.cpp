@@ -2,6 +2,7 @@
 // typed, so that Python and the command can never disagree about a field.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -12,6 +13,7 @@
 #include "io/output_check.h"
 #include "record/spool.h"
 #include "render/diff.h"
+#include "render/plans.h"
 #include "render/terminal.h"
 #include "ridgeline/diff.h"
 #include "ridgeline/whatif.h"
@@ -90,6 +92,20 @@ NB_MODULE(_core, module) {
       [](const std::string& before, const std::string& after, const Options& options) {
         const Diff result = diff(before, after, options);
         return answer(result, render_diff(result, {}));
+      },
+      Released());
+  module.def(
+      "plan_serving",
+      [](const PlanQuestion& question, const Texts& prices) {
+        const ServingPlan result = plan_serving(question, prices);
+        return answer(result, render_plan(result, {}));
+      },
+      Released());
+  module.def(
+      "plan_training",
+      [](const PlanQuestion& question, const Texts& prices) {
+        const TrainingPlan result = plan_training(question, prices);
+        return answer(result, render_plan(result, {}));
       },
       Released());
 

@@ -6,6 +6,7 @@
 #include "fixes/fix.h"
 #include "io/json_writer.h"
 #include "results/diff_fields.h"
+#include "results/plan_fields.h"
 #include "results/report_fields.h"
 #include "results/whatif_fields.h"
 
@@ -65,6 +66,8 @@ std::string describe() {
   describer.type_of(Report());
   describer.type_of(WhatIf());
   describer.type_of(Diff());
+  describer.type_of(ServingPlan());
+  describer.type_of(TrainingPlan());
 
   JsonWriter json;
   json.object([&] {

@@ -16,7 +16,14 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 Fields = list[dict[str, str]]
-RESULTS = ("Report", "WhatIf", "Diff")
+# With the command that gives each.
+RESULTS = {
+    "Report": "report",
+    "WhatIf": "whatif",
+    "Diff": "diff",
+    "ServingPlan": "plan serve",
+    "TrainingPlan": "plan train",
+}
 
 # Release 0.1.0 gave these classes a base and positional fields, which programs may rely on. Every
 # other field is passed by keyword, and so needs no entry here.
@@ -124,8 +131,8 @@ def reference(types: dict[str, Fields]) -> str:
         return f"`{field['name']}{suffix}`" + "".join(f" ({name})" for name in inner)
 
     lines = []
-    for name in RESULTS:
-        lines += [f"### {name.lower()}", "", "| Field | Meaning |", "|---|---|"]
+    for name, command in RESULTS.items():
+        lines += [f"### {command}", "", "| Field | Meaning |", "|---|---|"]
         lines += [f"| {shown(field)} | {field['meaning']} |" for field in types[name]] + [""]
     lines += ["### Their parts", "", "| Type | Fields |", "|---|---|"]
     for name in sorted(set(types) - set(RESULTS)):

@@ -9,18 +9,23 @@ from ._analysis import diff, report, whatif
 from ._apply import apply
 from ._core import Error
 from ._core import version as __version__
+from ._planning import plan_serving, plan_training
 from ._record import Recording, record
-from .results import Diff, Report, WhatIf
+from .results import Diff, Report, ServingPlan, TrainingPlan, WhatIf
 
 __all__ = [
     "Diff",
     "Error",
     "Recording",
     "Report",
+    "ServingPlan",
+    "TrainingPlan",
     "WhatIf",
     "__version__",
     "apply",
     "diff",
+    "plan_serving",
+    "plan_training",
     "record",
     "report",
     "whatif",

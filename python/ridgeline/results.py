@@ -601,3 +601,123 @@ class Diff(Result):
     sources: list[Cause]
     phases: list[Cause]
     warnings: list[Note]
+
+
+@dataclass(frozen=True)
+class Percentiles:
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+
+
+@dataclass(frozen=True)
+class ServingCase:
+    gpu: str
+    gpus: int
+    layout: str
+    engine: str
+    tensor_parallel: int
+    pipeline_parallel: int
+    expert_parallel: int
+    replicas: int
+    prefill_gpus: int
+    weights: str
+    kv_dtype: str
+    tpot_ms: float
+    tpot_ms_range: Range
+    tpot: Percentiles
+    ttft_ms: float
+    ttft_ms_range: Range
+    ttft: Percentiles
+    requests_per_s: float
+    running_requests: float
+    most_requests: float
+    why_not_fewer: str | None
+    tokens_s_gpu: float
+    power_w: float | None
+    gpu_hours_per_million_tokens: float
+    cost_per_hour: float | None
+    cost_per_million_tokens: float | None
+    memory_gib: float
+    memory: MemoryUse
+    fits: bool
+    obstacle: str | None
+    lost_because: str | None
+    launch: str
+    basis: str
+    unchecked: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class ServingPlan(Result):
+    schema: int
+    model: str
+    parameters: float
+    goal: str
+    tried: int
+    cases: list[ServingCase]
+    ruled_out: list[ServingCase]
+    impossible: str | None
+    assumptions: list[str]
+    warnings: list[Note]
+
+
+@dataclass(frozen=True)
+class TrainingTime:
+    compute_ms: float
+    communication_ms: float
+    bubble_ms: float
+    host_ms: float
+
+
+@dataclass(frozen=True)
+class TrainingCase:
+    gpu: str
+    gpus: int
+    layout: str
+    engine: str
+    tensor_parallel: int
+    pipeline_parallel: int
+    expert_parallel: int
+    replicas: int
+    context_parallel: int
+    chunks: int
+    zero: int
+    shard_gpus: int
+    microbatch: int
+    microbatches: int
+    recompute: str
+    recomputed_layers: int
+    step_ms: float
+    step_ms_range: Range
+    time: TrainingTime
+    mfu: float
+    days: float | None
+    cost: float | None
+    tokens_s_gpu: float
+    power_w: float | None
+    gpu_hours_per_million_tokens: float
+    cost_per_hour: float | None
+    cost_per_million_tokens: float | None
+    memory_gib: float
+    memory: MemoryUse
+    fits: bool
+    obstacle: str | None
+    lost_because: str | None
+    launch: str
+    basis: str
+    unchecked: list[str]
+
+
+@dataclass(frozen=True, repr=False)
+class TrainingPlan(Result):
+    schema: int
+    model: str
+    parameters: float
+    goal: str
+    tried: int
+    cases: list[TrainingCase]
+    ruled_out: list[TrainingCase]
+    impossible: str | None
+    assumptions: list[str]
+    warnings: list[Note]

@@ -44,6 +44,18 @@ def test_whatif_takes_the_commands_flags_by_name():
         ridgeline.whatif(GPT2, watts=500)
 
 
+def test_a_plan_takes_the_commands_flags_by_name():
+    load = {"rate": 5, "input_len": 512, "output_len": 64}
+    served = ridgeline.plan_serving("llama3-8b", gpu=["L40S", "B200"], price={"L40S": 1}, **load)
+    assert served.cases[0].cost_per_hour == served.cases[0].gpus
+    assert served.cases[0].launch in str(served) and "<html" in served.to_html()
+    job = {"gpu": "H100", "gpus": 8, "seq_len": 1024, "batch": 64, "engine": "fsdp"}
+    trained = ridgeline.plan_training("gpt2", tokens=1e9, compile=True, **job)
+    assert trained.table("cases")["days"].iloc[0] == trained.cases[0].days > 0
+    with pytest.raises(ridgeline.Error, match="no flag --speed"):
+        ridgeline.plan_training("gpt2", speed=1, **job)
+
+
 def test_a_dask_cluster_gives_the_same_report_as_one_process(tmp_path):
     write_job(tmp_path, kernel_scales={2: 1.5})
     (tmp_path / "rank9.json").write_text("not a trace")

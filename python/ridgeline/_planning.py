@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from . import _core
+from ._analysis import Path, _listed
+from .results import ServingPlan, TrainingPlan
+
+Prices = Mapping[str, float] | Path | Iterable[Path]
+
+
+def _spelt(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list | tuple):
+        return (";" if name == "set" else ",").join(_spelt(name, item) for item in value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _question(flags: dict[str, Any]) -> dict[str, str]:
+    return {name: _spelt(name, value) for name, value in flags.items() if value is not None}
+
+
+def _prices(price: Prices) -> list[str]:
+    if isinstance(price, Mapping):
+        return [f"{gpu}={hourly}" for gpu, hourly in price.items()]
+    return _listed(price)
+
+
+def plan_serving(model: Path, *, price: Prices = (), **flags: Any) -> ServingPlan:
+    """Ranks the GPUs and layouts that can serve a model. Raises `ridgeline.Error`.
+
+    Arguments have the names of `plan serve`'s flags: rate=20, input_len=1024, gpu=["H100", "B200"].
+    If nothing keeps to the limits, there are no `cases`, and `impossible` says why.
+    """
+    question = _question({"model": model, **flags})
+    return ServingPlan._load(*_core.plan_serving(question, _prices(price)))
+
+
+def plan_training(model: Path, *, price: Prices = (), **flags: Any) -> TrainingPlan:
+    """Likewise for `plan train`: gpus=64, seq_len=4096, batch=1024, tokens="2T"."""
+    question = _question({"model": model, **flags})
+    return TrainingPlan._load(*_core.plan_training(question, _prices(price)))
