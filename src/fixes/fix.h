@@ -23,6 +23,7 @@ struct Applier {
   std::string_view crash_clues;  // words, between bars, of the errors that it is known to cause
   bool changes_batches = false;
   bool is_slow_to_start = false;
+  bool spares_stalls = false;  // which no step's time shows, so it is taken wherever it applies
   const Fix* makes_needless = nullptr;  // which the job declines only while this one is applied
   int (*amount_for_this_host)() = nullptr;
 };

@@ -48,7 +48,8 @@ class Models {
 /// and Transformers skip their checks of a whole tensor under capture.
 bool is_rewritten(const Op& op, const Op* before) {
   const bool checks_all =
-      op.called == "aten::is_nonzero" && before != nullptr && contains(before->called, "all");
+      op.called == "aten::is_nonzero" && (op.origin->file.starts_with("transformers/") ||
+                                          (before != nullptr && contains(before->called, "all")));
   return op.uploads() || checks_all || op.pass == Pass::kBackward ||
          is_one_of(op.called, {"aten::index", "aten::index_put_"});
 }
@@ -72,6 +73,19 @@ Op copy_of_result(const Program& program, const Op& last) {
   return copy;
 }
 
+/// Autograd stores or adds up a graph's gradients after its replay.
+bool keeps_gradient(const Op& op) {
+  return op.stores_gradient || contains(op.called, "AccumulateGrad");
+}
+
+void scale_glue_to(Op& op, double total_ns) {
+  const auto glue_ns = [](const Action& action) {
+    return action.kind == Action::Kind::kGlue ? action.host_ns : 0;
+  };
+  const double cut = 1 - std::min(1.0, share(total_ns, sum_over(op.actions, glue_ns)));
+  for (Action& action : op.actions) action.host_ns -= cut * glue_ns(action);
+}
+
 void put_in_graphs(Job& job, const Models& models) {
   Program& program = job.program;
   const double weights = tally(program, [](const Op& op) { return op.stores_gradient; }).ops;
@@ -80,12 +94,14 @@ void put_in_graphs(Job& job, const Models& models) {
   std::vector<Op> recorded = std::move(program.ops);
   for (Op& op : recorded) {
     const bool ends_graph =
-        last != nullptr && op.launches() && !op.stores_gradient &&
+        last != nullptr && op.launches() && !keeps_gradient(op) &&
         (!models.run(op) || op.pass != last->pass || model_of(op) != model_of(*last));
     if (ends_graph && last->pass == Pass::kForward && job.machine.gpu &&
         !last->work->writes.empty())
       ops.push_back(copy_of_result(program, *last));
     if (ends_graph) last = nullptr;
+    // The time before it went to freeing the node that made the gradient.
+    if (keeps_gradient(op) && last != nullptr) scale_glue_to(op, program.host_ns(kGraphedWeightNs));
     if (models.run(op)) {
       const bool finds_size = op.has(Action::Kind::kSync) && !op.uploads();
       std::erase_if(op.actions, [&](const Action& action) {
@@ -105,6 +121,18 @@ void put_in_graphs(Job& job, const Models& models) {
     ops.push_back(op);
   }
   program.ops = std::move(ops);
+}
+
+/// The models' forward passes: on the host or on the GPU, whichever takes longer.
+double forward_ns(const Program& program, const Models& models) {
+  double host_ns = 0;
+  double gpu_ns = 0;
+  for (const Op& op : program.ops) {
+    if (op.pass != Pass::kForward || !models.run(op)) continue;
+    host_ns += op.host_ns();
+    gpu_ns += op.gpu_ns();
+  }
+  return std::max(host_ns, gpu_ns);
 }
 
 }  // namespace
@@ -132,8 +160,15 @@ Outcome capture_models(Job& job) {
 
   const double host_ns =
       sum_over(job.program.ops, [&](const Op& op) { return models.run(op) ? op.host_ns() : 0; });
+  const double eager_ns = forward_ns(job.program, models);
   if (job.program.shapes_vary) scale_batch(job, kPaddedShare);
   put_in_graphs(job, models);
+  // An evaluation or a rollout calls the same models, and gains as their forward passes do.
+  const double saved = 1 - std::min(1.0, share(forward_ns(job.program, models), eager_ns));
+  for (Pause& pause : job.program.pauses) {
+    pause.ns -= saved * pause.model_ns;
+    pause.model_ns *= 1 - saved;
+  }
   return applied(
       fmt::format(
           "the host takes {} to launch the model's {}, and a graph launches them all at once",

@@ -13,6 +13,11 @@ namespace {
 Outcome rewrite(Job& job, double /*amount*/) {
   const double planning_ns =
       job.program.is_whole_trace ? 0 : drop_plans(job.program, "convolution");
+  if (planning_ns == 0 && job.known.searches_convolutions) {
+    return applied("cuDNN searches again for an epoch's last batch, and for an evaluation's",
+                   "torch.backends.cudnn.benchmark = False  # after the first steps",
+                   "That stalls the job once for each shape, so the usual step stays as it is.");
+  }
   if (planning_ns == 0) return nothing_to_do("cuDNN plans no convolution in the step");
   return applied(fmt::format("cuDNN takes {} a step to plan convolution for new shapes",
                              format_ms(planning_ns / kNsPerMs)),
@@ -26,7 +31,7 @@ const Fix kFix{
     .id = "no-cudnn-search",
     .rewrite = rewrite,
     .concerns = is_replanned,
-    .applier = Applier{.risk = 16},
+    .applier = Applier{.risk = 16, .spares_stalls = true},
     .predicts = "takes out cuDNN's search for each new shape of convolution",
 };
 

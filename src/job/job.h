@@ -27,6 +27,7 @@ struct Known {
 
   bool has_models = false;  // every op's module is known, as the hooks would find it
   bool has_array_dataset = false;
+  bool searches_convolutions = false;
   std::optional<double> power_w;
   std::span<const OpAccesses> accesses;
 };

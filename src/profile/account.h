@@ -64,6 +64,8 @@ struct Account {
   double p99_ms = 0;
   double backward_passes = 0;  // in a step
   double updates = 0;
+  double first_time_ms = 0;            // in steps that were left out, as they met new shapes
+  bool searches_convolutions = false;  // cudnn.benchmark
   std::vector<Step> slowest;
   StackSamples samples;
   std::optional<LoaderAccount> loader;

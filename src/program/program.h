@@ -140,6 +140,7 @@ struct Pause {
   double ns = 0;
   const Origin* origin = &kUnknownOrigin;
   double loading_ns = 0;  // the part of it in a DataLoader
+  double model_ns = 0;    // and in the step's models
 };
 
 /// One step, as the ops that the host runs in order. Fixes rewrite it; `lower` makes it a graph.

@@ -69,6 +69,16 @@ std::optional<Warning> pause_warning(const Timeline& timeline, double step_ms) {
                   format_count(steps, "step"), format_ms(pause_ms), format_ms(pause_ms / steps))};
 }
 
+std::optional<Warning> first_time_warning(const Timeline& timeline) {
+  constexpr double kWorthSayingMs = 500;
+  if (!timeline.account || timeline.account->first_time_ms < kWorthSayingMs) return std::nullopt;
+  return Warning{
+      "first-time-work", 1,
+      fmt::format("Steps that met new shapes took {} in all, to compile, capture or "
+                  "search for kernels. That happens once, so the timing began after them.",
+                  format_ms(timeline.account->first_time_ms))};
+}
+
 std::optional<Warning> short_run_warning(const Timeline& timeline) {
   if (!timeline.account || !timeline.recording || !(timeline.recording->was_stopped > 0))
     return std::nullopt;
@@ -136,6 +146,7 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
   }
   const StepSummary& step = report.step;
   if (auto warning = pause_warning(timeline, step.real_ms)) warnings.push_back(std::move(*warning));
+  if (auto warning = first_time_warning(timeline)) warnings.push_back(std::move(*warning));
   if (auto warning = short_run_warning(timeline)) warnings.push_back(std::move(*warning));
   if (!step.is_measured && step.profiled_ms > kMuchLonger * step.real_ms && step.real_ms > 0) {
     warnings.push_back({"profiler-cost", 1,

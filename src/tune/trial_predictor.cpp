@@ -1,6 +1,7 @@
 #include "tune/trial_predictor.h"
 
 #include "base/lists.h"
+#include "cost/constants.h"
 #include "predict/combiner.h"
 #include "readers/load.h"
 #include "sim/replay.h"
@@ -32,8 +33,13 @@ Choices TrialPredictor::best_of(const Choices& choices) const {
       Combiner(job_, rules_for(job_)).best(choose_fixes(choices));
   Choices chosen = choices;
   std::erase_if(chosen, [&](const std::string& choice) {
-    return !best ||
-           !any_in(best->fixes, [&](const FixAdvice& fix) { return fix.id == id_of(choice); });
+    if (!best) return true;
+    const FixChoice fix = choose_fixes({&choice, 1}).front();
+    if (fix.fix->applier->spares_stalls) {
+      Job changed = job_;
+      return !apply_fix(fix, changed).changed_program();
+    }
+    return !any_in(best->fixes, [&](const FixAdvice& kept) { return kept.id == fix.fix->id; });
   });
   return chosen;
 }
@@ -50,7 +56,10 @@ Choices TrialPredictor::unknown_of(const Choices& choices) const {
 
 Forecast TrialPredictor::predict(const Choices& choices) const {
   const Combiner::Attempt made = Combiner(job_, rules_for(job_)).attempt(choose_fixes(choices));
-  return {made.step_ms, Replay(made.job.program, job_.machine).step_ms_range()};
+  const Range range = Replay(made.job.program, job_.machine).step_ms_range();
+  const double least = 1 + kTrialUncertainty;
+  return {made.step_ms,
+          {std::min(range.low, made.step_ms / least), std::max(range.high, made.step_ms * least)}};
 }
 
 }  // namespace ridgeline

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <utility>
 
 #include "base/lists.h"
 #include "base/numbers.h"
@@ -18,9 +19,7 @@ constexpr double kUsualBias = 2;  // past this, both sides must be wrong
 
 void scale_host(Program& program, double scale) {
   program.host_slowness *= scale;
-  for (Op& op : program.ops) {
-    for (Action& action : op.actions) action.host_ns *= action.is_timed ? 1 : scale;
-  }
+  for (Op& op : program.ops) scale_untimed(op, scale);
 }
 
 /// By how much the step lengthens with the host's work: 1 in proportion, 0 not at all.
@@ -99,6 +98,16 @@ void calibrate(Program& program, const Machine& machine, const Timing& timing) {
   const double host_share = host_sensitivity(program, machine);
   solve(program, machine, timing, host_share, 1 - host_share);
   if (program.calibration) program.calibration->host_known = is_host_timed ? 1 : host_share;
+}
+
+void scale_untimed(Op& op, double scale) {
+  for (Action& action : op.actions) action.host_ns *= action.is_timed ? 1 : scale;
+}
+
+void absorb_host_bias(Program& program) {
+  if (!program.calibration) return;
+  const double bias = std::exchange(program.calibration->host_bias, 0);
+  scale_host(program, std::exp(bias * kHostUncertainty));
 }
 
 double gpu_bound_ms(Program program, const Machine& machine) {

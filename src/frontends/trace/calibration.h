@@ -20,6 +20,11 @@ struct Timing {
 /// show, and that part is kept apart as unexplained. Throws `Error` if it must fit and cannot.
 void calibrate(Program& program, const Machine& machine, const Timing& timing);
 
+/// Scales the op's host time, but for what has been timed.
+void scale_untimed(Op& op, double scale);
+/// Writes the host's calibration into the ops, whose times can then be quoted as they are.
+void absorb_host_bias(Program& program);
+
 /// The step with a host that takes no time, but for what has been timed.
 double gpu_bound_ms(Program program, const Machine& machine);
 

@@ -5,60 +5,17 @@
 
 #include "base/text.h"
 #include "frontends/trace/calibration.h"
-#include "profile/lookup.h"
+#include "frontends/trace/traced_lines.h"
+#include "job/replanning.h"
 #include "sim/replay.h"
 
 namespace ridgeline {
 namespace {
 
 using Stacks = std::vector<const SampledStack*>;
-using Line = std::pair<std::string_view, uint32_t>;
 
-constexpr double kLongWait = 0.1;  // of a step: past this the loader's workers set the pace
-
-/// The lines that the profiled steps ran, and which of them launch or wait for anything.
-class TracedLines {
- public:
-  TracedLines(const Workload& workload, const Step& step) {
-    const Timeline& timeline = workload.timeline;
-    const Thread& thread = main_thread(timeline);
-    for (const uint32_t index : thread.frames) {
-      Use& use = uses_[line_of(timeline, index)];
-      if (!use.first_ns && step.host.holds(timeline.host[index].start_ns))
-        use.first_ns = timeline.host[index].start_ns;
-    }
-    for (const uint32_t index : thread.events) {
-      if (timeline.host[index].call == CallKind::kOther) continue;
-      uint32_t frame = frame_around(timeline, index);
-      for (; frame != kNone; frame = timeline.host[frame].parent)
-        uses_[line_of(timeline, frame)].calls_gpu = true;
-    }
-  }
-
-  /// The stack's outermost line that ran and never touched the GPU, if it has one.
-  std::optional<Line> quiet_line(const SampledStack& stack, const StackSamples& samples) const {
-    for (const uint32_t number : stack.frames) {
-      const Line line(samples.frames[number].file, samples.frames[number].line);
-      if (is_quiet(line)) return line;
-    }
-    return std::nullopt;
-  }
-  bool is_quiet(Line line) const { return uses_.contains(line) && !uses_.at(line).calls_gpu; }
-  int64_t first_ns(Line line) const { return uses_.at(line).first_ns.value_or(INT64_MAX); }
-
- private:
-  struct Use {
-    bool calls_gpu = false;
-    std::optional<int64_t> first_ns;  // in the step
-  };
-
-  static Line line_of(const Timeline& timeline, uint32_t frame) {
-    const Origin origin = origin_of_frame(timeline.name_of(frame));
-    return {origin.file, origin.line};
-  }
-
-  std::map<Line, Use> uses_;
-};
+constexpr double kLongWait = 0.1;   // of a step: past this the loader's workers set the pace
+constexpr double kFullQueue = 0.8;  // with the GPU this busy, any line may be waiting for it
 
 std::optional<Pause::Kind> pause_of(const SampledStack& stack) {
   if (stack.phase == "evaluation") return Pause::Kind::kEvaluation;
@@ -67,6 +24,11 @@ std::optional<Pause::Kind> pause_of(const SampledStack& stack) {
   if (stack.awaits == "epoch") return Pause::Kind::kEpochStart;
   if (stack.is_profiled || stack.phase == "input" || !stack.awaits.empty()) return std::nullopt;
   return Pause::Kind::kOtherCode;
+}
+
+double untimed_ns(const Op& op) {
+  return sum_over(op.actions,
+                  [](const Action& action) { return action.is_timed ? 0 : action.host_ns; });
 }
 
 class Fitter {
@@ -78,15 +40,27 @@ class Fitter {
         program_(program),
         profiled_ns_(step.host.duration_ns()),
         ns_per_second_(account_.ms_per_sampled_second() * kNsPerMs) {
+    std::set<uint32_t> loader_callers;  // their own time goes to freeing the last batch
+    for (const SampledStack& stack : account_.samples.stacks) {
+      const auto inner = std::ranges::find_if(stack.frames, [&](uint32_t number) {
+        return account_.samples.frames[number].is_plumbing();
+      });
+      if (stack.awaits == "workers" && inner != stack.frames.begin())
+        loader_callers.insert(*std::prev(inner));
+    }
     for (const SampledStack& stack : account_.samples.stacks) {
       if (stack.is_profiled) loop_.insert(stack.frames.begin(), stack.frames.end());
       if (const std::optional<Pause::Kind> kind = pause_of(stack)) {
         pauses_[*kind].push_back(&stack);
-      } else if (stack.phase == "input") {
+      } else if (stack.phase == "input" ||
+                 (!stack.frames.empty() && loader_callers.contains(stack.frames.back()))) {
         (stack.awaits == "workers" ? waiting_ : loading_).push_back(&stack);
-      } else if (stack.phase == "other" && stack.awaits.empty()) {
-        if (const std::optional<Line> line = lines_.quiet_line(stack, account_.samples))
-          own_work_[*line].push_back(&stack);
+      } else if (const std::optional<Line> line = lines_.quiet_line(stack, account_.samples);
+                 line && stack.phase == "other" && stack.awaits.empty()) {
+        own_work_[*line].push_back(&stack);
+      } else if (const std::optional<Stretch> stretch =
+                     lines_.stretch_of(stack, account_.samples)) {
+        stretches_[*stretch].push_back(&stack);
       }
     }
   }
@@ -95,7 +69,7 @@ class Fitter {
     for (const auto& [kind, stacks] : pauses_)
       program_.pauses.push_back({kind, ns_in(stacks),
                                  &workload_.origins.hottest(account_.samples, stacks, loop_),
-                                 ns_in_loader(stacks)});
+                                 ns_in_loader(stacks), ns_in_model(stacks)});
     set_own_work();
     const double steady_ns = account_.mean_ms * kNsPerMs - program_.paused_ns();
     const bool is_paced = program_.has_loader_workers && ns_in(waiting_) > kLongWait * steady_ns;
@@ -104,10 +78,15 @@ class Fitter {
     // A wait for input can hide the GPU's own time, and then nothing shows the host's speed.
     program_.batch_period_ns = 0;
     const double fed_ms = account_.mean_ms - (is_paced ? ns_in(waiting_) / kNsPerMs : 0);
-    if (!is_paced || fed_ms > 1.1 * gpu_bound_ms(program_, machine))
+    const double gpu_ns = sum_over(program_.ops, [](const Op& op) { return op.gpu_ns(); });
+    if (gpu_ns > 0 && gpu_ns < kFullQueue * (fed_ms * kNsPerMs - program_.paused_ns()))
+      set_launching();
+    if (!is_paced || fed_ms > 1.1 * gpu_bound_ms(program_, machine)) {
       calibrate(program_, machine,
                 {.step_ms = fed_ms,
                  .profiled_ms = (profiled_ns_ + added_ns_ + program_.paused_ns()) / kNsPerMs});
+      absorb_host_bias(program_);
+    }
 
     if (!account_.loader || !program_.has_loader_workers) return;
     const LoaderAccount& loader = *account_.loader;
@@ -128,6 +107,13 @@ class Fitter {
     return ns_in(stacks);
   }
 
+  double ns_in_model(Stacks stacks) const {
+    std::erase_if(stacks, [&](const SampledStack* stack) {
+      return stack->is_in_loader || !lines_.is_in_model(*stack, account_.samples);
+    });
+    return ns_in(stacks);
+  }
+
   const Origin& origin_of(const Stacks& stacks) const {
     return workload_.origins.hottest(account_.samples, stacks);
   }
@@ -145,17 +131,54 @@ class Fitter {
                lines_.is_quiet({action.origin->file, action.origin->line});
       });
     }
-    for (const auto& [line, stacks] : own_work_) {
-      const auto next =
-          std::find_if(program_.ops.begin(), program_.ops.end() - 1, [&, at = line](const Op& op) {
-            return op.host_event != kNone &&
-                   workload_.timeline.host[op.host_event].start_ns > lines_.first_ns(at);
-          });
-      next->actions.insert(next->actions.begin(), {.kind = Action::Kind::kOwnWork,
-                                                   .host_ns = ns_in(stacks),
-                                                   .is_timed = true,
-                                                   .origin = &origin_of(stacks)});
-      added_ns_ += ns_in(stacks);
+    for (const auto& [line, stacks] : own_work_) add_own_work(line, stacks);
+  }
+
+  void add_own_work(Line line, const Stacks& stacks) {
+    const auto next = std::find_if(program_.ops.begin(), program_.ops.end() - 1, [&](const Op& op) {
+      return op.host_event != kNone &&
+             workload_.timeline.host[op.host_event].start_ns > lines_.first_ns(line);
+    });
+    next->actions.insert(next->actions.begin(), {.kind = Action::Kind::kOwnWork,
+                                                 .host_ns = ns_in(stacks),
+                                                 .is_timed = true,
+                                                 .origin = &origin_of(stacks)});
+    added_ns_ += ns_in(stacks);
+  }
+
+  /// The profiler slows some lines far more than others, so each takes its time from the samples.
+  /// Those of a line that waits for the GPU are only an upper bound.
+  void set_launching() {
+    std::map<Stretch, std::vector<Op*>> ops_in;
+    for (Op& op : program_.ops) {
+      const std::optional<Stretch> stretch = lines_.stretch_of(op);
+      const bool is_placed = stretch && !op.has(Action::Kind::kLoad);
+      const bool is_placed_in_loop = is_placed && stretch->part == Stretch::Part::kLoop;
+      if (is_placed) ops_in[*stretch].push_back(&op);
+      for (Action& action : op.actions) {
+        if (action.is_timed) continue;
+        // The samples of another stretch account for these.
+        const bool is_own = action.kind == Action::Kind::kOwnWork;
+        const bool is_in_loop = op.pass != Pass::kBackward && action.origin->module == nullptr;
+        if ((is_own && is_in_loop && !is_placed_in_loop) ||
+            (!is_placed && action.kind == Action::Kind::kGlue))
+          action = {};
+        if (is_own && op.pass == Pass::kBackward && !is_replanned(op))
+          action.kind = Action::Kind::kGlue;
+      }
+    }
+    for (const auto& [stretch, ops] : ops_in) {
+      constexpr double kLeastScale = 0.1;
+      const auto sampled = stretches_.find(stretch);
+      const double sampled_ns = sampled == stretches_.end() ? 0 : ns_in(sampled->second);
+      const double traced_ns = sum_over(ops, [](const Op* op) { return untimed_ns(*op); });
+      const bool waits = any_in(ops, [](const Op* op) { return op->has(Action::Kind::kSync); });
+      const double scale = std::max(kLeastScale, share(sampled_ns, traced_ns));
+      for (Op* op : ops) scale_untimed(*op, waits ? std::min(scale, 1.0) : scale);
+    }
+    for (const auto& [stretch, stacks] : stretches_) {
+      if (!ops_in.contains(stretch) && stretch.part == Stretch::Part::kLoop)
+        add_own_work(stretch.line, stacks);
     }
   }
 
@@ -203,6 +226,7 @@ class Fitter {
   double ns_per_second_;
   std::map<Pause::Kind, Stacks> pauses_;
   std::map<Line, Stacks> own_work_;
+  std::map<Stretch, Stacks> stretches_;
   std::set<uint32_t> loop_;  // the frames of the usual step
   Stacks loading_;
   Stacks waiting_;

@@ -62,6 +62,7 @@ Known known_of(const Workload& workload) {
               timeline.recording && has_frames(timeline) && timeline.recording->recorder == "torch",
           .has_array_dataset =
               timeline.account && timeline.account->loader && timeline.account->loader->is_array,
+          .searches_convolutions = timeline.account && timeline.account->searches_convolutions,
           .power_w = timeline.recording ? timeline.recording->power_w : std::nullopt,
           .accesses = timeline.accesses};
 }

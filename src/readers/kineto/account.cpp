@@ -117,6 +117,8 @@ std::optional<Account> read_account(JsonCursor& json) {
     if (key == "p99_ms") account.p99_ms = amount;
     if (key == "backward_passes") account.backward_passes = amount;
     if (key == "updates") account.updates = amount;
+    if (key == "first_time_ms") account.first_time_ms = amount;
+    if (key == "cudnn_benchmark") account.searches_convolutions = amount > 0;
   });
   drop_unknown_frames(account.samples);
   for (Account::Step& step : account.slowest) drop_unknown_frames(step.frames, account.samples);

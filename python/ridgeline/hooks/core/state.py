@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 has_made_optimizer = False
+first_time_calls = 0  # in which an applier has prepared for a new shape
 # While a trial is checked: the context in which the batch of these indices draws its numbers.
 batch_seeding: Callable[[Any], AbstractContextManager[None]] | None = None
 _gpus: list[torch.device] = []

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import heapq
+import math
 import time
 from collections import defaultdict
 from typing import Any
 
 import torch
 
+from ..core import state
 from ..core.patches import Patches
 from ..core.spool import save
 from .frames import phase_of
@@ -29,6 +31,13 @@ OUTER_FRAMES = 8  # of a new stack, past that
 FIRST_SAVE_S = 15
 MOST_BETWEEN_SAVES_S = 300
 
+# A step that stalls in the model makes the account start over, unless that keeps happening.
+LEAST_STALL_S = 0.4
+STALL_IN_STEPS = 20
+MOST_STALLS = 2
+MOST_STARTING_OVER_S = 20
+LEAST_STEPS_TO_REPLACE = 8
+
 _Sample = tuple[Stack, str, float]  # the middle one is a phase that the stack does not show
 
 
@@ -37,12 +46,13 @@ class Account:
         """It begins now, on the thread that takes the steps."""
         self._stem, self._finder, self._loaders, self._window = stem, finder, loaders, window
         self.is_open = True
-        self.times = StepTimes()
-        self._seconds: dict[tuple[Stack, str], float] = defaultdict(float)
+        self.may_start_over = not state.is_distributed()  # ranks must all count the same steps
         self._in_step: list[_Sample] = []
-        self._slowest: list[tuple[float, int, list[_Sample]]] = []
         self._evaluated: tuple[int, int] | None = None  # a model's id, and the first sample
-        self._first_counts = self._last_counts = self._counts()
+        self._begin()
+        self._least_saved_steps = 1
+        self._first_time_s, self._usual_s, self._stalls = 0.0, math.inf, 0
+        self._first_time_calls = state.first_time_calls
         self._step_s = self._start_s = time.perf_counter()
         self._next_save_s = self._start_s + FIRST_SAVE_S
         self._patches = Patches()
@@ -53,6 +63,9 @@ class Account:
         now_s = time.perf_counter()
         seconds, self._step_s = now_s - self._step_s, now_s
         samples, self._in_step, self._evaluated = self._in_step, [], None
+        if self.may_start_over and self._was_first_time(seconds, samples):
+            self._start_over(seconds)
+            return
         self._last_counts = self._counts()
         self.times.add(seconds)
         for stack, phase, sample_s in samples:
@@ -78,8 +91,43 @@ class Account:
         return main.length * self.times.count / batches if main and batches else 0
 
     def save(self) -> None:
-        if self.times.count > 0:
-            save("account", self._as_json(), self._stem)
+        times = self.times  # which the job's thread may replace meanwhile
+        if times.count >= self._least_saved_steps:
+            save("account", self._as_json(times), self._stem)
+
+    def _begin(self) -> None:
+        self.times = StepTimes()
+        self._seconds: dict[tuple[Stack, str], float] = defaultdict(float)
+        self._slowest: list[tuple[float, int, list[_Sample]]] = []
+        self._first_counts = self._last_counts = self._counts()
+
+    def _was_first_time(self, seconds: float, samples: list[_Sample]) -> bool:
+        """Work for a new shape is done once, and would weigh far too much in a short account."""
+        calls, self._first_time_calls = self._first_time_calls, state.first_time_calls
+        if calls != state.first_time_calls:
+            return True
+        if self.times.count:
+            self._usual_s = self.times.total_s / self.times.count
+        is_long = seconds > max(LEAST_STALL_S, STALL_IN_STEPS * self._usual_s)
+        if not is_long or self._stalls == MOST_STALLS:
+            return False
+        phases = {"forward", "backward", "compile"}
+        # An evaluation's first shapes come just after an epoch's last short batch.
+        if self.times.count == 0 and self._stalls:
+            phases.add("evaluation")
+        stalled_s = sum(s for stack, noted, s in samples if (noted or phase_of(stack)) in phases)
+        is_stall = 2 * stalled_s > seconds
+        self._stalls += is_stall
+        return is_stall
+
+    def _start_over(self, lost_s: float) -> None:
+        self._first_time_s += lost_s
+        if self.times.count >= LEAST_STEPS_TO_REPLACE:  # it stands if the job ends soon
+            self.save()
+            self._least_saved_steps = LEAST_STEPS_TO_REPLACE
+        self._begin()
+        self._step_s = time.perf_counter()
+        self.may_start_over = self._step_s - self._start_s < MOST_STARTING_OVER_S
 
     def _counts(self) -> tuple[int, int, int, int]:
         main, finder = self._loaders.main, self._finder
@@ -104,20 +152,22 @@ class Account:
                 if phase_of(stack) not in ("checkpoint", "compile"):
                     self._in_step[place] = stack, "evaluation", seconds
 
-    def _as_json(self) -> dict[str, Any]:
+    def _as_json(self, times: StepTimes) -> dict[str, Any]:
         table = StackTable()
         for (stack, phase), seconds in dict(self._seconds).items():
             is_profiled = not phase and self._window.lines.has_seen(stack)
             table.add(stack, seconds, phase or phase_of(stack), is_profiled)
         slowest = [_explain(*step, table) for step in sorted(self._slowest, reverse=True)]
-        steps = self.times.count
+        steps = times.count
         passes, updates, batches, starts = (
             last - first for first, last in zip(self._first_counts, self._last_counts)
         )
         account = {
-            **self.times.as_json(),
+            **times.as_json(),
             "backward_passes": passes / steps,
             "updates": updates / steps,
+            "first_time_ms": 1e3 * self._first_time_s,
+            "cudnn_benchmark": int(torch.backends.cudnn.benchmark),
             "slowest": slowest,
             **table.as_json(),
         }

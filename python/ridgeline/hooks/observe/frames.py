@@ -66,6 +66,8 @@ def owner_of(path: str) -> str:
         return "hooks"
     if path.startswith(_TORCH):
         return "torch"
+    if os.path.basename(path) == "sitecustomize.py":  # it can only have wrapped something
+        return "python"
     if _in_library(path):
         return "library"
     return "python" if path.startswith((_PYTHON, "<frozen")) else "user"

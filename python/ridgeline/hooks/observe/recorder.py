@@ -26,7 +26,7 @@ from .window import Window
 
 WARM_UP_STEPS = 3
 PROFILED_STEPS = 3
-LONG_STEP_S = 0.5  # one such step has events enough
+MOST_PROFILED_MS = 400  # of steps with no profiler, which keeps a recording under 10 MB
 MOST_TOKENS_TO_A_PROMPT = 1024
 
 # Before a recording counts as complete, its account covers this much.
@@ -94,8 +94,8 @@ class Recorder:
             yield
 
     def _profile(self) -> Plan:
-        is_long = self._facts["step_ms"] > 1e3 * LONG_STEP_S and not state.is_distributed()
-        yield from self._window.profile(1 if is_long else PROFILED_STEPS)
+        steps = min(PROFILED_STEPS, max(1, int(MOST_PROFILED_MS / self._facts["step_ms"])))
+        yield from self._window.profile(PROFILED_STEPS if state.is_distributed() else steps)
 
     def _keep_account(self, least_s: float, most_s: float) -> Plan:
         # Workers have filled their queues while the profile was saved, which hides any wait.
@@ -107,7 +107,10 @@ class Recorder:
         self._facts["steady_from_ns"] = time.time_ns()
         while not _covers_enough(account, least_s, most_s):
             yield
-            self._facts["steady_to_ns"] = time.time_ns()
+            self._facts["steady_to_ns" if account.times.count else "steady_from_ns"] = (
+                time.time_ns()
+            )
+        account.may_start_over = False
 
     def _end_account(self) -> None:
         if self._account is not None and self._account.is_open:

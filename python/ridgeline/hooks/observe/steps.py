@@ -26,6 +26,7 @@ from .passes import passes
 
 CALLS_TO_LEAD = 3
 REPLAYS_TO_LEAD = 8
+MOST_UPDATES_BEFORE_CAPTURE = 15
 UNSEEN_UPDATES_TO_LEAD = 2
 
 
@@ -136,7 +137,9 @@ class StepFinder:
         self._tick(self)
 
     def _before_replay(self, graph: torch.cuda.CUDAGraph) -> None:
-        if self._is_active and id(graph) != self._leader:
+        # Later on, or for a graph of our own, such a run of replays is an evaluation or a rollout.
+        may_lead = self.updates <= MOST_UPDATES_BEFORE_CAPTURE and not state.first_time_calls
+        if self._is_active and may_lead and id(graph) != self._leader:
             last, count = self._replays
             self._replays = (id(graph), count + 1 if last == id(graph) else 1)
             if self._replays[1] == REPLAYS_TO_LEAD:

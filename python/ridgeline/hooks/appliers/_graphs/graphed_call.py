@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from ...core import state
 from ...core.models import Call
-from ...core.state import is_capturing, is_distributed
 from .. import _ledger as ledger
 from . import device, frozen
 from .capture import Capture, Pool, is_constant
@@ -65,13 +65,15 @@ class GraphedCall:
         self._needs_rewrites = False
         self._pools = [Pool() for _ in range(MOST_POOLS)]
         self._captures: dict[Any, Capture] = {}
-        self._captures_made = 0
+        self._captures_made = self._first_times = 0
         self._lock = threading.RLock()
         self._eager_modes: set[Any] = set()
 
     def is_on(self) -> bool:
         # A model inside a method that is graphed as a whole needs no graphs of its own.
-        return not (self._mode() in self._eager_modes or _thread.is_warming_up or is_capturing())
+        return not (
+            self._mode() in self._eager_modes or _thread.is_warming_up or state.is_capturing()
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.is_on():
@@ -87,7 +89,13 @@ class GraphedCall:
                 return self._call(*args, **kwargs)
             if capture is not None:
                 return capture.replay(leaves)
+            self._note_first_time()
             return self._warm_up((form, shapes), args, kwargs)
+
+    def _note_first_time(self) -> None:
+        """Past a limit, calls that run eagerly are simply how this job runs."""
+        self._first_times += 1
+        state.first_time_calls += self._first_times <= 2 * MOST_CAPTURES
 
     def _mode(self) -> tuple[bool, ...]:
         return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), self._model.training
@@ -120,7 +128,7 @@ class GraphedCall:
 
     def _capture(self, signature: Any, arguments: Any, pool: Pool) -> Capture | None:
         given = self._habits[signature[0]].given_gradients
-        if given and is_distributed():
+        if given and state.is_distributed():
             raise CannotCapture("a distributed backward pass cannot be captured from outside")
         if frozen.has_users_hooks(self._model):
             raise CannotCapture("a graph would not run the hooks on the model's layers")
@@ -135,6 +143,7 @@ class GraphedCall:
             self._needs_rewrites = True
             return None
         self._captures_made += 1
+        self._note_first_time()
         self._captures[signature, pool] = capture
         return capture
 
