@@ -210,6 +210,47 @@ def depthwise_nchw(faulty: bool) -> Iterator[Step]:
     yield training(model, lambda: model(batch).square().mean())
 
 
+@job("needless-bias")
+def needless_bias(faulty: bool) -> Iterator[Step]:
+    layers = [
+        part
+        for _ in range(4)
+        for part in (nn.Conv2d(64, 64, 3, padding=1, bias=faulty), nn.BatchNorm2d(64), nn.ReLU())
+    ]
+    model = nn.Sequential(*layers).to(DEVICE, HALF).to(memory_format=torch.channels_last)
+    batch = noise(size(256), 64, 56, 56).contiguous(memory_format=torch.channels_last)
+    yield training(model, lambda: model(batch).square().mean())
+
+
+@job("zeroed-gradients")
+def zeroed_gradients(faulty: bool) -> Iterator[Step]:
+    model, batch = perceptron(size(12288), 4), noise(size(256), size(12288))
+    optimizer = torch.optim.SGD(model.parameters(), 1e-5, fused=True)
+
+    def step() -> None:
+        optimizer.zero_grad(set_to_none=not faulty)
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    yield step
+
+
+@job("sync")
+def reads_each_layer(faulty: bool) -> Iterator[Step]:
+    model, batch = perceptron(size(2048), 32), noise(size(8192), size(2048))
+
+    @torch.no_grad()
+    def step() -> None:
+        hidden = batch
+        for layer in model:
+            hidden = layer(hidden)
+            corner = hidden[0, 0]
+            if faulty:
+                corner.item()
+
+    yield step
+
+
 NEW_SIZES = itertools.count()
 
 

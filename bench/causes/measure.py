@@ -1,7 +1,8 @@
 """usage: measure.py RIDGELINE OUT [JOB...]
 
-Times each job of faults.py with its fault and without, with no profiler, and then records the
-faulty one. Writes NAME.json.gz and truth.json under OUT, and prints what a report names first.
+Times each job of faults.py with its fault and without, with no profiler, and then records both.
+Writes NAME.json.gz, NAME-mended.json.gz and truth.json under OUT, and prints what a report names
+first.
 """
 
 import gc
@@ -44,10 +45,10 @@ def mean_step_ms(name: str, faulty: bool) -> float:
         return 1e3 * (time.perf_counter() - start) / (2 * rounds * job.steps)
 
 
-def record(name: str, out: Path) -> None:
+def record(name: str, out: Path, faulty: bool = True) -> None:
     job = JOBS[name]
     schedule = torch.profiler.schedule(wait=0, warmup=2, active=job.steps, repeat=1)
-    with job.build(True) as step:
+    with job.build(faulty) as step:
         run(step, WARM_UP_STEPS)
         with torch.profiler.profile(
             schedule=schedule, record_shapes=True, with_stack=job.with_stack
@@ -55,7 +56,7 @@ def record(name: str, out: Path) -> None:
             for _ in range(2 + job.steps):
                 step()
                 profiler.step()
-    profiler.export_chrome_trace(str(out / f"{name}.json.gz"))
+    profiler.export_chrome_trace(str(out / f"{name}{'' if faulty else '-mended'}.json.gz"))
 
 
 def attempt(action: Callable[..., float | None], *arguments: object) -> float | None:
@@ -110,6 +111,8 @@ def main() -> None:
     (out / "truth.json").write_text(json.dumps(truth, indent=1) + "\n")
     for name in others:
         attempt(record, name, out)
+    for name in names:
+        attempt(record, name, out, False)
     score(ridgeline, out)
 
 
