@@ -19,9 +19,10 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                  .evidence = fmt::format("the driver takes {} a step to allocate and free memory",
                                          format_ms(found->host_ms)),
                  .place = found->culprit->place(),
-                 .how =
-                     "Take torch.cuda.empty_cache() out of the loop. If sizes vary, set "
-                     "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+                 .how = job.known.is_pytorch
+                            ? "Take torch.cuda.empty_cache() out of the loop. If sizes vary, set "
+                              "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+                            : "Allocate once, or from a pool, as cudaMallocAsync does.",
                  .bound = may_be_start_up ? "unknown" : "sync",
                  .why_idle = may_be_start_up
                                  ? " while the host allocates memory" + found->in_brackets() +

@@ -4,25 +4,53 @@
 #include <array>
 
 namespace ridgeline {
+namespace {
 
-std::span<const Cause* const> all_causes() {
-  static constexpr std::array kCauses{
+constexpr double kNoticeable = 0.04;  // of the step
+
+constexpr std::array kCauses{
 #define CAUSE(name) &diagnoses::name::kCause,
 #include "diagnoses/causes.def"
 #undef CAUSE
-  };
-  return kCauses;
+};
+
+/// Calls `take(cause, symptom)` for each that shows. No time is charged both to a fault and to a
+/// cause after it.
+template <typename Take>
+void examine(const Job& job, const Replay& replay, bool looks_at_gpu, Take take) {
+  std::optional<Job> cured;
+  std::optional<Replay> cured_replay;
+  for (const Cause* cause : kCauses) {
+    if (cause->lies == Cause::Lies::kOnGpu && !looks_at_gpu) continue;
+    std::optional<Symptom> symptom =
+        cured && cured_replay ? cause->detect(*cured, *cured_replay) : cause->detect(job, replay);
+    if (!symptom) continue;
+    if (symptom->cured && symptom->cost_ms >= kNoticeable * replay.step_ms()) {
+      cured_replay.reset();
+      cured = Job{std::move(*symptom->cured), job.machine, job.memory, job.known};
+      cured_replay.emplace(cured->program, cured->machine);
+    }
+    symptom->cured.reset();
+    take(*cause, std::move(*symptom));
+  }
+}
+
+}  // namespace
+
+std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay) {
+  std::vector<Symptom> found;
+  examine(job, replay, false,
+          [&](const Cause&, Symptom symptom) { found.push_back(std::move(symptom)); });
+  return found;
 }
 
 std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay) {
-  constexpr double kNoticeable = 0.04;  // of the step
   std::vector<Diagnosis> found;
-  for (const Cause* cause : all_causes()) {
-    const std::optional<Symptom> symptom = cause->detect(job, replay);
-    if (symptom && symptom->cost_ms >= kNoticeable * replay.step_ms())
-      found.push_back({std::string(cause->id), symptom->evidence, symptom->place, symptom->cost_ms,
-                       symptom->how});
-  }
+  examine(job, replay, true, [&](const Cause& cause, const Symptom& symptom) {
+    if (symptom.cost_ms >= kNoticeable * replay.step_ms())
+      found.push_back(
+          {std::string(cause.id), symptom.evidence, symptom.place, symptom.cost_ms, symptom.how});
+  });
   std::ranges::stable_sort(found, std::greater(), &Diagnosis::cost_ms);
   return found;
 }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,13 +21,18 @@ struct Symptom {
   // For a cause that leaves the GPU idle: the verdict that it would give.
   std::string_view bound;
   std::string why_idle;  // ends the sentence "The GPU is idle 40% of the step"
+
+  std::optional<Program> cured;  // if the causes after it are to be priced without it
 };
 
 /// One cause of a slow step. Each is defined in the file of its name, and listed in causes.def.
 struct Cause {
+  enum class Lies : uint8_t { kOnHost, kOnGpu };
+
   std::string_view id;
   /// `replay` is that of the job as it is.
   std::optional<Symptom> (*detect)(const Job& job, const Replay& replay);
+  Lies lies = Lies::kOnHost;
 };
 
 #define CAUSE(name)           \
@@ -38,7 +42,8 @@ struct Cause {
 #include "diagnoses/causes.def"
 #undef CAUSE
 
-std::span<const Cause* const> all_causes();
+/// The symptoms of the causes that lie on the host.
+std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay);
 
 /// The causes that cost a noticeable part of the step, dearest first.
 std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay);

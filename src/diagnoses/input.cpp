@@ -20,7 +20,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                       : fmt::format("the main process spends {} a step making its batch",
                                     format_ms(found->host_ms)),
       .place = found->origin->describe(),
-      .how = has_workers ? "Give the DataLoader more workers, or make each item cheaper."
+      .how = has_workers ? "Raise the DataLoader's num_workers, or make each item cheaper."
                          : "Give the DataLoader workers, with num_workers.",
       .bound = "input",
       .why_idle = ", waiting for the data loader."};

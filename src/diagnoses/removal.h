@@ -3,6 +3,8 @@
 #include <functional>
 #include <optional>
 
+#include "diagnoses/cause.h"
+#include "fixes/fix.h"
 #include "job/job.h"
 #include "sim/replay.h"
 
@@ -21,6 +23,20 @@ struct Removal {
 };
 
 double saving_ms(const Job& job, const Replay& replay, const Program& changed);
+/// 0 if the fix does not apply.
+double saving_ms(const Job& job, const Replay& replay, const Fix& fix);
+
+/// With its cost and its cure filled in.
+Symptom cured_by(const Job& job, const Replay& replay, Program changed);
+
+/// With no action and no pause for the chore.
+Program without(Program program, Chore chore);
+/// With its cost, its cure and its place filled in. Nothing if the job has no such chore. The
+/// account of a whole run may have it as a pause of that `kind`.
+std::optional<Symptom> symptom_of_chore(const Job& job, const Replay& replay, Chore chore,
+                                        std::optional<Pause::Kind> kind = std::nullopt);
+/// " in 2 of 10 steps", or "" if the trace does not show it in only some.
+std::string how_often(const Program& program, Chore chore);
 
 using ActionTest = std::function<bool(const Op&, const Action&)>;
 

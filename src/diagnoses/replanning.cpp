@@ -19,8 +19,9 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   const double convolution_ns = drop_plans(planned, "convolution");
   const bool is_attention = attention_ns > convolution_ns;
   const std::string what = is_attention ? "attention" : "convolutions";
+  const double cost_ms = saving_ms(job, replay, planned);
   return Symptom{
-      .cost_ms = saving_ms(job, replay, planned),
+      .cost_ms = cost_ms,
       .evidence = fmt::format("cuDNN takes {} a step to plan {} for shapes that it has not met",
                               format_ms((attention_ns + convolution_ns) / kNsPerMs), what),
       .place = dearest_place(job.program,
@@ -30,7 +31,8 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
               ? "Call torch.backends.cuda.enable_cudnn_sdp(False), or pad batches to a few lengths."
               : "Set torch.backends.cudnn.benchmark = False, or keep the shapes fixed.",
       .bound = "host",
-      .why_idle = " while cuDNN plans its " + what + " anew for each shape."};
+      .why_idle = " while cuDNN plans its " + what + " anew for each shape.",
+      .cured = std::move(planned)};
 }
 
 }  // namespace

@@ -21,10 +21,8 @@ double count_kernels(const Replay& replay) {
 /// The dearest cause of those without which the step gains half of its idle time.
 std::optional<Symptom> cause_of_idleness(const Job& job, const Replay& replay, double idle_ms) {
   std::optional<Symptom> dearest;
-  for (const Cause* cause : all_causes()) {
-    std::optional<Symptom> found = cause->detect(job, replay);
-    if (found && !found->bound.empty() &&
-        found->cost_ms > (dearest ? dearest->cost_ms : idle_ms / 2))
+  for (Symptom& found : find_host_symptoms(job, replay)) {
+    if (!found.bound.empty() && found.cost_ms > (dearest ? dearest->cost_ms : idle_ms / 2))
       dearest = std::move(found);
   }
   return dearest;

@@ -58,7 +58,8 @@ class Autocast {
       : program_(program), constants_(machine.constants), half_(half_type(*machine.gpu)) {}
 
   void add(Op op) {
-    if (!op.is_modelled() || op.pass == Pass::kOptimizer || !is_float(op.work->dtype)) {
+    if (!op.is_modelled() || op.pass == Pass::kOptimizer || !is_float(op.work->dtype) ||
+        op.work->dtype == Dtype::kFp64) {
       ops_.push_back(std::move(op));
     } else if (op.is_compiled) {
       // Inductor folds the casts into its kernels.

@@ -30,7 +30,8 @@ Outcome rewrite(Job& job, double /*amount*/) {
   const bool has_bf16 = job.machine.gpu && tensor_flop_per_ns(*job.machine.gpu, Dtype::kBf16) > 0;
   return applied(
       fmt::format("fp32 gradients take {} to reduce", format_ms(wide_ns / kNsPerMs)),
-      reductions.launches[0]->exchange.op == Collective::kAllReduce
+      reductions.are_unbucketed() ? "dist.all_reduce(half := grad.half()); grad.copy_(half)"
+      : reductions.launches[0]->exchange.op == Collective::kAllReduce
           ? fmt::format("model.register_comm_hook(None, default_hooks.{}_compress_hook)",
                         has_bf16 ? "bf16" : "fp16")
           : "fully_shard(model, mp_policy=MixedPrecisionPolicy(reduce_dtype=torch.bfloat16))",

@@ -27,6 +27,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
       return true;
     });
   }
+  std::erase_if(program.pauses, [](const Pause& pause) { return is_of_allocator(pause.chore); });
   if (calls == 0) return nothing_to_do("the step makes no call to allocate or free");
   return validated(
       applied(fmt::format("{} to allocate and free take {} a step",

@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "base/lists.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "fixes/fix.h"
@@ -10,7 +11,10 @@ namespace {
 
 /// A read of a result, or an explicit sync. Ops such as `nonzero` sync to learn a size, and must.
 bool is_avoidable_sync(const Op& op) {
-  if (!op.has(Action::Kind::kSync) || op.has(Action::Kind::kAllocate) || op.uploads() ||
+  const auto is_own_wait = [](const Action& action) {
+    return action.kind == Action::Kind::kSync && action.chore == Chore::kNothing;
+  };
+  if (!any_in(op.actions, is_own_wait) || op.has(Action::Kind::kAllocate) || op.uploads() ||
       op.pass == Pass::kBackward)
     return false;
   return op.called.empty() || is_one_of(without_prefix(op.called, "aten::"),

@@ -10,14 +10,16 @@ namespace {
 
 Outcome rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
-  constexpr double kUsualBucketBytes = 25 * kBytesPerMib;
   Reductions reductions = find_reductions(program);
   if (reductions.launches.empty()) return nothing_to_do(kNoReductions);
-  if (reductions.late_ns < reductions.time_ns / 2)
+  const bool is_late = reductions.late_ns >= reductions.time_ns / 2;
+  if (!is_late && !reductions.are_unbucketed())
     return nothing_to_do("gradients are reduced during the backward pass already");
   rebucket(program, reductions, kUsualBucketBytes);
-  return applied(fmt::format("gradients are reduced only after the backward pass, for {}",
-                             format_ms(reductions.late_ns / kNsPerMs)),
+  return applied(is_late ? fmt::format("gradients are reduced only after the backward pass, for {}",
+                                       format_ms(reductions.late_ns / kNsPerMs))
+                         : fmt::format("gradients are reduced one by one, for {}",
+                                       format_ms(reductions.time_ns / kNsPerMs)),
                  "model = DistributedDataParallel(model)  # in place of your own all_reduce; in "
                  "Megatron, --overlap-grad-reduce",
                  "Kernels and collectives do not slow each other when they overlap.");
@@ -29,7 +31,7 @@ const Fix kFix{
     .id = "overlap-communication",
     .rewrite = rewrite,
     .needs = Needs::kCollectives,
-    .predicts = "moves reductions that follow the backward pass into it, in buckets",
+    .predicts = "moves late or small reductions into the backward pass, in buckets",
 };
 
 }  // namespace ridgeline::fixes::overlap_communication

@@ -8,6 +8,7 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "cost/constants.h"
 
 namespace ridgeline {
@@ -35,7 +36,17 @@ double Reductions::transfer_ns(double size_bytes) const {
   return kLatencyNs + size_bytes * ns_per_byte;
 }
 
+bool Reductions::are_unbucketed() const {
+  constexpr size_t kMany = 32;
+  constexpr double kSmallBytes = 4 * kBytesPerMib;
+  constexpr double kShortNs = 500'000;
+  const auto count = static_cast<double>(launches.size());
+  return launches.size() >= kMany && launches[0]->exchange.op == Collective::kAllReduce &&
+         (bytes > 0 ? bytes < count * kSmallBytes : time_ns < count * kShortNs);
+}
+
 Reductions find_reductions(Program& program) {
+  if (program.threaded_gpus > 1) return {};  // threads, unlike ranks, have no buckets or hooks
   const auto first = std::find_if(program.ops.begin(), program.ops.end(), is_backward);
   const auto end = std::find_if(program.ops.rbegin(), program.ops.rend(), is_backward).base();
   // Tensor parallelism reduces activations, of the same size in both passes.
@@ -51,6 +62,7 @@ Reductions find_reductions(Program& program) {
   Reductions found;
   double most_bytes = 0;
   for (auto op = first; op != program.ops.end(); ++op) {
+    if (contains(op->called, "SyncBatchNorm")) continue;  // the next layer needs its sums
     for (Action& action : op->actions) {
       if (!reduces(action) || (action.bytes > 0 && action.bytes < 64) ||
           of_activations.contains(likeness(action)))

@@ -17,7 +17,10 @@ struct Reductions {
   double late_ns = 0;  // in those issued after the backward pass
 
   double transfer_ns(double size_bytes) const;
+  /// Whether they are many and small, as when each parameter has its own.
+  bool are_unbucketed() const;
 };
+inline constexpr double kUsualBucketBytes = 25 << 20;
 inline constexpr const char* kNoReductions = "no gradients are reduced across ranks";
 Reductions find_reductions(Program& program);
 /// Takes their launches out. `reductions` then points nowhere.

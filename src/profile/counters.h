@@ -35,6 +35,11 @@ struct LoggedSample {
   double busy_percent = kNotCounted;
   double memory_mib = kNotCounted;
   uint64_t throttle_reasons = 0;
+  // Of PCIe.
+  double link_lanes = kNotCounted;
+  double most_link_lanes = kNotCounted;
+  double link_generation = kNotCounted;
+  double most_link_generation = kNotCounted;
 };
 
 }  // namespace ridgeline

@@ -9,6 +9,10 @@ bool Op::has(Action::Kind kind) const {
   return any_in(actions, [kind](const Action& action) { return action.kind == kind; });
 }
 
+bool Op::has(Chore chore) const {
+  return any_in(actions, [chore](const Action& action) { return action.chore == chore; });
+}
+
 bool Op::launches() const { return has(Action::Kind::kLaunch); }
 
 double Op::host_ns() const {

@@ -19,6 +19,24 @@ inline constexpr uint16_t kEveryStream = UINT16_MAX;
 /// The driver blocks a launch while this many are waiting.
 inline constexpr uint32_t kLaunchQueueDepth = 1024;
 
+/// What the host or the GPU does that is no part of the model's own work, where a trace shows it.
+enum class Chore : uint8_t {
+  kNothing,
+  kBlocking,  // each launch waits for its kernel
+  kCheckingNans,
+  kFillingEmpty,
+  kCompiling,
+  kCollectingGarbage,
+  kSaving,
+  kOptimizingOnCpu,
+  kEmptyingCache,
+  kRetryingAllocation,
+};
+
+inline bool is_of_allocator(Chore chore) {
+  return chore == Chore::kEmptyingCache || chore == Chore::kRetryingAllocation;
+}
+
 /// One thing that the host does. Each takes `host_ns` of its time first.
 struct Action {
   enum class Kind : uint8_t {
@@ -40,6 +58,7 @@ struct Action {
 
   bool is_timed = false;                   // `host_ns` was measured with no profiler
   const Origin* origin = &kUnknownOrigin;  // of the job's own work, or of a load
+  Chore chore = Chore::kNothing;
 
   // Of a launch.
   std::string_view name;
@@ -98,6 +117,7 @@ struct Op {
   bool is_modelled() const { return work->is_modelled() && launches(); }
   bool is(OpClass op_class) const { return work->op_class == op_class && is_modelled(); }
   bool has(Action::Kind kind) const;
+  bool has(Chore chore) const;
   bool is_in_graph() const;
   double host_ns() const;
   double gpu_ns() const;
@@ -134,13 +154,19 @@ struct Pause {
     kCompiling,
     kEpochStart,
     kOtherCode,
-    kUnexplained
+    kUnexplained,
+    kSlowSteps,  // of the trace itself
   };
   Kind kind = Kind::kOtherCode;
   double ns = 0;
   const Origin* origin = &kUnknownOrigin;
   double loading_ns = 0;  // the part of it in a DataLoader
   double model_ns = 0;    // and in the step's models
+
+  // Of slow steps.
+  Chore chore = Chore::kNothing;
+  double slow_steps = 0;
+  double all_steps = 0;
 };
 
 /// One step, as the ops that the host runs in order. Fixes rewrite it; `lower` makes it a graph.
@@ -163,6 +189,8 @@ struct Program {
   std::string_view optimizer;   // as in "Optimizer.step#AdamW.step"
   bool is_whole_trace = false;  // so it may hold start-up, which does not recur
   bool shapes_vary = false;     // from step to step
+  uint16_t threaded_gpus = 0;   // that nn.DataParallel drives from this process
+  double steps_per_update = 1;  // over 1 if each recorded step is only a microbatch
 
   /// How long this host takes over a given piece of work: 1 for a usual server, 2 for a slow one.
   double host_slowness = 1;

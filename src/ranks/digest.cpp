@@ -1,7 +1,7 @@
 #include "ranks/digest.h"
 
-#include "base/coverage.h"
 #include "diagnoses/verdict.h"
+#include "frontends/trace/kernel_clock.h"
 #include "frontends/trace/usual_step.h"
 #include "report/recorded_step.h"
 #include "report/warnings.h"
@@ -12,38 +12,6 @@ namespace {
 
 constexpr size_t kMostSteps = 100;
 constexpr size_t kMostCalls = 8000;  // no further step is begun
-
-/// How long kernels have run on the device by any moment.
-class KernelClock {
- public:
-  explicit KernelClock(const Workload& workload) {
-    Coverage covered;
-    for (const GpuEvent& event : workload.timeline.gpu) {
-      if (!workload.is_on_device(event) ||
-          workload.traits(event).op_class >= OpClass::kCommunication)
-        continue;
-      covered.add(event);
-      marks_.push_back({event.start_ns, covered.end_ns(), covered.total_ns()});
-    }
-  }
-  double within(Span span) const { return by(span.end_ns) - by(span.start_ns); }
-
- private:
-  struct Mark {
-    int64_t start_ns = 0;
-    int64_t covered_until_ns = 0;
-    double total_ns = 0;
-  };
-  double by(int64_t time_ns) const {
-    const auto next = std::partition_point(
-        marks_.begin(), marks_.end(), [&](const Mark& mark) { return mark.start_ns < time_ns; });
-    if (next == marks_.begin()) return 0;
-    const Mark& last = *(next - 1);
-    return last.total_ns -
-           Span{std::min(time_ns, last.covered_until_ns), last.covered_until_ns}.duration_ns();
-  }
-  std::vector<Mark> marks_;
-};
 
 void add_steps(const Workload& workload, RankDigest& digest) {
   const Timeline& timeline = workload.timeline;

@@ -97,7 +97,7 @@ void write_diagnoses(Screen& screen, const std::vector<Diagnosis>& diagnoses) {
     if (rows.size() == kMostDiagnosesShown) break;
     std::string text =
         found.evidence + (found.place.empty() ? "" : ": " + found.place) + ". " + found.how;
-    rows.push_back({found.id, format_ms(found.cost_ms), std::move(text)});
+    rows.push_back({found.id, found.cost_ms > 0 ? format_ms(found.cost_ms) : "", std::move(text)});
   }
   screen.table(
       {{"Cause", Fit::kLeft}, {"Costs", Fit::kRight}, {"What, where, and the remedy", Fit::kWrap}},

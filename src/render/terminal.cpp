@@ -24,6 +24,7 @@ using Tone = Screen::Tone;
 
 constexpr std::string_view kAutogradPrefix = "autograd::engine::evaluate_function: ";
 constexpr size_t kMostClassesShown = 5;
+constexpr double kMuchLonger = 1.2;
 
 constexpr double kLeastIdleShown = 0.02;  // of the step
 
@@ -50,11 +51,15 @@ void write_answer(Screen& screen, const Report& report) {
                                ? format_ms(step.real_ms) + " (measured)"
                                : fmt::format("about {} {}", format_ms(step.real_ms),
                                              describe_range(step.real_ms, step.real_ms_range));
+  // The real step is a mean, and the profiled one a median.
+  const bool is_uneven = !step.is_measured && step.real_ms > kMuchLonger * step.profiled_ms;
   if (step.profiled_ms > 0)
-    screen.paragraph(fmt::format("A {}step takes {}, or {} under the profiler. {}",
-                                 report.described_kind.empty() ? "" : report.described_kind + " ",
-                                 real, format_ms(step.profiled_ms), describe_bound(report.verdict)),
-                     Tone::kStrong);
+    screen.paragraph(
+        fmt::format("A {}step takes {}{} {} under the profiler. {}",
+                    report.described_kind.empty() ? "" : report.described_kind + " ", real,
+                    is_uneven ? " on average, though the median one took" : ", or",
+                    format_ms(step.profiled_ms), describe_bound(report.verdict)),
+        Tone::kStrong);
   screen.paragraph(report.verdict.reason);
   write_hot_spot(screen, report);
   write_run(screen, step);
@@ -205,6 +210,8 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   }
   if (report.step.count == 0) {
     if (!report.out_of_memory) screen.paragraph(report.verdict.reason, Tone::kStrong);
+    screen.gap();
+    write_diagnoses(screen, report.diagnoses);
     write_kernels(screen, report, view.top);
     write_logs(screen, report.logs);
     return std::move(screen).finish();

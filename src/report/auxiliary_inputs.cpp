@@ -13,6 +13,7 @@
 #include "hardware/catalogue.h"
 #include "job/basis.h"
 #include "kernel_rules/utilisation.h"
+#include "report/card_faults.h"
 #include "report/kernels.h"
 #include "report/logs.h"
 #include "report/out_of_memory.h"
@@ -92,6 +93,7 @@ void AuxiliaryInputs::add(const Timeline& file) {
   if (device_name_.empty() && !file.devices.empty()) device_name_ = file.devices[0].name;
   for (const Counters& launch : file.counters) launches_[launch.name].push_back(launch);
   append(logs_, summarise_log(file.log));
+  append(samples_, file.log);
   if (may_pool_gpus(file.log))
     warnings_.push_back({"pooled-gpus", 1,
                          file.path +
@@ -144,7 +146,8 @@ void AuxiliaryInputs::describe_alone(Report& report) const {
             .kernels = kernel_rows(),
             .warnings = warnings_,
             .logs = logs_,
-            .out_of_memory = crash_};
+            .out_of_memory = crash_,
+            .diagnoses = find_card_faults(samples_, 0)};
   for (const KernelRow& row : report.kernels) {
     report.totals.kernels += row.calls;
     report.totals.kernel_time_us += row.time_us;
@@ -160,6 +163,8 @@ void AuxiliaryInputs::join_to(Report& report) const {
   report.logs = logs_;
   report.out_of_memory = crash_;
   append(report.warnings, warnings_);
+  append(report.diagnoses, find_card_faults(samples_, report.real_time.compute_ms));
+  std::ranges::stable_sort(report.diagnoses, std::greater(), &Diagnosis::cost_ms);
   if (launches_.empty()) return;
   std::multimap<std::string, KernelRow*> by_function;
   for (KernelRow& row : report.kernels) by_function.emplace(function_name(row.name), &row);

@@ -23,6 +23,7 @@ class AuxiliaryInputs {
   std::string device_name_;
   std::map<std::string, std::vector<Counters>> launches_;
   std::vector<GpuLog> logs_;
+  std::vector<LoggedSample> samples_;
   std::optional<OutOfMemory> crash_;
   std::vector<Warning> warnings_;
 };

@@ -2,10 +2,12 @@
 
 #include <array>
 #include <map>
+#include <numeric>
 #include <tuple>
 
 #include "base/coverage.h"
 #include "base/numbers.h"
+#include "frontends/trace/chores.h"
 #include "profile/call_kind.h"
 #include "profile/lookup.h"
 #include "report/recorded_step.h"
@@ -18,12 +20,13 @@ enum class Cause : uint8_t {
   kSync,
   kPageableCopy,
   kAllocation,
+  kHostWork,
   kLaunch,
   kQueued,
   kUnknown
 };
-constexpr std::array<std::string_view, 7> kCauseNames{
-    "input", "sync", "pageable-copy", "allocation", "launch", "queued", "unknown"};
+constexpr std::array<std::string_view, 8> kCauseNames{
+    "input", "sync", "pageable-copy", "allocation", "host-work", "launch", "queued", "unknown"};
 
 constexpr int64_t kClockSkewNs = 5'000;  // between the host's stamps and the GPU's
 constexpr double kLongGapNs = 200'000;   // longer than one op takes to launch
@@ -74,7 +77,10 @@ std::vector<HostStall> find_stalls(const Workload& workload) {
 class IdleLedger {
  public:
   explicit IdleLedger(const Workload& workload)
-      : timeline_(workload.timeline), origins_(workload.origins), stalls_(find_stalls(workload)) {}
+      : timeline_(workload.timeline),
+        origins_(workload.origins),
+        stalls_(find_stalls(workload)),
+        chores_(find_chores(workload)) {}
 
   /// Gaps must come in order. `launch` is that of the event after the gap or, if `is_last`, before.
   void charge_gap(Span gap, uint32_t launch, bool is_last) {
@@ -97,6 +103,11 @@ class IdleLedger {
     }
     if (was_queued) return charge(Cause::kQueued, kNone, left_ns);
     if (charge_own_work(gap, left_ns)) return;
+    if (const ChoreSpan* chore = chore_at(chores_, std::midpoint(gap.start_ns, gap.end_ns)))
+      return charge(Cause::kHostWork, chore->event, left_ns);
+    // To refill the queue takes the host moments, so a sync cannot explain a long gap.
+    if (drain != nullptr && left_ns >= kOwnWorkGapNs)
+      return charge(Cause::kHostWork, busy_with(launch, gap), left_ns);
     if (drain != nullptr) return charge(drain->cause, drain->event, left_ns);
     charge(Cause::kLaunch, busy_with(launch, gap), left_ns);
   }
@@ -173,6 +184,7 @@ class IdleLedger {
   const Origins& origins_;
   std::map<std::pair<std::string, std::string>, Entry> own_work_;  // by function and place
   std::vector<HostStall> stalls_;                                  // by end time
+  std::vector<ChoreSpan> chores_;
   size_t passed_ = 0;
   std::map<Key, Entry> entries_;
 };

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "cost/constants.h"
 #include "cost/occupancy.h"
+#include "frontends/trace/chores.h"
 #include "frontends/trace/marks.h"
 #include "frontends/trace/waits.h"
 #include "profile/inputs.h"
@@ -223,6 +224,11 @@ class Extractor {
     for (const uint32_t event : events) {
       if (call.call == CallKind::kGraphLaunch || is_recovered(event)) set_apart(event);
       add_kernel(event, event == events[0] ? std::max(host_ns, 1.0) : 0);
+    }
+    if (workload_.launches_block && !copies_in_call && awaits(call, first)) {
+      push({.kind = Kind::kSync, .stream = first.stream, .chore = Chore::kBlocking});
+      return skip_until(cost_ != nullptr ? call.end_ns
+                                         : first.end_ns + int64_t(program_.latencies.wake_ns));
     }
     if (copies_in_call) push({Kind::kSync, 0, first.stream});
     if (copies_in_call || blocked)

@@ -9,6 +9,7 @@
 #include "frontends/trace/extract.h"
 #include "frontends/trace/host_account.h"
 #include "frontends/trace/op_context.h"
+#include "frontends/trace/uneven_steps.h"
 #include "job/replanning.h"
 
 namespace ridgeline {
@@ -106,7 +107,9 @@ Program real_step(const Workload& workload, const Machine& machine,
                   std::optional<double> true_step_ms) {
   std::vector<std::pair<double, const Step*>> candidates;
   std::vector<double> flops;
-  for (const Step* step : usual_steps(workload.steps.list)) {
+  const UnevenSteps uneven(workload);
+  const std::vector<Step> quick = uneven.quick_steps();
+  for (const Step* step : usual_steps(quick)) {
     const Program program = extract_real_step(workload, *step, machine);
     flops.push_back(sum_over(program.ops, [](const Op& op) {
       return is_matrix_class(op.work->op_class) ? op.work->flop : 0;
@@ -121,8 +124,12 @@ Program real_step(const Workload& workload, const Machine& machine,
   program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
   program.is_whole_trace = workload.steps.source == StepSource::kWholeTrace;
   note_context(workload, program);
+  note_chores(workload, uneven.chores(), usual, program);
   program.shapes_vary |= !program.is_whole_trace && any_in(program.ops, is_replanned);
   read_loader_pace(workload, program);
+  // A timing, or the loader's pace, is a mean that holds the slow steps already.
+  if (program.batch_period_ns == 0 && !measured_step(workload, true_step_ms))
+    uneven.average_into(program, usual);
   // A long trace was recorded at the sustained clock already.
   const bool is_sustained = whole_span(workload.timeline).duration_ns() > kSustainedAfterNs;
   for (int round = 0; is_sustained && round < 4; ++round) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/lists.h"
+#include "frontends/trace/chores.h"
 #include "frontends/trace/graph_shapes.h"
 #include "ridgeline/error.h"
 
@@ -75,7 +76,8 @@ Workload::Workload(const Timeline& recorded, const ServingOptions& serving)
       ops(find_op_calls(recorded, traits_by_name)),
       collectives(find_collectives(recorded, traits_by_name, device)),
       served(find_served_steps(recorded, traits_by_name, launched)),
-      model(serving.model) {
+      model(serving.model),
+      launches_block(do_launches_block(recorded)) {
   choose_steps(*this, serving.kind);
   borrow_shapes(*this);
   if (model) has_model_shapes = derive_shapes(*this, *model);

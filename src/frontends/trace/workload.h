@@ -52,6 +52,7 @@ struct Workload {
   Origins origins{timeline};
   ServedSteps served;
   std::optional<Transformer> model;
+  bool launches_block = false;  // as under CUDA_LAUNCH_BLOCKING
   bool has_model_shapes = false;
   bool is_as_timed = true;  // whether `steps` are like those that a recording timed
 };

@@ -51,6 +51,10 @@ class LogReader {
     const auto busy = table_.column({"utilization.gpu", "sm"});
     const auto memory = table_.column({"memory.used", "fb"});
     const auto memory_bytes = table_.column({"memory_used_bytes"});
+    const auto lanes = table_.column({"pcie.link.width.current"});
+    const auto most_lanes = table_.column({"pcie.link.width.max"});
+    const auto generation = table_.column({"pcie.link.gen.current", "pcie.link.gen.gpucurrent"});
+    const auto most_generation = table_.column({"pcie.link.gen.max"});
     const bool has_unlike_gpus = any_in(table_.rows, [&](const Row& row) {
       return !cell(row, name).empty() && cell(row, name) != cell(table_.rows[0], name);
     });
@@ -69,7 +73,8 @@ class LogReader {
                                reading(row, temperature), reading(row, busy),
                                memory_bytes ? reading(row, memory_bytes, true) / kBytesPerMib
                                             : reading(row, memory, true),
-                               throttle_reasons(row)});
+                               throttle_reasons(row), reading(row, lanes), reading(row, most_lanes),
+                               reading(row, generation), reading(row, most_generation)});
       if (name && timeline_.devices.empty()) timeline_.devices.push_back({.name = row[*name]});
     }
   }
@@ -111,9 +116,11 @@ class LogReader {
       if (is_one_of(name, {"pviol", "tviol"}) && std::strtol(row[i].c_str(), nullptr, 10) > 0)
         reasons |= name == "pviol" ? 0x4 : 0x20;
       if (is_one_of(row[i], {"Active", "active", "ACTIVE"}))
-        reasons |= name.ends_with("power_cap")          ? 0x4
-                   : name.ends_with("thermal_slowdown") ? 0x20
-                                                        : 0;
+        reasons |= name.ends_with("power_cap")              ? 0x4
+                   : name.ends_with("thermal_slowdown")     ? 0x20
+                   : name.ends_with("hw_slowdown")          ? 0x8
+                   : name.ends_with("power_brake_slowdown") ? 0x80
+                                                            : 0;
       if (name == "throttled") reasons |= reasons_named(row[i]);
     }
     return reasons;

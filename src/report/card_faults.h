@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "profile/counters.h"
+#include "ridgeline/results/report.h"
+
+namespace ridgeline {
+
+/// What a log shows to be wrong with the cards themselves: heat, a brake or a narrow link. Only
+/// samples under load count. `compute_ms` is a step's time in kernels that follow the clock; with
+/// 0, as for a log alone, nothing has a cost.
+std::vector<Diagnosis> find_card_faults(const std::vector<LoggedSample>& samples,
+                                        double compute_ms);
+
+}  // namespace ridgeline
