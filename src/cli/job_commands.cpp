@@ -19,6 +19,7 @@
 #include "ridgeline/error.h"
 #include "tune/applicable.h"
 #include "tune/search.h"
+#include "cli/environment.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -59,6 +60,7 @@ Exit record_and_report(const RunFlags& flags) {
   const RunSettings& settings = flags.settings;
   const OutputFolder output(settings.folder, "ridgeline");
   check_page({flags.json, flags.html});
+  for (const std::string& note : notes_on_environment()) say(note);
   std::optional<Isolation> isolation;
   if (settings.stop || flags.counters) {
     isolation = isolation_for(settings.command, output, flags.isolate);

@@ -9,8 +9,7 @@
 namespace ridgeline::diagnoses::data_parallel {
 namespace {
 
-/// What a process with one GPU would be left with. Its gradients are reduced beside the backward
-/// pass.
+/// What a process with one GPU would be left with. Its gradients must still be reduced.
 Program with_own_process(Program program) {
   std::vector<double> launches_ns;
   for (const Op& op : program.ops) {
@@ -20,7 +19,7 @@ Program with_own_process(Program program) {
   const double usual_ns = 2 * median(launches_ns);
   for (Op& op : program.ops) {
     if (op.pass == Pass::kOptimizer || op.has(Action::Kind::kLoad) || op.uploads()) continue;
-    if (is_one_of(op.called, {"Scatter", "Broadcast", "Gather"}) || op.name == "ReduceAddCoalesced")
+    if (is_one_of(op.called, {"Scatter", "Broadcast", "Gather"}))
       op.drop();
     if (&op == &program.ops.back()) continue;
     for (Action& action : op.actions) action.host_ns = std::min(action.host_ns, usual_ns);

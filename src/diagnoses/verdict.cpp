@@ -5,6 +5,7 @@
 #include "base/numbers.h"
 #include "base/units.h"
 #include "diagnoses/cause.h"
+#include "base/lists.h"
 
 namespace ridgeline {
 namespace {
@@ -51,12 +52,21 @@ Verdict judge_host(const Job& job, const Replay& replay, const TimeSplit& time) 
               idle, format_count(kernels, "kernel"), format_ms(share(time.busy_ms(), kernels)))};
 }
 
-Verdict judge_kernels(const TimeSplit& time) {
+/// Only its shape says whether a product of a few dozen rows waits for its weights.
+bool decodes_without_shapes(const Program& program) {
+  return program.batch && program.batch->kind == "decode" &&
+         !any_in(program.ops, [](const Op& op) { return op.is(OpClass::kGemm); });
+}
+
+Verdict judge_kernels(const Job& job, const TimeSplit& time) {
   const auto part = [&](double ms) { return format_percent(ms / time.busy_ms()); };
   if (time.other_kernels_ms > time.compute_ms + time.memory_ms) {
     return {"unknown", fmt::format("The GPU is busy, but {} of its time goes to kernels whose work "
                                    "is unknown.",
                                    part(time.other_kernels_ms))};
+  }
+  if (time.compute_ms > time.memory_ms && decodes_without_shapes(job.program)) {
+    return {"unknown", "The GPU is busy, mostly with products whose shapes the trace lacks. Give --model to see what limits them."};
   }
   if (time.compute_ms > time.memory_ms) {
     return {"compute",
@@ -76,7 +86,7 @@ Verdict judge(const Job& job, const Replay& replay, const TimeSplit& time) {
   if (time.busy_ms() <= 0) return {"unknown", "There is no GPU activity to judge."};
   const double largest_ms = std::max({time.idle_ms, time.communication_ms, time.transfer_ms});
   const double part = largest_ms / time.total_ms();
-  if (!is_large_part(largest_ms, time)) return judge_kernels(time);
+  if (!is_large_part(largest_ms, time)) return judge_kernels(job, time);
   if (largest_ms == time.idle_ms) return judge_host(job, replay, time);
   if (largest_ms == time.communication_ms) {
     return {"communication",

@@ -5,6 +5,7 @@
 #include "fixes/fused_attention.h"
 
 #include <fmt/core.h>
+#include <map>
 
 #include "base/lists.h"
 #include "base/units.h"
@@ -63,8 +64,14 @@ std::optional<Attention> attention_around(const std::vector<Op>& ops, size_t sof
   };
   while (found.first > 0 && lines_up_heads(ops[found.first - 1])) --found.first;
   while (found.last + 1 < ops.size() && lines_up_heads(ops[found.last + 1])) ++found.last;
-  for (size_t i = found.first; i <= found.last; ++i)
-    found.has_dropout |= ops[i].work->form == Form::kDropout;
+  for (size_t i = found.first; i <= found.last; ++i) {
+    const Work& work = *ops[i].work;
+    found.has_dropout |= work.form == Form::kDropout;
+    // The fallback works in fp32 on inputs that a fused kernel would take as they are.
+    if (ops[i].called == "aten::scaled_dot_product_attention" && is_cast(work) &&
+        is_half(work.reads[0].dtype))
+      found.dtype = work.reads[0].dtype;
+  }
   return found;
 }
 
@@ -93,7 +100,7 @@ bool has_fallen_back(const Program& program) {
 Outcome fuse_attention(Job& job) {
   Program& program = job.program;
   std::vector<Op>& ops = program.ops;
-  double layers = 0;
+  std::map<std::pair<double, double>, double> calls_by_size;
   Product largest;
   for (size_t i = 0; i < ops.size(); ++i) {
     if (!ops[i].is(OpClass::kSoftmax)) continue;
@@ -108,12 +115,12 @@ Outcome fuse_attention(Job& job) {
     }
     append(fused.actions, std::move(ops[i].actions));
     ops[i] = std::move(fused);
-    if (!is_backward) ++layers;
+    if (!is_backward) ++calls_by_size[{attention->scores.m, attention->scores.n}];
     if (attention->scores.flop() > largest.flop()) largest = attention->scores;
   }
   if (largest.m == 0) return nothing_to_do("there is no eager attention");
   return applied(fmt::format("{} write out the {:.0f} x {:.0f} score matrix",
-                             format_count(layers, "attention call"), largest.m, largest.n),
+                             format_count(calls_by_size[{largest.m, largest.n}], "attention call"), largest.m, largest.n),
                  "F.scaled_dot_product_attention(q, k, v)  # or attn_implementation=\"sdpa\"");
 }
 

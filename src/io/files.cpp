@@ -16,14 +16,42 @@ namespace fs = std::filesystem;
 
 namespace {
 
+/// The newest of the profiles that JAX or TensorFlow left in a TensorBoard log folder, or "".
+fs::path newest_profile(const fs::path& folder) {
+  fs::path newest;
+  for (const char* profiles : {"plugins/profile", "train/plugins/profile"}) {
+    std::error_code absent;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder / profiles, absent)) {
+      if (entry.is_directory(absent) && entry.path().filename() > newest.filename()) newest = entry.path();
+    }
+  }
+  return newest;
+}
+
+/// Beside HOST.xplane.pb lie the same profile in other forms, and the compiler's own files.
+void drop_copies_of_profiles(std::vector<std::string>& files) {
+  constexpr std::string_view kEnd = "xplane.pb";
+  std::vector<std::string> stems;
+  for (const std::string& file : files) {
+    if (file.ends_with(kEnd)) stems.push_back(file.substr(0, file.size() - kEnd.size()));
+  }
+  std::erase_if(files, [&](const std::string& file) {
+    return !file.ends_with(kEnd) && any_in(stems, [&](const std::string& stem) {
+      return file == stem + "trace.json.gz" || file.ends_with(".pb") || file == stem + "memory_profile.json.gz";
+    });
+  });
+}
+
 /// `seen` keeps a link from giving a folder twice.
 std::vector<std::string> files_in(const fs::path& folder, std::set<fs::path>& seen) {
   std::error_code fault;
   if (!seen.insert(fs::canonical(folder, fault)).second) return {};
+  if (const fs::path profile = newest_profile(folder); !profile.empty()) return files_in(profile, seen);
   std::vector<std::string> files;
   std::set<fs::path> subfolders;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, fault)) {
-    if (entry.path().filename().string().starts_with('.')) continue;
+    const std::string name = entry.path().filename().string();
+    if (name.starts_with('.') || name.starts_with("events.out.tfevents.")) continue;
     std::error_code unreadable;
     if (entry.is_regular_file(unreadable)) files.push_back(entry.path().string());
     if (entry.is_directory(unreadable)) subfolders.insert(entry.path());
@@ -31,6 +59,7 @@ std::vector<std::string> files_in(const fs::path& folder, std::set<fs::path>& se
   if (fault)
     throw Error(
         fmt::format("{}: {}. Give a folder that can be read.", folder.string(), fault.message()));
+  drop_copies_of_profiles(files);
   std::sort(files.begin(), files.end());
   if (!files.empty()) return files;
   for (const fs::path& subfolder : subfolders) append(files, files_in(subfolder, seen));

@@ -15,7 +15,7 @@ std::string read_text(const std::string& path);
 
 /// Replaces each folder by the visible files in it, in name order. A folder with no files stands
 /// for its subfolders, as where each node writes to its own. Throws `Error` if they have none
-/// either.
+/// either. A TensorBoard log folder stands for its newest profile.
 std::vector<std::string> expand_folders(const std::vector<std::string>& paths);
 
 }  // namespace ridgeline

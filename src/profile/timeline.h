@@ -19,6 +19,7 @@
 #include "work/accesses.h"
 #include "work/exchange.h"
 #include "work/launch.h"
+#include "profile/memory_snapshot.h"
 
 namespace ridgeline {
 
@@ -141,11 +142,12 @@ struct Timeline {
   std::optional<Recording> recording;  // if `ridgeline run` made it
   std::optional<Account> account;      // likewise
   std::optional<MemoryCrash> crash;
+  std::optional<MemorySnapshot> snapshot;
   Oddities oddities;
 
-  /// Counters, a log or a crash, which add to a trace rather than stand for a process.
+  /// Counters, a log, a crash or a snapshot, which add to a trace rather than stand for a process.
   bool is_auxiliary() const {
-    return host.empty() && gpu.empty() && (!counters.empty() || !log.empty() || crash);
+    return host.empty() && gpu.empty() && (!counters.empty() || !log.empty() || crash || snapshot);
   }
   std::string_view name_of(uint32_t host_index) const { return names[host[host_index].name]; }
 };

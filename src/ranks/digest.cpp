@@ -6,6 +6,9 @@
 #include "report/recorded_step.h"
 #include "report/warnings.h"
 #include "sim/replayed_step.h"
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "diagnoses/cause.h"
 
 namespace ridgeline {
 namespace {
@@ -35,7 +38,11 @@ void add_steps(const Workload& workload, RankDigest& digest) {
     for (const Span& load : loads)
       summary.input_ns += step.host.holds(load.start_ns) ? load.duration_ns() : 0;
     for (const CollectiveCall& call : workload.collectives) {
-      if (!step.host.holds(call.issued_ns)) continue;
+      // One that was launched before the trace belongs to an earlier step.
+      const bool is_earlier = call.gpu_event != kNone && !step.gpu_events.empty() &&
+                              timeline.gpu[call.gpu_event].launch == kNone &&
+                              timeline.gpu[step.gpu_events[0]].launch != kNone;
+      if (is_earlier || !step.host.holds(call.issued_ns)) continue;
       digest.calls.push_back(
           {{timeline.origin_ns + call.start_ns, timeline.origin_ns + call.end_ns},
            call.exchange,
@@ -105,6 +112,11 @@ RankDigest digest_recording(const Workload& workload) {
       .damage = reading_warnings(timeline, Harm::kLost)};
   digest.facts.exposed_ms = digest.facts.profiled_ms - score_ms;
   if (!workload.collectives.empty()) add_steps(workload, digest);
+  // Gloo's collectives are the host's, and no kernel's time shows them.
+  if (!has_gpu)
+    digest.facts.exposed_ms =
+        share(sum_over(digest.calls, [](const RankDigest::Call& call) { return call.exposed_ns; }),
+              kNsPerMs * static_cast<double>(digest.steps.size()));
   return digest;
 }
 
@@ -114,6 +126,11 @@ RankDigest digest_rank(const Workload& workload, const AnalysisOptions& options)
   const Replay replay(job.program, job.machine);
   digest.bound = judge(job, replay, split_time(replay)).bound;
   if (workload.collectives.empty()) return digest;
+  for (const Symptom& symptom : find_host_symptoms(job, replay)) {
+    if (symptom.bound.empty() || symptom.bound == "sync" || symptom.cost_ms <= digest.facts.host_fault_ms) continue;
+    digest.facts.host_fault_ms = symptom.cost_ms;
+    digest.host_fault = symptom.evidence + (symptom.place.empty() ? "" : ": " + symptom.place) + ". " + symptom.how;
+  }
   digest.outlines.push_back(outline_step(workload, job.program, job.machine));
   for (const Fix* fix : collective_fixes()) {
     Job changed = job;

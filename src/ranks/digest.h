@@ -34,11 +34,13 @@ struct RankDigest {
     double exposed_ms = 0;
     double sm_mhz = 0;  // 0 if not sampled
     int64_t start_ns = 0;
+    double host_fault_ms = 0;
   };
 
   std::string path;
   std::string error;  // why it could not be read
   std::string bound;
+  std::string host_fault;  // the dearest cause on its host, with its place and its remedy
   Facts facts;
   BusyTime totals;
   std::vector<Warning> damage;

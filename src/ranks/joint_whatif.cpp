@@ -118,6 +118,10 @@ void JointWhatIf::correct(WhatIf& result) const {
       fmt::format("{} ranks are replayed together. A collective takes as long as it did for the "
                   "rank that waited least. The split of time and the power are the leading rank's.",
                   ranks_.size()));
+  constexpr double kNoGain = 0.99;
+  if (changes_.cure_rank && slowest_ns(after, cured) > kNoGain * slowest_ns(replay(kAfter), {}))
+    result.assumptions.push_back(fmt::format(
+        "Rank {} is no slower than the slowest of the rest once the ranks are in step. If it is late in the trace, it began late, or others are as slow.", *changes_.cure_rank));
   result.basis = name_of(Basis::kModelled);
 }
 

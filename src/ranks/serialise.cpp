@@ -7,7 +7,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr std::string_view kMagic = "ridgeline digest 1\n";
+constexpr std::string_view kMagic = "ridgeline digest 2\n";
 
 /// Walks a digest for reading and writing alike. `copy(address, bytes)` moves plain data either
 /// way, and `bound` limits a length that was read.
@@ -26,7 +26,7 @@ struct Walker {
     if constexpr (std::is_trivially_copyable_v<T>) {
       copy(&part, sizeof(part));
     } else if constexpr (std::is_same_v<T, RankDigest>) {
-      all(part.path, part.error, part.bound, part.facts, part.totals.kernels, part.totals.kernel_ns,
+      all(part.path, part.error, part.bound, part.host_fault, part.facts, part.totals.kernels, part.totals.kernel_ns,
           part.totals.spans, part.damage, part.steps, part.calls, part.outlines);
     } else if constexpr (std::is_same_v<T, Warning>) {
       all(part.id, part.count, part.message);

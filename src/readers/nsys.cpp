@@ -181,6 +181,8 @@ class NsysDatabase {
 }  // namespace
 
 Timeline read_nsys(const Database& database, const ReadSettings& settings) {
+  if (database.has_table("rocpd_metadata") || database.has_table("rocpd_string"))
+    throw Error("it is a rocpd database. Record with rocprofv3 --output-format json.");
   if (!database.has_table("StringIds"))
     throw Error(
         "it is an SQLite database, but not one from Nsight Systems. Give the output of `nsys "

@@ -64,6 +64,15 @@ GpuEvent* TimelineBuilder::add_gpu(std::string_view name, GpuKind kind, Span spa
   return timeline.gpu.end() - 1;
 }
 
+void TimelineBuilder::add_frame_around(HostEvent event, std::string_view name) {
+  if (!admits(event)) return;
+  timeline.host.push_back({{event.start_ns, event.end_ns}});
+  HostEvent& frame = timeline.host.end()[-1];
+  frame.name = intern(timeline, name);
+  frame.thread = event.thread;
+  frame.kind = HostKind::kFrame;
+}
+
 HostEvent* TimelineBuilder::add_host(std::string_view name, HostKind kind, Span span,
                                      int64_t thread) {
   if (!admits(span)) return nullptr;

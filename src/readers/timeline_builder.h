@@ -20,6 +20,8 @@ class TimelineBuilder {
   /// Null if its times cannot be used. The pointer lasts until the next call.
   GpuEvent* add_gpu(std::string_view name, GpuKind kind, Span span, int64_t device, int64_t stream);
   HostEvent* add_host(std::string_view name, HostKind kind, Span span, int64_t thread);
+  /// A Python frame of the same span, on the same thread, inside those added so before.
+  void add_frame_around(HostEvent event, std::string_view name);
 
   Timeline timeline;
 

@@ -37,7 +37,7 @@ void write_largest(Screen& screen, const std::vector<LargeTensor>& tensors, size
   screen.table({{"Largest tensors", Fit::kCut},
                 {"Size", Fit::kRight},
                 {"Tensors", Fit::kRight},
-                {"", Fit::kCut}},
+                {"", Fit::kWrap}},
                rows);
 }
 

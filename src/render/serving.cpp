@@ -42,18 +42,18 @@ void write_serving(Screen& screen, const Report& report) {
   if (serving.tokens_per_s)
     facts.push_back(format_count(*serving.tokens_per_s) + " tokens a second go through");
   if (serving.joules_per_million_tokens)
-    facts.push_back(fmt::format("{} kJ for a million",
+    facts.push_back(fmt::format("a million take {} kJ",
                                 format_figure(*serving.joules_per_million_tokens / 1e3)));
   if (serving.cost_per_million_tokens)
     facts.push_back(
-        fmt::format("at a cost of {}", format_figure(*serving.cost_per_million_tokens)));
+        fmt::format("a million cost {}", format_figure(*serving.cost_per_million_tokens)));
   screen.gap();
-  screen.paragraph(fmt::format("With {}, {}.", serving.engine, join(facts, "; ")));
+  if (!facts.empty()) screen.paragraph(fmt::format("With {}, {}.", serving.engine, join(facts, "; ")));
   if (serving.decode_bound_ms) {
     screen.paragraph(
         fmt::format("Decoding reads {} of weights and {} of cache, which takes at least {}: it "
                     "runs at {} of that bound.",
-                    format_bytes(*serving.weight_bytes), format_bytes(*serving.kv_cache_bytes),
+                    format_bytes(*serving.weight_bytes), serving.kv_cache_bytes ? format_bytes(*serving.kv_cache_bytes) : "an unknown amount",
                     format_ms(*serving.decode_bound_ms),
                     format_percent(*serving.decode_bound_ms / *serving.time_per_token_ms)));
   }

@@ -16,6 +16,7 @@
 #include "render/predictions.h"
 #include "render/ranks.h"
 #include "render/serving.h"
+#include "base/lists.h"
 
 namespace ridgeline {
 namespace {
@@ -35,7 +36,7 @@ std::span<const AnyRow> first(const std::vector<AnyRow>& rows, size_t count) {
 
 void write_heading(Screen& screen, const Report& report) {
   std::vector<std::string> parts{file_name(report.path)};
-  if (report.ranks.size() > 1) parts[0] += fmt::format(" (slowest of {})", report.ranks.size());
+  if (report.ranks.size() > 1) parts[0] += fmt::format(" (busiest of {})", report.ranks.size());
   const std::string& gpu = report.gpu.empty() ? report.device_name : report.gpu;
   if (!gpu.empty()) parts.push_back(gpu);
   if (report.step.count > 0) {
@@ -142,7 +143,7 @@ void write_idle(Screen& screen, const Report& report) {
   std::vector<Screen::Cells> rows;
   rows.reserve(causes.size());
   for (auto& [ms, cells] : causes) rows.push_back(std::move(cells));
-  screen.table({{"Idle as recorded", Fit::kLeft}, {"A step", Fit::kRight}, {"Most at", Fit::kCut}},
+  screen.table({{"Idle as recorded", Fit::kLeft}, {"A step", Fit::kRight}, {"Most at", Fit::kWrap}},
                rows);
 }
 
@@ -150,6 +151,16 @@ std::string rate_of(const OpRow& op) {
   if (!op.tflop_s || !op.gb_s) return "";
   const bool by_flop = op.limit.empty() ? op.tensor_cores.has_value() : op.limit == "compute";
   return by_flop ? format_figure(*op.tflop_s) + " TFLOP/s" : format_figure(*op.gb_s) + " GB/s";
+}
+
+/// Without work that was launched before the trace began, which would crowd out the ops.
+std::vector<OpRow> ops_of_the_trace(const Report& report) {
+  const auto is_unattributed = [](const OpRow& op) { return op.name == "(unattributed)"; };
+  std::vector<OpRow> ops = report.ops;
+  if (std::ranges::count(report.warnings, "kernel-without-launch", &Warning::id) > 0 &&
+      !std::ranges::all_of(ops, is_unattributed))
+    std::erase_if(ops, is_unattributed);
+  return ops;
 }
 
 void write_table(Screen& screen, const Report& report, ReportView view) {
@@ -163,11 +174,13 @@ void write_table(Screen& screen, const Report& report, ReportView view) {
     const bool is_of_kind = kind != nullptr && view.top <= kind->ops.size();
     const double kind_us =
         1e3 * report.profiled_time.busy_ms() * static_cast<double>(report.step.count);
-    for (const OpRow& op : first(is_of_kind ? kind->ops : report.ops, view.top)) {
+    const std::vector<OpRow> ops = is_of_kind ? kind->ops : ops_of_the_trace(report);
+    const double total_us = is_of_kind ? kind_us : sum_over(ops, [](const Row& row) { return row.time_us; });
+    for (const OpRow& op : first(ops, view.top)) {
       rows.push_back(
           {std::string(without_prefix(op.name, "aten::")),
            op.shapes.empty() ? op.op_class : op.shapes,
-           is_of_kind ? format_percent(share(op.time_us, kind_us)) : part(op), rate_of(op),
+           format_percent(share(op.time_us, total_us)), rate_of(op),
            op.roof_fraction ? format_percent(*op.roof_fraction) : "",
            op.limit +
                (op.tensor_cores == false && op.limit == "compute" ? ", no tensor cores" : "")});
@@ -212,6 +225,11 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
     if (!report.out_of_memory) screen.paragraph(report.verdict.reason, Tone::kStrong);
     screen.gap();
     write_diagnoses(screen, report.diagnoses);
+    if (report.memory.at_peak) {
+      screen.gap();
+      screen.paragraph("At the peak: " + describe_memory(*report.memory.at_peak) + ".");
+      write_largest(screen, report.memory.largest, view.top);
+    }
     write_kernels(screen, report, view.top);
     write_logs(screen, report.logs);
     return std::move(screen).finish();

@@ -7,6 +7,7 @@
 #include "render/predictions.h"
 #include "render/ranks.h"
 #include "render/terminal.h"
+#include "base/numbers.h"
 
 namespace ridgeline {
 namespace {
@@ -25,17 +26,22 @@ class StepTable {
       return value ? format_figure(*value) : "";
     };
     const std::optional<MeasuredPower>& power = step.power;
+    std::optional<double> cost = step.cost_per_million_steps;
+    if (cost && step.tokens_per_s) {
+      cost = share(*cost, *step.tokens_per_s * step.step_ms / 1e3);
+      cost_title_ = "Cost of 1M tokens";
+    }
     rows_.push_back({std::move(name), std::move(time),
                      step.tokens_per_s ? format_count(*step.tokens_per_s) : "",
                      step.peak_mib ? format_mib(*step.peak_mib) : "",
                      power ? format_count(power->power_w) : "",
                      power ? format_figure(power->energy_j) : "",
-                     figure(step.cost_per_million_steps), std::move(note)});
+                     figure(cost), std::move(note)});
   }
 
   void write(Screen& screen, std::string_view last) && {
     std::vector<Screen::Heading> headings{{"", Fit::kLeft}};
-    for (const char* title : {"Step", "Tokens/s", "Peak", "Watts", "Joules", "Cost of 1M"}) {
+    for (const char* title : {"Step", "Tokens/s", "Peak", "Watts", "Joules", cost_title_}) {
       const size_t column = headings.size();
       if (any_in(rows_, [&](const Screen::Cells& row) { return !row[column].empty(); })) {
         headings.push_back({title, Fit::kRight});
@@ -50,6 +56,7 @@ class StepTable {
 
  private:
   std::vector<Screen::Cells> rows_;
+  const char* cost_title_ = "Cost of 1M steps";
 };
 
 void write_cache(Screen& screen, const WhatIf& whatif) {

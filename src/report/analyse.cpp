@@ -1,5 +1,7 @@
 #include "report/analyse.h"
 
+#include <fmt/core.h>
+
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
@@ -19,6 +21,7 @@
 #include "report/utilisation.h"
 #include "report/warnings.h"
 #include "sim/replayed_step.h"
+#include "base/units.h"
 
 namespace ridgeline {
 namespace {
@@ -62,6 +65,20 @@ void describe_real_step(const Workload& workload, const Job& job, const Analysis
   if (wants_advice && is_trusted(job, report)) report.diagnoses = diagnose(job, replay);
 }
 
+/// The real step counts such time as busy, so the recorded one must too.
+std::optional<Warning> count_unrecorded_work(Report& report) {
+  constexpr double kLargePartOfStep = 0.05;
+  const auto row = std::ranges::find(report.idle, kUnrecordedWork, &IdleCause::cause);
+  if (row == report.idle.end()) return std::nullopt;
+  const double ms = std::min(row->step_ms, report.profiled_time.idle_ms);
+  report.idle.erase(row);
+  report.profiled_time.idle_ms -= ms;
+  report.profiled_time.other_kernels_ms += ms;
+  if (ms < kLargePartOfStep * report.profiled_time.total_ms()) return std::nullopt;
+  return Warning{"unrecorded-graph-nodes", 1,
+                 fmt::format("For {} a step a graph is running and the trace has none of its kernels. That counts as busy, and is in no table.", format_ms(ms))};
+}
+
 void describe_memory(const MemoryModel& model, Report& report) {
   report.memory.basis = model.basis();
   const std::optional<Footprint>& footprint = model.footprint();
@@ -91,6 +108,7 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
   report.profiled_time = recorded.split;
   report.communication_total_ms = recorded.communication_total_ms;
   report.idle = explain_idle_time(workload);
+  const std::optional<Warning> unrecorded = count_unrecorded_work(report);
 
   describe_real_step(workload, job, options, wants_advice, report);
   if (wants_advice && is_trusted(job, report) && !timeline.gpu.empty()) advise(job, report);
@@ -111,6 +129,7 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
   report.classes = time_by_class(workload);
   report.annotations = time_by_annotation(workload);
   report.warnings = reading_warnings(timeline, Harm::kLost);
+  if (unrecorded) report.warnings.push_back(*unrecorded);
   append(report.warnings, analysis_warnings(workload, report));
   append(report.warnings, reading_warnings(timeline, Harm::kRepaired));
   return report;

@@ -19,6 +19,7 @@
 #include "report/out_of_memory.h"
 #include "report/warnings.h"
 #include "work/kernel_names.h"
+#include "report/snapshot.h"
 
 namespace ridgeline {
 namespace {
@@ -99,6 +100,9 @@ void AuxiliaryInputs::add(const Timeline& file) {
                          file.path +
                              ": its rows do not say which GPU they are of. If there are "
                              "several, these figures pool them: add index to --query-gpu."});
+  if (file.snapshot && snapshot_)
+    warnings_.push_back({"skipped-file", 1, "Skipped " + file.path + ": a report has one memory snapshot. Give it alone."});
+  if (!snapshot_) snapshot_ = file.snapshot;
   if (file.crash && !crash_) crash_ = explain_crash(*file.crash);
   for (const Harm harm : {Harm::kLost, Harm::kRepaired}) {
     for (const Warning& warning : reading_warnings(file, harm))
@@ -157,6 +161,7 @@ void AuxiliaryInputs::describe_alone(Report& report) const {
       report.kernels.empty()
           ? Verdict{"unknown", crash_ ? "The job ran out of memory." : describe_logs(logs_)}
           : judge_counted(report.kernels, report.totals.kernel_time_us);
+  if (snapshot_) report.verdict.reason = describe_snapshot(*snapshot_, report);
 }
 
 void AuxiliaryInputs::join_to(Report& report) const {
@@ -165,6 +170,7 @@ void AuxiliaryInputs::join_to(Report& report) const {
   append(report.warnings, warnings_);
   append(report.diagnoses, find_card_faults(samples_, report.real_time.compute_ms));
   std::ranges::stable_sort(report.diagnoses, std::greater(), &Diagnosis::cost_ms);
+  if (snapshot_) describe_snapshot(*snapshot_, report);
   if (launches_.empty()) return;
   std::multimap<std::string, KernelRow*> by_function;
   for (KernelRow& row : report.kernels) by_function.emplace(function_name(row.name), &row);

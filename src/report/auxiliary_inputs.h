@@ -7,7 +7,7 @@
 
 namespace ridgeline {
 
-/// The counter files, logs and crashes that were given, with or without a trace.
+/// The counter files, logs, crashes and snapshots that were given, with or without a trace.
 class AuxiliaryInputs {
  public:
   void add(const Timeline& file);
@@ -25,6 +25,7 @@ class AuxiliaryInputs {
   std::vector<GpuLog> logs_;
   std::vector<LoggedSample> samples_;
   std::optional<OutOfMemory> crash_;
+  std::optional<MemorySnapshot> snapshot_;
   std::vector<Warning> warnings_;
 };
 

@@ -7,6 +7,9 @@
 
 namespace ridgeline {
 
+/// The cause of a long gap within a running graph: nodes that the profiler missed.
+inline constexpr std::string_view kUnrecordedWork = "unrecorded";
+
 /// Charges every moment in which the GPU ran nothing to a cause, and to the op and the source
 /// line behind it. Largest first.
 ///

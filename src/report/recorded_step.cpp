@@ -5,6 +5,7 @@
 #include "profile/call_kind.h"
 #include "profile/lookup.h"
 #include "sim/time_splitter.h"
+#include "base/lists.h"
 
 namespace ridgeline {
 namespace {
@@ -44,6 +45,14 @@ Span step_window(const Workload& workload) {
         free_ns = std::max(free_ns, event.end_ns);
     }
   }
+  // So does a first kernel that starts long after its launch.
+  constexpr int64_t kLongWaitNs = 1'000'000;
+  const auto was_launched_long_before = [&](uint32_t index) {
+    const GpuEvent& event = workload.timeline.gpu[index];
+    return event.start_ns == first_event_ns && event.launch != kNone &&
+           workload.timeline.host[event.launch].end_ns + kLongWaitNs < event.start_ns;
+  };
+  if (any_in(first.gpu_events, was_launched_long_before)) free_ns = first_event_ns;
   return {std::min(free_ns, first_event_ns),
           std::max(last.host.end_ns, gpu_span(workload.timeline, last).end_ns)};
 }

@@ -55,7 +55,7 @@ void bound_decoding(const Workload& workload, const Machine& machine, Serving& s
   }
   if (!machine.gpu || unknown_ns >= total_ns / 2) return;
   serving.weight_bytes = weight_bytes;
-  serving.kv_cache_bytes = cache_bytes;
+  if (cache_bytes > 0) serving.kv_cache_bytes = cache_bytes;
   serving.decode_bound_ms =
       (weight_bytes + cache_bytes) / memory_bytes_per_ns(*machine.gpu) / kNsPerMs;
 }
@@ -101,7 +101,7 @@ void advise_on_batches(const StepKind& kind, const Workload& workload, Serving& 
 
 void describe_serving(const Workload& workload, const AnalysisOptions& options, Report& report) {
   Serving serving{std::string(workload.served.engine)};
-  for (const std::string_view name : {"prefill", "mixed", "decode"}) {
+  for (const std::string_view name : {"prefill", "mixed", "decode", "unknown"}) {
     if (!any_in(workload.served.list, [&](const Step& step) { return step.batch->kind == name; }))
       continue;
     const bool is_described =
@@ -117,6 +117,10 @@ void describe_serving(const Workload& workload, const AnalysisOptions& options, 
     StepKind& kind = report.step.kinds.emplace_back(kind_of(name, own, answer));
     kind.ops = time_by_op(own, machine_of(own, options).gpu, true);
     kind.ops.resize(std::min(kind.ops.size(), kMostOpsOfKind));
+    if (name == "unknown") {
+      serving.advice.emplace_back("Nothing shows whether these passes decode or take prompts. Record with the engine's own profiler, which marks them.");
+      continue;
+    }
     advise_on_batches(kind, own, serving);
 
     if (name != "decode" && !serving.time_to_first_token_ms)
@@ -124,7 +128,10 @@ void describe_serving(const Workload& workload, const AnalysisOptions& options, 
     if (name == "prefill") continue;
     serving.time_per_token_ms = kind.real_ms;
     if (name == "decode") bound_decoding(own, machine_of(own, options), serving);
-    const double tokens = kind.tokens.value_or(0);
+    const bool speculates = own.steps.list[0].batch->speculation != ServedBatch::Speculation::kNo;
+    if (speculates)
+      serving.advice.emplace_back("A step is one round of speculation, drafts included. The trace does not say how many tokens are accepted, so these figures count one for each request: divide the time by the mean accepted length.");
+    const double tokens = (speculates ? kind.requests : kind.tokens).value_or(0);
     if (tokens == 0 || kind.real_ms <= 0) continue;
     const double gpus = own.collectives.empty() ? 1 : std::max(1U, own.timeline.world_size);
     serving.tokens_per_s = 1e3 * tokens / kind.real_ms;

@@ -58,6 +58,20 @@ std::string describe_product(const Work& work) {
                      p.batch > 1 ? fmt::format("{:.0f} of ", p.batch) : "", p.m, p.n, p.k);
 }
 
+/// PyTorch launches every collective from an op of one name, so each is named for what it does.
+std::vector<std::string_view> names_of_variants(const Workload& workload) {
+  std::vector<std::string_view> names;
+  names.reserve(workload.ops.variants.size());
+  for (const OpVariant& variant : workload.ops.variants)
+    names.push_back(variant.role.empty() ? workload.timeline.names[variant.name] : variant.role);
+  for (const CollectiveCall& collective : workload.collectives) {
+    const OpCall* call = collective.gpu_event == kNone ? nullptr : workload.call_of(collective.gpu_event);
+    if (call != nullptr && names[call->variant] == "record_param_comms")
+      names[call->variant] = collective_name(collective.exchange.op);
+  }
+  return names;
+}
+
 /// The calls that share a row, added up.
 struct OpSum {
   Row row;
@@ -109,9 +123,10 @@ std::vector<OpRow> time_by_op(const Workload& workload, const std::optional<Gpu>
                               bool is_of_steps) {
   std::map<std::tuple<std::string_view, std::string, double, double, Dtype>, OpSum> sums;
   std::vector<OpSum*> sum_of_variant;
+  const std::vector<std::string_view> names = names_of_variants(workload);
   for (const OpVariant& variant : workload.ops.variants) {
     OpSum& sum =
-        sums[{variant.role.empty() ? workload.timeline.names[variant.name] : variant.role,
+        sums[{names[sum_of_variant.size()],
               variant.role.empty() ? describe_shapes(workload.timeline.inputs[variant.inputs])
                                    : describe_product(variant.work),
               variant.work.flop, variant.work.bytes(), variant.work.dtype}];

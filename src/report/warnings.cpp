@@ -144,6 +144,10 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
   if (auto warning = roofline_warning(workload, report.utilisation)) {
     warnings.push_back(std::move(*warning));
   }
+  if (const std::optional<ServedBatch>& batch = workload.steps.list[0].batch;
+      workload.has_model_shapes && batch && batch->decoding > 0 && batch->cached_tokens == 0) {
+    warnings.push_back({"context-unknown", 1, "The engine's marks do not give the length of the context, so memory and the largest batch leave out the KV cache."});
+  }
   const StepSummary& step = report.step;
   if (auto warning = pause_warning(timeline, step.real_ms)) warnings.push_back(std::move(*warning));
   if (auto warning = first_time_warning(timeline)) warnings.push_back(std::move(*warning));

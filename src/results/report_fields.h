@@ -34,6 +34,7 @@ void list_fields(List& field, const RankedFix& of) {
   list_fields(field, static_cast<const FixAdvice&>(of));
   field("step_ms", of.step_ms, "with this fix alone");
   field("step_ms_range", of.step_ms_range);
+  field("well_known", of.is_well_known, "so a report says so even if it would do harm");
 }
 
 template <typename List>

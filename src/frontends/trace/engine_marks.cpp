@@ -42,8 +42,13 @@ ServedBatch read_vllm(std::string_view name) {
 
 ServedBatch read_sglang(std::string_view name) {
   const double requests = after(name, "bs=");
-  if (contains_any(name, {"[DECODE", "[TARGET_VERIFY", "[DRAFT"}))
-    return batch_of(0, 0, requests, after(name, "g_sk="));
+  if (contains_any(name, {"[DECODE", "[VERIFY", "[TARGET_VERIFY", "[DRAFT"})) {
+    using enum ServedBatch::Speculation;
+    ServedBatch batch = batch_of(0, 0, requests, after(name, "g_sk="));
+    batch.tokens = std::max(batch.tokens, after(name, "g_sq="));
+    batch.speculation = contains(name, "VERIFY") ? kVerify : contains(name, "[DRAFT_EXTEND") ? kCatchUp : contains(name, "[DRAFT") ? kDraft : kNo;
+    return batch;
+  }
   ServedBatch batch =
       batch_of(std::max(1.0, requests), after(name, "toks="), 0, after(name, "c_sk="));
   if (contains(name, "[MIXED")) batch.kind = "mixed";

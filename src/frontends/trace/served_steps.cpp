@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 #include <utility>
+#include <cmath>
 
 #include "base/lists.h"
 #include "base/text.h"
@@ -23,6 +24,38 @@ bool has_name_with(const Timeline& timeline, Words parts) {
   return has_name(timeline, [&](std::string_view name) { return contains_any(name, parts); });
 }
 
+/// A pass may be marked twice, one mark inside the other, and each may know what the other does not.
+std::vector<Step> merge_nested(const std::vector<Step>& marks) {
+  std::vector<Step> merged;
+  for (const Step& mark : marks) {
+    if (merged.empty() || mark.host.end_ns > merged.back().host.end_ns || mark.batch->kind != merged.back().batch->kind ||
+        mark.batch->speculation != ServedBatch::Speculation::kNo) {
+      merged.push_back(mark);
+      continue;
+    }
+    for (const auto count : {&ServedBatch::tokens, &ServedBatch::cached_tokens})
+      (*merged.back().batch).*count = std::max((*merged.back().batch).*count, (*mark.batch).*count);
+  }
+  return merged;
+}
+
+/// A round of speculation begins with its first draft, and has the batch that is verified.
+std::vector<Step> merge_rounds(const std::vector<Step>& marks) {
+  using enum ServedBatch::Speculation;
+  if (!any_in(marks, [](const Step& mark) { return mark.batch->speculation == kVerify; })) return marks;
+  std::vector<Step> rounds;
+  std::optional<int64_t> drafting_ns;
+  for (Step mark : marks) {
+    const ServedBatch::Speculation part = mark.batch->speculation;
+    if (part == kDraft && !drafting_ns) drafting_ns = mark.host.start_ns;
+    if (part == kDraft || part == kCatchUp) continue;
+    if (part == kVerify) mark.host.start_ns = drafting_ns.value_or(mark.host.start_ns);
+    drafting_ns.reset();
+    rounds.push_back(mark);
+  }
+  return rounds;
+}
+
 ServedSteps from_marks(const Timeline& timeline) {
   ServedSteps served;
   if (!has_name(timeline, [](std::string_view name) { return read_engine_mark(name).has_value(); }))
@@ -34,6 +67,8 @@ ServedSteps from_marks(const Timeline& timeline) {
     served.engine = mark->first;
     served.list.push_back({.host = event, .batch = mark->second});
   }
+  std::ranges::stable_sort(served.list, {}, [](const Step& step) { return step.host.start_ns; });
+  served.list = merge_rounds(merge_nested(served.list));
   return served;
 }
 
@@ -85,7 +120,33 @@ ServedSteps from_look_ups(const Timeline& timeline) {
   return generates ? ServedSteps{"Transformers", std::move(steps)} : ServedSteps();
 }
 
-/// A pass ends by sampling. Its products are skinny if it only decodes.
+/// What the kernels of a pass with no mark show. Each array has the wide and then the skinny.
+struct UnmarkedPass {
+  Span span{INT64_MAX, 0};
+  std::array<double, 2> product_ns{};
+  std::array<bool, 2> attends{};
+  bool attends_in_graph = false;
+  double tokens = 0;  // vLLM's kernel writes the cache with a block for each; 0 if unknown
+};
+
+/// Several libraries have one attention kernel for both kinds, and a large batch has wide tiles. But
+/// engines capture attention in a graph only to decode, and a batch that decodes changes slowly.
+std::string_view kind_of_pass(std::span<const UnmarkedPass> passes, size_t i) {
+  constexpr double kSmallestChunk = 512;  // of a prompt, which also comes again and again
+  const UnmarkedPass& pass = passes[i];
+  const bool is_skinny = pass.product_ns[1] >= pass.product_ns[0];
+  if (pass.attends[0] && pass.attends[1] && !is_skinny) return "mixed";
+  const auto is_alike = [&](const UnmarkedPass& other) {
+    return std::abs(other.tokens - pass.tokens) < 0.1 * pass.tokens;
+  };
+  const size_t first = i - std::min<size_t>(i, 2);
+  const bool is_steady = pass.tokens < kSmallestChunk &&
+      std::ranges::count_if(passes.subspan(first, std::min(passes.size(), i + 3) - first), is_alike) >= 3;
+  if (is_skinny || !pass.attends[0] || pass.attends_in_graph || is_steady) return "decode";
+  return pass.tokens > 2 * kSmallestChunk ? "prefill" : "unknown";
+}
+
+/// A pass ends by sampling.
 ServedSteps from_kernels(const Timeline& timeline, std::span<const KernelTraits> traits,
                          std::span<const uint32_t> launched) {
   if (!has_name_with(timeline,
@@ -95,31 +156,31 @@ ServedSteps from_kernels(const Timeline& timeline, std::span<const KernelTraits>
   ServedSteps served{has_name_with(timeline, {"sglang", "sgl_kernel"}) ? "SGLang"
                      : has_name_with(timeline, {"vllm"})               ? "vLLM"
                                                                        : "a server"};
-  Span span{INT64_MAX, 0};
-  std::array<double, 2> product_ns{};  // wide, skinny
-  std::array<bool, 2> attends{};       // likewise
-  const auto close = [&] {
-    const bool decodes = product_ns[1] >= product_ns[0];
-    if (attends[0] || attends[1])
-      served.list.push_back({.host = span,
-                             .batch = ServedBatch{attends[0] && attends[1] && !decodes ? "mixed"
-                                                  : decodes || !attends[0]             ? "decode"
-                                                                           : "prefill"}});
-    span = {INT64_MAX, 0};
-    product_ns = {};
-    attends = {};
-  };
+  std::vector<UnmarkedPass> passes(1);
   for (const uint32_t index : launched) {
     const GpuEvent& event = timeline.gpu[index];
     const KernelTraits& kernel = traits[event.name];
+    UnmarkedPass& pass = passes.back();
     const int64_t launch_ns = launch_time_ns(timeline, event);
-    span = {std::min(span.start_ns, launch_ns), launch_ns + 1};
+    pass.span = {std::min(pass.span.start_ns, launch_ns), launch_ns + 1};
     if (kernel.op_class == OpClass::kGemm)
-      product_ns[kernel.is_skinny ? 1 : 0] += event.duration_ns();
-    if (kernel.op_class == OpClass::kAttention) attends[kernel.is_skinny ? 1 : 0] = true;
-    if (kernel.samples) close();
+      pass.product_ns[kernel.is_skinny ? 1 : 0] += event.duration_ns();
+    if (kernel.op_class == OpClass::kAttention) {
+      pass.attends[kernel.is_skinny ? 1 : 0] = true;
+      pass.attends_in_graph |= event.launch != kNone && timeline.host[event.launch].call == CallKind::kGraphLaunch;
+    }
+    if (kernel.op_class == OpClass::kCopy && contains(timeline.names[event.name], "vllm::reshape_and_cache"))
+      pass.tokens = event.blocks;
+    if (kernel.samples) passes.emplace_back();
   }
-  close();
+  std::erase_if(passes, [](const UnmarkedPass& pass) { return !pass.attends[0] && !pass.attends[1]; });
+  for (size_t i = 0; i < passes.size(); ++i)
+    served.list.push_back({.host = passes[i].span, .batch = ServedBatch{kind_of_pass(passes, i)}});
+  // Beside passes that plainly decode, one that does not look like them has a prompt.
+  const bool decodes = any_in(served.list, [](const Step& step) { return step.batch->kind == "decode"; });
+  for (Step& step : served.list) {
+    if (decodes && step.batch->kind == "unknown") step.batch->kind = "prefill";
+  }
   return served;
 }
 

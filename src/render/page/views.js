@@ -41,8 +41,8 @@ function fixSections(result, pictures) {
   const first = Math.max(steps.findIndex(isSafe), Math.min(1, steps.length - 1));
   steps[first].isChosen = true;
   choose(first);
-  const tempting = result.not_worth_it.map((fix) => `${fix.id} (${describeChange(steps[0].step_ms, fix.step_ms)})`)
-    .filter((text) => !text.endsWith("(no change)"));
+  const tempting = result.not_worth_it.filter((fix) => fix.well_known || fix.step_ms <= 0.995 * steps[0].step_ms)
+    .map((fix) => `${fix.id} (${describeChange(steps[0].step_ms, fix.step_ms)})`);
   return [
     section("What would help", first ? "" : "No fix is predicted to save 4% or more.",
       first > 0 && [stepRows(steps, choose), outcome],
@@ -65,6 +65,26 @@ function insideSection(kernels, totalUs) {
       findings.map(finding),
       inside?.limit && facts([...inside.levels.map(level),
         inside.stalls.length > 0 && ["Warps wait on", inside.stalls.map((stall) => `${stall.reason} ${percent(stall.fraction)}`).join(", ")]]))));
+}
+
+function causeSection(diagnoses) {
+  return diagnoses.length > 0 && section("Causes", "", html("div", { id: "diagnoses" }, diagnoses.map(({ id, cost_ms, evidence, place, how }) =>
+    html("div", { class: "outcome" },
+      html("p", {}, html("b", {}, cost_ms > 0 ? `${id} costs ${duration(cost_ms)} a step` : id), `: ${evidence}.`),
+      place && html("p", {}, html("code", {}, place)),
+      html("p", { class: "note" }, how)))));
+}
+
+function moduleSection(modules) {
+  return modules.length > 0 && section("By module", "Each with its children and its backward pass. Repeated layers share a row.", dataTable("modules", [
+    { title: "Path", value: (row) => row.path, long: true },
+    { title: "Module", value: (row) => row.type + (row.instances > 1 ? ` ×${row.instances}` : "") },
+    { title: "Kernel time", value: (row) => row.gpu_ms, format: duration },
+    { title: "Share", value: (row) => row.gpu_fraction, format: percent },
+    { title: "GFLOP", value: (row) => row.flop / 1e9 || null, format: figure },
+    { title: "Activations", value: (row) => row.activations_mib || null, format: mebibytes },
+    { title: "Source", value: (row) => row.source, long: true },
+  ], modules));
 }
 
 function logSection(logs) {
@@ -112,9 +132,10 @@ function reportView(result, pictures) {
   const { step, verdict, utilisation, power, memory } = result, hasWork = result.classes.length > 0;
   if (result.out_of_memory) return [heading(fileName(result.path)), outOfMemoryView(result.out_of_memory)];
   if (step.count === 0) {
-    return [heading(fileName(result.path), result.device_name), html("h1", {}, verdict.reason), tableSections(result), logSection(result.logs), caveats(result)];
+    return [heading(fileName(result.path), result.device_name), html("h1", {}, verdict.reason), causeSection(result.diagnoses),
+      memorySection(memory), tableSections(result), logSection(result.logs), caveats(result)];
   }
-  const rank = result.ranks.length > 1 ? ` (slowest of ${result.ranks.length})` : "";
+  const rank = result.ranks.length > 1 ? ` (busiest of ${result.ranks.length})` : "";
   return [
     heading(fileName(result.path) + rank, result.gpu ?? result.device_name, `${count(step.count)} step${step.count === 1 ? "" : "s"}`),
     html("h1", {}, `A ${step.kind ?? ""} step takes ${step.measured ? "" : "about "}${duration(step.real_ms)}. ${describeBound(verdict)}`),
@@ -130,9 +151,11 @@ function reportView(result, pictures) {
       power?.throttled.length > 0 && ["Throttled by", power.throttled.join(", ")],
       memory.peak_mib !== null && [memory.basis === "estimate" ? "Peak memory, estimated" : "Peak memory", mebibytes(memory.peak_mib)],
     ]),
+    causeSection(result.diagnoses),
     rankSections(result),
     servingSection(result),
     pictures && hasWork && [fixSections(result, pictures), powerChart(pictures.samples)],
+    moduleSection(result.modules),
     memorySection(memory),
     tableSections(result, pictures),
     logSection(result.logs),
