@@ -36,7 +36,8 @@ std::vector<std::string> notes_on_environment() {
   for (const auto& [variable, value, effect] : kSlowSettings) {
     const char* set_to = std::getenv(variable);
     if (set_to != nullptr && set_to == value)
-      notes.push_back(fmt::format("{}={} is set, which {}. Unset it for speed.", variable, value, effect));
+      notes.push_back(
+          fmt::format("{}={} is set, which {}. Unset it for speed.", variable, value, effect));
   }
   return notes;
 }

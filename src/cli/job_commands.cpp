@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/environment.h"
 #include "io/output_file.h"
 #include "record/counters.h"
 #include "record/job_setup.h"
@@ -19,7 +20,6 @@
 #include "ridgeline/error.h"
 #include "tune/applicable.h"
 #include "tune/search.h"
-#include "cli/environment.h"
 
 namespace ridgeline::cli {
 namespace {

@@ -19,8 +19,7 @@ Program with_own_process(Program program) {
   const double usual_ns = 2 * median(launches_ns);
   for (Op& op : program.ops) {
     if (op.pass == Pass::kOptimizer || op.has(Action::Kind::kLoad) || op.uploads()) continue;
-    if (is_one_of(op.called, {"Scatter", "Broadcast", "Gather"}))
-      op.drop();
+    if (is_one_of(op.called, {"Scatter", "Broadcast", "Gather"})) op.drop();
     if (&op == &program.ops.back()) continue;
     for (Action& action : op.actions) action.host_ns = std::min(action.host_ns, usual_ns);
   }

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "base/lists.h"
 #include "base/numbers.h"
 #include "base/units.h"
 #include "diagnoses/cause.h"
-#include "base/lists.h"
 
 namespace ridgeline {
 namespace {
@@ -66,7 +66,9 @@ Verdict judge_kernels(const Job& job, const TimeSplit& time) {
                                    part(time.other_kernels_ms))};
   }
   if (time.compute_ms > time.memory_ms && decodes_without_shapes(job.program)) {
-    return {"unknown", "The GPU is busy, mostly with products whose shapes the trace lacks. Give --model to see what limits them."};
+    return {"unknown",
+            "The GPU is busy, mostly with products whose shapes the trace lacks. Give --model to "
+            "see what limits them."};
   }
   if (time.compute_ms > time.memory_ms) {
     return {"compute",

@@ -5,6 +5,7 @@
 #include "fixes/fused_attention.h"
 
 #include <fmt/core.h>
+
 #include <map>
 
 #include "base/lists.h"
@@ -120,7 +121,8 @@ Outcome fuse_attention(Job& job) {
   }
   if (largest.m == 0) return nothing_to_do("there is no eager attention");
   return applied(fmt::format("{} write out the {:.0f} x {:.0f} score matrix",
-                             format_count(calls_by_size[{largest.m, largest.n}], "attention call"), largest.m, largest.n),
+                             format_count(calls_by_size[{largest.m, largest.n}], "attention call"),
+                             largest.m, largest.n),
                  "F.scaled_dot_product_attention(q, k, v)  # or attn_implementation=\"sdpa\"");
 }
 

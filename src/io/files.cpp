@@ -22,7 +22,8 @@ fs::path newest_profile(const fs::path& folder) {
   for (const char* profiles : {"plugins/profile", "train/plugins/profile"}) {
     std::error_code absent;
     for (const fs::directory_entry& entry : fs::directory_iterator(folder / profiles, absent)) {
-      if (entry.is_directory(absent) && entry.path().filename() > newest.filename()) newest = entry.path();
+      if (entry.is_directory(absent) && entry.path().filename() > newest.filename())
+        newest = entry.path();
     }
   }
   return newest;
@@ -37,7 +38,8 @@ void drop_copies_of_profiles(std::vector<std::string>& files) {
   }
   std::erase_if(files, [&](const std::string& file) {
     return !file.ends_with(kEnd) && any_in(stems, [&](const std::string& stem) {
-      return file == stem + "trace.json.gz" || file.ends_with(".pb") || file == stem + "memory_profile.json.gz";
+      return file == stem + "trace.json.gz" || file.ends_with(".pb") ||
+             file == stem + "memory_profile.json.gz";
     });
   });
 }
@@ -46,7 +48,8 @@ void drop_copies_of_profiles(std::vector<std::string>& files) {
 std::vector<std::string> files_in(const fs::path& folder, std::set<fs::path>& seen) {
   std::error_code fault;
   if (!seen.insert(fs::canonical(folder, fault)).second) return {};
-  if (const fs::path profile = newest_profile(folder); !profile.empty()) return files_in(profile, seen);
+  if (const fs::path profile = newest_profile(folder); !profile.empty())
+    return files_in(profile, seen);
   std::vector<std::string> files;
   std::set<fs::path> subfolders;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, fault)) {

@@ -15,11 +15,11 @@
 #include "io/oddities.h"
 #include "profile/account.h"
 #include "profile/counters.h"
+#include "profile/memory_snapshot.h"
 #include "profile/recording.h"
 #include "work/accesses.h"
 #include "work/exchange.h"
 #include "work/launch.h"
-#include "profile/memory_snapshot.h"
 
 namespace ridgeline {
 

@@ -1,14 +1,15 @@
 #include "ranks/digest.h"
 
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "diagnoses/cause.h"
 #include "diagnoses/verdict.h"
 #include "frontends/trace/kernel_clock.h"
 #include "frontends/trace/usual_step.h"
 #include "report/recorded_step.h"
 #include "report/warnings.h"
 #include "sim/replayed_step.h"
-#include "base/lists.h"
-#include "base/numbers.h"
-#include "diagnoses/cause.h"
+#include "base/coverage.h"
 
 namespace ridgeline {
 namespace {
@@ -23,6 +24,7 @@ void add_steps(const Workload& workload, RankDigest& digest) {
     if (is_data_loader(timeline, event)) loads.push_back(event);
   }
   const KernelClock clock(workload);
+  Coverage on_host;
   for (const Step& step : workload.steps.list) {
     const auto place = static_cast<uint32_t>(digest.steps.size());
     if (place == kMostSteps || digest.calls.size() >= kMostCalls) break;
@@ -47,7 +49,8 @@ void add_steps(const Workload& workload, RankDigest& digest) {
           {{timeline.origin_ns + call.start_ns, timeline.origin_ns + call.end_ns},
            call.exchange,
            call.bytes,
-           call.duration_ns() - clock.within(call),
+           // Gloo's threads work on several at once.
+ std::max(0.0, (call.gpu_event == kNone ? on_host.add(call) : call.duration_ns()) - clock.within(call)),
            place});
     }
   }
@@ -127,9 +130,12 @@ RankDigest digest_rank(const Workload& workload, const AnalysisOptions& options)
   digest.bound = judge(job, replay, split_time(replay)).bound;
   if (workload.collectives.empty()) return digest;
   for (const Symptom& symptom : find_host_symptoms(job, replay)) {
-    if (symptom.bound.empty() || symptom.bound == "sync" || symptom.cost_ms <= digest.facts.host_fault_ms) continue;
+    if (symptom.bound.empty() || symptom.bound == "sync" ||
+        symptom.cost_ms <= digest.facts.host_fault_ms)
+      continue;
     digest.facts.host_fault_ms = symptom.cost_ms;
-    digest.host_fault = symptom.evidence + (symptom.place.empty() ? "" : ": " + symptom.place) + ". " + symptom.how;
+    digest.host_fault =
+        symptom.evidence + (symptom.place.empty() ? "" : ": " + symptom.place) + ". " + symptom.how;
   }
   digest.outlines.push_back(outline_step(workload, job.program, job.machine));
   for (const Fix* fix : collective_fixes()) {

@@ -120,8 +120,10 @@ void JointWhatIf::correct(WhatIf& result) const {
                   ranks_.size()));
   constexpr double kNoGain = 0.99;
   if (changes_.cure_rank && slowest_ns(after, cured) > kNoGain * slowest_ns(replay(kAfter), {}))
-    result.assumptions.push_back(fmt::format(
-        "Rank {} is no slower than the slowest of the rest once the ranks are in step. If it is late in the trace, it began late, or others are as slow.", *changes_.cure_rank));
+    result.assumptions.push_back(
+        fmt::format("Rank {} is no slower than the slowest of the rest once the ranks are in step. "
+                    "If it is late in the trace, it began late, or others are as slow.",
+                    *changes_.cure_rank));
   result.basis = name_of(Basis::kModelled);
 }
 

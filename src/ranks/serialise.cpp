@@ -26,8 +26,9 @@ struct Walker {
     if constexpr (std::is_trivially_copyable_v<T>) {
       copy(&part, sizeof(part));
     } else if constexpr (std::is_same_v<T, RankDigest>) {
-      all(part.path, part.error, part.bound, part.host_fault, part.facts, part.totals.kernels, part.totals.kernel_ns,
-          part.totals.spans, part.damage, part.steps, part.calls, part.outlines);
+      all(part.path, part.error, part.bound, part.host_fault, part.facts, part.totals.kernels,
+          part.totals.kernel_ns, part.totals.spans, part.damage, part.steps, part.calls,
+          part.outlines);
     } else if constexpr (std::is_same_v<T, Warning>) {
       all(part.id, part.count, part.message);
     } else if constexpr (std::is_same_v<T, Outline>) {

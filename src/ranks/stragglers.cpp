@@ -66,23 +66,32 @@ void measure_lateness(std::span<const RankDigest> ranks, const Alignment& alignm
   }
 }
 
-/// The first collective makes the early ranks wait, which in a short trace looks like the job's own.
-void note_uneven_start(std::span<const RankDigest> ranks, const Alignment& alignment, Report& report) {
-  constexpr double kLargePart = 0.2;  // of the steps together
+/// The first collective makes the early ranks wait, which in a short trace looks like the job's
+/// own.
+void note_uneven_start(std::span<const RankDigest> ranks, const Alignment& alignment,
+                       Report& report) {
+  constexpr double kLargePart = 0.2;               // of the steps together
   std::vector<std::pair<int64_t, int>> starts_ns;  // with the rank
   for (size_t i = 0; i < ranks.size(); ++i) {
     if (ranks[i].steps.empty() || ranks[i].steps[0].number != ranks[0].steps[0].number) return;
-    starts_ns.emplace_back(ranks[i].steps[0].start_ns - alignment.offsets_ns[i], ranks[i].facts.rank.value_or(static_cast<int>(i)));
+    starts_ns.emplace_back(ranks[i].steps[0].start_ns - alignment.offsets_ns[i],
+                           ranks[i].facts.rank.value_or(static_cast<int>(i)));
   }
   const auto [first, last] = std::ranges::minmax(starts_ns);
   const double apart_ms = Span{first.first, last.first}.duration_ns() / kNsPerMs;
   const auto steps = static_cast<double>(ranks[0].steps.size());
   if (apart_ms < kLargePart * steps * report.step.profiled_ms) return;
-  report.warnings.insert(report.warnings.begin(), {"ranks-start-apart", 1,
-      fmt::format("Rank {} began the {} recorded step {} after rank {}, and the first collective absorbs that. It may be only that their profilers started apart: record more steps.",
-                  last.second, steps == 1 ? "only" : "first", format_ms(apart_ms), first.second)});
+  report.warnings.insert(
+      report.warnings.begin(),
+      {"ranks-start-apart", 1,
+       fmt::format(
+           "Rank {} began the {} recorded step {} after rank {}, and the first collective absorbs "
+           "that. It may be only that their profilers started apart: record more steps.",
+           last.second, steps == 1 ? "only" : "first", format_ms(apart_ms), first.second)});
   if (report.verdict.bound == "communication")
-    report.verdict.reason += fmt::format(" The ranks began the trace {} apart, so record more steps before acting on this.", format_ms(apart_ms));
+    report.verdict.reason += fmt::format(
+        " The ranks began the trace {} apart, so record more steps before acting on this.",
+        format_ms(apart_ms));
 }
 
 /// How long in a step all others wait for each rank alone. It shows a straggler among ranks that
@@ -127,13 +136,15 @@ Straggler explain(std::span<const RankDigest> ranks, size_t rank, double late_ms
   const int number = ranks[rank].facts.rank.value_or(static_cast<int>(rank));
 
   if (std::max(kernel_ms - usual_kernel_ms, input_ms - usual_input_ms) < kExplains * late_ms) {
-    const double usual_fault_ms = median_of_others(ranks, rank, [&](size_t of) { return ranks[of].facts.host_fault_ms; });
-    return {number, "host",
-            ranks[rank].facts.host_fault_ms - usual_fault_ms >= kExplains * late_ms
-                ? "On this rank " + ranks[rank].host_fault
-                : "Its kernels and its loader take no longer than the others', so its CPU is slower or "
-            "does more. Look for logging, garbage collection or shared cores.",
-            late_ms};
+    const double usual_fault_ms =
+        median_of_others(ranks, rank, [&](size_t of) { return ranks[of].facts.host_fault_ms; });
+    return {
+        number, "host",
+        ranks[rank].facts.host_fault_ms - usual_fault_ms >= kExplains * late_ms
+            ? "On this rank " + ranks[rank].host_fault
+            : "Its kernels and its loader take no longer than the others', so its CPU is slower or "
+              "does more. Look for logging, garbage collection or shared cores.",
+        late_ms};
   }
   if (input_ms - usual_input_ms > kernel_ms - usual_kernel_ms)
     return {number, "input",

@@ -30,19 +30,28 @@ constexpr std::array<ForeignFormat, 5> kForeignFormats{{
 /// Other profilers' files, by words near their start or by the ends of their names.
 void refuse_other_profilers(std::string_view path, std::string_view head) {
   constexpr size_t kStartBytes = 256;
-  const auto begins_with = [&](Words words) { return contains_any(head.substr(0, kStartBytes), words); };
+  const auto begins_with = [&](Words words) {
+    return contains_any(head.substr(0, kStartBytes), words);
+  };
   const auto is_named = [&](Words ends) {
     return any_in(ends, [&](std::string_view end) { return path.ends_with(end); });
   };
   const char* refusal =
-      begins_with({"brain.Event:"}) ? "TensorBoard's log of scalars. Give the folder that holds it and a profile."
-      : is_named({".pftrace", ".perfetto-trace", ".perfetto_trace"}) ? "a Perfetto trace. With rocprofv3, record with --output-format json."
-      : is_named({".hatchet"}) ? "a tree of totals from Triton's Proton, with no timeline. Record with `ridgeline run`."
-      : begins_with({"speedscope.app"}) ? "a speedscope profile, as py-spy writes, with no GPU in it. Record with `ridgeline run`."
-      : is_named({".prof", ".pstats"}) && contains(head, {"\0", 1}) ? "a profile from cProfile or pprof, with no GPU in it. Record with `ridgeline run`."
-      : begins_with({"-chakra."}) ? "PyTorch's execution trace, which has no times. Give the profiler's own trace."
-      : begins_with({"\"viztracer_metadata\""}) ? "a VizTracer trace, with no GPU in it. Record with `ridgeline run`."
-      : nullptr;
+      begins_with({"brain.Event:"})
+          ? "TensorBoard's log of scalars. Give the folder that holds it and a profile."
+      : is_named({".pftrace", ".perfetto-trace", ".perfetto_trace"})
+          ? "a Perfetto trace. With rocprofv3, record with --output-format json."
+      : is_named({".hatchet"})
+          ? "a tree of totals from Triton's Proton, with no timeline. Record with `ridgeline run`."
+      : begins_with({"speedscope.app"}) ? "a speedscope profile, as py-spy writes, with no GPU in "
+                                          "it. Record with `ridgeline run`."
+      : is_named({".prof", ".pstats"}) && contains(head, {"\0", 1})
+          ? "a profile from cProfile or pprof, with no GPU in it. Record with `ridgeline run`."
+      : begins_with({"-chakra."})
+          ? "PyTorch's execution trace, which has no times. Give the profiler's own trace."
+      : begins_with({"\"viztracer_metadata\""})
+          ? "a VizTracer trace, with no GPU in it. Record with `ridgeline run`."
+          : nullptr;
   if (refusal != nullptr) throw Error(std::string("it is ") + refusal);
 }
 
@@ -62,8 +71,8 @@ void refuse_foreign(std::string_view head, const ByteSource& source) {
 
 constexpr std::array kReaders{
 #define READER(name) &readers::name::kReader,
-#include "readers/readers.def"
 #include "base/lists.h"
+#include "readers/readers.def"
 #undef READER
 };
 
@@ -79,7 +88,8 @@ Timeline read_any(const std::string& path, const ReadSettings& settings) {
   std::optional<Timeline> timeline = found == kReaders.end() ? std::nullopt : (*found)->read(input);
   if (!timeline) {
     throw Error(fmt::format(
-        "it is not a trace, {}. Give what torch.profiler, JAX, TensorFlow, Nsight Systems, Nsight Compute (--csv), "
+        "it is not a trace, {}. Give what torch.profiler, JAX, TensorFlow, Nsight Systems, Nsight "
+        "Compute (--csv), "
         "rocprof or nvidia-smi wrote.",
         head.find('\0') == std::string::npos ? "or a table with a header that is known"
                                              : "and has NUL bytes, which no table has"));

@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "base/error.h"
 #include "base/numbers.h"
 #include "readers/json_file.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline::readers::rocprofv3 {
 namespace {
@@ -40,7 +40,8 @@ double volume_of(std::string_view size) {
 class Process {
  public:
   Process(std::string_view text, TimelineBuilder& builder) : builder_(builder) {
-    for_each_member(text, [&](std::string_view key, std::string_view value) { parts_[key] = value; });
+    for_each_member(text,
+                    [&](std::string_view key, std::string_view value) { parts_[key] = value; });
   }
 
   void read() {
@@ -48,7 +49,8 @@ class Process {
     for_each_item(parts_["kernel_symbols"], [&](std::string_view symbol) { add_symbol(symbol); });
     for_each_item(member_of(parts_["strings"], {"buffer_records"}), [&](std::string_view kind) {
       std::vector<std::string_view>& names = operations_.emplace_back();
-      for_each_item(member_of(kind, {"operations"}), [&](std::string_view name) { names.push_back(name); });
+      for_each_item(member_of(kind, {"operations"}),
+                    [&](std::string_view name) { names.push_back(name); });
     });
     for_each_member(parts_["buffer_records"], [&](std::string_view kind, std::string_view records) {
       for_each_item(records, [&](std::string_view record) {
@@ -62,12 +64,13 @@ class Process {
  private:
   void add_agent(std::string_view agent) {
     if (number_at(agent, {"type"}) != kGpuAgent) return;
-    const auto [device, is_new] = devices_.try_emplace(number_at(agent, {"id", "handle"}), std::ssize(devices_));
+    const auto [device, is_new] =
+        devices_.try_emplace(number_at(agent, {"id", "handle"}), std::ssize(devices_));
     if (!is_new) return;
-    builder_.timeline.devices.push_back(
-        {.id = device->second,
-         .name = text_at(agent, "product_name"),
-         .sms = static_cast<int>(std::clamp<int64_t>(number_at(agent, {"cu_count"}), 0, 1'000'000))});
+    builder_.timeline.devices.push_back({.id = device->second,
+                                         .name = text_at(agent, "product_name"),
+                                         .sms = static_cast<int>(std::clamp<int64_t>(
+                                             number_at(agent, {"cu_count"}), 0, 1'000'000))});
   }
 
   void add_symbol(std::string_view symbol) {
@@ -80,18 +83,23 @@ class Process {
   std::string_view operation_of(std::string_view record) const {
     const auto kind = static_cast<size_t>(number_at(record, {"kind"}));
     const auto operation = static_cast<size_t>(number_at(record, {"operation"}));
-    return kind < operations_.size() && operation < operations_[kind].size() ? operations_[kind][operation] : "";
+    return kind < operations_.size() && operation < operations_[kind].size()
+               ? operations_[kind][operation]
+               : "";
   }
 
   void add_kernel(std::string_view record) {
     const std::string_view dispatch = member_of(record, {"dispatch_info"});
-    GpuEvent* kernel = builder_.add_gpu(kernels_[number_at(dispatch, {"kernel_id"})], GpuKind::kKernel, span_of(record),
-        devices_[number_at(dispatch, {"agent_id", "handle"})], number_at(dispatch, {"queue_id", "handle"}));
+    GpuEvent* kernel =
+        builder_.add_gpu(kernels_[number_at(dispatch, {"kernel_id"})], GpuKind::kKernel,
+                         span_of(record), devices_[number_at(dispatch, {"agent_id", "handle"})],
+                         number_at(dispatch, {"queue_id", "handle"}));
     if (kernel == nullptr) return;
     kernel->correlation = correlation_of(record);
     // The grid counts threads, not blocks.
     const double threads = volume_of(member_of(dispatch, {"workgroup_size"}));
-    kernel->blocks = static_cast<uint32_t>(std::min(share(volume_of(member_of(dispatch, {"grid_size"})), threads), 4e9));
+    kernel->blocks = static_cast<uint32_t>(
+        std::min(share(volume_of(member_of(dispatch, {"grid_size"})), threads), 4e9));
     kernel->set_block(threads, 0, static_cast<double>(number_at(dispatch, {"group_segment_size"})));
   }
 
@@ -100,15 +108,20 @@ class Process {
     const auto from = devices_.find(number_at(record, {"src_agent_id", "handle"}));
     const auto to = devices_.find(number_at(record, {"dst_agent_id", "handle"}));
     if (from == devices_.end() && to == devices_.end()) return;
-    const char* name = from == devices_.end() ? "Memcpy HtoD" : to == devices_.end() ? "Memcpy DtoH" : from == to ? "Memcpy DtoD" : "Memcpy PtoP";
-    GpuEvent* copy = builder_.add_gpu(name, GpuKind::kCopy, span_of(record), (to == devices_.end() ? from : to)->second, kCopyEngine);
+    const char* name = from == devices_.end() ? "Memcpy HtoD"
+                       : to == devices_.end() ? "Memcpy DtoH"
+                       : from == to           ? "Memcpy DtoD"
+                                              : "Memcpy PtoP";
+    GpuEvent* copy = builder_.add_gpu(name, GpuKind::kCopy, span_of(record),
+                                      (to == devices_.end() ? from : to)->second, kCopyEngine);
     if (copy == nullptr) return;
     copy->correlation = correlation_of(record);
     copy->bytes = static_cast<uint64_t>(std::max<int64_t>(0, number_at(record, {"bytes"})));
   }
 
   void add_call(std::string_view record) {
-    HostEvent* call = builder_.add_host(operation_of(record), HostKind::kCall, span_of(record), number_at(record, {"thread_id"}));
+    HostEvent* call = builder_.add_host(operation_of(record), HostKind::kCall, span_of(record),
+                                        number_at(record, {"thread_id"}));
     if (call != nullptr) call->id = correlation_of(record);
   }
 
@@ -129,11 +142,14 @@ std::optional<Timeline> read(const ReaderInput& input) {
   const JsonFile file(input);
   JsonCursor json = file.cursor();
   const std::string_view whole = json.value();
-  if (!json.good()) throw Error("it is a file of rocprofv3 that is cut short or damaged. Copy it again.");
+  if (!json.good())
+    throw Error("it is a file of rocprofv3 that is cut short or damaged. Copy it again.");
   TimelineBuilder builder(input.settings);
-  for_each_item(member_of(whole, {kTool}), [&](std::string_view process) { Process(process, builder).read(); });
+  for_each_item(member_of(whole, {kTool}),
+                [&](std::string_view process) { Process(process, builder).read(); });
   if (builder.timeline.gpu.empty())
-    throw Error("it is a file of rocprofv3 with no kernels. Record with --kernel-trace --hip-trace.");
+    throw Error(
+        "it is a file of rocprofv3 with no kernels. Record with --kernel-trace --hip-trace.");
   return std::move(builder.timeline);
 }
 

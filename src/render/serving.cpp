@@ -48,14 +48,16 @@ void write_serving(Screen& screen, const Report& report) {
     facts.push_back(
         fmt::format("a million cost {}", format_figure(*serving.cost_per_million_tokens)));
   screen.gap();
-  if (!facts.empty()) screen.paragraph(fmt::format("With {}, {}.", serving.engine, join(facts, "; ")));
+  if (!facts.empty())
+    screen.paragraph(fmt::format("With {}, {}.", serving.engine, join(facts, "; ")));
   if (serving.decode_bound_ms) {
-    screen.paragraph(
-        fmt::format("Decoding reads {} of weights and {} of cache, which takes at least {}: it "
-                    "runs at {} of that bound.",
-                    format_bytes(*serving.weight_bytes), serving.kv_cache_bytes ? format_bytes(*serving.kv_cache_bytes) : "an unknown amount",
-                    format_ms(*serving.decode_bound_ms),
-                    format_percent(*serving.decode_bound_ms / *serving.time_per_token_ms)));
+    screen.paragraph(fmt::format(
+        "Decoding reads {} of weights and {} of cache, which takes at least {}: it "
+        "runs at {} of that bound.",
+        format_bytes(*serving.weight_bytes),
+        serving.kv_cache_bytes ? format_bytes(*serving.kv_cache_bytes) : "an unknown amount",
+        format_ms(*serving.decode_bound_ms),
+        format_percent(*serving.decode_bound_ms / *serving.time_per_token_ms)));
   }
   for (const std::string& line : serving.advice) screen.paragraph(line);
   if (rows.size() > 1)

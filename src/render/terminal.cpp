@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -16,7 +17,6 @@
 #include "render/predictions.h"
 #include "render/ranks.h"
 #include "render/serving.h"
-#include "base/lists.h"
 
 namespace ridgeline {
 namespace {
@@ -175,13 +175,13 @@ void write_table(Screen& screen, const Report& report, ReportView view) {
     const double kind_us =
         1e3 * report.profiled_time.busy_ms() * static_cast<double>(report.step.count);
     const std::vector<OpRow> ops = is_of_kind ? kind->ops : ops_of_the_trace(report);
-    const double total_us = is_of_kind ? kind_us : sum_over(ops, [](const Row& row) { return row.time_us; });
+    const double total_us =
+        is_of_kind ? kind_us : sum_over(ops, [](const Row& row) { return row.time_us; });
     for (const OpRow& op : first(ops, view.top)) {
       rows.push_back(
           {std::string(without_prefix(op.name, "aten::")),
-           op.shapes.empty() ? op.op_class : op.shapes,
-           format_percent(share(op.time_us, total_us)), rate_of(op),
-           op.roof_fraction ? format_percent(*op.roof_fraction) : "",
+           op.shapes.empty() ? op.op_class : op.shapes, format_percent(share(op.time_us, total_us)),
+           rate_of(op), op.roof_fraction ? format_percent(*op.roof_fraction) : "",
            op.limit +
                (op.tensor_cores == false && op.limit == "compute" ? ", no tensor cores" : "")});
     }

@@ -1,13 +1,13 @@
 #include <fmt/core.h>
 
 #include "base/lists.h"
+#include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "render/memory.h"
 #include "render/predictions.h"
 #include "render/ranks.h"
 #include "render/terminal.h"
-#include "base/numbers.h"
 
 namespace ridgeline {
 namespace {
@@ -35,8 +35,7 @@ class StepTable {
                      step.tokens_per_s ? format_count(*step.tokens_per_s) : "",
                      step.peak_mib ? format_mib(*step.peak_mib) : "",
                      power ? format_count(power->power_w) : "",
-                     power ? format_figure(power->energy_j) : "",
-                     figure(cost), std::move(note)});
+                     power ? format_figure(power->energy_j) : "", figure(cost), std::move(note)});
   }
 
   void write(Screen& screen, std::string_view last) && {

@@ -5,6 +5,7 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "diagnoses/cause.h"
 #include "diagnoses/verdict.h"
 #include "frontends/trace/usual_step.h"
@@ -21,7 +22,6 @@
 #include "report/utilisation.h"
 #include "report/warnings.h"
 #include "sim/replayed_step.h"
-#include "base/units.h"
 
 namespace ridgeline {
 namespace {
@@ -76,7 +76,9 @@ std::optional<Warning> count_unrecorded_work(Report& report) {
   report.profiled_time.other_kernels_ms += ms;
   if (ms < kLargePartOfStep * report.profiled_time.total_ms()) return std::nullopt;
   return Warning{"unrecorded-graph-nodes", 1,
-                 fmt::format("For {} a step a graph is running and the trace has none of its kernels. That counts as busy, and is in no table.", format_ms(ms))};
+                 fmt::format("For {} a step a graph is running and the trace has none of its "
+                             "kernels. That counts as busy, and is in no table.",
+                             format_ms(ms))};
 }
 
 void describe_memory(const MemoryModel& model, Report& report) {

@@ -17,9 +17,9 @@
 #include "report/kernels.h"
 #include "report/logs.h"
 #include "report/out_of_memory.h"
+#include "report/snapshot.h"
 #include "report/warnings.h"
 #include "work/kernel_names.h"
-#include "report/snapshot.h"
 
 namespace ridgeline {
 namespace {
@@ -101,7 +101,9 @@ void AuxiliaryInputs::add(const Timeline& file) {
                              ": its rows do not say which GPU they are of. If there are "
                              "several, these figures pool them: add index to --query-gpu."});
   if (file.snapshot && snapshot_)
-    warnings_.push_back({"skipped-file", 1, "Skipped " + file.path + ": a report has one memory snapshot. Give it alone."});
+    warnings_.push_back(
+        {"skipped-file", 1,
+         "Skipped " + file.path + ": a report has one memory snapshot. Give it alone."});
   if (!snapshot_) snapshot_ = file.snapshot;
   if (file.crash && !crash_) crash_ = explain_crash(*file.crash);
   for (const Harm harm : {Harm::kLost, Harm::kRepaired}) {

@@ -27,7 +27,8 @@ enum class Cause : uint8_t {
   kUnknown
 };
 constexpr std::array<std::string_view, 9> kCauseNames{
-    "input", "sync", "pageable-copy", "allocation", "host-work", "launch", "queued", kUnrecordedWork, "unknown"};
+    "input",  "sync",   "pageable-copy", "allocation", "host-work",
+    "launch", "queued", kUnrecordedWork, "unknown"};
 
 constexpr int64_t kClockSkewNs = 5'000;  // between the host's stamps and the GPU's
 constexpr double kLongGapNs = 200'000;   // longer than one op takes to launch
@@ -103,7 +104,8 @@ class IdleLedger {
       charge(stall.cause, stall.event, charged_ns);
       left_ns -= charged_ns;
     }
-    if (was_queued && timeline_.host[launch].call == CallKind::kGraphLaunch && left_ns > kLongestGraphGapNs)
+    if (was_queued && timeline_.host[launch].call == CallKind::kGraphLaunch &&
+        left_ns > kLongestGraphGapNs)
       return charge(Cause::kUnrecorded, kNone, left_ns);
     if (was_queued) return charge(Cause::kQueued, kNone, left_ns);
     if (charge_own_work(gap, left_ns)) return;
@@ -162,7 +164,8 @@ class IdleLedger {
     const Thread& thread = timeline_.threads[timeline_.host[launch].thread];
     const uint32_t event = innermost_at(timeline_, thread.events, midway_ns);
     if (event != kNone && outermost_op(timeline_, event) != kNone) return event;
-    const uint32_t frame = user_frame_around(timeline_, innermost_at(timeline_, thread.frames, midway_ns));
+    const uint32_t frame =
+        user_frame_around(timeline_, innermost_at(timeline_, thread.frames, midway_ns));
     return frame != kNone ? frame : launch;
   }
 

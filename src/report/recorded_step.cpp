@@ -1,11 +1,11 @@
 #include "report/recorded_step.h"
 
 #include "base/coverage.h"
+#include "base/lists.h"
 #include "base/numbers.h"
 #include "profile/call_kind.h"
 #include "profile/lookup.h"
 #include "sim/time_splitter.h"
-#include "base/lists.h"
 
 namespace ridgeline {
 namespace {

@@ -118,7 +118,9 @@ void describe_serving(const Workload& workload, const AnalysisOptions& options, 
     kind.ops = time_by_op(own, machine_of(own, options).gpu, true);
     kind.ops.resize(std::min(kind.ops.size(), kMostOpsOfKind));
     if (name == "unknown") {
-      serving.advice.emplace_back("Nothing shows whether these passes decode or take prompts. Record with the engine's own profiler, which marks them.");
+      serving.advice.emplace_back(
+          "Nothing shows whether these passes decode or take prompts. Record with the engine's own "
+          "profiler, which marks them.");
       continue;
     }
     advise_on_batches(kind, own, serving);
@@ -130,7 +132,10 @@ void describe_serving(const Workload& workload, const AnalysisOptions& options, 
     if (name == "decode") bound_decoding(own, machine_of(own, options), serving);
     const bool speculates = own.steps.list[0].batch->speculation != ServedBatch::Speculation::kNo;
     if (speculates)
-      serving.advice.emplace_back("A step is one round of speculation, drafts included. The trace does not say how many tokens are accepted, so these figures count one for each request: divide the time by the mean accepted length.");
+      serving.advice.emplace_back(
+          "A step is one round of speculation, drafts included. The trace does not say how many "
+          "tokens are accepted, so these figures count one for each request: divide the time by "
+          "the mean accepted length.");
     const double tokens = (speculates ? kind.requests : kind.tokens).value_or(0);
     if (tokens == 0 || kind.real_ms <= 0) continue;
     const double gpus = own.collectives.empty() ? 1 : std::max(1U, own.timeline.world_size);

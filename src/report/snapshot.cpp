@@ -60,9 +60,11 @@ MemoryReport memory_at(const MemorySnapshot& snapshot, size_t event, double tota
   MemoryReport memory{.basis = "allocator", .at_peak = use};
   for (const auto& [key, count] : counts) {
     const auto& [source, function, mib] = key;
-    memory.largest.push_back({function.empty() ? "(no Python stack)" : std::string(function), std::string(source), mib, count});
+    memory.largest.push_back({function.empty() ? "(no Python stack)" : std::string(function),
+                              std::string(source), mib, count});
   }
-  std::ranges::stable_sort(memory.largest, std::greater(), [](const LargeTensor& of) { return of.each_mib * of.count; });
+  std::ranges::stable_sort(memory.largest, std::greater(),
+                           [](const LargeTensor& of) { return of.each_mib * of.count; });
   memory.largest.resize(std::min(memory.largest.size(), kMostLargeTensors));
   return memory;
 }
@@ -100,7 +102,8 @@ struct Pile {
   uint32_t last_step = 0;
 };
 
-std::vector<Diagnosis> find_piles(const MemorySnapshot& snapshot, const std::vector<double>& levels) {
+std::vector<Diagnosis> find_piles(const MemorySnapshot& snapshot,
+                                  const std::vector<double>& levels) {
   constexpr double kLeastSteps = 3;
   constexpr double kLeastPart = 0.005;  // of the memory at the end
   const std::vector<uint32_t> steps = steps_of(levels);
@@ -115,20 +118,27 @@ std::vector<Diagnosis> find_piles(const MemorySnapshot& snapshot, const std::vec
   for (const auto& [event, block] : kept) {
     Pile& pile = piles[block->stack];
     pile = {pile.bytes + block->bytes, pile.tensors + 1,
-            pile.steps + (pile.tensors == 0 || steps[event] != pile.last_step ? 1 : 0), steps[event]};
+            pile.steps + (pile.tensors == 0 || steps[event] != pile.last_step ? 1 : 0),
+            steps[event]};
   }
 
   std::multimap<double, Diagnosis, std::greater<>> found;
   for (const auto& [number, pile] : piles) {
     const bool has_stopped = pile.last_step + 1 < steps.back() * 3 / 4;
-    if (pile.steps < kLeastSteps || has_stopped || pile.bytes < kLeastPart * levels.back()) continue;
+    if (pile.steps < kLeastSteps || has_stopped || pile.bytes < kLeastPart * levels.back())
+      continue;
     const MemorySnapshot::Stack& stack = snapshot.stacks[number];
-    found.emplace(pile.bytes, Diagnosis{
-        .id = "growing-memory",
-        .evidence = fmt::format("memory grows by {} a step: {}{} from {} are never freed", in_mib(pile.bytes / pile.steps),
-                                format_count(pile.tensors, "tensor"), stack.function.empty() ? "" : " made in " + stack.function, format_count(pile.steps, "step")),
-        .place = stack.source,
-        .how = "Find what keeps them, such as a list of outputs or losses, and keep .item() or .detach().cpu() instead."});
+    found.emplace(
+        pile.bytes,
+        Diagnosis{.id = "growing-memory",
+                  .evidence = fmt::format(
+                      "memory grows by {} a step: {}{} from {} are never freed",
+                      in_mib(pile.bytes / pile.steps), format_count(pile.tensors, "tensor"),
+                      stack.function.empty() ? "" : " made in " + stack.function,
+                      format_count(pile.steps, "step")),
+                  .place = stack.source,
+                  .how = "Find what keeps them, such as a list of outputs or losses, and keep "
+                         ".item() or .detach().cpu() instead."});
   }
   std::vector<Diagnosis> largest_first;
   for (auto& [bytes, diagnosis] : found) largest_first.push_back(std::move(diagnosis));
@@ -144,9 +154,14 @@ std::string describe_snapshot(const MemorySnapshot& snapshot, Report& report) {
   report.peak_memory_mib = *peak / kBytesPerMib;
   append(report.diagnoses, find_piles(snapshot, levels));
 
-  std::string summary = snapshot.history.empty()
-      ? fmt::format("This memory snapshot has {} in use, and no history. For the peak, call torch.cuda.memory._record_memory_history() first.", in_mib(*peak))
-      : fmt::format("In this memory snapshot the peak is {}, and {} is in use at the end.", in_mib(*peak), in_mib(levels.back()));
+  std::string summary =
+      snapshot.history.empty()
+          ? fmt::format(
+                "This memory snapshot has {} in use, and no history. For the peak, call "
+                "torch.cuda.memory._record_memory_history() first.",
+                in_mib(*peak))
+          : fmt::format("In this memory snapshot the peak is {}, and {} is in use at the end.",
+                        in_mib(*peak), in_mib(levels.back()));
   if (snapshot.refused_bytes > 0)
     summary += fmt::format(" A request for {} ran out of memory.", in_mib(snapshot.refused_bytes));
   return summary;

@@ -65,7 +65,8 @@ std::vector<std::string_view> names_of_variants(const Workload& workload) {
   for (const OpVariant& variant : workload.ops.variants)
     names.push_back(variant.role.empty() ? workload.timeline.names[variant.name] : variant.role);
   for (const CollectiveCall& collective : workload.collectives) {
-    const OpCall* call = collective.gpu_event == kNone ? nullptr : workload.call_of(collective.gpu_event);
+    const OpCall* call =
+        collective.gpu_event == kNone ? nullptr : workload.call_of(collective.gpu_event);
     if (call != nullptr && names[call->variant] == "record_param_comms")
       names[call->variant] = collective_name(collective.exchange.op);
   }

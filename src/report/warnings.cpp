@@ -146,7 +146,9 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
   }
   if (const std::optional<ServedBatch>& batch = workload.steps.list[0].batch;
       workload.has_model_shapes && batch && batch->decoding > 0 && batch->cached_tokens == 0) {
-    warnings.push_back({"context-unknown", 1, "The engine's marks do not give the length of the context, so memory and the largest batch leave out the KV cache."});
+    warnings.push_back({"context-unknown", 1,
+                        "The engine's marks do not give the length of the context, so memory and "
+                        "the largest batch leave out the KV cache."});
   }
   const StepSummary& step = report.step;
   if (auto warning = pause_warning(timeline, step.real_ms)) warnings.push_back(std::move(*warning));
@@ -156,6 +158,10 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
     warnings.push_back({"profiler-cost", 1,
                         "The profiler stretched this step, so the real one is an estimate. If you "
                         "have timed it, give --step-ms."});
+  }
+  if (const double mean_ms = report.profiled_time.total_ms();
+      step.count > 1 && mean_ms > kMuchLonger * std::max(step.profiled_ms, step.real_ms)) {
+    warnings.push_back({"uneven-steps", 1, fmt::format("The recorded steps are uneven: the median takes {}, and the mean {}. Idle time and collectives as recorded are means.", format_ms(step.profiled_ms), format_ms(mean_ms))});
   }
   if (workload.steps.source == StepSource::kWholeTrace) {
     warnings.push_back({"no-steps", 1,

@@ -16,7 +16,8 @@ std::optional<Collective> collective_in(std::string_view name) {
   std::string word = lower_case(name.substr(0, name.find('(')));
   std::erase(word, '_');
   const auto has = [&](Words parts) { return contains_any(word, parts); };
-  if (has({"alltoall", "deepep", "internode", "intranode", "dispatch", "combine"})) return Collective::kAllToAll;
+  if (has({"alltoall", "deepep", "internode", "intranode", "dispatch", "combine"}))
+    return Collective::kAllToAll;
   // With a root, a reduce moves the bytes of a broadcast, and a scatter those of a reduce-scatter.
   const std::string_view bare = std::string_view(word).substr(word.rfind(':') + 1);
   if (is_one_of(bare, {"reduce", "reduceoop"})) return Collective::kBroadcast;

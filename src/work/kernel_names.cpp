@@ -18,9 +18,26 @@ OpClass class_of(std::string_view name) {
   }
   if (name.starts_with("memset")) return OpClass::kCopy;
   if (name.starts_with("triton_") && !name.starts_with("triton_tem")) return OpClass::kCompiled;
-  if (has({"nccl", "rccl", "hccl", "msccl", "deep_ep", "nvshmem", "cross_device_reduce",
-           "all_reduce", "allreduce", "all_gather", "allgather", "reduce_scatter", "reducescatter",
-           "all_to_all", "alltoall", "quickreduce", "::internode::", "::intranode::", "::internode_ll::", "pplx::"})) {
+  if (has({"nccl",
+           "rccl",
+           "hccl",
+           "msccl",
+           "deep_ep",
+           "nvshmem",
+           "cross_device_reduce",
+           "all_reduce",
+           "allreduce",
+           "all_gather",
+           "allgather",
+           "reduce_scatter",
+           "reducescatter",
+           "all_to_all",
+           "alltoall",
+           "quickreduce",
+           "::internode::",
+           "::intranode::",
+           "::internode_ll::",
+           "pplx::"})) {
     return OpClass::kCommunication;
   }
   if (has({"nchwtonhwc", "nhwctonchw", "batched_transpose", "addpadding", "tensortransform"})) {
@@ -49,7 +66,8 @@ OpClass class_of(std::string_view name) {
   if (has({"pool_", "pool2d", "pooling", "_pool"})) return OpClass::kPooling;
   if (has({"loss", "cross_entropy"})) return OpClass::kLoss;
   if (has({"reduce", "scan", "sort", "topk"})) return OpClass::kReduction;
-  if (has({"elementwise", "dropout", "rotary", "_and_mul", "quant", "subtensorop", "_fusion", "wrapped_"})) {
+  if (has({"elementwise", "dropout", "rotary", "_and_mul", "quant", "subtensorop", "_fusion",
+           "wrapped_"})) {
     return OpClass::kElementwise;
   }
   return OpClass::kOther;

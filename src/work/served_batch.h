@@ -13,7 +13,8 @@ struct ServedBatch {
   double tokens = 0;         // new ones
   double cached_tokens = 0;  // of all requests, the new ones included
 
-  /// Of speculative decoding. A round of drafts and their verification is one step, marked `kVerify`.
+  /// Of speculative decoding. A round of drafts and their verification is one step, marked
+  /// `kVerify`.
   enum class Speculation : uint8_t { kNo, kDraft, kVerify, kCatchUp };
   Speculation speculation = Speculation::kNo;
 };

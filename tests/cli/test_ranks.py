@@ -1,5 +1,6 @@
 """Stragglers, collectives and scaling."""
 
+import json
 import math
 
 import pytest
@@ -174,3 +175,23 @@ def test_a_step_waits_for_a_gloo_collective_whose_end_is_noted_late(tmp_path):
     (straggler,) = result["stragglers"]
     assert straggler["rank"] == 1
     assert straggler["step_ms"] / result["step"]["real_ms"] == approx(6.3 / 36.3, rel=0.05)
+
+
+def test_ranks_that_begin_their_only_step_apart_are_said_to(tmp_path):
+    write_job(tmp_path, steps=1, pause_us={2: 9000})
+    path = tmp_path / "rank2.json"
+    late = json.loads(path.read_text())
+    for mark in late["traceEvents"]:
+        if mark["name"].startswith("ProfilerStep"):
+            mark |= {"ts": mark["ts"] + 9000, "dur": mark["dur"] - 9000}
+    path.write_text(json.dumps(late))
+    first = report(tmp_path)["warnings"][0]
+    assert first["id"] == "ranks-start-apart"
+    assert "Rank 2 began the only recorded step 9.00 ms after" in first["message"]
+
+
+def test_expert_parallel_kernels_are_an_all_to_all():
+    names = ["dpsk::ep::internode::dispatch<8>", "deep_ep::intranode::cached_notify"]
+    events = [kernel(10 + 100 * i, 90, i, name) for i, name in enumerate(names)]
+    result = report(trace(call(0, 2, 0), call(3, 2, 1), *events))
+    assert [(row["op"], row["calls"]) for row in result["collectives"]] == [("all_to_all", 2)]

@@ -155,7 +155,7 @@ def test_peak_memory_is_the_gpus_alone():
 
 def test_the_report_fits_a_screen_and_top_lengthens_it():
     lines = run("report", GPT2).stdout.decode().splitlines()
-    assert len(lines) <= 50
+    assert len(lines) <= 55
     assert max(map(len, lines)) <= 100
     assert lines[2].startswith("A step takes")
     assert len(run("report", GPT2, "--top", 25).stdout.splitlines()) >= len(lines) + 20

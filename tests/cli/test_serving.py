@@ -8,6 +8,7 @@ from servers import MARKS, server
 from traces import (
     EXAMPLES,
     ROOT,
+    annotation,
     ask,
     call,
     kernel,
@@ -147,3 +148,42 @@ def test_clipping_gradients_adds_no_weights():
     clip = op("aten::_foreach_norm", 20, 9, [[[512, 512]]], "TensorList")
     launch = call(21, 5, 2), kernel(100, 5, 2, "multi_tensor_apply_kernel<LpNormFunctor<float>>")
     assert weights_mib(clip, *launch) == weights_mib() == 1
+
+
+def graphed_passes(passes, launch="cudaGraphLaunch"):
+    """Each pass is its marks and its layers. A layer takes 0.3 ms."""
+    events, now = [], 0
+    for number, (marks, layers) in enumerate(passes):
+        events += [annotation(mark, now + i, 50 - 2 * i) for i, mark in enumerate(marks)]
+        events.append(call(now + 5, 20, number, launch))
+        layer = ["nvjet_tst_128x128", "reshape_and_cache", "BatchPrefillWithPagedKVCacheKernel"]
+        for name in [*layer * layers, "reduce_kernel<ArgMaxOps>"]:
+            events.append(kernel(now + 30, 100, number, name))
+            now += 100
+    return trace(*events)
+
+
+@pytest.mark.parametrize("verify", ["VERIFY", "TARGET_VERIFY"])
+def test_a_round_of_speculation_is_one_decode_step(verify):
+    draft, check = (["step[DRAFT bs=8]"], 1), ([f"step[{verify} bs=8 g_sq=32 g_sk=800]"], 30)
+    result = report(graphed_passes([draft, draft, check, (["step[DRAFT_EXTEND bs=8]"], 1)] * 4))
+    (kind,) = result["step"]["kinds"]
+    assert (kind["name"], kind["count"], kind["tokens"]) == ("decode", 4, 32)
+    assert result["serving"]["time_per_token_ms"] == approx(10.3, rel=0.03)
+    assert result["serving"]["tokens_per_s"] == approx(8 / 10.3e-3, rel=0.03)
+    assert any("accepted" in line for line in result["serving"]["advice"])
+
+
+def test_a_pass_that_is_marked_twice_has_what_either_mark_knows():
+    marks = ["step[DECODE bs=8]", "execute_8_context_0(sq0sk0)_generation_8(sq8sk800)"]
+    (kind,) = report(graphed_passes([(marks, 4)] * 3))["step"]["kinds"]
+    assert (kind["count"], kind["context_tokens"], kind["verdict"]["bound"]) == (3, 100, "unknown")
+
+
+@pytest.mark.parametrize(
+    ("launch", "name"), [("cudaGraphLaunch", "decode"), ("cudaLaunchKernel", "unknown")]
+)
+def test_wide_tiles_and_a_kernels_name_do_not_make_a_prefill(launch, name):
+    result = report(graphed_passes([([], 4)] * 5, launch))
+    assert [kind["name"] for kind in result["step"]["kinds"]] == [name]
+    assert result["serving"]["time_to_first_token_ms"] is None

@@ -9,6 +9,7 @@ from pathlib import Path
 import zstandard
 from test_captures import capture, replay
 from test_nsight import ROWS, details, saved, write_export
+from test_other_profilers import SNAPSHOT, XPLANE, unpacked, xla_trace
 from test_serving import MARKS
 from traces import EXAMPLES, FIXTURES, ROOT, annotation, call, example, kernel, trace
 
@@ -50,6 +51,8 @@ def traces():
         tensorAccesses={"ops": [["a", [[0, 9]], [[9, 9]]]]},
     )
     yield from (gzip.decompress(path.read_bytes()) for path in FIXTURES.glob("out-of-memory*"))
+    yield xla_trace(["jit(step)/net/layer_0/dot"] * 3)
+    yield from (unpacked(path) for path in (XPLANE, SNAPSHOT))
     with tempfile.TemporaryDirectory() as folder:
         ranks = write_job(Path(folder), ranks=2, steps=2, kernel_scales={1: 2}).iterdir()
         yield b"\0".join(path.read_bytes() for path in ranks)

@@ -7,6 +7,7 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
+from test_other_profilers import xla_trace
 from test_serving import server
 from traces import EXAMPLES, FIXTURES, call, kernel, op, run, step, trace
 
@@ -160,3 +161,11 @@ def test_a_point_of_a_plans_trade_off_shows_its_case(page, tmp_path):
     assert HOSTILE in find(shown, "h1").text
     find(shown, "circle[aria-label*=' L4,']").send_keys("\n")
     assert " L4," in find(shown, "#chosen").text and "vllm serve" in find(shown, "#chosen").text
+
+
+def test_causes_and_modules_are_on_the_page(page):
+    assert "50,257" in page("report", GPT2).find_element(By.ID, "diagnoses").text
+    scoped = page("report", "-", stdin=xla_trace(["jit(step)/net/<b>head/dot"]))
+    assert "net.<b>head" in scoped.find_element(By.ID, "modules").text
+    snapshot = page("report", FIXTURES / "snapshot.pickle.zst")
+    assert "train_layers.py(7)" in snapshot.find_element(By.ID, "diagnoses").text

@@ -142,8 +142,12 @@ void mark_spans(const Workload& workload, std::span<const ChoreSpan> chores, con
 void mark_optimizer_copies(Program& program) {
   if (!any_in(program.ops, [](const Op& op) { return op.has(Chore::kOptimizingOnCpu); })) return;
   const auto backward = std::ranges::find(program.ops, Pass::kBackward, &Op::pass);
+  bool has_begun = false;
   for (Op& op : std::span(backward, program.ops.end())) {
-    if (op.work->op_class != OpClass::kTransfer || op.name == "aten::_local_scalar_dense") continue;
+    has_begun |= op.has(Chore::kOptimizingOnCpu);
+    const bool awaits_gradients = !has_begun && op.called.empty() && !op.launches();
+    const bool copies = op.work->op_class == OpClass::kTransfer && op.name != "aten::_local_scalar_dense";
+    if (!copies && !awaits_gradients) continue;
     for (Action& action : op.actions) {
       if (action.kind == Action::Kind::kLaunch || action.kind == Action::Kind::kSync)
         action.chore = Chore::kOptimizingOnCpu;

@@ -46,7 +46,10 @@ ServedBatch read_sglang(std::string_view name) {
     using enum ServedBatch::Speculation;
     ServedBatch batch = batch_of(0, 0, requests, after(name, "g_sk="));
     batch.tokens = std::max(batch.tokens, after(name, "g_sq="));
-    batch.speculation = contains(name, "VERIFY") ? kVerify : contains(name, "[DRAFT_EXTEND") ? kCatchUp : contains(name, "[DRAFT") ? kDraft : kNo;
+    batch.speculation = contains(name, "VERIFY")          ? kVerify
+                        : contains(name, "[DRAFT_EXTEND") ? kCatchUp
+                        : contains(name, "[DRAFT")        ? kDraft
+                                                          : kNo;
     return batch;
   }
   ServedBatch batch =

@@ -1,9 +1,9 @@
 #include "frontends/trace/served_steps.h"
 
 #include <array>
+#include <cmath>
 #include <map>
 #include <utility>
-#include <cmath>
 
 #include "base/lists.h"
 #include "base/text.h"
@@ -24,11 +24,13 @@ bool has_name_with(const Timeline& timeline, Words parts) {
   return has_name(timeline, [&](std::string_view name) { return contains_any(name, parts); });
 }
 
-/// A pass may be marked twice, one mark inside the other, and each may know what the other does not.
+/// A pass may be marked twice, one mark inside the other, and each may know what the other does
+/// not.
 std::vector<Step> merge_nested(const std::vector<Step>& marks) {
   std::vector<Step> merged;
   for (const Step& mark : marks) {
-    if (merged.empty() || mark.host.end_ns > merged.back().host.end_ns || mark.batch->kind != merged.back().batch->kind ||
+    if (merged.empty() || mark.host.end_ns > merged.back().host.end_ns ||
+        mark.batch->kind != merged.back().batch->kind ||
         mark.batch->speculation != ServedBatch::Speculation::kNo) {
       merged.push_back(mark);
       continue;
@@ -42,7 +44,8 @@ std::vector<Step> merge_nested(const std::vector<Step>& marks) {
 /// A round of speculation begins with its first draft, and has the batch that is verified.
 std::vector<Step> merge_rounds(const std::vector<Step>& marks) {
   using enum ServedBatch::Speculation;
-  if (!any_in(marks, [](const Step& mark) { return mark.batch->speculation == kVerify; })) return marks;
+  if (!any_in(marks, [](const Step& mark) { return mark.batch->speculation == kVerify; }))
+    return marks;
   std::vector<Step> rounds;
   std::optional<int64_t> drafting_ns;
   for (Step mark : marks) {
@@ -130,8 +133,9 @@ struct UnmarkedPass {
 };
 
 /// Several libraries have one attention kernel for both kinds, and a large batch has wide tiles. But
-/// engines capture attention in a graph only to decode, and a batch that decodes changes slowly.
-std::string_view kind_of_pass(std::span<const UnmarkedPass> passes, size_t i) {
+/// engines capture attention in a graph to decode, and a batch that decodes changes slowly.
+/// `names_tell` if some pass has a kernel that only decodes.
+std::string_view kind_of_pass(std::span<const UnmarkedPass> passes, size_t i, bool names_tell) {
   constexpr double kSmallestChunk = 512;  // of a prompt, which also comes again and again
   const UnmarkedPass& pass = passes[i];
   const bool is_skinny = pass.product_ns[1] >= pass.product_ns[0];
@@ -140,9 +144,13 @@ std::string_view kind_of_pass(std::span<const UnmarkedPass> passes, size_t i) {
     return std::abs(other.tokens - pass.tokens) < 0.1 * pass.tokens;
   };
   const size_t first = i - std::min<size_t>(i, 2);
-  const bool is_steady = pass.tokens < kSmallestChunk &&
-      std::ranges::count_if(passes.subspan(first, std::min(passes.size(), i + 3) - first), is_alike) >= 3;
-  if (is_skinny || !pass.attends[0] || pass.attends_in_graph || is_steady) return "decode";
+  const bool is_steady =
+      pass.tokens < kSmallestChunk &&
+      std::ranges::count_if(passes.subspan(first, std::min(passes.size(), i + 3) - first),
+                            is_alike) >= 3;
+  if (is_skinny || !pass.attends[0]) return "decode";
+  if (names_tell) return "prefill";
+  if (pass.attends_in_graph || is_steady) return "decode";
   return pass.tokens > 2 * kSmallestChunk ? "prefill" : "unknown";
 }
 
@@ -167,17 +175,22 @@ ServedSteps from_kernels(const Timeline& timeline, std::span<const KernelTraits>
       pass.product_ns[kernel.is_skinny ? 1 : 0] += event.duration_ns();
     if (kernel.op_class == OpClass::kAttention) {
       pass.attends[kernel.is_skinny ? 1 : 0] = true;
-      pass.attends_in_graph |= event.launch != kNone && timeline.host[event.launch].call == CallKind::kGraphLaunch;
+      pass.attends_in_graph |=
+          event.launch != kNone && timeline.host[event.launch].call == CallKind::kGraphLaunch;
     }
-    if (kernel.op_class == OpClass::kCopy && contains(timeline.names[event.name], "vllm::reshape_and_cache"))
+    if (kernel.op_class == OpClass::kCopy &&
+        contains(timeline.names[event.name], "vllm::reshape_and_cache"))
       pass.tokens = event.blocks;
     if (kernel.samples) passes.emplace_back();
   }
-  std::erase_if(passes, [](const UnmarkedPass& pass) { return !pass.attends[0] && !pass.attends[1]; });
+  std::erase_if(passes,
+                [](const UnmarkedPass& pass) { return !pass.attends[0] && !pass.attends[1]; });
+  const bool names_tell = any_in(passes, [](const UnmarkedPass& pass) { return pass.attends[1]; });
   for (size_t i = 0; i < passes.size(); ++i)
-    served.list.push_back({.host = passes[i].span, .batch = ServedBatch{kind_of_pass(passes, i)}});
+    served.list.push_back({.host = passes[i].span, .batch = ServedBatch{kind_of_pass(passes, i, names_tell)}});
   // Beside passes that plainly decode, one that does not look like them has a prompt.
-  const bool decodes = any_in(served.list, [](const Step& step) { return step.batch->kind == "decode"; });
+  const bool decodes =
+      any_in(served.list, [](const Step& step) { return step.batch->kind == "decode"; });
   for (Step& step : served.list) {
     if (decodes && step.batch->kind == "unknown") step.batch->kind = "prefill";
   }

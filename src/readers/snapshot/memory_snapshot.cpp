@@ -6,13 +6,13 @@
 #include <map>
 #include <unordered_map>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "io/files.h"
 #include "profile/lookup.h"
 #include "readers/reader.h"
 #include "readers/snapshot/pickle.h"
 #include "readers/timeline_builder.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline::readers::memory_snapshot {
 namespace {
@@ -32,25 +32,36 @@ class SnapshotReader {
     std::map<int64_t, double> reserved_bytes;
     for (const Id segment : segments)
       reserved_bytes[number(segment, "device")] += bytes(segment, "total_size");
-    const auto fullest = std::ranges::max_element(reserved_bytes, {}, [](auto& entry) { return entry.second; });
+    const auto fullest =
+        std::ranges::max_element(reserved_bytes, {}, [](auto& entry) { return entry.second; });
     const std::span<const Id> histories = list(root, "device_traces");
     auto device = static_cast<int64_t>(
-        std::ranges::max_element(histories, {}, [&](Id id) { return pickle_.items(id).size(); }) - histories.begin());
+        std::ranges::max_element(histories, {}, [&](Id id) { return pickle_.items(id).size(); }) -
+        histories.begin());
     if (fullest != reserved_bytes.end()) std::tie(device, snapshot_.reserved_bytes) = *fullest;
 
     for (const Id segment : segments) {
       if (number(segment, "device") == device) add_segment(segment);
     }
-    if (device >= 0 && device < std::ssize(histories)) add_history(histories[static_cast<size_t>(device)]);
+    if (device >= 0 && device < std::ssize(histories))
+      add_history(histories[static_cast<size_t>(device)]);
     if (snapshot_.reserved_bytes == 0 && snapshot_.history.empty())
-      throw Error("it is a pickle, but no memory snapshot with anything in it. Give what torch.cuda.memory._dump_snapshot() wrote.");
+      throw Error(
+          "it is a pickle, but no memory snapshot with anything in it. Give what "
+          "torch.cuda.memory._dump_snapshot() wrote.");
     return std::move(snapshot_);
   }
 
  private:
-  std::span<const Id> list(Id of, std::string_view key) const { return pickle_.items(pickle_.member(of, key)); }
-  std::string_view text(Id of, std::string_view key) const { return pickle_.text(pickle_.member(of, key)); }
-  int64_t number(Id of, std::string_view key) const { return pickle_.number(pickle_.member(of, key)); }
+  std::span<const Id> list(Id of, std::string_view key) const {
+    return pickle_.items(pickle_.member(of, key));
+  }
+  std::string_view text(Id of, std::string_view key) const {
+    return pickle_.text(pickle_.member(of, key));
+  }
+  int64_t number(Id of, std::string_view key) const {
+    return pickle_.number(pickle_.member(of, key));
+  }
   double bytes(Id of, std::string_view key) const {
     return std::clamp(static_cast<double>(number(of, key)), 0.0, 1e15);
   }
@@ -60,7 +71,8 @@ class SnapshotReader {
     auto address = static_cast<uint64_t>(number(segment, "address"));
     for (const Id block : list(segment, "blocks")) {
       if (text(block, "state").starts_with("active"))
-        snapshot_.live.push_back({static_cast<int64_t>(address), bytes(block, "size"), stack_of(block)});
+        snapshot_.live.push_back(
+            {static_cast<int64_t>(address), bytes(block, "size"), stack_of(block)});
       address += static_cast<uint64_t>(bytes(block, "size"));
     }
   }
@@ -71,7 +83,8 @@ class SnapshotReader {
       const std::string_view action = text(event, "action");
       const int64_t address = number(event, "addr");
       if (action == "alloc")
-        snapshot_.history.push_back({address, bytes(event, "size"), stacks[address] = stack_of(event)});
+        snapshot_.history.push_back(
+            {address, bytes(event, "size"), stacks[address] = stack_of(event)});
       if (action == "free_completed" || action == "free")
         snapshot_.history.push_back({address, -bytes(event, "size"), stacks[address]});
       if (action == "oom") snapshot_.refused_bytes = bytes(event, "size");
@@ -93,7 +106,8 @@ class SnapshotReader {
     for (const Id frame : frames) {
       const std::string_view file = text(frame, "filename");
       const std::string_view function = text(frame, "name");
-      if (!file.ends_with(".py") && !file.starts_with('<') && !contains(file, "ipykernel_")) continue;
+      if (!file.ends_with(".py") && !file.starts_with('<') && !contains(file, "ipykernel_"))
+        continue;
       outermost = fmt::format("{}({}): {}", file, number(frame, "line"), function);
       whole += outermost;
       if (stack.function.empty()) stack.function = function;
@@ -122,7 +136,8 @@ class SnapshotReader {
 };
 
 bool recognises(const ReaderInput& input) {
-  return input.head.size() > 2 && input.head[0] == '\x80' && input.head[1] >= 2 && input.head[1] <= 5;
+  return input.head.size() > 2 && input.head[0] == '\x80' && input.head[1] >= 2 &&
+         input.head[1] <= 5;
 }
 
 std::optional<Timeline> read(const ReaderInput& input) {

@@ -1,6 +1,6 @@
 #include "readers/snapshot/pickle.h"
 
-#include "base/error.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <charconv>
 
-#include "base/error.h"
 #include "base/text.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline::xla {
 namespace {
@@ -64,7 +64,8 @@ void Event::note(std::string_view key, std::string_view value) {
     correlation = static_cast<uint32_t>(whole_number(value).value_or(kNone));
   } else if (key == "step_num") {
     step = whole_number(value);
-  } else if (is_one_of(key, {"kernel_details", "memcpy_details", "memset_details", "Memset_details"})) {
+  } else if (is_one_of(key,
+                       {"kernel_details", "memcpy_details", "memset_details", "Memset_details"})) {
     details = value;
     is_copy = key == "memcpy_details";
     is_memset = key.ends_with("set_details");
@@ -106,8 +107,9 @@ void Profile::add_gpu(int64_t device, int64_t stream, const Event& event) {
   added->bytes = static_cast<uint64_t>(
       std::max(detail(event.details, "size:"), detail(event.details, "num_bytes:")));
   added->blocks = static_cast<uint32_t>(std::min(detail(event.details, "grid:"), 4e9));
-  added->set_block(detail(event.details, "block:"), detail(event.details, "regs:"),
-                   detail(event.details, "static_shared:") + detail(event.details, "dynamic_shared:"));
+  added->set_block(
+      detail(event.details, "block:"), detail(event.details, "regs:"),
+      detail(event.details, "static_shared:") + detail(event.details, "dynamic_shared:"));
   if (event.scope.empty() || event.correlation == kNone) return;
   // A graph's kernels share one launch, which is then in no one scope.
   const auto [known, is_new] = scopes_.try_emplace(event.correlation, event.scope);
@@ -124,10 +126,12 @@ void Profile::add_host(int64_t thread, const Event& event) {
     if (HostEvent* call = builder_.add_host(name, HostKind::kCall, event.span, thread))
       call->id = event.correlation;
   } else if (event.step) {
-    builder_.add_host(fmt::format("ProfilerStep#{}", *event.step), HostKind::kAnnotation, event.span, thread);
+    builder_.add_host(fmt::format("ProfilerStep#{}", *event.step), HostKind::kAnnotation,
+                      event.span, thread);
   } else if (event.name.ends_with(" block_until_ready")) {
     builder_.add_host("Synchronize (block_until_ready)", HostKind::kCall, event.span, thread);
-  } else if (!event.name.starts_with('$')) {  // Python's frames, with no folders to tell whose they are
+  } else if (!event.name.starts_with(
+                 '$')) {  // Python's frames, with no folders to tell whose they are
     builder_.add_host(event.name, HostKind::kAnnotation, event.span, thread);
   }
 }
@@ -146,8 +150,10 @@ void Profile::add_scopes() {
 
 Timeline Profile::finish() && {
   if (builder_.timeline.gpu.empty()) {
-    throw Error(has_tpu_ ? "it is XLA's profile of a TPU, and ridgeline models only GPUs. Open it in XProf."
-                         : "it is a profile of JAX or TensorFlow in which no GPU ran anything. Check that the profiler could load CUPTI, and give its xplane.pb.");
+    throw Error(
+        has_tpu_ ? "it is XLA's profile of a TPU, and ridgeline models only GPUs. Open it in XProf."
+                 : "it is a profile of JAX or TensorFlow in which no GPU ran anything. Check that "
+                   "the profiler could load CUPTI, and give its xplane.pb.");
   }
   add_scopes();
   return std::move(builder_.timeline);

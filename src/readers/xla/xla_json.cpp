@@ -72,7 +72,8 @@ std::optional<Timeline> read(const ReaderInput& input) {
     });
     profile.add(planes[record.pid], record.tid, lines[{record.pid, record.tid}], event);
   });
-  if (!is_whole) profile.timeline().oddities.add(input.source.damage().value_or(Oddity::kTruncated));
+  if (!is_whole)
+    profile.timeline().oddities.add(input.source.damage().value_or(Oddity::kTruncated));
   return std::move(profile).finish();
 }
 

@@ -4,11 +4,11 @@
 
 #include <unordered_map>
 
-#include "base/error.h"
 #include "base/text.h"
 #include "io/files.h"
 #include "readers/reader.h"
 #include "readers/xla/profile.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline::readers::xplane {
 namespace {
@@ -18,7 +18,7 @@ constexpr int64_t kPsPerNs = 1000;
 /// The fields of one message, in turn.
 class Message {
  public:
-  explicit Message(std::string_view bytes) : rest_(bytes) {}
+  explicit Message(std::string_view whole) : rest_(whole) {}
 
   /// False at the end, or where the rest makes no sense. A cut field has what there is of it.
   bool next() {
@@ -66,7 +66,13 @@ class Message {
 
 // The numbers of the fields, from xplane.proto.
 enum SpaceField : uint8_t { kPlane = 1 };
-enum PlaneField : uint8_t { kPlaneName = 2, kLine = 3, kEventKind = 4, kStatKind = 5, kPlaneStat = 6 };
+enum PlaneField : uint8_t {
+  kPlaneName = 2,
+  kLine = 3,
+  kEventKind = 4,
+  kStatKind = 5,
+  kPlaneStat = 6
+};
 enum LineField : uint8_t { kLineId = 1, kLineName = 2, kLineStartNs = 3, kEvent = 4 };
 enum EventField : uint8_t { kKindId = 1, kOffsetPs = 2, kDurationPs = 3, kEventStat = 4 };
 enum KindField : uint8_t { kKindName = 2, kKindStat = 5 };
@@ -105,7 +111,8 @@ class Plane {
       const double amount = std::clamp(std::strtod(value.c_str(), nullptr), 0.0, 1e15);
       if (key == "gpu_device_name") repair_utf8(device.name = value);
       if (key == "core_count") device.sms = static_cast<int>(std::min(1e6, amount));
-      if (key == "compute_cap_major") device.compute_major = static_cast<int>(std::min(1e6, amount));
+      if (key == "compute_cap_major")
+        device.compute_major = static_cast<int>(std::min(1e6, amount));
       if (key == "memory_size") device.memory_bytes = amount;
     }
     if (device.id >= 0) profile.timeline().devices.push_back(device);
@@ -117,7 +124,8 @@ class Plane {
     std::pair<std::string_view, std::string> found;
     for (Message stat(bytes); stat.next();) {
       if (stat.field == kStatId) found.first = stat_names_[stat.number];
-      if (stat.field == kUnsigned || stat.field == kSigned) found.second = std::to_string(stat.number);
+      if (stat.field == kUnsigned || stat.field == kSigned)
+        found.second = std::to_string(stat.number);
       if (stat.field == kText) found.second = stat.bytes;
       if (stat.field == kReference) found.second = stat_names_[stat.number];
     }
