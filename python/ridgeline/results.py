@@ -62,6 +62,8 @@ class Advice:
 class Fix(Advice):
     step_ms: float
     step_ms_range: Range
+    _: KW_ONLY
+    well_known: bool = _ABSENT
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 #include "ranks/digest.h"
 
+#include "base/coverage.h"
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "diagnoses/cause.h"
@@ -9,7 +10,6 @@
 #include "report/recorded_step.h"
 #include "report/warnings.h"
 #include "sim/replayed_step.h"
-#include "base/coverage.h"
 
 namespace ridgeline {
 namespace {
@@ -50,7 +50,8 @@ void add_steps(const Workload& workload, RankDigest& digest) {
            call.exchange,
            call.bytes,
            // Gloo's threads work on several at once.
- std::max(0.0, (call.gpu_event == kNone ? on_host.add(call) : call.duration_ns()) - clock.within(call)),
+           std::max(0.0, (call.gpu_event == kNone ? on_host.add(call) : call.duration_ns()) -
+                             clock.within(call)),
            place});
     }
   }

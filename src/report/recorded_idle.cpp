@@ -104,13 +104,14 @@ class IdleLedger {
       charge(stall.cause, stall.event, charged_ns);
       left_ns -= charged_ns;
     }
-    if (was_queued && timeline_.host[launch].call == CallKind::kGraphLaunch &&
-        left_ns > kLongestGraphGapNs)
+    if (was_queued && timeline_.host[launch].end_ns <= gap.start_ns &&
+        timeline_.host[launch].call == CallKind::kGraphLaunch && left_ns > kLongestGraphGapNs)
       return charge(Cause::kUnrecorded, kNone, left_ns);
     if (was_queued) return charge(Cause::kQueued, kNone, left_ns);
     if (charge_own_work(gap, left_ns)) return;
     if (const ChoreSpan* chore = chore_at(chores_, std::midpoint(gap.start_ns, gap.end_ns)))
-      return charge(Cause::kHostWork, chore->event, left_ns);
+      return charge(is_of_allocator(chore->chore) ? Cause::kAllocation : Cause::kHostWork,
+                    chore->event, left_ns);
     // To refill the queue takes the host moments, so a sync cannot explain a long gap.
     if (drain != nullptr && left_ns >= kOwnWorkGapNs)
       return charge(Cause::kHostWork, busy_with(launch, gap), left_ns);
@@ -164,9 +165,8 @@ class IdleLedger {
     const Thread& thread = timeline_.threads[timeline_.host[launch].thread];
     const uint32_t event = innermost_at(timeline_, thread.events, midway_ns);
     if (event != kNone && outermost_op(timeline_, event) != kNone) return event;
-    const uint32_t frame =
-        user_frame_around(timeline_, innermost_at(timeline_, thread.frames, midway_ns));
-    return frame != kNone ? frame : launch;
+    const uint32_t frame = innermost_at(timeline_, thread.frames, midway_ns);
+    return frame != kNone && !is_library_frame(timeline_.name_of(frame)) ? frame : launch;
   }
 
   StringId source_of(uint32_t index) const {

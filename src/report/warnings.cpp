@@ -161,7 +161,10 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
   }
   if (const double mean_ms = report.profiled_time.total_ms();
       step.count > 1 && mean_ms > kMuchLonger * std::max(step.profiled_ms, step.real_ms)) {
-    warnings.push_back({"uneven-steps", 1, fmt::format("The recorded steps are uneven: the median takes {}, and the mean {}. Idle time and collectives as recorded are means.", format_ms(step.profiled_ms), format_ms(mean_ms))});
+    warnings.push_back({"uneven-steps", 1,
+                        fmt::format("The recorded steps are uneven: the median takes {}, and the "
+                                    "mean {}. Idle time and collectives as recorded are means.",
+                                    format_ms(step.profiled_ms), format_ms(mean_ms))});
   }
   if (workload.steps.source == StepSource::kWholeTrace) {
     warnings.push_back({"no-steps", 1,

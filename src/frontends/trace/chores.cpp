@@ -146,7 +146,8 @@ void mark_optimizer_copies(Program& program) {
   for (Op& op : std::span(backward, program.ops.end())) {
     has_begun |= op.has(Chore::kOptimizingOnCpu);
     const bool awaits_gradients = !has_begun && op.called.empty() && !op.launches();
-    const bool copies = op.work->op_class == OpClass::kTransfer && op.name != "aten::_local_scalar_dense";
+    const bool copies =
+        op.work->op_class == OpClass::kTransfer && op.name != "aten::_local_scalar_dense";
     if (!copies && !awaits_gradients) continue;
     for (Action& action : op.actions) {
       if (action.kind == Action::Kind::kLaunch || action.kind == Action::Kind::kSync)

@@ -132,8 +132,8 @@ struct UnmarkedPass {
   double tokens = 0;  // vLLM's kernel writes the cache with a block for each; 0 if unknown
 };
 
-/// Several libraries have one attention kernel for both kinds, and a large batch has wide tiles. But
-/// engines capture attention in a graph to decode, and a batch that decodes changes slowly.
+/// Several libraries have one attention kernel for both kinds, and a large batch has wide tiles.
+/// But engines capture attention in a graph to decode, and a batch that decodes changes slowly.
 /// `names_tell` if some pass has a kernel that only decodes.
 std::string_view kind_of_pass(std::span<const UnmarkedPass> passes, size_t i, bool names_tell) {
   constexpr double kSmallestChunk = 512;  // of a prompt, which also comes again and again
@@ -187,7 +187,8 @@ ServedSteps from_kernels(const Timeline& timeline, std::span<const KernelTraits>
                 [](const UnmarkedPass& pass) { return !pass.attends[0] && !pass.attends[1]; });
   const bool names_tell = any_in(passes, [](const UnmarkedPass& pass) { return pass.attends[1]; });
   for (size_t i = 0; i < passes.size(); ++i)
-    served.list.push_back({.host = passes[i].span, .batch = ServedBatch{kind_of_pass(passes, i, names_tell)}});
+    served.list.push_back(
+        {.host = passes[i].span, .batch = ServedBatch{kind_of_pass(passes, i, names_tell)}});
   // Beside passes that plainly decode, one that does not look like them has a prompt.
   const bool decodes =
       any_in(served.list, [](const Step& step) { return step.batch->kind == "decode"; });
