@@ -44,6 +44,19 @@ std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay) {
   return found;
 }
 
+std::optional<Symptom> cause_of_idleness(const Job& job, const Replay& replay, double idle_ms) {
+  Symptom dearest;
+  double launches_ms = 0;
+  examine(job, replay, false, [&](const Cause& cause, Symptom symptom) {
+    if (&cause == &diagnoses::launches::kCause) launches_ms = symptom.cost_ms;
+    if (!symptom.bound.empty() && symptom.cost_ms > dearest.cost_ms) dearest = std::move(symptom);
+  });
+  // Instant launches would also close the gap after a sync, so half of the idle time is enough.
+  const double least_ms = std::max(kNoticeable * replay.step_ms(), launches_ms);
+  if (dearest.cost_ms <= std::min(least_ms, idle_ms / 2)) return std::nullopt;
+  return dearest;
+}
+
 std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay) {
   std::vector<Diagnosis> found;
   examine(job, replay, true, [&](const Cause& cause, const Symptom& symptom) {

@@ -45,6 +45,9 @@ struct Cause {
 /// The symptoms of the causes that lie on the host.
 std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay);
 
+/// The cause on the host that best explains `idle_ms`. Nothing if the launches themselves do.
+std::optional<Symptom> cause_of_idleness(const Job& job, const Replay& replay, double idle_ms);
+
 /// The causes that cost a noticeable part of the step, dearest first.
 std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay);
 

@@ -19,16 +19,6 @@ double count_kernels(const Replay& replay) {
   }));
 }
 
-/// The dearest cause of those without which the step gains half of its idle time.
-std::optional<Symptom> cause_of_idleness(const Job& job, const Replay& replay, double idle_ms) {
-  std::optional<Symptom> dearest;
-  for (Symptom& found : find_host_symptoms(job, replay)) {
-    if (!found.bound.empty() && found.cost_ms > (dearest ? dearest->cost_ms : idle_ms / 2))
-      dearest = std::move(found);
-  }
-  return dearest;
-}
-
 Verdict judge_host(const Job& job, const Replay& replay, const TimeSplit& time) {
   if (job.known.misses_kernels) {
     return {"unknown",

@@ -226,3 +226,17 @@ def test_no_report_contradicts_itself():
     command = [sys.executable, ROOT / "bench/causes/consistency.py", BINARY, *paths]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(("loading_us", "bound"), [(9000, "input"), (2500, "launch")])
+def test_the_verdict_follows_the_dearest_of_several_causes(loading_us, bound):
+    loop = Loop()
+    for _ in loop.steps(3):
+        with loop.range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
+            loop.now += loading_us
+        for number in range(150):
+            loop.product(5)
+            loop.now += 2400 if number == 70 else 40
+    result = report(loop.text())
+    assert result["diagnoses"][0]["cost_ms"] < result["real_time"]["idle_ms"] * 0.75
+    assert result["verdict"]["bound"] == bound
