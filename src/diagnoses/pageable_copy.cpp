@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/units.h"
 #include "diagnoses/cause.h"
 #include "diagnoses/removal.h"
@@ -13,7 +15,9 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
         return action.kind == Action::Kind::kSync && op.uploads();
       });
   if (!found) return std::nullopt;
-  return Symptom{.cost_ms = found->saved_ms,
+  // Pinned memory ends the wait, and also makes the copy itself faster.
+  const double cost_ms = std::max(found->saved_ms, saving_ms(job, replay, fixes::pinned::kFix));
+  return Symptom{.cost_ms = cost_ms,
                  .evidence = fmt::format("the host waits in {} a step for data to reach the GPU",
                                          format_count(found->actions, "call")),
                  .place = found->culprit->place(),

@@ -67,7 +67,7 @@ Outcome capture_step(Job& job) {
     return nothing_to_do("the job uses graphs already, or launches too little");
 
   Outcome outcome = validated(
-      applied(fmt::format("the host takes {} to issue {} that one replay could",
+      applied(fmt::format("the host takes {} for {}, which a graph would replay in one call",
                           format_ms(host_ns / kNsPerMs), format_count(eager) + " launches"),
               "with torch.cuda.graph(g := torch.cuda.CUDAGraph()): step()  # once, after warm-up\n"
               "g.replay()  # each step, after copying the batch into the captured input",

@@ -44,7 +44,7 @@ void write_inside(Screen& screen, const KernelInside& inside) {
 void write_finding(Screen& screen, const Finding& finding) {
   write_line(
       screen,
-      fmt::format("{}: saves about {} ({:.0f}-{:.0f}){}. {} {} See `ridgeline recipes {}`.",
+      fmt::format("{}: saves about {} ({:.0f}-{:.0f}%){}. {} {} See `ridgeline recipes {}`.",
                   finding.id, format_percent(finding.saving_fraction),
                   100 * finding.saving_fraction_range.low, 100 * finding.saving_fraction_range.high,
                   finding.saving_ms ? ", up to " + format_ms(*finding.saving_ms) + " a step" : "",
@@ -99,7 +99,7 @@ void write_logs(Screen& screen, const std::vector<GpuLog>& logs) {
   if (rows.empty()) return;
   std::vector<Screen::Heading> headings;
   for (const char* title :
-       {"GPU", "Samples", "Seconds", "Mean W", "Peak W", "MHz", "C", "Busy", "Peak MiB"})
+       {"GPU", "Samples", "Seconds", "Mean W", "Peak W", "MHz", "Celsius", "Busy", "Peak MiB"})
     headings.push_back({title, Fit::kRight});
   headings.push_back({"Throttled", Fit::kWrap});
   screen.gap();

@@ -99,9 +99,10 @@ void write_diagnoses(Screen& screen, const std::vector<Diagnosis>& diagnoses) {
         found.evidence + (found.place.empty() ? "" : ": " + found.place) + ". " + found.how;
     rows.push_back({found.id, found.cost_ms > 0 ? format_ms(found.cost_ms) : "", std::move(text)});
   }
-  screen.table(
-      {{"Cause", Fit::kLeft}, {"Costs", Fit::kRight}, {"What, where, and the remedy", Fit::kWrap}},
-      rows);
+  screen.table({{"Cause", Fit::kLeft},
+                {"Per step", Fit::kRight},
+                {"What, where, and the remedy", Fit::kWrap}},
+               rows);
 }
 
 std::string describe_phases(const Report& report) {

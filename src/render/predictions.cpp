@@ -76,13 +76,11 @@ std::string describe_range(double ms, Range range) {
 std::string describe_change(double before_ms, double after_ms) {
   const double ratio = share(before_ms, after_ms);
   if (ratio == 0 || std::abs(ratio - 1) < 0.005) return "no change";
-  if (ratio > 1.25) return format_figure(ratio) + "x faster";
-  if (ratio < 0.5) return format_figure(1 / ratio) + "x slower";
-  return format_percent(std::abs(1 / ratio - 1)) + (ratio > 1 ? " shorter" : " slower");
+  return ratio > 1 ? format_figure(ratio) + "x faster" : format_figure(1 / ratio) + "x slower";
 }
 
 std::string describe_bound(const Verdict& verdict) {
-  return verdict.bound == "unknown" ? "Its limit is unknown."
+  return verdict.bound == "unknown" ? "The trace does not show what limits it."
                                     : "It is " + verdict.bound + "-bound.";
 }
 
@@ -120,8 +118,9 @@ void write_fixes(Screen& screen, const Report& report) {
         {"together", format_ms(best->step_ms), describe_range(best->step_ms, best->step_ms_range),
          describe_change(report.step.real_ms, best->step_ms) + ": " + join(together, ", ")});
   }
-  screen.table({{"Fix", Fit::kLeft}, {"After", Fit::kRight}, {"", Fit::kLeft}, {"Why", Fit::kWrap}},
-               rows);
+  screen.table(
+      {{"Fix", Fit::kLeft}, {"New step", Fit::kRight}, {"Range", Fit::kLeft}, {"Why", Fit::kWrap}},
+      rows);
   write_numerics_key(screen, shown);
   write_modelled(screen, shown);
   screen.gap();

@@ -10,7 +10,7 @@ namespace ridgeline {
 
 /// "(26-33)", in the unit in which `format_ms` gives `ms`.
 std::string describe_range(double ms, Range range);
-/// "2.80x faster", "4% slower"
+/// "2.80x faster", "1.04x slower"
 std::string describe_change(double before_ms, double after_ms);
 /// "It is memory-bound."
 std::string describe_bound(const Verdict& verdict);

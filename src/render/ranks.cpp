@@ -26,8 +26,9 @@ void write_collectives(Screen& screen, const Report& report) {
                     row.link_fraction ? format_percent(*row.link_fraction) : ""});
   }
   screen.gap();
-  std::vector<Screen::Heading> headings{{"In a step", Fit::kLeft}};
-  for (const char* title : {"Calls", "Size", "Waiting", "Transfer", "Exposed", "Bus", "Of link"})
+  std::vector<Screen::Heading> headings{{"Collective", Fit::kLeft}};
+  for (const char* title :
+       {"Calls a step", "Size", "Waiting", "Transfer", "Exposed", "Bus rate", "Of link"})
     headings.push_back({title, Fit::kRight});
   screen.table(headings, rows);
   if (report.pipeline_bubble_ms > 0)
@@ -49,11 +50,12 @@ void write_stragglers(Screen& screen, const Report& report) {
   screen.paragraph(fmt::format("Rank {} holds up the rest ({}): it is {} late in a step.",
                                worst.rank, worst.cause, format_ms(worst.late_ms)),
                    Tone::kStrong);
-  screen.paragraph(fmt::format(
-      "{} {}, a step takes {} {}: {}.", worst.evidence,
-      others.empty() ? "Cured" : "Also late: " + join(others, ", ") + ". With all cured",
-      format_ms(last.step_ms), describe_range(last.step_ms, last.step_ms_range),
-      describe_change(report.step.real_ms, last.step_ms)));
+  screen.paragraph(
+      fmt::format("{} {}, a step would take {} {}: {}.", worst.evidence,
+                  others.empty() ? "If it kept pace"
+                                 : "Also late: " + join(others, ", ") + ". If all kept pace",
+                  format_ms(last.step_ms), describe_range(last.step_ms, last.step_ms_range),
+                  describe_change(report.step.real_ms, last.step_ms)));
 }
 
 void write_ranks(Screen& screen, const Report& report, size_t top) {
@@ -74,10 +76,10 @@ void write_ranks(Screen& screen, const Report& report, size_t top) {
   screen.gap();
   screen.table({{"Rank", Fit::kRight},
                 {"File", Fit::kCut},
-                {"Profiled", Fit::kRight},
+                {"Profiled step", Fit::kRight},
                 {"Exposed comms", Fit::kRight},
                 {"Waits", Fit::kRight},
-                {"Is late", Fit::kRight},
+                {"Late by", Fit::kRight},
                 {"Bound", Fit::kLeft}},
                rows);
   if (rows.size() < report.ranks.size())

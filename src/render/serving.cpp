@@ -7,6 +7,32 @@
 #include "render/predictions.h"
 
 namespace ridgeline {
+namespace {
+
+std::string describe_speed(const Serving& serving) {
+  std::vector<std::string> sentences;
+  if (serving.engine != "a server") sentences.push_back("The engine is " + serving.engine + ".");
+  if (serving.time_to_first_token_ms)
+    sentences.push_back(fmt::format("With no queue, the first token takes {} (TTFT).",
+                                    format_ms(*serving.time_to_first_token_ms)));
+  if (serving.time_per_token_ms)
+    sentences.push_back(
+        fmt::format("Each decoded token takes {} (TPOT).", format_ms(*serving.time_per_token_ms)));
+  if (serving.tokens_per_s)
+    sentences.push_back(
+        fmt::format("Throughput is {} tokens a second.", format_count(*serving.tokens_per_s)));
+  std::vector<std::string> costs;
+  if (serving.joules_per_million_tokens)
+    costs.push_back(
+        fmt::format("take {} kJ", format_figure(*serving.joules_per_million_tokens / 1e3)));
+  if (serving.cost_per_million_tokens)
+    costs.push_back(fmt::format("cost {} in the currency of --price",
+                                format_figure(*serving.cost_per_million_tokens)));
+  if (!costs.empty()) sentences.push_back("A million tokens " + join(costs, ", and ") + ".");
+  return join(sentences, " ");
+}
+
+}  // namespace
 
 void write_serving(Screen& screen, const Report& report) {
   if (!report.serving) return;
@@ -32,24 +58,8 @@ void write_serving(Screen& screen, const Report& report) {
                rows);
 
   const Serving& serving = *report.serving;
-  std::vector<std::string> facts;
-  if (serving.time_to_first_token_ms)
-    facts.push_back(fmt::format("the first token takes {} with no queue",
-                                format_ms(*serving.time_to_first_token_ms)));
-  if (serving.time_per_token_ms)
-    facts.push_back(
-        fmt::format("each token in decoding takes {}", format_ms(*serving.time_per_token_ms)));
-  if (serving.tokens_per_s)
-    facts.push_back(format_count(*serving.tokens_per_s) + " tokens a second go through");
-  if (serving.joules_per_million_tokens)
-    facts.push_back(fmt::format("a million take {} kJ",
-                                format_figure(*serving.joules_per_million_tokens / 1e3)));
-  if (serving.cost_per_million_tokens)
-    facts.push_back(
-        fmt::format("a million cost {}", format_figure(*serving.cost_per_million_tokens)));
   screen.gap();
-  if (!facts.empty())
-    screen.paragraph(fmt::format("With {}, {}.", serving.engine, join(facts, "; ")));
+  screen.paragraph(describe_speed(serving));
   if (serving.decode_bound_ms) {
     screen.paragraph(fmt::format(
         "Decoding reads {} of weights and {} of cache, which takes at least {}: it "

@@ -28,6 +28,7 @@ constexpr size_t kMostClassesShown = 5;
 constexpr double kMuchLonger = 1.2;
 
 constexpr double kLeastIdleShown = 0.02;  // of the step
+constexpr double kLeastUnmodelledShown = 0.005;
 
 template <typename AnyRow>
 std::span<const AnyRow> first(const std::vector<AnyRow>& rows, size_t count) {
@@ -81,7 +82,7 @@ const StepKind* described_among_kinds(const Report& report) {
 }
 
 void write_facts(Screen& screen, const Report& report) {
-  constexpr size_t kIndent = 7;
+  constexpr size_t kIndent = 9;
   const auto fact = [&](std::string_view label, std::string_view text) {
     screen.paragraph(fmt::format("{:{}}{}", label, kIndent, text), Tone::kPlain, kIndent);
   };
@@ -91,13 +92,16 @@ void write_facts(Screen& screen, const Report& report) {
   for (const Row& row : first(report.classes, kMostClassesShown)) {
     classes.push_back(row.name + " " + part_of_gpu_time(report, row));
   }
-  fact("Work", join(classes, ", ") + (report.step.kinds.size() > 1 ? ", over all kinds" : ""));
+  fact("Kernels", join(classes, ", ") + (report.step.kinds.size() > 1 ? ", over all kinds" : ""));
   const Utilisation& use = report.utilisation;
   if (use.flop_fraction && use.bandwidth_fraction) {
-    fact("Use",
-         fmt::format("{} of peak FLOP/s, {} of peak bandwidth; {} of kernel time has no model",
+    fact("Rates",
+         fmt::format("MFU {} (of peak FLOP/s), MBU {} (of peak bandwidth){}",
                      format_percent(*use.flop_fraction), format_percent(*use.bandwidth_fraction),
-                     format_percent(use.unmodelled_fraction)));
+                     use.unmodelled_fraction < kLeastUnmodelledShown
+                         ? ""
+                         : fmt::format(", not counting {} of kernel time whose work is unknown",
+                                       format_percent(use.unmodelled_fraction))));
   }
   if (report.communication_total_ms > 0) {
     fact("Comms",
@@ -143,8 +147,9 @@ void write_idle(Screen& screen, const Report& report) {
   std::vector<Screen::Cells> rows;
   rows.reserve(causes.size());
   for (auto& [ms, cells] : causes) rows.push_back(std::move(cells));
-  screen.table({{"Idle as recorded", Fit::kLeft}, {"A step", Fit::kRight}, {"Most at", Fit::kWrap}},
-               rows);
+  screen.table(
+      {{"GPU idle, as recorded", Fit::kLeft}, {"Per step", Fit::kRight}, {"Mostly in", Fit::kWrap}},
+      rows);
 }
 
 std::string rate_of(const OpRow& op) {
@@ -189,7 +194,7 @@ void write_table(Screen& screen, const Report& report, ReportView view) {
                          {"Shapes", Fit::kCut},
                          {"Time", Fit::kRight},
                          {"Rate", Fit::kRight},
-                         {"Of roof", Fit::kRight},
+                         {"Of roofline", Fit::kRight},
                          {"Limit", Fit::kLeft}},
                         rows);
   }

@@ -40,7 +40,7 @@ class StepTable {
 
   void write(Screen& screen, std::string_view last) && {
     std::vector<Screen::Heading> headings{{"", Fit::kLeft}};
-    for (const char* title : {"Step", "Tokens/s", "Peak", "Watts", "Joules", cost_title_}) {
+    for (const char* title : {"Step", "Tokens/s", "Peak memory", "Watts", "Joules", cost_title_}) {
       const size_t column = headings.size();
       if (any_in(rows_, [&](const Screen::Cells& row) { return !row[column].empty(); })) {
         headings.push_back({title, Fit::kRight});

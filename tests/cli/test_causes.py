@@ -240,3 +240,14 @@ def test_the_verdict_follows_the_dearest_of_several_causes(loading_us, bound):
     result = report(loop.text())
     assert result["diagnoses"][0]["cost_ms"] < result["real_time"]["idle_ms"] * 0.75
     assert result["verdict"]["bound"] == bound
+
+
+def test_a_pageable_copy_costs_its_slowness_too():
+    loop = Loop()
+    for _ in loop.steps(3):
+        with loop.op("aten::copy_"):
+            name = "Memcpy HtoD (Pageable -> Device)"
+            loop.launch(name, 10_000, "gpu_memcpy", waits=True, bytes=100e6)
+            loop.call("cudaStreamSynchronize", waits=True)
+        loop.passes()
+    assert first_cause(loop) == ("pageable-copy", approx(8, rel=0.05))

@@ -38,9 +38,7 @@ const sum = (values) => values.reduce((total, value) => total + value, 0);
 function describeChange(beforeMs, afterMs) {
   const ratio = beforeMs / afterMs;
   if (!(Math.abs(ratio - 1) >= 0.005)) return "no change";
-  if (ratio > 1.25) return `${figure(ratio)}× faster`;
-  if (ratio < 0.5) return `${figure(1 / ratio)}× slower`;
-  return `${percent(Math.abs(1 / ratio - 1))} ${ratio > 1 ? "shorter" : "slower"}`;
+  return ratio > 1 ? `${figure(ratio)}× faster` : `${figure(1 / ratio)}× slower`;
 }
 
 const legend = (items) =>

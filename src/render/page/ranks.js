@@ -21,9 +21,9 @@ function heatMap(ranks) {
 
 function rankSections({ ranks, stragglers, collectives, step }) {
   const straggler = (late, index) => html("p", {}, html("b", {}, `Rank ${late.rank} holds up the rest (${late.cause}). `),
-    `${late.evidence} Cured${index ? ", with those above" : ""}, a step takes ${duration(late.step_ms)} (${rangeOf(late)}): ${describeChange(step.real_ms, late.step_ms)}.`);
+    `${late.evidence} If it${index ? " and those above" : ""} kept pace, a step would take ${duration(late.step_ms)} (${rangeOf(late)}): ${describeChange(step.real_ms, late.step_ms)}.`);
   const columns = [["Ranks", "ranks", count], ["Calls", "calls", count], ["Waiting", "waiting_ms", duration], ["Transfer", "transfer_ms", duration],
-    ["Exposed", "exposed_ms", duration], ["Bus GB/s", "bus_gb_s", figure], ["Of link", "link_fraction", percent]];
+    ["Exposed", "exposed_ms", duration], ["Bus GB/s", "bus_gb_s", figure], ["Of the link's peak", "link_fraction", percent]];
   return [
     ranks.some((rank) => rank.steps.length > 0) && section("Ranks", "The darker a cell, the later that rank came to the step's collectives.",
       stragglers.map(straggler), heatMap(ranks)),

@@ -4,8 +4,8 @@ function servingSection({ serving, step }) {
   if (!serving) return null;
   const fact = (name, key, format) => serving[key] !== null && [name, format(serving[key])];
   return section(`Serving with ${serving.engine}`, "", facts([
-    fact("First token", "time_to_first_token_ms", duration), fact("Each token", "time_per_token_ms", duration), fact("Its bound", "decode_bound_ms", duration),
-    fact("Tokens a second", "tokens_per_s", count), fact("Joules a million", "joules_per_million_tokens", count), fact("Cost of a million", "cost_per_million_tokens", figure),
+    fact("First token (TTFT)", "time_to_first_token_ms", duration), fact("Each later token (TPOT)", "time_per_token_ms", duration), fact("TPOT at peak bandwidth", "decode_bound_ms", duration),
+    fact("Tokens a second", "tokens_per_s", count), fact("Joules a million tokens", "joules_per_million_tokens", count), fact("Cost of a million tokens", "cost_per_million_tokens", figure),
   ]), dataTable("kinds", [
     { title: "Kind", value: (kind) => kind.name },
     ...[["Steps", "count", count], ["Requests", "requests", count], ["Tokens", "tokens", count], ["Step", "real_ms", duration]]

@@ -6,7 +6,7 @@ const PARTS = [
   ["transfer_ms", "transfer", "Copies"], ["idle_ms", "idle", "GPU idle"],
 ];
 
-const describeBound = ({ bound }) => (bound === "unknown" ? "Its limit is unknown." : `It is ${bound}-bound.`);
+const describeBound = ({ bound }) => (bound === "unknown" ? "The trace does not show what limits it." : `It is ${bound}-bound.`);
 const totalMs = (time) => time.busy_ms + time.idle_ms;
 const partsOf = (time) => PARTS.filter(([key]) => time[key] > 0.004 * totalMs(time));
 const partLabel = (time, [key, , label]) => `${label} ${percent(time[key] / totalMs(time))}`;

@@ -34,7 +34,7 @@ function fixSections(result, pictures) {
       html("p", {}, html("b", {}, `With ${step.fixes.join(", ")}: ${describeChange(steps[0].step_ms, step.step_ms)}. `),
         `${describeBound(step.verdict)} ${step.verdict.reason}`),
       ...howTo(step.advice),
-      html("p", { class: "note" }, step.advice.map((fix) => fix.assumption ?? "").join(" ")),
+      html("p", { class: "note" }, step.advice.map((fix) => (fix.assumption ? `Assumed: ${fix.assumption}` : "")).join(" ")),
     ] : []));
   }
   const isSafe = (step, index) => index > 0 && step.advice.every((fix) => fix.numerics !== "lossy");
@@ -108,7 +108,7 @@ function tableSections(result, pictures) {
     ...timeColumns,
     { title: "TFLOP/s", value: (op) => op.tflop_s || null, format: figure },
     { title: "GB/s", value: (op) => op.gb_s, format: figure },
-    { title: "Of roof", value: (op) => op.roof_fraction, format: percent },
+    { title: "Of roofline", value: (op) => op.roof_fraction, format: percent },
     { title: "Limit", value: (op) => op.limit },
   ], result.ops, 2);
   const kernels = dataTable("kernels", [
@@ -144,8 +144,8 @@ function reportView(result, pictures) {
     facts([
       ["Under the profiler", duration(step.profiled_ms)],
       ["Kernels a step", count(step.kernels)],
-      utilisation.flop_fraction !== null && ["Of peak FLOP/s", percent(utilisation.flop_fraction)],
-      utilisation.bandwidth_fraction !== null && ["Of peak bandwidth", percent(utilisation.bandwidth_fraction)],
+      utilisation.flop_fraction !== null && ["Of peak FLOP/s (MFU)", percent(utilisation.flop_fraction)],
+      utilisation.bandwidth_fraction !== null && ["Of peak bandwidth (MBU)", percent(utilisation.bandwidth_fraction)],
       power && [power.measured ? "Power" : "Power, modelled", `${count(power.power_w)} W`],
       power && ["Energy a step", `${figure(power.energy_j)} J`],
       power?.throttled.length > 0 && ["Throttled by", power.throttled.join(", ")],
