@@ -239,7 +239,6 @@ def zeroed_gradients(faulty: bool) -> Iterator[Step]:
 def reads_each_layer(faulty: bool) -> Iterator[Step]:
     model, batch = perceptron(size(2048), 32), noise(size(8192), size(2048))
 
-    @torch.no_grad()
     def step() -> None:
         hidden = batch
         for layer in model:
@@ -248,7 +247,8 @@ def reads_each_layer(faulty: bool) -> Iterator[Step]:
             if faulty:
                 corner.item()
 
-    yield step
+    with torch.no_grad():
+        yield step
 
 
 NEW_SIZES = itertools.count()
