@@ -100,6 +100,13 @@ def test_tables_sort_and_search_and_the_roofline_leads_to_a_row(page):
     assert shown.switch_to.active_element.text.startswith("mm ")
 
 
+def test_the_navigation_leads_to_each_section(page):
+    shown = page("report", GPT2)
+    shown.find_element(By.XPATH, "//nav/a[.='Ops']").click()
+    script = "return document.getElementById('ops').getBoundingClientRect().top"
+    assert 0 < shown.execute_script(script) < 200
+
+
 def test_names_stay_text(page):
     events = [step(0, 0, 90), op(HOSTILE, 1, 9), call(2, 3), kernel(10, 70, name=HOSTILE)]
     shown = page("report", "-", stdin=trace(*events))
@@ -120,6 +127,7 @@ def test_a_step_of_very_many_kernels_makes_a_small_page(page, tmp_path):
     ("words", "expected"),
     [
         (["whatif", GPT2, "--apply", "compile", "--batch-scale", "2"], "for each sample"),
+        (["whatif", GPT2, "--sweep", "batch"], "The sweep compares 5 choices"),
         (["diff", MLP, GPT2], "What changed"),
         (["report", FIXTURES / "recording-format-1.json.gz"], "Clock and power"),
         (["report", "-"], "no GPU activity"),

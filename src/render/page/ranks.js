@@ -4,8 +4,9 @@ function heatMap(ranks) {
   const numbers = [...new Set(ranks.flatMap((rank) => rank.steps.map((step) => step.number)))].sort((a, b) => a - b);
   const lateness = (step) => Math.min(1, step.late_ms / step.profiled_ms || 0);
   const worst = ranks.reduce((most, rank) => Math.max(most, ...rank.steps.map(lateness)), 0.1);
+  const scale = html("p", { class: "note" }, `A pale cell is on time, and the strongest colour stands for ${percent(worst)} of the step.`);
   const rowPx = Math.max(2, Math.min(22, 480 / ranks.length)), labelEvery = Math.ceil(16 / rowPx), LEFT_PX = 64;
-  return chart("Lateness by rank and step", rowPx * ranks.length + 24, (widthPx) => {
+  return [chart("Lateness by rank and step", rowPx * ranks.length + 24, (widthPx) => {
     const cellPx = (widthPx - LEFT_PX) / numbers.length, x = (number) => LEFT_PX + cellPx * numbers.indexOf(number);
     return [
       ranks.map((rank, row) => [
@@ -16,7 +17,7 @@ function heatMap(ranks) {
         }, svg("title", {}, `rank ${rank.rank ?? row}, step ${step.number}: ${duration(step.late_ms)} late in ${duration(step.profiled_ms)}`)))]),
       numbers.filter((_, i) => i % Math.ceil(70 / cellPx) === 0).map((number) => svg("text", { x: x(number), y: rowPx * ranks.length + 16 }, `step ${number}`)),
     ];
-  });
+  }), scale];
 }
 
 function rankSections({ ranks, stragglers, collectives, step }) {
@@ -25,7 +26,7 @@ function rankSections({ ranks, stragglers, collectives, step }) {
   const columns = [["Ranks", "ranks", count], ["Calls", "calls", count], ["Waiting", "waiting_ms", duration], ["Transfer", "transfer_ms", duration],
     ["Exposed", "exposed_ms", duration], ["Bus GB/s", "bus_gb_s", figure], ["Of the link's peak", "link_fraction", percent]];
   return [
-    ranks.some((rank) => rank.steps.length > 0) && section("Ranks", "The darker a cell, the later that rank came to the step's collectives.",
+    ranks.some((rank) => rank.steps.length > 0) && section("Ranks", "How late each rank came to each step's collectives.",
       stragglers.map(straggler), heatMap(ranks)),
     collectives.length > 0 && section("Collectives", "For one rank in one step.", dataTable("collectives", [{ title: "Collective", value: (row) => row.op },
       ...columns.map(([title, key, format]) => ({ title, value: (row) => row[key], format }))], collectives)),

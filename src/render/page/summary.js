@@ -11,9 +11,10 @@ const totalMs = (time) => time.busy_ms + time.idle_ms;
 const partsOf = (time) => PARTS.filter(([key]) => time[key] > 0.004 * totalMs(time));
 const partLabel = (time, [key, , label]) => `${label} ${percent(time[key] / totalMs(time))}`;
 
+/** With no `time`, the bar is of one colour. */
 function splitBar(time, size = "", width = 1) {
   return html("div", { class: `split ${size}`, style: { width: `${100 * width}%` } },
-    partsOf(time).map((part) => html("div", {
+    !time ? html("div", { style: { flex: 1, background: "var(--accent)" } }) : partsOf(time).map((part) => html("div", {
       title: partLabel(time, part),
       style: { flex: `${100 * time[part[0]] / totalMs(time)} 0 0`, background: `var(--${part[1]})` },
     })));

@@ -44,7 +44,7 @@ function fixSections(result, pictures) {
   const tempting = result.not_worth_it.filter((fix) => fix.well_known || fix.step_ms <= 0.995 * steps[0].step_ms)
     .map((fix) => `${fix.id} (${describeChange(steps[0].step_ms, fix.step_ms)})`);
   return [
-    section("What would help", first ? "" : "No fix is predicted to save 4% or more.",
+    section("What would help", first ? "Each bar is a predicted step, and the bracket under it is its range." : "No fix is predicted to save 4% or more.",
       first > 0 && [stepRows(steps, choose), outcome],
       tempting.length > 0 && html("p", { class: "note" }, `Not worth it alone: ${tempting.join(", ")}.`)),
     timelineView,
@@ -176,14 +176,17 @@ const changeOf = ({ before, after }, name, key, format) =>
 function whatifView(result, pictures) {
   const { before, after, applied, batch_scale } = result;
   const changes = [batch_scale !== 1 && `${batch_scale}× the batch`, ...applied.map((fix) => fix.id), ...result.hardware].filter(Boolean);
-  const [rows, timeline] = beforeAndAfter(result, pictures, caveatsOf(applied));
-  const change = describeChange(before.step_ms, after.step_ms * before.batches / after.batches) + (after.batches === before.batches ? "" : " for each sample");
+  const isOnlySweep = changes.length === 0 && result.variants.length > 0;
+  const [rows, timeline] = isOnlySweep ? [] : beforeAndAfter(result, pictures, caveatsOf(applied));
+  const gainOf = (step) =>
+    describeChange(before.step_ms, step.step_ms * before.batches / step.batches) + (step.batches === before.batches ? "" : " for each sample");
   return [
     heading(fileName(result.path), "prediction"),
-    html("h1", {}, `A step would take ${duration(after.step_ms)}: ${change}.`),
+    html("h1", {}, isOnlySweep ? `A step takes ${duration(before.step_ms)} now. The sweep compares ${count(result.variants.length)} choices.`
+      : `A step would take ${duration(after.step_ms)}: ${gainOf(after)}.`),
     html("p", { class: "lead" }, changes.length ? `With ${changes.join(", ")}.` : ""),
-    rows,
-    facts([changeOf(result, "Power", "power_w", (watts) => `${count(watts)} W`), changeOf(result, "Energy a step", "energy_j", (j) => `${figure(j)} J`),
+    isOnlySweep ? stepRows(result.variants.map((variant) => ({ ...variant, label: variant.name, why: variant.obstacle ?? gainOf(variant) }))) : rows,
+    !isOnlySweep && facts([changeOf(result, "Power", "power_w", (watts) => `${count(watts)} W`), changeOf(result, "Energy a step", "energy_j", (j) => `${figure(j)} J`),
       changeOf(result, "Peak memory", "peak_mib", mebibytes), changeOf(result, "Tokens a second", "tokens_per_s", count)]),
     result.variants.length > 0 && section("Each choice", "", dataTable("variants", [
       { title: "Choice", value: (variant) => variant.name },
@@ -191,7 +194,7 @@ function whatifView(result, pictures) {
         .map(([title, key, format]) => ({ title, value: (variant) => variant[key], format })),
       { title: "Efficiency", value: (variant) => variant.efficiency, format: percent },
       { title: "Note", value: (variant) => variant.obstacle ?? (variant.chosen ? "chosen" : variant.basis), long: true },
-    ], result.variants)),
+    ].filter((column) => result.variants.some((variant) => column.value(variant) !== null)), result.variants)),
     applied.length > 0 && section("What to change", "", howTo(applied)),
     timeline,
     section("Assumptions", "", html("ul", {}, result.assumptions.map((line) => html("li", {}, line)))),
@@ -224,8 +227,18 @@ function diffView(result, pictures) {
   ];
 }
 
+/** Links to each section, on a page that is long enough to need them. */
+function navigation(main) {
+  const sections = [...main.querySelectorAll("section")];
+  sections.forEach((part, index) => (part.id = `section-${index}`));
+  return sections.length > 3 && html("nav", { "aria-label": "Sections" },
+    sections.map((part) => html("a", { href: `#${part.id}` }, part.querySelector("h2").textContent)));
+}
+
 function start({ kind, result, pictures }) {
   const view = { report: reportView, whatif: whatifView, diff: diffView }[kind];
   document.title = `${fileName(result.path ?? result.after.path)} · ridgeline ${kind}`;
-  document.body.append(html("main", {}, view(result, pictures)));
+  const main = html("main", {}, view(result, pictures));
+  main.querySelector("header").after(navigation(main) || "");
+  document.body.append(main);
 }
