@@ -3,8 +3,9 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <cstdlib>
 #include <string_view>
+
+#include "base/environment.h"
 
 namespace ridgeline {
 namespace {
@@ -34,8 +35,7 @@ constexpr auto kSlowSettings = std::to_array<SlowSetting>({
 std::vector<std::string> notes_on_environment() {
   std::vector<std::string> notes;
   for (const auto& [variable, value, effect] : kSlowSettings) {
-    const char* set_to = std::getenv(variable);
-    if (set_to != nullptr && set_to == value)
+    if (environment(variable) == value)
       notes.push_back(
           fmt::format("{}={} is set, which {}. Unset it for speed.", variable, value, effect));
   }

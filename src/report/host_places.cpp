@@ -106,8 +106,8 @@ std::vector<HostRow> time_by_function(const StackSamples& samples, double step_m
     const double ms = 1e3 * stack.seconds;
     bool is_owned = false;
     std::set<Sum*> met;  // a function that calls itself counts once
-    for (auto number = stack.frames.rbegin(); number != stack.frames.rend(); ++number) {
-      const SampledFrame& frame = samples.frames[*number];
+    for (size_t depth = stack.frames.size(); depth-- > 0;) {
+      const SampledFrame& frame = samples.frames[stack.frames[depth]];
       Sum& sum = sums[{frame.file, frame.first_line, frame.function}];
       if (!met.insert(&sum).second) continue;
       const double own_ms = frame.is_plumbing() || std::exchange(is_owned, true) ? 0 : ms;

@@ -34,6 +34,7 @@ constexpr int64_t kClockSkewNs = 5'000;  // between the host's stamps and the GP
 constexpr double kLongGapNs = 200'000;   // longer than one op takes to launch
 constexpr double kLongestGraphGapNs = 50'000;
 constexpr double kOwnWorkGapNs = 2'000'000;
+constexpr int64_t kPauseNs = 20'000'000;  // no dispatch takes so long to reach its launch
 constexpr size_t kRowsWithSource = 200;
 
 /// A host event that keeps its thread from launching.
@@ -113,7 +114,8 @@ class IdleLedger {
       return charge(is_of_allocator(chore->chore) ? Cause::kAllocation : Cause::kHostWork,
                     chore->event, left_ns);
     // To refill the queue takes the host moments, so a sync cannot explain a long gap.
-    if (drain != nullptr && left_ns >= kOwnWorkGapNs)
+    const bool is_pause = !is_last && timeline_.host[launch].start_ns - gap.start_ns >= kPauseNs;
+    if ((drain != nullptr || is_pause) && left_ns >= kOwnWorkGapNs)
       return charge(Cause::kHostWork, busy_with(launch, gap), left_ns);
     if (drain != nullptr) return charge(drain->cause, drain->event, left_ns);
     charge(Cause::kLaunch, busy_with(launch, gap), left_ns);

@@ -168,8 +168,11 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
   }
   if (workload.steps.source == StepSource::kWholeTrace) {
     warnings.push_back({"no-steps", 1,
-                        "No steps were found, so the whole trace counts as one. Call "
-                        "profiler.step() after each, under a schedule."});
+                        std::string("No steps were found, so the whole trace counts as one. ") +
+                            (workload.timeline.is_pytorch
+                                 ? "Call profiler.step() after each, under a schedule."
+                                 : "Mark each with PyTorch's profiler.step(), JAX's "
+                                   "StepTraceAnnotation or TensorFlow's Trace(step_num=...).")});
   }
   if (const uint64_t unlike = workload.served.list.empty() ? count_unlike_steps(workload) : 0) {
     warnings.push_back({"steps-differ", unlike,

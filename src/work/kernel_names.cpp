@@ -66,8 +66,8 @@ OpClass class_of(std::string_view name) {
   if (has({"pool_", "pool2d", "pooling", "_pool"})) return OpClass::kPooling;
   if (has({"loss", "cross_entropy"})) return OpClass::kLoss;
   if (has({"reduce", "scan", "sort", "topk"})) return OpClass::kReduction;
-  if (has({"elementwise", "dropout", "rotary", "_and_mul", "quant", "subtensorop", "_fusion",
-           "wrapped_"})) {
+  if (has({"elementwise", "eigenmetakernel", "fillphilox", "dropout", "rotary", "_and_mul", "quant",
+           "subtensorop", "_fusion", "wrapped_"})) {
     return OpClass::kElementwise;
   }
   return OpClass::kOther;

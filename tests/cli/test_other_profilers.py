@@ -44,7 +44,7 @@ def test_a_tensorboard_folder_stands_for_its_newest_profile(tmp_path):
     assert "skipped-file" not in warnings(result)
 
 
-def xla_trace(scopes, device="/device:GPU:0"):
+def xla_trace(scopes, device="/device:GPU:0", key="name"):
     names = [(1, "process_name", device), (2, "process_name", "/host:CPU")]
     names.append((1, "thread_name", "Stream #7(Compute)"))
     events = [{"ph": "M", "pid": p, "tid": 7, "name": k, "args": {"name": v}} for p, k, v in names]
@@ -52,9 +52,7 @@ def xla_trace(scopes, device="/device:GPU:0"):
         ids = {"correlation_id": str(i)}
         timed = {"ph": "X", "tid": 7, "ts": 100 * i}
         events.append({**timed, "pid": 2, "dur": 5, "name": "cuLaunchKernel", "args": ids})
-        events.append(
-            {**timed, "pid": 1, "dur": 99, "name": f"k{i}", "args": {**ids, "name": scope}}
-        )
+        events.append({**timed, "pid": 1, "dur": 99, "name": f"k{i}", "args": {**ids, key: scope}})
         events.append({**timed, "pid": 1, "tid": 99, "dur": 99, "name": "the same, as an XLA op"})
     return json.dumps({"traceEvents": events})
 
@@ -64,6 +62,12 @@ def test_named_scopes_are_modules_in_both_passes():
     result = report(xla_trace([f"jit(step)/{scope}" for scope in scopes]))
     shares = {row["path"]: row["gpu_fraction"] for row in result["modules"]}
     assert shares == approx({"net": 0.75, "net.layer": 0.5, "net.head": 0.25}, abs=0.02)
+
+
+def test_tensorflow_gives_its_scopes_as_annotations():
+    scopes = [f"bert/{layer}/Cast:Cast#shape=(float[16,64])#" for layer in ("key", "value")]
+    result = report(xla_trace(scopes, key="annotation"))
+    assert {row["path"] for row in result["modules"]} == {"bert", "bert.key", "bert.value"}
 
 
 def test_rocprofv3_ties_calls_to_kernels_and_copies():

@@ -121,8 +121,8 @@ std::string_view Pickle::take(uint64_t bytes) {
 uint64_t Pickle::take_unsigned(uint64_t bytes) {
   const std::string_view digits = take(bytes).substr(0, sizeof(uint64_t));
   uint64_t value = 0;
-  for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit)
-    value = value << 8 | static_cast<uint8_t>(*digit);
+  for (size_t i = 0; i < digits.size(); ++i)
+    value |= uint64_t{static_cast<uint8_t>(digits[i])} << (8 * i);
   return value;
 }
 

@@ -69,7 +69,7 @@ void Event::note(std::string_view key, std::string_view value) {
     details = value;
     is_copy = key == "memcpy_details";
     is_memset = key.ends_with("set_details");
-  } else if ((key == "name" || key == "tf_op") && contains(value, "/")) {
+  } else if (is_one_of(key, {"name", "tf_op", "annotation"}) && contains(value, "/")) {
     scope = value;
   }
 }
@@ -130,20 +130,20 @@ void Profile::add_host(int64_t thread, const Event& event) {
                       event.span, thread);
   } else if (event.name.ends_with(" block_until_ready")) {
     builder_.add_host("Synchronize (block_until_ready)", HostKind::kCall, event.span, thread);
-  } else if (!event.name.starts_with(
-                 '$')) {  // Python's frames, with no folders to tell whose they are
+  } else if (!event.name.starts_with('$')) {
+    // Those with a '$' are Python's frames, which have no folders to tell whose they are.
     builder_.add_host(event.name, HostKind::kAnnotation, event.span, thread);
   }
 }
 
 /// A named scope becomes a module's frame around the launch.
 void Profile::add_scopes() {
-  Timeline& timeline = builder_.timeline;
-  for (uint32_t i = 0, calls_end = timeline.host.size(); i < calls_end; ++i) {
-    const HostEvent call = timeline.host[i];
-    const auto scope = scopes_.find(call.id);
-    if (scope == scopes_.end()) continue;
-    for (const std::string_view module : modules_in(scope->second))
+  std::vector<HostEvent> scoped;  // copies, since adding a frame moves the events
+  for (const HostEvent& event : builder_.timeline.host) {
+    if (scopes_.contains(event.id)) scoped.push_back(event);
+  }
+  for (const HostEvent& call : scoped) {
+    for (const std::string_view module : modules_in(scopes_.at(call.id)))
       builder_.add_frame_around(call, fmt::format("nn.Module: {}", module));
   }
 }
