@@ -102,9 +102,11 @@ Tuning run_trials(const TuneFlags& flags) {
   const std::string result = output.path() + "/tune.json";
   Tuning tuning = search(
       flags.settings,
-      [&](const std::vector<std::string>& apply) {
-        say(describe_trial_start(runner.trials_run(), apply));
-        return runner.run(apply);
+      [&](const TrialRequest& request) {
+        say(request.nudges_weights ? "control: how far do the job's own steps amplify rounding?"
+            : request.is_control() ? "control: the untouched job, over the best trial's steps"
+                                   : describe_trial_start(runner.trials_run(), request.apply));
+        return runner.run(request);
       },
       [&](const Tuning& so_far) {
         say(describe_trial_end(so_far));

@@ -73,6 +73,8 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
   command.add_option("--goal", settings.goal, "What to make least")
       ->check(CLI::IsMember({"time", "energy"}));
   command.add_flag("--exact", settings.is_exact, "Keep to fixes that leave precision alone");
+  command.add_flag("--lossy", settings.is_lossy, "Also try fp8, 4-bit weights and 2:4 sparsity")
+      ->excludes("--exact");
   command.add_option("--skip", settings.skip, "Fixes not to try")
       ->allow_extra_args(false)
       ->type_name("FIX,...");

@@ -22,6 +22,7 @@ struct Applier {
   int risk = 0;                  // the higher, the likelier to crash a job or to slow it
   std::string_view crash_clues;  // words, between bars, of the errors that it is known to cause
   bool changes_batches = false;
+  bool is_lossy = false;  // so `tune` tries it only when asked to
   bool is_slow_to_start = false;
   bool spares_stalls = false;  // which no step's time shows, so it is taken wherever it applies
   const Fix* makes_needless = nullptr;  // which the job declines only while this one is applied

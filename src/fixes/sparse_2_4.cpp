@@ -65,6 +65,7 @@ const Fix kFix{
     .changes_numerics = true,
     .is_well_known = true,
     .recipe = "sparse-2-4",
+    .applier = Applier{.risk = 140, .crash_clues = "sparse|cslt", .is_lossy = true},
     .predicts = "skips half of the weights. Inference; lossy",
     .charges = "the tensor subclass's host time, and a transposed result",
 };

@@ -17,7 +17,9 @@ Combiner::Attempt Combiner::attempt(std::vector<FixChoice> fixes) const {
   for (const FixChoice choice : fixes) {
     const Outcome outcome = apply_fix(choice, made.job);
     const bool is_blocked = outcome.status == Outcome::Status::kBlocked && !rules_.takes_blocked;
-    if (is_blocked || outcome.is_lossy) {
+    const bool takes_loss =
+        rules_.takes_lossy && choice.fix->applier && choice.fix->applier->is_lossy;
+    if (is_blocked || (outcome.is_lossy && !takes_loss)) {
       remove(fixes, choice.fix);
       made = {};
       return attempt(std::move(fixes));

@@ -11,6 +11,7 @@ namespace ridgeline {
 struct CombinationRules {
   double worth_adding = 0.02;  // of the step, for one more fix
   bool takes_blocked = false;
+  bool takes_lossy = false;  // those that `tune --lossy` applies
 };
 
 /// Applies several fixes to one job at once. It refers to the job.
@@ -25,7 +26,7 @@ class Combiner {
     double step_ms = 0;
   };
 
-  /// Applies those of the fixes that apply, and are neither blocked nor lossy.
+  /// Applies those of the fixes that apply, and that the rules take.
   Attempt attempt(std::vector<FixChoice> fixes) const;
 
   /// The smallest set that gives the shortest step. It starts from every fix, and leaves out each

@@ -38,6 +38,20 @@ std::string describe_outcome(const Trial& trial) {
   return text;
 }
 
+void write_throughput(Screen& screen, const Trial& first, const Trial& best) {
+  const auto write = [&](std::optional<double> Trial::*rate, const char* unit) {
+    if (!(first.*rate) || !(best.*rate)) return;
+    std::string text = fmt::format("That is {} {} a second, from {}.", format_figure(*(best.*rate)),
+                                   unit, format_figure(*(first.*rate)));
+    if (first.ttft_ms && best.ttft_ms)
+      text += fmt::format(" The time to the first token (TTFT) is {}, from {}.",
+                          format_ms(*best.ttft_ms), format_ms(*first.ttft_ms));
+    screen.paragraph(text);
+  };
+  write(&Trial::tokens_per_s, "tokens");
+  write(&Trial::items_per_s, "items");
+}
+
 void write_answer(Screen& screen, const Tuning& tuning) {
   const Trial& first = tuning.trials.front();
   const Trial& best = tuning.trials[tuning.best];
@@ -51,6 +65,7 @@ void write_answer(Screen& screen, const Tuning& tuning) {
                                  format_figure(tuning.speedup()), trials, format_ms(*best.step_ms),
                                  format_ms(*first.step_ms), name_of(best.apply)),
                      Tone::kStrong);
+    write_throughput(screen, first, best);
     std::vector<std::string> checks;
     for (const NumericsCheck& check : best.checks)
       checks.push_back(fmt::format("{} by {:.2f}% ({} allowed)", check.quantity,
@@ -112,6 +127,9 @@ void write_trial(JsonWriter& json, const Trial& trial) {
     write_field(json, "step_ms_range", forecast.step_ms_range);
   });
   json.field("step_ms", trial.step_ms);
+  json.field("tokens_per_s", trial.tokens_per_s);
+  json.field("ttft_ms", trial.ttft_ms);
+  json.field("items_per_s", trial.items_per_s);
   json.field("energy_j", trial.energy_j);
   json.field("start_up_s", trial.start_up_s);
   json.key("checks").objects(trial.checks, [&](const NumericsCheck& check) {

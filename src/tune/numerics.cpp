@@ -13,9 +13,13 @@ namespace {
 constexpr double kLossTolerance = 0.02;
 constexpr double kGradientTolerance = 0.15;
 constexpr double kOutputTolerance = 0.05;
+constexpr double kLossyOutputTolerance = 0.2;
+constexpr double kOddsTolerance = 0.1;
+constexpr double kLossyOddsTolerance = 0.35;
 constexpr double kRandomOutputTolerance = 0.2;  // of their size alone
 constexpr double kBatchTolerance = 0.25;
 constexpr double kStandardErrors = 3;
+constexpr double kMostWidening = 8;
 constexpr double kUnlike = std::numeric_limits<double>::infinity();
 
 using Values = std::span<const double>;
@@ -83,8 +87,11 @@ double output_difference(const Sample& untouched, const Sample& trial, bool is_r
 }
 
 /// Once a job feeds a rounded output back in, as when it samples a token, its calls part ways.
-NumericsCheck check_outputs(const Results& untouched, const Results& trial, bool is_random) {
-  const double tolerance = is_random ? kRandomOutputTolerance : kOutputTolerance;
+NumericsCheck check_outputs(const Results& untouched, const Results& trial, bool is_random,
+                            bool is_lossy) {
+  const double tolerance = is_random  ? kRandomOutputTolerance
+                           : is_lossy ? kLossyOutputTolerance
+                                      : kOutputTolerance;
   double worst = trial.calls.empty() ? kUnlike : 0;
   for (size_t i = 0; i < std::min(untouched.calls.size(), trial.calls.size()); ++i) {
     const Results::Call& before = untouched.calls[i];
@@ -138,9 +145,14 @@ NumericsCheck check_batches(std::span<const Samples> untouched, std::span<const 
   return {"batches", relative(shift, size), kBatchTolerance};
 }
 
+bool is_amplified(const NumericsCheck& check) {
+  return check.quantity == "losses" || check.quantity == "gradient norms";
+}
+
 }  // namespace
 
-std::vector<NumericsCheck> check_numerics(const Results& untouched, const Results& trial) {
+std::vector<NumericsCheck> check_numerics(const Results& untouched, const Results& trial,
+                                          bool is_lossy) {
   std::vector<NumericsCheck> checks;
   if (!untouched.batches.empty()) checks.push_back(check_batches(untouched.batches, trial.batches));
   const bool has_same_data = std::ranges::equal(untouched.batches, trial.batches, are_alike);
@@ -152,11 +164,32 @@ std::vector<NumericsCheck> check_numerics(const Results& untouched, const Result
       checks.push_back(check_series("gradient norms", untouched.gradient_norms,
                                     trial.gradient_norms, kGradientTolerance, is_random));
     }
+  } else if (untouched.generates && !is_random) {
+    checks.push_back({"next-token odds",
+                      trial.token_distances.empty() ? kUnlike : mean(trial.token_distances),
+                      is_lossy ? kLossyOddsTolerance : kOddsTolerance});
   } else if (any_in(untouched.calls,
                     [](const Results::Call& call) { return !call.outputs.empty(); })) {
-    checks.push_back(check_outputs(untouched, trial, is_random));
+    checks.push_back(check_outputs(untouched, trial, is_random, is_lossy));
   }
   return checks;
+}
+
+bool may_be_rounding(std::span<const NumericsCheck> checks) {
+  return any_in(checks, [](const NumericsCheck& check) { return !check.passes(); }) &&
+         std::ranges::all_of(checks, [](const NumericsCheck& check) {
+           return check.passes() ||
+                  (is_amplified(check) && check.difference <= kMostWidening * check.tolerance);
+         });
+}
+
+void allow_for_rounding(std::span<const NumericsCheck> nudged, std::span<NumericsCheck> checks) {
+  for (NumericsCheck& check : checks) {
+    const auto own = std::ranges::find(nudged, check.quantity, &NumericsCheck::quantity);
+    if (own == nudged.end() || !is_amplified(check) || !std::isfinite(own->difference)) continue;
+    check.tolerance = std::min(check.tolerance + kStandardErrors * own->difference,
+                               kMostWidening * check.tolerance);
+  }
 }
 
 }  // namespace ridgeline

@@ -63,20 +63,26 @@ TrialRunner::TrialRunner(const TuneSettings& settings, std::string folder,
   }
 }
 
-TrialRun TrialRunner::run(const std::vector<std::string>& apply) {
-  const std::string name = fmt::format("{}/trial{}", folder_, ++trials_run_);
+TrialRun TrialRunner::run(const TrialRequest& request) {
+  const std::string name = request.is_control()
+                               ? fmt::format("{}/control{}", folder_, ++controls_run_)
+                               : fmt::format("{}/trial{}", folder_, ++trials_run_);
   const Clock::time_point began = Clock::now();
   TrialRun run{.log = name + ".log"};
   const Scratch scratch(Scratch::Removal::kEvenIfKilled);
   const std::string spool = scratch.folder("spool");
-  Variables variables = install_hooks(scratch, apply);
+  Variables variables = install_hooks(scratch, request.apply);
   variables.insert({{"RIDGELINE_TRIAL", "1"},
+                    {"RIDGELINE_UNTOUCHED", untouched_.path()},
+                    {"RIDGELINE_NUDGE", request.nudges_weights ? "1" : ""},
+                    {"RIDGELINE_LEAST_STEPS", fmt::format("{:.0f}", request.least_steps)},
                     {"PYTHONHASHSEED", "0"},
                     {"PYTHONUNBUFFERED", "1"},
                     {"TEARDOWN_CUPTI", "0"},
                     {"WANDB_MODE", "disabled"}});
   {
-    Child job(settings_.command, variables, signals_, {run.log, &isolation_, {scratch.path()}});
+    Child job(settings_.command, variables, signals_,
+              {run.log, &isolation_, {scratch.path(), untouched_.path()}});
     run.end = wait_for(job, spool);
   }
   collect(spool, name, run);

@@ -5,11 +5,21 @@
 #include <string>
 #include <vector>
 
+#include "io/scratch.h"
 #include "record/child.h"
 #include "record/sampler.h"
 #include "tune/trial_notes.h"
 
 namespace ridgeline {
+
+/// One start of the job. With no fixes it may be a control, which is listed as no trial.
+struct TrialRequest {
+  std::vector<std::string> apply;
+  bool nudges_weights = false;  // by a rounding error
+  double least_steps = 0;
+
+  bool is_control() const { return nudges_weights || least_steps > 0; }
+};
 
 /// What one start of the job came to.
 struct TrialRun {
@@ -30,7 +40,7 @@ class TrialRunner {
   /// Throws `Error` if the settings cannot be met.
   TrialRunner(const TuneSettings& settings, std::string folder, const Isolation& isolation);
 
-  TrialRun run(const std::vector<std::string>& apply);
+  TrialRun run(const TrialRequest& request);
   size_t trials_run() const { return trials_run_; }
 
  private:
@@ -43,8 +53,10 @@ class TrialRunner {
   HeldSignals signals_;
   std::optional<Sampler> sampler_;
   std::string folder_;
+  Scratch untouched_{Scratch::Removal::kEvenIfKilled};  // what the first trial leaves for the rest
   Clock::time_point start_ = Clock::now();
   size_t trials_run_ = 0;
+  size_t controls_run_ = 0;
 };
 
 }  // namespace ridgeline

@@ -19,6 +19,8 @@ namespace {
 constexpr double kWorthKeeping = 0.02;  // a smaller gain could be noise
 constexpr double kWorthTrying = 0.05;
 constexpr double kSureToPay = 0.1;  // by prediction alone
+constexpr double kWeightyPause = 0.1;
+constexpr double kMostTimedAlikeS = 40;
 
 using End = TrialRun::End;
 
@@ -45,6 +47,7 @@ Choices allowed_by(const TuneSettings& settings) {
   Choices allowed;
   for (const Fix* fix : applicable_fixes()) {
     if ((settings.is_exact && fix->changes_numerics) || fix->trades_time) continue;
+    if (fix->applier->is_lossy && !settings.is_lossy) continue;
     const auto amount = fix->applier->amount_for_this_host;
     allowed.push_back(std::string(fix->id) +
                       (amount == nullptr ? "" : fmt::format("={}", amount())));
@@ -108,7 +111,7 @@ class Search {
     const std::string saves_memory(fixes::checkpointing::kFix.id);
     if (ran_out_of_memory(untouched_) && !has(applicable_choices(settings_.skip), saves_memory)) {
       needed = {saves_memory};
-      untouched_ = start(needed);
+      untouched_ = start({needed});
       tuning_.lines = untouched_.notes.applied;
     }
     if (untouched_.end != End::kTimed) throw Error(why_untimed(untouched_));
@@ -125,14 +128,14 @@ class Search {
   bool try_next() {
     const std::optional<Plan> plan = next_plan();
     if (!plan) return end("done");
-    if (tuning_.trials.size() >= settings_.most_trials) return end("trials");
+    if (starts() >= settings_.most_trials) return end("trials");
     tried_.insert(plan->apply);
-    const TrialRun run = start(plan->apply);
+    const TrialRun run = start({plan->apply});
     Trial trial = describe(run, plan->apply);
     trial.predicted = plan->forecast;
     judge(run, trial);
     tuning_.trials.push_back(trial);
-    if (run.end == End::kInterrupted) return end("interrupted");
+    if (run.end == End::kInterrupted || nudged_end_ == End::kInterrupted) return end("interrupted");
     if (run.end == End::kOutOfTime) return end("budget");
     trial.outcome == "faster" ? keep(run) : back_off(run, plan->apply);
     return true;
@@ -144,10 +147,31 @@ class Search {
     std::optional<Forecast> forecast;
   };
 
-  TrialRun start(const Choices& apply) {
-    TrialRun run = run_trial_(apply);
+  TrialRun start(const TrialRequest& request) {
+    TrialRun run = run_trial_(request);
     spent_s_ += run.seconds;
+    controls_ += static_cast<size_t>(request.is_control());
     return run;
+  }
+
+  size_t starts() const { return tuning_.trials.size() + controls_; }
+
+  /// A pause comes every so many steps, so a faster trial meets pauses that the first did not.
+  void time_untouched_alike() {
+    const double timed_s = best_notes_.last_step * *untouched_.notes.step_ms / 1e3;
+    if (std::max(best_notes_.pause_share, untouched_.notes.pause_share) < kWeightyPause ||
+        best_notes_.last_step <= untouched_.notes.last_step || timed_s > kMostTimedAlikeS ||
+        starts() >= settings_.most_trials ||
+        spent_s_ + untouched_.seconds + timed_s > settings_.budget_s)
+      return;
+    Trial& first = tuning_.trials.front();
+    const TrialRun run = start({.apply = first.apply, .least_steps = best_notes_.last_step});
+    if (run.end == End::kInterrupted) tuning_.ended = "interrupted";
+    if (run.end != End::kTimed || !run.notes.is_fully_timed) return;
+    const Trial again = describe(run, first.apply);
+    first.step_ms = again.step_ms;
+    first.energy_j = again.energy_j;
+    first.items_per_s = again.items_per_s;
   }
 
   const Trial& best() const { return tuning_.trials[tuning_.best]; }
@@ -224,7 +248,9 @@ class Search {
         *best().step_ms > std::midpoint(hoped->step_ms, *untouched_.notes.step_ms)) {
       const Choices rest =
           without(kept, Choices{likeliest_culprit(kept, best())});  // it may be doing harm
-      plans.push_back({rest, first_predictor_->predict(rest)});
+      if (const Forecast forecast = first_predictor_->predict(rest);
+          forecast.step_ms_range.low < *best().step_ms)
+        plans.push_back({rest, forecast});
     }
     for (const Plan& plan : plans) {
       if (plan.apply != kept && !tried_.contains(plan.apply)) return plan;
@@ -238,13 +264,18 @@ class Search {
     std::erase_if(trial.apply,
                   [&](const std::string& choice) { return !has(run.notes.applied, choice); });
     trial.step_ms = run.notes.step_ms;
+    if (run.notes.batch_size && run.notes.results.losses.empty()) {
+      (run.notes.results.generates ? trial.tokens_per_s : trial.items_per_s) =
+          1e3 * *run.notes.batch_size / *trial.step_ms;
+    }
+    trial.ttft_ms = run.notes.ttft_ms;
     if (run.power_w) trial.energy_j = *run.power_w * *trial.step_ms / 1e3;
     const double extra_s = run.notes.start_up_s - untouched_.notes.start_up_s;
     trial.start_up_s = extra_s > 0 ? extra_s : 0;
     return trial;
   }
 
-  void judge(const TrialRun& run, Trial& trial) const {
+  void judge(const TrialRun& run, Trial& trial) {
     if (run.end != End::kTimed) {
       const bool is_full = ran_out_of_memory(run);
       trial.outcome = run.end != End::kCrashed ? "unfinished"
@@ -259,7 +290,18 @@ class Search {
           "the job starts from other weights each time, so its results cannot be checked. "
           "Give it a fixed seed, and do not let it resume from a trial's files.");
     }
-    trial.checks = check_numerics(untouched_.notes.results, results);
+    const bool is_lossy = any_in(choose_fixes(trial.apply), [](const FixChoice& choice) {
+      return choice.fix->applier->is_lossy;
+    });
+    trial.checks = check_numerics(untouched_.notes.results, results, is_lossy);
+    if (!nudged_end_ && may_be_rounding(trial.checks) && starts() + 1 < settings_.most_trials) {
+      const TrialRun nudged =
+          start({.apply = tuning_.trials.front().apply, .nudges_weights = true});
+      nudged_end_ = nudged.end;
+      if (nudged.end == End::kTimed)
+        nudged_ = check_numerics(untouched_.notes.results, nudged.notes.results);
+    }
+    allow_for_rounding(nudged_, trial.checks);
     const auto failed = std::find_if(trial.checks.begin(), trial.checks.end(),
                                      [](const NumericsCheck& check) { return !check.passes(); });
     if (trial.checks.empty() || failed != trial.checks.end()) {
@@ -290,12 +332,24 @@ class Search {
     for (const std::string& dropped : without(best().apply, tuning_.trials.back().apply))
       tuning_.refused.push_back({std::string(id_of(dropped)), "the job was as fast without it"});
     tuning_.best = tuning_.trials.size() - 1;
+    best_notes_ = run.notes;
     tuning_.lines = run.notes.applied;
     tuning_.syncs = run.notes.syncs;
     best_predictor_ = TrialPredictor::open(run.recording);
     close_declined(run.notes, nullptr);
-    if (!set_aside_.empty()) tuning_.refused.push_back(set_aside_.back());
-    set_aside_.clear();
+    settle_blame();
+  }
+
+  /// A cure names its cause only if nothing else was left out, as amp is where it needs graphs to
+  /// pay. Otherwise the other suspect takes its turn.
+  void settle_blame() {
+    const std::vector<FixNote> aside = std::exchange(set_aside_, {});
+    if (aside.empty()) return;
+    const Choices others = without(without(std::exchange(suspects_, {}), best().apply), aside);
+    if (others.empty())
+      tuning_.refused.push_back(aside.back());
+    else
+      set_aside_.push_back({likeliest_culprit(others, best()), aside.back().text});
   }
 
   void back_off(const TrialRun& run, const Choices& asked) {
@@ -312,6 +366,7 @@ class Search {
     if (suspects.size() > 1 || (suspects.size() == 1 && suspects != without(asked, best().apply) &&
                                 run.end != End::kTimed)) {
       set_aside_.push_back({culprit, reason});
+      suspects_ = suspects;
       return;
     }
     if (!culprit.empty()) tuning_.refused.push_back({culprit, reason});
@@ -331,6 +386,7 @@ class Search {
 
   bool end(const char* why) {
     tuning_.ended = why;
+    if (tuning_.best != 0 && tuning_.ended != "interrupted") time_untouched_alike();
     append(tuning_.refused, std::exchange(set_aside_, {}));
     // Later trials find the compiler's cache warm.
     tuning_.start_up_s = best().start_up_s.value_or(0);
@@ -359,8 +415,13 @@ class Search {
   std::shared_ptr<const TrialPredictor> first_predictor_;
   std::shared_ptr<const TrialPredictor> best_predictor_;
   std::vector<FixNote> set_aside_;
+  Choices suspects_;  // of the last bad trial
   std::vector<FixNote> unneeded_;
   std::set<Choices> tried_;
+  TrialNotes best_notes_;
+  std::optional<End> nudged_end_;
+  std::vector<NumericsCheck> nudged_;
+  size_t controls_ = 0;
   double spent_s_ = 0;
 };
 

@@ -7,7 +7,7 @@
 
 namespace ridgeline {
 
-using RunTrial = std::function<TrialRun(const Choices& apply)>;
+using RunTrial = std::function<TrialRun(const TrialRequest&)>;
 
 /// Runs the untouched job, then the fixes that the simulator expects most of, and goes on from the
 /// best trial's own recording. After a bad trial the likeliest culprit is set aside; the one whose

@@ -52,10 +52,22 @@ void read_member(std::string_view key, JsonCursor& json, TrialNotes& notes) {
     json.members([&](std::string_view id) { fixes.push_back({std::string(id), text(json)}); });
   } else if (key == "step_ms")
     notes.step_ms = number(json);
+  else if (key == "ttft_ms")
+    notes.ttft_ms = number(json);
+  else if (key == "batch_size")
+    notes.batch_size = number(json);
+  else if (key == "token_distances")
+    results.token_distances = list(json, number);
+  else if (key == "generates")
+    results.generates = json.value() == "true";
   else if (key == "start_up_s")
     notes.start_up_s = number(json);
   else if (key == "is_fully_timed")
     notes.is_fully_timed = json.value() == "true";
+  else if (key == "last_step")
+    notes.last_step = number(json);
+  else if (key == "pause_share")
+    notes.pause_share = number(json);
   else if (key == "rank")
     notes.rank = number(json);
   else if (key == "syncs")

@@ -32,6 +32,9 @@ struct Results {
   std::vector<double> gradient_norms;
   std::vector<Call> calls;
   std::vector<Samples> batches;
+  /// For each token, how far its odds are from the untouched job's: their total variation.
+  std::vector<double> token_distances;
+  bool generates = false;
   bool is_random = false;  // the model draws random numbers, as for dropout
 };
 
@@ -40,8 +43,12 @@ struct TrialNotes {
   std::vector<FixNote> declined;  // the rest
   std::vector<FixNote> failed;
   std::optional<double> step_ms;
+  std::optional<double> ttft_ms;
+  std::optional<double> batch_size;
   bool is_fully_timed = false;
   double start_up_s = 0;
+  double last_step = 0;    // of those that were timed
+  double pause_share = 0;  // of their time, in the longest pause
   double rank = 0;
   std::vector<std::string> syncs;
   Results results;

@@ -14,7 +14,7 @@ namespace {
 // not known, a blocked fix may yet apply: the hooks capture only those, which a sync in the loop
 // does not block.
 CombinationRules rules_for(const Job& job) {
-  return {.worth_adding = 0.02, .takes_blocked = !job.known.has_models};
+  return {.worth_adding = 0.02, .takes_blocked = !job.known.has_models, .takes_lossy = true};
 }
 
 }  // namespace

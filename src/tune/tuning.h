@@ -18,6 +18,7 @@ struct TuneSettings {
   double budget_s = 900;
   size_t most_trials = 6;
   bool is_exact = false;
+  bool is_lossy = false;
 };
 
 struct Forecast {
@@ -26,7 +27,7 @@ struct Forecast {
 };
 
 struct NumericsCheck {
-  std::string quantity;  // "losses", "gradient norms", "outputs" or "batches"
+  std::string quantity;  // "losses", "gradient norms", "outputs", "next-token odds" or "batches"
   double difference = 0;
   double tolerance = 0;
 
@@ -45,6 +46,9 @@ struct Trial {
   std::string detail;
   std::optional<Forecast> predicted;
   std::optional<double> step_ms;
+  std::optional<double> tokens_per_s;  // of a job that generates
+  std::optional<double> ttft_ms;
+  std::optional<double> items_per_s;  // of any other that does not train
   std::optional<double> energy_j;
   std::optional<double> start_up_s;  // beyond the untouched job's
   std::vector<NumericsCheck> checks;

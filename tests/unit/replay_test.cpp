@@ -135,7 +135,7 @@ RC_GTEST_PROP(Simulator, NoStepIsShorterThanItsCriticalPathOrAnyLane, ()) {
 }
 
 TEST(Fixes, ApplyingOneTwiceEqualsApplyingItOnce) {
-  constexpr size_t kForRanksAndServers = 4;  // tests/cli has traces for those
+  constexpr size_t kForOtherJobs = 9;  // such as ranks and servers, which tests/golden has
   std::set<std::string_view> exercised;
   for (const char* name : {"vit-train.base", "dlrm-train.base", "vgg-infer.base",
                            "alexnet-train.base", "ffn-wide-infer.base"}) {
@@ -159,7 +159,7 @@ TEST(Fixes, ApplyingOneTwiceEqualsApplyingItOnce) {
       EXPECT_EQ(step_ms(job), once_ms) << name << ' ' << fix->id;
     }
   }
-  EXPECT_EQ(exercised.size(), all_fixes().size() - kForRanksAndServers);
+  EXPECT_EQ(exercised.size(), all_fixes().size() - kForOtherJobs);
 }
 
 double gemm_ns(double m, double n, double k, Dtype dtype) {

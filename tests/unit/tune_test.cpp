@@ -14,25 +14,58 @@ bool has(const Choices& apply, std::string_view id) {
 }
 
 /// A job whose untouched recording is a real one, and whose every fix takes a fifth off its step.
-Tuning search_with(const TuneSettings& settings,
-                   const std::function<void(const Choices&, TrialRun&)>& trouble) {
-  const auto run_trial = [&](const Choices& apply) {
+Tuning search_with(
+    const TuneSettings& settings, const std::function<void(const Choices&, TrialRun&)>& trouble,
+    const std::function<void(const TrialRequest&, TrialRun&)>& control = [](auto&, auto&) {}) {
+  const auto run_trial = [&](const TrialRequest& request) {
+    const Choices& apply = request.apply;
     TrialRun run{.power_w = 500};
     if (apply.empty()) run.recording = RIDGELINE_ROOT "examples/mlp-sync.json.zst";
     run.notes.step_ms = 6 * std::pow(0.8, apply.size());
     run.notes.results.losses = {3, 2, 1};
     for (const std::string& id : apply) run.notes.applied.push_back({id, "how"});
+    if (request.is_control()) control(request, run);
     trouble(apply, run);
     return run;
   };
   return search(settings, run_trial, [](const Tuning&) {});
 }
 
-TEST(Search, TriesThePredictedCombinationFirstAndStops) {
+TEST(Search, TriesWhatIsCheapFirstAndCompilesOnlyIfThereIsTime) {
   const Tuning tuning = search_with({}, [](auto&, auto&) {});
-  ASSERT_EQ(tuning.trials.size(), 2);
-  EXPECT_EQ(tuning.trials[1].apply, (Choices{"amp", "fused-optimizer", "compile", "cuda-graphs"}));
+  ASSERT_GE(tuning.trials.size(), 3);
+  EXPECT_EQ(tuning.trials[1].apply, (Choices{"amp", "fused-optimizer", "cuda-graphs"}));
   EXPECT_LT(tuning.trials[1].predicted->step_ms, 4);
+  EXPECT_TRUE(has(tuning.trials[tuning.best].apply, "compile"));
+  const Tuning hurried = search_with({.budget_s = 50}, [](auto&, auto&) {});
+  EXPECT_FALSE(any_in(hurried.trials, [](const Trial& one) { return has(one.apply, "compile"); }));
+}
+
+TEST(Search, AllowsADriftOnlyIfRoundingAloneCausesOne) {
+  const auto drifts = [](const Choices& apply, TrialRun& run) {
+    if (!apply.empty()) run.notes.results.losses[2] += 0.3;
+  };
+  EXPECT_EQ(search_with({}, drifts).best, 0);
+  const auto amplifies = [](auto&, TrialRun& run) { run.notes.results.losses[2] -= 0.2; };
+  EXPECT_EQ(search_with({}, drifts, amplifies).trials[1].outcome, "faster");
+}
+
+TEST(Search, TimesTheUntouchedJobAgainOverAPauseThatOnlyTheFasterTrialMet) {
+  const auto pauses = [](const Choices& apply, TrialRun& run) {
+    if (apply.empty()) return;
+    run.notes.last_step = 900;
+    run.notes.pause_share = 0.3;
+  };
+  const auto longer = [](const TrialRequest& request, TrialRun& run) {
+    run.notes.is_fully_timed = true;
+    run.notes.step_ms = request.least_steps / 100;
+  };
+  EXPECT_EQ(search_with({}, pauses, longer).trials[0].step_ms, 9);
+  EXPECT_EQ(search_with(
+                {}, [](auto&, auto&) {}, longer)
+                .trials[0]
+                .step_ms,
+            6);
 }
 
 TEST(Search, RefusesOnlyTheCulpritOfASilentCrash) {

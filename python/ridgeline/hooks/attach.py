@@ -147,7 +147,7 @@ def attach(stem: Callable[[], str], settings: Settings) -> Session | None:
         return Session(stem, settings, wraps, Recorder)
     seeds.pin()
     numerics = NumericsRecorder()
-    wraps = [numerics.note_weights, *wraps, numerics.watch_calls]
+    wraps = [numerics.note_weights, *wraps, numerics.watch_calls, numerics.tokens.watch]
     return Session(stem, settings, wraps, lambda *given: Trial(numerics, *given))
 
 

@@ -126,6 +126,11 @@ Program real_step(const Workload& workload, const Machine& machine,
   note_context(workload, program);
   note_chores(workload, uneven.chores(), usual, program);
   program.shapes_vary |= !program.is_whole_trace && any_in(program.ops, is_replanned);
+  // A cache that grows shows in any two passes, even if only one of them is a usual step.
+  program.shapes_vary |= usual.batch && workload.served.engine == "Transformers" &&
+                         any_in(workload.served.list, [&](const Step& step) {
+                           return step.batch->cached_tokens != usual.batch->cached_tokens;
+                         });
   read_loader_pace(workload, program);
   // A timing, or the loader's pace, is a mean that holds the slow steps already.
   if (program.batch_period_ns == 0 && !measured_step(workload, true_step_ms))

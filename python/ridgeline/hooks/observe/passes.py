@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import time
+from collections import deque
 from typing import Any
 
 import torch
 
 # With fewer, no token is both begun and ended by another, so none could be timed.
 LEAST_DECODES = 2
+MOST_PROMPTS = 64
 
 
 class Passes:
@@ -19,11 +22,16 @@ class Passes:
         self.decodes_per_prompt = 0
         self.in_model_s = 0.0  # the host's time in all calls
         self.is_prompt = False
+        self.first_token_s: deque[float] = deque(maxlen=MOST_PROMPTS)
+        self._called_s = 0.0
 
     def note(self, arguments: dict[str, Any]) -> None:
         """Call with the keywords of each call of the model."""
         tokens = arguments.get("input_ids")
         tokens = arguments.get("inputs_embeds") if tokens is None else tokens
+        last_s, self._called_s = self._called_s, time.perf_counter()
+        if self.is_prompt:  # `generate` waits for each token before it asks for the next
+            self.first_token_s.append(self._called_s - last_s)
         self.is_prompt = False
         if not arguments.get("use_cache") or not isinstance(tokens, torch.Tensor):
             return

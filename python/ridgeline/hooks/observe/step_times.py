@@ -12,13 +12,14 @@ BLOCKS = 8
 class StepTimes:
     def __init__(self) -> None:
         self.count = 0
-        self.total_s = 0.0
+        self.total_s = self.longest_s = 0.0
         self._kept_s = array("f")
         self._stride = 1
 
     def add(self, seconds: float) -> None:
         self.count += 1
         self.total_s += seconds
+        self.longest_s = max(self.longest_s, seconds)
         if self.count % self._stride == 0:
             self._kept_s.append(seconds)
             if len(self._kept_s) == MOST_KEPT:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from typing import Any
 
@@ -14,10 +15,12 @@ from ..core.models import Call
 from ..core.patches import Function, lasting
 from ..core.state import gpus, is_being_traced, is_capturing
 from ..core.tensors import local_part, tensors_in
+from .tokens import NextTokens
 
 MOST_NOTES = 64
 MOST_TENSORS = 4
 SAMPLED_VALUES = 256
+NUDGE = 2**-10  # a rounding error of tf32
 
 
 def _dense_parts(value: Any) -> list[torch.Tensor]:
@@ -45,10 +48,20 @@ def _random_state() -> list[list[int]]:
     return [state.tolist() for state in (torch.get_rng_state(), *on_gpu)]
 
 
+@torch.no_grad()
+def _nudge(model: torch.nn.Module) -> None:
+    """Shows how far the job's own steps amplify rounding. It draws no random numbers."""
+    for weight in _dense_parts(list(model.parameters())):
+        if weight.is_floating_point():
+            places = torch.arange(weight.numel(), device=weight.device).view_as(weight)
+            weight.mul_(1 + NUDGE * places.square().remainder(1009).cos())
+
+
 class NumericsRecorder:
     def __init__(self) -> None:
         self.is_watching = True
         self.first_call_s = math.nan
+        self.tokens = NextTokens()
         self.notes: dict[str, Any] = {"is_random": False, "weights": []}
         self.notes.update(losses=[], gradient_norms=[], calls=[], batches=[])
         lasting.before(torch.autograd, "backward", self._note_loss)
@@ -65,12 +78,16 @@ class NumericsRecorder:
         if not self.notes["weights"]:
             self.notes["weights"] = _samples(list(model.parameters()))
             self.first_call_s = time.perf_counter()
+        if os.environ.get("RIDGELINE_NUDGE"):
+            _nudge(model)
         return call
 
     def watch_calls(self, _model: torch.nn.Module, call: Call) -> Call:
         def watched(*args: Any, **kwargs: Any) -> Any:
             if not self._wants("calls"):
                 return call(*args, **kwargs)
+            if batch := [x for x in tensors_in((args, kwargs)) if x.dim()]:
+                self.notes["batch_size"] = len(batch[0])
             inputs, state = _samples((args, kwargs)), _random_state()
             result = call(*args, **kwargs)
             self.notes["is_random"] |= _random_state() != state

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import statistics
 import time
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..observe.recorder import Plan, Recorder
 from . import seeds
 from .numerics import NumericsRecorder
 from .syncs import noting_syncs
+from .tokens import MOST_TOKENS
 
 CHECKED_STEPS = 12
 LEAST_TIMED_S = 4
@@ -28,6 +30,7 @@ class Trial(Recorder):
         self._numerics = numerics
         self._syncs: list[str] = []
         self._start_up_s = 0.0
+        self._last_timed_step = 0
         self._is_fully_timed = False
 
     def close(self) -> bool:
@@ -45,7 +48,10 @@ class Trial(Recorder):
             yield from self._stopwatch.time_at_length()
         else:
             yield from self._keep_account(LEAST_TIMED_S, MOST_TIMED_S)
+            while self.steps < int(os.environ["RIDGELINE_LEAST_STEPS"]):
+                yield
             self._end_account()
+            self._last_timed_step = self.steps
         self._is_fully_timed = True
         self._save_notes()
         yield from self._profile()
@@ -62,6 +68,9 @@ class Trial(Recorder):
             seeds.reseed(CHECKED_STEPS)
             yield
         self._numerics.is_watching = False
+        for _ in range(MOST_TOKENS - CHECKED_STEPS if self._numerics.tokens.generates else 0):
+            yield
+        self._numerics.tokens.stop()
         seeds.release()
 
     def _save_notes(self) -> None:
@@ -69,4 +78,12 @@ class Trial(Recorder):
             return
         notes = {**self._facts, **self._numerics.notes, "is_fully_timed": self._is_fully_timed}
         notes.update(start_up_s=self._start_up_s, syncs=self._syncs, rank=state.rank())
+        if self._account is not None and (times := self._account.times).count:
+            pause_s = times.longest_s - times.total_s / times.count
+            notes.update(last_step=self._last_timed_step, pause_share=pause_s / times.total_s)
+        tokens = self._numerics.tokens
+        notes.update(generates=tokens.generates, token_distances=tokens.distances)
+        # The earlier half holds whatever is done once for each length of prompt.
+        if waits_s := list(passes.first_token_s)[len(passes.first_token_s) // 2 :]:
+            notes["ttft_ms"] = 1e3 * statistics.median(waits_s)
         save("trial", notes)

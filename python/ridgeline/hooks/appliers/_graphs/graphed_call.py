@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ WARM_UP_CALLS = 3
 MOST_CAPTURES = 32  # in all, with those that a changed setting has made useless
 MOST_POOLS = 4  # for calls whose backward passes are all still to come
 MOST_SIGNATURES = 256
+MOST_CALLS_BETWEEN = 300  # a rarer shape, such as an evaluation's, would not repay its capture
 
 _TRAINING_LINES = "model = torch.cuda.make_graphed_callables(model, (batch,))"
 _INFERENCE_LINES = """\
@@ -60,7 +61,8 @@ class GraphedCall:
         self._model, self._call = model, call
         self._fix, self._lines = fix, lines
         self._habits: dict[Any, _Habits] = defaultdict(_Habits)
-        self._calls: Counter[Any] = Counter()
+        self._calls = 0
+        self._last_calls: dict[Any, int] = {}  # for each signature that is not captured
         self._uploads: dict[Any, Uploads] = {}
         self._needs_rewrites = False
         self._pools = [Pool() for _ in range(MOST_POOLS)]
@@ -80,6 +82,7 @@ class GraphedCall:
             return self._call(*args, **kwargs)
         leaves, structure = tree_flatten((args, kwargs))
         with self._lock:
+            self._calls += 1
             try:
                 form = self._mode(), torch.is_autocast_enabled(), *kwargs, *map(_form_of, leaves)
                 shapes = tuple((x.shape, x.stride()) for x in leaves if torch.is_tensor(x))
@@ -114,12 +117,14 @@ class GraphedCall:
         if capture is not None and capture.assumptions.hold():
             return capture
         if capture is not None:
-            del self._captures[signature, pool], self._calls[signature]
+            del self._captures[signature, pool]
+            self._last_calls.pop(signature, None)
             self._uploads.pop(signature, None)
         habits = self._habits[signature[0]]
         if habits.objection:
             raise CannotCapture(habits.objection)
-        is_warm = habits.calls >= WARM_UP_CALLS and self._calls[signature] > 0
+        since = self._calls - self._last_calls.get(signature, -MOST_CALLS_BETWEEN)
+        is_warm = habits.calls >= WARM_UP_CALLS and since < MOST_CALLS_BETWEEN
         if pool is None or not is_warm or self._captures_made >= MOST_CAPTURES:
             return None
         if self._needs_rewrites and signature not in self._uploads:
@@ -148,10 +153,10 @@ class GraphedCall:
         return capture
 
     def _warm_up(self, signature: Any, args: Any, kwargs: Any) -> Any:
-        if len(self._calls) > MOST_SIGNATURES:
-            self._calls.clear()
+        if len(self._last_calls) > MOST_SIGNATURES:
+            self._last_calls.clear()
             self._uploads.clear()
-        self._calls[signature] += 1
+        self._last_calls[signature] = self._calls
         habits = self._habits[signature[0]]
         habits.calls += 1
         is_watched = 1 < habits.calls <= WARM_UP_CALLS  # the first call may fill caches

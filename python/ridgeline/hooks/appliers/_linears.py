@@ -1,0 +1,134 @@
+"""Lets a kernel with narrower weights stand in for a linear layer's own, in the calls that it suits.
+
+The layer keeps its weights, so whatever the script saves or copies is as it was.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ..core import state
+from ..core.models import Call
+from ..core.patches import APPLIES, Function, lasting
+from . import _ledger as ledger
+
+LAYER = 78  # inside bf16, whose weights these are made from, and outside the graphs
+
+
+class Kernel:
+    """One layer's product, with the weights in a form of its own."""
+
+    FIX = ""
+    NEEDS = ""  # what a layer must be like, for the user
+
+    def __init__(self, weight: torch.Tensor) -> None:
+        self.packed = self.pack(weight.detach())
+
+    @staticmethod
+    def takes(weight: torch.Tensor) -> bool:
+        raise NotImplementedError
+
+    @staticmethod
+    def pack(weight: torch.Tensor) -> list[torch.Tensor]:
+        raise NotImplementedError
+
+    def suits(self, rows: int, dtype: torch.dtype, needs_gradient: bool) -> bool:
+        raise NotImplementedError
+
+    def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        raise NotImplementedError
+
+    def refresh(self, weight: torch.Tensor) -> None:
+        """In place, since a graph may hold the addresses."""
+        for old, new in zip(self.packed, self.pack(weight.detach())):
+            old.copy_(new)
+
+
+class _Kernels:
+    """Kept on a layer. In a copy or a pickle it is None."""
+
+    def __init__(self, layer: torch.nn.Linear) -> None:
+        self.layer = layer
+        self.kernels: list[Kernel] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
+def _standing_in(plain: Function) -> Function:
+    def forward(layer: Any, input: torch.Tensor) -> torch.Tensor:  # noqa: A002 (PyTorch's keyword)
+        note = getattr(layer, "_kernels", None)
+        if note is None or note.layer is not layer or input.is_nested:
+            return plain(layer, input)
+        casts = torch.is_autocast_enabled(input.device.type)
+        dtype = torch.get_autocast_dtype(input.device.type) if casts else input.dtype
+        learns = torch.is_grad_enabled() and (input.requires_grad or layer.weight.requires_grad)
+        for kernel in note.kernels:
+            if kernel.suits(input.numel() // layer.in_features, dtype, learns):
+                rows = input.reshape(-1, layer.in_features).to(dtype).contiguous()
+                product = kernel.multiply(rows, layer.weight).unflatten(0, input.shape[:-1] or (1,))
+                product = product if input.dim() > 1 else product[0]
+                return product if layer.bias is None else product + layer.bias.to(dtype)
+        return plain(layer, input)
+
+    return forward
+
+
+_is_installed = False
+
+
+def install(_amount: int) -> None:
+    global _is_installed
+    if not _is_installed:
+        lasting.add(torch.nn.Linear, "forward", _standing_in, APPLIES)
+    _is_installed = True
+
+
+def _version(weight: torch.Tensor) -> tuple[int, int]:
+    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
+
+
+class StandIns:
+    """A model's call, with one kind of kernel in every layer that can take it."""
+
+    def __init__(self, model: torch.nn.Module, call: Call, kind: type[Kernel], lines: str) -> None:
+        self._model, self._call, self._kind, self._lines = model, call, kind, lines
+        self._made: list[tuple[torch.nn.Linear, Kernel]] | None = None
+        self._versions: list[tuple[int, int]] = []
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._made is None:
+            self._made = []
+            try:
+                self._make()
+            except Exception as error:
+                ledger.failed(self._kind.FIX, error, self._model)
+        versions = [_version(layer.weight) for layer, _ in self._made]
+        if self._versions and versions != self._versions:  # as after load_state_dict
+            with torch.inference_mode(False):
+                for layer, kernel in self._made:
+                    kernel.refresh(layer.weight)
+        self._versions = versions
+        return self._call(*args, **kwargs)
+
+    def _make(self) -> None:
+        layers = [
+            layer
+            for layer in self._model.modules()
+            if type(layer) is torch.nn.Linear
+            and type(layer.weight) is torch.nn.Parameter  # and not sharded or quantised
+            and self._kind.takes(layer.weight)
+        ]
+        if not layers or (state.is_distributed() and state.has_made_optimizer):
+            reason = "the job trains on several GPUs" if layers else self._kind.NEEDS
+            ledger.declined(self._kind.FIX, reason)
+            return
+        with torch.inference_mode(False):
+            made = [(layer, self._kind(layer.weight)) for layer in layers]
+        self._made = [(layer, kernel) for layer, kernel in made if kernel.packed]
+        for layer, kernel in made:
+            note = vars(layer)["_kernels"] = vars(layer).get("_kernels") or _Kernels(layer)
+            note.kernels.insert(0, kernel)  # so the first fix to be named has the first say
+        ledger.applied(self._kind.FIX, self._lines, self._model)

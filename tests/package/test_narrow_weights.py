@@ -1,0 +1,90 @@
+"""The appliers of int4-weights, fp8 and sparse-2-4, held against the layers that they replace."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from emulated_graphs import DEVICE
+from hooks.appliers import _linears, cuda_graphs, fp8, int4_weights, sparse_2_4
+from hooks.core import state
+from hooks.core.patches import Patches
+
+on_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def installed(monkeypatch):
+    patches = Patches()
+    monkeypatch.setattr(_linears, "lasting", patches)
+    monkeypatch.setattr(_linears, "_is_installed", False)
+    monkeypatch.setattr(state, "has_made_optimizer", False)
+    monkeypatch.setattr(fp8, "SHORTEST_SIDE", 64)
+    _linears.install(0)
+    torch.manual_seed(0)
+    yield
+    patches.undo()
+
+
+def network(width=128):
+    layers = torch.nn.Linear(width, 192), torch.nn.GELU(), torch.nn.Linear(192, 64, bias=False)
+    return torch.nn.Sequential(*layers).to(DEVICE, torch.bfloat16)
+
+
+def batch(*shape):
+    return torch.randn(*shape, 128, device=DEVICE, dtype=torch.bfloat16)
+
+
+def error(got, expected):
+    assert got.shape == expected.shape
+    return ((got - expected).float().norm() / expected.float().norm()).item()
+
+
+@pytest.mark.parametrize(("fix", "rows", "most"), [(int4_weights, 3, 0.15), (fp8, 40, 0.08)])
+@torch.no_grad()
+def test_inference_is_near_and_follows_new_weights_and_copies_are_exact(fix, rows, most, replays):
+    model, x = network(), batch(2, rows)
+    untouched = copy.deepcopy(model)
+    call = fix.wrap(model, cuda_graphs.wrap(model, model))
+    for _ in range(6):
+        assert 0.01 < error(call(x), untouched(x)) < most
+    assert replays
+    assert torch.equal(pickle.loads(pickle.dumps(model))(x), untouched(x))
+    other = network()
+    model.load_state_dict(other.state_dict())
+    assert 0.01 < error(call(x), other(x)) < most
+
+
+@torch.no_grad()
+def test_a_prompt_keeps_the_exact_weights():
+    model, x = network(), batch(100)
+    expected = model(x)
+    assert torch.equal(int4_weights.wrap(model, model)(x), expected)
+
+
+def test_fp8_gives_gradients_near_those_of_autocast():
+    state.has_made_optimizer = True
+    model, x = network().float(), batch(4, 16).float()
+    untouched = copy.deepcopy(model)
+    for call in fp8.wrap(model, model), untouched:
+        with torch.autocast(DEVICE, torch.bfloat16):
+            loss = call(x).float().square().sum()
+        loss.backward()
+    for weight, expected in zip(model.parameters(), untouched.parameters()):
+        assert 0.01 < error(weight.grad, expected.grad) < 0.15
+
+
+@on_gpu
+@torch.no_grad()
+def test_only_pruned_layers_run_sparse(replays):
+    model, x = network(), batch(64)
+    model[0].weight.view(-1, 4)[:, 1:3] = 0
+    expected = model(x)
+    call = sparse_2_4.wrap(model, cuda_graphs.wrap(model, model))
+    for _ in range(6):
+        assert error(call(x), expected) < 0.01
+    assert [hasattr(model[place], "_kernels") for place in (0, 2)] == [True, False]
+    assert replays
+    model[0].weight.fill_(1)
+    with pytest.raises(RuntimeError, match="not pruned"):
+        call(x)
