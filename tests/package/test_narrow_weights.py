@@ -70,7 +70,7 @@ def test_fp8_gives_gradients_near_those_of_autocast():
         with torch.autocast(DEVICE, torch.bfloat16):
             loss = call(x).float().square().sum()
         loss.backward()
-    for weight, expected in zip(model.parameters(), untouched.parameters()):
+    for weight, expected in zip(model.parameters(), untouched.parameters(), strict=True):
         assert 0.01 < error(weight.grad, expected.grad) < 0.15
 
 

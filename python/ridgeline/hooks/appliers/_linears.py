@@ -1,4 +1,4 @@
-"""Lets a kernel with narrower weights stand in for a linear layer's own, in the calls that it suits.
+"""Lets a kernel with narrower weights stand in for a linear layer's own, in the calls it suits.
 
 The layer keeps its weights, so whatever the script saves or copies is as it was.
 """
@@ -58,7 +58,7 @@ class _Kernels:
 
 
 def _standing_in(plain: Function) -> Function:
-    def forward(layer: Any, input: torch.Tensor) -> torch.Tensor:  # noqa: A002 (PyTorch's keyword)
+    def forward(layer: Any, input: torch.Tensor) -> torch.Tensor:  # PyTorch's keywords
         note = getattr(layer, "_kernels", None)
         if note is None or note.layer is not layer or input.is_nested:
             return plain(layer, input)

@@ -18,7 +18,8 @@ __all__ = ["LAYER", "install", "wrap"]
 
 TRAINING_LINES = "torchao.float8.convert_to_float8_training(model)  # pip install torchao"
 INFERENCE_LINES = """\
-torchao.quantization.quantize_(model, Float8DynamicActivationFloat8WeightConfig())  # pip install torchao"""
+from torchao.quantization import *  # pip install torchao
+quantize_(model, Float8DynamicActivationFloat8WeightConfig())"""
 SHORTEST_SIDE = 1024  # of a product that saves more than its casts cost
 ALIGNMENT = 16
 
