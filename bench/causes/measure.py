@@ -1,8 +1,7 @@
 """usage: measure.py RIDGELINE OUT [JOB...]
 
 Times each job of faults.py with its fault and without, with no profiler, and then records both.
-Writes NAME.json.gz, NAME-mended.json.gz and truth.json under OUT, and prints what a report names
-first.
+Writes NAME.json.gz, NAME-mended.json.gz and truth.json under OUT, and scores them.
 """
 
 import gc
@@ -17,6 +16,7 @@ from pathlib import Path
 
 import torch
 from faults import JOBS, ON_GPU, Step
+from score_causes import print_scores
 
 BLOCKING = "launch_blocking"
 LEAST_TIMED_S = 0.4
@@ -71,15 +71,6 @@ def attempt(action: Callable[..., float | None], *arguments: object) -> float | 
         torch.cuda.empty_cache()
 
 
-def score(ridgeline: str, out: Path) -> None:
-    for name, truth in json.loads((out / "truth.json").read_text()).items():
-        command = [ridgeline, "report", str(out / f"{name}.json.gz"), "--json"]
-        report = json.loads(subprocess.run(command, capture_output=True).stdout or "{}")
-        first = (report.get("diagnoses") or [{"id": "nothing", "cost_ms": 0}])[0]
-        saved_ms = (truth["faulty_ms"] or 0) - (truth["mended_ms"] or 0)
-        print(f"{name:20} {first['id']:20} {first['cost_ms']:8.2f} ms, measured {saved_ms:8.2f}")
-
-
 def main() -> None:
     if len(sys.argv) < 3:
         sys.exit(__doc__)
@@ -113,7 +104,7 @@ def main() -> None:
         attempt(record, name, out)
     for name in names:
         attempt(record, name, out, False)
-    score(ridgeline, out)
+    print_scores(ridgeline, out)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <unordered_set>
-#include <vector>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -11,30 +10,30 @@
 namespace ridgeline::diagnoses::needless_bias {
 namespace {
 
+bool adds_bias(const Op& op) {
+  return op.name == "aten::add_" && contains(op.called, "conv") && op.sequence != kNone;
+}
+
 /// cuDNN's convolution has no bias, so PyTorch adds it with a kernel of its own. A batch norm
 /// straight after subtracts it again.
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
-  std::vector<size_t> launching;
-  const std::vector<Op>& ops = job.program.ops;
-  for (size_t i = 0; i < ops.size(); ++i) {
-    // A batch norm first counts its batches, in a tensor of one element.
-    if (ops[i].is_modelled() && ops[i].work->elements() > 1) launching.push_back(i);
-  }
+  constexpr double kSmall = 0.01;  // of the convolution's result
   std::unordered_set<uint32_t> sequences;
-  for (size_t i = 2; i < launching.size(); ++i) {
-    const Op& bias = ops[launching[i - 1]];
-    const Op& norm = ops[launching[i]];
-    if (ops[launching[i - 2]].is(OpClass::kConvolution) && bias.name == "aten::add_" &&
-        contains(bias.called, "conv") && bias.sequence != kNone &&
-        norm.work->form == Form::kBatchStatistics && norm.called == "aten::batch_norm" &&
-        norm.work->elements() == bias.work->elements())
-      sequences.insert(bias.sequence);
+  const Op* bias = nullptr;
+  for (const Op& op : job.program.ops) {
+    // A batch norm first counts its batches and clears its statistics, in small tensors.
+    if (!op.is_modelled() ||
+        (bias != nullptr && op.work->elements() < kSmall * bias->work->elements()))
+      continue;
+    if (bias != nullptr && op.work->form == Form::kBatchStatistics &&
+        op.called == "aten::batch_norm" && op.work->elements() == bias->work->elements())
+      sequences.insert(bias->sequence);
+    bias = adds_bias(op) ? &op : nullptr;
   }
   if (sequences.empty()) return std::nullopt;
   const auto is_for_bias = [&](const Op& op) {
     return sequences.contains(op.sequence) &&
-           (op.pass == Pass::kBackward ? op.name == "aten::sum"
-                                       : op.name == "aten::add_" && contains(op.called, "conv"));
+           (op.pass == Pass::kBackward ? op.name == "aten::sum" : adds_bias(op));
   };
   Program unbiased = job.program;
   for (Op& op : unbiased.ops) {

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/units.h"
 #include "diagnoses/cause.h"
 #include "diagnoses/removal.h"
@@ -14,7 +16,9 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                !op.has(Action::Kind::kAllocate);
       });
   if (!found) return std::nullopt;
-  return Symptom{.cost_ms = found->saved_ms,
+  // A result that is not read is not copied either.
+  const double cost_ms = std::max(found->saved_ms, saving_ms(job, replay, fixes::no_sync::kFix));
+  return Symptom{.cost_ms = cost_ms,
                  .evidence = fmt::format(
                      "the host waits for the GPU in {} a step, and then has nothing queued",
                      format_count(found->actions, "call")),

@@ -1,5 +1,6 @@
 """Each well-known cause is named first and priced, and a sound job is told of none."""
 
+import json
 import subprocess
 import sys
 
@@ -251,3 +252,23 @@ def test_a_pageable_copy_costs_its_slowness_too():
             loop.call("cudaStreamSynchronize", waits=True)
         loop.passes()
     assert first_cause(loop) == ("pageable-copy", approx(8, rel=0.05))
+
+
+RECORDINGS = ROOT / "bench/causes/recordings"
+TRUTH = json.loads((RECORDINGS / "truth.json").read_text())
+# These two took another time under the profiler than they did when they were timed.
+WIDE_ERRORS = {"anomaly_mode": 0.6, "garbage_collection": 0.45}
+
+
+@pytest.mark.parametrize("name", TRUTH)
+def test_a_real_fault_is_named_first_and_priced_until_it_is_mended(name):
+    truth = TRUTH[name]
+    saved_ms = approx(truth["faulty_ms"] - truth["mended_ms"], rel=WIDE_ERRORS.get(name, 0.25))
+    assert first_cause(RECORDINGS / f"{name}.json.zst") == (truth["cause"], saved_ms)
+    mended = report(RECORDINGS / f"{name}-mended.json.zst")["diagnoses"]
+    assert {found["id"] for found in mended} <= {"launches"}
+
+
+def test_fused_sgd_with_no_momentum_stays_under_its_roof():
+    ops = report(RECORDINGS / "zeroed_gradients.json.zst")["ops"]
+    assert 0.7 < next(op for op in ops if "sgd" in op["name"])["roof_fraction"] < 1

@@ -20,7 +20,9 @@ std::optional<Work> model_optimizer(const OpFacts& op) {
   size_t writes = contains(op.name, "norm") ? 0 : 1;
   if (is_fused) {
     // Parameters, gradients and the state; all but the gradients are written back.
-    reads = contains(op.name, "adam") ? 4 : 3;
+    const bool lacks_momentum = op.arguments.size() > 2 && !op.arguments[0].tensors.empty() &&
+                                op.arguments[2].tensors.empty();
+    reads = contains(op.name, "adam") ? 4 : lacks_momentum ? 2 : 3;
     writes = reads - 1;
   } else if (contains_any(op.name, {"zero", "copy", "addcmul"}) && reads > 0) {
     --reads;  // the first two only write their target; optimisers pass addcmul the gradient twice
