@@ -229,7 +229,7 @@ def test_no_report_contradicts_itself():
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize(("loading_us", "bound"), [(9000, "input"), (2500, "launch")])
+@pytest.mark.parametrize(("loading_us", "bound"), [(7000, "input"), (2500, "launch")])
 def test_the_verdict_follows_the_dearest_of_several_causes(loading_us, bound):
     loop = Loop()
     for _ in loop.steps(3):
@@ -237,9 +237,10 @@ def test_the_verdict_follows_the_dearest_of_several_causes(loading_us, bound):
             loop.now += loading_us
         for number in range(150):
             loop.product(5)
-            loop.now += 2400 if number == 70 else 40
+            loop.now += 5000 if number == 70 else 40
     result = report(loop.text())
-    assert result["diagnoses"][0]["cost_ms"] < result["real_time"]["idle_ms"] * 0.75
+    costs_ms = {found["id"]: found["cost_ms"] for found in result["diagnoses"]}
+    assert costs_ms["input"] < result["real_time"]["idle_ms"] / 2
     assert result["verdict"]["bound"] == bound
 
 
