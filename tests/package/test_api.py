@@ -124,3 +124,19 @@ def test_patches_keep_their_order_and_come_out_one_by_one():
     assert Patched().name() == "outer(plain)"
     outer.undo()
     assert "name" not in vars(Patched)
+
+
+def test_a_stored_tuning_is_applied_from_inside_the_script():
+    script = """
+import sys, ridgeline, torch
+ridgeline.apply(sys.argv[1])
+model = torch.nn.Linear(2, 2)
+optimizer = torch.optim.AdamW(model.parameters())
+model(torch.ones(2)).sum().backward()
+optimizer.step()
+assert optimizer.param_groups[0]["fused"]
+"""
+    stored = ROOT / "tests/fixtures/tune-format-1.json"
+    subprocess.run([sys.executable, "-c", script, stored], check=True)
+    with pytest.raises(ridgeline.Error, match="needs a change to the script"):
+        ridgeline.apply("no-sync")

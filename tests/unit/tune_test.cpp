@@ -121,6 +121,15 @@ TEST(Numerics, ComparesOutputsOnlyWhileTheInputsAgree) {
   EXPECT_FALSE(passes(untouched, {.calls = {call(1, 5.1), call(2, 60)}}));
 }
 
+TEST(Numerics, AllowsOnlyALossyFixToMoveTheOddsOfTokens) {
+  const Results untouched{.generates = true};
+  const Results quantised{.token_distances = {0.1, 0.3}};
+  EXPECT_FALSE(passes(untouched, quantised));
+  EXPECT_TRUE(check_numerics(untouched, quantised, true)[0].passes());
+  EXPECT_FALSE(check_numerics(untouched, {.token_distances = {0.5, 0.9}}, true)[0].passes());
+  EXPECT_FALSE(check_numerics(untouched, {}, true)[0].passes());
+}
+
 TEST(Numerics, CatchesWorkersThatAllMakeTheSameBatch) {
   const auto batch = [](double value) { return Samples{{"[2]", false, {value, 1 - value}}}; };
   const Results untouched{.batches = {batch(0.4), batch(0.6)}};
