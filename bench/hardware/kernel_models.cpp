@@ -1,5 +1,5 @@
-// Lets fit_kernels.py evaluate the kernel models with trial constants, and planning/fit_engines.py the
-// plans.
+// Lets fit_kernels.py evaluate the kernel models with trial constants, and planning/fit_engines.py
+// the plans.
 
 #include <cstring>
 #include <deque>

@@ -40,7 +40,7 @@ def test_a_change_is_predicted(job, change, flags):
 def test_generate_is_described_by_its_tokens_and_advised_in_its_own_terms():
     result = report(recording("generate-llama-1b"))
     assert (result["step"]["kind"], result["step"]["measured"]) == ("decode", True)
-    assert 'cache_implementation="static"' in fixes(result)["cuda-graphs"]["how"]
+    assert 'cache_implementation="static"' in fixes(result)["static-cache"]["how"]
     assert "no-sync" not in fixes(result)
     screen = run("report", recording("generate-llama-1b")).stdout
     assert b"16x2048, 2048x8192" in screen

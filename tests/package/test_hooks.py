@@ -18,7 +18,8 @@ print("loss", loss.item())
 
 
 def test_a_training_loop_is_recorded_and_its_result_is_unchanged(tmp_path):
-    done = run_script(tmp_path, TRAIN.format(steps=70))
+    done = run_script(tmp_path, "torch.backends.cudnn.enabled = False" + TRAIN.format(steps=70))
+    assert done.stderr.count("in this job") == done.stderr.count("cuDNN is off") == 1
     alone = subprocess.run([PYTHON, "job.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.startswith(alone.stdout)
     assert "Warning" not in done.stderr

@@ -80,7 +80,7 @@ class Fp8(Kernel):
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         if torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad):
-            return _Learning.apply(rows, weight)  # type: ignore[no-untyped-call]
+            return _Learning.apply(rows, weight)
         return _product(_quantised(rows), self.packed, rows.dtype)
 
 

@@ -20,6 +20,7 @@ from .accesses import AccessLog
 from .account import Account
 from .loaders import Loaders
 from .passes import passes
+from .slow_settings import note_slow_settings
 from .steps import StepFinder
 from .stopwatch import Stopwatch
 from .window import Window
@@ -77,6 +78,8 @@ class Recorder:
         for _ in range(WARM_UP_STEPS):
             yield
         yield from self._stopwatch.settle()
+        if not state.rank():
+            note_slow_settings()
         yield from self._profile()
         if self._settings.records_tensors and not state.compilations():
             with AccessLog() as log:

@@ -48,13 +48,12 @@ def _random_state() -> list[list[int]]:
     return [state.tolist() for state in (torch.get_rng_state(), *on_gpu)]
 
 
-@torch.no_grad()
 def _nudge(model: torch.nn.Module) -> None:
     """Shows how far the job's own steps amplify rounding. It draws no random numbers."""
     for weight in _dense_parts(list(model.parameters())):
         if weight.is_floating_point():
             places = torch.arange(weight.numel(), device=weight.device).view_as(weight)
-            weight.mul_(1 + NUDGE * places.square().remainder(1009).cos())
+            weight.detach().mul_(1 + NUDGE * places.square().remainder(1009).cos())
 
 
 class NumericsRecorder:

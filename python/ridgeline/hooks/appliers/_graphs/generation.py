@@ -61,7 +61,7 @@ class FixedCache:
 
     def _can_pad(self, kwargs: dict[str, Any]) -> bool:
         tensors = {name for name, value in kwargs.items() if torch.is_tensor(value)}
-        mask = kwargs.get("attention_mask")
+        mask: Any = kwargs.get("attention_mask")
         return (
             {"input_ids", "position_ids"} <= tensors <= _PADDED
             and kwargs.get("logits_to_keep") == 1

@@ -46,7 +46,7 @@ class PaddedCall:
         if not self._graphed.is_on():
             return self._graphed(*args, **kwargs)
         if len(args) == 1 and self._first_argument == "input_ids":
-            args, kwargs = (), {"input_ids": args[0], **kwargs}
+            args, kwargs = (), {"input_ids": next(iter(args)), **kwargs}
         # A call that computes a loss has no use for the cache that a model returns by default.
         if self._makes_cache and torch.is_tensor(kwargs.get("labels")):
             kwargs.setdefault("use_cache", False)
