@@ -5,45 +5,12 @@
 
 #include "cost/constants.h"
 #include "cost/matrix_time.h"
+#include "cost/streaming_time.h"
 #include "cost/tuned_kernels.h"
 #include "hardware/rates.h"
 
 namespace ridgeline {
 namespace {
-
-constexpr double kCacheShare = 0.4;    // of the cache, that one op's operands can count on
-constexpr double kCacheSpeedup = 1.5;  // over memory, for a short kernel
-
-double cycles_per_element(const Work& work, const Constants& constants) {
-  switch (work.op_class) {
-    case OpClass::kNorm:
-      if (work.form == Form::kBatchScale) return constants.reduction_cycles;
-      if (work.form != Form::kBatchStatistics) {
-        return work.is_backward ? constants.norm_backward_cycles : constants.norm_cycles;
-      }
-      if (work.is_channels_last) return constants.batch_norm_cycles;
-      return is_half(work.dtype) ? constants.batch_norm_nchw_half_cycles
-                                 : constants.batch_norm_nchw_cycles;
-    case OpClass::kSoftmax:
-    case OpClass::kReduction: return constants.reduction_cycles;
-    case OpClass::kPooling: return constants.pooling_cycles;
-    case OpClass::kConvolution: return constants.depthwise_cycles;
-    default: return work.is_strided ? constants.strided_cycles : 0;
-  }
-}
-
-double streaming_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
-  const double efficiency = work.op_class == OpClass::kCompiled
-                                ? constants.triton_bandwidth_efficiency
-                                : constants.bandwidth_efficiency;
-  // A small op reads what the op before it has just left in the cache.
-  const bool is_cached = work.bytes() < kCacheShare * cache_bytes(gpu);
-  const double bytes_per_ns =
-      memory_bytes_per_ns(gpu) * efficiency * (is_cached ? kCacheSpeedup : 1);
-  const double passes = work.op_class == OpClass::kConvolution && work.is_backward ? 3 : 1;
-  return work.bytes() / bytes_per_ns +
-         passes * work.elements() * cycles_per_element(work, constants) / sm_cycles_per_ns(gpu);
-}
 
 double tuned_ns(const Work& work, const Gpu& gpu) {
   const Product& p = work.product;
@@ -75,12 +42,8 @@ double kernel_time_ns(const Work& work, double kernels, const Gpu& gpu,
                       const Constants& constants) {
   if (work.is_tuned) return tuned_ns(work, gpu);
   const double floor_ns = kernels * constants.kernel_floor_ns;
-  if (!is_matrix_class(work.op_class) || is_depthwise(work)) {
-    // PyTorch's NCHW depthwise kernels load each tap separately, at any width of element.
-    Work moved = work;
-    if (is_depthwise(work) && !work.is_channels_last) set_float_type(moved, Dtype::kFp32);
-    return floor_ns + streaming_ns(moved, gpu, constants);
-  }
+  if (!is_matrix_class(work.op_class) || is_depthwise(work))
+    return floor_ns + streaming_time_ns(work, gpu, constants);
   return floor_ns + constants.matrix_floor_ns - constants.kernel_floor_ns +
          matrix_time_ns(work, gpu, constants);
 }

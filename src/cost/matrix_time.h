@@ -17,6 +17,9 @@ inline constexpr double kLeastSplitDepth = 256;
 /// no less than the time to move the operands.
 double matrix_time_ns(const Work& work, const Gpu& gpu, const Constants& constants);
 
+/// Whether a convolution is like a first layer, on the three colours of an image.
+bool has_few_channels(const Work& work);
+
 /// Whether every row of the operands starts on 16 bytes, as the fast kernels need.
 bool is_aligned(const Work& work);
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cost/constants.h"
+#include "cost/kernel_time.h"
 #include "cost/roofline.h"
 #include "cost/tuned_kernels.h"
 #include "hardware/rates.h"
@@ -44,7 +45,11 @@ double kernel_ratio(const Op& op, const Action& launch, const Machine& from, con
     return tuned_gemm_ns(work.product, type_there(dtype, to), to, there) /
            tuned_gemm_ns(work.product, dtype, here, from.family());
 
-  const Activity activity = activity_of(op, launch, launch.gpu_ns, op.gpu_ns(), from);
+  Activity activity = activity_of(op, launch, launch.gpu_ns, op.gpu_ns(), from);
+  // A change of layout has traffic of its own, which its convolution's bytes leave out.
+  constexpr double kLayoutMemoryUse = 0.45;
+  if (launch.traits.changes_layout)
+    activity = {.time_ns = launch.gpu_ns, .is_kernel = true, .memory = kLayoutMemoryUse};
   const double wide = multiplies && !launch.traits.is_skinny
                           ? rate_of(dtype, here) / rate_of(type_there(dtype, to), to)
                           : sm_cycles_per_ns(here) / sm_cycles_per_ns(to);
@@ -57,8 +62,14 @@ double kernel_ratio(const Op& op, const Action& launch, const Machine& from, con
   const double latency = std::sqrt(std::clamp(memory, 0.5, 2.0));
   const double busiest_unit = std::max(activity.tensor, activity.vector);
   const double waiting = kLatencyShare * (1 - busiest_unit);
-  return std::max(busiest_unit * core,
-                  std::lerp(std::lerp(core, latency, waiting), memory, memory_share(activity)));
+  const double by_traffic =
+      std::max(busiest_unit * core,
+               std::lerp(std::lerp(core, latency, waiting), memory, memory_share(activity)));
+  if (!work.is_modelled() || (is_matrix_class(work.op_class) && !is_depthwise(work)))
+    return by_traffic;
+  // Traffic alone cannot show that a kernel is also near its limit of instructions. Its model can.
+  return std::sqrt(by_traffic * kernel_time_ns(work, 1, to, from.constants) /
+                   kernel_time_ns(work, 1, here, from.constants));
 }
 
 /// With coherent memory a kernel reads the host's pages in place: no staging, and nothing to wait

@@ -81,9 +81,15 @@ struct Work {
   Form form = Form::kPlain;
   bool is_backward = false;
   bool is_channels_last = false;
-  bool is_strided = false;  // too irregular for vector loads
-  bool is_tuned = false;    // a serving library runs it, rather than PyTorch
-  double experts = 1;       // among which a product's rows are routed; its batch is those reached
+  bool is_strided = false;     // too irregular for vector loads
+  bool has_slow_math = false;  // for each element, such as erf or a random number
+  bool is_tuned = false;       // a serving library runs it, rather than PyTorch
+  double experts = 1;  // among which a product's rows are routed; its batch is those reached
+
+  // Sizes that do not follow the batch. The width is a row's, in a norm, a softmax or a reduction;
+  // batch norm's channels; or the pixels of a convolution's result. It is 0 if unknown.
+  double width = 0;
+  double taps = 1;  // the pixels of a filter, of a pool's window, or of batch norm's image
 
   bool is_modelled() const { return !reads.empty() || !writes.empty(); }
   double bytes() const;

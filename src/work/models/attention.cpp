@@ -9,22 +9,23 @@ struct AttentionSignature {
   std::string_view name;
   bool heads_first;  // batch, heads, sequence, depth; otherwise batch, sequence, heads, depth
   size_t causal;     // the argument that says so
+  size_t dropout;
 };
 constexpr auto kAttentionSignatures = std::to_array<AttentionSignature>({
-    {"_flash_attention_forward", false, 8},
-    {"_flash_attention_backward", false, 11},
-    {"_efficient_attention_forward", false, 9},
-    {"_efficient_attention_backward", false, 14},
-    {"_cudnn_attention_forward", true, 10},
-    {"_cudnn_attention_backward", true, 14},
-    {"_scaled_dot_product_flash_attention", true, 4},
-    {"_scaled_dot_product_flash_attention_backward", true, 11},
-    {"_scaled_dot_product_efficient_attention", true, 6},
-    {"_scaled_dot_product_efficient_attention_backward", true, 11},
-    {"_scaled_dot_product_cudnn_attention", true, 6},
-    {"_scaled_dot_product_cudnn_attention_backward", true, 14},
-    {"flash_attn::_flash_attn_forward", false, 5},
-    {"flash_attn::_flash_attn_backward", false, 11},
+    {"_flash_attention_forward", false, 8, 7},
+    {"_flash_attention_backward", false, 11, 10},
+    {"_efficient_attention_forward", false, 9, 8},
+    {"_efficient_attention_backward", false, 14, 11},
+    {"_cudnn_attention_forward", true, 10, 9},
+    {"_cudnn_attention_backward", true, 14, 13},
+    {"_scaled_dot_product_flash_attention", true, 4, 3},
+    {"_scaled_dot_product_flash_attention_backward", true, 11, 10},
+    {"_scaled_dot_product_efficient_attention", true, 6, 5},
+    {"_scaled_dot_product_efficient_attention_backward", true, 11, 9},
+    {"_scaled_dot_product_cudnn_attention", true, 6, 5},
+    {"_scaled_dot_product_cudnn_attention_backward", true, 14, 13},
+    {"flash_attn::_flash_attn_forward", false, 5, 3},
+    {"flash_attn::_flash_attn_backward", false, 11, 9},
 });
 
 // Five products for the forward pass's two, as the scores are computed again.
@@ -52,6 +53,7 @@ std::optional<Work> attention(const OpFacts& op, const AttentionSignature& signa
   const Operand output{scores.batch * scores.m * value->dim(3), query->dtype};
   const std::vector inputs{operand_of(*query), operand_of(*key), operand_of(*value)};
   Work work{OpClass::kAttention, query->dtype, flop, inputs, {output}, scores};
+  if (op.value(signature.dropout, 0, 0) > 0) work.form = Form::kDropout;
   if (is_backward) {
     work.flop *= kBackwardProducts;
     work.reads.insert(work.reads.begin(), 2, output);

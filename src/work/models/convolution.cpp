@@ -38,7 +38,10 @@ Work convolution(const Tensor& input, const Tensor& weight, const Tensor& output
   const double groups = std::max(1.0, (transposed ? output : input).dim(1) / weight.dim(1));
   const Product product{groups, narrow.elements() / std::max(1.0, narrow.dim(1)),
                         weight.dim(0) / groups, weight.elements() / weight.dim(0)};
-  return {OpClass::kConvolution, input.dtype, product.flop(), {}, {}, product};
+  Work work{OpClass::kConvolution, input.dtype, product.flop(), {}, {}, product};
+  work.taps = product.k / weight.dim(1);
+  work.width = product.m / std::max(1.0, narrow.dim(0));
+  return work;
 }
 
 std::optional<Work> forward(const OpFacts& op, const ConvolutionSignature& signature) {

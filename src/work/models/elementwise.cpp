@@ -135,6 +135,8 @@ std::optional<Work> model_elementwise(const OpFacts& op) {
   work.writes = {operand_of(result)};
   if (name.ends_with("dropout")) work.writes.push_back({result.elements(), Dtype::kBool});
   if (contains(name, "dropout")) work.form = Form::kDropout;
+  work.has_slow_math = contains_any(name, {"gelu", "erf", "mish", "softplus"}) ||
+                       name.ends_with("dropout") || is_one_of(name, {"normal", "bernoulli"});
   return work;
 }
 

@@ -21,6 +21,7 @@ std::optional<Work> row_op(const OpFacts& op, OpClass op_class, size_t inputs, d
   }
   const Tensor& last = *op.tensor(inputs - 1);
   work.dtype = last.dtype;
+  work.width = last.dim(-1);
   work.flop = flop * last.elements() * static_cast<double>(inputs);
   work.writes = {operand_of({last.dims, {}, last.dtype})};
   return work;
@@ -30,12 +31,16 @@ Work reduce(const OpFacts& op, const Tensor& input, size_t dims_argument) {
   double reduced = op.values(dims_argument).empty() ? input.elements() : 1;
   for (const double dim : op.values(dims_argument)) reduced *= input.dim(static_cast<int>(dim));
   const Operand result{input.elements() / std::max(reduced, 1.0), input.dtype};
-  return {OpClass::kReduction, input.dtype, input.elements(), {operand_of(input)}, {result}};
+  Work work{OpClass::kReduction, input.dtype, input.elements(), {operand_of(input)}, {result}};
+  const double first_dim = op.value(dims_argument, 0, 0);
+  if (first_dim != 0 && first_dim != -input.rank()) work.width = reduced;
+  return work;
 }
 
 Work pool(const OpFacts& op, const Tensor& input) {
   const int spatial = contains(op.name, "3d") ? 3 : 2;
   double elements = input.elements();
+  double taps = 1;
   for (int i = 0; i < spatial; ++i) {
     const auto item = static_cast<size_t>(i);
     const double size = std::max(1.0, input.dim(i - spatial));
@@ -43,9 +48,11 @@ Work pool(const OpFacts& op, const Tensor& input) {
     const double stride = std::max(1.0, op.value(2, item, window));
     const double pooled = std::floor((size + 2 * op.value(3, item, 0) - window) / stride) + 1;
     elements *= std::max(1.0, contains(op.name, "adaptive") ? window : pooled) / size;
+    taps *= contains(op.name, "adaptive") ? std::ceil(size / std::max(1.0, window)) : window;
   }
   Work work{OpClass::kPooling, input.dtype, input.elements(), {operand_of(input)}};
   work.writes = {{elements, input.dtype}};
+  work.taps = std::max(1.0, taps);
   if (contains(op.name, "max")) work.writes.push_back({elements, Dtype::kInt64});
   return work;
 }
@@ -78,7 +85,11 @@ std::optional<Work> model_reduction(const OpFacts& op) {
     if (work && contains(name, "batch_norm")) {
       const bool is_training = is_backward || op.value(5, 0, 1) != 0;
       work->form = is_training ? Form::kBatchStatistics : Form::kBatchScale;
+      work->width = first->dim(1);
+      work->taps = std::max(1.0, first->elements() / std::max(1.0, first->dim(0) * first->dim(1)));
     }
+    // A group is one long row, and its width is not worked out.
+    if (work && contains(name, "group")) work->width = 0;
     return work;
   }
   if (contains(name, "_softmax") && name.starts_with('_')) {
