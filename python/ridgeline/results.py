@@ -276,6 +276,17 @@ class OutOfMemory:
 
 
 @dataclass(frozen=True)
+class Simulation:
+    fits: bool
+    room_mib: float
+    gpus: float
+    batch: float | None
+    largest_batch: float | None
+    cost_per_million_steps: float | None
+    remedies: list[MemoryRemedy]
+
+
+@dataclass(frozen=True)
 class Serving:
     engine: str
     time_to_first_token_ms: float | None
@@ -449,6 +460,7 @@ class Report(Result):
     utilisation: Utilisation
     memory: Memory
     out_of_memory: OutOfMemory | None
+    simulation: Simulation | None
     serving: Serving | None
     power: Power | None
     warnings: list[Note]

@@ -13,6 +13,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/environment.h"
+#include "cli/simulate.h"
 #include "io/output_file.h"
 #include "record/counters.h"
 #include "record/job_setup.h"
@@ -60,6 +61,9 @@ Exit record_and_report(const RunFlags& flags) {
   const RunSettings& settings = flags.settings;
   const OutputFolder output(settings.folder, "ridgeline");
   check_page({flags.json, flags.html});
+  if (!flags.simulate.empty())
+    return simulate_and_report(flags, output.path(),
+                               isolation_for(settings.command, output, flags.isolate));
   for (const std::string& note : notes_on_environment()) say(note);
   std::optional<Isolation> isolation;
   if (settings.stop || flags.counters) {

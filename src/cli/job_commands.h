@@ -14,7 +14,9 @@ struct RunFlags {
   bool json = false;
   std::string html;
   bool counters = false;
-  std::string isolate;  // empty if the flag was not given
+  std::string isolate;                // empty if the flag was not given
+  std::vector<std::string> simulate;  // GPUs
+  std::vector<std::string> prices;
 };
 
 struct TuneFlags {

@@ -31,6 +31,15 @@ inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
       ->type_name("FIX,...");
   command.add_flag("--stop", settings.stop,
                    "End the job once it is recorded, and keep nothing that it wrote");
+  CLI::Option* simulate =
+      command.add_option("--simulate", flags.simulate, "Run with no GPU, and predict it on these")
+          ->delimiter(',')
+          ->allow_extra_args(false)
+          ->type_name("GPU,...");
+  command.add_option("--price", flags.prices, "Of an hour on a GPU, or a file of such lines")
+      ->needs(simulate)
+      ->allow_extra_args(false)
+      ->type_name("GPU=X|FILE");
   command.add_option("--output", settings.folder, "A new folder for the recordings")
       ->type_name("FOLDER");
   command.add_option("--recorder", settings.recorder, "cupti: use the collector even for PyTorch")

@@ -47,7 +47,7 @@ std::string Experiment::why_no_room(const Run& run) const {
   if (!run.memory || !run.job.machine.gpu || fits(*run.memory, *run.job.machine.gpu)) return "";
   // What was recorded did fit, whatever the estimate.
   const Gpu& gpu = *run.job.machine.gpu;
-  if (run.memory->total_mib() <= job.memory_use()->total_mib() &&
+  if (job.known.is_recorded && run.memory->total_mib() <= job.memory_use()->total_mib() &&
       gpu.memory_gb >= job.machine.gpu->memory_gb)
     return "";
   return fmt::format("the job needs about {} GiB, and it has {:g}",

@@ -14,7 +14,7 @@ inline constexpr int kRecordingFormatVersion = 1;
 
 /// What `ridgeline run` measured beside a trace. docs/recording.md describes the format.
 struct Recording {
-  std::string recorder;  // "torch" or "cupti"
+  std::string recorder;  // "torch", "cupti" or "simulated"
   std::optional<double> step_ms;
   std::optional<double> step_ms_low;
   std::optional<double> step_ms_high;
@@ -34,6 +34,12 @@ struct Recording {
   std::optional<double> sm_mhz;
   std::optional<double> temperature_c;
   std::optional<double> throttle_reasons;  // NVML's bits
+
+  // Of a simulated job.
+  std::optional<double> batch;
+  std::optional<double> batch_period_ms;                   // of its loader's workers
+  std::optional<double> pause_ms;                          // what its longer steps add to the mean
+  std::vector<std::pair<std::string, std::string>> notes;  // an id, and what the reader must know
 };
 
 /// What the hooks found in a job that died out of memory. docs/memory.md lists the facts.
@@ -72,6 +78,9 @@ inline constexpr auto kRecordingFields = std::to_array<RecordingField>({
     {"sm_mhz", &Recording::sm_mhz},
     {"temperature_c", &Recording::temperature_c},
     {"throttle_reasons", &Recording::throttle_reasons},
+    {"batch", &Recording::batch},
+    {"batch_period_ms", &Recording::batch_period_ms},
+    {"pause_ms", &Recording::pause_ms},
 });
 
 /// Why the clock is below its top. Being idle, or at a clock that was asked for, is not throttling.

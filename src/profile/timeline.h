@@ -149,6 +149,7 @@ struct Timeline {
   bool is_auxiliary() const {
     return host.empty() && gpu.empty() && (!counters.empty() || !log.empty() || crash || snapshot);
   }
+  bool is_simulated() const { return recording && recording->recorder == "simulated"; }
   std::string_view name_of(uint32_t host_index) const { return names[host[host_index].name]; }
 };
 

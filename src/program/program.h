@@ -197,6 +197,7 @@ struct Program {
   /// How much longer new work takes the host in the backward pass.
   double backward_host_factor = 1;
   std::optional<Calibration> calibration;
+  std::optional<double> host_uncertainty;  // if the host is unknown
 
   /// By how much the power limit had slowed compute-bound kernels in the trace itself.
   double recorded_throttle = 1;

@@ -52,6 +52,9 @@ std::string facts_member(const Recording& recording) {
     for (const RecordingField& field : kRecordingFields) {
       if (recording.*field.member) json.field(field.key, recording.*field.member);
     }
+    if (recording.notes.empty()) return;
+    json.key("notes").objects(recording.notes,
+                              [&](const auto& note) { json.field(note.first, note.second); });
   });
   return "\"ridgeline\": " + std::move(json).finish() + ",";
 }

@@ -17,6 +17,7 @@
 #include "render/predictions.h"
 #include "render/ranks.h"
 #include "render/serving.h"
+#include "render/simulation.h"
 
 namespace ridgeline {
 namespace {
@@ -55,7 +56,9 @@ void write_answer(Screen& screen, const Report& report) {
                                              describe_range(step.real_ms, step.real_ms_range));
   // The real step is a mean, and the profiled one a median.
   const bool is_uneven = !step.is_measured && step.real_ms > kMuchLonger * step.profiled_ms;
-  if (step.profiled_ms > 0)
+  if (report.simulation)
+    write_simulation(screen, report);
+  else if (step.profiled_ms > 0)
     screen.paragraph(
         fmt::format("A {}step takes {}{} {} under the profiler. {}",
                     report.described_kind.empty() ? "" : report.described_kind + " ", real,
@@ -260,7 +263,7 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   write_facts(screen, report);
   screen.gap();
   // An account has said more of the real steps than the profiled ones could.
-  if (report.step.timed == 0) write_idle(screen, report);
+  if (report.step.timed == 0 && !report.simulation) write_idle(screen, report);
   screen.gap();
   write_host(screen, report, view.top);
   screen.gap();

@@ -17,6 +17,7 @@
 #include "report/recorded_idle.h"
 #include "report/recorded_step.h"
 #include "report/serving.h"
+#include "report/simulation.h"
 #include "report/tables.h"
 #include "report/timeline_views.h"
 #include "report/utilisation.h"
@@ -125,6 +126,7 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
     report.peak_memory_mib = *timeline.peak_allocated_bytes / kBytesPerMib;
   }
   if (wants_advice) describe_memory(*job.memory, report);
+  if (wants_advice) describe_simulation(timeline, job, options, report);
   report.ops = time_by_op(workload, gpu);
   report.kernels = time_by_kernel(workload);
   if (wants_advice) judge_launches(workload, gpu, report);

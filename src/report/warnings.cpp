@@ -108,6 +108,10 @@ uint64_t count_unlike_steps(const Workload& workload) {
 
 std::vector<Warning> reading_warnings(const Timeline& timeline, Harm harm) {
   std::vector<Warning> warnings;
+  if (timeline.recording && harm == Harm::kLost) {
+    for (const auto& [id, message] : timeline.recording->notes)
+      warnings.push_back({id, 1, message});
+  }
   for (size_t i = 0; i < kOddityCount; ++i) {
     const OddityText text = describe(static_cast<Oddity>(i));
     const Oddities::Tally& tally = timeline.oddities[static_cast<Oddity>(i)];
@@ -154,7 +158,8 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
   if (auto warning = pause_warning(timeline, step.real_ms)) warnings.push_back(std::move(*warning));
   if (auto warning = first_time_warning(timeline)) warnings.push_back(std::move(*warning));
   if (auto warning = short_run_warning(timeline)) warnings.push_back(std::move(*warning));
-  if (!step.is_measured && step.profiled_ms > kMuchLonger * step.real_ms && step.real_ms > 0) {
+  if (!step.is_measured && !timeline.is_simulated() &&
+      step.profiled_ms > kMuchLonger * step.real_ms && step.real_ms > 0) {
     warnings.push_back({"profiler-cost", 1,
                         "The profiler stretched this step, so the real one is an estimate. If you "
                         "have timed it, give --step-ms."});

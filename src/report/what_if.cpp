@@ -64,10 +64,11 @@ ReplayCheck check_replay(const Workload& workload, const Machine& machine) {
           Schedule(lower(recording, machine), 0, 1).end_ns() / kNsPerMs, stalled_ns / kNsPerMs};
 }
 
-void note_assumptions(WhatIf& result, const Replay& after, bool is_pinned) {
+void note_assumptions(WhatIf& result, const Replay& after, bool is_pinned, bool is_simulated) {
   result.assumptions.emplace_back(
-      is_pinned ? "Times are scaled so that the step before is the measured one."
-                : "The profiler's cost is estimated. Give --step-ms to pin it.");
+      is_pinned      ? "Times are scaled so that the step before is the measured one."
+      : is_simulated ? "The step before is simulated too."
+                     : "The profiler's cost is estimated. Give --step-ms to pin it.");
   if (after.throttle() > 1.02) {
     result.assumptions.push_back(
         fmt::format("The clock slows compute-bound kernels by {} over a long run.",
@@ -160,7 +161,7 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
                                fmt::format("The job cannot run on {} as it is: {}.",
                                            run.job.machine.gpu->name, run.obstacle)});
   }
-  note_assumptions(result, after, measured.has_value());
+  note_assumptions(result, after, measured.has_value(), timeline.is_simulated());
 
   if (options.draws_pictures) {
     const std::shared_ptr<Pictures> pictures = blank_pictures(job, timeline.samples);

@@ -144,6 +144,18 @@ void list_fields(List& field, const MemoryRemedy& of) {
 }
 
 template <typename List>
+void list_fields(List& field, const Simulation& of) {
+  field.of_type("Simulation");
+  field("fits", of.fits);
+  field("room_mib", of.room_mib, "for tensors, on one GPU");
+  field("gpus", of.gpus);
+  field("batch", of.batch, "the first dimension of the model's input");
+  field("largest_batch", of.largest_batch, "that fits; 0 if none does");
+  field("cost_per_million_steps", of.cost_per_million_steps, "on all GPUs, with `--price`");
+  field("remedies", of.remedies, "if it does not fit");
+}
+
+template <typename List>
 void list_fields(List& field, const OutOfMemory& of) {
   field.of_type("OutOfMemory");
   field("phase", of.phase);
@@ -273,6 +285,7 @@ void list_fields(List& field, const Report& of) {
   field("utilisation", of.utilisation);
   field("memory", MemoryOf{of.memory, of.peak_memory_mib});
   field("out_of_memory", of.out_of_memory, "of a job that died so");
+  field("simulation", of.simulation, "of a recording from `run --simulate`");
   field("serving", of.serving);
   field("power", of.power);
   field("warnings", of.warnings);

@@ -63,6 +63,8 @@ class Linker {
       if (!on_gpu)
         node.uncertainty =
             std::lerp(kHostUncertainty, kCalibratedHostUncertainty, calibration->host_known);
+    } else if (node.lane != Lane::kStream) {
+      node.uncertainty = program_.host_uncertainty.value_or(node.uncertainty);
     }
     return graph_.add(node);
   }

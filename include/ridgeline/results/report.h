@@ -110,6 +110,7 @@ struct Report {
   std::vector<HostRow> host;
   std::vector<ModuleRow> modules;
   std::vector<SourceRow> sources;
+  std::optional<Simulation> simulation;
 };
 
 }  // namespace ridgeline

@@ -27,6 +27,11 @@ def _point_to_cupti() -> None:
 
 
 def install() -> None:
+    if os.environ.get("RIDGELINE_SIMULATE"):
+        from .simulate import startup
+
+        startup.install()
+        return
     _point_to_cupti()
     if os.environ.get("RIDGELINE_RECORDER") != "cupti":
         os.environ["RIDGELINE_TORCH_HOOKED"] = "1"  # the collector stands down if PyTorch is loaded

@@ -21,7 +21,8 @@ constexpr double kSlowestHost = 1.6;
 }  // namespace
 
 ProfilerCost::ProfilerCost(const Timeline& timeline, Span window, const Constants& constants)
-    : constants_(constants) {
+    : constants_(constants), has_ops_(timeline.is_simulated()) {
+  if (timeline.is_simulated()) return;  // no profiler ran, and its host is a usual one
   std::vector<double> launch_ns;
   std::vector<double> empty_ns;
   bool has_frames = false;
@@ -55,7 +56,8 @@ ProfilerCost::ProfilerCost(const Timeline& timeline, Span window, const Constant
 
 RealTime ProfilerCost::real_time(double recorded_ns, Recorded events, const Op& op) const {
   double stretch = stretch_;
-  if (op.name.starts_with("triton_")) stretch += constants_.stretch_by_triton_launcher;
+  if (stretch > 0 && op.name.starts_with("triton_"))
+    stretch += constants_.stretch_by_triton_launcher;
   stretch *= host_factor_;
   const double reach_ns =
       events.calls * constants_.stretched_ns_per_call + events.ops * constants_.stretched_ns_per_op;

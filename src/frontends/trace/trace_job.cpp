@@ -49,7 +49,7 @@ bool misses_kernels(const Workload& workload) {
 Known known_of(const Workload& workload) {
   const Timeline& timeline = workload.timeline;
   return {.path = timeline.path,
-          .is_recorded = true,
+          .is_recorded = !timeline.is_simulated(),
           .is_pytorch = timeline.is_pytorch,
           .has_shapes = timeline.inputs.size() > 1,
           .has_borrowed_shapes = !workload.ops.shape_sources.empty(),
@@ -59,7 +59,7 @@ Known known_of(const Workload& workload) {
           .misses_launches =
               !any_in(timeline.gpu, [](const GpuEvent& event) { return event.launch != kNone; }),
           .has_models =
-              timeline.recording && has_frames(timeline) && timeline.recording->recorder == "torch",
+              timeline.recording && has_frames(timeline) && timeline.recording->recorder != "cupti",
           .has_array_dataset =
               timeline.account && timeline.account->loader && timeline.account->loader->is_array,
           .searches_convolutions = timeline.account && timeline.account->searches_convolutions,

@@ -5,6 +5,7 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "cost/eager_host.h"
 #include "frontends/trace/calibration.h"
 #include "frontends/trace/extract.h"
 #include "frontends/trace/host_account.h"
@@ -85,6 +86,17 @@ double throttle_since_start(const Workload& workload, const Program& program) {
   return program.shapes_vary ? 1 : std::max(1.0, share(step_ns, first_ns));
 }
 
+/// Neither its kernels nor its host were measured.
+void mark_simulated(const Recording& recording, Program& program) {
+  program.host_uncertainty = eager_host::kUncertainty;
+  program.batch_period_ns = recording.batch_period_ms.value_or(0) * kNsPerMs;
+  if (recording.pause_ms > 0)
+    program.pauses.push_back({Pause::Kind::kOtherCode, *recording.pause_ms * kNsPerMs});
+  for (Op& op : program.ops) {
+    for (Action& action : op.actions) action.uncertainty = kUnrecordedUncertainty;
+  }
+}
+
 }  // namespace
 
 std::optional<MeasuredStep> measured_step(const Workload& workload,
@@ -135,8 +147,10 @@ Program real_step(const Workload& workload, const Machine& machine,
   // A timing, or the loader's pace, is a mean that holds the slow steps already.
   if (program.batch_period_ns == 0 && !measured_step(workload, true_step_ms))
     uneven.average_into(program, usual);
+  if (workload.timeline.is_simulated()) mark_simulated(*workload.timeline.recording, program);
   // A long trace was recorded at the sustained clock already.
-  const bool is_sustained = whole_span(workload.timeline).duration_ns() > kSustainedAfterNs;
+  const bool is_sustained = !workload.timeline.is_simulated() &&
+                            whole_span(workload.timeline).duration_ns() > kSustainedAfterNs;
   for (int round = 0; is_sustained && round < 4; ++round) {
     const double throttle = Replay(program, machine).throttle();
     if (std::abs(std::exchange(program.recorded_throttle, throttle) - throttle) < 1e-12) break;

@@ -65,6 +65,14 @@ void read_recording_fact(std::string_view key, std::string_view value, Recording
         small_integer(value), kRecordingFormatVersion));
   }
   if (key == "recorder") recording.recorder = unescape(value).text;
+  if (key == "notes") {
+    JsonCursor json(value);
+    json.items([&] {
+      json.members([&](std::string_view id) {
+        recording.notes.emplace_back(unescape(id).text, unescape(json.value()).text);
+      });
+    });
+  }
   constexpr int kDecimals = 6;
   const std::optional<int64_t> millionths = parse_scaled(value, kDecimals);
   for (const RecordingField& field : kRecordingFields) {

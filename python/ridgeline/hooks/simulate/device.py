@@ -1,0 +1,277 @@
+"""The GPU itself: it takes every op that PyTorch dispatches, and computes next to nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import notes, shapes, transfers, values
+from .allocator import MIB, Block
+from .calls import allows_tf32, calls_for, is_channels_last, size_bytes
+from .log import log
+from .storages import Held, Place, adopt, held_by, is_plain, mapped, tensors_in
+from .target import target
+
+Handler = Callable[..., Any]
+_Key = torch._C.DispatchKey
+
+# By an op's name, what takes its place: above autograd, and below it.
+composites: dict[str, Handler] = {}
+handlers: dict[str, Handler] = {}
+
+# On a GPU these have no kernels of their own, and call other ops.
+_MADE_OF_OTHERS = {"slice_backward", "select_backward", "diagonal_backward", "constant_pad_nd"}
+_MADE_OF_OTHERS |= {"stack", "repeat", "logsumexp", "_safe_softmax", "masked_fill", "index_put"}
+_MADE_OF_OTHERS |= {"binary_cross_entropy_with_logits", "_embedding_bag_backward"}
+_MADE_OF_OTHERS |= {"_pack_padded_sequence"}
+_HEAVY = ("mm", "mv", "dot", "convolution", "attention", "_norm", "_foreach_", "_fused_", "empty")
+_ALSO_VIEWS = ("_unsafe_view", "unsafe_split", "sym_", "is_same_size", "prim::")
+_DISPATCH_NS = 8000  # that it takes PyTorch to hand us an op, and us to hand it back
+
+
+class _Op(NamedTuple):
+    name: str
+    parts: Any  # the key of the kernel that calls other ops, if it has no other
+    is_view: bool
+    is_pointwise: bool
+    is_followed: bool  # so that its values may be worked out
+    written: tuple[int, ...]  # the places of the arguments that it changes
+    defaults: tuple[tuple[str, Any], ...]
+
+
+@functools.cache
+def _facts_of(op: Any) -> _Op:
+    def has_kernel(key: Any) -> bool:
+        return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+
+    name, arguments = op._schema.name.removeprefix("aten::"), op._schema.arguments
+    parts = None
+    if torch._C._dispatch_has_kernel(op.name()):
+        if has_kernel(_Key.CompositeImplicitAutograd) and not has_kernel(_Key.CPU):
+            parts = _Key.CompositeImplicitAutograd
+        elif name in _MADE_OF_OTHERS and has_kernel(_Key.CompositeExplicitAutograd):
+            parts = _Key.CompositeExplicitAutograd
+    return _Op(
+        name,
+        parts,
+        op.is_view or torch.Tag.inplace_view in op.tags or name.startswith(_ALSO_VIEWS),
+        torch.Tag.pointwise in op.tags,
+        "::" not in name and not any(part in name for part in _HEAVY),
+        tuple(i for i, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write),
+        tuple((a.name, a.default_value) for a in arguments),
+    )
+
+
+def _place_asked(device: torch.device, kwargs: dict[str, Any]) -> Place | None:
+    if device.type != "meta":
+        return Place.GPU if device.type == "cuda" else None
+    if device.index:
+        return Place(device.index)
+    # Python's factories always say whether to pin. C++ only passes on a tensor's own device.
+    return Place.META if kwargs.get("pin_memory") is not None else Place.GPU
+
+
+class Device(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.RLock()
+        self._seen: dict[Any, tuple[Any, list[int]]] = {}  # the results' layouts, and the calls
+        self._workspaces: dict[bool, Block] = {}
+        self.on_launch: Callable[[], None] = lambda: None
+        # It is given an op's name, the places of its launches in the log, its inputs and results.
+        self.on_flow: Callable[[str, range, list[Any], list[Any]], None] | None = None
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled, and importing Dynamo takes seconds
+
+    @staticmethod
+    def is_on() -> bool:
+        """It is off while it handles an op, and then tensors show what they really are."""
+        return torch._C._len_torch_dispatch_stack() > 0
+
+    @contextlib.contextmanager
+    def on(self) -> Iterator[None]:
+        torch._C._push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
+    @staticmethod
+    def off() -> contextlib.AbstractContextManager[Any]:
+        return torch.utils._python_dispatch._disable_current_modes()
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        start_ns = time.thread_time_ns()
+        kwargs = kwargs or {}
+        if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
+            return op(*args, **kwargs)  # as when DTensor works out a shape
+        if not all(map(is_plain, types)):
+            return NotImplemented  # a subclass first turns it into ops on plain tensors
+        facts = _facts_of(op)
+        with torch._C.DisableTorchFunction():
+            if (handler := handlers.get(facts.name)) is not None:
+                return handler(op, *args, **kwargs)
+            inputs = tensors_in([*args, *kwargs.values()])
+            helds = [held for tensor in inputs if (held := held_by(tensor)) is not None]
+            device = kwargs.get("device")
+            asked = None if device is None else _place_asked(device, kwargs)
+            if not helds and asked is None:
+                log.excuse(time.thread_time_ns() - start_ns + _DISPATCH_NS)
+                return transfers.run_on_host(op, args, kwargs)
+            if facts.parts is not None or op.name() in composites:
+                return self._run_parts(op, facts, args, kwargs)
+            with self._lock:
+                if facts.is_view:
+                    return self._view(op, facts, args, kwargs)
+                log.arrive()
+                try:
+                    return self._run(op, facts, args, kwargs, helds, asked)
+                finally:
+                    self.on_launch()
+                    log.leave()
+
+    def _run_parts(self, op: Any, facts: _Op, args: Any, kwargs: Any) -> Any:
+        with self.on(), log.inside(op._schema.name):
+            if (composite := composites.get(op.name())) is not None:
+                return composite(*args, **kwargs)
+            return op._op_dk(facts.parts, *args, **kwargs)
+
+    @staticmethod
+    def _view(op: Any, facts: _Op, args: Any, kwargs: Any) -> Any:
+        start_ns = time.thread_time_ns()
+        node = torch._C._current_autograd_node() if facts.name == "detach" else None
+        if node is not None and hasattr(node, "variable"):
+            log.arrive()  # a gradient is being stored
+        elif facts.name != "detach":
+            log.do("view")
+        if facts.name == "_unsafe_view":
+            op = torch.ops.aten.view.default
+        result = op(*args, **kwargs)
+        if facts.name.startswith("resize") and (held := held_by(result)) is not None:
+            held.values = None
+            if held.block is None or held.block.size < result.untyped_storage().nbytes():
+                held.resize(result.untyped_storage().nbytes())
+        log.excuse(time.thread_time_ns() - start_ns + _DISPATCH_NS)
+        return result
+
+    def _run(
+        self, op: Any, facts: _Op, args: Any, kwargs: Any, helds: list[Held], asked: Place | None
+    ) -> Any:
+        name = facts.name
+        transfers.wait_for_collectives(helds)
+        if (read := transfers.READS.get(name)) is not None:
+            return read(op, *args, **kwargs)
+        if "device" in kwargs:
+            if asked is None and name != "_to_copy":  # such as gpu_tensor.new_zeros(device="cpu")
+                return op(*args, **kwargs)
+            kwargs = {**kwargs, "device": shapes.META, "pin_memory": None}
+            place = asked or Place.HOST
+        else:
+            place = min(held.place for held in helds)
+        if name in ("copy_", "_to_copy"):
+            moved = transfers.move(op, args, kwargs, place)
+            if moved is not None:
+                return moved
+
+        every = [*args, *(kwargs.get(key, usual) for key, usual in facts.defaults[len(args) :])]
+        result, calls, needs_sync = self._outcome(op, facts, args, kwargs, every)
+        made = tensors_in(result) if not facts.written else []
+        for tensor in made:
+            adopt(tensor, place)
+        written = made or tensors_in([every[i] for i in facts.written])
+        if place is Place.GPU:
+            self._launch(name, every, made, calls)
+            if self.on_flow is not None and log.is_keeping and calls:
+                end = len(log.entries)
+                self.on_flow(name, range(end - len(calls), end), tensors_in(args), written)
+            if needs_sync:
+                transfers.download(torch.empty((), dtype=torch.int64, device=shapes.META))
+        if name.startswith("_amp_"):
+            return result  # no gradient overflows, so the scaler's flags stay as they are
+        if facts.is_followed and place is not Place.META:
+            values.follow(op, name.rstrip("_"), args, kwargs, written)
+        elif facts.written:
+            for tensor in written:
+                if (held := held_by(tensor)) is not None:
+                    held.values = None
+        return result
+
+    def _outcome(
+        self, op: Any, facts: _Op, args: Any, kwargs: Any, every: list[Any]
+    ) -> tuple[Any, list[int], bool]:
+        """The result, the calls that would make it, and whether the host must wait for its size."""
+        name = facts.name
+        keeps_floats = not facts.is_pointwise and not name.startswith(("_foreach_", "_fused_"))
+        key = op, shapes.key_of(every, keeps_floats=keeps_floats)
+        if not facts.is_followed:
+            key += (allows_tf32("matmul"), allows_tf32("conv"))  # type: ignore[assignment]
+        changed = [every[i] for i in facts.written]
+        is_out = any(facts.defaults[i][0] in kwargs for i in facts.written)
+        returns = len(op._schema.returns)
+        is_in_place = bool(changed) and not is_out and returns <= len(changed)
+        if is_in_place:
+            result = changed[0] if returns == 1 else tuple(changed[:returns]) or None
+        if (seen := self._seen.get(key)) is not None:
+            return (result if is_in_place else shapes.made_from(seen[0])), seen[1], False
+
+        is_dynamic = name.startswith("index_put") and bool(shapes.masks_in(args[1]))
+        if is_dynamic:
+            is_dynamic = args[2].numel() > 1  # one value is filled in, with no count
+        elif not is_in_place:
+            result, is_dynamic = shapes.results_of(op, name, args, kwargs)
+        results = tensors_in(changed or result)
+        described = calls_for(name, every, results, is_pointwise=facts.is_pointwise)
+        calls = [log.number_of(call) for call in described]
+        if "::" in name and "attn" not in name:
+            notes.note("custom-op", f"Ops such as {name} are timed by their bytes alone.")
+        if is_out:
+            for tensor in results:
+                held = held_by(tensor)
+                if held is not None and held.block is None:
+                    held.resize(tensor.untyped_storage().nbytes())
+        elif not is_dynamic:
+            self._seen[key] = None if is_in_place else mapped(result, shapes.layout_of), calls
+        if changed or is_dynamic:
+            return result, calls, is_dynamic
+        # PyTorch's own may be views of larger tensors, or of the arguments.
+        return shapes.made_from(self._seen[key][0]), calls, False
+
+    def _launch(self, name: str, every: list[Any], made: list[Any], calls: list[int]) -> None:
+        is_backward = torch._C._current_graph_task_id() != -1
+        if name.endswith("mm") and is_backward not in self._workspaces:
+            # cuBLAS has one for each thread, and autograd has a thread of its own.
+            size = 32 * MIB if target.capability >= 90 else 8 * MIB + 128 * 1024
+            self._workspaces[is_backward] = log.allocator.allocate(size)
+        if name.startswith("convolution") and (size := _cudnn_workspace_bytes(name, every, made)):
+            log.allocator.free(log.allocator.allocate(size))
+        log.note_sequence(
+            not is_backward and any(tensor.requires_grad for tensor in tensors_in(every))
+        )
+        if name == "embedding":
+            with log.inside("aten::embedding", every[0]):
+                log.arrive()
+        for call in calls:
+            log.launch(call)
+
+
+def _cudnn_workspace_bytes(name: str, every: Sequence[Any], made: list[torch.Tensor]) -> int:
+    """Tensor cores need channels last, so cuDNN turns other images round in its workspace."""
+    is_backward = name.endswith("backward")
+    operands = [*every[:3]] if is_backward else [*every[:2], made[0]]
+    weight = every[1 + is_backward]
+    is_product = weight.shape[2:].numel() == 1
+    if is_product or weight.shape[1] == 1 or any(map(is_channels_last, operands)):
+        return 0
+    return sum(map(size_bytes, operands))
+
+
+device = Device()

@@ -1,0 +1,205 @@
+"""What the host and the GPU would do, in order and with no times (see src/simulate/step_log.h)."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from . import places
+from .allocator import Allocator
+from .clock import own_ns
+from .places import Scope
+from .target import target
+
+Entry = tuple[str, int, int, Any]  # its kind, a number, a stream, and more
+
+MAIN_STREAM = 7
+_FRAMES, _OPS = range(2)
+# A shorter pause between two ops is PyTorch's own Python, or ours, and is modelled instead.
+_LEAST_OWN_WORK_NS = 250_000
+_LEAST_OWN_WORK_IN_MODULE_NS = 2_000_000
+
+
+class _Thread(threading.local):
+    stream = MAIN_STREAM
+    left_ns: int | None = None
+    compiled_depth = 0
+
+    def __init__(self) -> None:
+        self.annotations: list[Scope] = []
+        self.outer_ops: list[Scope] = []
+
+
+class Log:
+    def __init__(self) -> None:
+        self.allocator = Allocator(target.memory_bytes, self._note_memory)
+        self.calls: list[dict[str, Any]] = []
+        self.entries: list[Entry] = []
+        self.launches = 0
+        self.thread = _Thread()
+        self.is_keeping = False  # nothing before the first step is
+        self._numbers: dict[str, int] = {}
+        self._open: tuple[list[Scope], list[Scope]] = ([], [])
+        self._sequence = self._latest_node = -1
+        self._compiled_nodes: set[int] = set()
+
+    def number_of(self, call: dict[str, Any]) -> int:
+        number = self._numbers.setdefault(json.dumps(call), len(self.calls))
+        if number == len(self.calls):
+            self.calls.append(call)
+        return number
+
+    def add(self, kind: str, number: int = 0, more: Any = "", stream: int | None = None) -> None:
+        if self.is_keeping:
+            self.entries.append((kind, number, stream or self.thread.stream, more))
+
+    def launch(self, call: int, *, blocks: bool = False, stream: int | None = None) -> None:
+        self.launches += 1
+        sequence = "" if self._sequence < 0 else self._sequence
+        self.add("launch", call, "blocks" if blocks else sequence, stream)
+
+    def arrive(self, *, counts_pause: bool | None = None) -> None:
+        """Call before work on the GPU. The time since `leave` may be the job's own work."""
+        left_ns, self.thread.left_ns = self.thread.left_ns, None
+        pause_ns = 0 if left_ns is None else own_ns() - left_ns
+        self.allocator.settle()
+        if not self.is_keeping:
+            return
+        wanted = places.frames(), self._ops()
+        for lane in (_FRAMES, _OPS):
+            self._close_all_but(lane, wanted[lane])
+        if pause_ns > 0 and (self._is_own_work(pause_ns) if counts_pause is None else counts_pause):
+            self.add("do", pause_ns, "ns")
+        for lane in (_FRAMES, _OPS):
+            for scope in wanted[lane][len(self._open[lane]) :]:
+                self._open_scope(lane, scope)
+
+    def leave(self) -> None:
+        if self.is_keeping:
+            self.thread.left_ns = own_ns()
+
+    def excuse(self, our_ns: int) -> None:
+        if self.thread.left_ns is not None:
+            self.thread.left_ns += our_ns
+
+    def note_sequence(self, has_gradient: bool) -> None:
+        """Autograd has just made the node of the op that is running, if it needs one."""
+        latest = torch._C._autograd._get_sequence_nr() - 1
+        self._sequence = latest if has_gradient and latest != self._latest_node else -1
+        self._latest_node = latest
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        first = torch._C._autograd._get_sequence_nr()
+        self.thread.compiled_depth += 1
+        try:
+            with self.inside("Torch-Compiled Region"):
+                yield
+        finally:
+            self.thread.compiled_depth -= 1
+            self._compiled_nodes.update(range(first, torch._C._autograd._get_sequence_nr()))
+
+    def is_compiled(self) -> bool:
+        if self.thread.compiled_depth > 0 or not self._compiled_nodes:
+            return self.thread.compiled_depth > 0
+        node = torch._C._current_autograd_node()
+        return node is not None and node._sequence_nr() in self._compiled_nodes
+
+    def do(self, work: str) -> None:
+        """The host's work in eager code: a "view", or the call of a "module" or a "node"."""
+        if not self.is_compiled():
+            self.add("do", 1, work)
+
+    @contextlib.contextmanager
+    def inside(self, op: str, first: torch.Tensor | None = None) -> Iterator[None]:
+        """The op that the job called, as the profiler would show it around those that run."""
+        details = () if first is None else (tuple(first.shape), first.dtype)
+        self.thread.outer_ops.append((op, "cpu_op", object(), *details))
+        try:
+            yield
+        finally:
+            self.thread.outer_ops.pop()
+
+    def end_step(self) -> list[Entry]:
+        self.arrive()
+        for lane in (_FRAMES, _OPS):
+            self._close_all_but(lane, [])
+        entries, self.entries, self.is_keeping = self.entries, [], True
+        return entries
+
+    def _is_own_work(self, pause_ns: int) -> bool:
+        if pause_ns < _LEAST_OWN_WORK_NS or torch._C._current_graph_task_id() != -1:
+            return False
+        if any(scope[0].startswith("Optimizer.") for scope in self.thread.annotations):
+            return False
+        return not places.is_in_module() or pause_ns > _LEAST_OWN_WORK_IN_MODULE_NS
+
+    def _ops(self) -> list[Scope]:
+        scopes = list(self.thread.annotations)
+        if (node := torch._C._current_autograd_node()) is not None:
+            name = f"autograd::engine::evaluate_function: {node.name()}"
+            if (weight := getattr(node, "variable", None)) is None:
+                scopes.append((name, "cpu_op", None, node._sequence_nr()))
+                scopes += [("CompiledFunctionBackward", "cpu_op", None)] * self.is_compiled()
+            else:
+                scopes.append((name, "cpu_op", id(weight)))
+                scopes.append((node.name(), "cpu_op", None, tuple(weight.shape), weight.dtype))
+        return scopes + self.thread.outer_ops
+
+    def _close_all_but(self, lane: int, wanted: list[Scope]) -> None:
+        scopes = self._open[lane]
+        while scopes != wanted[: len(scopes)]:
+            scopes.pop()
+            self.add("close", lane)
+
+    def _open_scope(self, lane: int, scope: Scope) -> None:
+        self._open[lane].append(scope)
+        if lane == _FRAMES:
+            self.add("open", lane, {"cat": "python_function", "name": places.frame_name(scope)})
+            if isinstance(scope[0], str):
+                self.do("module")
+            return
+        name, category, _, *details = scope
+        event: dict[str, Any] = {"cat": category, "name": name}
+        if len(details) == 1:
+            event["args"] = {"Sequence number": details[0]}
+        elif details:
+            event["args"] = {"Input Dims": [details[0]], "Input type": [type_name(details[1])]}
+        self.add("open", lane, event)
+        if name.startswith("autograd::engine"):
+            self.do("node")
+
+    def _note_memory(self, address: int, size: int) -> None:
+        if self.is_keeping:
+            totals = {
+                "Total Allocated": self.allocator.allocated_bytes,
+                "Total Reserved": self.allocator.reserved_bytes,
+            }
+            place = {"Device Type": 1, "Device Id": 0, "Addr": address, "Bytes": size}
+            self.add("memory", 0, {**place, **totals})
+
+
+_TYPE_NAMES = {
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.float16: "c10::Half",
+    torch.bfloat16: "c10::BFloat16",
+    torch.int64: "long int",
+    torch.int32: "int",
+    torch.int16: "short int",
+    torch.int8: "signed char",
+    torch.uint8: "unsigned char",
+}
+
+
+def type_name(dtype: torch.dtype) -> str:
+    """As the profiler writes it."""
+    return _TYPE_NAMES.get(dtype) or str(dtype).removeprefix("torch.")
+
+
+log = Log()

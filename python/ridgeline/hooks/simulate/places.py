@@ -1,0 +1,83 @@
+"""Where the job is: its modules, its lines, and the node of autograd's that is running."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import re
+import sys
+import weakref
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ..core.patches import Function, lasting
+from ..observe.frames import owner_of, short_path
+
+Scope = tuple[Any, ...]  # its name, then whatever tells it from others of that name
+
+_DECIDES = re.compile(r"\s*(if|elif|while|assert)\b")
+_running: dict[FrameType, Scope] = {}
+_names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+_calls = itertools.count()
+
+
+def _name_of(module: torch.nn.Module) -> str:
+    if type(module).__hash__ is None:
+        return f"nn.Module: {type(module).__name__}"
+    if module not in _names:
+        for path, part in module.named_modules(prefix=type(module).__name__):
+            _names[part] = f"nn.Module: {type(part).__name__} at {path}"
+    return _names[module]
+
+
+def watch_modules() -> None:
+    def noting(plain: Function) -> Function:
+        def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            _running[sys._getframe()] = _name_of(module), next(_calls)
+            try:
+                return plain(module, *args, **kwargs)
+            finally:
+                del _running[sys._getframe()]
+
+        return call
+
+    lasting.add(torch.nn.Module, "_call_impl", noting)
+
+
+def is_in_module() -> bool:
+    return bool(_running)
+
+
+def frames() -> list[Scope]:
+    """The modules, the user's lines and those of each library's `forward`, the outermost first."""
+    found: list[Scope] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        code = frame.f_code
+        owner = owner_of(code.co_filename)
+        if owner == "user" or (owner == "library" and (not found or code.co_name == "forward")):
+            found.append((code, frame.f_lineno))
+        elif owner == "hooks" and frame in _running:
+            found.append(_running[frame])
+        frame = frame.f_back
+    return found[::-1]
+
+
+def frame_name(scope: Scope) -> str:
+    what, line = scope
+    if isinstance(what, str):
+        return what
+    return f"{short_path(what.co_filename)}({line}): {what.co_name}"
+
+
+def current_line() -> tuple[str, bool]:
+    """The innermost line outside PyTorch, as in "train.py:12", and whether it is a condition."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and owner_of(frame.f_code.co_filename) not in ("user", "library"):
+        frame = frame.f_back
+    if frame is None:
+        return "PyTorch itself", False
+    path, line = frame.f_code.co_filename, frame.f_lineno or 0
+    return f"{short_path(path)}:{line}", bool(_DECIDES.match(linecache.getline(path, line)))

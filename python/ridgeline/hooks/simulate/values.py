@@ -1,0 +1,121 @@
+"""The values of fake tensors.
+
+Small tensors that follow from the job's own data with no weights in between, such as masks, lengths
+and positions, are computed for real, since control flow hangs on them. Any other reads as a
+stand-in: 1.0 for a float, 0 for an index, and for a test whatever follows from those.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .storages import Held, held_by, mapped, tensors_in
+
+_MOST_KNOWN_FLOATS = 4096
+_MOST_KNOWN_INTEGERS = 1 << 21
+
+_GUESSES: dict[str, Callable[..., Any]] = {
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "mul")},
+    **dict.fromkeys(("bitwise_and", "logical_and"), lambda a, b: a and b),
+    **dict.fromkeys(("bitwise_or", "logical_or"), lambda a, b: a or b),
+    **dict.fromkeys(("bitwise_not", "logical_not"), operator.not_),
+    **dict.fromkeys(("isnan", "isinf", "isposinf", "isneginf", "isin"), lambda *_: False),
+    **dict.fromkeys(("_is_all_true", "sum"), lambda *_: True),  # a count may be divided by
+    **dict.fromkeys(("all", "any", "max", "min", "clone", "_to_copy"), lambda a, *_: a),
+}
+
+
+def is_small(tensor: torch.Tensor) -> bool:
+    is_float = tensor.dtype.is_floating_point or tensor.dtype.is_complex
+    elements = tensor.untyped_storage().nbytes() // tensor.element_size()
+    return elements <= (_MOST_KNOWN_FLOATS if is_float else _MOST_KNOWN_INTEGERS)
+
+
+def _view(tensor: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:
+    layout = tensor.storage_offset(), tensor.shape, tensor.stride()
+    return torch.empty(0, dtype=tensor.dtype).set_(storage, *layout)
+
+
+def known(tensor: torch.Tensor) -> torch.Tensor | None:
+    held = held_by(tensor)
+    if held is None:
+        return tensor
+    return None if held.values is None else _view(tensor, held.values)
+
+
+def is_known(tensor: torch.Tensor) -> bool:
+    held = held_by(tensor)
+    return held is None or held.values is not None or tensor.numel() == 0
+
+
+def stand_in(tensor: torch.Tensor) -> Any:
+    if tensor.dtype.is_floating_point or tensor.dtype.is_complex:
+        return 1.0
+    held = held_by(tensor)
+    guess = held.guess if held is not None and held.guess is not None else 0
+    return bool(guess) if tensor.dtype == torch.bool else guess
+
+
+def real(tensor: torch.Tensor) -> torch.Tensor:
+    """Its values if they are known, or else stand-ins."""
+    values = known(tensor)
+    if values is not None:
+        return values
+    return torch.full(tensor.shape, stand_in(tensor), dtype=tensor.dtype)
+
+
+def write(tensor: torch.Tensor, held: Held, values: torch.Tensor | None) -> None:
+    """None makes the whole storage unknown."""
+    size_bytes = tensor.untyped_storage().nbytes()
+    is_whole = tensor.numel() * tensor.element_size() == size_bytes
+    if values is None or not is_small(tensor) or (held.values is None and not is_whole):
+        held.values = held.guess = None
+        return
+    if held.values is None:
+        held.values = torch.UntypedStorage(size_bytes)
+    _view(tensor, held.values).copy_(values)
+
+
+def compute(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """On the CPU. An op that changes a known tensor changes its values."""
+    kwargs = {key: value for key, value in kwargs.items() if key not in ("device", "pin_memory")}
+    return op(*mapped(args, real), **mapped(kwargs, real))
+
+
+def follow(
+    op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any], results: list[torch.Tensor]
+) -> None:
+    """Works out an op's results if it can, and otherwise guesses at them."""
+    computed: Sequence[Any] = [None] * len(results)
+    inputs = [] if name in ("fill", "zero") or name.startswith("new_") else tensors_in(args)
+    if all(map(is_known, inputs)) and all(map(is_small, results)):
+        with contextlib.suppress(RuntimeError, TypeError, IndexError):  # the CPU lacks some types
+            computed = tensors_in(compute(op, args, kwargs)) or computed
+    guess = None if computed and computed[0] is not None else _guess(name, args, results)
+    for result, values in zip(results, computed):
+        if (held := held_by(result)) is not None:
+            write(result, held, values)
+            held.guess = guess
+
+
+def _guess(name: str, args: Sequence[Any], results: list[torch.Tensor]) -> int | None:
+    if name not in _GUESSES or not results or results[0].dtype.is_floating_point:
+        return None
+
+    def one_of(operand: Any) -> Any:
+        if not isinstance(operand, torch.Tensor):
+            return operand
+        values = known(operand)
+        if values is None or values.numel() == 0:
+            return stand_in(operand)
+        return values[(0,) * values.dim()].item()
+
+    try:
+        return int(_GUESSES[name](*map(one_of, args[:2])))
+    except (TypeError, ValueError, OverflowError):
+        return None

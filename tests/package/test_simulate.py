@@ -1,0 +1,190 @@
+"""`run --simulate`, on real PyTorch with no GPU. Starting PyTorch is most of a test's time."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+from jobs import PYTHON, RIDGELINE, recording, report, run, run_script
+
+MEASURED = Path(__file__).resolve().parents[2] / "bench/accuracy"
+MIB = 2**20
+
+
+def simulate(folder, script, *flags):
+    return run_script(folder, script, "--simulate", "H100", *flags)
+
+
+def notes(result):
+    return {warning["id"]: warning["message"] for warning in result["warnings"]}
+
+
+def ops_in(folder):
+    events = recording(folder)["traceEvents"]
+    return [event for event in events if event["cat"] == "cpu_op" and "args" in event]
+
+
+def test_a_training_script_sees_the_gpu_and_leaves_a_recording_like_any_other(tmp_path):
+    script = """
+assert torch.cuda.is_available() and "H100" in torch.cuda.get_device_name()
+assert torch.cuda.get_device_capability() == (9, 0)
+layer = nn.TransformerEncoderLayer(512, 8, batch_first=True)
+model = nn.Sequential(nn.Embedding(1000, 512), layer, nn.Linear(512, 1000, bias=False))
+model[2].weight = model[0].weight
+optimizer = torch.optim.AdamW(model.parameters())
+model.to("cuda").cuda()
+assert model[2].weight is model[0].weight is optimizer.param_groups[0]["params"][0]
+assert model[0].weight.device == torch.device("cuda:0") and not model[0].weight.is_meta
+assert torch.empty(1, device="meta").is_meta
+
+class Slow(torch.utils.data.Dataset):
+    def __len__(self): return 64 * 6
+    def __getitem__(self, i):
+        time.sleep(0.001)
+        return torch.arange(256) * (torch.arange(256) < 100)
+
+scaler = torch.amp.GradScaler()
+for tokens in torch.utils.data.DataLoader(Slow(), 64, pin_memory=True):
+    tokens = tokens.cuda(non_blocking=True)
+    assert (tokens > 0).sum().item() == 64 * 99 == len(tokens[tokens > 0])
+    with torch.autocast("cuda"):
+        logits = model(tokens)
+        loss = nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
+    assert (logits.dtype, loss.dtype) == (torch.float16, torch.float32)
+    if torch.isnan(loss): raise ValueError
+    scaler.scale(loss).backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    print("loss", loss.item())
+    torch.save(model.state_dict(), "model.pt")
+"""
+    done = simulate(tmp_path, script, "--html", "page.html", "--price", "H100=3.6")
+    assert "loss 1.0" in done.stdout and "It fits on H100-SXM" in done.stdout
+    assert (tmp_path / "page.html").exists() and not (tmp_path / "model.pt").exists()
+
+    result = report(tmp_path, "--price", "H100=3.6")
+    step, simulation = result["step"], result["simulation"]
+    assert (result["basis"], step["measured"], result["verdict"]["bound"]) == (
+        "modelled",
+        False,
+        "input",
+    )
+    assert step["real_ms"] > 64 and step["real_ms_range"][1] > 1.3 * step["real_ms"]
+    assert simulation["cost_per_million_steps"] == pytest.approx(step["real_ms"], rel=1e-3)
+    assert simulation["batch"] == 64 and simulation["largest_batch"] > 64 * 32
+    assert "workers" in [fix["id"] for fix in result["fixes"]]
+    assert "Sequential.*.self_attn" in [module["path"] for module in result["modules"]]
+
+    lines = (tmp_path / "job.py").read_text().splitlines()
+    branch = 1 + next(i for i, line in enumerate(lines) if "isnan" in line)
+    assert notes(result)["data-dependent-branch"].endswith(f"at job.py:{branch} (False).")
+    assert f"job.py:{branch + 6} (1.0)" in notes(result)["stand-in"]
+    names = {op["name"].removeprefix("aten::") for op in ops_in(tmp_path)}
+    assert {
+        "native_dropout",
+        "_foreach_norm",
+        "_foreach_addcdiv_",
+        "_scaled_dot_product_cudnn_attention",
+    } <= names or (
+        "_scaled_dot_product_flash_attention" in names  # before PyTorch 2.9
+    )
+
+    whatif = [RIDGELINE, "whatif", tmp_path / "out", "--apply", "workers=4", "--json"]
+    faster = json.loads(subprocess.run(whatif, capture_output=True, check=True).stdout)
+    assert faster["after"]["step_ms"] < 0.6 * step["real_ms"]
+
+
+def test_a_job_that_was_measured_on_an_h100_is_predicted(tmp_path):
+    rows = map(json.loads, (MEASURED / "recordings/fit/truth.jsonl").read_text().splitlines())
+    truth = next(r for r in rows if (r["job"], r["variant"]) == ("mobilenet-train", "base"))
+    script = f"""
+import torchvision
+model = torchvision.models.mobilenet_v2().cuda()
+optimizer = torch.optim.AdamW(model.parameters())
+images = torch.randn({truth["options"]["batch"]}, 3, 224, 224, device="cuda")
+labels = torch.randint(1000, (len(images),), device="cuda")
+for _ in range(3):
+    nn.functional.cross_entropy(model(images), labels).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+    simulate(tmp_path, script)
+    result = report(tmp_path)
+    assert result["step"]["real_ms"] == pytest.approx(truth["step_ms"], rel=0.15)
+    assert result["memory"]["peak_mib"] == pytest.approx(truth["peak_memory_mib"], rel=0.05)
+
+
+def test_a_model_too_large_for_the_host_is_told_what_would_fit(tmp_path):
+    script = """
+import resource
+model = nn.Sequential(*(nn.Linear(32768, 32768, bias=False) for _ in range(5))).cuda()
+optimizer = torch.optim.AdamW(model.parameters())
+for _ in range(4):
+    model(torch.randn(8, 32768, device="cuda")).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 * 2**20
+"""
+    done = run_script(tmp_path, script, "--simulate", "H100,H200", "--json")
+    large, small = json.loads(done.stdout)
+    assert (large["gpu"], large["simulation"]["fits"]) == ("H200", True)
+    assert (small["gpu"], small["simulation"]["fits"]) == ("H100-SXM", False)
+    # Weights, gradients, two moments, and the square root of one.
+    assert small["memory"]["peak_mib"] == pytest.approx(5 * 5 * 4096, rel=0.01)
+    remedies = {remedy["id"]: remedy["peak_mib"] for remedy in small["simulation"]["remedies"]}
+    assert remedies["bf16"] == pytest.approx(5 * 5 * 2048, rel=0.02) and "more-gpus" in remedies
+    assert small["simulation"]["largest_batch"] == 0
+
+
+def test_one_process_stands_for_all_ranks_and_compiled_ops_are_joined(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    script = """
+torch.distributed.init_process_group("nccl")
+class Block(nn.Linear):
+    def forward(self, x): return (super().forward(x).tanh() * 2 + 1).relu()
+model = torch.compile(nn.Sequential(*(Block(4096, 4096) for _ in range(4))).cuda())
+model = nn.parallel.DistributedDataParallel(model, device_ids=[0])
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(6):
+    model(torch.randn(1024, 4096, device="cuda")).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+    assert "8 x H100-SXM" in simulate(tmp_path, script).stdout
+    result = report(tmp_path)
+    (reduced,) = result["collectives"]
+    assert (reduced["op"], reduced["ranks"]) == ("all_reduce", 8)
+    assert reduced["bytes"] == pytest.approx(4 * 64 * MIB, rel=0.01)
+    assert 0 < reduced["exposed_ms"] < reduced["transfer_ms"]
+    names = [op["name"] for op in ops_in(tmp_path)]
+    # In three steps, each block has one kernel forwards, one backwards, and one for its bias.
+    assert "aten::tanh" not in names and names.count("triton_poi_fused") == 3 * 4 * 3
+
+
+@pytest.mark.parametrize(
+    ("script", "reason"),
+    [
+        ("torch.cuda.CUDAGraph()", "it captures a CUDA graph"),
+        ("for _ in range(50): model(x)", "its steps run nothing on the GPU"),
+    ],
+)
+def test_what_cannot_be_simulated_is_refused_with_the_reason(tmp_path, script, reason):
+    done = run(tmp_path, "--simulate", "H100", "--", PYTHON, "job.py", script=script)
+    assert done.returncode == 1 and f"cannot simulate this job: {reason}" in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["H1000"], "H1000"),
+        (["MI300X"], "whatif --on MI300X"),
+        (["H100,h100"], "twice"),
+        (["H100", "--counters"], "need a real GPU"),
+    ],
+)
+def test_unusable_flags_are_refused_before_the_job_starts(tmp_path, flags, message):
+    done = run(tmp_path, "--simulate", *flags, "--", "echo", "started")
+    assert done.returncode == 2 and message in done.stderr and not done.stdout
