@@ -11,6 +11,7 @@ from ranks import write_job
 EXPECTED = Path(__file__).parent / "expected"
 
 INPUTS = {
+    "account": "tests/fixtures/recording-format-1-account.json.zst",
     "alexnet": "bench/accuracy/recordings/fit/h100-a/alexnet-train.base.json.zst",
     "bert": "examples/bert-infer.json.zst",
     "counters": "examples/faults.csv",
@@ -27,7 +28,9 @@ INPUTS = {
     "loader": "bench/accuracy/recordings/held-out/h100-a/squeezenet-train.base.json.zst",
     "mlp": "examples/mlp-sync.json.zst",
     "prices": "examples/prices.txt",
+    "ragged": "tests/fixtures/ragged-attention.json.zst",
     "recording": "tests/fixtures/recording-format-1.json.gz",
+    "searching": "bench/causes/recordings/cudnn_benchmark.json.zst",
     "stacks": "bench/accuracy/recordings/fit/h100-b/dlrm-train.base.stack.json.zst",
     "vgg": "bench/accuracy/recordings/fit/h100-b/vgg-infer.base.json.zst",
 }
@@ -35,6 +38,7 @@ INPUTS = {
 # The input on which each fix has something to do.
 FIXES = {
     "amp": "mlp",
+    "attention-backend": "ragged",
     "bf16": "vgg",
     "bucket-size": "ranks --apply overlap-communication",
     "channels-last": "vgg",
@@ -45,15 +49,19 @@ FIXES = {
     "fp8-kv-cache": "server --kind decode",
     "fused-attention": "gpt2",
     "fused-optimizer": "mlp",
+    "gpu-data": "account",
     "grad-accumulation": "mlp",
     "gradient-compression": "ranks",
     "int4-weights": "decode",
     "memory-pool": "alexnet",
+    "no-checkpointing": "account",
+    "no-cudnn-search": "searching",
     "no-sync": "mlp",
     "overlap-communication": "ranks",
     "pinned": "vgg",
     "prefetch": "vgg",
     "sparse-2-4": "ffn",
+    "static-cache": "generate",
     "tf32": "distilbert",
     "workers": "loader",
 }
@@ -65,6 +73,7 @@ SERVING = "plan serve --model llama3-70b --rate 20 --input-len 1024 --output-len
 # Each is run as it is, and again with --json.
 CASES = {
     **{f"report-{name}": f"report {name} --top 3" for name in REPORTED.split()},
+    "report-account": "report account --top 3 --by source",
     "report-recording": "report recording",
     "report-server": "report server --model llama3-8b --price H100=3",
     "report-stacks": "report stacks --top 3 --by kernel",
@@ -81,6 +90,8 @@ CASES = {
     "whatif-other-gpu": "whatif ffn --on H200 --price H200=4",
     "whatif-straggler": "whatif ranks --cure-rank 1",
     "diff": "diff ffn ffn-fp8",
+    "diff-by-module": "diff account ragged --by module",
+    "diff-by-phase": "diff account ragged --by phase",
     "diff-graphs": "diff encoder graphs",
     "estimate-attention": "estimate attention --batch 4 --heads 32 --q-len 2048 --head-dim 128",
     "estimate-collectives": "estimate collectives --op all_reduce --gpus 8 --bytes 100000000",

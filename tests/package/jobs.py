@@ -47,6 +47,8 @@ def recording(folder):
 
 
 def calls_in(folder, annotation):
+    """In a step. Slow steps are profiled fewer times."""
     result = report(folder)
-    assert (result["step"]["count"], result["step"]["measured"]) == (3, True)
-    return sum(row["calls"] for row in result["annotations"] if row["name"].startswith(annotation))
+    assert result["step"]["measured"]
+    rows = [row for row in result["annotations"] if row["name"].startswith(annotation)]
+    return sum(row["calls"] for row in rows) / result["step"]["count"]

@@ -67,7 +67,7 @@ assert len(runs) == 50
 assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
 """
     run_script(tmp_path, TRAIN + script, "--tensors")
-    assert calls_in(tmp_path, "Optimizer.step") == 3
+    assert calls_in(tmp_path, "Optimizer.step") == 1
 
 
 def test_steps_are_found_under_a_compiled_optimizer(tmp_path):
@@ -81,7 +81,7 @@ for step in range(60):
     update()
 """
     run_script(tmp_path, script)
-    assert calls_in(tmp_path, "part") == 6
+    assert calls_in(tmp_path, "part") == 2
 
 
 def test_an_update_of_each_group_in_turn_is_one_step(tmp_path):
@@ -97,7 +97,7 @@ for step in range(60):
     optimizer.param_groups = groups
 """
     run_script(tmp_path, script)
-    assert calls_in(tmp_path, "turn") == 3
+    assert calls_in(tmp_path, "turn") == 1
 
 
 def test_a_copy_runs_its_own_weights_and_a_saved_model_needs_nothing_of_ours(tmp_path):

@@ -23,7 +23,7 @@ def test_a_training_loop_is_recorded_and_its_result_is_unchanged(tmp_path):
     alone = subprocess.run([PYTHON, "job.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.startswith(alone.stdout)
     assert "Warning" not in done.stderr
-    assert calls_in(tmp_path, "Optimizer.zero_grad") == 3
+    assert calls_in(tmp_path, "Optimizer.zero_grad") == 1
 
 
 def test_an_inference_loop_is_found_and_stopped_and_its_model_still_saves(tmp_path):
@@ -38,7 +38,7 @@ print("not stopped")
 """
     done = run_script(tmp_path, script, "--stop")
     assert (done.returncode, "not stopped" in done.stdout) == (0, False)
-    assert calls_in(tmp_path, "turn") == 3
+    assert calls_in(tmp_path, "turn") == 1
 
 
 def test_a_job_too_short_to_record_is_told_so(tmp_path):
@@ -81,7 +81,7 @@ for step in range(60):
 @pytest.mark.parametrize("script", ["trainer.py", "lightning_module.py"])
 def test_frameworks(tmp_path, script):
     assert run(tmp_path, "--", PYTHON, JOBS / script, 60).returncode == 0
-    assert calls_in(tmp_path, "enumerate(DataLoader)") == 3
+    assert calls_in(tmp_path, "enumerate(DataLoader)") == 1
 
 
 def test_generate_has_a_step_for_each_token(tmp_path):
@@ -158,5 +158,5 @@ def test_the_capture_of_each_replayed_graph_is_recorded(tmp_path):
     events = recording(tmp_path)["traceEvents"]
     products = [e["args"]["Input Dims"] for e in events if e["name"] == "aten::mm"]
     assert products == [[[5, 8], [8, 8]]]
-    assert calls_in(tmp_path, "graph replay") == 3
+    assert calls_in(tmp_path, "graph replay") == 1
     assert calls_in(tmp_path, "graph capture") == 0
