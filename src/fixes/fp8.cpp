@@ -53,8 +53,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
               trains ? "torchao.float8.convert_to_float8_training(model)"
                      : "torch._scaled_mm(x.to(torch.float8_e4m3fn), w8.t(), x_scale, w_scale, "
                        "out_dtype=torch.bfloat16)",
-              trains ? "fp8 scales are found anew for each tensor in each step. This has not been "
-                       "checked against a measurement."
+              trains ? "fp8 scales are found anew for each tensor in each step."
                      : "fp8 scales are fixed beforehand, one for each tensor.");
   if (const size_t type = outcome.how.find("e4m3fn");
       type != std::string::npos && job.machine.gpu->architecture == "gfx942")

@@ -98,6 +98,11 @@ std::string render_diff(const Diff& diff, ScreenStyle style, std::string_view by
   screen.gap();
   screen.table({{"", Fit::kLeft}, {"Before", Fit::kLeft}, {"After", Fit::kLeft}},
                summary_rows(diff));
+  if ((by == "module" || by == "source") && causes_by(diff, by).empty()) {
+    screen.gap();
+    screen.paragraph(fmt::format("No {}'s kernel time changed enough to matter, or none is known.",
+                                 by == "module" ? "module" : "line"));
+  }
   for (const auto& [title, causes] :
        {std::pair{"Cause", &causes_by(diff, by)}, {"Class of kernel", &diff.classes}}) {
     screen.gap();
