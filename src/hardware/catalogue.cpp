@@ -100,14 +100,16 @@ std::optional<Gpu> match_gpu(const Device& device) {
   return best == nullptr ? std::nullopt : std::optional(with_memory_of(*best, device));
 }
 
-std::string match_note(const Device& device, const Gpu& gpu) {
-  if (is_named(gpu, device)) return "";
-  return fmt::format(
-      "{}, and is taken for {} by its model, SMs and memory. If that is wrong, give --gpu NAME or "
-      "--gpu FILE.toml.",
-      device.name.empty() ? "The GPU has no name in the trace"
-                          : fmt::format("'{}' is not in the catalogue", device.name),
-      gpu.name);
+std::vector<Warning> match_warnings(const Device& device, const Gpu& gpu) {
+  if (is_named(gpu, device)) return {};
+  return {
+      {"gpu-guessed", 1,
+       fmt::format("{}, and is taken for {} by its model, SMs and memory. If that is wrong, give "
+                   "--gpu NAME or "
+                   "--gpu FILE.toml.",
+                   device.name.empty() ? "The GPU has no name in the trace"
+                                       : fmt::format("'{}' is not in the catalogue", device.name),
+                   gpu.name)}};
 }
 
 Gpu find_gpu(const std::string& name_or_file) {

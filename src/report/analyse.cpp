@@ -9,6 +9,7 @@
 #include "diagnoses/cause.h"
 #include "diagnoses/verdict.h"
 #include "frontends/trace/usual_step.h"
+#include "hardware/catalogue.h"
 #include "job/basis.h"
 #include "memory/memory_model.h"
 #include "predict/advice.h"
@@ -134,6 +135,7 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
   report.annotations = time_by_annotation(workload);
   report.warnings = reading_warnings(timeline, Harm::kLost);
   if (unrecorded) report.warnings.push_back(*unrecorded);
+  if (gpu && !options.gpu) append(report.warnings, match_warnings(recorded_device(workload), *gpu));
   append(report.warnings, analysis_warnings(workload, report));
   append(report.warnings, reading_warnings(timeline, Harm::kRepaired));
   return report;

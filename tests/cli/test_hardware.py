@@ -33,6 +33,14 @@ def test_the_same_gpu_changes_nothing():
     assert ratio(GPT2, "--on", "H100-SXM") == approx(1, rel=1e-3)
 
 
+def test_a_gpu_that_is_not_matched_by_its_name_is_said_to_be_guessed():
+    events = [call(1, 2), kernel(4, 2)]
+    text = trace(*events, device={"name": "NVIDIA H100 96GB HBM3e", "numSms": 132})
+    assert "gpu-guessed" in warnings(ask("report", text))
+    assert "gpu-guessed" not in warnings(ask("report", text, "--gpu", "H100"))
+    assert "gpu-guessed" not in warnings(ask("report", trace(*events)))
+
+
 def test_a_gpu_without_the_type_or_the_room_is_named():
     fp8 = PRODUCTS.with_name("ffn-wide-infer.fp8.json.zst")
     assert "no fp8" in whatif(fp8, "--on", "A100-SXM-80")["declined"][0]["reason"]

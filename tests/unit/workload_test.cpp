@@ -129,8 +129,9 @@ TEST(Catalogue, AMatchHasTheDevicesMemoryAndANoteUnlessItIsByName) {
   const Device smaller{0, "Tesla V100-PCIE-16GB", 80, 0, 15.8 * (1 << 30)};
   const Gpu gpu = *match_gpu(smaller);
   EXPECT_DOUBLE_EQ(gpu.memory_gb - gpu.reserved_gb, 15.8);
-  EXPECT_NE(match_note(smaller, gpu).find("taken for V100-PCIE"), std::string::npos);
-  EXPECT_EQ(match_note({0, "Tesla V100-PCIE-32GB"}, gpu), "");
+  EXPECT_NE(match_warnings(smaller, gpu).at(0).message.find("taken for V100-PCIE"),
+            std::string::npos);
+  EXPECT_TRUE(match_warnings({0, "Tesla V100-PCIE-32GB"}, gpu).empty());
 }
 
 TEST(Catalogue, ABareModelMeansItsUsualForm) {
