@@ -8,6 +8,12 @@
 #include "hardware/rates.h"
 
 namespace ridgeline {
+namespace {
+
+/// The largest of so many normal draws, in deviations.
+double slowest_of(double count) { return std::sqrt(2 * std::log(count)); }
+
+}  // namespace
 
 EngineCosts costs_of(Engine engine) {
   const auto server = static_cast<size_t>(engine);
@@ -24,8 +30,12 @@ EngineCosts costs_of(Engine engine) {
 }
 
 double straggling(double gpus, const EngineCosts& costs) {
-  constexpr double kGpusOfOneHost = 8;
-  return costs.straggling_share * std::log2(std::max(1.0, gpus / kGpusOfOneHost));
+  constexpr double kGpusOfOneHost = 8;  // whose wait the kernels' times hold already
+  return costs.step_scatter * std::max(0.0, slowest_of(gpus) - slowest_of(kGpusOfOneHost));
+}
+
+double stage_straggling(double stages, const EngineCosts& costs) {
+  return costs.stage_scatter * slowest_of(stages);
 }
 
 EngineKernels::EngineKernels(Engine engine, const EngineCosts& costs, const Machine& machine)
@@ -48,9 +58,7 @@ EngineKernels::EngineKernels(Engine engine, const EngineCosts& costs, const Mach
   family_.gemm_floor_ns = costs.product_floor_ns * (is_amd(gpu_) ? kAmdShortKernelStretch : 1);
   family_.gemm_memory_share = family_.narrow_memory_share =
       costs.weight_stream_share / (is_amd(gpu_) ? kAmdStreamingStretch : 1);
-  for (double* share :
-       {&family_.gemm_half_share, &family_.gemm_8_bit_share, &family_.gemm_4_bit_share})
-    *share /= costs.served_arithmetic_stretch;
+  family_.gemm_8_bit_share /= costs.eight_bit_stretch;
 }
 
 double EngineKernels::time_ns(const Work& work) const {
@@ -69,12 +77,13 @@ double EngineKernels::streaming_ns(const Work& work) const {
 
 double EngineKernels::served_ns(const Work& work) const {
   if (work.op_class == OpClass::kAttention)
-    return std::max(costs_.served_attention_stretch * served_attention_ns(work),
+    return std::max(served_attention_ns(work),
                     work.bytes() / (memory_bytes_per_ns(gpu_) * family_.decode_memory_share));
   if (work.op_class != OpClass::kGemm) return short_kernel_ns_ + streaming_ns(work);
   double time_ns = product_ns(work);
   if (work.experts > 1) time_ns *= costs_.served_expert_stretch;
-  if (work.experts == 1 && work.dtype == Dtype::kFp4) time_ns *= costs_.fp4_stretch;
+  if (work.experts == 1 && work.dtype == Dtype::kFp4)
+    time_ns += costs_.fp4_extra_passes * work.reads[1].bytes() / memory_bytes_per_ns(gpu_);
   if (element_bytes(work.dtype) < 2)
     return time_ns + short_kernel_ns_ + 1.5 * work.reads[0].bytes() / memory_bytes_per_ns(gpu_);
   return work.reads[1].dtype == work.dtype ? time_ns : costs_.unpacking_stretch * time_ns;
@@ -109,12 +118,16 @@ double EngineKernels::trained_ns(const Work& work) const {
                                                     : work.op_class == OpClass::kSoftmax
                                                         ? costs_.loss_stretch
                                                         : costs_.streaming_stretch);
-  // The weight's gradient reuses what the other two products narrowed.
-  const bool narrows = element_bytes(work.dtype) < 2 && !work.writes[0].is_weight;
+  // A weight's gradient is added to the one that is kept. It reuses what the other two products
+  // narrowed.
+  constexpr double kAddingBytes = 4;
+  const double extra_bytes = work.writes[0].is_weight ? kAddingBytes * work.writes[0].elements
+                             : element_bytes(work.dtype) < 2
+                                 ? costs_.narrowing_bytes * work.reads[0].elements
+                                 : 0;
   return product_ns(work) * costs_.trained_product_stretch *
              (work.experts > 1 ? costs_.trained_expert_stretch : 1) +
-         (narrows ? work.reads[0].elements * costs_.narrowing_bytes / memory_bytes_per_ns(gpu_)
-                  : 0);
+         extra_bytes / memory_bytes_per_ns(gpu_);
 }
 
 double EngineKernels::trained_attention_ns(const Work& work) const {

@@ -47,6 +47,8 @@ class EngineKernels {
 
 /// The share of a step that is lost in waiting for the slowest of so many GPUs.
 double straggling(double gpus, const EngineCosts& costs);
+/// The same for the slowest stage of a pipeline, at each microbatch.
+double stage_straggling(double stages, const EngineCosts& costs);
 
 inline bool serves(Engine engine) { return engine < Engine::kMegatron; }
 

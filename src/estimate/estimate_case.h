@@ -30,8 +30,8 @@ class Case {
     const std::string_view cell = text(column);
     if (cell.empty()) return std::nullopt;
     double number = 0;
-    const bool is_whole =
-        !contains_any(column, {"gb_s", "clock", "power", "_ms", "rate", "days", "acceptance"});
+    const bool is_whole = !contains_any(
+        column, {"gb_s", "clock", "power", "_ms", "rate", "days", "acceptance", "spread"});
     if (std::from_chars(cell.begin(), cell.end(), number).ptr == cell.end() && number >= 1e-3 &&
         number <= 1e13 && (!is_whole || number == std::floor(number)))
       return number;

@@ -3,9 +3,12 @@
 // What the searches for serving and for training share.
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 #include <map>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "base/lists.h"
@@ -50,21 +53,34 @@ struct Candidate {
   std::string kind;  // cases of one kind differ too little to be shown side by side
 };
 
+/// What a search of one offer found.
+template <typename Case>
+struct Findings {
+  std::vector<Candidate<Case>> candidates;
+  int tried = 0;
+};
+
+/// Calls `task` for each number under `count`, on every core. Rethrows what it throws.
+void run_on_all_cores(size_t count, const std::function<void(size_t)>& task);
+
 /// Keeps the best of each kind of layout on each GPU.
 template <typename Case>
 class Ranking {
  public:
-  explicit Ranking(const PlanRequest& request) : request_(request) {}
-
-  void add(Candidate<Case> candidate) {
-    const auto [entry, is_new] =
-        best_.try_emplace({candidate.found.gpu, candidate.kind}, candidate);
-    if (!is_new && key(candidate) < key(entry->second)) entry->second = std::move(candidate);
+  Ranking(const PlanRequest& request, const std::function<Findings<Case>(const Offer&)>& search)
+      : request_(request) {
+    std::vector<Findings<Case>> all(request.offers.size());
+    run_on_all_cores(all.size(), [&](size_t i) { all[i] = search(request.offers[i]); });
+    for (Findings<Case>& findings : all) {
+      tried_ += findings.tried;
+      for (Candidate<Case>& candidate : findings.candidates) add(std::move(candidate));
+    }
   }
+
   bool empty() const { return best_.empty(); }
 
   /// Each GPU's best, and the other kinds on the best GPU of all.
-  Plan<Case> finish(int tried) && {
+  Plan<Case> finish() && {
     std::vector<Candidate<Case>> all;
     for (auto& [place, candidate] : best_) all.push_back(std::move(candidate));
     std::ranges::stable_sort(all, {}, [&](const Candidate<Case>& one) { return key(one); });
@@ -73,7 +89,7 @@ class Ranking {
                     .goal = request_.wants_speed         ? "time"
                             : all[0].found.cost_per_hour ? "cost"
                                                          : "gpu-hours",
-                    .tried = tried,
+                    .tried = tried_,
                     .assumptions = request_.assumptions};
     std::map<std::string, int> listed;
     for (const Candidate<Case>& one : all) {
@@ -98,10 +114,17 @@ class Ranking {
       plan.assumptions.emplace_back("With no --price, all GPUs are taken to cost the same.");
     for (const std::string& doubt : request_.model.doubts)
       plan.warnings.push_back({"unmodelled-config", 1, doubt});
+    append(plan.warnings, request_.warnings);
     return plan;
   }
 
  private:
+  void add(Candidate<Case> candidate) {
+    const auto [entry, is_new] =
+        best_.try_emplace({candidate.found.gpu, candidate.kind}, candidate);
+    if (!is_new && key(candidate) < key(entry->second)) entry->second = std::move(candidate);
+  }
+
   auto key(const Candidate<Case>& one) const {
     const Case& found = one.found;
     const bool by_cost = !request_.wants_speed;
@@ -113,18 +136,21 @@ class Ranking {
 
   const PlanRequest& request_;
   std::map<std::pair<std::string, std::string>, Candidate<Case>> best_;
+  int tried_ = 0;
 };
 
-/// Adds what would do to a plan that is impossible on the number of GPUs that was given.
+/// Adds the nearest number of GPUs that would do to a plan that is impossible on the one given.
 template <typename Request, typename Case>
 void suggest_other_count(Request request, Plan<Case>& plan) {
   if (!plan.cases.empty() || !request.gpus) return;
-  request.gpus.reset();
+  const double given = *std::exchange(request.gpus, std::nullopt);
   request.wants_speed = false;
   const Plan<Case> freer = plan_for(request);
+  const auto nearest = std::ranges::min_element(
+      freer.cases, {}, [&](const Case& one) { return std::abs(one.gpus - given); });
   plan.impossible += freer.cases.empty()
                          ? " No other number of GPUs would do."
-                         : " With --gpus left out, " + describe_case(freer.cases[0]) + " would do.";
+                         : " With --gpus left out, " + describe_case(*nearest) + " would do.";
 }
 
 }  // namespace ridgeline

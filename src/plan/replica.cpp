@@ -11,8 +11,8 @@ namespace ridgeline {
 namespace {
 
 constexpr double kPageTokens = 16;
-constexpr double kUsualMostRequests = 256;
-constexpr double kUsualExperts = 128;  // models with more route more evenly
+constexpr double kFewClients = 8;  // at which they are half as much in step as many are
+constexpr double kUsualMostRequests = 1024;
 constexpr double kMostHeldPasses = 25;
 constexpr double kWorkspaceMib = 2048;  // graphs, the collectives' buffers and the sampler's
 
@@ -37,6 +37,15 @@ PassCost interpolate(Bracket between, At at) {
   const PassCost high = at(between.high);
   return {low.time_ms + between.place * (high.time_ms - low.time_ms),
           low.energy_j + between.place * (high.energy_j - low.energy_j)};
+}
+
+/// The models with over 128 experts route more evenly. So must those with few, as no expert can
+/// take more than every token.
+double routing_evenness(const Transformer& model, const EngineCosts& costs) {
+  constexpr double kUsualExperts = 128;
+  const double size = std::max(1.0, model.experts / kUsualExperts);
+  return costs.routing_evenness * size * size +
+         model.active_experts / std::max(1.0, model.experts - model.active_experts);
 }
 
 Transformer one_layer_of(Transformer model) {
@@ -91,7 +100,8 @@ MemoryUse Replica::memory(double requests) const {
 }
 
 double Replica::most_requests() const {
-  const double allowed = request_.concurrency.value_or(kUsualMostRequests * layout_.batches());
+  const double allowed = request_.most_requests.value_or(
+      request_.concurrency.value_or(kUsualMostRequests * layout_.batches()));
   // What does not fit is timed as if it did.
   return cache_requests_ < 1 ? allowed : std::min(allowed, std::floor(cache_requests_));
 }
@@ -120,8 +130,7 @@ TransformerStep Replica::step_of(double decoding, double prompt_tokens) const {
           .queries = queries,
           .riders = {decoding, request_.input_tokens + request_.output_tokens / 2, verified},
           .expert_ways = layout_.expert,
-          .routing_evenness =
-              platform_.costs.routing_evenness * std::max(1.0, model_.experts / kUsualExperts)};
+          .routing_evenness = routing_evenness(model_, platform_.costs)};
 }
 
 PassCost Replica::replay(const Transformer& model, const TransformerStep& step) const {
@@ -168,7 +177,7 @@ PassCost Replica::pass(double decoding, double prompt_tokens) {
                      });
 }
 
-Scheduler Replica::scheduler() const {
+Scheduler Replica::scheduler(const Load& load) const {
   const EngineCosts& costs = platform_.costs;
   double tokens_per_pass = 0;
   for (int accepted = 0; accepted <= request_.draft_tokens; ++accepted)
@@ -182,14 +191,17 @@ Scheduler Replica::scheduler() const {
           platform_.engine != Engine::kTrtllm || request_.input_tokens > request_.batch_tokens,
       .tokens_per_pass = tokens_per_pass,
       .front_end_ms = (costs.front_end_ns + request_.input_tokens * costs.tokenising_ns) / kNsPerMs,
-      .convoy_prompts = costs.convoy_prompts};
+      .first_token_passes = costs.first_token_passes,
+      .joining_passes =
+          costs.joining_passes * share(load.concurrency, load.concurrency + kFewClients),
+      .holds_prompts = platform_.engine == Engine::kSglang};
 }
 
 Served Replica::serve(Load load) {
   const double clients = load.concurrency;
   load.rate_per_s /= layout_.batches();
   load.concurrency = std::ceil(clients / layout_.batches());
-  Served served = ridgeline::serve(load, scheduler(), std::bind_front(&Replica::pass, this));
+  Served served = ridgeline::serve(load, scheduler(load), std::bind_front(&Replica::pass, this));
   const double batches = clients > 0 ? clients / load.concurrency : layout_.batches();
   served.requests_per_s *= batches;
   served.running_requests *= batches;
@@ -205,7 +217,7 @@ Served Replica::serve(Load load) {
 
 double Replica::most_rate_per_s(const Load& load) {
   return layout_.batches() *
-         ridgeline::most_rate_per_s(load, scheduler(), std::bind_front(&Replica::pass, this));
+         ridgeline::most_rate_per_s(load, scheduler(load), std::bind_front(&Replica::pass, this));
 }
 
 }  // namespace ridgeline

@@ -45,7 +45,7 @@ class Replica {
   TransformerStep step_of(double decoding, double prompt_tokens) const;
 
  private:
-  Scheduler scheduler() const;
+  Scheduler scheduler(const Load& load) const;
   double cache_bytes(double tokens) const;
   PassCost replay(const Transformer& model, const TransformerStep& step) const;
   PassCost pass_at(double decoding, double prompt_tokens);

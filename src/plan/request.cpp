@@ -31,12 +31,14 @@ constexpr auto kPlanColumns = std::to_array<EstimateColumn>({
     {"concurrency", "N", "serve", "Requests kept in flight, in place of a rate"},
     {"input_len", "N", "serve", "Tokens of a prompt"},
     {"output_len", "N", "serve", "Tokens of an answer"},
+    {"length_spread", "X", "serve", "Both vary by up to this share either way (default: 0.1)"},
     {"max_ttft_ms", "MS", "serve", "The limit on the time to the first token"},
     {"max_tpot_ms", "MS", "serve", "The limit on the time for each later token"},
     {"percentile", "N", "serve",
      "Of the requests, that must keep to the limits: 50, 90 (default) or 99"},
     {"kv_dtype", "TYPE", "serve", "bf16 or fp8 (default: fp8 if the arithmetic is narrow)"},
     {"max_batch_tokens", "N", "serve", "In one pass; a longer prompt is cut (default: 8192)"},
+    {"max_requests", "N", "serve", "That one server runs at once (default: 1024 for each batch)"},
     {"prefix_len", "N", "serve", "Tokens that all prompts begin with, and that are cached"},
     {"draft_tokens", "N", "serve", "Decode speculatively, with so many drafts for each pass"},
     {"acceptance", "X", "serve", "The chance that a draft is accepted (default: 0.7)"},
@@ -65,6 +67,10 @@ Given at_most(const Case& given, std::string_view column, double most) {
   const Given value = given.maybe(column);
   if (value > most) throw Error(fmt::format("{} may be up to {:.0f}.", flag_of(column), most));
   return value;
+}
+
+Given from_zero(const Case& given, std::string_view column, double most) {
+  return is_one_of(given.text(column), {"0", "0.0"}) ? 0 : at_most(given, column, most);
 }
 
 double required(const Case& given, std::string_view column, double most) {
@@ -115,6 +121,24 @@ std::vector<Gpu> gpus_named(std::string_view names) {
   return named;
 }
 
+/// None runs on a card with no tensor cores, and TensorRT-LLM only on NVIDIA's, from Ampere on.
+bool runs_on(Engine engine, const Gpu& gpu) {
+  return engine == Engine::kTrtllm ? compute_capability(gpu) >= 8
+                                   : tensor_flop_per_ns(gpu, Dtype::kFp16) > 0;
+}
+
+void keep_gpus_with(Dtype dtype, PlanRequest& request) {
+  std::erase_if(request.offers, [&](const Offer& offer) {
+    const bool lacks = element_bytes(dtype) < 2 && tensor_flop_per_ns(offer.gpu(), dtype) == 0;
+    if (lacks && request.names_gpus)
+      throw Error(
+          fmt::format("{} has no {}. Give another --dtype.", offer.gpu().name, dtype_name(dtype)));
+    return lacks;
+  });
+  if (request.offers.empty())
+    throw Error(fmt::format("no GPU has {}. Give another --dtype.", dtype_name(dtype)));
+}
+
 void read_shared(const Case& given, Engine engine, std::span<const std::string> price_entries,
                  PlanRequest& request) {
   constexpr double kMostGpus = 1e6;
@@ -126,10 +150,15 @@ void read_shared(const Case& given, Engine engine, std::span<const std::string> 
   request.names_gpus = !is_one_of(lower_case(given.text("gpu")), {"", "all"});
   const Prices prices(price_entries);
   for (const Gpu& gpu : request.names_gpus ? gpus_named(given.text("gpu")) : gpus()) {
-    // No engine runs on a card with no tensor cores.
-    if (request.names_gpus || tensor_flop_per_ns(gpu, Dtype::kFp16) > 0)
-      request.offers.push_back(
-          {platform_of(gpu, engine, given), prices.of(gpu.name), !given.text("set").empty()});
+    if (!runs_on(engine, gpu)) {
+      if (!request.names_gpus) continue;
+      request.warnings.push_back(
+          {"unsupported-gpu", 1,
+           fmt::format("{} is not known to run on {}. It is planned as if it did.",
+                       engine_name(engine), gpu.name)});
+    }
+    request.offers.push_back(
+        {platform_of(gpu, engine, given), prices.of(gpu.name), !given.text("set").empty()});
   }
   request.wants_speed = given.choice("goal", {"cost", "time"}) == 1;
   request.gpus = at_most(given, "gpus", kMostGpus);
@@ -152,6 +181,15 @@ void read_shared(const Case& given, Engine engine, std::span<const std::string> 
                                    : fmt::format("{:.0f} experts cannot be shared among {:.0f} "
                                                  "GPUs. Give a smaller --expert-parallel.",
                                                  model.experts, *request.expert));
+}
+
+void warn_of_length(double tokens, PlanRequest& request) {
+  const double allowed = request.model.positions;
+  if (allowed == 0 || tokens <= allowed) return;
+  request.warnings.push_back({"too-long", 1,
+                              fmt::format("{} allows sequences of {:.0f} tokens, and these have "
+                                          "{:.0f}. The plan takes its positions to be extended.",
+                                          request.model_name, allowed, tokens)});
 }
 
 Precision precision_named(std::string_view name, const Transformer& model) {
@@ -180,7 +218,7 @@ Precision own_precision(const Transformer& model) {
 
 void read_drafting(const Case& given, ServingRequest& request) {
   constexpr double kMostDrafts = 15;
-  request.draft_tokens = at_most(given, "draft_tokens", kMostDrafts).value_or(0);
+  request.draft_tokens = from_zero(given, "draft_tokens", kMostDrafts).value_or(0);
   for (const char* column : {"acceptance", "draft_model"})
     refuse_unless(request.draft_tokens > 0, given, column, "it goes with --draft-tokens");
   request.acceptance = at_most(given, "acceptance", 1).value_or(0.7);
@@ -231,6 +269,7 @@ ServingRequest serving_request(const Cells& cells, std::span<const std::string> 
   constexpr double kMostTokens = 1e7;
   constexpr double kMostRequests = 1e5;
   constexpr double kUsualBatchTokens = 8192;
+  constexpr double kUsualSpread = 0.1;
   check_columns(cells, "serve");
   const Case given(cells);
   ServingRequest request;
@@ -244,8 +283,10 @@ ServingRequest serving_request(const Cells& cells, std::span<const std::string> 
     throw Error("give the load as --rate or as --concurrency, and not both.");
   request.input_tokens = required(given, "input_len", kMostTokens);
   request.output_tokens = required(given, "output_len", kMostTokens);
-  if (given.text("prefix_len") != "0")
-    request.prefix_tokens = at_most(given, "prefix_len", request.input_tokens - 1).value_or(0);
+  warn_of_length(request.input_tokens + request.output_tokens, request);
+  request.prefix_tokens = from_zero(given, "prefix_len", request.input_tokens - 1).value_or(0);
+  request.length_spread = from_zero(given, "length_spread", 1).value_or(kUsualSpread);
+  request.most_requests = at_most(given, "max_requests", kMostRequests);
   request.most_ttft_ms = given.maybe("max_ttft_ms").value_or(INFINITY);
   request.most_tpot_ms = given.maybe("max_tpot_ms").value_or(INFINITY);
   request.percentile = std::array{90, 50, 99}[given.choice("percentile", {"90", "50", "99"})];
@@ -276,19 +317,21 @@ TrainingRequest training_request(const Cells& cells, std::span<const std::string
   check_columns(cells, "train");
   const Case given(cells);
   TrainingRequest request;
-  request.lora_rank = at_most(given, "lora_rank", 4096).value_or(0);
+  request.lora_rank = from_zero(given, "lora_rank", 4096).value_or(0);
   const auto engine =
       given.text("engine").empty() && request.lora_rank > 0
           ? Engine::kFsdp
           : static_cast<Engine>(kServers.size() + given.choice("engine", kTrainers));
   read_shared(given, engine, prices, request);
   request.length = required(given, "seq_len", kMostSamples);
+  warn_of_length(request.length, request);
   request.batch = required(given, "batch", kMostSamples);
   request.tokens = token_count(given.text("tokens"));
   refuse_unless(request.tokens.has_value(), given, "max_days", "it goes with --tokens");
   request.most_days = given.maybe("max_days").value_or(INFINITY);
   request.dtype = std::array{Dtype::kBf16, Dtype::kFp16, Dtype::kFp8,
                              Dtype::kFp4}[given.choice("dtype", {"bf16", "fp16", "fp8", "fp4"})];
+  keep_gpus_with(request.dtype, request);
   read_trained_weights(given, request);
   request.compiles = given.text("compile").empty() ? engine == Engine::kTorchtitan
                                                    : given.choice("compile", {"no", "yes"}) == 1;

@@ -35,6 +35,7 @@ struct PlanRequest {
   Given pipeline;
   Given expert;
   std::vector<std::string> assumptions;
+  std::vector<Warning> warnings;
 
   Engine engine() const { return offers[0].platform.engine; }
   /// Such a layout is priced even if it breaks a limit.
@@ -53,12 +54,14 @@ struct ServingRequest : PlanRequest {
   double input_tokens = 0;
   double output_tokens = 0;
   double prefix_tokens = 0;
+  double length_spread = 0;
   double most_ttft_ms = INFINITY;
   double most_tpot_ms = INFINITY;
   double percentile = 90;
   std::vector<Precision> precisions;
   std::optional<Dtype> kv_dtype;
   double batch_tokens = 0;
+  Given most_requests;  // that one replica runs at once
   double draft_tokens = 0;
   double acceptance = 0;
   std::optional<Transformer> draft_model;

@@ -9,14 +9,10 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kLengthSpread = 0.1;
 constexpr double kRounds = 10;
 constexpr double kLeastArrivals = 1000;
-
-/// Spreads evenly round 1 for any run of numbers, if the step is irrational.
-double variation(size_t number, double step) {
-  return 1 + kLengthSpread * (2 * std::fmod(static_cast<double>(number) * step + 0.5, 1) - 1);
-}
+constexpr double kLeastEdge = 32;
+constexpr double kRounding = 1e-6;
 
 class Server {
  public:
@@ -28,7 +24,7 @@ class Server {
       return;
     }
     // Only the middle counts: the first requests meet an empty server, and the last a draining one.
-    const double edge = 2 * std::min(scheduler.most_requests, scheduler.cache_requests);
+    const double edge = 2 * most_running();
     first_ = static_cast<size_t>(edge);
     end_ = first_ + static_cast<size_t>(std::max(kLeastArrivals, edge));
     total_ = end_ + first_ / 2;
@@ -38,7 +34,7 @@ class Server {
   Served run() && {
     while (served_.ttft_ms.size() < end_ - first_) {
       if (!prefill() && !decode()) now_ms_ = requests_[next_].arrival_ms;
-      for (; !decoding_.empty() && decoding_.top().first <= progress_ + 1e-6; decoding_.pop())
+      for (; !decoding_.empty() && decoding_.top().first <= progress_ + kRounding; decoding_.pop())
         finish(decoding_.top().second);
     }
     const auto count = static_cast<double>(end_ - first_);
@@ -59,12 +55,18 @@ class Server {
     double lag_ms = 0;
   };
 
+  /// Any run of requests spreads evenly round the mean, if the step is irrational.
+  double next_length(double mean, double step) const {
+    const double place = static_cast<double>(requests_.size()) * step + 0.5;
+    const double length = mean * (1 + load_.length_spread * (2 * (place - std::floor(place)) - 1));
+    return std::max(std::min(1.0, mean), std::round(length));
+  }
+
   void send(double arrival_ms) {
     if (requests_.size() == total_) return;
-    const double prompt = load_.prompt_tokens * variation(requests_.size(), std::numbers::phi);
-    const double output =
-        std::round(load_.output_tokens * variation(requests_.size(), std::numbers::sqrt2));
-    requests_.push_back({arrival_ms, std::round(prompt), output,
+    const double prompt = next_length(load_.prompt_tokens, std::numbers::phi);
+    const double output = next_length(load_.output_tokens, std::numbers::sqrt2);
+    requests_.push_back({arrival_ms, prompt, output,
                          (prompt + output) / (load_.prompt_tokens + load_.output_tokens)});
   }
 
@@ -78,6 +80,16 @@ class Server {
       send(at / time * static_cast<double>(total_) * 1e3 / load_.rate_per_s);
   }
 
+  /// By Little's law, if prompts take up to two thirds of the time.
+  double most_running() const {
+    double count = std::min(scheduler_.most_requests, scheduler_.cache_requests);
+    for (int round = 0; round < 3; ++round) {
+      const double answer_ms = 3 * load_.output_tokens * timer_(count, 0).time_ms;
+      count = std::min(count, kLeastEdge + load_.rate_per_s * answer_ms / 1e3);
+    }
+    return count;
+  }
+
   double running() const { return static_cast<double>(decoding_.size()); }
 
   bool has_room(size_t number) const {
@@ -85,12 +97,28 @@ class Server {
                               pages_ + requests_[number].pages <= scheduler_.cache_requests);
   }
 
-  double pass(double decoding, double prompt_tokens, double times = 1) {
-    const PassCost cost = timer_(decoding, prompt_tokens);
+  /// Of those that are running now, or of one.
+  PassCost decoding_pass() {
+    const size_t count = std::max<size_t>(1, decoding_.size());
+    decoding_passes_.resize(std::max(decoding_passes_.size(), count + 1));
+    PassCost& cost = decoding_passes_[count];
+    if (cost.time_ms == 0) cost = timer_(static_cast<double>(count), 0);
+    return cost;
+  }
+
+  void pass(double decoding, double prompt_tokens, double times = 1) {
+    const PassCost cost = prompt_tokens > 0 ? timer_(decoding, prompt_tokens) : decoding_pass();
     now_ms_ += times * cost.time_ms;
     energy_j_ += times * cost.energy_j;
     if (decoding > 0) progress_ += times * scheduler_.tokens_per_pass;
-    return cost.time_ms;
+  }
+
+  void look_at_queue() {
+    looked_ms_ = now_ms_;
+    next_look_ = progress_ + scheduler_.joining_passes * scheduler_.tokens_per_pass;
+    if (scheduler_.joining_passes == 0 || scheduler_.holds_prompts) return;
+    for (; sent_ < requests_.size() && requests_[sent_].arrival_ms <= now_ms_; ++sent_)
+      requests_[sent_].arrival_ms = now_ms_;
   }
 
   /// False if no request could be taken from the queue.
@@ -98,8 +126,10 @@ class Server {
     const double riders = scheduler_.mixes ? running() : 0;
     const double budget = std::max(1.0, scheduler_.batch_tokens - riders);
     const size_t first = next_;
+    if (decoding_.empty() || progress_ + kRounding >= next_look_) look_at_queue();
     double tokens = 0;
-    while (next_ < requests_.size() && requests_[next_].arrival_ms <= now_ms_ && tokens < budget) {
+    while (next_ < requests_.size() && requests_[next_].arrival_ms <= looked_ms_ &&
+           tokens < budget) {
       Request& request = requests_[next_];
       if (!scheduler_.cuts_prompts && tokens > 0 && tokens + request.prompt_left > budget) break;
       if (!request.is_admitted) {
@@ -114,24 +144,24 @@ class Server {
       request.prompt_left -= taken;
       if (request.prompt_left == 0) ++next_;
     }
-    const double pass_ms = tokens > 0 ? pass(riders, tokens) : 0;
+    if (tokens > 0) pass(riders, tokens);
     for (size_t number = first; number < next_; ++number) {
       requests_[number].first_token_ms = now_ms_;
-      requests_[number].lag_ms =
-          std::clamp(load_.concurrency - 1, 0.0, scheduler_.convoy_prompts) * pass_ms;
+      requests_[number].lag_ms = scheduler_.first_token_passes * decoding_pass().time_ms;
       decoding_.emplace(progress_ + requests_[number].output - 1, number);
     }
     return tokens > 0 || next_ > first;
   }
 
-  /// Takes at once all the passes until a request ends or arrives. False if none is decoding.
+  /// Takes at once all the passes until a request ends or can join. False if none is decoding.
   bool decode() {
     if (decoding_.empty()) return false;
     double passes = (decoding_.top().first - progress_) / scheduler_.tokens_per_pass;
-    if (next_ < requests_.size() && has_room(next_))
-      passes =
-          std::min(passes, (requests_[next_].arrival_ms - now_ms_) / timer_(running(), 0).time_ms);
-    pass(running(), 0, std::max(1.0, std::ceil(passes - 1e-6)));
+    if (scheduler_.joining_passes > 0)
+      passes = std::min(passes, (next_look_ - progress_) / scheduler_.tokens_per_pass);
+    else if (next_ < requests_.size() && has_room(next_))
+      passes = std::min(passes, (requests_[next_].arrival_ms - now_ms_) / decoding_pass().time_ms);
+    pass(running(), 0, std::max(1.0, std::ceil(passes - kRounding)));
     return true;
   }
 
@@ -155,13 +185,17 @@ class Server {
   size_t first_ = 0;  // of those that are measured
   size_t end_ = 0;
   std::vector<Request> requests_;
+  size_t sent_ = 0;  // by clients that are in step
   size_t next_ = 0;  // whose prompt is not done
   // All that decode advance together, so each ends when one counter of tokens reaches its mark.
   double progress_ = 0;
   using Mark = std::pair<double, size_t>;
   std::priority_queue<Mark, std::vector<Mark>, std::greater<>> decoding_;
+  std::vector<PassCost> decoding_passes_;  // by the number of requests
   double admitted_ = 0;
   double pages_ = 0;
+  double looked_ms_ = 0;  // at the queue
+  double next_look_ = 0;  // in progress
   double now_ms_ = 0;
   double energy_j_ = 0;
   double running_ms_ = 0;

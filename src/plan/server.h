@@ -5,12 +5,13 @@
 
 namespace ridgeline {
 
-/// What one replica is asked to do. Lengths are means, and vary a little from request to request.
+/// What one replica is asked to do. Lengths are means.
 struct Load {
   double rate_per_s = 0;     // of arrivals at random times; or else
   double concurrency = 0;    // clients that start together, and each send ten requests in turn
   double prompt_tokens = 0;  // that must be computed; 0 if other GPUs do
   double output_tokens = 1;
+  double length_spread = 0.1;  // how far lengths lie to either side, as a share of their mean
 };
 
 /// How an engine fills a pass.
@@ -22,7 +23,11 @@ struct Scheduler {
   bool cuts_prompts = true;
   double tokens_per_pass = 1;  // of each request; more with drafts
   double front_end_ms = 0;
-  double convoy_prompts = 0;  // as in engines.def
+  double first_token_passes = 0;
+  // Prompts join once in so many passes, while others decode. Either they are held in the queue
+  // until then, or their clients are so far in step that they send only then.
+  double joining_passes = 0;
+  bool holds_prompts = false;
 };
 
 struct PassCost {

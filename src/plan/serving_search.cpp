@@ -7,7 +7,6 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "hardware/rates.h"
 #include "plan/launch.h"
 #include "plan/plans.h"
 #include "plan/ranking.h"
@@ -45,7 +44,8 @@ class Pool {
         role_(role),
         load_{.prompt_tokens =
                   role == Role::kDecode ? 0 : request.input_tokens - request.prefix_tokens,
-              .output_tokens = role == Role::kPrefill ? 1 : request.output_tokens},
+              .output_tokens = role == Role::kPrefill ? 1 : request.output_tokens,
+              .length_spread = request.length_spread},
         most_rate_(request.rate_per_s ? kMostUse * replica.most_rate_per_s(load_) : 0) {}
 
   Trial with(double replicas) {
@@ -262,12 +262,11 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& of
           describe_server(layout, 1, 0) + precision.name};
 }
 
-/// Returns how many layouts it weighed. Those that do not fit are timed only if none does.
-int search_servers(const ServingRequest& request, const Offer& offer, const Precision& precision,
-                   Ranking<ServingCase>& ranking) {
+/// Layouts that do not fit are timed only if none does.
+void search_servers(const ServingRequest& request, const Offer& offer, const Precision& precision,
+                    Findings<ServingCase>& findings) {
   std::vector<ServingLayout> layouts = serving_layouts(request, offer.platform);
   std::ranges::stable_sort(layouts, {}, &ServingLayout::gpus);
-  int tried = 0;
   std::optional<std::pair<double, ServingLayout>> nearest;
   bool has_fitted = false;
   double enough_gpus = INFINITY;
@@ -276,7 +275,7 @@ int search_servers(const ServingRequest& request, const Offer& offer, const Prec
   for (const ServingLayout& layout : layouts) {
     if (layout.gpus() > 2 * enough_gpus && !request.wants_speed) break;
     if (roomy.contains({layout.tensor, layout.expert})) continue;
-    ++tried;
+    ++findings.tried;
     Replica replica(request, offer.platform, precision, layout);
     const MemoryUse least = replica.memory(1);
     if (least.total_mib() < spare_mib(least, offer.gpu()))
@@ -288,13 +287,12 @@ int search_servers(const ServingRequest& request, const Offer& offer, const Prec
     has_fitted = true;
     Candidate<ServingCase> candidate = try_server(request, offer, precision, layout, replica);
     if (candidate.breach == 0) enough_gpus = std::min<double>(enough_gpus, candidate.found.gpus);
-    ranking.add(std::move(candidate));
+    findings.candidates.push_back(std::move(candidate));
   }
   if (!has_fitted && nearest) {
     Replica replica(request, offer.platform, precision, nearest->second);
-    ranking.add(try_server(request, offer, precision, nearest->second, replica));
+    findings.candidates.push_back(try_server(request, offer, precision, nearest->second, replica));
   }
-  return tried;
 }
 
 std::string why_server_lost(const ServingCase& rival, const ServingCase& best,
@@ -314,11 +312,15 @@ std::string why_server_lost(const ServingCase& rival, const ServingCase& best,
 
 void add_serving_assumptions(const ServingRequest& request, ServingPlan& plan) {
   plan.assumptions.push_back(fmt::format(
-      "{} Lengths vary by 10% either way, and a pass takes up to {} tokens.",
+      "{} Lengths vary by {} either way, and a pass takes up to {} tokens.",
       request.rate_per_s
           ? "Requests arrive at random times, and go to replicas at random."
           : "The clients start together, and each sends ten requests, as a benchmark's do.",
-      format_count(request.batch_tokens)));
+      format_percent(request.length_spread), format_count(request.batch_tokens)));
+  if (request.model.experts > 1)
+    plan.assumptions.emplace_back(
+        "Experts are as unevenly used as by a benchmark's random prompts. Real text may reach more "
+        "of them.");
   if (request.draft_tokens > 0)
     plan.assumptions.push_back(fmt::format("Each draft is accepted with a chance of {}.",
                                            format_percent(request.acceptance)));
@@ -332,21 +334,18 @@ void add_serving_assumptions(const ServingRequest& request, ServingPlan& plan) {
 }  // namespace
 
 ServingPlan plan_for(const ServingRequest& request) {
-  Ranking<ServingCase> ranking(request);
-  int tried = 0;
-  for (const Offer& offer : request.offers) {
-    if (request.engine() == Engine::kTrtllm && compute_capability(offer.gpu()) < 8 &&
-        !request.names_gpus)
-      continue;
+  Ranking<ServingCase> ranking(request, [&](const Offer& offer) {
+    Findings<ServingCase> findings;
     for (const Precision& precision : request.precisions)
-      tried += search_servers(request, offer, precision, ranking);
-  }
+      search_servers(request, offer, precision, findings);
+    return findings;
+  });
   if (ranking.empty())
     throw Error(
         "no layout uses exactly those GPUs. A server has the larger of --tensor-parallel and "
         "--expert-parallel, which must divide one another, times --pipeline-parallel. Give --gpus "
         "and --prefill-gpus as multiples of that.");
-  ServingPlan plan = std::move(ranking).finish(tried);
+  ServingPlan plan = std::move(ranking).finish();
   for (size_t i = 1; i < plan.cases.size(); ++i)
     plan.cases[i].lost_because = why_server_lost(plan.cases[i], plan.cases[0], request);
   add_serving_assumptions(request, plan);

@@ -52,13 +52,14 @@ class TrainingSearch {
         engine_(request.engine()),
         steps_(request, offer.platform) {}
 
-  /// Returns how many layouts it weighed.
-  int run(Ranking<TrainingCase>& ranking) {
+  Findings<TrainingCase> run() {
     for (const double gpus : choices(request_.gpus, kMostSearchedGpus)) {
       for (const TrainingLayout& split : splits(gpus)) try_split(split);
     }
-    for (const auto& [kind, best] : best_) ranking.add(candidate(best.layout, kind));
-    return tried_;
+    Findings<TrainingCase> findings{.tried = tried_};
+    for (const auto& [kind, best] : best_)
+      findings.candidates.push_back(candidate(best.layout, kind));
+    return findings;
   }
 
  private:
@@ -316,23 +317,15 @@ std::string why_trainer_lost(const TrainingCase& rival, const TrainingCase& best
 }  // namespace
 
 TrainingPlan plan_for(const TrainingRequest& request) {
-  Ranking<TrainingCase> ranking(request);
-  int tried = 0;
-  for (const Offer& offer : request.offers) {
-    if (element_bytes(request.dtype) >= 2 || tensor_flop_per_ns(offer.gpu(), request.dtype) > 0) {
-      tried += TrainingSearch(request, offer).run(ranking);
-    } else if (request.names_gpus) {
-      throw Error(fmt::format("{} has no {}. Give another --dtype.", offer.gpu().name,
-                              dtype_name(request.dtype)));
-    }
-  }
+  Ranking<TrainingCase> ranking(
+      request, [&](const Offer& offer) { return TrainingSearch(request, offer).run(); });
   if (ranking.empty())
     throw Error(
         "no layout uses exactly those GPUs for that batch. --gpus must be a multiple of the "
         "tensor, context and pipeline sizes together, and of the expert and pipeline sizes. What "
         "is left are replicas: --batch must be a multiple of them times --microbatch, and "
         "--shard-gpus must divide them.");
-  TrainingPlan plan = std::move(ranking).finish(tried);
+  TrainingPlan plan = std::move(ranking).finish();
   for (size_t i = 1; i < plan.cases.size(); ++i)
     plan.cases[i].lost_because =
         why_trainer_lost(plan.cases[i], plan.cases[0], request.wants_speed);

@@ -15,6 +15,7 @@ constexpr double kBuffersMib = 1024;  // of NCCL and cuBLAS
 // The shares of the room between which retries go from unlikely to likely.
 constexpr Range kRetryingFullness{0.82, 0.92};
 constexpr double kBucketBytes = 25 * kBytesPerMib;
+constexpr double kMostSharedNodes = 64;  // that nanotron was measured on
 constexpr double kHostSharpness = 6;
 constexpr double kOverlapSharpness = 4;
 
@@ -386,12 +387,16 @@ TrainingSteps::Step TrainingSteps::step(const TrainingLayout& layout) {
   const double rounds = layout.chunks > 1 ? std::max(count, stages) : count;
   step.time.bubble_ms = std::max(
       0.0, rounds * slowest_ms + (through_ms - slowest_ms) / layout.chunks - step.total_ms());
+  step.time.communication_ms += count * slowest_ms * stage_straggling(stages, platform_.costs);
 
   const Stage& fullest = cut.others >= cut.last ? other : last;
   step.time.compute_ms += fullest.update_ns() / kNsPerMs;
   step.time.communication_ms += fullest.closing_ns() / kNsPerMs;
-  step.time.communication_ms += step.total_ms() * straggling(layout.gpus, platform_.costs);
-  if (platform_.engine != Engine::kNanotron) return step;
+  const bool is_nanotron = platform_.engine == Engine::kNanotron;
+  const double nodes = std::min(kMostSharedNodes, group_on(platform_.cluster, layout.gpus).nodes);
+  step.time.communication_ms += step.total_ms() * (straggling(layout.gpus, platform_.costs) +
+                                (is_nanotron ? platform_.costs.nanotron_node_loss * (nodes - 1) : 0));
+  if (!is_nanotron) return step;
   const MemoryUse use = memory(layout);
   const double fullness =
       use.total_mib() / (use.total_mib() + spare_mib(use, *platform_.machine.gpu));

@@ -62,8 +62,10 @@ struct Transformer {
   bool is_causal = true;
   bool spells_out_gelu = false;  // in eight ops, as GPT-2 does
   bool gates_attention = false;
+  bool norms_heads = false;  // the queries and the keys
   bool ties_embeddings = true;
   double window = 0;
+  double positions = 0;  // the longest sequence that it allows; 0 if its config does not say
   Latent latent;
   Indexer indexer;
   Recurrence recurrence;

@@ -32,10 +32,14 @@ struct ExpertLoad {
   double rows = 0;
   double reached = 0;
 };
-ExpertLoad expert_load(double experts, double rows, const TransformerStep& step) {
+ExpertLoad expert_load(const Transformer& model, double tokens, const TransformerStep& step) {
+  const double experts = model.experts;
+  const double rows = tokens * model.active_experts;
   const double evenness = step.routing_evenness;
-  const double hit = std::isinf(evenness) ? experts_reached(experts, rows) / experts
-                                          : 1 - std::pow(1 + rows / experts / evenness, -evenness);
+  const double hit = std::isinf(evenness)
+                         ? experts_reached(experts, rows) / experts
+                         : std::max(model.active_experts / experts,
+                                    1 - std::pow(1 + rows / experts / evenness, -evenness));
   const double own = experts / step.expert_ways;
   // The largest of n normal draws lies about this many deviations above their mean.
   const double worst = std::sqrt(1.3 * std::log(step.expert_ways));
@@ -291,6 +295,7 @@ class Builder {
     const double kv_width = kv_heads * model_.head_size;
     const double projected = (model_.gates_attention ? 2 : 1) * width + 2 * kv_width;
     linear("qkv", projected, model_.hidden);
+    if (model_.norms_heads) stream("norm", tokens_ * (width + kv_width) / 2, 1, OpClass::kNorm, 2);
     rotate_and_cache(width + kv_width, 2 * kv_width);
     for (const Requests& some : requests()) {
       attend(some, heads, kv_heads, model_.head_size, window);
@@ -363,6 +368,7 @@ class Builder {
     const double width = std::ceil(model_.recurrence.width / ways_);
     const double state = model_.recurrence.state / ways_;
     linear("qkv", inputs, model_.hidden);
+    stream("gates", tokens_, 2, OpClass::kElementwise, 3);  // of decay, and of the update
     stream("convolution", tokens_ * inputs, 1, OpClass::kElementwise, 2);
     for (const Requests& some : requests()) {
       const Operand states{some.count * state, Dtype::kFp32};
@@ -400,7 +406,7 @@ class Builder {
     const Dtype weights = known_or(model_.quantisation.expert_weights, step_.dtype);
     const double gpus = std::max(ways_, step_.expert_ways);
     const double routed = tokens_ * gpus / ways_;
-    const ExpertLoad load = expert_load(model_.experts, routed * model_.active_experts, step_);
+    const ExpertLoad load = expert_load(model_, routed, step_);
     const double width = model_.expert_ffn * step_.expert_ways / gpus;
     // A served tensor group has every token on every GPU already.
     const bool sends = step_.expert_ways > (step_.mode == Mode::kTrain ? 1 : ways_);

@@ -49,6 +49,8 @@ void read_attention(const ConfigKeys& keys, Transformer& model) {
       keys.size({"head_dim", "attention_head_dim"}).value_or(model.hidden / model.heads);
   model.gates_attention =
       keys.is_true({"attn_output_gate"}) || contains_any(type, {"qwen3_next", "qwen3_5"});
+  model.norms_heads = keys.is_true({"use_qk_norm", "qk_layernorm"}) ||
+                      contains_any(type, {"qwen3", "gemma3", "olmo2", "olmo3", "olmoe", "exaone4"});
   const std::optional<double> kv_rank = keys.size({"kv_lora_rank"});
   if (!kv_rank) return;
   const double rope_size = keys.size({"qk_rope_head_dim"}).value_or(0);
@@ -80,6 +82,14 @@ void read_feed_forward(const ConfigKeys& keys, Transformer& model) {
   model.shared_ffn = keys.size({"shared_expert_intermediate_size", "shared_intermediate_size",
                                 "moe_shared_expert_intermediate_size"})
                          .value_or(shared * model.expert_ffn);
+}
+
+/// A config may give its length before it is stretched, or after.
+double longest_sequence(const ConfigKeys& keys) {
+  const double listed = keys.size({"max_position_embeddings", "n_positions"}).value_or(0);
+  const ConfigKeys scaling = keys.object({"rope_scaling", "rope_parameters"});
+  return std::max(listed, scaling.size({"factor"}).value_or(0) *
+                              scaling.size({"original_max_position_embeddings"}).value_or(listed));
 }
 
 void note_doubts(const ConfigKeys& keys, Transformer& model) {
@@ -150,6 +160,7 @@ Transformer parse_transformer(std::string_view config, const std::string& source
   model.ties_embeddings = keys.has({"tie_word_embeddings"})
                               ? keys.is_true({"tie_word_embeddings"})
                               : !model.is_gated || contains_any(type, {"gemma", "cohere"});
+  model.positions = longest_sequence(keys);
   read_attention(keys, model);
   read_feed_forward(keys, model);
   read_layers(keys, model);

@@ -7,7 +7,7 @@ import shlex
 import pytest
 from pytest import approx
 from servers import server
-from traces import EXAMPLES, ROOT, refusal, run
+from traces import EXAMPLES, ROOT, refusal, run, warnings
 
 SERVE = "serve --model llama3-8b --gpu H100 --input-len 1024 --output-len 128"
 ONE_SERVER = f"{SERVE} --gpus 1 --concurrency 1"
@@ -63,6 +63,18 @@ def test_the_cache_holds_what_the_weights_leave_room_for():
     wide, narrow = (best(ONE_SERVER, kv_dtype=dtype) for dtype in ("bf16", "fp8"))
     assert 54 < wide["most_requests"] * 1088 * 128 / 2**20 < 60  # GiB, at 128 KiB a token
     assert narrow["most_requests"] == approx(2 * wide["most_requests"], abs=1)
+
+
+def test_a_limit_on_the_requests_that_run_makes_the_rest_queue():
+    free, limited = (best(ONE_SERVER, concurrency=32, max_requests=n) for n in (None, 8))
+    assert limited["running_requests"] <= 8 and "--max-num-seqs 8 " in limited["launch"]
+    assert limited["tpot_ms"] < free["tpot_ms"] and limited["ttft_ms"] > 5 * free["ttft_ms"]
+
+
+def test_lengths_that_vary_spread_the_first_token():
+    same, varied = (best(ONE_SERVER, input_len=6000, length_spread=x)["ttft"] for x in (0, 0.3))
+    assert same["p90_ms"] == approx(same["p50_ms"])
+    assert varied["p90_ms"] > 1.1 * varied["p50_ms"]
 
 
 def test_the_fewest_servers_that_keep_to_the_limits_are_chosen():
@@ -214,6 +226,13 @@ def test_a_deadline_sets_the_number_of_gpus():
     assert "days, over 10" in late["impossible"]
 
 
+def test_too_few_gpus_are_told_the_fewest_that_have_room():
+    large = {"model": "llama3-70b", "gpu": "H100,A100-SXM-40", "batch": 1024}
+    said = plan(TRAIN, code=1, **large, gpus=4)["impossible"]
+    assert "GiB of memory" in said and "With --gpus left out, 16 x H100-SXM" in said
+    assert plan(TRAIN, code=1, **large, gpus=8)["cases"] == []
+
+
 def test_the_layout_that_is_found_is_the_same_when_it_is_given():
     found = best(TRAIN, model="llama3-70b", gpus=64)
     sizes = "tensor_parallel pipeline_parallel context_parallel chunks microbatch zero recompute"
@@ -259,6 +278,22 @@ def test_a_key_that_is_not_modelled_is_warned_of(tmp_path):
     result = plan(ONE_SERVER, model=tmp_path)
     assert "num_kv_shared_layers" in result["warnings"][0]["message"]
     assert result["cases"][0]["basis"] == "modelled"
+
+
+@pytest.mark.parametrize("question", [ONE_SERVER, WHOLE])
+def test_a_sequence_that_is_longer_than_the_config_allows_is_warned_of(tmp_path, question):
+    config = json.loads((ROOT / "models/llama3-8b.json").read_text())
+    config["max_position_embeddings"] = 1024
+    for scaling, expected in (None, {"too-long"}), ({"rope_type": "yarn", "factor": 4}, set()):
+        (tmp_path / "config.json").write_text(json.dumps({**config, "rope_scaling": scaling}))
+        assert set(warnings(plan(question, model=tmp_path))) == expected
+
+
+def test_an_engine_is_planned_on_a_gpu_that_it_lacks_only_if_that_is_named():
+    assert "unsupported-gpu" in warnings(plan(ONE_SERVER, engine="trtllm", gpu="MI300X"))
+    assert "MI300X" not in {
+        case["gpu"] for case in plan(ONE_SERVER, engine="trtllm", gpu=None)["cases"]
+    }
 
 
 @pytest.mark.parametrize(

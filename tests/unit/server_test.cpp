@@ -65,6 +65,22 @@ TEST(Server, NoPassExceedsItsBudgetOfTokens) {
   EXPECT_EQ(fullest, 512);
 }
 
+TEST(Server, PromptsThatJoinTogetherShareAPassAndWaitOnlyIfTheyAreHeld) {
+  const Load load{
+      .concurrency = 32, .prompt_tokens = 10, .output_tokens = 200, .length_spread = 0.5};
+  const PassTimer launched = [](double /*decoding*/, double prompt_tokens) {
+    return PassCost{prompt_tokens > 0 ? 40.0 : 10.0};
+  };
+  Scheduler joining = kRoomy;
+  joining.joining_passes = 30;
+  const Served in_step = serve(load, joining, launched);
+  EXPECT_NEAR(mean(in_step.tpot_ms), 10 + 30.0 / 30, 0.2);
+  EXPECT_GT(mean(serve(load, kRoomy, launched).tpot_ms), 13);
+  EXPECT_NEAR(mean(in_step.ttft_ms), 40, 1e-6);
+  joining.holds_prompts = true;
+  EXPECT_NEAR(mean(serve(load, joining, launched).ttft_ms), 40 + 30 * 10 / 2.0, 30);
+}
+
 TEST(Server, ItsFullRateIsWhatEndlessClientsGet) {
   const Load load{.concurrency = 256, .prompt_tokens = 500, .output_tokens = 300};
   const double full_per_s = most_rate_per_s(load, kRoomy, plain_pass);
