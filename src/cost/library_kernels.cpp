@@ -55,6 +55,7 @@ class Launcher {
     if (op_.name.starts_with("_cudnn_rnn") && op_.tensor(4) != nullptr) return recurrent();
     if (op_.name.starts_with("nll_loss")) return one_block_over(work_.flop, 4);
     if (op_.name.ends_with("dense_backward")) return table_gradient();
+    if (op_.name.starts_with("_embedding_bag") && work_.op_class == OpClass::kEmbedding) return sum_of_rows();
     switch (work_.op_class) {
       case OpClass::kGemm: return product();
       case OpClass::kConvolution: return convolution();
@@ -148,6 +149,13 @@ class Launcher {
     const double least_ns = constants_.kernel_floor_ns + kChunkNs * std::min(1.0, largest / kChunkElements);
     return Kernels(static_cast<size_t>(launches),
                    {main_.name, overlapped(main_.ns / launches, least_ns, 3)});
+  }
+
+  /// Rows that the cache holds still take their instructions, each time that they are picked.
+  Kernels sum_of_rows() const {
+    constexpr double kCycles = 0.6;
+    const double picked = op_.tensor(1)->elements() * op_.tensor(0)->dim(-1);
+    return {{main_.name, std::max(main_.ns, picked * kCycles / sm_cycles_per_ns(gpu_))}};
   }
 
   /// Few indices are summed by one kernel. Many are sorted first, in many short ones.

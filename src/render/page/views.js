@@ -142,7 +142,7 @@ function reportView(result, pictures) {
     html("p", { class: "lead" }, verdict.reason),
     hasWork && [splitBar(result.real_time, "large"), splitLegend(result.real_time)],
     facts([
-      ["Under the profiler", duration(step.profiled_ms)],
+      !result.simulation && ["Under the profiler", duration(step.profiled_ms)],
       ["Kernels a step", count(step.kernels)],
       utilisation.flop_fraction !== null && ["Of peak FLOP/s (MFU)", percent(utilisation.flop_fraction)],
       utilisation.bandwidth_fraction !== null && ["Of peak bandwidth (MBU)", percent(utilisation.bandwidth_fraction)],
@@ -151,6 +151,7 @@ function reportView(result, pictures) {
       power?.throttled.length > 0 && ["Throttled by", power.throttled.join(", ")],
       memory.peak_mib !== null && [memory.basis === "estimate" ? "Peak memory, estimated" : "Peak memory", mebibytes(memory.peak_mib)],
     ]),
+    simulationSection(result),
     causeSection(result.diagnoses),
     rankSections(result),
     servingSection(result),

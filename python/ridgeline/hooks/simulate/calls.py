@@ -20,7 +20,7 @@ _RENAMED |= {"index_put_": "_index_put_impl_", "_is_all_true": "all", "_is_any_t
 _RENAMED |= {"_native_batch_norm_legit": "native_batch_norm"}
 # These clear their result first.
 _SCATTERING = {"embedding_dense_backward", "nll_loss_backward", "nll_loss2d_backward"}
-_SCATTERING |= {"max_pool2d_with_indices_backward", "_embedding_bag_dense_backward"}
+_SCATTERING |= {"max_pool2d_with_indices_backward", "_embedding_bag_backward"}
 # These copy what is not contiguous among so many arguments.
 _CONTIGUOUS = {"native_layer_norm": 1, "native_layer_norm_backward": 2, "_softmax": 1}
 _CONTIGUOUS |= {"_log_softmax": 1, "_softmax_backward_data": 2, "_log_softmax_backward_data": 2}
@@ -178,6 +178,8 @@ def calls_for(
             if 1 not in matrix.stride()[-2:] and 1 not in matrix.shape[-2:]:
                 yield _made_contiguous(matrix)
         yield call_of(name, args, allows_tf32=allows_tf32("matmul"))
+    elif name == "_embedding_bag_backward":
+        yield call_of("_embedding_bag_dense_backward", [*args[:2], *args[3:7]])
     elif name == "_grouped_mm" and args[2] is not None:
         yield _grouped_product(*args[:3])
     elif name == "index":  # it reads only what it picks

@@ -29,8 +29,7 @@ handlers: dict[str, Handler] = {}
 # On a GPU these have no kernels of their own, and call other ops.
 _MADE_OF_OTHERS = {"slice_backward", "select_backward", "diagonal_backward", "constant_pad_nd"}
 _MADE_OF_OTHERS |= {"stack", "repeat", "logsumexp", "_safe_softmax", "masked_fill", "index_put"}
-_MADE_OF_OTHERS |= {"binary_cross_entropy_with_logits", "_embedding_bag_backward"}
-_MADE_OF_OTHERS |= {"_pack_padded_sequence"}
+_MADE_OF_OTHERS |= {"binary_cross_entropy_with_logits", "_pack_padded_sequence"}
 _HEAVY = ("mm", "mv", "dot", "convolution", "attention", "_norm", "_foreach_", "_fused_", "empty")
 _ALSO_VIEWS = ("_unsafe_view", "unsafe_split", "sym_", "is_same_size", "prim::")
 _DISPATCH_NS = 8000  # that it takes PyTorch to hand us an op, and us to hand it back
