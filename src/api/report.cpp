@@ -72,7 +72,7 @@ class Gathering {
     const Alignment alignment = align(ranks_);
     describe_collectives(ranks_, alignment, gpu, report);
     if (ranks_.size() > 1) find_stragglers(ranks_, alignment, report);
-    if (const uint32_t world = ranks_[0].facts.world_size; ranks_.size() < world)
+    if (const uint32_t world = ranks_[0].facts.world_size; ranks_.size() < world && !report.simulation)
       report.warnings.push_back(
           {"some-ranks", 1,
            fmt::format("This is {} of {} ranks, so waiting for the others counts as transfer. Give "

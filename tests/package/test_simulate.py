@@ -154,6 +154,7 @@ for _ in range(6):
 """
     assert "8 x H100-SXM" in simulate(tmp_path, script).stdout
     result = report(tmp_path)
+    assert "some-ranks" not in notes(result)
     (reduced,) = result["collectives"]
     assert (reduced["op"], reduced["ranks"]) == ("all_reduce", 8)
     assert reduced["bytes"] == pytest.approx(4 * 64 * MIB, rel=0.01)

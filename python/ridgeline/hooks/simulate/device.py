@@ -42,6 +42,7 @@ class _Op(NamedTuple):
     is_pointwise: bool
     is_followed: bool  # so that its values may be worked out
     written: tuple[int, ...]  # the places of the arguments that it changes
+    returns_arguments: bool
     defaults: tuple[tuple[str, Any], ...]
 
 
@@ -64,6 +65,7 @@ def _facts_of(op: Any) -> _Op:
         torch.Tag.pointwise in op.tags,
         "::" not in name and not any(part in name for part in _HEAVY),
         tuple(i for i, a in enumerate(arguments) if a.alias_info and a.alias_info.is_write),
+        all(returned.alias_info is not None for returned in op._schema.returns),
         tuple((a.name, a.default_value) for a in arguments),
     )
 
@@ -166,6 +168,8 @@ class Device(TorchDispatchMode):
         self, op: Any, facts: _Op, args: Any, kwargs: Any, helds: list[Held], asked: Place | None
     ) -> Any:
         name = facts.name
+        if "sparse" in name or any(t.layout != torch.strided for t in tensors_in(args[:1])):
+            notes.refuse("sparse tensors are not modelled")
         transfers.wait_for_collectives(helds)
         if (read := transfers.READS.get(name)) is not None:
             return read(op, *args, **kwargs)
@@ -183,10 +187,10 @@ class Device(TorchDispatchMode):
 
         every = [*args, *(kwargs.get(key, usual) for key, usual in facts.defaults[len(args) :])]
         result, calls, needs_sync = self._outcome(op, facts, args, kwargs, every)
-        made = tensors_in(result) if not facts.written else []
+        made = [] if facts.returns_arguments else tensors_in(result)
         for tensor in made:
             adopt(tensor, place)
-        written = made or tensors_in([every[i] for i in facts.written])
+        written = made + tensors_in([every[i] for i in facts.written])
         if place is Place.GPU:
             self._launch(name, every, made, calls)
             if self.on_flow is not None and log.is_keeping and calls:
@@ -216,7 +220,7 @@ class Device(TorchDispatchMode):
         changed = [every[i] for i in facts.written]
         is_out = any(facts.defaults[i][0] in kwargs for i in facts.written)
         returns = len(op._schema.returns)
-        is_in_place = bool(changed) and not is_out and returns <= len(changed)
+        is_in_place = bool(changed) and not is_out and facts.returns_arguments
         if is_in_place:
             result = changed[0] if returns == 1 else tuple(changed[:returns]) or None
         if (seen := self._seen.get(key)) is not None:
@@ -227,7 +231,7 @@ class Device(TorchDispatchMode):
             is_dynamic = args[2].numel() > 1  # one value is filled in, with no count
         elif not is_in_place:
             result, is_dynamic = shapes.results_of(op, name, args, kwargs)
-        results = tensors_in(changed or result)
+        results = tensors_in(changed if facts.returns_arguments else result)
         described = calls_for(name, every, results, is_pointwise=facts.is_pointwise)
         calls = [log.number_of(call) for call in described]
         if "::" in name and "attn" not in name:

@@ -48,6 +48,17 @@ _SIMULATED = (
 )
 
 
+class _Models(ModelCalls):
+    """No compiler runs, so the patches can stay. Moving them would count as the job's own time."""
+
+    def _run(self, call: Call, args: Any, kwargs: Any) -> Any:
+        self._thread.is_in_model = True
+        try:
+            return call(*args, **kwargs)
+        finally:
+            self._thread.is_in_model = False
+
+
 class Session:
     def __init__(self, settings: Settings) -> None:
         self._process = os.getpid()
@@ -59,7 +70,7 @@ class Session:
         self._failure: BaseException | None = None
         self._finder = StepFinder(self._on_step, self._start_over)
         self._finder.watch(lasting, lambda: None)
-        ModelCalls([*appliers.install(settings.apply), self._note_batch, self._finder.wrap])
+        _Models([*appliers.install(settings.apply), self._note_batch, self._finder.wrap])
         device.on_launch = self._check_progress
         lasting.before(sys, "excepthook", self._note_failure)
         atexit.register(self._at_exit)
