@@ -97,7 +97,9 @@ Report noting_unused(const Options& options, Report report) {
                                        {"--model", !options.model.empty()},
                                        {"--kind", !options.kind.empty()}})
     note(is_given && report.step.count == 0, flag, "these files have no timeline");
-  note(!options.prices.empty() && !(report.serving && report.serving->cost_per_million_tokens),
+  note(report.simulation && !options.prices.empty() && !report.simulation->cost_per_million_steps,
+       "--price", "it has none for this GPU");
+  note(!options.prices.empty() && !report.simulation && !(report.serving && report.serving->cost_per_million_tokens),
        "--price",
        report.serving ? "it needs the price of this GPU, and steps that count their tokens"
                       : "a report prices only a served model's tokens. `whatif` prices any step");

@@ -73,6 +73,7 @@ for tokens in torch.utils.data.DataLoader(Slow(), 64, pin_memory=True):
     )
     assert step["real_ms"] > 64 and step["real_ms_range"][1] > 1.3 * step["real_ms"]
     assert simulation["cost_per_million_steps"] == pytest.approx(step["real_ms"], rel=1e-3)
+    assert "unused-flag" not in notes(result)
     assert simulation["batch"] == 64 and simulation["largest_batch"] > 64 * 32
     assert "workers" in [fix["id"] for fix in result["fixes"]]
     assert "Sequential.*.self_attn" in [module["path"] for module in result["modules"]]
