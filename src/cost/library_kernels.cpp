@@ -55,7 +55,8 @@ class Launcher {
     if (op_.name.starts_with("_cudnn_rnn") && op_.tensor(4) != nullptr) return recurrent();
     if (op_.name.starts_with("nll_loss")) return one_block_over(work_.flop, 4);
     if (op_.name.ends_with("dense_backward")) return table_gradient();
-    if (op_.name.starts_with("_embedding_bag") && work_.op_class == OpClass::kEmbedding) return sum_of_rows();
+    if (op_.name.starts_with("_embedding_bag") && work_.op_class == OpClass::kEmbedding)
+      return sum_of_rows();
     switch (work_.op_class) {
       case OpClass::kGemm: return product();
       case OpClass::kConvolution: return convolution();
@@ -67,8 +68,8 @@ class Launcher {
 
  private:
   LibraryKernel pass_over(std::string_view stem, double bytes) const {
-    return {name_of(stem, work_.dtype),
-            constants_.kernel_floor_ns + constants_.strided_floor_ns + moving_ns(bytes, gpu_, constants_)};
+    return {name_of(stem, work_.dtype), constants_.kernel_floor_ns + constants_.strided_floor_ns +
+                                            moving_ns(bytes, gpu_, constants_)};
   }
 
   Kernels one_block_over(double items, double item_ns) const {
@@ -112,7 +113,8 @@ class Launcher {
     Kernels before;
     for (const Operand& read : work_.reads) before.push_back(change_of_layout("nchwtonhwc", read));
     if (has_two) before.push_back(before.front());
-    for (const Operand& write : work_.writes) kernels.push_back(change_of_layout("nhwctonchw", write));
+    for (const Operand& write : work_.writes)
+      kernels.push_back(change_of_layout("nhwctonchw", write));
     kernels.insert(kernels.begin(), before.begin(), before.end());
     return kernels;
   }
@@ -127,7 +129,8 @@ class Launcher {
     if (!work_.is_backward) return {fused};
     // The queries' gradient is summed in fp32, and then narrowed.
     const double result_bytes = work_.reads[0].bytes();
-    return {pass_over("reduce", 4 * result_bytes), fused, pass_over("copy_kernel", 3 * result_bytes)};
+    return {pass_over("reduce", 4 * result_bytes), fused,
+            pass_over("copy_kernel", 3 * result_bytes)};
   }
 
   /// Each block takes a chunk of one tensor, and a launch has room for only so many of each.
@@ -144,9 +147,11 @@ class Launcher {
       largest = std::max(largest, tensor.elements());
     }
     const double lists = static_cast<double>(std::max<size_t>(1, work_.reads.size()));
-    const double launches = std::ceil(std::max(
-        {1.0, blocks / kMostBlocks, static_cast<double>(tensors.size()) * std::sqrt(lists) / kMostTensors}));
-    const double least_ns = constants_.kernel_floor_ns + kChunkNs * std::min(1.0, largest / kChunkElements);
+    const double launches = std::ceil(
+        std::max({1.0, blocks / kMostBlocks,
+                  static_cast<double>(tensors.size()) * std::sqrt(lists) / kMostTensors}));
+    const double least_ns =
+        constants_.kernel_floor_ns + kChunkNs * std::min(1.0, largest / kChunkElements);
     return Kernels(static_cast<size_t>(launches),
                    {main_.name, overlapped(main_.ns / launches, least_ns, 3)});
   }
@@ -182,21 +187,27 @@ class Launcher {
     const double hidden = state.dim(2);
     const auto product_ns = [&](double m, double n, double k) {
       const Product product{1, m, 8 * std::ceil(n / 8), 8 * std::ceil(k / 8)};
-      const Work work{OpClass::kGemm, work_.dtype, product.flop(),
-                      {{m * k, work_.dtype}, {n * k, work_.dtype}}, {{m * n, work_.dtype}}, product};
+      const Work work{OpClass::kGemm,         work_.dtype,
+                      product.flop(),         {{m * k, work_.dtype}, {n * k, work_.dtype}},
+                      {{m * n, work_.dtype}}, product};
       return kernel_time_ns(work, 1, gpu_, constants_);
     };
     // The backward pass has a product for the inputs' gradient, and two for those of the weights.
     const double depth = std::max(1.0, whole.k / layers - hidden);
-    const double at_once_ns = product_ns(whole.m, whole.n, work_.is_backward ? 2 * depth + hidden : depth);
+    const double at_once_ns =
+        product_ns(whole.m, whole.n, work_.is_backward ? 2 * depth + hidden : depth);
     const double steps = layers * std::ceil(whole.m / batch);
     const double shown = std::min(steps, kMostSteps);
-    const double step_ns = (kStepNs + product_ns(batch, whole.n, hidden)) * (work_.is_backward ? 1.6 : 1);
-    const double cell_ns = kCellNs + moving_ns(3 * batch * whole.n * element_bytes(work_.dtype), gpu_, constants_);
+    const double step_ns =
+        (kStepNs + product_ns(batch, whole.n, hidden)) * (work_.is_backward ? 1.6 : 1);
+    const double cell_ns =
+        kCellNs + moving_ns(3 * batch * whole.n * element_bytes(work_.dtype), gpu_, constants_);
     Kernels kernels(static_cast<size_t>(layers), {main_.name, 3 * at_once_ns});
+    // cuDNN gives each layer a stream, so the steps of one partly hide those of the next.
+    const double weight = steps / shown * (layers > 1 ? 0.8 : 1);
     for (size_t step = 0; step < static_cast<size_t>(shown); ++step) {
-      kernels.push_back({main_.name, step_ns * steps / shown});
-      kernels.push_back({name_of("elementwise_cell", work_.dtype), cell_ns * steps / shown});
+      kernels.push_back({main_.name, step_ns * weight});
+      kernels.push_back({name_of("elementwise_cell", work_.dtype), cell_ns * weight});
     }
     return kernels;
   }
