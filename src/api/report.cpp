@@ -72,7 +72,8 @@ class Gathering {
     const Alignment alignment = align(ranks_);
     describe_collectives(ranks_, alignment, gpu, report);
     if (ranks_.size() > 1) find_stragglers(ranks_, alignment, report);
-    if (const uint32_t world = ranks_[0].facts.world_size; ranks_.size() < world && !report.simulation)
+    if (const uint32_t world = ranks_[0].facts.world_size;
+        ranks_.size() < world && !report.simulation)
       report.warnings.push_back(
           {"some-ranks", 1,
            fmt::format("This is {} of {} ranks, so waiting for the others counts as transfer. Give "
@@ -99,7 +100,8 @@ Report noting_unused(const Options& options, Report report) {
     note(is_given && report.step.count == 0, flag, "these files have no timeline");
   note(report.simulation && !options.prices.empty() && !report.simulation->cost_per_million_steps,
        "--price", "it has none for this GPU");
-  note(!options.prices.empty() && !report.simulation && !(report.serving && report.serving->cost_per_million_tokens),
+  note(!options.prices.empty() && !report.simulation &&
+           !(report.serving && report.serving->cost_per_million_tokens),
        "--price",
        report.serving ? "it needs the price of this GPU, and steps that count their tokens"
                       : "a report prices only a served model's tokens. `whatif` prices any step");

@@ -11,7 +11,7 @@ inline constexpr double kProductNs = 9000;  // more for cuBLAS,
 inline constexpr double kCudnnNs = 14'000;  // and for cuDNN, which look up a plan
 inline constexpr double kViewNs = 1800;     // an op that launches nothing
 inline constexpr double kModuleNs = 6000;   // a module's call, and the Python in it
-inline constexpr double kNodeNs = 25'000;     // of autograd's, to make and later to run
+inline constexpr double kNodeNs = 25'000;   // of autograd's, to make and later to run
 inline constexpr double kListItemNs = 700;  // a tensor in an optimiser's list
 inline constexpr double kCollectiveNs = 30'000;
 

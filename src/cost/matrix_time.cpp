@@ -21,7 +21,8 @@ constexpr auto kTiles = std::to_array<Tile>({{128, 256},
                                              {192, 128},
                                              {128, 128},
                                              {64, 128},
-                                             {64, 64}, {32, 32},
+                                             {64, 64},
+                                             {32, 32},
                                              {16, 64},
                                              {64, 16},
                                              {8, 64}});
@@ -59,19 +60,20 @@ double tiled_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
   // of their own.
   const bool reuses_in_registers =
       tensor_flop_per_ns(gpu, work.dtype) == 0 && std::min(product.m, product.n) > 8;
-  const double most_splits = reuses_in_registers && product.a_runs_along_k ? constants.most_vector_splits : INFINITY;
+  const double most_splits =
+      reuses_in_registers && product.a_runs_along_k ? constants.most_vector_splits : INFINITY;
   double best_ns = std::numeric_limits<double>::infinity();
   for (const Tile& tile : kTiles) {
     const double tiles =
         product.batch * std::ceil(product.m / tile.m) * std::ceil(product.n / tile.n);
     // With too few tiles to fill the GPU, the depth is shared out as well.
-    const double splits =
-        std::max(1.0, std::min(most_splits, std::floor(std::min(gpu.sms / tiles, product.k / kLeastSplitDepth))));
+    const double splits = std::max(
+        1.0,
+        std::min(most_splits, std::floor(std::min(gpu.sms / tiles, product.k / kLeastSplitDepth))));
     const double area = tile.m * tile.n + (reuses_in_registers ? constants.half_rate_tile_area : 0);
     const double waves = std::ceil(tiles * splits / gpu.sms);
-    const double step_ns =
-        std::max(2 * area / sm_flop_per_ns,
-                 (tile.m + tile.n) * element_bytes(work.dtype) / sm_bytes_per_ns);
+    const double step_ns = std::max(
+        2 * area / sm_flop_per_ns, (tile.m + tile.n) * element_bytes(work.dtype) / sm_bytes_per_ns);
     best_ns = std::min(best_ns, waves * (product.k / splits + overhead_depth) * step_ns);
   }
   return best_ns * std::max(1.0, work.flop / product.flop());
@@ -147,7 +149,8 @@ bool is_aligned(const Work& work) {
 
 double matrix_time_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
   // With a few rows, a product only streams its weights.
-  const bool streams = work.op_class == OpClass::kGemm && work.form == Form::kPlain && work.product.m <= 16;
+  const bool streams =
+      work.op_class == OpClass::kGemm && work.form == Form::kPlain && work.product.m <= 16;
   double memory_ns = work.bytes() / memory_bytes_per_ns(gpu) /
                      (streams ? constants.streaming_efficiency : constants.bandwidth_efficiency);
   if (work.product.flop() <= 0) return memory_ns;

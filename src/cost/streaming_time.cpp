@@ -66,8 +66,8 @@ Demand row_demand(const Work& work, const Gpu& gpu, const Constants& constants) 
             lone_cycles, constants.strided_floor_ns};
   // A second kernel reads both inputs again, for the gradients of the gain and the bias.
   return {work.bytes() * 5 / 3,
-          elements * constants.norm_backward_cycles + rows * constants.row_cycles,
-          lone_cycles, constants.kernel_floor_ns};
+          elements * constants.norm_backward_cycles + rows * constants.row_cycles, lone_cycles,
+          constants.kernel_floor_ns};
 }
 
 Demand depthwise_demand(const Work& work, const Constants& constants) {
@@ -118,7 +118,10 @@ Demand demand_of(const Work& work, const Gpu& gpu, const Constants& constants) {
       if (work.form == Form::kBatchStatistics) return batch_norm_demand(work, gpu, constants);
       if (work.form != Form::kBatchScale) return row_demand(work, gpu, constants);
       // In NCHW each channel of each image has a block.
-      return {work.bytes(), std::max(elements * constants.batch_scale_cycles, work.is_channels_last ? 0 : elements / work.taps * constants.row_cycles / 2), 0, constants.strided_floor_ns};
+      return {work.bytes(),
+              std::max(elements * constants.batch_scale_cycles,
+                       work.is_channels_last ? 0 : elements / work.taps * constants.row_cycles / 2),
+              0, constants.strided_floor_ns};
     case OpClass::kSoftmax: return row_demand(work, gpu, constants);
     case OpClass::kConvolution: return depthwise_demand(work, constants);
     case OpClass::kReduction: return reduction_demand(work, constants);

@@ -72,7 +72,8 @@ std::vector<const LoggedStep*> choose_steps(StepLog& log, const Playback& playba
     return std::abs(step.launches - launches) > 0.1 * launches;
   });
   // Batches that vary belong in the mean, and this machine's hiccups do not.
-  const double usual_ns = middle_of(usual, &TimedStep::ns) + mean_of(usual, &TimedStep::kernels_ns) -
+  const double usual_ns = middle_of(usual, &TimedStep::ns) +
+                          mean_of(usual, &TimedStep::kernels_ns) -
                           middle_of(usual, &TimedStep::kernels_ns);
   if (longer.size() > 1) {
     const double period = static_cast<double>(longer.back().number - longer.front().number) /
