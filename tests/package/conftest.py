@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# Tests run side by side, and OpenMP's threads spin while they wait for a core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture

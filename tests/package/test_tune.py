@@ -164,7 +164,8 @@ with torch.no_grad():
 
 def test_compile_runs_the_model_in_generated_code(tmp_path):
     script = """
-import torch
+import torch, torch._inductor.config
+torch._inductor.config.cpp_cache_precompile_headers = False
 model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU(), torch.nn.Tanh())
 x = torch.randn(2, 4)
 with torch.no_grad():
@@ -172,7 +173,11 @@ with torch.no_grad():
 from torch._inductor import metrics
 assert metrics.generated_kernel_count > 0
 """
-    fresh_cache = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    fresh_cache = {
+        **os.environ,
+        "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache"),
+        "ATEN_CPU_CAPABILITY": "default",  # or it compiles a program for each set of vector ops
+    }
     done = run(tmp_path, script, "run", "--apply", "compile", env=fresh_cache)
     assert (done.returncode, "going on without" in done.stderr) == (0, False), done.stderr
 
