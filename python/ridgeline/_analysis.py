@@ -1,15 +1,21 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from . import _core
 from .results import Diff, Report, WhatIf
 
 Path = str | os.PathLike[str]
 Question = TypeVar("Question", _core.Options, _core.Changes)
+
+
+@runtime_checkable
+class Profiler(Protocol):
+    def export_chrome_trace(self, path: str) -> object: ...
 
 
 def _listed(paths: Path | Iterable[Path]) -> list[str]:
@@ -42,7 +48,7 @@ def _report_digests(digests: list[bytes], options: dict[str, Any]) -> tuple[str,
 
 
 def report(
-    paths: Path | Iterable[Path],
+    paths: Path | Iterable[Path] | Profiler,
     *,
     gpu: Path = "",
     step_ms: float | None = None,
@@ -55,7 +61,12 @@ def report(
 
     `gpu` is a catalogue name or a TOML file; `step_ms` is the true step, timed with no profiler.
     With an `executor`, its workers read the files, which they must see under the same paths.
+    A stopped `torch.profiler.profile` may stand for its trace, which PyTorch gives out only once.
     """
+    if isinstance(paths, Profiler):
+        with tempfile.TemporaryDirectory() as folder:
+            paths.export_chrome_trace(trace := os.path.join(folder, "profile.json"))
+            return report(trace, gpu=gpu, step_ms=step_ms, kind=kind, model=model, price=price)
     named = _listed(paths)
     options = {
         "gpu": gpu,

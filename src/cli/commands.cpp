@@ -7,6 +7,7 @@
 
 #include "base/units.h"
 #include "cli/console.h"
+#include "cli/diff_gates.h"
 #include "io/output_check.h"
 #include "io/output_file.h"
 #include "render/csv.h"
@@ -98,21 +99,14 @@ void run_whatif(const WhatIfFlags& flags) {
 
 bool run_diff(const DiffFlags& flags) {
   check_stdout(flags.html, flags.markdown);
-  const double gate =
-      flags.fail_over.empty() ? INFINITY : parse_percent("--fail-over", flags.fail_over);
+  const DiffGates gates(flags);
   const Diff result = analysed(
       flags, [&](const Options& options) { return diff(flags.paths[0], flags.paths[1], options); });
   show(result, flags, [&] {
     return flags.markdown ? to_markdown(result, flags.by)
                           : render_diff(result, style_for(stdout), flags.by);
   });
-  if (result.change_fraction <= gate) return true;
-  say(fmt::format("the step is {} longer, which is over {}{}.",
-                  format_percent(result.change_fraction), flags.fail_over,
-                  result.is_significant
-                      ? ""
-                      : " but within the noise. To narrow that, record with `ridgeline run`"));
-  return !result.is_significant;
+  return gates.pass(result);
 }
 
 void run_gpus(bool json) {

@@ -27,6 +27,8 @@ struct DiffFlags : TraceFlags {
   bool markdown = false;
   std::string by;
   std::string fail_over;
+  std::string fail_over_memory;
+  std::optional<double> budget_ms;
 };
 
 struct ReportFlags : TraceFlags {

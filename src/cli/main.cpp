@@ -190,6 +190,15 @@ void add_diff(CLI::App& app, DiffFlags& flags, int& exit_code) {
       .add_option("--fail-over", flags.fail_over,
                   "Exit with 1 if the step is this much longer, beyond the noise")
       ->type_name("PERCENT");
+  command
+      .add_option("--fail-over-memory", flags.fail_over_memory,
+                  "Exit with 1 if the peak of memory is this much higher")
+      ->type_name("PERCENT");
+  command
+      .add_option("--max-ms", flags.budget_ms,
+                  "Exit with 1 if AFTER's step is longer than this, beyond its range")
+      ->check(CLI::PositiveNumber.description(""))
+      ->type_name("MS");
   command.footer("Example: ridgeline diff main.json.gz branch.json.gz --fail-over 5% --markdown");
   command.callback([&] {
     const CLI::Option& csv = *command.get_option("--csv");
@@ -332,6 +341,13 @@ int run(int argc, char** argv) {
   CLI::App app("Says why a GPU job is slow, and what each fix would save.", "ridgeline");
   app.set_version_flag("--version", "ridgeline " RIDGELINE_VERSION);
   app.require_subcommand(0, 1);
+  app.footer(R"(Which one answers my question?
+Why is my job slow?                           run, or report on a trace
+What would a fix or another GPU save?         whatif
+Can it be made faster with no edit?           tune
+Will my script fit, before I have the GPU?    run --simulate
+Which GPUs should I rent, and how many?       plan
+Did my change make it slower?                 diff)");
   ReportFlags report_flags;
   WhatIfFlags whatif_flags;
   DiffFlags diff_flags;

@@ -99,7 +99,8 @@ Outcome capture_step(Job& job) {
 /// Where the models are known, the prediction is of what the applier does. What more an edit by
 /// hand would give is said apart.
 Outcome rewrite(Job& job, double /*amount*/) {
-  if (job.known.misses_launches) return {Outcome::Status::kCannotTell, "the trace does not show the host's launches"};
+  if (job.known.misses_launches)
+    return {Outcome::Status::kCannotTell, "the trace does not show the host's launches"};
   if (!job.known.has_models || job.program.generates()) return capture_step(job);
   Job by_hand = job;
   Outcome outcome = capture_models(job);

@@ -394,8 +394,9 @@ TrainingSteps::Step TrainingSteps::step(const TrainingLayout& layout) {
   step.time.communication_ms += fullest.closing_ns() / kNsPerMs;
   const bool is_nanotron = platform_.engine == Engine::kNanotron;
   const double nodes = std::min(kMostSharedNodes, group_on(platform_.cluster, layout.gpus).nodes);
-  step.time.communication_ms += step.total_ms() * (straggling(layout.gpus, platform_.costs) +
-                                (is_nanotron ? platform_.costs.nanotron_node_loss * (nodes - 1) : 0));
+  step.time.communication_ms +=
+      step.total_ms() * (straggling(layout.gpus, platform_.costs) +
+                         (is_nanotron ? platform_.costs.nanotron_node_loss * (nodes - 1) : 0));
   if (!is_nanotron) return step;
   const MemoryUse use = memory(layout);
   const double fullness =

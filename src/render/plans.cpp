@@ -68,7 +68,7 @@ void write_best(Screen& screen, const ServingCase& best) {
   write_fact(screen, "TPOT", with_range(best.tpot_ms, best.tpot_ms_range) + spread(best.tpot));
   write_fact(screen, "A server",
              fmt::format("runs {} at once, and has room for {}; {} weights, {} cache",
-                         format_count(best.running_requests, "request"),
+                         format_count(std::max(1.0, best.running_requests), "request"),
                          format_count(best.most_requests), best.weights, best.kv_dtype));
   write_fact(screen, "A GPU", "outputs " + describe_running(best));
   if (!best.why_not_fewer.empty())

@@ -3,7 +3,7 @@ import io
 import json
 
 import pytest
-from traces import EXAMPLES, call, kernel, op, refusal, run, step, trace
+from traces import EXAMPLES, FIXTURES, call, kernel, op, refusal, run, step, trace
 
 GPT2 = EXAMPLES / "gpt2-train.json.zst"
 
@@ -42,6 +42,19 @@ def test_an_op_is_matched_though_its_kernel_is_renamed(tmp_path):
     gates = [run("diff", before, after, "--fail-over", gate).returncode for gate in ("15%", "18%")]
     assert gates == [1, 0]
     assert run("diff", after, before, "--fail-over", "1%").returncode == 0
+
+
+def test_memory_and_a_budget_are_gates_too(tmp_path):
+    small = FIXTURES / "ragged-attention.json.zst"  # 385 MiB and 248 ms
+    large = FIXTURES / "recording-format-1-account.json.zst"  # 405 MiB and 13.5 ms
+    grown = [run("diff", small, large, "--fail-over-memory", gate) for gate in ("4%", "6%")]
+    assert [done.returncode for done in grown] == [1, 0]
+    assert b"peak of memory is 5% higher" in grown[0].stderr
+    assert [run("diff", small, large, "--max-ms", ms).returncode for ms in ("10", "14")] == [1, 0]
+    assert b"could pass unseen" in run("diff", GPT2, GPT2, "--fail-over", "1%").stderr
+    bare = job(tmp_path / "a", ("aten::mm", "gemm", 5000))
+    done = run("diff", bare, bare, "--fail-over-memory", "5%")
+    assert (done.returncode, b"no peak of memory" in done.stderr) == (2, True)
 
 
 def test_fused_ops_are_one_cause(tmp_path):

@@ -140,3 +140,9 @@ assert optimizer.param_groups[0]["fused"]
     subprocess.run([sys.executable, "-c", script, stored], check=True)
     with pytest.raises(ridgeline.Error, match="needs a change to the script"):
         ridgeline.apply("no-sync")
+
+
+def test_a_profiler_stands_for_its_trace():
+    with torch.profiler.profile() as profiler, torch.profiler.record_function("turn"):
+        torch.ones(8, 8).square()
+    assert "turn" in [row.name for row in ridgeline.report(profiler).annotations]
