@@ -36,8 +36,20 @@ class Gathering {
     return leads;
   }
 
-  Report finish(Report lead, const std::optional<Gpu>& gpu) && {
-    lead.totals = pool_.totals();
+  /// For files with no timeline.
+  Report finish() && { return complete({}, pool_.totals(), {}); }
+
+  Report finish(const Workload& lead, const AnalysisOptions& options) && {
+    const Totals totals = std::exchange(pool_, {}).totals();  // to make room for the analysis
+    return complete(analyse(lead, options), totals, machine_of(lead, options).gpu);
+  }
+
+  AuxiliaryInputs auxiliary;
+  std::vector<Warning> skipped;
+
+ private:
+  Report complete(Report lead, const Totals& totals, const std::optional<Gpu>& gpu) {
+    lead.totals = totals;
     ranks_.empty() ? auxiliary.describe_alone(lead) : auxiliary.join_to(lead);
     lead.warnings.insert(lead.warnings.begin(), skipped.begin(), skipped.end());
     for (const RankDigest& rank : ranks_) {
@@ -52,10 +64,6 @@ class Gathering {
     return lead;
   }
 
-  AuxiliaryInputs auxiliary;
-  std::vector<Warning> skipped;
-
- private:
   void compare_ranks(Report& report, const std::optional<Gpu>& gpu) const {
     std::set<std::optional<int>> numbers;
     for (const RankDigest& rank : ranks_) numbers.insert(rank.facts.rank);
@@ -125,10 +133,8 @@ Report report(const std::vector<std::string>& paths, const Options& options) {
     lead_workload = std::move(workload);
     lead = std::move(timeline);
   });
-  if (!lead) return noting_unused(options, std::move(gathering).finish({}, {}));
-  return noting_unused(options,
-                       std::move(gathering).finish(analyse(*lead_workload, analysis),
-                                                   machine_of(*lead_workload, analysis).gpu));
+  if (!lead) return noting_unused(options, std::move(gathering).finish());
+  return noting_unused(options, std::move(gathering).finish(*lead_workload, analysis));
 }
 
 std::string digest_file(const std::string& path, bool must_read, const Options& options) {
@@ -166,11 +172,10 @@ Report report_digests(const std::vector<std::string>& digests, const Options& op
       lead_path = path;
     }
   }
-  if (lead_path.empty()) return noting_unused(options, std::move(gathering).finish({}, {}));
+  if (lead_path.empty()) return noting_unused(options, std::move(gathering).finish());
   const Timeline lead = read_timeline(lead_path, options);
   const Workload workload(lead, analysis.serving);
-  return noting_unused(options, std::move(gathering).finish(analyse(workload, analysis),
-                                                            machine_of(workload, analysis).gpu));
+  return noting_unused(options, std::move(gathering).finish(workload, analysis));
 }
 
 }  // namespace ridgeline

@@ -1,5 +1,7 @@
 // Flags and exit codes. CLI11 is slow to compile, so it stays in this file.
 
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <sstream>
@@ -405,6 +407,8 @@ Did my change make it slower?                 diff)");
 }  // namespace ridgeline::cli
 
 int main(int argc, char** argv) {
+  // Left to itself glibc raises this threshold, and then keeps the large arrays that were freed.
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
   try {
     return ridgeline::cli::run(argc, argv);
   } catch (const std::exception& error) {

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <future>
+
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
@@ -91,6 +93,22 @@ void describe_memory(const MemoryModel& model, Report& report) {
   if (!report.peak_memory_mib) report.peak_memory_mib = footprint->peak.total_mib();
 }
 
+/// The parts of a report that only add up events, and need no replay.
+Report describe_recording(const Workload& workload, const std::optional<Gpu>& gpu) {
+  Report report{.path = workload.timeline.path,
+                .device_name = recorded_device(workload).name,
+                .gpu = gpu ? gpu->name : ""};
+  report.step = summarise_steps(workload);
+  const RecordedTime recorded = split_recorded_time(workload, gpu);
+  report.profiled_time = recorded.split;
+  report.communication_total_ms = recorded.communication_total_ms;
+  report.ops = time_by_op(workload, gpu);
+  report.kernels = time_by_kernel(workload);
+  report.classes = time_by_class(workload);
+  report.annotations = time_by_annotation(workload);
+  return report;
+}
+
 }  // namespace
 
 RankScore score_rank(const Workload& workload) {
@@ -100,17 +118,12 @@ RankScore score_rank(const Workload& workload) {
 
 Report analyse_steps(const Workload& workload, const AnalysisOptions& options, bool wants_advice) {
   const Timeline& timeline = workload.timeline;
+  const std::optional<Gpu> gpu = machine_of(workload, options).gpu;
+  // Only this thread may ask `workload.origins`, which remembers its answers.
+  auto described = std::async([&] { return describe_recording(workload, gpu); });
   const Job job = wants_advice ? job_of(workload, options) : timed_job_of(workload, options);
-  const std::optional<Gpu>& gpu = job.machine.gpu;
-
-  Report report{.path = timeline.path,
-                .device_name = recorded_device(workload).name,
-                .gpu = gpu ? gpu->name : "",
-                .basis = name_of(basis_of(job))};
-  report.step = summarise_steps(workload);
-  const RecordedTime recorded = split_recorded_time(workload, gpu);
-  report.profiled_time = recorded.split;
-  report.communication_total_ms = recorded.communication_total_ms;
+  Report report = described.get();
+  report.basis = name_of(basis_of(job));
   report.idle = explain_idle_time(workload);
   const std::optional<Warning> unrecorded = count_unrecorded_work(report);
 
@@ -128,11 +141,7 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
   }
   if (wants_advice) describe_memory(*job.memory, report);
   if (wants_advice) describe_simulation(timeline, job, options, report);
-  report.ops = time_by_op(workload, gpu);
-  report.kernels = time_by_kernel(workload);
   if (wants_advice) judge_launches(workload, gpu, report);
-  report.classes = time_by_class(workload);
-  report.annotations = time_by_annotation(workload);
   report.warnings = reading_warnings(timeline, Harm::kLost);
   if (unrecorded) report.warnings.push_back(*unrecorded);
   if (gpu && !options.gpu) append(report.warnings, match_warnings(recorded_device(workload), *gpu));

@@ -51,6 +51,8 @@ bool is_allocator_call(const Timeline& timeline, const HostEvent& event) {
 /// PyTorch's allocator frees its blocks for two reasons. It is asked to, outside any op; or an op's
 /// cudaMalloc has just failed.
 Chore reason_for_freeing(const Timeline& timeline) {
+  if (!any_in(timeline.host, [](const HostEvent& event) { return event.call == CallKind::kFree; }))
+    return Chore::kNothing;
   double asked = 0;
   double forced = 0;
   bool has_ops = false;
