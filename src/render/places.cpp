@@ -156,10 +156,13 @@ void write_sources(Screen& screen, const Report& report, size_t top) {
   if (report.sources.empty()) return screen.paragraph(kNoStacks);
   std::vector<Screen::Cells> rows;
   for (const SourceRow& row : report.sources) {
-    if (rows.size() < top)
-      rows.push_back(with_gpu_cells({place_in(row.file, row.line, row.function)}, row));
+    if (rows.size() == top) break;
+    rows.push_back(with_gpu_cells({}, row));
+    rows.back().push_back(place_in(row.file, row.line, row.function));
   }
-  screen.table(with_gpu_headings({{"Line", Fit::kWrap}}), rows);
+  std::vector<Screen::Heading> headings = with_gpu_headings({});
+  headings.push_back({"Line", Fit::kWrap});
+  screen.table(headings, rows);
 }
 
 void write_phases(Screen& screen, const Report& report) {

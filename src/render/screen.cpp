@@ -121,7 +121,7 @@ void Screen::table(const std::vector<Heading>& headings, std::vector<Cells> rows
     const Tone tone = &row == rows.data() ? Tone::kQuiet : Tone::kPlain;
     std::string text;
     for (size_t i = 0; i < row.size(); ++i) {
-      if (headings[i].fit == Fit::kWrap) {
+      if (headings[i].fit == Fit::kWrap && i + 1 == row.size()) {
         const std::vector<std::string> parts = wrapped(row[i], widths[i], widths[i]);
         const std::string margin(width_of(text), ' ');
         for (size_t j = 0; j + 1 < parts.size(); ++j)
