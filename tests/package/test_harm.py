@@ -61,7 +61,8 @@ runs = []
 def backend(graph, _):
     return lambda *inputs: (runs.append(1), graph(*inputs))[1]
 def gated(x):
-    return torch.cond(x.mean() > 0, lambda h: h.tanh(), lambda h: h.sin(), (model(x),))
+    scale = torch.cond(x.mean() > 0, lambda h: h.tanh(), lambda h: h.sin(), (x,))
+    return model(x) * scale
 train(model, 50, call=torch.compile(gated, backend=backend, fullgraph=True))
 assert len(runs) == 50
 assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1
@@ -116,7 +117,8 @@ for original in recurrent, normed:
     assert not torch.allclose(twin(x)[0], original(x)[0])
 torch.save(recurrent, "model.pt")
 save_file(convolution.state_dict(), "weights.safetensors")
-torch.export.export(convolution, (x.view(1, 2, 4, 4),))
+for strict in (True, False):
+    torch.export.export(convolution, (x.view(1, 2, 4, 4),), strict=strict)
 """
     run_script(tmp_path, TRAIN + script, "--apply", "amp,channels-last")
     load = "import torch; torch.load('model.pt', weights_only=False)(torch.ones(1, 8))"

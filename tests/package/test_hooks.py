@@ -138,10 +138,11 @@ json.dump([first, second, third, nested], open("seen.json", "w"))
 
 # Only the native class is stood in for: a graph needs a GPU.
 GRAPHS = """
-native = torch._C._CUDAGraph
-for name in ("capture_begin", "capture_end", "replay"):
-    setattr(native, name, lambda *_, **__: None)
-graphs = [native.__new__(torch.cuda.CUDAGraph) for _ in range(2)]
+import inspect
+for name in ("capture_begin", "capture_end", "replay"):  # emptied, underneath our patches
+    real = inspect.unwrap(getattr(torch.cuda.CUDAGraph, name))
+    real.__code__ = (lambda *_, **__: None).__code__.replace(co_freevars=real.__code__.co_freevars)
+graphs = [torch._C._CUDAGraph.__new__(torch.cuda.CUDAGraph) for _ in range(2)]
 for graph, rows in zip(graphs, (3, 5)):
     graph.capture_begin()
     torch.mm(torch.ones(rows, 8), torch.ones(8, 8))

@@ -165,7 +165,8 @@ with torch.no_grad():
 def test_compile_runs_the_model_in_generated_code(tmp_path):
     script = """
 import torch, torch._inductor.config
-torch._inductor.config.cpp_cache_precompile_headers = False
+if hasattr(torch._inductor.config, "cpp_cache_precompile_headers"):
+    torch._inductor.config.cpp_cache_precompile_headers = False
 model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU(), torch.nn.Tanh())
 x = torch.randn(2, 4)
 with torch.no_grad():

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from .patches import Function, Patches
-from .state import is_being_traced
+from .state import is_being_exported, is_being_traced
 
 Call = Callable[..., Any]
 Wrap = Callable[[torch.nn.Module, Call], Call]
@@ -126,7 +126,8 @@ class ModelCalls:
     def _is_new_model(self, module: torch.nn.Module) -> bool:
         if self._calls_left <= 0 or id(module) in self._parts:
             return False
-        return next(module.parameters(), None) is not None  # a loss or a transform has none
+        # A loss or a transform has no parameters.
+        return next(module.parameters(), None) is not None and not is_being_exported()
 
     def _adopt(self, model: torch.nn.Module) -> Call:
         kind = type(model)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -19,6 +20,12 @@ _gpus: list[torch.device] = []
 
 def is_being_traced() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def is_being_exported() -> bool:
+    """An exporter calls a wrapper of its own around the model before it begins to trace."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return any(str(name).startswith(("torch.export", "torch.onnx")) for name in modules)
 
 
 def is_capturing() -> bool:

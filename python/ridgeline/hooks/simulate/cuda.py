@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import contextlib
 import itertools
@@ -99,6 +100,9 @@ class Stream:
 
     def wait_event(self, event: Event) -> None:
         event.wait(self)
+
+    def is_capturing(self) -> bool:
+        return False
 
     def wait_stream(self, stream: Stream) -> None:
         self.wait_event(stream.record_event())
@@ -218,6 +222,11 @@ def _replace(modules: list[Any], functions: dict[str, Any]) -> None:
 
 
 def install() -> None:
+    # Up to PyTorch 2.5, Dynamo checks that these two have the abstract bases of the real ones.
+    for real, ours in ((torch.cuda.Stream, Stream), (torch.cuda.Event, Event)):
+        for base in real.__bases__:
+            if isinstance(base, abc.ABCMeta):
+                base.register(ours)
     nothing = _giving(None)
     random_state = torch.zeros(16, dtype=torch.uint8)
     functions = {
