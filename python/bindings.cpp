@@ -1,6 +1,7 @@
 // The extension module ridgeline._core. Results cross as JSON, which ridgeline/results.py makes
 // typed, so that Python and the command can never disagree about a field.
 
+#include <fmt/core.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -8,11 +9,14 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "api/diff_runs.h"
 #include "api/fleet.h"
+#include "estimate/estimate_fields.h"
 #include "io/files.h"
 #include "io/output_check.h"
 #include "record/spool.h"
 #include "render/diff.h"
+#include "render/json.h"
 #include "render/plans.h"
 #include "render/terminal.h"
 #include "ridgeline/diff.h"
@@ -89,8 +93,8 @@ NB_MODULE(_core, module) {
       Released());
   module.def(
       "diff",
-      [](const std::string& before, const std::string& after, const Options& options) {
-        const Diff result = diff(before, after, options);
+      [](const Texts& before, const std::string& after, const Options& options) {
+        const Diff result = diff_runs(before, after, options);
         return answer(result, render_diff(result, {}));
       },
       Released());
@@ -108,6 +112,21 @@ NB_MODULE(_core, module) {
         return answer(result, render_plan(result, {}));
       },
       Released());
+  module.def("estimate", [](const std::string& kind,
+                            const std::map<std::string, std::string>& given) {
+    const Cells cells(given.begin(), given.end());
+    for (const auto& [column, value] : cells) {
+      if (std::ranges::count(estimate_columns(), column, &EstimateColumn::name) == 0)
+        throw Error("estimate has no argument " + column + ". See `ridgeline estimate --help`.");
+    }
+    const Estimated result = estimate(kind, cells);
+    for (const auto& [column, value] : cells) {
+      if (const std::string reason = why_unused(kind, cells, column); !reason.empty())
+        throw Error(fmt::format("{} has no effect here: {}. Leave it out.", column, reason));
+    }
+    return std::tuple(json_of(result), result.doubts);
+  });
+  module.def("gpus", [] { return to_json(gpus()); });
 
   module.def("applicable_choices",
              [](const std::vector<std::string>& lists) { return applicable_choices(lists); });

@@ -3,12 +3,14 @@
 #include <iostream>
 #include <type_traits>
 
+#include "estimate/estimate_fields.h"
 #include "fixes/fix.h"
 #include "io/json_writer.h"
 #include "results/diff_fields.h"
 #include "results/plan_fields.h"
 #include "results/report_fields.h"
 #include "results/whatif_fields.h"
+#include "tune/tuning_fields.h"
 
 namespace ridgeline {
 namespace {
@@ -68,6 +70,8 @@ std::string describe() {
   describer.type_of(Diff());
   describer.type_of(ServingPlan());
   describer.type_of(TrainingPlan());
+  describer.type_of(Tuning{.trials = {{.step_ms = 1}}});
+  describer.type_of(Estimated());
 
   JsonWriter json;
   json.object([&] {

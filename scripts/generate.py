@@ -23,6 +23,7 @@ RESULTS = {
     "Diff": "diff",
     "ServingPlan": "plan serve",
     "TrainingPlan": "plan train",
+    "Tuning": "tune",
 }
 
 # Release 0.1.0 gave these classes a base and positional fields, which programs may rely on. Every

@@ -9,9 +9,10 @@ from ._analysis import diff, report, whatif
 from ._apply import apply
 from ._core import Error
 from ._core import version as __version__
-from ._planning import plan_serving, plan_training
+from ._jobs import run, tune
+from ._planning import estimate, gpus, plan_serving, plan_training
 from ._record import Recording, record
-from .results import Diff, Report, ServingPlan, TrainingPlan, WhatIf
+from .results import Diff, Report, ServingPlan, TrainingPlan, Tuning, WhatIf
 
 __all__ = [
     "Diff",
@@ -20,13 +21,18 @@ __all__ = [
     "Report",
     "ServingPlan",
     "TrainingPlan",
+    "Tuning",
     "WhatIf",
     "__version__",
     "apply",
     "diff",
+    "estimate",
+    "gpus",
     "plan_serving",
     "plan_training",
     "record",
     "report",
+    "run",
+    "tune",
     "whatif",
 ]

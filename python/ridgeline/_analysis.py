@@ -107,6 +107,9 @@ def whatif(
     return WhatIf._load(*_core.whatif(_listed(paths), _filled(_core.Changes(), changes), options))
 
 
-def diff(before: Path, after: Path, *, gpu: Path = "") -> Diff:
-    """Explains the change between two traces, or two folders of ranks."""
-    return Diff._load(*_core.diff(os.fspath(before), os.fspath(after), _options({"gpu": gpu})))
+def diff(before: Path | Iterable[Path], after: Path, *, gpu: Path = "") -> Diff:
+    """Explains the change between two traces, or two folders of ranks.
+
+    `before` may be several runs of one job, whose spread then gives the noise.
+    """
+    return Diff._load(*_core.diff(_listed(before), os.fspath(after), _options({"gpu": gpu})))

@@ -1,12 +1,15 @@
 from __future__ import annotations
 
+import json
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _core
 from ._analysis import Path, _listed
-from .results import ServingPlan, TrainingPlan
+from ._result import _build
+from .results import Estimate, ServingPlan, TrainingPlan
 
 Prices = Mapping[str, float] | Path | Iterable[Path]
 
@@ -43,3 +46,19 @@ def plan_training(model: Path, *, price: Prices = (), **flags: Any) -> TrainingP
     """Likewise for `plan train`: gpus=64, seq_len=4096, batch=1024, tokens="2T"."""
     question = _question({"model": model, **flags})
     return TrainingPlan._load(*_core.plan_training(question, _prices(price)))
+
+
+def estimate(kind: str, **flags: Any) -> Estimate:
+    """Predicts a "gemm", "attention", "collectives" or "transformer". Raises `ridgeline.Error`.
+
+    Arguments have the names of `estimate`'s flags: m=4096, n=4096, k=4096, gpu="H200".
+    """
+    fields, doubts = _core.estimate(kind, _question(flags))
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=2)
+    return _build(Estimate, json.loads(fields))
+
+
+def gpus() -> list[dict[str, Any]]:
+    """The catalogue, with the fields of a GPU's description."""
+    return json.loads(_core.gpus())["gpus"]

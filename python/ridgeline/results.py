@@ -735,3 +735,76 @@ class TrainingPlan(Result):
     impossible: str | None
     assumptions: list[str]
     warnings: list[Note]
+
+
+@dataclass(frozen=True)
+class AppliedLine:
+    id: str
+    how: str
+
+
+@dataclass(frozen=True)
+class RefusedFix:
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Forecast:
+    step_ms: float
+    step_ms_range: Range
+
+
+@dataclass(frozen=True)
+class Check:
+    quantity: str
+    difference: float
+    tolerance: float
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Trial:
+    apply: list[str]
+    outcome: str
+    detail: str | None
+    predicted: Forecast | None
+    step_ms: float | None
+    tokens_per_s: float | None
+    ttft_ms: float | None
+    items_per_s: float | None
+    energy_j: float | None
+    start_up_s: float | None
+    checks: list[Check]
+    log: str
+    recording: str | None
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning(Result):
+    schema: int
+    goal: str
+    apply: list[str]
+    speedup: float
+    start_up_s: float
+    repaid_after_steps: float | None
+    command: str | None
+    lines: list[AppliedLine]
+    refused: list[RefusedFix]
+    syncs: list[str]
+    without_syncs_ms: float | None
+    ended: str
+    trials: list[Trial]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    predicted_us: float
+    predicted_us_range: Range
+    basis: str
+    power_w: float | None
+    energy_j: float | None
+    sm_mhz: float | None
+    parameters: float | None
+    memory_gib: float | None
+    fits: bool

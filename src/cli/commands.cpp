@@ -5,6 +5,8 @@
 #include <charconv>
 #include <cmath>
 
+#include "api/diff_runs.h"
+#include "base/lists.h"
 #include "base/units.h"
 #include "cli/console.h"
 #include "cli/diff_gates.h"
@@ -47,9 +49,7 @@ void show(const Result& result, const OutputFlags& flags, Render render) {
     print(stdout, flags.json ? to_json(result) : render());
   }
   print(stderr, render_warnings(result.warnings, style_for(stderr)));
-  if (flags.html.empty()) return;
-  write_file(flags.html, to_html(result));
-  if (!is_stdout(flags.html)) say("saved " + flags.html);
+  if (!flags.html.empty()) save_page(flags.html, to_html(result));
 }
 
 void keep_top_rows(Report& result, size_t top) {
@@ -68,6 +68,11 @@ void check_page(const OutputFlags& flags) {
   if (flags.html.empty()) return;
   check_stdout(flags.html, is_for_programs(flags));
   check_output(flags.html, OutputKind::kPage);
+}
+
+void save_page(const std::string& path, const std::string& page) {
+  write_file(path, page);
+  if (!is_stdout(path)) say("saved " + path);
 }
 
 double parse_percent(const std::string& flag, std::string_view text) {
@@ -100,8 +105,10 @@ void run_whatif(const WhatIfFlags& flags) {
 bool run_diff(const DiffFlags& flags) {
   check_stdout(flags.html, flags.markdown);
   const DiffGates gates(flags);
+  std::vector<std::string> baselines{flags.paths[0]};
+  append(baselines, flags.baselines);
   const Diff result = analysed(
-      flags, [&](const Options& options) { return diff(flags.paths[0], flags.paths[1], options); });
+      flags, [&](const Options& options) { return diff_runs(baselines, flags.paths[1], options); });
   show(result, flags, [&] {
     return flags.markdown ? to_markdown(result, flags.by)
                           : render_diff(result, style_for(stdout), flags.by);

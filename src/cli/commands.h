@@ -25,6 +25,7 @@ struct TraceFlags : OutputFlags {
 
 struct DiffFlags : TraceFlags {
   bool markdown = false;
+  std::vector<std::string> baselines;  // besides BEFORE
   std::string by;
   std::string fail_over;
   std::string fail_over_memory;
@@ -43,6 +44,9 @@ struct WhatIfFlags : TraceFlags {
 /// Throws `Error` if the page that was asked for cannot be written, or would replace a file that is
 /// no page. It does nothing else, so it can come before a job starts.
 void check_page(const OutputFlags& flags);
+
+/// Writes it, and says so.
+void save_page(const std::string& path, const std::string& page);
 
 /// 0.05 for "5%" or "5".
 double parse_percent(const std::string& flag, std::string_view text);

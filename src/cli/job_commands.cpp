@@ -95,6 +95,7 @@ Exit record_and_report(const RunFlags& flags) {
 
 Tuning run_trials(const TuneFlags& flags) {
   const OutputFolder output(flags.settings.folder, "ridgeline-tune");
+  check_page({flags.json, flags.html});
   const Isolation isolation = isolation_for(flags.settings.command, output, flags.isolate);
   TrialRunner runner(flags.settings, output.path(), isolation);
   say(fmt::format(
@@ -133,7 +134,9 @@ int run_run(RunFlags flags) {
 
 void run_tune(const TuneFlags& flags) {
   const Tuning tuning = run_trials(flags);
-  print(stdout, flags.json ? to_json(tuning) : render_tuning(tuning, style_for(stdout)));
+  if (!is_stdout(flags.html))
+    print(stdout, flags.json ? to_json(tuning) : render_tuning(tuning, style_for(stdout)));
+  if (!flags.html.empty()) save_page(flags.html, to_html(tuning));
   if (tuning.ended == "interrupted") die_of(SIGINT);
 }
 

@@ -22,6 +22,7 @@ struct RunFlags {
 struct TuneFlags {
   TuneSettings settings;
   bool json = false;
+  std::string html;
   std::string isolate;
 };
 

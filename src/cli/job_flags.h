@@ -92,6 +92,7 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
       ->type_name("FOLDER");
   add_isolate(command, flags.isolate);
   command.add_flag("--json", flags.json, "Print JSON");
+  command.add_option("--html", flags.html, "Also write the result as a page")->type_name("FILE");
   command.footer(
       "The job's command comes after --.\n\nExample: ridgeline tune --exact -- python train.py");
   command.callback([&] {

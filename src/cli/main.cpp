@@ -184,6 +184,10 @@ void add_diff(CLI::App& app, DiffFlags& flags, int& exit_code) {
   command.add_option("BEFORE", flags.paths[0], "A trace, or a folder of ranks")->required();
   command.add_option("AFTER", flags.paths[1], "Likewise")->required();
   add_trace_flags(command, flags, "causes");
+  command
+      .add_option("--baseline", flags.baselines,
+                  "Further runs like BEFORE, whose spread then gives the noise")
+      ->type_name("PATH...");
   command.add_option("--by", flags.by, "Explain the change by this, rather than by op")
       ->check(CLI::IsMember({"module", "source", "phase"}));
   command.add_flag("--markdown", flags.markdown, "Print Markdown, for a pull request")

@@ -64,8 +64,7 @@ bool show_plan(const PlanFlags& flags,
     print(stdout, flags.json ? to_json(plan) : render_plan(plan, style_for(stdout)));
   }
   print(stderr, render_warnings(plan.warnings, style_for(stderr)));
-  if (!flags.html.empty()) write_file(flags.html, to_html(plan));
-  if (!flags.html.empty() && !is_stdout(flags.html)) say("saved " + flags.html);
+  if (!flags.html.empty()) save_page(flags.html, to_html(plan));
   return !plan.cases.empty();
 }
 

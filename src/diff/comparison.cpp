@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <cmath>
+#include <numeric>
 
 #include "base/lists.h"
 #include "base/numbers.h"
@@ -113,21 +115,51 @@ void Comparison::add(const Timeline& timeline) {
         {"no-steps", 1,
          timeline.path + ": no steps were found, so the whole trace counts as one."});
   if (!options_.draws_pictures) return;
-  if (!pictures_) pictures_ = blank_pictures(job, timeline.samples);
-  draw_step(job, {}, *pictures_);
+  if (!pictures_) pictures_ = blank_pictures(job, timeline);
+  draw_step(job, timeline, {}, *pictures_);
 }
 
-Diff Comparison::finish() const {
-  const Side& before = sides_.at(0);
-  const Side& after = sides_.at(1);
+size_t Comparison::median_baseline() const {
+  std::vector<size_t> order(sides_.size() - 1);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t i) { return sides_[i].summary.step_ms; });
+  return order[order.size() / 2];
+}
+
+double Comparison::spread_ms(double (*measure_ms)(const DiffSide&)) const {
+  // Student's t for one side and 95%, from three runs on. Two runs give just their difference.
+  constexpr std::array kDeviations{1.15, 2.92, 2.35, 2.13, 2.02, 1.94};
+  const std::span baselines(sides_.begin(), sides_.end() - 1);
+  if (baselines.size() < 2) return 0;
+  const auto runs = static_cast<double>(baselines.size());
+  const double mean_ms =
+      sum_over(baselines, [&](const Side& side) { return measure_ms(side.summary); }) / runs;
+  const double squares = sum_over(
+      baselines, [&](const Side& side) { return std::pow(measure_ms(side.summary) - mean_ms, 2); });
+  return kDeviations[std::min(baselines.size() - 2, kDeviations.size() - 1)] *
+         std::sqrt(squares / (runs - 1) * (1 + 1 / runs));
+}
+
+Diff Comparison::finish() && {
+  constexpr size_t kRunsThatShowNoise = 3;
+  const size_t median = median_baseline();
+  const Side& before = sides_[median];
+  const Side& after = sides_.back();
+  if (pictures_) pictures_->list = {pictures_->list[median], pictures_->list.back()};
   Diff diff{.before = before.summary,
             .after = after.summary,
             .warnings = warnings_,
             .pictures = pictures_};
   diff.change_fraction = share(diff.after.step_ms - diff.before.step_ms, diff.before.step_ms);
-  diff.noise_fraction = std::max(kLeastNoise, share(std::hypot(noise_ms(diff.before, diff.after),
-                                                               noise_ms(diff.after, diff.before)),
-                                                    diff.before.step_ms));
+  const auto as_noise = [&](double ms) {
+    return std::max(kLeastNoise, share(ms, diff.before.step_ms));
+  };
+  const double expected_ms =
+      sides_.size() > kRunsThatShowNoise
+          ? 0
+          : std::hypot(noise_ms(diff.before, diff.after), noise_ms(diff.after, diff.before));
+  diff.noise_fraction =
+      as_noise(std::max(expected_ms, spread_ms([](const DiffSide& side) { return side.step_ms; })));
 
   const double step_ms = std::max(diff.before.step_ms, diff.after.step_ms);
   const bool by_op = before.has_ops && after.has_ops;
@@ -137,7 +169,8 @@ Diff Comparison::finish() const {
   const double work_ms = sum_over(
       diff.causes, [](const DiffCause& cause) { return cause.after_ms - cause.before_ms; });
   if (diff.change_fraction != 0 && work_ms / (diff.after.step_ms - diff.before.step_ms) > 0.5)
-    diff.noise_fraction = kLeastNoise;
+    diff.noise_fraction =
+        as_noise(spread_ms([](const DiffSide& side) { return side.time.busy_ms(); }));
   diff.is_significant = std::abs(diff.change_fraction) > diff.noise_fraction;
   if (diff.is_significant)
     append(diff.causes, match_by_name(before.idle, after.idle, "idle", step_ms));

@@ -6,13 +6,13 @@
 
 namespace ridgeline {
 
-/// Reduces two timelines, one after the other, to what a diff needs.
+/// Reduces timelines, one after the other, to what a diff needs. The last is held against the rest.
 class Comparison {
  public:
   explicit Comparison(AnalysisOptions options) : options_(std::move(options)) {}
 
   void add(const Timeline& timeline);
-  Diff finish() const;
+  Diff finish() &&;
 
  private:
   struct Side {
@@ -28,6 +28,10 @@ class Comparison {
     double rows = 0;       // of its first product with a weight, which follow the batch
     bool has_ops = false;  // for most of its time, which kernels inside graphs have not
   };
+
+  size_t median_baseline() const;
+  /// How far a further run could lie from the baselines, in this measure of a side.
+  double spread_ms(double (*measure_ms)(const DiffSide&)) const;
 
   AnalysisOptions options_;
   std::vector<Side> sides_;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Runs a job so that it sees what it writes, and nobody else does. docs/safety.md has the limits.
+// Runs a job so that it sees what it writes, and nobody else does. docs/tuning.md has the limits.
 //
 //   const Isolation isolation({.command = command, .output = folder});
 //   say(isolation.description());

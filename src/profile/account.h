@@ -49,6 +49,13 @@ struct LoaderAccount {
   StackSamples worker;
 };
 
+/// The run's steps in order, in stretches of equally many.
+struct StepSeries {
+  double steps_each = 1;
+  std::vector<double> mean_ms;
+  std::vector<double> longest_ms;
+};
+
 struct Account {
   struct Step {
     double number = 0;
@@ -67,6 +74,7 @@ struct Account {
   double first_time_ms = 0;            // in steps that were left out, as they met new shapes
   bool searches_convolutions = false;  // cudnn.benchmark
   std::vector<Step> slowest;
+  StepSeries series;
   StackSamples samples;
   std::optional<LoaderAccount> loader;
 

@@ -5,6 +5,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "estimate/estimate_fields.h"
 #include "render/csv.h"
 #include "render/json.h"
 #include "render/predictions.h"
@@ -64,16 +65,8 @@ std::string to_json(const EstimateTable& table) {
         for (size_t i = 0; i < row.cells.size(); ++i) json.field(table.columns[i], row.cells[i]);
       });
       if (!row.result) return json.field("predicted_us", std::optional<double>());
-      const Estimated& result = *row.result;
-      json.field("predicted_us", result.time_us);
-      write_field(json, "predicted_us_range", result.time_us_range);
-      json.field("basis", result.basis);
-      json.field("power_w", reading(result, &MeasuredPower::power_w));
-      json.field("energy_j", reading(result, &MeasuredPower::energy_j));
-      json.field("sm_mhz", result.power ? result.power->sm_mhz : std::nullopt);
-      json.field("parameters", result.parameters);
-      json.field("memory_gib", result.memory_gib);
-      json.field("fits", result.fits);
+      JsonFields fields(json);
+      list_fields(fields, *row.result);
     });
   });
   return std::move(json).finish();

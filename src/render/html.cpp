@@ -6,6 +6,7 @@
 #include "base/embedded.h"
 #include "base/numbers.h"
 #include "render/json.h"
+#include "render/tuning.h"
 #include "results/pictures.h"
 #include "ridgeline/diff.h"
 #include "ridgeline/results/diff.h"
@@ -25,10 +26,10 @@ void write_lane(JsonWriter& json, const PictureLane& lane) {
   json.field("name", lane.name);
   json.key("slices").array([&] {
     for (const PictureSlice& slice : lane.slices) {
-      std::vector<double> numbers{microseconds(slice.start_ns),
-                                  microseconds(slice.end_ns - slice.start_ns),
-                                  static_cast<double>(slice.name), static_cast<double>(slice.kind),
-                                  slice.is_critical ? 1.0 : 0.0};
+      std::vector<double> numbers{
+          microseconds(slice.start_ns),    microseconds(slice.end_ns - slice.start_ns),
+          static_cast<double>(slice.name), static_cast<double>(slice.kind),
+          slice.is_critical ? 1.0 : 0.0,   static_cast<double>(slice.op)};
       if (slice.events > 1)
         numbers.insert(numbers.end(),
                        {static_cast<double>(slice.events), microseconds(slice.busy_ns)});
@@ -48,6 +49,11 @@ std::string to_json(const Pictures& pictures) {
       json.field("time_s", sample.time_s);
       json.field("power_w", sample.power_w);
       json.field("sm_mhz", sample.sm_mhz);
+    });
+    json.key("series").object([&] {
+      json.field("steps_each", pictures.series.steps_each);
+      json.field("mean_ms", pictures.series.mean_ms);
+      json.field("longest_ms", pictures.series.longest_ms);
     });
     json.key("list").objects(pictures.list, [&](const Picture& picture) {
       json.field("fixes", picture.fixes);
@@ -101,6 +107,8 @@ std::string to_html(const Report& report) {
   shorten(shown.kernels, &KernelRow::name, &KernelRow::short_name);
   for (size_t i = kMostInsides; i < shown.kernels.size(); ++i) shown.kernels[i].inside.reset();
   shorten(shown.annotations, &Row::name);
+  shorten(shown.host, &HostRow::function, &HostRow::file);
+  shorten(shown.sources, &SourceRow::function, &SourceRow::file);
   for (RankSummary& rank : shown.ranks)
     rank.steps.resize(std::min(rank.steps.size(), 1 + kMostHeatCells / shown.ranks.size()));
   return page("report", to_json(shown), report.pictures.get());
@@ -112,6 +120,8 @@ std::string to_html(const WhatIf& whatif) {
   shown.after.critical_path.clear();
   return page("whatif", to_json(shown), whatif.pictures.get());
 }
+
+std::string to_html(const Tuning& tuning) { return page("tune", to_json(tuning), nullptr); }
 
 std::string to_html(const Diff& diff) { return page("diff", to_json(diff), diff.pictures.get()); }
 

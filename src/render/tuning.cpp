@@ -2,12 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "base/text.h"
 #include "base/units.h"
 #include "render/json.h"
 #include "render/predictions.h"
+#include "tune/tuning_fields.h"
 
 namespace ridgeline {
 namespace {
@@ -16,20 +15,6 @@ using Tone = Screen::Tone;
 
 std::string name_of(const std::vector<std::string>& apply) {
   return apply.empty() ? "untouched" : join(apply, ", ");
-}
-
-std::optional<std::string> run_command(const Tuning& tuning) {
-  if (tuning.best == 0) return std::nullopt;
-  std::string command =
-      "ridgeline run --apply " + join(tuning.trials[tuning.best].apply, ",") + " --";
-  for (const std::string& word : tuning.command) command += " " + shell_quoted(word);
-  return command;
-}
-
-std::optional<double> steps_to_repay(const Tuning& tuning) {
-  const double saving_ms = *tuning.trials.front().step_ms - *tuning.trials[tuning.best].step_ms;
-  return saving_ms > 0 ? std::optional(std::ceil(1e3 * tuning.start_up_s / saving_ms))
-                       : std::nullopt;
 }
 
 std::string describe_outcome(const Trial& trial) {
@@ -72,7 +57,7 @@ void write_answer(Screen& screen, const Tuning& tuning) {
                                    100 * check.difference, format_percent(check.tolerance)));
     screen.paragraph("Against the untouched job, its first steps differ in " + join(checks, ", ") +
                      ".");
-    if (const std::optional<double> steps = steps_to_repay(tuning);
+    if (const std::optional<double> steps = tuning.steps_to_repay();
         steps && tuning.start_up_s >= 0.5)
       screen.paragraph(fmt::format("It takes {} s longer to start, which {} repay.",
                                    format_figure(tuning.start_up_s), format_count(*steps, "step")));
@@ -118,30 +103,6 @@ void write_syncs(Screen& screen, const Tuning& tuning) {
   for (const std::string& sync : tuning.syncs) screen.code("  " + sync);
 }
 
-void write_trial(JsonWriter& json, const Trial& trial) {
-  json.field("apply", trial.apply);
-  json.field("outcome", trial.outcome);
-  json.field("detail", or_null(trial.detail));
-  json.key("predicted").object_or_null(trial.predicted, [&](const Forecast& forecast) {
-    json.field("step_ms", forecast.step_ms);
-    write_field(json, "step_ms_range", forecast.step_ms_range);
-  });
-  json.field("step_ms", trial.step_ms);
-  json.field("tokens_per_s", trial.tokens_per_s);
-  json.field("ttft_ms", trial.ttft_ms);
-  json.field("items_per_s", trial.items_per_s);
-  json.field("energy_j", trial.energy_j);
-  json.field("start_up_s", trial.start_up_s);
-  json.key("checks").objects(trial.checks, [&](const NumericsCheck& check) {
-    json.field("quantity", check.quantity);
-    json.field("difference", check.difference);
-    json.field("tolerance", check.tolerance);
-    json.field("passed", check.passes());
-  });
-  json.field("log", trial.log);
-  json.field("recording", or_null(trial.recording));
-}
-
 }  // namespace
 
 std::string describe_trial_start(size_t trials_before, const std::vector<std::string>& apply) {
@@ -166,7 +127,7 @@ std::string render_tuning(const Tuning& tuning, ScreenStyle style) {
     screen.paragraph(fmt::format("Not {}: {}.", fix.id, fix.text), Tone::kQuiet, 2);
   screen.gap();
   write_syncs(screen, tuning);
-  if (const std::optional<std::string> command = run_command(tuning)) {
+  if (const std::optional<std::string> command = tuning.run_command()) {
     std::vector<FixAdvice> lines;
     for (const FixNote& fix : tuning.lines) lines.push_back({.id = fix.id, .how = fix.text});
     write_how(screen, lines);
@@ -177,31 +138,6 @@ std::string render_tuning(const Tuning& tuning, ScreenStyle style) {
   return std::move(screen).finish();
 }
 
-std::string to_json(const Tuning& tuning) {
-  JsonWriter json;
-  const auto notes = [&](const char* key, const std::vector<FixNote>& fixes, const char* text_key) {
-    json.key(key).objects(fixes, [&](const FixNote& fix) {
-      json.field("id", fix.id);
-      json.field(text_key, fix.text);
-    });
-  };
-  json.object([&] {
-    json.field("schema", kSchema);
-    json.field("goal", tuning.goal);
-    json.field("apply", tuning.trials[tuning.best].apply);
-    json.field("speedup", tuning.speedup());
-    json.field("start_up_s", tuning.start_up_s);
-    json.field("repaid_after_steps", steps_to_repay(tuning));
-    json.field("command", run_command(tuning));
-    notes("lines", tuning.lines, "how");
-    notes("refused", tuning.refused, "reason");
-    json.field("syncs", tuning.syncs);
-    json.field("without_syncs_ms", tuning.without_syncs_ms);
-    json.field("ended", tuning.ended);
-    json.key("trials").objects(tuning.trials,
-                               [&](const Trial& trial) { write_trial(json, trial); });
-  });
-  return std::move(json).finish();
-}
+std::string to_json(const Tuning& tuning) { return json_of(tuning); }
 
 }  // namespace ridgeline

@@ -12,5 +12,6 @@ std::string describe_trial_start(size_t trials_before, const std::vector<std::st
 std::string describe_trial_end(const Tuning& so_far);
 std::string render_tuning(const Tuning& tuning, ScreenStyle style);
 std::string to_json(const Tuning& tuning);
+std::string to_html(const Tuning& tuning);
 
 }  // namespace ridgeline

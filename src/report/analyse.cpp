@@ -131,8 +131,8 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
   if (wants_advice && is_trusted(job, report) && !timeline.gpu.empty()) advise(job, report);
 
   if (wants_advice && options.draws_pictures) {
-    const std::shared_ptr<Pictures> pictures = blank_pictures(job, timeline.samples);
-    draw_fixes(job, report, *pictures);
+    const std::shared_ptr<Pictures> pictures = blank_pictures(job, timeline);
+    draw_fixes(job, timeline, report, *pictures);
     report.pictures = pictures;
   }
   report.utilisation = measure_utilisation(workload, gpu, report.step.real_ms);

@@ -10,13 +10,15 @@
 #include "base/text.h"
 #include "diagnoses/verdict.h"
 #include "predict/combiner.h"
+#include "report/host_frames.h"
 #include "sim/replayed_idle.h"
 #include "sim/replayed_step.h"
 
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostSlices = 7500;  // in a picture
+constexpr size_t kMostSlices = 7500;      // in a picture
+constexpr size_t kMostFrameSlices = 600;  // in each of its lanes of frames
 constexpr size_t kMostStreams = 6;
 constexpr size_t kMostNames = 3000;
 constexpr size_t kLongestName = 120;
@@ -40,16 +42,13 @@ void coarsen(std::vector<PictureSlice>& slices, size_t most) {
       continue;
     }
     PictureSlice& run = runs.back();
-    run = {run.start_ns,
-           std::max(run.end_ns, slice.end_ns),
-           run.name,
-           run.kind,
-           run.is_critical || slice.is_critical,
-           run.events + 1,
-           run.busy_ns + slice.busy_ns};
+    run.end_ns = std::max(run.end_ns, slice.end_ns);
+    run.is_critical |= slice.is_critical;
+    run.busy_ns += slice.busy_ns;
+    ++run.events;
     if (slice.busy_ns <= longest_ns) continue;
     longest_ns = slice.busy_ns;
-    std::tie(run.name, run.kind) = std::pair(slice.name, slice.kind);
+    std::tie(run.name, run.kind, run.op) = std::tuple(slice.name, slice.kind, slice.op);
   }
   runs.resize(std::min(runs.size(), most + 1));
   slices = std::move(runs);
@@ -63,7 +62,8 @@ class Painter {
       is_critical_[link.node] = true;
   }
 
-  std::vector<PictureLane> lanes() {
+  /// With a timeline, the frames around the host's ops come first.
+  std::vector<PictureLane> lanes(const Program& program, const Timeline* timeline) {
     std::vector<PictureLane> lanes = streams();
     if (!lanes.empty()) lanes.push_back(idle());
     double start_ns = INFINITY;
@@ -83,9 +83,13 @@ class Painter {
     lanes.insert(lanes.begin(), std::move(host));
     for (PictureLane& lane : lanes) {
       shift(lane, -start_ns);
-      coarsen(lane.slices, kMostSlices / lanes.size());
     }
-    return lanes;
+    std::vector<PictureLane> frames;
+    if (timeline != nullptr) frames = frames_over(lanes.front(), program.trains(), *timeline);
+    for (PictureLane& lane : frames) coarsen(lane.slices, kMostFrameSlices);
+    for (PictureLane& lane : lanes) coarsen(lane.slices, kMostSlices / lanes.size());
+    append(frames, std::move(lanes));
+    return frames;
   }
 
  private:
@@ -113,10 +117,40 @@ class Painter {
   }
 
   PictureSlice slice(double start_ns, double end_ns, std::string_view name, std::string_view kind,
-                     bool is_critical) {
+                     bool is_critical, const Op* op = nullptr) {
     const StringId id =
         names_.intern(names_.size() < kMostNames ? name.substr(0, kLongestName) : "(one of many)");
-    return {start_ns, end_ns, id, names_.intern(kind), is_critical, 1, end_ns - start_ns};
+    return {start_ns,    end_ns,        id, names_.intern(kind),
+            is_critical, number_of(op), 1,  end_ns - start_ns};
+  }
+
+  uint32_t number_of(const Op* op) {
+    const auto [found, is_new] = numbers_.try_emplace(op, static_cast<uint32_t>(ops_.size()));
+    if (is_new) ops_.push_back(op);
+    return found->second;
+  }
+
+  /// A frame lasts for as long as the host's ops stay inside it, and inside those around it.
+  std::vector<PictureLane> frames_over(const PictureLane& host, bool trains,
+                                       const Timeline& timeline) {
+    std::vector<PictureLane> lanes;
+    std::vector<std::string> open;
+    for (const PictureSlice& inner : host.slices) {
+      const std::vector<std::string> frames = frames_around(*ops_[inner.op], trains, timeline);
+      const auto kept =
+          static_cast<size_t>(std::ranges::mismatch(frames, open).in1 - frames.begin());
+      lanes.resize(std::max(lanes.size(), frames.size()));
+      for (size_t depth = 0; depth < frames.size(); ++depth) {
+        std::vector<PictureSlice>& slices = lanes[depth].slices;
+        if (depth >= kept)
+          slices.push_back(slice(inner.start_ns, inner.end_ns, frames[depth], "frame", false));
+        slices.back().end_ns = inner.end_ns;
+        slices.back().busy_ns = inner.end_ns - slices.back().start_ns;
+      }
+      open = frames;
+    }
+    if (!lanes.empty()) lanes.front().name = "Inside";
+    return lanes;
   }
 
   PictureLane host() {
@@ -131,11 +165,13 @@ class Painter {
         const double from_ns = std::exchange(now_ns, slot.end_ns);
         if (step != kShownStep) continue;
         if (slot.start_ns > from_ns) {
-          lane.slices.push_back(slice(from_ns, slot.start_ns, node.op->name, "wait", false));
+          lane.slices.push_back(
+              slice(from_ns, slot.start_ns, node.op->name, "wait", false, node.op));
           open = nullptr;
         }
         if (std::exchange(open, node.op) != node.op)
-          lane.slices.push_back(slice(slot.start_ns, slot.start_ns, node.op->name, "host", false));
+          lane.slices.push_back(
+              slice(slot.start_ns, slot.start_ns, node.op->name, "host", false, node.op));
         PictureSlice& last = lane.slices.back();
         last.end_ns = slot.end_ns;
         last.busy_ns = last.end_ns - last.start_ns;
@@ -166,7 +202,7 @@ class Painter {
           slot.start_ns, slot.end_ns,
           has_op ? fmt::format("{}: {}", without_prefix(node.op->name, "aten::"), name->second)
                  : name->second,
-          kResourceNames[static_cast<size_t>(node.resource)], is_critical_[i]));
+          kResourceNames[static_cast<size_t>(node.resource)], is_critical_[i], node.op));
     }
     for (PictureLane& lane : lanes)
       std::stable_sort(lane.slices.begin(), lane.slices.end(),
@@ -185,6 +221,8 @@ class Painter {
   const Replay& replay_;
   StringTable& names_;
   std::vector<bool> is_critical_;
+  std::vector<const Op*> ops_{nullptr};  // by their numbers
+  std::map<const Op*, uint32_t> numbers_{{nullptr, 0}};
 };
 
 std::vector<std::string> ids_of(const std::vector<FixAdvice>& fixes) {
@@ -195,28 +233,33 @@ std::vector<std::string> ids_of(const std::vector<FixAdvice>& fixes) {
 
 }  // namespace
 
-std::shared_ptr<Pictures> blank_pictures(const Job& job, std::span<const PowerSample> samples) {
+std::shared_ptr<Pictures> blank_pictures(const Job& job, const Timeline& timeline) {
+  const auto& samples = timeline.samples;
   auto pictures = std::make_shared<Pictures>();
   pictures->gpu = job.machine.gpu;
   for (size_t i = 0; i < samples.size(); i += 1 + samples.size() / kMostSamples)
     pictures->samples.push_back(samples[i]);
+  if (timeline.account) pictures->series = timeline.account->series;
   return pictures;
 }
 
-void draw_step(const Job& job, std::vector<std::string> fixes, Pictures& pictures) {
+void draw_step(const Job& job, const Timeline& timeline, std::vector<std::string> fixes,
+               Pictures& pictures) {
   const Replay replay(job.program, job.machine);
   const TimeSplit time = split_time(replay);
+  const Timeline* with_frames = fixes.empty() ? &timeline : nullptr;
   pictures.list.push_back({std::move(fixes), replay.step_ms(), replay.step_ms_range(),
                            judge(job, replay, time), time,
-                           Painter(replay, pictures.names).lanes()});
+                           Painter(replay, pictures.names).lanes(job.program, with_frames)});
 }
 
-void draw_fixes(const Job& job, const Report& report, Pictures& pictures) {
+void draw_fixes(const Job& job, const Timeline& timeline, const Report& report,
+                Pictures& pictures) {
   const auto draw = [&](const std::vector<std::string>& ids) {
     if (any_in(pictures.list, [&](const Picture& drawn) { return drawn.fixes == ids; })) return;
     Job changed = job;
     for (const FixChoice& choice : choose_fixes(ids)) apply_fix(choice, changed);
-    draw_step(changed, ids, pictures);
+    draw_step(changed, timeline, ids, pictures);
   };
   draw({});
   for (const RankedFix& fix : report.fixes) draw({fix.id});

@@ -164,9 +164,9 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
   note_assumptions(result, after, measured.has_value(), timeline.is_simulated());
 
   if (options.draws_pictures) {
-    const std::shared_ptr<Pictures> pictures = blank_pictures(job, timeline.samples);
-    draw_step(job, {}, *pictures);
-    if (!is_unchanged) draw_step(run.job, {"after"}, *pictures);
+    const std::shared_ptr<Pictures> pictures = blank_pictures(job, timeline);
+    draw_step(job, timeline, {}, *pictures);
+    if (!is_unchanged) draw_step(run.job, timeline, {"after"}, *pictures);
     result.pictures = pictures;
   }
   if (changes.check_replay) result.replay_check = check_replay(workload, job.machine);

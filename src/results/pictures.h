@@ -6,6 +6,7 @@
 
 #include "base/string_table.h"
 #include "hardware/device.h"
+#include "profile/account.h"
 #include "ridgeline/gpu.h"
 #include "ridgeline/results/common.h"
 
@@ -16,8 +17,9 @@ struct PictureSlice {
   double start_ns = 0;
   double end_ns = 0;
   StringId name = 0;
-  StringId kind = 0;  // a resource, a cause of idleness, "host" or "wait"
+  StringId kind = 0;  // a resource, a cause of idleness, "host", "wait" or "frame"
   bool is_critical = false;
+  uint32_t op = 0;  // shared by a launch and its kernels; 0 for none
   uint32_t events = 1;
   double busy_ns = 0;
 };
@@ -43,6 +45,7 @@ struct Pictures {
   StringTable names;
   std::optional<Gpu> gpu;
   std::vector<PowerSample> samples;
+  StepSeries series;
 };
 
 }  // namespace ridgeline

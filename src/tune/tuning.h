@@ -1,6 +1,6 @@
 #pragma once
 
-// What `ridgeline tune` is asked, and what it finds. docs/tuning.md describes the fields.
+// What `ridgeline tune` is asked, and what it finds.
 
 #include <optional>
 #include <string>
@@ -69,6 +69,10 @@ struct Tuning {
   std::string ended = "running";  // done, trials, budget, interrupted
 
   double speedup() const { return *trials.front().step_ms / *trials[best].step_ms; }
+  /// That applies the best trial's fixes, if any paid.
+  std::optional<std::string> run_command() const;
+  /// After which the time that they save has made up for `start_up_s`.
+  std::optional<double> steps_to_repay() const;
 };
 
 }  // namespace ridgeline

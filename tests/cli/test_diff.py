@@ -57,6 +57,23 @@ def test_memory_and_a_budget_are_gates_too(tmp_path):
     assert (done.returncode, b"no peak of memory" in done.stderr) == (2, True)
 
 
+def test_several_baselines_give_the_median_and_the_noise(tmp_path):
+    def timed(ms):
+        facts = {"format": 1, "step_ms": ms, "step_ms_low": 0.7 * ms, "step_ms_high": 1.3 * ms}
+        (tmp_path / str(ms)).write_text(trace(step(1, 0, 100), ridgeline=facts))
+        return tmp_path / str(ms)
+
+    def compared(*runs_ms):
+        first, *others = map(timed, runs_ms)
+        done = run("diff", first, timed(110), "--json", "--baseline", *others)
+        result = json.loads(done.stdout)
+        return result["before"]["step_ms"], result["noise_fraction"], result["significant"]
+
+    assert not diff(timed(100), timed(110))["significant"]
+    assert compared(99, 101, 100) == (100, pytest.approx(0.0337, rel=0.01), True)
+    assert compared(95, 105, 100) == (100, pytest.approx(0.1686, rel=0.01), False)
+
+
 def test_fused_ops_are_one_cause(tmp_path):
     eager = [(f"aten::{name}", "elementwise_kernel", 2000) for name in ("add", "mul")]
     fused = ("triton_poi_fused_0", "triton_poi_fused_0", 1500)

@@ -11,6 +11,7 @@ import ridgeline
 import torch
 from distributed import Client, LocalCluster
 from ridgeline.hooks.core.patches import APPLIES, OBSERVES, Patches
+from ridgeline.hooks.observe.step_times import StepTimes
 from ridgeline.hooks.observe.stopwatch import without_stall
 
 from ranks import write_job
@@ -146,3 +147,22 @@ def test_a_profiler_stands_for_its_trace():
     with torch.profiler.profile() as profiler, torch.profiler.record_function("turn"):
         torch.ones(8, 8).square()
     assert "turn" in [row.name for row in ridgeline.report(profiler).annotations]
+
+
+def test_estimates_the_catalogue_and_several_baselines():
+    small, large = (ridgeline.estimate("gemm", m=m, n=4096, k=4096) for m in (2048, 8192))
+    assert large.predicted_us == pytest.approx(4 * small.predicted_us, rel=0.2)
+    with pytest.raises(ridgeline.Error, match="no argument width"):
+        ridgeline.estimate("gemm", m=1, n=1, k=1, width=1)
+    assert {gpu["name"]: gpu["sms"] for gpu in ridgeline.gpus()}["H100-SXM"] == 132
+    assert not ridgeline.diff([GPT2] * 3, GPT2).significant
+
+
+def test_a_long_run_keeps_a_bounded_series_of_its_steps():
+    times = StepTimes()
+    for number in range(1030):
+        times.add(1.0 if number == 777 else 0.01)
+    series = times.as_json()["series"]
+    assert (series["steps_each"], len(series["mean_ms"])) == (8, 128)
+    assert series["longest_ms"].index(1000) == 777 // 8
+    assert sum(series["mean_ms"]) * 8 == pytest.approx(1023 * 10 + 1000)

@@ -1,10 +1,12 @@
 """`run --simulate`, on real PyTorch with no GPU. Starting PyTorch is most of a test's time."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
+import ridgeline
 from jobs import PYTHON, RIDGELINE, recording, report, run, run_script
 
 MEASURED = Path(__file__).resolve().parents[2] / "bench/accuracy"
@@ -95,6 +97,16 @@ for tokens in torch.utils.data.DataLoader(Slow(), 64, pin_memory=True):
     whatif = [RIDGELINE, "whatif", tmp_path / "out", "--apply", "workers=4", "--json"]
     faster = json.loads(subprocess.run(whatif, capture_output=True, check=True).stdout)
     assert faster["after"]["step_ms"] < 0.6 * step["real_ms"]
+
+
+def test_the_manuals_example_from_python(tmp_path):
+    root = MEASURED.parents[1]
+    result = ridgeline.run([PYTHON, root / "examples/train.py"], tmp_path / "out", simulate="H100")
+    shown_ms = re.search(
+        r"train.py\n(?s:.*?)A step \D+([\d.]+) ms", (root / "docs/examples.md").read_text()
+    )
+    assert result.simulation.fits
+    assert result.step.real_ms == pytest.approx(float(shown_ms[1]), rel=0.03)
 
 
 def test_a_job_that_was_measured_on_an_h100_is_predicted(tmp_path):

@@ -2,18 +2,22 @@
 
 import json
 import shutil
+import sys
 
 import pytest
+import ridgeline
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 from test_other_profilers import xla_trace
 from test_serving import server
+from test_tune import loads_slowly
 from traces import EXAMPLES, FIXTURES, call, kernel, op, run, step, trace
 
 from ranks import write_job
 
 GPT2, MLP = EXAMPLES / "gpt2-train.json.zst", EXAMPLES / "mlp-sync.json.zst"
+ACCOUNT = FIXTURES / "recording-format-1-account.json.zst"
 HOSTILE = "</script><!--<img src=x onerror=alert(1)>\"'&amp;{{script}}"
 
 
@@ -77,10 +81,54 @@ def test_zooming_by_button_and_by_keyboard(page):
     shown = page("report", GPT2)
     whole, whole_ms = drawing(shown), float(find(shown, "#shown").text.split()[1])
     shown.find_element(By.XPATH, "//button[.='Zoom in']").click()
-    find(shown, "canvas").send_keys("+n")
+    find(shown, "canvas").send_keys("+")
     assert float(find(shown, "#shown").text.split()[1]) == pytest.approx(whole_ms / 4, rel=0.01)
     assert drawing(shown) != whole
-    assert "aten::" in find(shown, ".readout").text
+    find(shown, "canvas").send_keys("n")
+    assert " ms " in find(shown, ".readout").text
+
+
+def test_a_search_of_the_timeline_leads_to_a_kernel_and_its_launch_or_to_a_module(page):
+    shown = page("report", ACCOUNT)
+    whole, search = drawing(shown), find(shown, "[aria-label='Search the timeline']")
+    search.send_keys("gammabeta")
+    assert int(find(shown, "#found").text.split()[0]) >= 2
+    assert drawing(shown) != whole
+    search.send_keys("\n")
+    assert "launched by aten::native_layer_norm_backward" in find(shown, ".readout").text
+    search.clear()
+    search.send_keys("MultiheadAttention\n")
+    assert "module or line · MultiheadAttention" in find(shown, ".readout").text
+
+
+def test_the_module_tree_opens_and_closes(page):
+    shown = page("report", ACCOUNT)
+    opened = column(shown, "modules", 1)
+    assert any(name.startswith("LayerNorm") for name in opened)
+    find(shown, "#modules button").click()
+    assert [name.strip() for name in column(shown, "modules", 1)] == ["Tagger"]
+    shown.switch_to.active_element.send_keys("\n")
+    assert column(shown, "modules", 1) == opened
+
+
+def test_the_whole_run_has_its_step_times_and_its_slowest_steps(page):
+    series = {"steps_each": 4, "mean_ms": [10, 40, 10], "longest_ms": [11, 130, 11]}
+    slowest = [{"step": 6, "ms": 130, "phase": "checkpoint", "frames": []}]
+    account = {"steps": 12, "mean_ms": 20, "median_ms": 10, "series": series, "slowest": slowest}
+    events = step(0, 0, 9000), op("aten::mm", 1, 9), call(2, 3), kernel(10, 8000)
+    shown = page("report", "-", stdin=trace(*events, ridgeline={"format": 1}, runAccount=account))
+    means = find(shown, "[aria-label='The time of each step'] polyline:last-of-type")
+    first, second, third = (float(at.split(",")[1]) for at in means.get_attribute("points").split())
+    assert first == third > second
+    assert column(shown, "slowest", 3) == ["checkpoint"]
+
+
+def test_a_sweep_is_a_curve(page):
+    shown = page("whatif", GPT2, "--sweep", "batch")
+    find(shown, "#sweep circle")
+    points = shown.find_elements(By.CSS_SELECTOR, "[aria-label^='Step, with'] circle")
+    heights = [-float(point.get_attribute("cy")) for point in points]
+    assert (len(heights), heights) == (5, sorted(set(heights)))
 
 
 def test_tables_sort_and_search_and_the_roofline_leads_to_a_row(page):
@@ -128,6 +176,7 @@ def test_a_step_of_very_many_kernels_makes_a_small_page(page, tmp_path):
     [
         (["whatif", GPT2, "--apply", "compile", "--batch-scale", "2"], "for each sample"),
         (["whatif", GPT2, "--sweep", "batch"], "The sweep compares 5 choices"),
+        (["report", ACCOUNT], "The whole run"),
         (["diff", MLP, GPT2], "What changed"),
         (["report", FIXTURES / "recording-format-1.json.gz"], "Clock and power"),
         (["report", "-"], "no GPU activity"),
@@ -152,6 +201,9 @@ def test_the_heat_map_is_darkest_on_the_straggler(page, tmp_path):
         for c in shown.find_elements(By.CSS_SELECTOR, ".heat")
     ]
     assert [shade > 0.5 for shade in shades] == [cell // 4 == 2 for cell in range(16)]
+    works = shown.find_elements(By.CSS_SELECTOR, "#ranks .split div:first-child")
+    widths = [work.size["width"] for work in works]
+    assert widths[2] > 1.2 * max(widths[:2] + widths[3:])
     assert column(shown, "collectives", 1) == ["all_reduce"]
 
 
@@ -174,6 +226,20 @@ def test_a_point_of_a_plans_trade_off_shows_its_case(page, tmp_path):
 def test_causes_and_modules_are_on_the_page(page):
     assert "50,257" in page("report", GPT2).find_element(By.ID, "diagnoses").text
     scoped = page("report", "-", stdin=xla_trace(["jit(step)/net/<b>head/dot"]))
-    assert "net.<b>head" in scoped.find_element(By.ID, "modules").text
+    assert "<b>head" in scoped.find_element(By.ID, "modules").text
     snapshot = page("report", FIXTURES / "snapshot.pickle.zst")
     assert "train_layers.py(7)" in snapshot.find_element(By.ID, "diagnoses").text
+
+
+def test_a_tuning_from_python_is_typed_and_has_a_page(browser, tmp_path):
+    (tmp_path / "job.py").write_text(loads_slowly())
+    job = [sys.executable, tmp_path / "job.py"]
+    result = ridgeline.tune(job, tmp_path / "out", trials=2, exact=True, skip=["compile"])
+    assert result.trials[1].step_ms * result.speedup == pytest.approx(result.trials[0].step_ms)
+    assert "x faster" in str(result)
+    (tmp_path / "page.html").write_text(result.to_html())
+    browser.get((tmp_path / "page.html").as_uri())
+    assert "faster" in find(browser, "h1").text
+    assert column(browser, "trials", 2) == ["Untouched", ", ".join(result.apply)]
+    assert set(column(browser, "checks", 5)) == {"passed"}
+    assert browser.get_log("browser") == []

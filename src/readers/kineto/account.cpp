@@ -81,6 +81,24 @@ Account::Step read_slow_step(JsonCursor& json) {
   return step;
 }
 
+StepSeries read_series(JsonCursor& json) {
+  constexpr size_t kMostStretches = 1024;
+  StepSeries series;
+  json.members([&](std::string_view key) {
+    if (key == "mean_ms" || key == "longest_ms") {
+      std::vector<double>& times_ms = key == "mean_ms" ? series.mean_ms : series.longest_ms;
+      json.items([&] { times_ms.push_back(amount_in(json.value())); });
+      return;
+    }
+    const double amount = amount_in(json.value());
+    if (key == "steps_each") series.steps_each = amount;
+  });
+  const size_t size = std::min({series.mean_ms.size(), series.longest_ms.size(), kMostStretches});
+  series.mean_ms.resize(size);
+  series.longest_ms.resize(size);
+  return series;
+}
+
 LoaderAccount read_loader(JsonCursor& json) {
   LoaderAccount loader;
   json.members([&](std::string_view key) {
@@ -105,6 +123,10 @@ std::optional<Account> read_account(JsonCursor& json) {
     if (read_samples(json, key, account.samples)) return;
     if (key == "slowest")
       return json.items([&] { account.slowest.push_back(read_slow_step(json)); });
+    if (key == "series") {
+      account.series = read_series(json);
+      return;
+    }
     if (key == "loader") {
       account.loader = read_loader(json);
       return;

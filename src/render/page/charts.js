@@ -1,9 +1,26 @@
-// The roofline, and the clock and power that `run` sampled.
+// Axes, the roofline, and the clock and power that `run` sampled.
 
 const logScale = (low, high, fromPx, toPx) => (value) =>
   fromPx + (toPx - fromPx) * Math.log(Math.min(Math.max(value, low), high) / low) / Math.log(high / low);
 const decades = (low, high) =>
   Array.from({ length: Math.round(Math.log10(high / low)) + 1 }, (_, i) => +(low * 10 ** i).toPrecision(1));
+
+function roundStep(least) {
+  const power = 10 ** Math.floor(Math.log10(least));
+  return power * [1, 2, 5, 10].find((multiple) => multiple * power >= least);
+}
+
+/** [low, high, ticks] of a logarithmic axis that holds the values. */
+function logAxis(values) {
+  const [low, high] = [Math.min(...values) / 1.15, Math.max(...values) * 1.15];
+  const steps = high / low > 300 ? [1] : high / low > 8 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 3, 4, 5, 6, 8];
+  const ticks = decades(10 ** Math.floor(Math.log10(low)), 10 ** Math.ceil(Math.log10(high)))
+    .flatMap((decade) => steps.map((step) => +(step * decade).toPrecision(2)));
+  return [low, high, ticks.filter((tick) => tick >= low && tick <= high)];
+}
+
+const gridLine = (fromPx, toPx, y, label) =>
+  [svg("line", { class: "grid", x1: fromPx, x2: toPx, y1: y, y2: y }), svg("text", { x: fromPx - 8, y: y + 4, "text-anchor": "end" }, label)];
 
 /** Draws into a box whenever its width changes. */
 function chart(label, heightPx, draw) {
@@ -25,13 +42,16 @@ function roofline(ops, gpu, totalUs, onPick) {
   const tbS = gpu.memory_gb_s / 1e3, top = 10 ** Math.ceil(Math.log10(1.3 * Math.max(...roofs.map(([, peak]) => peak))));
   const bottom = Math.max(10 ** Math.floor(Math.log10(Math.min(...points.map((p) => p.tflopS), 1))), LEAST_TFLOP_S);
 
+  const radiusOf = (op) => 3 + 36 * Math.sqrt(op.time_us / totalUs);
+  const apart = (places) => places.filter((at, i) => places.slice(0, i).every((other) => Math.abs(other.x - at.x) > 90 || Math.abs(other.y - at.y) > 26));
+
   const plot = chart("Roofline", HEIGHT_PX, (widthPx) => {
     const x = logScale(LEAST_INTENSITY, 1e4, 56, widthPx - 24), y = logScale(bottom, top, HEIGHT_PX - 42, 24);
     const from = Math.max(LEAST_INTENSITY, bottom / tbS);
     const point = ({ op, intensity, tflopS }) => {
       const label = `${op.name} ${op.shapes}: ${percent(op.time_us / totalUs)} of GPU time, at ${percent(op.roof_fraction)} of its roof`;
       return svg("circle", {
-        class: "point", cx: x(intensity), cy: y(tflopS), r: 3 + 36 * Math.sqrt(op.time_us / totalUs),
+        class: "point", cx: x(intensity), cy: y(tflopS), r: radiusOf(op),
         style: { fill: `var(--${{ compute: "compute", latency: "other" }[op.limit] ?? "memory"})` },
         role: "link", "aria-label": label, tabindex: op.time_us > 0.02 * totalUs ? 0 : -1,
         onclick: () => onPick(op), onkeydown: (event) => event.key === "Enter" && onPick(op),
@@ -49,6 +69,8 @@ function roofline(ops, gpu, totalUs, onPick) {
       roofs.map(([, peak]) =>
         svg("path", { class: "roof", d: `M${x(from)} ${y(from * tbS)}L${x(peak / tbS)} ${y(peak)}H${x(1e4)}` })),
       points.map(point),
+      apart(points.filter(({ op }) => op.time_us > 0.03 * totalUs).map((one) => ({ one, x: x(one.intensity), y: y(one.tflopS) }))).map((at) =>
+        svg("text", { class: "label", x: at.x, y: at.y + 17 + radiusOf(at.one.op), "text-anchor": "middle" }, at.one.op.name.replace(/^aten::/, "").slice(0, 24))),
       roofs.map(([name, peak]) => svg("text", { x: x(1e4) - 4, y: y(peak) - 3, "text-anchor": "end" }, `${name} ${count(peak)}`)),
       svg("text", { x: x(2) - 10, y: y(2 * tbS) - 6, "text-anchor": "end" }, `${count(gpu.memory_gb_s)} GB/s`),
     ];

@@ -9,13 +9,6 @@ const serves = (one) => "tpot_ms" in one;
 const nameOf = (one) => `${count(one.gpus)} × ${one.gpu}, ${one.layout}`;
 const fine = (value) => (value < 1 ? value.toPrecision(2) : figure(value));
 
-function partsBar(values, parts, format) {
-  const total = sum(parts.map(([key]) => values[key])), shown = parts.filter(([key]) => values[key] > 0.004 * total);
-  return [html("div", { class: "split large" }, shown.map(([key, colour]) =>
-    html("div", { style: { flex: `${100 * values[key] / total} 0 0`, background: `var(--${colour})` } }))),
-  legend(shown.map(([key, colour, label]) => [colour, `${label} ${format(values[key])}`]))];
-}
-
 /** The cost against the time. The line joins the cases that no other beats at both. */
 function tradeOff(cases, onPick) {
   const HEIGHT_PX = 380, isPriced = cases[0].cost_per_hour !== null;
@@ -25,21 +18,14 @@ function tradeOff(cases, onPick) {
   })).filter(({ cost }) => cost > 0).sort((a, b) => a.time - b.time || a.cost - b.cost);
   if (points.length < 2) return null;
   const front = points.filter((point, i) => points.slice(0, i).every((faster) => faster.cost > point.cost));
-  const axis = (key) => {
-    const [low, high] = [Math.min(...points.map((p) => p[key])) / 1.15, Math.max(...points.map((p) => p[key])) * 1.15];
-    const steps = high / low > 300 ? [1] : high / low > 8 ? [1, 2, 5] : [1, 1.2, 1.5, 2, 3, 4, 5, 6, 8];
-    const ticks = decades(10 ** Math.floor(Math.log10(low)), 10 ** Math.ceil(Math.log10(high)))
-      .flatMap((decade) => steps.map((step) => +(step * decade).toPrecision(2)));
-    return [low, high, ticks.filter((tick) => tick >= low && tick <= high)];
-  };
+  const axis = (key) => logAxis(points.map((point) => point[key]));
   const [first] = cases, [fastest, slowest, times] = axis("time"), [cheapest, dearest, costs] = axis("cost");
   const plot = chart("Cost against time", HEIGHT_PX, (widthPx) => {
     const x = logScale(fastest, slowest, 72, widthPx - 24), y = logScale(cheapest, dearest, HEIGHT_PX - 42, 24);
     return [
       times.map((tick) => [svg("line", { class: "grid", x1: x(tick), x2: x(tick), y1: y(dearest), y2: y(cheapest) }),
         svg("text", { x: x(tick), y: y(cheapest) + 18, "text-anchor": "middle" }, tick.toLocaleString("en"))]),
-      costs.map((tick) => [svg("line", { class: "grid", x1: x(fastest), x2: x(slowest), y1: y(tick), y2: y(tick) }),
-        svg("text", { x: x(fastest) - 8, y: y(tick) + 4, "text-anchor": "end" }, tick.toLocaleString("en"))]),
+      costs.map((tick) => gridLine(x(fastest), x(slowest), y(tick), tick.toLocaleString("en"))),
       svg("text", { x: widthPx / 2, y: HEIGHT_PX - 4, "text-anchor": "middle" },
         first.tpot_ms ? "ms for each output token" : serves(first) ? "ms to the first token" : first.days ? "Days" : "ms for a step"),
       svg("text", { x: 0, y: 11 }, !isPriced ? "GPU-hours for a million tokens" : first.cost ? "Cost of the run" : "Cost of a million tokens"),

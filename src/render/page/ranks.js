@@ -20,14 +20,29 @@ function heatMap(ranks) {
   }), scale];
 }
 
+/** Each rank's recorded step, on one scale. Of many ranks, those that wait least come first, as they hold up the rest. */
+function ranksSideBySide(ranks) {
+  const MOST_SHOWN = 32, longestMs = Math.max(...ranks.map((rank) => rank.profiled_ms)) || 1;
+  const parts = [["compute", "Its own work"], ["launch", "Waiting for other ranks"], ["communication", "Exposed transfer"]];
+  const shown = ranks.length > MOST_SHOWN ? [...ranks].sort((a, b) => a.waiting_ms - b.waiting_ms).slice(0, MOST_SHOWN) : ranks;
+  return [html("div", { class: "ranks", id: "ranks" }, shown.map((rank) => {
+    const exposedMs = Math.min(rank.exposed_communication_ms, rank.profiled_ms), waitingMs = Math.min(rank.waiting_ms ?? 0, exposedMs);
+    const times = [rank.profiled_ms - exposedMs, waitingMs, exposedMs - waitingMs];
+    return [html("span", {}, rank.rank === null ? fileName(rank.path) : `rank ${rank.rank}`),
+      html("div", { class: "split" }, parts.map(([colour, label], i) =>
+        html("div", { title: `${label}: ${duration(times[i])}`, style: { width: `${100 * times[i] / longestMs}%`, background: `var(--${colour})` } }))),
+      html("span", { class: "number" }, duration(rank.profiled_ms))];
+  })), legend(parts), shown !== ranks && html("p", { class: "note" }, `The ${MOST_SHOWN} of ${count(ranks.length)} ranks that wait least.`)];
+}
+
 function rankSections({ ranks, stragglers, collectives, step }) {
   const straggler = (late, index) => html("p", {}, html("b", {}, `Rank ${late.rank} holds up the rest (${late.cause}). `),
     `${late.evidence} If it${index ? " and those above" : ""} kept pace, a step would take ${duration(late.step_ms)} (${rangeOf(late)}): ${describeChange(step.real_ms, late.step_ms)}.`);
   const columns = [["Ranks", "ranks", count], ["Calls", "calls", count], ["Waiting", "waiting_ms", duration], ["Transfer", "transfer_ms", duration],
     ["Exposed", "exposed_ms", duration], ["Bus GB/s", "bus_gb_s", figure], ["Of the link's peak", "link_fraction", percent]];
   return [
-    ranks.some((rank) => rank.steps.length > 0) && section("Ranks", "How late each rank came to each step's collectives.",
-      stragglers.map(straggler), heatMap(ranks)),
+    ranks.some((rank) => rank.steps.length > 0) && section("Ranks", "Each rank's step as recorded, and then how late it came to each step's collectives.",
+      stragglers.map(straggler), ranks.length > 1 && ranksSideBySide(ranks), heatMap(ranks)),
     collectives.length > 0 && section("Collectives", "For one rank in one step.", dataTable("collectives", [{ title: "Collective", value: (row) => row.op },
       ...columns.map(([title, key, format]) => ({ title, value: (row) => row[key], format }))], collectives)),
   ];

@@ -20,6 +20,14 @@ function splitBar(time, size = "", width = 1) {
     })));
 }
 
+/** A part is [key, colour, label]. */
+function partsBar(values, parts, format) {
+  const total = sum(parts.map(([key]) => values[key])), shown = parts.filter(([key]) => values[key] > 0.004 * total);
+  return [html("div", { class: "split large" }, shown.map(([key, colour]) =>
+    html("div", { style: { flex: `${100 * values[key] / total} 0 0`, background: `var(--${colour})` } }))),
+  legend(shown.map(([key, colour, label]) => [colour, `${label} ${format(values[key])}`]))];
+}
+
 const splitLegend = (time) => legend(partsOf(time).map((part) => [part[1], partLabel(time, part)]));
 
 const heading = (...parts) =>

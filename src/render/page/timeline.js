@@ -1,18 +1,13 @@
 // Steps drawn on one time axis, which zooms and pans by pointer, keyboard or button.
 
 const SLICE_KINDS = new Map([
-  ["host", "Host at work"], ["wait", "Host waiting"],
+  ["frame", "Pass, annotation, module or line"], ["host", "Host at work"], ["wait", "Host waiting"],
   ...PARTS.slice(0, -1).map(([, kind, label]) => [kind, label]),
   ["launch", "Idle: launching"], ["sync", "Idle: after a sync"], ["input", "Idle: data loader"],
   ["pageable-copy", "Idle: pageable copy"], ["allocation", "Idle: allocation"],
   ["host-work", "Idle: other CPU work"], ["queued", "Idle: between kernels"],
 ]);
-const LANE_PX = 26, TITLE_PX = 26, AXIS_PX = 22;
-
-function roundStep(least) {
-  const power = 10 ** Math.floor(Math.log10(least));
-  return power * [1, 2, 5, 10].find((multiple) => multiple * power >= least);
-}
+const LANE_PX = 26, FRAME_PX = 19, TITLE_PX = 26, AXIS_PX = 22;
 
 class Timeline {
   constructor(names) {
@@ -27,10 +22,15 @@ class Timeline {
     this.readout = html("p", { class: "readout", "aria-live": "polite" });
     this.shown = html("span", { class: "note", id: "shown" });
     this.key = html("div");
+    this.found = html("span", { class: "note", id: "found", "aria-live": "polite" });
+    this.search = html("input", {
+      type: "search", placeholder: "Find a name; Enter goes to the next", "aria-label": "Search the timeline",
+      oninput: () => this.find(), onkeydown: (event) => event.key === "Enter" && this.goToMatch(),
+    });
     const button = (label, act) => html("button", { onclick: act }, label);
-    this.element = html("div", {},
+    this.element = html("div", { class: "wide" },
       html("div", { class: "tools" }, button("Zoom in", () => this.zoom(2)), button("Zoom out", () => this.zoom(0.5)),
-        button("Whole step", () => this.view(0, this.spanUs)), this.shown),
+        button("Whole step", () => this.view(0, this.spanUs)), this.search, this.found, this.shown),
       onWidth(this.canvas, () => this.draw()), this.readout, this.key);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.draw());
   }
@@ -42,7 +42,10 @@ class Timeline {
     this.rows = steps.flatMap((step) => {
       this.titles.push({ top, text: `${step.label}, ${duration(step.step_ms)}` });
       top += TITLE_PX;
-      return step.lanes.map((lane) => ({ ...lane, top: (top += LANE_PX) - LANE_PX }));
+      return step.lanes.map((lane) => {
+        const heightPx = this.names[lane.slices[0]?.[3]] === "frame" ? FRAME_PX : LANE_PX;
+        return { ...lane, step, heightPx, top: (top += heightPx) - heightPx };
+      });
     });
     this.heightPx = top;
     const slices = this.rows.flatMap((row) => row.slices);
@@ -51,6 +54,28 @@ class Timeline {
     this.key.replaceChildren(legend([...[...SLICE_KINDS].filter(([kind]) => kinds.has(kind)), ["ink", "Underlined: the critical path"]]));
     this.picked = null;
     this.view(0, this.spanUs);
+    this.find();
+  }
+
+  find() {
+    const text = this.search.value.trim().toLowerCase(), isNamed = this.names.map((name) => name.toLowerCase().includes(text));
+    this.matches = text ? new Set(this.rows.flatMap((row) => row.slices).filter((slice) => isNamed[slice[2]]).sort((a, b) => a[0] - b[0])) : null;
+    this.found.textContent = this.matches ? `${count(this.matches.size)} found.` : "";
+    this.draw();
+  }
+
+  goToMatch() {
+    const matches = [...this.matches ?? []], next = matches[(matches.indexOf(this.picked) + 1) % matches.length];
+    if (!next) return;
+    this.view(next[0] - 4 * next[1], 9 * next[1]);
+    this.pick(next);
+  }
+
+  /** The launch and the kernels of the picked slice's op, as {row, slice}. */
+  linked() {
+    const op = this.picked?.[5], step = op && this.rows.find((row) => row.slices.includes(this.picked)).step;
+    return this.rows.filter((row) => row.step === step).flatMap((row) =>
+      row.slices.filter((slice) => slice[5] === op && this.names[slice[3]] !== "wait").map((slice) => ({ row, slice })));
   }
 
   get leftPx() { return this.canvas.clientWidth < 600 ? 64 : 100; }
@@ -93,7 +118,7 @@ class Timeline {
 
   onPointer(event) {
     if (event.buttons === 1) return this.view(this.fromUs - event.movementX / this.pxPerUs, this.widthUs);
-    const row = this.rows.find(({ top }) => event.offsetY >= top && event.offsetY < top + LANE_PX);
+    const row = this.rows.find(({ top, heightPx }) => event.offsetY >= top && event.offsetY < top + heightPx);
     const [atUs, slackUs] = [this.timeAt(event.offsetX), 1 / this.pxPerUs];
     this.pick(row?.slices.find(([start, length]) => atUs >= start - slackUs && atUs <= start + length + slackUs));
   }
@@ -103,9 +128,13 @@ class Timeline {
     this.picked = slice;
     this.draw();
     if (!slice) return this.readout.replaceChildren();
-    const [, length, name, kind, , events, busy = length] = slice;
+    const [, length, name, kind, , , events, busy = length] = slice;
+    const isOnHost = (one) => ["host", "wait"].includes(this.names[one[3]]);
+    const others = this.linked().map((link) => link.slice).filter((other) => isOnHost(other) !== isOnHost(slice));
     this.readout.replaceChildren(html("b", {}, duration(busy / 1e3)), ` ${SLICE_KINDS.get(this.names[kind])} · `,
-      this.names[name], events ? ` and ${count(events - 1)} more` : "");
+      this.names[name], events ? ` and ${count(events - 1)} more` : "",
+      others.length === 0 ? "" : isOnHost(slice) ? ` · launches ${[...new Set(others.map((other) => this.names[other[2]]))].slice(0, 3).join(", ")}`
+        : ` · launched by ${this.names[others[0][2]]}`);
   }
 
   draw() {
@@ -120,6 +149,7 @@ class Timeline {
     pen.font = `12px ${style.fontFamily}`;
     this.drawAxis(pen, widthPx);
     for (const row of this.rows) this.drawLane(pen, row, widthPx);
+    this.drawLinks(pen);
     pen.font = `600 13px ${style.fontFamily}`;
     pen.fillStyle = this.colour("ink");
     for (const { top, text } of this.titles) pen.fillText(text, 0, top + TITLE_PX / 2 + 1);
@@ -136,24 +166,38 @@ class Timeline {
     }
   }
 
+  drawLinks(pen) {
+    const links = this.linked(), launch = links.find(({ slice }) => this.names[slice[3]] === "host");
+    const x = (us) => Math.max(this.leftPx + (us - this.fromUs) * this.pxPerUs, this.leftPx);
+    pen.strokeStyle = this.colour("ink");
+    pen.beginPath();
+    for (const { row, slice } of launch ? links.filter((link) => link.row !== launch.row) : []) {
+      pen.moveTo(x(launch.slice[0] + launch.slice[1]), launch.row.top + LANE_PX - 8);
+      pen.lineTo(x(slice[0]), row.top);
+      pen.rect(x(slice[0]), row.top, x(slice[0] + slice[1]) - x(slice[0]), LANE_PX - 8);
+    }
+    pen.stroke();
+  }
+
   drawLane(pen, row, widthPx) {
     const { leftPx, pxPerUs } = this, tall = LANE_PX - 8;
     pen.fillStyle = this.colour("quiet");
     pen.fillText(row.name, 0, row.top + tall / 2, leftPx - 8);
     for (const slice of row.slices) {
-      const [start, length, name, kind, isCritical, , busy = length] = slice;
+      const [start, length, name, kind, isCritical, , , busy = length] = slice;
       const x = Math.max(leftPx + (start - this.fromUs) * pxPerUs, leftPx);
       const wide = Math.min(leftPx + (start + length - this.fromUs) * pxPerUs, widthPx) - x;
       if (wide <= 0) continue;
       pen.fillStyle = this.colour(slice === this.picked ? "ink" : this.names[kind]);
-      pen.globalAlpha = Math.min(busy / length, 1);
+      const isDimmed = this.matches?.has(slice) === false;
+      pen.globalAlpha = isDimmed ? 0.15 : Math.min(busy / length, 1);
       pen.fillRect(x, row.top, wide > 6 ? wide - 1 : this.names[kind] === "host" ? wide + 1 : wide * 1.15, tall);
       pen.globalAlpha = 1;
       pen.fillStyle = this.colour("ink");
       if (isCritical) pen.fillRect(x, row.top + tall + 1, wide + 0.5, 2);
-      if (wide < 50 || slice === this.picked) continue;
+      if (wide < 50 || slice === this.picked || isDimmed) continue;
       const isPale = ["memory", "input", "allocation"].includes(this.names[kind]);
-      pen.fillStyle = isPale ? "#111" : this.colour(["wait", "queued"].includes(this.names[kind]) ? "quiet" : "paper");
+      pen.fillStyle = isPale ? "#111" : this.colour({ wait: "quiet", queued: "quiet", frame: "ink" }[this.names[kind]] ?? "paper");
       const room = (wide - 8) / 6.8, text = this.names[name];
       pen.fillText(text.length > room ? `${text.slice(0, room - 1)}…` : text, x + 4, row.top + tall / 2 + 1, wide - 8);
     }

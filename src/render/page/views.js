@@ -1,9 +1,9 @@
-// The three kinds of page.
+// The pages of a report, a what-if and a diff, and how every page starts.
 
 function timelineSection(pictures, steps) {
   const timeline = new Timeline(pictures.names);
   timeline.show(steps);
-  const note = "As it runs with no profiler. Point at anything for its name and time.";
+  const note = "As it runs with no profiler. Point at anything for its name and time, and for the link between a launch and its kernels.";
   return [section("One step", note, timeline.element), timeline];
 }
 
@@ -75,18 +75,6 @@ function causeSection(diagnoses) {
       html("p", { class: "note" }, how)))));
 }
 
-function moduleSection(modules) {
-  return modules.length > 0 && section("By module", "Each with its children and its backward pass. Repeated layers share a row.", dataTable("modules", [
-    { title: "Path", value: (row) => row.path, long: true },
-    { title: "Module", value: (row) => row.type + (row.instances > 1 ? ` ×${row.instances}` : "") },
-    { title: "Kernel time", value: (row) => row.gpu_ms, format: duration },
-    { title: "Share", value: (row) => row.gpu_fraction, format: percent },
-    { title: "GFLOP", value: (row) => row.flop / 1e9 || null, format: figure },
-    { title: "Activations", value: (row) => row.activations_mib || null, format: mebibytes },
-    { title: "Source", value: (row) => row.source, long: true },
-  ], modules));
-}
-
 function logSection(logs) {
   const figures = [["Samples", "samples", count], ["Seconds", "duration_s", figure], ["Mean W", "power_w", count], ["Peak W", "peak_power_w", count],
     ["MHz", "sm_mhz", count], ["Busy", "busy_fraction", percent], ["Peak MiB", "peak_memory_mib", count]];
@@ -156,7 +144,8 @@ function reportView(result, pictures) {
     rankSections(result),
     servingSection(result),
     pictures && hasWork && [fixSections(result, pictures), powerChart(pictures.samples)],
-    moduleSection(result.modules),
+    runSection(result, pictures?.series),
+    placeSections(result),
     memorySection(memory),
     tableSections(result, pictures),
     logSection(result.logs),
@@ -189,6 +178,7 @@ function whatifView(result, pictures) {
     isOnlySweep ? stepRows(result.variants.map((variant) => ({ ...variant, label: variant.name, why: variant.obstacle ?? gainOf(variant) }))) : rows,
     !isOnlySweep && facts([changeOf(result, "Power", "power_w", (watts) => `${count(watts)} W`), changeOf(result, "Energy a step", "energy_j", (j) => `${figure(j)} J`),
       changeOf(result, "Peak memory", "peak_mib", mebibytes), changeOf(result, "Tokens a second", "tokens_per_s", count)]),
+    sweepCurves(result.variants),
     result.variants.length > 0 && section("Each choice", "", dataTable("variants", [
       { title: "Choice", value: (variant) => variant.name },
       ...[["Step", "step_ms", duration], ["Tokens/s", "tokens_per_s", count], ["Peak", "peak_mib", mebibytes], ["Watts", "power_w", count], ["Joules", "energy_j", figure], ["Cost of a million steps", "cost_per_million_steps", figure]]
@@ -237,8 +227,9 @@ function navigation(main) {
 }
 
 function start({ kind, result, pictures }) {
-  const view = { report: reportView, whatif: whatifView, diff: diffView }[kind];
-  document.title = `${fileName(result.path ?? result.after.path)} · ridgeline ${kind}`;
+  const view = { report: reportView, whatif: whatifView, diff: diffView, tune: tuneView }[kind];
+  const path = result.path ?? result.after?.path;
+  document.title = `${path ? `${fileName(path)} · ` : ""}ridgeline ${kind}`;
   const main = html("main", {}, view(result, pictures));
   main.querySelector("header").after(navigation(main) || "");
   document.body.append(main);

@@ -1,0 +1,97 @@
+// Where in the run, and where in the code, the time goes.
+
+const PHASES = [["input", "input"], ["forward", "compute"], ["backward", "memory"], ["optimizer", "transfer"],
+  ["evaluation", "communication"], ["checkpoint", "sync"], ["compile", "launch"], ["other", "other"]];
+
+function stepTimesChart({ steps_each, mean_ms, longest_ms }, medianMs) {
+  const HEIGHT_PX = 200, LEFT_PX = 72, steps = steps_each * mean_ms.length;
+  // On a linear scale one pause would flatten all the other steps.
+  const [least, most, ticks] = logAxis([...mean_ms, ...longest_ms].filter((ms) => ms > 0));
+  const plot = chart("The time of each step", HEIGHT_PX, (widthPx) => {
+    const x = (step) => LEFT_PX + (widthPx - LEFT_PX) * step / steps, y = logScale(least, most, HEIGHT_PX - 24, 8);
+    const line = (times, colour, strokeWidth) => svg("polyline", {
+      points: times.map((ms, i) => `${x((i + 0.5) * steps_each)},${y(ms)}`).join(" "), style: { fill: "none", stroke: `var(--${colour})`, strokeWidth } });
+    const every = roundStep(Math.max(1, 110 * steps / (widthPx - LEFT_PX)));
+    return [
+      ticks.map((tick) => gridLine(LEFT_PX, widthPx, y(tick), duration(tick))),
+      Array.from({ length: Math.ceil(steps / every - 0.6) }, (_, i) => svg("text", { x: x(i * every), y: HEIGHT_PX - 4 }, `step ${count(i * every)}`)),
+      steps_each > 1 && line(longest_ms, "launch", 1), line(mean_ms, "compute", 2),
+      svg("line", { class: "roof", "stroke-dasharray": "4 4", x1: LEFT_PX, x2: widthPx, y1: y(medianMs), y2: y(medianMs) }),
+    ];
+  });
+  return [plot, legend([...(steps_each > 1 ? [["compute", `The mean of every ${count(steps_each)} steps`], ["launch", "The longest of them"]]
+    : [["compute", "Each step"]]), ["ink", "Dashed: the median"]])];
+}
+
+function phaseBar(phases) {
+  const times = Object.fromEntries(phases.map((phase) => [phase.name, phase.step_ms]));
+  return partsBar(times, PHASES.filter(([name]) => name in times).map(([name, colour]) => [name, colour, name]), duration);
+}
+
+function runSection({ step, phases }, series) {
+  if (!step.timed) return phases.length > 1 && section("Phases", "The wall clock of a step.", phaseBar(phases));
+  return section("The whole run", `${count(step.timed)} steps, timed with no profiler. The phases divide the mean step.`,
+    facts([["Mean", duration(step.real_ms)], ["Median", duration(step.median_ms)], ["p99", duration(step.p99_ms)]]),
+    phaseBar(phases),
+    series?.mean_ms.length > 1 && stepTimesChart(series, step.median_ms),
+    step.slowest.length > 0 && dataTable("slowest", [
+      { title: "Slowest steps", value: (slow) => slow.number, format: count },
+      { title: "Time", value: (slow) => slow.step_ms, format: duration },
+      { title: "Mostly in", value: (slow) => slow.phase },
+      { title: "Line", value: (slow) => slow.place, long: true },
+    ], step.slowest));
+}
+
+/** The rows come with each parent before its children. */
+function moduleTree(modules) {
+  const MUCH = 0.25, nodes = [], line = [];
+  for (const row of modules) {
+    while (line.length > 0 && line.at(-1).row.depth >= row.depth) line.pop();
+    const node = { row, parent: line.at(-1), children: [], isOpen: row.gpu_fraction >= MUCH };
+    (node.parent?.children ?? nodes).push(node);
+    line.push(node);
+  }
+  const body = html("tbody");
+  function draw(focused) {
+    const rowsOf = (node, depth) => {
+      const { row, parent, children } = node, name = parent ? row.path.slice(parent.row.path.length).replace(/^\./, "") : "";
+      const label = [html("b", {}, row.type), row.instances > 1 && ` ×${row.instances}`, name !== row.type && html("span", { class: "quiet" }, ` ${name}`)];
+      node.button = children.length > 0 && html("button", { "aria-expanded": String(node.isOpen), onclick: () => { node.isOpen = !node.isOpen; draw(node); } }, label);
+      const number = (value, format) => html("td", { class: "number" }, value > 0 && format(value));
+      return [
+        html("tr", {}, html("td", { title: row.path, style: { paddingLeft: `${24 + 16 * depth}px` } }, node.button || label),
+          number(row.gpu_ms, duration), html("td", {}, shareBar(row.gpu_fraction)),
+          number(row.flop / 1e9, figure), number(row.activations_mib, mebibytes), html("td", { class: "long" }, row.source)),
+        node.isOpen && dearestFirst(children).map((child) => rowsOf(child, depth + 1)),
+      ];
+    };
+    body.replaceChildren(...dearestFirst(nodes).map((node) => rowsOf(node, 0)).flat(Infinity).filter(Boolean));
+    focused?.button.focus();
+  }
+  const dearestFirst = (siblings) => [...siblings].sort((a, b) => b.row.gpu_ms - a.row.gpu_ms);
+  draw();
+  const heads = [["Module"], ["Kernel time", "number"], ["Share"], ["GFLOP", "number"], ["Activations", "number"], ["Line"]];
+  return html("div", { id: "modules", class: "scroll tree" },
+    html("table", {}, html("thead", {}, html("tr", {}, heads.map(([title, kind = null]) => html("th", { class: kind, scope: "col" }, title)))), body));
+}
+
+const shareBar = (fraction) =>
+  html("span", { class: "share" }, html("span", {}, html("i", { style: { width: `${100 * Math.min(fraction, 1)}%` } })), percent(fraction));
+
+function placeSections({ modules, sources, host }) {
+  const place = (row) => `${row.file}(${row.line}): ${row.function}`;
+  return [
+    modules.length > 0 && section("Modules", "Each with its children and its backward pass. Repeated layers share a row. Choose one to open it.", moduleTree(modules)),
+    sources.length > 0 && section("Lines", "The kernel time that each line of your code launches in a step.", dataTable("sources", [
+      { title: "Line", value: place, long: true },
+      { title: "Kernel time", value: (row) => row.gpu_ms, format: duration },
+      { title: "Share", value: (row) => row.gpu_fraction, format: percent },
+    ], sources, 1)),
+    host.length > 0 && section("Host", "The CPU's time in a step, without its waits for the GPU.", dataTable("host", [
+      { title: "Function", value: place, long: true },
+      { title: "With what it calls", value: (row) => row.step_ms, format: duration },
+      { title: "Itself", value: (row) => row.own_ms, format: duration },
+      { title: "Dearest line", value: (row) => row.lines[0]?.line ?? null, format: String },
+    ], host)),
+  ];
+}

@@ -1,0 +1,40 @@
+// What `tune` tried, and what paid.
+
+function tuneView(result) {
+  const { trials, apply } = result, [untouched] = trials;
+  const nameOf = (trial) => trial.apply.join(", ") || "Untouched";
+  const timed = trials.map((trial, index) => ({ ...trial, number: index + 1 })).filter((trial) => trial.step_ms !== null);
+  const bestMs = untouched.step_ms / result.speedup;
+  const checks = trials.flatMap((trial, index) => trial.checks.map((check) => ({ ...check, number: index + 1 })));
+  const fine = (fraction) => `${(100 * fraction).toFixed(2)}%`;
+  const list = (title, note, lines) => lines.length > 0 && section(title, note, html("ul", {}, lines.map((line) => html("li", {}, line))));
+  return [
+    heading("tune", `${count(trials.length)} trials`),
+    html("h1", {}, apply.length ? `A step takes ${duration(bestMs)}, from ${duration(untouched.step_ms)}: ${describeChange(untouched.step_ms, bestMs)}.`
+      : `No fix paid. A step takes ${duration(untouched.step_ms)}.`),
+    html("p", { class: "lead" }, apply.length > 0 && `With ${apply.join(", ")}. `,
+      result.start_up_s >= 0.5 && result.repaid_after_steps && `It takes ${figure(result.start_up_s)} s longer to start, which ${count(result.repaid_after_steps)} steps repay. `,
+      { interrupted: "The search was interrupted.", trials: "There was more to try: raise --trials.", budget: "There was more to try: raise --budget." }[result.ended]),
+    stepRows(timed.map((trial) => ({
+      label: `Trial ${trial.number}`, step_ms: trial.step_ms, step_ms_range: [trial.step_ms, trial.step_ms], measured: true,
+      tag: !["untouched", "faster"].includes(trial.outcome) && trial.outcome.replaceAll("-", " "), why: nameOf(trial),
+    }))),
+    result.command && section("What to change", "", howTo(result.lines), html("p", { class: "note" }, "Or, with no change to the script:"), html("pre", {}, result.command)),
+    section("Trials", "", dataTable("trials", [
+      { title: "Trial", value: (trial) => trials.indexOf(trial) + 1, format: count },
+      { title: "Fixes", value: nameOf, long: true },
+      { title: "Predicted", value: (trial) => trial.predicted?.step_ms ?? null, format: duration, tip: (trial) => trial.predicted && rangeOf(trial.predicted) },
+      { title: "Measured", value: (trial) => trial.step_ms, format: duration },
+      { title: "Result", value: (trial) => [trial.outcome.replaceAll("-", " "), trial.detail].filter(Boolean).join(": "), long: true },
+    ], trials)),
+    checks.length > 0 && section("Numerics", "How far each trial's first steps differ from the untouched job's.", dataTable("checks", [
+      { title: "Trial", value: (check) => check.number, format: count },
+      { title: "Quantity", value: (check) => check.quantity },
+      { title: "Difference", value: (check) => check.difference, format: fine },
+      { title: "Allowed", value: (check) => check.tolerance, format: fine },
+      { title: "Result", value: (check) => (check.passed ? "passed" : "failed") },
+    ], checks)),
+    list("Not applied", "", result.refused.map((fix) => `${fix.id}: ${fix.reason}.`)),
+    list("Waits for the GPU", "Only a change to these lines can cure them.", result.syncs),
+  ];
+}
