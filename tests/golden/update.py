@@ -1,9 +1,10 @@
-"""Rewrites expected/ from the binary as it is built. scripts/update runs this."""
+"""Rewrites expected/ and the manual's samples from the binary. scripts/update runs this."""
 
 import tempfile
 from pathlib import Path
 
 from cases import CASES, EXPECTED, outputs, write_inputs
+from manual import PAGES, refreshed
 
 with tempfile.TemporaryDirectory() as folder:
     write_inputs(Path(folder))
@@ -12,3 +13,5 @@ for stale in EXPECTED.iterdir():
     stale.unlink()
 for file, text in files.items():
     (EXPECTED / file).write_text(text)
+for page in PAGES:
+    page.write_text(refreshed(page))
