@@ -1,7 +1,7 @@
 // Where in the run, and where in the code, the time goes.
 
-const PHASES = [["input", "input"], ["forward", "compute"], ["backward", "memory"], ["optimizer", "transfer"],
-  ["evaluation", "communication"], ["checkpoint", "sync"], ["compile", "launch"], ["other", "other"]];
+const PHASES = [["input", "launch"], ["forward", "compute"], ["backward", "memory"], ["optimizer", "transfer"],
+  ["evaluation", "communication"], ["checkpoint", "sync"], ["compile", "allocation"], ["other", "other"]];
 
 function stepTimesChart({ steps_each, mean_ms, longest_ms }, medianMs) {
   const HEIGHT_PX = 200, LEFT_PX = 72, steps = steps_each * mean_ms.length;
@@ -14,7 +14,7 @@ function stepTimesChart({ steps_each, mean_ms, longest_ms }, medianMs) {
     const every = roundStep(Math.max(1, 110 * steps / (widthPx - LEFT_PX)));
     return [
       ticks.map((tick) => gridLine(LEFT_PX, widthPx, y(tick), duration(tick))),
-      Array.from({ length: Math.ceil(steps / every - 0.6) }, (_, i) => svg("text", { x: x(i * every), y: HEIGHT_PX - 4 }, `step ${count(i * every)}`)),
+      Array.from({ length: Math.ceil(steps / every - 0.6) }, (_, i) => svg("text", { x: x(i * every), y: HEIGHT_PX - 4 }, i ? `+${count(i * every)}` : "First timed")),
       steps_each > 1 && line(longest_ms, "launch", 1), line(mean_ms, "compute", 2),
       svg("line", { class: "roof", "stroke-dasharray": "4 4", x1: LEFT_PX, x2: widthPx, y1: y(medianMs), y2: y(medianMs) }),
     ];
@@ -61,7 +61,7 @@ function moduleTree(modules) {
       return [
         html("tr", {}, html("td", { title: row.path, style: { paddingLeft: `${24 + 16 * depth}px` } }, node.button || label),
           number(row.gpu_ms, duration), html("td", {}, shareBar(row.gpu_fraction)),
-          number(row.flop / 1e9, figure), number(row.activations_mib, mebibytes), html("td", { class: "long" }, row.source)),
+          number(row.flop / 1e9, figure), number(row.activations_mib, mebibytes), html("td", { title: row.source }, row.source && fileName(row.source))),
         node.isOpen && dearestFirst(children).map((child) => rowsOf(child, depth + 1)),
       ];
     };

@@ -59,7 +59,7 @@ class Timeline {
 
   find() {
     const text = this.search.value.trim().toLowerCase(), isNamed = this.names.map((name) => name.toLowerCase().includes(text));
-    this.matches = text ? new Set(this.rows.flatMap((row) => row.slices).filter((slice) => isNamed[slice[2]]).sort((a, b) => a[0] - b[0])) : null;
+    this.matches = text ? new Set(this.rows.flatMap((row) => row.slices).filter((slice) => isNamed[slice[2]])) : null;
     this.found.textContent = this.matches ? `${count(this.matches.size)} found.` : "";
     this.draw();
   }
@@ -198,7 +198,7 @@ class Timeline {
       if (wide < 50 || slice === this.picked || isDimmed) continue;
       const isPale = ["memory", "input", "allocation"].includes(this.names[kind]);
       pen.fillStyle = isPale ? "#111" : this.colour({ wait: "quiet", queued: "quiet", frame: "ink" }[this.names[kind]] ?? "paper");
-      const room = (wide - 8) / 6.8, text = this.names[name];
+      const room = (wide - 8) / 6.8, text = this.names[kind] === "frame" ? this.names[name].replace(/^\S*\/(?=\S+\.py)/, "") : this.names[name];
       pen.fillText(text.length > room ? `${text.slice(0, room - 1)}…` : text, x + 4, row.top + tall / 2 + 1, wide - 8);
     }
   }

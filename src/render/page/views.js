@@ -70,7 +70,7 @@ function insideSection(kernels, totalUs) {
 function causeSection(diagnoses) {
   return diagnoses.length > 0 && section("Causes", "", html("div", { id: "diagnoses" }, diagnoses.map(({ id, cost_ms, evidence, place, how }) =>
     html("div", { class: "outcome" },
-      html("p", {}, html("b", {}, cost_ms > 0 ? `${id} costs ${duration(cost_ms)} a step` : id), `: ${evidence}.`),
+      html("p", {}, html("b", {}, cost_ms > 0 ? `${id}, ${duration(cost_ms)} a step` : id), `: ${evidence}.`),
       place && html("p", {}, html("code", {}, place)),
       html("p", { class: "note" }, how)))));
 }
