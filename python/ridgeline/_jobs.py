@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.metadata
-import os
 import pathlib
 import subprocess
 import sys
@@ -27,7 +26,7 @@ def _start(name: str, flags: dict[str, Any], job: Sequence[Path], stdout: int | 
             flag = "--" + key.replace("_", "-")
             words.append(flag if value is True else f"{flag}={_spelt(key, value)}")
     sys.stdout.flush()
-    done = subprocess.run([*words, "--", *map(os.fspath, job)], stdout=stdout)
+    done = subprocess.run([*words, "--", *job], stdout=stdout)
     if done.returncode != 0:
         raise Error(f"`ridgeline {name}` ended with {done.returncode}, and gave why on stderr")
     return done.stdout

@@ -30,7 +30,7 @@ def log():
 
 @timed
 def keep_books():
-    sum(i * i for i in range(60_000))
+    sum(i * i for i in range(130_000))  # long enough for samples to time it well
 
 class Items(torch.utils.data.Dataset):
     def __len__(self): return 10**6

@@ -71,7 +71,7 @@ function roofline(ops, gpu, totalUs, onPick) {
       points.map(point),
       apart(points.filter(({ op }) => op.time_us > 0.03 * totalUs).map((one) => ({ one, x: x(one.intensity), y: y(one.tflopS) }))).map((at) =>
         svg("text", { class: "label", x: at.x, y: at.y + 17 + radiusOf(at.one.op), "text-anchor": "middle" }, at.one.op.name.replace(/^aten::/, "").slice(0, 24))),
-      roofs.map(([name, peak]) => svg("text", { x: x(1e4) - 4, y: y(peak) - 3, "text-anchor": "end" }, `${name} ${count(peak)}`)),
+      roofs.map(([name, peak]) => svg("text", { x: x(1e4) - 4, y: y(peak) + (name === "tf32" ? 13 : -3), "text-anchor": "end" }, `${name} ${count(peak)}`)),
       svg("text", { x: x(2) - 10, y: y(2 * tbS) - 6, "text-anchor": "end" }, `${count(gpu.memory_gb_s)} GB/s`),
     ];
   });

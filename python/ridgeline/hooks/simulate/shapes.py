@@ -14,6 +14,7 @@ from .storages import mapped, tensors_in
 
 META = torch.device("meta")
 _MOST_ELEMENTS_ON_CPU = 1 << 26
+_FLASH, _EFFICIENT = (f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient"))
 _ALL_PICKED = "every element is picked"
 
 
@@ -102,6 +103,17 @@ def _from_stand_ins(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     return notes.refuse(f"nothing tells the shape of what {op.name()} gives, short of running it")
 
 
+def _of_attention(name: str, query: torch.Tensor, _key: Any, value: torch.Tensor) -> Any:
+    """PyTorch 2.4 has no rule for these on the meta device."""
+    batch, heads, length, _ = query.shape
+    output = query.new_empty(batch, length, heads, value.size(-1)).transpose(1, 2)
+    log_sum = query.new_empty(batch, heads, length, dtype=torch.float32)
+    seed, offset = (query.new_empty((), dtype=torch.int64) for _ in range(2))
+    if name == _FLASH:
+        return output, log_sum, None, None, length, value.size(2), seed, offset, query.new_empty(0)
+    return output, log_sum, seed, offset
+
+
 def _of_picking(op: Any, name: str, args: Sequence[Any]) -> torch.Tensor | None:
     if name == "nonzero":
         return args[0].new_empty(picked(args[0]), args[0].dim(), dtype=torch.int64)
@@ -129,6 +141,8 @@ def results_of(op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) 
         is_dynamic = torch.Tag.dynamic_output_shape in op.tags and name != "index"
         if not is_dynamic and not isinstance(error, NotImplementedError):
             raise
+        if name in (_FLASH, _EFFICIENT):
+            return _of_attention(name, *args[:3]), False
         if is_dynamic and not all(map(values.is_known, tensors_in(args))):
             notes.note_read(notes.SIZE, f"{op.name()} ran on stand-ins")
         return _from_stand_ins(op, args, kwargs), is_dynamic
