@@ -412,7 +412,7 @@ Did my change make it slower?                 diff)");
 
 int main(int argc, char** argv) {
   // Left to itself glibc raises this threshold, and then keeps the large arrays that were freed.
-  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);  // NOLINT(concurrency-mt-unsafe): no thread has started
   try {
     return ridgeline::cli::run(argc, argv);
   } catch (const std::exception& error) {
