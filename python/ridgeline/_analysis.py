@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from typing import Any, Protocol, TypeVar, runtime_checkable
 
@@ -10,6 +10,7 @@ from . import _core
 from .results import Diff, Report, WhatIf
 
 Path = str | os.PathLike[str]
+Prices = Mapping[str, float] | Path | Iterable[Path]
 Question = TypeVar("Question", _core.Options, _core.Changes)
 
 
@@ -22,6 +23,12 @@ def _listed(paths: Path | Iterable[Path]) -> list[str]:
     return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
+def _prices(price: Prices) -> list[str]:
+    if isinstance(price, Mapping):
+        return [f"{gpu}={hourly}" for gpu, hourly in price.items()]
+    return _listed(price)
+
+
 def _filled(question: Question, values: dict[str, Any]) -> Question:
     for name, value in values.items():
         if not hasattr(question, name):
@@ -31,7 +38,12 @@ def _filled(question: Question, values: dict[str, Any]) -> Question:
             continue
         if isinstance(getattr(question, name), list):
             value = _listed(value)
-        setattr(question, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+        try:
+            setattr(question, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
+        except TypeError:
+            raise TypeError(
+                f"{name} cannot be {value!r}; give one value, as its flag takes"
+            ) from None
     return question
 
 
@@ -54,7 +66,7 @@ def report(
     step_ms: float | None = None,
     kind: str = "",
     model: Path = "",
-    price: Path | Iterable[Path] = (),
+    price: Prices = (),
     executor: Executor | None = None,
 ) -> Report:
     """Analyses a trace, several, or a folder of ranks. Raises `ridgeline.Error`.
@@ -73,7 +85,7 @@ def report(
         "step_ms": step_ms,
         "kind": kind,
         "model": model,
-        "price": _listed(price),
+        "price": _prices(price),
     }
     if executor is None or not named:
         return Report._load(*_core.report(named, _options(options)))
@@ -93,7 +105,7 @@ def whatif(
     step_ms: float | None = None,
     kind: str = "",
     model: Path = "",
-    price: Path | Iterable[Path] = (),
+    price: Prices = (),
     **changes: Any,
 ) -> WhatIf:
     """Predicts the step after the fixes in `apply`, such as "amp,compile" or ["workers=4"].
@@ -102,7 +114,7 @@ def whatif(
     """
     changes |= {"apply": apply, "batch_scale": batch_scale, "trace_out": trace_out}
     options = _options(
-        {"gpu": gpu, "step_ms": step_ms, "kind": kind, "model": model, "price": price}
+        {"gpu": gpu, "step_ms": step_ms, "kind": kind, "model": model, "price": _prices(price)}
     )
     return WhatIf._load(*_core.whatif(_listed(paths), _filled(_core.Changes(), changes), options))
 

@@ -3,15 +3,12 @@ from __future__ import annotations
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _core
-from ._analysis import Path, _listed
+from ._analysis import Path, Prices, _prices
 from ._result import _build
 from .results import Estimate, ServingPlan, TrainingPlan
-
-Prices = Mapping[str, float] | Path | Iterable[Path]
 
 
 def _spelt(name: str, value: Any) -> str:
@@ -24,12 +21,6 @@ def _spelt(name: str, value: Any) -> str:
 
 def _question(flags: dict[str, Any]) -> dict[str, str]:
     return {name: _spelt(name, value) for name, value in flags.items() if value is not None}
-
-
-def _prices(price: Prices) -> list[str]:
-    if isinstance(price, Mapping):
-        return [f"{gpu}={hourly}" for gpu, hourly in price.items()]
-    return _listed(price)
 
 
 def plan_serving(model: Path, *, price: Prices = (), **flags: Any) -> ServingPlan:

@@ -45,6 +45,13 @@ def test_whatif_takes_the_commands_flags_by_name():
         ridgeline.whatif(GPT2, watts=500)
 
 
+def test_prices_may_be_a_dictionary_and_a_wrong_type_is_named():
+    after = ridgeline.whatif(GPT2, on="H200", price={"H200": 3.6}).after
+    assert after.cost_per_million_steps == pytest.approx(after.step_ms)
+    with pytest.raises(TypeError, match=r"on cannot be \['H200', 'B200'\]"):
+        ridgeline.whatif(GPT2, on=["H200", "B200"])
+
+
 def test_a_plan_takes_the_commands_flags_by_name():
     load = {"rate": 5, "input_len": 512, "output_len": 64}
     served = ridgeline.plan_serving("llama3-8b", gpu=["L40S", "B200"], price={"L40S": 1}, **load)
