@@ -61,8 +61,10 @@ runs = []
 def backend(graph, _):
     return lambda *inputs: (runs.append(1), graph(*inputs))[1]
 def gated(x):
-    scale = torch.cond(x.mean() > 0, lambda h: h.tanh(), lambda h: h.sin(), (x,))
-    return model(x) * scale
+    return torch.cond(x.mean() > 0, lambda h: h.tanh(), lambda h: h.sin(), (model(x),))
+if torch.__version__.startswith("2.4."):  # which has no backward pass for cond
+    def gated(x):
+        return model(x) * torch.cond(x.mean() > 0, lambda h: h.tanh(), lambda h: h.sin(), (x,))
 train(model, 50, call=torch.compile(gated, backend=backend, fullgraph=True))
 assert len(runs) == 50
 assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == 1

@@ -84,8 +84,8 @@ def test_zooming_by_button_and_by_keyboard(page):
     find(shown, "canvas").send_keys("+")
     assert float(find(shown, "#shown").text.split()[1]) == pytest.approx(whole_ms / 4, rel=0.01)
     assert drawing(shown) != whole
-    find(shown, "canvas").send_keys("n")
-    assert " ms " in find(shown, ".readout").text
+    find(shown, "canvas").send_keys("nnnn")  # past the frames, which come first
+    assert "aten::" in find(shown, ".readout").text
 
 
 def test_a_search_of_the_timeline_leads_to_a_kernel_and_its_launch_or_to_a_module(page):
@@ -227,7 +227,7 @@ def test_a_point_of_a_plans_trade_off_shows_its_case(page, tmp_path):
 def test_causes_and_modules_are_on_the_page(page):
     assert "50,257" in page("report", GPT2).find_element(By.ID, "diagnoses").text
     scoped = page("report", "-", stdin=xla_trace(["jit(step)/net/<b>head/dot"]))
-    assert "<b>head" in scoped.find_element(By.ID, "modules").text
+    assert "<b>head" in find(scoped, "#modules td[title$='net.<b>head']").text
     snapshot = page("report", FIXTURES / "snapshot.pickle.zst")
     assert "train_layers.py(7)" in snapshot.find_element(By.ID, "diagnoses").text
 
