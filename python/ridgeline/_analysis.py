@@ -37,7 +37,7 @@ def _filled(question: Question, values: dict[str, Any]) -> Question:
         if value is None:
             continue
         if isinstance(getattr(question, name), list):
-            value = _listed(value)
+            value = _prices(value) if name == "price" else _listed(value)
         try:
             setattr(question, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
         except TypeError:
@@ -114,7 +114,7 @@ def whatif(
     """
     changes |= {"apply": apply, "batch_scale": batch_scale, "trace_out": trace_out}
     options = _options(
-        {"gpu": gpu, "step_ms": step_ms, "kind": kind, "model": model, "price": _prices(price)}
+        {"gpu": gpu, "step_ms": step_ms, "kind": kind, "model": model, "price": price}
     )
     return WhatIf._load(*_core.whatif(_listed(paths), _filled(_core.Changes(), changes), options))
 

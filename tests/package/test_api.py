@@ -48,6 +48,7 @@ def test_whatif_takes_the_commands_flags_by_name():
 def test_prices_may_be_a_dictionary_and_a_wrong_type_is_named():
     after = ridgeline.whatif(GPT2, on="H200", price={"H200": 3.6}).after
     assert after.cost_per_million_steps == pytest.approx(after.step_ms)
+    assert ridgeline.whatif(GPT2, price=None).after.cost_per_million_steps is None
     with pytest.raises(TypeError, match=r"on cannot be \['H200', 'B200'\]"):
         ridgeline.whatif(GPT2, on=["H200", "B200"])
 
