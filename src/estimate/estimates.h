@@ -38,6 +38,11 @@ struct Estimated {
   std::optional<double> memory_gib;
   bool fits = true;
   std::vector<std::string> doubts;  // about the model's config
+
+  template <typename Reading>
+  std::optional<double> reading(Reading MeasuredPower::*member) const {
+    return power ? std::optional<double>(*power.*member) : std::nullopt;
+  }
 };
 
 /// `kind` is gemm, attention, collectives or transformer. Throws `Error`.

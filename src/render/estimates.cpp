@@ -18,10 +18,6 @@ bool has_steps(const EstimateTable& table) {
                 [](const EstimateTable::Row& row) { return row.result && row.result->parameters; });
 }
 
-std::optional<double> reading(const Estimated& result, double MeasuredPower::*member) {
-  return result.power ? std::optional(*result.power.*member) : std::nullopt;
-}
-
 }  // namespace
 
 std::string render_estimates(const EstimateTable& table, ScreenStyle style) {
@@ -46,9 +42,9 @@ std::string render_estimates(const EstimateTable& table, ScreenStyle style) {
         describe_range(ms, {result->time_us_range.low / 1e3, result->time_us_range.high / 1e3}));
     if (result->parameters) {
       append(row, {format_figure(*result->parameters / 1e9) + "B", figure(result->memory_gib),
-                   figure(reading(*result, &MeasuredPower::power_w)),
-                   figure(reading(*result, &MeasuredPower::energy_j)),
-                   figure(result->power ? result->power->sm_mhz : std::nullopt)});
+                   figure(result->reading(&MeasuredPower::power_w)),
+                   figure(result->reading(&MeasuredPower::energy_j)),
+                   figure(result->reading(&MeasuredPower::sm_mhz))});
     }
     row.push_back(result->basis + (result->fits ? "" : "; does not fit"));
   }

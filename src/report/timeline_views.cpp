@@ -56,14 +56,14 @@ void coarsen(std::vector<PictureSlice>& slices, size_t most) {
 
 class Painter {
  public:
-  Painter(const Replay& replay, StringTable& names)
-      : replay_(replay), names_(names), is_critical_(replay.graph().size()) {
+  Painter(const Program& program, const Replay& replay, StringTable& names)
+      : program_(program), replay_(replay), names_(names), is_critical_(replay.graph().size()) {
     for (const Schedule::Link& link : replay.schedule().critical_path())
       is_critical_[link.node] = true;
   }
 
   /// With a timeline, the frames around the host's ops come first.
-  std::vector<PictureLane> lanes(const Program& program, const Timeline* timeline) {
+  std::vector<PictureLane> lanes(const Timeline* timeline) {
     std::vector<PictureLane> lanes = streams();
     if (!lanes.empty()) lanes.push_back(idle());
     double start_ns = INFINITY;
@@ -81,11 +81,9 @@ class Painter {
       start_ns = std::min(start_ns, host_start_ns);
     }
     lanes.insert(lanes.begin(), std::move(host));
-    for (PictureLane& lane : lanes) {
-      shift(lane, -start_ns);
-    }
+    for (PictureLane& lane : lanes) shift(lane, -start_ns);
     std::vector<PictureLane> frames;
-    if (timeline != nullptr) frames = frames_over(lanes.front(), program.trains(), *timeline);
+    if (timeline != nullptr) frames = frames_over(lanes.front(), *timeline);
     for (PictureLane& lane : frames) coarsen(lane.slices, kMostFrameSlices);
     for (PictureLane& lane : lanes) coarsen(lane.slices, kMostSlices / lanes.size());
     append(frames, std::move(lanes));
@@ -124,19 +122,19 @@ class Painter {
             is_critical, number_of(op), 1,  end_ns - start_ns};
   }
 
-  uint32_t number_of(const Op* op) {
-    const auto [found, is_new] = numbers_.try_emplace(op, static_cast<uint32_t>(ops_.size()));
-    if (is_new) ops_.push_back(op);
-    return found->second;
+  /// From 1, in the program's order.
+  uint32_t number_of(const Op* op) const {
+    return op == nullptr ? 0 : static_cast<uint32_t>(op - program_.ops.data()) + 1;
   }
 
   /// A frame lasts for as long as the host's ops stay inside it, and inside those around it.
-  std::vector<PictureLane> frames_over(const PictureLane& host, bool trains,
-                                       const Timeline& timeline) {
+  std::vector<PictureLane> frames_over(const PictureLane& host, const Timeline& timeline) {
+    const bool trains = program_.trains();
     std::vector<PictureLane> lanes;
     std::vector<std::string> open;
     for (const PictureSlice& inner : host.slices) {
-      const std::vector<std::string> frames = frames_around(*ops_[inner.op], trains, timeline);
+      const std::vector<std::string> frames =
+          frames_around(program_.ops[inner.op - 1], trains, timeline);
       const auto kept =
           static_cast<size_t>(std::ranges::mismatch(frames, open).in1 - frames.begin());
       lanes.resize(std::max(lanes.size(), frames.size()));
@@ -218,11 +216,10 @@ class Painter {
     return lane;
   }
 
+  const Program& program_;
   const Replay& replay_;
   StringTable& names_;
   std::vector<bool> is_critical_;
-  std::vector<const Op*> ops_{nullptr};  // by their numbers
-  std::map<const Op*, uint32_t> numbers_{{nullptr, 0}};
 };
 
 std::vector<std::string> ids_of(const std::vector<FixAdvice>& fixes) {
@@ -250,7 +247,7 @@ void draw_step(const Job& job, const Timeline& timeline, std::vector<std::string
   const Timeline* with_frames = fixes.empty() ? &timeline : nullptr;
   pictures.list.push_back({std::move(fixes), replay.step_ms(), replay.step_ms_range(),
                            judge(job, replay, time), time,
-                           Painter(replay, pictures.names).lanes(job.program, with_frames)});
+                           Painter(job.program, replay, pictures.names).lanes(with_frames)});
 }
 
 void draw_fixes(const Job& job, const Timeline& timeline, const Report& report,

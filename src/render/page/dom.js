@@ -17,6 +17,8 @@ const svg = (tag, attributes = {}, ...children) =>
 const section = (title, note, ...children) =>
   html("section", {}, html("h2", {}, title), note && html("p", { class: "note" }, note), children);
 
+const bullets = (lines) => html("ul", {}, lines.map((line) => html("li", {}, line)));
+
 /** Calls `draw(width)` now and whenever the element's width changes. */
 function onWidth(element, draw) {
   let drawn = 0;

@@ -86,5 +86,5 @@ function start(plan) {
     best && tradeOff(plan.cases, choose),
     best && section("The ranking", "", caseTable("cases", plan.cases, { title: "Why it lost", value: (one) => one.lost_because })),
     plan.ruled_out.length > 0 && section("Ruled out", "", caseTable("ruled-out", plan.ruled_out, { title: "Why", value: (one) => one.obstacle })),
-    section("Assumptions", "", html("ul", {}, [...plan.assumptions, ...plan.warnings.map((one) => one.message)].map((line) => html("li", {}, line))))));
+    section("Assumptions", "", bullets([...plan.assumptions, ...plan.warnings.map((one) => one.message)]))));
 }

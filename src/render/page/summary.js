@@ -74,5 +74,5 @@ function caveats(result) {
     ...[...idsByReason].map(([reason, ids]) => `For ${ids.join(", ")}, ${reason}`),
     result.basis === "modelled" && "Some predictions here are modelled, and have not been validated against measurements.",
   ].filter(Boolean);
-  return lines.length > 0 && section("What could not be known", "", html("ul", {}, lines.map((line) => html("li", {}, line))));
+  return lines.length > 0 && section("What could not be known", "", bullets(lines));
 }

@@ -1,13 +1,14 @@
 // What `tune` tried, and what paid.
 
 function tuneView(result) {
-  const { trials, apply } = result, [untouched] = trials;
+  const trials = result.trials.map((trial, index) => ({ ...trial, number: index + 1 }));
+  const { apply } = result, [untouched] = trials;
   const nameOf = (trial) => trial.apply.join(", ") || "Untouched";
-  const timed = trials.map((trial, index) => ({ ...trial, number: index + 1 })).filter((trial) => trial.step_ms !== null);
+  const timed = trials.filter((trial) => trial.step_ms !== null);
   const bestMs = untouched.step_ms / result.speedup;
-  const checks = trials.flatMap((trial, index) => trial.checks.map((check) => ({ ...check, number: index + 1 })));
+  const checks = trials.flatMap((trial) => trial.checks.map((check) => ({ ...check, number: trial.number })));
   const fine = (fraction) => `${(100 * fraction).toFixed(2)}%`;
-  const list = (title, note, lines) => lines.length > 0 && section(title, note, html("ul", {}, lines.map((line) => html("li", {}, line))));
+  const list = (title, note, lines) => lines.length > 0 && section(title, note, bullets(lines));
   return [
     heading("tune", `${count(trials.length)} trials`),
     html("h1", {}, apply.length ? `A step takes ${duration(bestMs)}, from ${duration(untouched.step_ms)}: ${describeChange(untouched.step_ms, bestMs)}.`
@@ -21,7 +22,7 @@ function tuneView(result) {
     }))),
     result.command && section("What to change", "", howTo(result.lines), html("p", { class: "note" }, "Or, with no change to the script:"), html("pre", {}, result.command)),
     section("Trials", "", dataTable("trials", [
-      { title: "Trial", value: (trial) => trials.indexOf(trial) + 1, format: count },
+      { title: "Trial", value: (trial) => trial.number, format: count },
       { title: "Fixes", value: nameOf, long: true },
       { title: "Predicted", value: (trial) => trial.predicted?.step_ms ?? null, format: duration, tip: (trial) => trial.predicted && rangeOf(trial.predicted) },
       { title: "Measured", value: (trial) => trial.step_ms, format: duration },

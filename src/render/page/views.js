@@ -188,7 +188,7 @@ function whatifView(result, pictures) {
     ].filter((column) => result.variants.some((variant) => column.value(variant) !== null)), result.variants)),
     applied.length > 0 && section("What to change", "", howTo(applied)),
     timeline,
-    section("Assumptions", "", html("ul", {}, result.assumptions.map((line) => html("li", {}, line)))),
+    section("Assumptions", "", bullets(result.assumptions)),
     caveats(result),
   ];
 }
