@@ -222,7 +222,7 @@ def _replace(modules: list[Any], functions: dict[str, Any]) -> None:
 
 
 def install() -> None:
-    # Up to PyTorch 2.5, Dynamo checks that these two have the abstract bases of the real ones.
+    # In PyTorch 2.4, Dynamo checks that these two have the abstract bases of the real ones.
     for real, ours in ((torch.cuda.Stream, Stream), (torch.cuda.Event, Event)):
         for base in real.__bases__:
             if isinstance(base, abc.ABCMeta):
