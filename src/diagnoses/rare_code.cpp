@@ -9,7 +9,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
   found->evidence =
       "code that does not run in every step, such as logging or a rollout, takes this much of the "
       "mean one";
-  found->how = "Run it less often, or make it cheaper. No fix to the steps themselves shortens it.";
+  found->how = "Run it less often, or make it cheaper. A fix shortens only its calls of the model.";
   found->why_idle =
       ", as far as its steps go, while other code runs between them (" + found->place + ").";
   return found;

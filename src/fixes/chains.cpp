@@ -8,8 +8,9 @@ namespace {
 
 constexpr double kMuchSmaller = 1.0 / 16;
 
+/// A tensor's fp8 scale must be known before any of it is cast, so no loop can hold both.
 bool is_fusable(const Op& op) {
-  return op.is_modelled() && !is_matrix_class(op.work->op_class) &&
+  return op.is_modelled() && !is_matrix_class(op.work->op_class) && op.name != "amax" &&
          !contains(op.name, "embedding_bag");
 }
 

@@ -3,8 +3,6 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
-
 #include "base/lists.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -41,8 +39,7 @@ std::optional<Op> pad(const Program& program, Op& op, const Constants& constants
     return std::nullopt;
   Work& work = op.edit_work();
   const std::vector inputs{work.reads[0], work.reads[1]};
-  for (double* size : {&work.product.m, &work.product.n, &work.product.k})
-    *size = std::ceil(*size / 16) * 16;
+  align(work.product);
   return new_op(program, op, "pad", {OpClass::kCompiled, work.dtype, 0, inputs, inputs},
                 triton_host_ns(program, op, constants));
 }
@@ -61,8 +58,8 @@ Outcome rewrite(Job& job, double /*amount*/) {
   std::vector<bool> is_inside(before.size());
   for (size_t i = 0; i < before.size(); ++i) {
     const Op& op = before[i];
-    is_inside[i] = is_model(op) && !op.is_compiled && !op.has(Action::Kind::kSync) &&
-                   op.work->op_class != OpClass::kTransfer &&
+    is_inside[i] = is_model(op) && !op.is_compiled && !keeps_gradient(op) &&
+                   !op.has(Action::Kind::kSync) && op.work->op_class != OpClass::kTransfer &&
                    op.work->op_class != OpClass::kCommunication;
   }
   keep_loss_eager(before, is_inside);

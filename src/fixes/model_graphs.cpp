@@ -9,6 +9,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "fixes/update_graphs.h"
 #include "job/editing.h"
 #include "job/replanning.h"
 #include "scenarios/sizes.h"
@@ -71,11 +72,6 @@ Op copy_of_result(const Program& program, const Op& last) {
   Op copy = new_op(program, last, "aten::clone", cast_work(result, result.dtype), 0);
   copy.actions[0].in_graph = true;
   return copy;
-}
-
-/// Autograd stores or adds up a graph's gradients after its replay.
-bool keeps_gradient(const Op& op) {
-  return op.stores_gradient || contains(op.called, "AccumulateGrad");
 }
 
 void scale_glue_to(Op& op, double total_ns) {
@@ -152,8 +148,8 @@ Outcome capture_models(Job& job) {
   if (job.program.trains() && job.program.world_size > 1)
     return {Outcome::Status::kBlocked,
             "a distributed backward pass cannot be captured from outside"};
-  const bool reads_tokens =
-      any_in(job.program.ops, [](const Op& op) { return op.is(OpClass::kEmbedding); });
+  const bool reads_tokens = any_in(
+      job.program.ops, [](const Op& op) { return op.work->op_class == OpClass::kEmbedding; });
   if (job.program.shapes_vary && !reads_tokens)
     return {Outcome::Status::kBlocked,
             "shapes change from step to step: pad them to a few fixed sizes"};
@@ -163,6 +159,7 @@ Outcome capture_models(Job& job) {
   const double eager_ns = forward_ns(job.program, models);
   if (job.program.shapes_vary) scale_batch(job, kPaddedShare);
   put_in_graphs(job, models);
+  capture_updates(job.program);
   // An evaluation or a rollout calls the same models, and gains as their forward passes do.
   const double saved = 1 - std::min(1.0, share(forward_ns(job.program, models), eager_ns));
   for (Pause& pause : job.program.pauses) {
@@ -175,7 +172,7 @@ Outcome capture_models(Job& job) {
           format_ms(host_ns / kNsPerMs), format_count(eager.ops, "op")),
       "ridgeline run --apply cuda-graphs -- ...  # or torch.cuda.make_graphed_callables(model, "
       "(batch,))",
-      std::string("Each model's two passes are captured, and the rest of the loop stays eager.") +
+      std::string("Each model's passes, clipping and the update are captured. The rest is eager.") +
           (job.program.shapes_vary ? " Its batches are padded to a few lengths." : ""));
 }
 

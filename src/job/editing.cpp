@@ -1,8 +1,10 @@
 #include "job/editing.h"
 
+#include <cmath>
 #include <unordered_map>
 
 #include "base/lists.h"
+#include "base/text.h"
 #include "hardware/rates.h"
 
 namespace ridgeline {
@@ -65,6 +67,10 @@ Work cast_work(Operand from, Dtype to) {
   return work;
 }
 
+void align(Product& product) {
+  for (double* size : {&product.m, &product.n, &product.k}) *size = std::ceil(*size / 16) * 16;
+}
+
 Dtype half_type(const Gpu& gpu) {
   for (const Dtype dtype : {Dtype::kBf16, Dtype::kFp16}) {
     if (tensor_flop_per_ns(gpu, dtype) > 0) return dtype;
@@ -76,6 +82,10 @@ void charge_half_batch_norm(const Program& program, Op& op, const Constants& con
   if (op.work->form == Form::kBatchStatistics || op.work->form == Form::kBatchScale) {
     add_host_time(program, op, constants.eager_op_host_ns);
   }
+}
+
+bool keeps_gradient(const Op& op) {
+  return op.stores_gradient || contains(op.called, "AccumulateGrad");
 }
 
 bool is_fp32_matrix_op(const Op& op) {

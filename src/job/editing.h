@@ -24,12 +24,16 @@ void repeat(Op& op, double times);
 std::vector<Op> repeated_passes(const Program& program, double times);
 
 Work cast_work(Operand from, Dtype to);
+/// Rounds its sizes up to those that the fast kernels take.
+void align(Product& product);
 
 /// bf16 where the GPU has it, else fp16; unknown if it has tensor cores for neither.
 Dtype half_type(const Gpu& gpu);
 /// In half precision a batch norm takes more launches. Other ops are left alone.
 void charge_half_batch_norm(const Program& program, Op& op, const Constants& constants);
 
+/// Whether autograd stores a gradient or adds it up, which no graph or compiler takes over.
+bool keeps_gradient(const Op& op);
 bool is_fp32_matrix_op(const Op& op);
 bool is_half_matrix_op(const Op& op);
 /// By their arithmetic, not their number: LoRA puts two small fp32 products beside each 16-bit one.

@@ -1,4 +1,4 @@
-"""The appliers of int4-weights, fp8 and sparse-2-4, held against the layers that they replace."""
+"""The appliers that stand in for linear layers, held against the layers that they replace."""
 
 import copy
 import pickle
@@ -6,7 +6,7 @@ import pickle
 import pytest
 import torch
 from emulated_graphs import DEVICE
-from hooks.appliers import _linears, cuda_graphs, fp8, int4_weights, sparse_2_4
+from hooks.appliers import _linears, cuda_graphs, fp8, int4_weights, pad_matrices, sparse_2_4
 from hooks.core import state
 from hooks.core.patches import Patches
 
@@ -72,6 +72,27 @@ def test_fp8_gives_gradients_near_those_of_autocast():
         loss.backward()
     for weight, expected in zip(model.parameters(), untouched.parameters(), strict=True):
         assert 0.01 < error(weight.grad, expected.grad) < 0.15
+
+
+def test_padding_changes_no_result_or_gradient(monkeypatch):
+    monkeypatch.setattr(pad_matrices, "LEAST_WEIGHTS", 1)
+    monkeypatch.setattr(pad_matrices, "LEAST_MULTIPLICATIONS", 1)
+    layers = torch.nn.Linear(128, 75), torch.nn.Linear(75, 33, bias=False)
+    model, x = torch.nn.Sequential(*layers).to(DEVICE), batch(4, 16).float()
+    untouched, results = copy.deepcopy(model), []
+    for call in pad_matrices.wrap(model, model), untouched:
+        with (
+            torch.autocast(DEVICE, torch.bfloat16),
+            torch.profiler.profile(record_shapes=True) as run,
+        ):
+            result = call(x).view(-1)
+        result.float().square().sum().backward()
+        products = [event for event in run.events() if event.name == "aten::linear"]
+        results.append((result, {tuple(event.input_shapes[1]) for event in products}))
+    assert results[0][1] == {(80, 128), (40, 80)}
+    assert error(results[0][0], results[1][0]) < 0.01
+    for weight, expected in zip(model.parameters(), untouched.parameters(), strict=True):
+        assert error(weight.grad, expected.grad) < 0.01
 
 
 @on_gpu

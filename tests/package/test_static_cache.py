@@ -6,7 +6,10 @@ import pytest
 import torch
 import transformers
 from emulated_graphs import DEVICE
+from hooks.appliers import compile as compile_
 from hooks.appliers import static_cache
+from hooks.appliers._graphs import graphed_call
+from hooks.core import state
 from hooks.core.models import ModelCalls
 from hooks.core.patches import Patches
 
@@ -39,14 +42,19 @@ def answers(model, lengths=(5, 9, 20, 7, 41, 12, 35), **options):
         mask = torch.ones_like(prompts)
         mask[0, : length % 3] = 0
         limits = {"min_new_tokens": 4, "max_new_tokens": 4, "pad_token_id": 0}
-        yield model.generate(prompts, attention_mask=mask, **limits, **options).tolist()
+        yield model.generate(prompts, attention_mask=mask, **limits | options).tolist()
 
 
 @pytest.fixture
 def apply(monkeypatch):
     patches, watchers = Patches(), []
     monkeypatch.setattr(static_cache, "lasting", patches)
-    yield lambda: (static_cache.install(0), watchers.append(ModelCalls([static_cache.wrap])))
+
+    def apply(*inner):
+        static_cache.install(0)
+        watchers.append(ModelCalls([*inner, static_cache.wrap]))
+
+    yield apply
     watchers[0].remove()
     patches.undo()
 
@@ -72,3 +80,33 @@ def test_beam_search_runs_as_before_with_a_note(apply, replays, capfd):
     assert list(answers(model, (5, 9), num_beams=2)) == expected
     assert not replays
     assert capfd.readouterr().err.count("only greedy and sampled decoding") == 1
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+def test_an_answer_ends_where_it_did_though_that_is_seen_a_token_late(apply, replays):
+    torch.manual_seed(0)
+    model = MODELS["llama"]().to(DEVICE).eval()
+    options = {"min_new_tokens": 0, "max_new_tokens": 30, "eos_token_id": list(range(3, 15))}
+    expected = list(answers(model, **options))
+    apply()
+    assert list(answers(model, **options)) == expected
+    assert replays
+
+
+def test_one_compilation_serves_every_block_and_token(apply, replays, monkeypatch):
+    graphs, plain = [], torch.compile
+
+    def backend(graph, _inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda call, **_: plain(call, backend=backend))
+    monkeypatch.setattr(state, "has_made_optimizer", False)
+    monkeypatch.setattr(graphed_call, "MOST_CAPTURES", 0)  # an emulated capture is not compiled
+    config = transformers.LlamaConfig(**{**SIZES, "num_hidden_layers": 4}, **HEADS)
+    torch.manual_seed(0)
+    model = transformers.LlamaForCausalLM(config).to(DEVICE).eval()
+    expected = list(answers(model))
+    apply(compile_.wrap)
+    assert list(answers(model)) == expected
+    assert len(graphs) == 1

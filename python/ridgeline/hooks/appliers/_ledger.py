@@ -24,6 +24,10 @@ def applied(fix: str, lines: str, model: object = None) -> None:
         _publish()
 
 
+def is_applied(fix: str) -> bool:
+    return fix in _lines
+
+
 def declined(fix: str, reason: str) -> None:
     """The reason stands unless the fix comes to be applied."""
     _reasons.setdefault(fix, reason)

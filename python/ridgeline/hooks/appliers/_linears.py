@@ -1,4 +1,4 @@
-"""Lets a kernel with narrower weights stand in for a linear layer's own, in the calls it suits.
+"""Lets another kernel stand in for a linear layer's own, in the calls it suits.
 
 The layer keeps its weights, so whatever the script saves or copies is as it was.
 """
@@ -70,7 +70,8 @@ def _standing_in(plain: Function) -> Function:
                 rows = input.reshape(-1, layer.in_features).to(dtype).contiguous()
                 product = kernel.multiply(rows, layer.weight).unflatten(0, input.shape[:-1] or (1,))
                 product = product if input.dim() > 1 else product[0]
-                return product if layer.bias is None else product + layer.bias.to(dtype)
+                product = product if layer.bias is None else product + layer.bias.to(dtype)
+                return product.contiguous()
         return plain(layer, input)
 
     return forward

@@ -30,10 +30,41 @@ def _blocks_of(model: torch.nn.Module) -> list[torch.nn.Module]:
     return blocks if len(blocks) >= LEAST_BLOCKS and len(forms) == 1 else []
 
 
+class _OwnLayer:
+    """A cache as one block sees it, so that the block's number is no part of what is compiled."""
+
+    def __init__(self, cache: Any, place: int) -> None:
+        self._cache, self._layer = cache, cache.layers[place]
+
+    def update(self, keys: Any, values: Any, _place: int, *args: Any, **kwargs: Any) -> Any:
+        return self._layer.update(keys, values, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cache, name)
+
+
+def _compiled_for_tokens(block: torch.nn.Module, place: int) -> Call:
+    # This turns a product with one row into a sum, which is fused with the ops around it.
+    compiled = torch.compile(block._call_impl, options={"coordinate_descent_tuning": True})
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if name := cache_name(kwargs):
+            kwargs[name] = _OwnLayer(kwargs[name], place)
+        return compiled(*args, **kwargs)
+
+    return call
+
+
 class _Compiled:
     def __init__(self, model: torch.nn.Module, call: Call) -> None:
         self._model, self._call = model, call
-        self._blocks = [(block, torch.compile(block._call_impl)) for block in _blocks_of(model)]
+        blocks = _blocks_of(model)
+        self._blocks = {block: torch.compile(block._call_impl) for block in blocks}
+        self._decoding_blocks = {
+            block: _compiled_for_tokens(block, place)
+            for place, block in enumerate(blocks)
+            if {getattr(part, "layer_idx", place) for part in block.modules()} == {place}
+        }
         self._whole = torch.compile(call)
         self._shapes: set[Any] = set()
         self._calls = 0
@@ -44,8 +75,11 @@ class _Compiled:
 
         if self._is_off or not self._is_usual(args, kwargs):
             return self._call(*args, **kwargs)
-        blocks = [] if cache_name(kwargs) else self._blocks  # each has its own place in a cache
-        for block, compiled in blocks:
+        blocks = self._blocks
+        if name := cache_name(kwargs):
+            has_layer_each = len(getattr(kwargs[name], "layers", ())) == len(self._decoding_blocks)
+            blocks = self._decoding_blocks if has_layer_each else {}
+        for block, compiled in blocks.items():
             vars(block)["_compiled_call_impl"] = compiled
         try:
             return (self._call if blocks else self._whole)(*args, **kwargs)
@@ -53,7 +87,7 @@ class _Compiled:
             ledger.failed("compile", error, self._model)
             self._is_off = True
         finally:
-            for block, _ in blocks:
+            for block in blocks:
                 del vars(block)["_compiled_call_impl"]
         return self._call(*args, **kwargs)
 

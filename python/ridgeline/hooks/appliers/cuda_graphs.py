@@ -1,4 +1,4 @@
-"""Replays each model's call, and its backward pass, from CUDA graphs.
+"""Replays each model's call, its backward pass, clipping and the update from CUDA graphs.
 
 The rest of the loop stays as it is, so a sync, a loader or a schedule there is not in the way.
 """
@@ -16,7 +16,7 @@ from ..core.models import Call, Unsaved, model_running
 from ..core.patches import APPLIES, Function, lasting
 from ..core.state import is_being_traced
 from . import _ledger as ledger
-from ._graphs import device
+from ._graphs import device, updates
 from ._graphs.graphed_call import FIX, GraphedCall
 from ._graphs.padding import PaddedCall
 
@@ -53,9 +53,13 @@ def _graph_callers_of(model: torch.nn.Module) -> None:
         frame = frame.f_back
 
 
+def install(_amount: int) -> None:
+    updates.install(lasting)
+
+
 def wrap(model: torch.nn.Module, call: Call) -> Call:
-    if not device.holds(next(model.parameters())):
-        ledger.declined(FIX, "it needs a GPU")
+    if not all(map(device.holds, model.parameters())):
+        ledger.declined(FIX, "it needs a GPU, with the whole model on the current one")
         return call
     ledger.declined(FIX, "the model's arguments keep changing")
     _graph_callers_of(model)

@@ -42,6 +42,9 @@ def _before_update(optimizer: torch.optim.Optimizer, *_: Any) -> None:
         ledger.applied(
             "fused-optimizer", f"torch.optim.{type(optimizer).__name__}(..., fused=True)"
         )
+    # So that a gradient scaler leaves its check to the kernel, and does not wait for the GPU.
+    if all(group.get("fused") for group in optimizer.param_groups):
+        vars(optimizer)["_step_supports_amp_scaling"] = True
 
 
 def install(_amount: int) -> None:

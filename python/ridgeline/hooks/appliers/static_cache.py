@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ..core import state
 from ..core.caches import cache_name
 from ..core.imports import when_imported
 from ..core.models import Call
@@ -123,9 +124,22 @@ def _fixing_cache(plain: Function) -> Function:
     return prepare
 
 
+def _checking_late(plain: Function) -> Function:
+    """Transformers can ask a token late whether the answer has ended, so the GPU is never idle."""
+
+    def is_supported(where: torch.device, cache: Any, *args: Any, **kwargs: Any) -> bool:
+        # While a trial is checked, its calls must be the untouched job's, one for one.
+        is_ours = hasattr(cache, "owner") and state.batch_seeding is None
+        return (is_ours and where.type == "cuda") or plain(where, cache, *args, **kwargs)
+
+    return is_supported
+
+
 def install(_amount: int) -> None:
     def patch(module: Any) -> None:
         lasting.add(module.GenerationMixin, "_prepare_cache_for_generation", _fixing_cache, APPLIES)
+        if hasattr(module, "DeferredStopCheck"):
+            lasting.add(module.DeferredStopCheck, "is_supported", _checking_late, APPLIES)
 
     ledger.declined(FIX, "the job does not call `generate` with a cache that Transformers makes")
     when_imported("transformers.generation.utils", patch)

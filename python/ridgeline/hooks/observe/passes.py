@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ..core.state import synchronized_seconds
+
 # With fewer, no token is both begun and ended by another, so none could be timed.
 LEAST_DECODES = 2
 MOST_PROMPTS = 64
@@ -29,9 +31,9 @@ class Passes:
         """Call with the keywords of each call of the model."""
         tokens = arguments.get("input_ids")
         tokens = arguments.get("inputs_embeds") if tokens is None else tokens
-        last_s, self._called_s = self._called_s, time.perf_counter()
-        if self.is_prompt:  # `generate` waits for each token before it asks for the next
-            self.first_token_s.append(self._called_s - last_s)
+        if self.is_prompt:
+            self.first_token_s.append(synchronized_seconds() - self._called_s)
+        self._called_s = time.perf_counter()
         self.is_prompt = False
         if not arguments.get("use_cache") or not isinstance(tokens, torch.Tensor):
             return

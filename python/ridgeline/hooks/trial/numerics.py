@@ -100,11 +100,13 @@ class NumericsRecorder:
             self.notes["losses"].append(sum(x.mean().item() for x in tensors_in(tensors)))
 
     def _before_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        if not self._wants("gradient_norms"):
+        # A scaler leaves it to a fused optimiser to unscale the gradients, or to skip the step.
+        if not self._wants("gradient_norms") or getattr(optimizer, "found_inf", None):
             return
+        scale = float(getattr(optimizer, "grad_scale", None) or 1)
         gradients = [p.grad for group in optimizer.param_groups for p in group["params"]]
         norms = [g.float().norm().item() for g in _dense_parts(gradients)]
-        self.notes["gradient_norms"].append(math.hypot(*norms))
+        self.notes["gradient_norms"].append(math.hypot(*norms) / scale)
 
     def _watch_batches(self, plain: Function) -> Function:
         def next_batch(iterator: Any) -> Any:

@@ -128,6 +128,7 @@ class Capture:
         self._output_gradients: dict[int, torch.Tensor] = {}
         self._gradients: Sequence[torch.Tensor | None] = []
 
+        torch.cuda.empty_cache()  # a graph's memory is its own, and cannot come from the cache
         with _leaving_no_trace(), _standing_in(model, self._parameters) as aliases:
             self._capture_forward(call, *arguments)
             if given_gradients:

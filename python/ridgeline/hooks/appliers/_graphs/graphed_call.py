@@ -43,7 +43,7 @@ def _form_of(leaf: Any) -> Any:
         return leaf.dtype, leaf.device, leaf.requires_grad
     if is_constant(leaf):
         return type(leaf), leaf
-    kind = "tensor on the CPU" if isinstance(leaf, torch.Tensor) else type(leaf).__name__
+    kind = f"tensor on {leaf.device}" if isinstance(leaf, torch.Tensor) else type(leaf).__name__
     raise CannotCapture(f"the model is given a {kind}, which a graph cannot hold")
 
 

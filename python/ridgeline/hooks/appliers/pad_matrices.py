@@ -1,0 +1,46 @@
+"""Pads a large linear layer's product with zeros, to sizes that the fast kernels take."""
+
+from __future__ import annotations
+
+import torch
+from torch.nn.functional import linear, pad
+
+from ..core.models import Call
+from ._linears import LAYER, Kernel, StandIns, install
+
+__all__ = ["LAYER", "install", "wrap"]
+
+LINES = "nn.Linear(768, 50264)  # not 50257: round each size up to a multiple of 8"
+ALIGNMENT = 8
+LEAST_WEIGHTS = 2**18
+LEAST_MULTIPLICATIONS = 2**32  # in a product that saves more than its copies cost
+
+
+class Padded(Kernel):
+    FIX = "pad-matrices"
+    NEEDS = f"every large linear layer's sizes are multiples of {ALIGNMENT}"
+
+    def __init__(self, weight: torch.Tensor) -> None:
+        super().__init__(weight)
+        self._weights = weight.numel()
+
+    @staticmethod
+    def takes(weight: torch.Tensor) -> bool:
+        return weight.numel() >= LEAST_WEIGHTS and any(side % ALIGNMENT for side in weight.shape)
+
+    @staticmethod
+    def pack(_weight: torch.Tensor) -> list[torch.Tensor]:
+        return []
+
+    def suits(self, rows: int, dtype: torch.dtype, _needs_gradient: bool) -> bool:
+        return dtype.itemsize == 2 and rows * self._weights >= LEAST_MULTIPLICATIONS
+
+    def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        more_outputs, more_inputs = (-side % ALIGNMENT for side in weight.shape)
+        padded = pad(weight.to(rows.dtype), (0, more_inputs, 0, more_outputs))
+        product = linear(pad(rows, (0, more_inputs)) if more_inputs else rows, padded)
+        return product[:, : len(weight)]
+
+
+def wrap(model: torch.nn.Module, call: Call) -> Call:
+    return StandIns(model, call, Padded, LINES)
