@@ -2,13 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <set>
 #include <utility>
 
 #include "base/lists.h"
 #include "base/numbers.h"
-#include "base/text.h"
 #include "base/units.h"
+#include "fixes/captured_modules.h"
 #include "fixes/update_graphs.h"
 #include "job/editing.h"
 #include "job/replanning.h"
@@ -18,53 +17,6 @@ namespace ridgeline::fixes::cuda_graphs {
 namespace {
 
 constexpr double kPaddedShare = 1.2;  // with two lengths in each doubling
-
-const Module* model_of(const Op& op) {
-  const Module* module = op.origin->module;
-  while (module != nullptr && module->parent != nullptr) module = module->parent;
-  return module;
-}
-
-/// Outermost modules with weights. A loss has none.
-class Models {
- public:
-  explicit Models(const Program& program) {
-    for (const Op& op : program.ops) {
-      if (op.is_compiled ||
-          any_in(op.work->reads, [](const Operand& read) { return read.is_weight; }) ||
-          is_matrix_class(op.work->op_class))
-        found_.insert(model_of(op));
-    }
-    found_.erase(nullptr);
-  }
-  bool run(const Op& op) const {
-    return op.pass != Pass::kOptimizer && !op.stores_gradient && found_.contains(model_of(op));
-  }
-
- private:
-  std::set<const Module*> found_;
-};
-
-/// The applier uploads beforehand, and assigns through a mask with `where`. PyTorch's distributions
-/// and Transformers skip their checks of a whole tensor under capture.
-bool is_rewritten(const Op& op, const Op* before) {
-  const bool checks_all =
-      op.called == "aten::is_nonzero" && (op.origin->file.starts_with("transformers/") ||
-                                          (before != nullptr && contains(before->called, "all")));
-  return op.uploads() || checks_all || op.pass == Pass::kBackward ||
-         is_one_of(op.called, {"aten::index", "aten::index_put_"});
-}
-
-const Op* find_obstacle(const Program& program, const Models& models) {
-  const Op* before = nullptr;
-  for (const Op& op : program.ops) {
-    if (models.run(op) && op.has(Action::Kind::kSync) && !op.has(Action::Kind::kAllocate) &&
-        !is_rewritten(op, before))
-      return &op;
-    if (op.launches()) before = &op;
-  }
-  return nullptr;
-}
 
 /// The script may keep a model's result, so that is copied out of the graph's memory.
 Op copy_of_result(const Program& program, const Op& last) {
@@ -82,7 +34,17 @@ void scale_glue_to(Op& op, double total_ns) {
   for (Action& action : op.actions) action.host_ns -= cut * glue_ns(action);
 }
 
-void put_in_graphs(Job& job, const Models& models) {
+/// The backward pass stays on the thread that asks for it.
+void stay_on_one_thread(Program& program) {
+  uint16_t last = program.ops.front().thread;
+  for (Op& op : program.ops) {
+    if (std::exchange(last, op.thread) != op.thread && op.pass == Pass::kBackward)
+      scale_glue_to(op, program.host_ns(kGraphReplayNs));
+    op.thread = program.ops.front().thread;
+  }
+}
+
+void put_in_graphs(Job& job, const CapturedModules& models) {
   Program& program = job.program;
   const double weights = tally(program, [](const Op& op) { return op.stores_gradient; }).ops;
   std::vector<Op> ops;
@@ -91,7 +53,7 @@ void put_in_graphs(Job& job, const Models& models) {
   for (Op& op : recorded) {
     const bool ends_graph =
         last != nullptr && op.launches() && !keeps_gradient(op) &&
-        (!models.run(op) || op.pass != last->pass || model_of(op) != model_of(*last));
+        (!models.run(op) || op.pass != last->pass || models.of(op) != models.of(*last));
     if (ends_graph && last->pass == Pass::kForward && job.machine.gpu &&
         !last->work->writes.empty())
       ops.push_back(copy_of_result(program, *last));
@@ -110,7 +72,8 @@ void put_in_graphs(Job& job, const Models& models) {
         if (action.kind != Action::Kind::kLaunch) continue;
         action.in_graph = true;
         if (std::exchange(last, &op) == nullptr)
-          action.host_ns = program.host_ns(kGraphedCallNs + weights * kGraphedWeightNs);
+          action.host_ns = program.host_ns(kGraphedCallNs * models.of(op)->instances +
+                                           weights * kGraphedWeightNs / models.count());
       }
       op.inner_host_ns = 0;
     }
@@ -120,7 +83,7 @@ void put_in_graphs(Job& job, const Models& models) {
 }
 
 /// The models' forward passes: on the host or on the GPU, whichever takes longer.
-double forward_ns(const Program& program, const Models& models) {
+double forward_ns(const Program& program, const CapturedModules& models) {
   double host_ns = 0;
   double gpu_ns = 0;
   for (const Op& op : program.ops) {
@@ -134,17 +97,24 @@ double forward_ns(const Program& program, const Models& models) {
 }  // namespace
 
 Outcome capture_models(Job& job) {
-  const Models models(job.program);
+  const CapturedModules models(job.program);
   const auto is_eager = [&](const Op& op) {
     return models.run(op) && op.launches() && !op.is_in_graph();
   };
   const Tally eager = tally(job.program, is_eager);
-  if (eager.ops <= 2) return nothing_to_do("the models use graphs already, or launch too little");
-  if (const Op* sync = find_obstacle(job.program, models))
+  const Op* sync = models.obstacle();
+  if (eager.ops <= 2 && sync != nullptr)
     return {
         Outcome::Status::kBlocked,
         fmt::format("the model waits for the GPU ({}), which cannot be captured: remove that first",
                     sync->place())};
+  if (eager.ops <= 2) return nothing_to_do("the models use graphs already, or launch too little");
+  const std::string whole =
+      sync == nullptr
+          ? "Each model's passes, clipping and the update are captured. The rest is eager."
+          : fmt::format(
+                "The model waits for the GPU ({}), so only its parts around that are captured.",
+                sync->place());
   if (job.program.trains() && job.program.world_size > 1)
     return {Outcome::Status::kBlocked,
             "a distributed backward pass cannot be captured from outside"};
@@ -160,6 +130,7 @@ Outcome capture_models(Job& job) {
   if (job.program.shapes_vary) scale_batch(job, kPaddedShare);
   put_in_graphs(job, models);
   capture_updates(job.program);
+  stay_on_one_thread(job.program);
   // An evaluation or a rollout calls the same models, and gains as their forward passes do.
   const double saved = 1 - std::min(1.0, share(forward_ns(job.program, models), eager_ns));
   for (Pause& pause : job.program.pauses) {
@@ -172,8 +143,7 @@ Outcome capture_models(Job& job) {
           format_ms(host_ns / kNsPerMs), format_count(eager.ops, "op")),
       "ridgeline run --apply cuda-graphs -- ...  # or torch.cuda.make_graphed_callables(model, "
       "(batch,))",
-      std::string("Each model's passes, clipping and the update are captured. The rest is eager.") +
-          (job.program.shapes_vary ? " Its batches are padded to a few lengths." : ""));
+      whole + (job.program.shapes_vary ? " Its batches are padded to a few lengths." : ""));
 }
 
 }  // namespace ridgeline::fixes::cuda_graphs

@@ -100,7 +100,11 @@ void write_syncs(Screen& screen, const Tuning& tuning) {
           ? " That would gain little."
           : " Without them a step would take about " + format_ms(*tuning.without_syncs_ms) + ".";
   screen.paragraph("These lines wait for the GPU, which only a change to them can cure." + gain);
-  for (const std::string& sync : tuning.syncs) screen.code("  " + sync);
+  constexpr size_t kMostShown = 8;
+  const size_t shown = std::min(kMostShown, tuning.syncs.size());
+  for (size_t i = 0; i < shown; ++i) screen.code("  " + tuning.syncs[i]);
+  if (shown < tuning.syncs.size())
+    screen.code(fmt::format("  and {} more, in tune.json", tuning.syncs.size() - shown));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """The applier of cuda-graphs, held against the same loop with none: on a GPU, or else emulated."""
 
 import copy
+import functools
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from emulated_graphs import DEVICE
 from hooks.appliers import _ledger as ledger
 from hooks.appliers import cuda_graphs
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
 
@@ -142,6 +144,32 @@ def test_what_a_graph_would_get_wrong_is_left_eager(make, loop, reason, replays)
     train_both_ways(make(), loop)
     assert not replays
     assert reason in ledger._failures["cuda-graphs"]
+
+
+class Branching(nn.Module):
+    def __init__(self, through=lambda block, x: block(x)):
+        super().__init__()
+        self.blocks = nn.ModuleList(Net() for _ in range(2))
+        self.through = through
+
+    def forward(self, x):
+        for block in self.blocks:
+            x = self.through(block, x if x.sum().item() > 0 else -x)["other"]
+        return {"loss": x.square().mean()}
+
+
+def test_the_parts_around_a_sync_are_captured(replays):
+    model = Branching()
+    train_both_ways(model, accumulating)
+    assert len(set(replays)) == 2
+    assert ledger.is_applied("cuda-graphs")
+    assert not any("_compiled_call_impl" in vars(part) for part in model.modules())
+
+
+def test_a_part_that_is_recomputed_stays_eager(replays):
+    through = functools.partial(checkpoint, use_reentrant=False)
+    train_both_ways(Branching(through), accumulating)
+    assert not replays
 
 
 def test_lengths_are_padded_to_a_few(replays):

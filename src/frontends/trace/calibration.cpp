@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "base/lists.h"
@@ -16,6 +17,7 @@ namespace {
 
 constexpr double kMostBias = 25;
 constexpr double kUsualBias = 2;  // past this, both sides must be wrong
+constexpr double kMostSlowerHost = 1.5;
 
 void scale_host(Program& program, double scale) {
   program.host_slowness *= scale;
@@ -47,7 +49,12 @@ bool calibrate_host(Program& program, const Timing& timing) {
   if (host_ns <= 0 || unqueued_ns >= 0.8 * call_ns ||
       call_ns > kMostOfStep * timing.step_ms * kNsPerMs)
     return false;
-  scale_host(program, call_ns / host_ns);
+  // A call that is far slower than its trace has work of its own, such as planning for new shapes.
+  const double scale = call_ns / host_ns;
+  const double everywhere = std::min(scale, kMostSlowerHost);
+  scale_host(program, everywhere);
+  for (Op& op : std::span(program.ops).first(program.ops_through_head()))
+    scale_untimed(op, scale / everywhere);
   return true;
 }
 
@@ -78,7 +85,6 @@ void solve(Program& program, const Machine& machine, const Timing& timing,
 /// No fix may take credit for time that was not observed.
 void set_aside_unexplained(Program& program, const Machine& machine, const Timing& timing) {
   constexpr double kFarLonger = 1.25;
-  constexpr double kMostSlowerHost = 1.5;
   const double estimate_ms = Replay(program, machine).step_ms();
   if (timing.step_ms <= kFarLonger * std::max(estimate_ms, timing.profiled_ms)) return;
   const double explained_ms =

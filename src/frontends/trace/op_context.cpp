@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "profile/inputs.h"
 #include "profile/lookup.h"
+#include "program/recomputed.h"
 
 namespace ridgeline {
 namespace {
@@ -44,6 +45,14 @@ void note_upcast_logits(const Timeline& timeline, Program& program) {
   }
 }
 
+/// Autograd's thread has no frames, and a whole block runs again inside the node of its last op.
+void place_recomputed(Program& program) {
+  const std::vector<const Op*> originals = recomputed_originals(program);
+  for (size_t i = 0; i < originals.size(); ++i) {
+    if (originals[i] != nullptr) program.ops[i].origin = originals[i]->origin;
+  }
+}
+
 }  // namespace
 
 void note_context(const Workload& workload, Program& program) {
@@ -58,6 +67,7 @@ void note_context(const Workload& workload, Program& program) {
     op.is_overwritten =
         op.is(OpClass::kSoftmax) && event_around(timeline, op, "aten::_safe_softmax") != kNone;
   }
+  if (has_frames(timeline) && program.recomputes()) place_recomputed(program);
   note_upcast_logits(timeline, program);
 }
 

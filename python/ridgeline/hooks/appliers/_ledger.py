@@ -47,8 +47,9 @@ def first_line(error: Exception) -> str:
 
 
 def failed(fix: str, error: Exception, model: object) -> None:
+    if _reasons.get(fix) != first_line(error):
+        warn(f"going on without {fix} for {type(model).__name__}: {first_line(error)}")
     _reasons[fix] = _failures[fix] = first_line(error)
-    warn(f"going on without {fix}: {_reasons[fix]}")
     _models[fix].discard(id(model))
     if not _models[fix]:
         _lines.pop(fix, None)

@@ -12,7 +12,7 @@ import torch
 
 from ..core import state
 from ..core.caches import cache_name
-from ..core.models import Call, repeated_blocks
+from ..core.models import Call, is_compiled, repeated_blocks, replacing_calls
 from ..core.tensors import tensors_in
 from . import _ledger as ledger
 
@@ -79,16 +79,12 @@ class _Compiled:
         if name := cache_name(kwargs):
             has_layer_each = len(getattr(kwargs[name], "layers", ())) == len(self._decoding_blocks)
             blocks = self._decoding_blocks if has_layer_each else {}
-        for block, compiled in blocks.items():
-            vars(block)["_compiled_call_impl"] = compiled
         try:
-            return (self._call if blocks else self._whole)(*args, **kwargs)
+            with replacing_calls(blocks):
+                return (self._call if blocks else self._whole)(*args, **kwargs)
         except TorchDynamoException as error:
             ledger.failed("compile", error, self._model)
             self._is_off = True
-        finally:
-            for block in blocks:
-                del vars(block)["_compiled_call_impl"]
         return self._call(*args, **kwargs)
 
     def _is_usual(self, args: Any, kwargs: Any) -> bool:
@@ -104,12 +100,7 @@ class _Compiled:
 
 
 def wrap(model: torch.nn.Module, call: Call) -> Call:
-    from torch._dynamo.eval_frame import OptimizedModule
-
-    if (
-        any(isinstance(part, OptimizedModule) for part in model.modules())
-        or model._compiled_call_impl
-    ):
+    if is_compiled(model):
         ledger.declined("compile", "the model is compiled already")
         return call
     compiled = _Compiled(model, call)

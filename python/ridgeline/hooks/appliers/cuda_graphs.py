@@ -14,7 +14,7 @@ import torch
 from ..core.caches import cache_name
 from ..core.models import Call, Unsaved, model_running
 from ..core.patches import APPLIES, Function, lasting
-from ..core.state import is_being_traced
+from ..core.state import is_being_traced, is_distributed
 from . import _ledger as ledger
 from ._graphs import device, updates
 from ._graphs.graphed_call import FIX, GraphedCall
@@ -62,6 +62,9 @@ def wrap(model: torch.nn.Module, call: Call) -> Call:
         ledger.declined(FIX, "it needs a GPU, with the whole model on the current one")
         return call
     ledger.declined(FIX, "the model's arguments keep changing")
+    if not is_distributed():
+        # Waking autograd's own thread takes longer than launching a captured backward pass.
+        torch.autograd.set_multithreading_enabled(False)
     _graph_callers_of(model)
     graphed = PaddedCall(model, GraphedCall(model, call))
     # Calls with a cache are left to static-cache.

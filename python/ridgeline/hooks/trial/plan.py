@@ -68,8 +68,10 @@ class Trial(Recorder):
             seeds.reseed(CHECKED_STEPS)
             yield
         self._numerics.is_watching = False
-        for _ in range(MOST_TOKENS - CHECKED_STEPS if self._numerics.tokens.generates else 0):
-            yield
+        if self._numerics.tokens.generates:
+            self._syncs.clear()  # those of `generate` are not the script's to change
+            for _ in range(MOST_TOKENS - CHECKED_STEPS):
+                yield
         self._numerics.tokens.stop()
         seeds.release()
 

@@ -11,11 +11,12 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ...core import state
-from ...core.models import Call
+from ...core.models import Call, is_compiled, replacing_calls
 from .. import _ledger as ledger
 from . import device, frozen
 from .capture import Capture, Pool, is_constant
 from .device import CannotCapture
+from .parts import parts_around, unless_checkpointed
 from .rewrites import Uploads
 
 FIX = "cuda-graphs"
@@ -26,6 +27,7 @@ MOST_SIGNATURES = 256
 MOST_CALLS_BETWEEN = 300  # a rarer shape, such as an evaluation's, would not repay its capture
 
 _TRAINING_LINES = "model = torch.cuda.make_graphed_callables(model, (batch,))"
+_PART_LINES = "model.block = torch.cuda.make_graphed_callables(model.block, (hidden,))"
 _INFERENCE_LINES = """\
 with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): out = model(held)  # once, after warm-up
 held.copy_(batch); graph.replay()  # each step"""
@@ -58,6 +60,7 @@ class _Habits:
 
 class GraphedCall:
     def __init__(self, model: torch.nn.Module, call: Call, fix: str = FIX, lines: str = "") -> None:
+        """With `lines`, which do the same in a script, it is captured whole or not at all."""
         self._model, self._call = model, call
         self._fix, self._lines = fix, lines
         self._habits: dict[Any, _Habits] = defaultdict(_Habits)
@@ -69,7 +72,7 @@ class GraphedCall:
         self._captures: dict[Any, Capture] = {}
         self._captures_made = self._first_times = 0
         self._lock = threading.RLock()
-        self._eager_modes: set[Any] = set()
+        self._eager_modes: dict[Any, dict[torch.nn.Module, Call]] = {}  # with their graphed parts
 
     def is_on(self) -> bool:
         # A model inside a method that is graphed as a whole needs no graphs of its own.
@@ -79,7 +82,7 @@ class GraphedCall:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.is_on():
-            return self._call(*args, **kwargs)
+            return self._call_in_parts(args, kwargs)
         leaves, structure = tree_flatten((args, kwargs))
         with self._lock:
             self._calls += 1
@@ -89,7 +92,7 @@ class GraphedCall:
                 capture = self._capture_for((form, shapes), (leaves, structure))
             except Exception as error:
                 self._give_up(error)
-                return self._call(*args, **kwargs)
+                return self._call_in_parts(args, kwargs)
             if capture is not None:
                 return capture.replay(leaves)
             self._note_first_time()
@@ -103,13 +106,26 @@ class GraphedCall:
     def _mode(self) -> tuple[bool, ...]:
         return torch.is_grad_enabled(), torch.is_inference_mode_enabled(), self._model.training
 
+    def _call_in_parts(self, args: Any, kwargs: Any) -> Any:
+        with replacing_calls(self._eager_modes.get(self._mode(), {})):
+            return self._call(*args, **kwargs)
+
     def _give_up(self, error: Exception) -> None:
         """An evaluation that cannot be captured must not cost training its graphs."""
-        self._eager_modes.add(self._mode())
+        self._eager_modes[self._mode()] = {}
         if self._captures:
             ledger.stood_down(self._fix, ledger.first_line(error))
-        else:
-            ledger.failed(self._fix, error, self._model)
+            return
+        ledger.failed(self._fix, error, self._model)
+        if self._lines or state.is_distributed():
+            return
+        if not (ledger.is_applied("compile") or is_compiled(self._model)):
+            self._eager_modes[self._mode()] = {
+                part: unless_checkpointed(
+                    GraphedCall(part, part._call_impl, lines=_PART_LINES), part._call_impl
+                )
+                for part in parts_around(self._model, error)
+            }
 
     def _capture_for(self, signature: Any, arguments: tuple[list[Any], Any]) -> Capture | None:
         pool = next((pool for pool in self._pools if pool.is_free()), None)
