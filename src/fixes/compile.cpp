@@ -119,7 +119,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
   std::string evidence =
       fmt::format("{} fuse into {}", format_count(fused_ops, "small op"),
                   kernels < fused_ops ? format_count(kernels, "kernel") : "Triton's kernels");
-  if (saved_bytes > 1e8) evidence += fmt::format(", which move {} less", format_bytes(saved_bytes));
+  if (saved_bytes > 1e8) evidence += fmt::format(", moving {} less", format_bytes(saved_bytes));
   return validated(applied(
       evidence,
       program.generates()

@@ -9,6 +9,7 @@ from pytest import approx
 from traces import (
     BINARY,
     EXAMPLES,
+    FIXTURES,
     annotation,
     call,
     event,
@@ -183,3 +184,11 @@ def test_a_name_cannot_drive_the_terminal():
 @pytest.mark.parametrize("words", [["report"], ["report", "-", "--top", "-1"], ["reprot"]])
 def test_bad_usage(words):
     assert "--help" in refusal(*words)
+
+
+def test_ops_that_checkpointing_runs_again_are_charged_to_their_own_layers():
+    result = report(FIXTURES / "recording-format-1-account.json.zst")
+    flop = {row["path"]: row["flop"] for row in result["modules"]}
+    assert flop["Tagger.block.norm1"] == flop["Tagger.block.norm2"]
+    # Twice forward, and two products backward.
+    assert flop["Tagger.block.linear1"] == approx(17.2e9, rel=0.01)

@@ -58,6 +58,7 @@ FIXES = {
     "no-cudnn-search": "searching",
     "no-sync": "mlp",
     "overlap-communication": "ranks",
+    "pad-matrices": "gpt2",
     "pinned": "vgg",
     "prefetch": "vgg",
     "sparse-2-4": "ffn",

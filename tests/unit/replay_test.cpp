@@ -137,11 +137,12 @@ RC_GTEST_PROP(Simulator, NoStepIsShorterThanItsCriticalPathOrAnyLane, ()) {
 TEST(Fixes, ApplyingOneTwiceEqualsApplyingItOnce) {
   constexpr size_t kForOtherJobs = 9;  // such as ranks and servers, which tests/golden has
   std::set<std::string_view> exercised;
-  for (const char* name : {"vit-train.base", "dlrm-train.base", "vgg-infer.base",
-                           "alexnet-train.base", "ffn-wide-infer.base"}) {
-    const std::string machine_name = name[0] == 'a' || name[0] == 'f' ? "h100-a/" : "h100-b/";
-    const Timeline timeline = load_timeline(RIDGELINE_ROOT "bench/accuracy/recordings/fit/" +
-                                            machine_name + name + ".json.zst");
+  const std::string fit = "bench/accuracy/recordings/fit/";
+  for (const std::string& name :
+       {fit + "h100-b/vit-train.base", fit + "h100-b/dlrm-train.base",
+        fit + "h100-b/vgg-infer.base", fit + "h100-a/alexnet-train.base",
+        fit + "h100-a/ffn-wide-infer.base", std::string("examples/gpt2-train")}) {
+    const Timeline timeline = load_timeline(RIDGELINE_ROOT + name + ".json.zst");
     const Workload workload(timeline);
     Job base = timed_job_of(workload, {});
     std::vector<Action>& first = base.program.ops[0].actions;
