@@ -54,7 +54,8 @@ CapturedModules::CapturedModules(const Program& program) {
       obstacle_ = obstacle_ == nullptr ? &op : obstacle_;
       for (const Module* at = op.origin->module; at != nullptr; at = at->parent) blocked.insert(at);
     }
-    if (op.launches()) before = &op;
+    // Compiled, the check's own op has no launch left.
+    if (!op.called.empty()) before = &op;
   }
   std::erase_if(found_, [&](const Module* model) { return blocked.contains(model); });
   if (!any_in(program.ops, [](const Op& op) { return op.is_compiled; }))

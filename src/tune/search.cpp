@@ -17,6 +17,7 @@ namespace ridgeline {
 namespace {
 
 constexpr double kWorthKeeping = 0.02;  // a smaller gain could be noise
+constexpr double kHostDrift = 0.15;
 constexpr double kWorthTrying = 0.05;
 constexpr double kSureToPay = 0.1;  // by prediction alone
 constexpr double kWeightyPause = 0.1;
@@ -318,7 +319,18 @@ class Search {
     const bool gains =
         cost(trial) &&
         *cost(trial) < *cost(best()) * (is_simpler ? 1 + kWorthKeeping : 1 - kWorthKeeping);
-    trial.outcome = gains && trial.apply != best().apply ? "faster" : "no-gain";
+    const bool is_faster = gains && (is_simpler || !may_be_drift(trial));
+    trial.outcome = is_faster && trial.apply != best().apply ? "faster" : "no-gain";
+  }
+
+  /// The host's speed moves between processes, so a small gain counts only if the fixes explain it.
+  bool may_be_drift(const Trial& trial) const {
+    if (!first_predictor_ || settings_.goal == "energy" ||
+        *trial.step_ms < *best().step_ms * (1 - kHostDrift) ||
+        !first_predictor_->unknown_of(without(trial.apply, best().apply)).empty())
+      return false;
+    return first_predictor_->predict(trial.apply).step_ms >
+           first_predictor_->predict(best().apply).step_ms * (1 - kWorthKeeping);
   }
 
   static std::string describe_failure(const NumericsCheck& check) {

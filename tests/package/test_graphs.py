@@ -88,6 +88,23 @@ def test_a_hidden_state_is_carried_from_step_to_step(replays):
     assert len(replays) >= 8
 
 
+@needs_gpu
+def test_recurrent_dropout_outlives_a_new_seed(replays):
+    model = nn.LSTM(16, 16, num_layers=2, dropout=0.5).cuda()
+    call = cuda_graphs.wrap(model, model)
+    x = torch.randn(8, 4, 16, device=DEVICE)
+    for seed in range(8):
+        torch.manual_seed(seed)
+        call(x)[0].sum().backward()
+    assert len(replays) >= 4
+    torch.manual_seed(8)
+    call(x[:5])[0].sum().backward()  # an eager call, which replaces cuDNN's state
+    others = [torch.zeros(2**power, device=DEVICE) for power in range(12, 22) for _ in range(8)]
+    results = [call(x)[0].detach() for _ in range(2)]
+    assert not torch.equal(*results)
+    assert not any(other.any() for other in others)
+
+
 def clip_through_masks(x):
     x, low = x.clone(), x * 0.1
     mask = x < 0

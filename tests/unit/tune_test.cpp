@@ -90,6 +90,19 @@ TEST(Search, NeverRecommendsASlowerOrAWrongTrial) {
             0);
 }
 
+TEST(Search, TakesASmallGainThatNoFixExplainsForTheHostsDrift) {
+  // Of the fixes that are tried first, only the one that is predicted to do harm alone applies.
+  const auto best_if_timed_at = [](double step_ms) {
+    const auto trouble = [step_ms](const Choices& apply, TrialRun& run) {
+      std::erase_if(run.notes.applied, [](const FixNote& fix) { return fix.id != "amp"; });
+      if (!apply.empty()) run.notes.step_ms = step_ms;
+    };
+    return search_with({}, trouble).best;
+  };
+  EXPECT_EQ(best_if_timed_at(5.5), 0);
+  EXPECT_EQ(best_if_timed_at(4), 1);
+}
+
 TEST(Search, ForEnergyRefusesWhatIsFasterButHungrier) {
   const auto hungry = [](const Choices& apply, TrialRun& run) {
     run.power_w = (apply.empty() ? 3000 : 4000) / *run.notes.step_ms;

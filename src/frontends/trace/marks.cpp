@@ -75,7 +75,11 @@ Marks find_marks(const Workload& workload, Span window, std::span<const uint32_t
     const std::span<const uint32_t> own = events_in(timeline, timeline.threads[i], window);
     for (const uint32_t index : own)
       marks.host_end_ns = std::max(marks.host_end_ns, timeline.host[index].end_ns);
-    if (launches[i] < least_launches) continue;
+    // Autograd's thread is part of the step, however little it launches beside a long forward pass.
+    const auto runs_backward = [&](uint32_t index) {
+      return timeline.name_of(index).starts_with("autograd::engine");
+    };
+    if (launches[i] < least_launches && std::ranges::none_of(own, runs_backward)) continue;
     mark_thread(timeline, own, marks);
     for (const uint32_t index : own) {
       const HostEvent& event = timeline.host[index];

@@ -10,7 +10,7 @@ from ._linears import LAYER, Kernel, StandIns, install
 
 __all__ = ["LAYER", "install", "wrap"]
 
-LINES = "nn.Linear(768, 50264)  # not 50257: round each size up to a multiple of 8"
+LINES = "nn.Linear(inputs, outputs)  # with both rounded up to a multiple of 64"
 ALIGNMENT = 8
 LEAST_WEIGHTS = 2**18
 LEAST_MULTIPLICATIONS = 2**32  # in a product that saves more than its copies cost

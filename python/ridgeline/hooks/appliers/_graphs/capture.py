@@ -75,6 +75,19 @@ def _leaving_no_trace() -> Iterator[None]:
         torch.set_rng_state(state)
 
 
+def _hold_dropout_state(model: torch.nn.Module) -> torch.Tensor | None:
+    """cuDNN's recurrent layers share one state for dropout, which their first call after any
+    seeding replaces, with a sync. This call makes it now, and its result keeps it from being freed.
+    """
+    for part in model.modules():
+        if isinstance(part, torch.nn.RNNBase) and part.training and part.dropout:
+            place = part._flat_weights[0].device
+            with torch.inference_mode(False), torch.enable_grad():
+                least = torch.nn.GRU(8, 8, num_layers=2, dropout=0.5, device=place)
+                return least.forward(torch.zeros(1, 1, 8, device=place))[0]
+    return None
+
+
 class _Lease:
     """Held from a forward replay to its backward one, since both use the same activations."""
 
@@ -130,6 +143,7 @@ class Capture:
 
         torch.cuda.empty_cache()  # a graph's memory is its own, and cannot come from the cache
         with _leaving_no_trace(), _standing_in(model, self._parameters) as aliases:
+            self._dropout_state = _hold_dropout_state(model)
             self._capture_forward(call, *arguments)
             if given_gradients:
                 self._capture_backward(given_gradients, aliases)

@@ -26,7 +26,9 @@ MOST_POOLS = 4  # for calls whose backward passes are all still to come
 MOST_SIGNATURES = 256
 MOST_CALLS_BETWEEN = 300  # a rarer shape, such as an evaluation's, would not repay its capture
 
-_TRAINING_LINES = "model = torch.cuda.make_graphed_callables(model, (batch,))"
+_TRAINING_LINES = """\
+model = torch.cuda.make_graphed_callables(model, (batch,))
+torch.autograd.set_multithreading_enabled(False)"""
 _PART_LINES = "model.block = torch.cuda.make_graphed_callables(model.block, (hidden,))"
 _INFERENCE_LINES = """\
 with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): out = model(held)  # once, after warm-up
@@ -95,7 +97,6 @@ class GraphedCall:
                 return self._call_in_parts(args, kwargs)
             if capture is not None:
                 return capture.replay(leaves)
-            self._note_first_time()
             return self._warm_up((form, shapes), args, kwargs)
 
     def _note_first_time(self) -> None:
@@ -172,8 +173,11 @@ class GraphedCall:
         if len(self._last_calls) > MOST_SIGNATURES:
             self._last_calls.clear()
             self._uploads.clear()
-        self._last_calls[signature] = self._calls
         habits = self._habits[signature[0]]
+        # A rare shape that comes back, such as an epoch's last batch, is part of the steady job.
+        if signature not in self._last_calls or habits.calls < WARM_UP_CALLS:
+            self._note_first_time()
+        self._last_calls[signature] = self._calls
         habits.calls += 1
         is_watched = 1 < habits.calls <= WARM_UP_CALLS  # the first call may fill caches
         before = frozen.python_state(self._model) if is_watched else None
