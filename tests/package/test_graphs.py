@@ -189,6 +189,28 @@ def test_a_part_that_is_recomputed_stays_eager(replays):
     assert not replays
 
 
+@pytest.mark.parametrize("is_given", [False, True])
+def test_a_mask_is_made_in_the_capture_only_if_it_was_in_the_warm_up(is_given, replays):
+    from transformers import BertConfig, BertModel
+
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    model = BertModel(BertConfig(vocab_size=50, num_hidden_layers=1, **sizes)).to(DEVICE).eval()
+    layer, has_mask = model.encoder.layer[0], []
+
+    def noting(states, mask, *args, **kwargs):
+        has_mask.append(mask is not None)
+        return type(layer).forward(layer, states, mask, *args, **kwargs)
+
+    layer.forward = noting
+    call, ids = cuda_graphs.wrap(model, model), torch.randint(1, 50, (2, 8), device=DEVICE)
+    with torch.no_grad():
+        for _ in range(6):
+            result = call(ids, attention_mask=torch.ones_like(ids) if is_given else None)
+        assert replays
+        assert set(has_mask) == {is_given}
+        torch.testing.assert_close(result.last_hidden_state, model(ids).last_hidden_state)
+
+
 def test_lengths_are_padded_to_a_few(replays):
     from transformers import LlamaConfig, LlamaForCausalLM
 

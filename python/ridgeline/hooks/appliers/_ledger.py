@@ -43,7 +43,8 @@ def stood_down(fix: str, reason: str) -> None:
 
 
 def first_line(error: Exception) -> str:
-    return (str(error).strip() or repr(error)).splitlines()[0][:200]
+    """With the next one, if it only introduces that."""
+    return (str(error).strip() or repr(error)).replace(":\n", ": ", 1).splitlines()[0][:200]
 
 
 def failed(fix: str, error: Exception, model: object) -> None:

@@ -16,6 +16,7 @@ from .. import _ledger as ledger
 from . import device, frozen
 from .capture import Capture, Pool, is_constant
 from .device import CannotCapture
+from .masks import with_steady_masks
 from .parts import parts_around, unless_checkpointed
 from .rewrites import Uploads
 
@@ -64,6 +65,7 @@ class GraphedCall:
     def __init__(self, model: torch.nn.Module, call: Call, fix: str = FIX, lines: str = "") -> None:
         """With `lines`, which do the same in a script, it is captured whole or not at all."""
         self._model, self._call = model, call
+        self._call_for_graph = with_steady_masks(call) if fix == FIX else call
         self._fix, self._lines = fix, lines
         self._habits: dict[Any, _Habits] = defaultdict(_Habits)
         self._calls = 0
@@ -158,7 +160,7 @@ class GraphedCall:
         ledger.applied(self._fix, lines, self._model)
         uploads = self._uploads.pop(signature, None)
         try:
-            capture = Capture(self._model, self._call, arguments, given, pool, uploads)
+            capture = Capture(self._model, self._call_for_graph, arguments, given, pool, uploads)
         except (RuntimeError, CannotCapture):
             if self._needs_rewrites:
                 raise
@@ -185,9 +187,9 @@ class GraphedCall:
         try:
             if self._needs_rewrites and self._captures_made < MOST_CAPTURES:
                 with Uploads() as self._uploads[signature]:
-                    result = self._call(*args, **kwargs)
+                    result = self._call_for_graph(*args, **kwargs)
             else:
-                result = self._call(*args, **kwargs)
+                result = self._call_for_graph(*args, **kwargs)
         finally:
             _thread.is_warming_up = False
         if is_watched and frozen.python_state(self._model) != before:
