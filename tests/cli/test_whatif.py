@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from loops import BACKWARD, Loop
 from pytest import approx
 from traces import (
     EXAMPLES,
@@ -121,6 +122,31 @@ def test_a_sync_blocks_graphs_until_it_is_removed():
     assert (blocked["id"], blocked["blocked"]) == ("cuda-graphs", True)
     assert "jobs.py(" in blocked["reason"]
     assert whatif(MLP, "--apply", "no-sync,cuda-graphs")["declined"] == []
+
+
+def test_a_short_backward_pass_counts_the_same_on_a_thread_of_its_own():
+    def job(backward_thread):
+        loop = Loop()
+        for _ in loop.steps(3):
+            for _ in range(200):
+                loop.product(time=1)
+            with loop.op(BACKWARD):
+                first = len(loop.events)
+                loop.product(time=3000)
+                loop.call("cudaStreamSynchronize", waits=True)
+            for event in loop.events[first:]:
+                if event["cat"] != "kernel":
+                    event["tid"] = backward_thread
+            for _ in range(400):
+                loop.product(time=1)
+        return loop.text()
+
+    together, apart = (
+        {cause["id"]: cause["cost_ms"] for cause in report(job(thread))["diagnoses"]}
+        for thread in (1, 2)
+    )
+    assert together["sync"] > 2
+    assert apart == approx(together, rel=0.02)
 
 
 def test_changing_shapes_block_graphs():
