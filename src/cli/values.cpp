@@ -13,6 +13,10 @@ namespace ridgeline::cli {
 void refuse_empty_words(const std::vector<std::string>& words) {
   std::string_view before;
   for (const std::string_view word : words) {
+    if (word.empty() && is_one_of(before, {"--apply", "--skip"})) {
+      before = word;
+      continue;
+    }
     const bool ends_at_equals =
         word.starts_with("--") && word.find('=') == trimmed(word).size() - 1;
     if (ends_at_equals || (trimmed(word).empty() && before.starts_with("--")))

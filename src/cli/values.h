@@ -9,7 +9,7 @@
 namespace ridgeline::cli {
 
 /// Throws `Error` for a word that is blank, or a flag with nothing after its `=`. Either is what a
-/// shell makes of a variable that is not set.
+/// shell makes of a variable that is not set. A list of fixes alone may be empty.
 void refuse_empty_words(const std::vector<std::string>& words);
 
 /// The value in a form that CLI11 cannot misread. What it must be goes by its placeholder in the

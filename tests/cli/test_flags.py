@@ -22,13 +22,24 @@ def test_every_flag_refuses_an_empty_value_and_every_number_a_false_one(command)
     job = ["--", "true"] if command in ("run", "tune") else []
     listed = re.findall(r"^  (--[\w-]+) (\S+)", run(command, "--help").stdout.decode(), re.M)
     for flag, placeholder in listed:
-        wrong = [[flag, ""], [f"{flag}=", "x"]]
+        wrong = [[f"{flag}=", "x"]]
+        if placeholder != "FIX,...":
+            wrong.append([flag, ""])
         if placeholder in NUMBERS:
             wrong += [[flag, value] for value in ("nan", "inf", "-1", "0x10")]
         if placeholder in WHOLE:
             wrong.append([flag, "1.5"])
         for words in wrong:
             assert flag in refusal(command, *OPERANDS.get(command, []), *words, *job)
+
+
+def test_a_list_of_fixes_may_be_empty(tmp_path):
+    assert ask("whatif", MLP, "--apply", "") == ask("whatif", MLP)
+    done = run("run", "--apply", "", "--output", tmp_path / "out", "--", "echo", "ran")
+    assert done.stdout == b"ran\n"
+    done = run("tune", "--skip", "", "--output", tmp_path / "tuned", "--", "true")
+    assert b"--skip" not in done.stderr
+    assert (tmp_path / "tuned").is_dir()
 
 
 def test_a_missing_value_does_not_swallow_the_next_flag():
