@@ -33,7 +33,9 @@ bool is_same_kind_of_kernel(const Work& a, const Work& b, const Gpu& gpu) {
   return a.op_class == b.op_class && a.form == b.form &&
          runs_on_tensor_cores(a, gpu) == runs_on_tensor_cores(b, gpu) &&
          (!layout_picks_kernel || a.is_channels_last == b.is_channels_last) &&
-         (a.op_class != OpClass::kGemm || is_aligned(a) == is_aligned(b));
+         (a.op_class != OpClass::kGemm ||
+          (is_aligned(a) == is_aligned(b) &&
+           is_tiled_on_ordinary_cores(a, gpu) == is_tiled_on_ordinary_cores(b, gpu)));
 }
 
 }  // namespace

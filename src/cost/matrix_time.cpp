@@ -56,10 +56,8 @@ double tiled_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
   const double sm_bytes_per_ns = cache_bytes_per_ns(gpu) / gpu.sms;
   const double overhead_depth =
       constants.tile_overhead_depth * (tensor_flop_per_ns(gpu, work.dtype) > 0 ? 1 : 0.2);
-  // On the ordinary cores a small tile reuses too little of what it loads. A few rows have a kernel
-  // of their own.
-  const bool reuses_in_registers =
-      tensor_flop_per_ns(gpu, work.dtype) == 0 && std::min(product.m, product.n) > 8;
+  // On the ordinary cores a small tile reuses too little of what it loads.
+  const bool reuses_in_registers = is_tiled_on_ordinary_cores(work, gpu);
   const double most_splits =
       reuses_in_registers && product.a_runs_along_k ? constants.most_vector_splits : INFINITY;
   double best_ns = std::numeric_limits<double>::infinity();
@@ -137,6 +135,12 @@ double attention_ns(const Work& work, const Gpu& gpu, const Constants& constants
 bool has_few_channels(const Work& work) {
   constexpr double kLeastChannels = 8;
   return work.product.batch == 1 && work.product.k / work.taps < kLeastChannels;
+}
+
+bool is_tiled_on_ordinary_cores(const Work& work, const Gpu& gpu) {
+  constexpr double kFewRows = 8;
+  return tensor_flop_per_ns(gpu, work.dtype) == 0 &&
+         std::min(work.product.m, work.product.n) > kFewRows;
 }
 
 bool is_aligned(const Work& work) {

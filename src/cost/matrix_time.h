@@ -15,6 +15,9 @@ inline constexpr double kLeastSplitDepth = 256;
 /// makes 288 tiles: on 132 SMs that takes three waves, the last nearly empty, so smaller tiles
 /// may win although each loads more for the arithmetic that it does. The best tiling is taken, and
 /// no less than the time to move the operands.
+/// A product of a few rows is not: it has a kernel of its own.
+bool is_tiled_on_ordinary_cores(const Work& work, const Gpu& gpu);
+
 double matrix_time_ns(const Work& work, const Gpu& gpu, const Constants& constants);
 
 /// Whether a convolution is like a first layer, on the three colours of an image.

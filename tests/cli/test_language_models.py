@@ -23,6 +23,7 @@ def fixes(result):
         ("generate-llama-1b", "batch-x16", "--batch-scale 16"),  # the prompt sets the peak
         ("generate-llama-8b", "batch-x0.25", "--batch-scale 0.25"),  # its table is not tied
         ("generate-pythia-1b", "context-x4", "--context-scale 4"),  # the GPU becomes the limit
+        ("generate-pythia-1b", "batch-x4", "--batch-scale 4"),  # it outgrows the few rows' kernel
         ("generate-phi3-mini", "context-x0.5", "--context-scale 0.5"),  # the GPU hid the host
         ("lora-mistral-7b", "batch-x0.5", "--batch-scale 0.5"),  # likewise, and it was not timed
         ("lora-llama-1b", "batch-x4", "--batch-scale 4"),  # its logits have the head's shape
