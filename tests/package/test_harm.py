@@ -127,6 +127,16 @@ for strict in (True, False):
     subprocess.run([PYTHON, "-E", "-c", load], cwd=tmp_path, check=True)
 
 
+def test_amp_stands_down_for_an_lstm_on_a_cpu_with_no_bf16(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    script = """
+recurrent = nn.LSTM(8, 8)
+expected = recurrent.forward(x)[0]
+assert torch.allclose(recurrent(x)[0], expected, atol=0.02)
+"""
+    run_script(tmp_path, TRAIN + script, "--apply", "amp")
+
+
 def test_bf16_leaves_the_weights_as_the_script_has_them(tmp_path):
     script = """
 model.eval()

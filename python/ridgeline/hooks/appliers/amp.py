@@ -13,8 +13,19 @@ from ._precision import recast, why_not_lower
 LAYER = 60
 
 
+def _why_not_on_cpu(model: torch.nn.Module) -> str:
+    """Autocast hands an LSTM to oneDNN in bf16 even where that has no such kernel, and it fails."""
+    lacks_kernel = (
+        device_of(model).type == "cpu"
+        and any(isinstance(part, torch.nn.LSTM) for part in model.modules())
+        and torch.backends.mkldnn.is_available()
+        and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+    return "this CPU cannot run an LSTM in bf16" if lacks_kernel else ""
+
+
 def wrap(model: torch.nn.Module, call: Call) -> Call:
-    if reason := why_not_lower(model):
+    if reason := why_not_lower(model) or _why_not_on_cpu(model):
         ledger.declined("amp", reason)
         return call
     device = device_of(model).type
