@@ -15,13 +15,13 @@ inline constexpr double kLeastSplitDepth = 256;
 /// makes 288 tiles: on 132 SMs that takes three waves, the last nearly empty, so smaller tiles
 /// may win although each loads more for the arithmetic that it does. The best tiling is taken, and
 /// no less than the time to move the operands.
-/// A product of a few rows is not: it has a kernel of its own.
-bool is_tiled_on_ordinary_cores(const Work& work, const Gpu& gpu);
-
 double matrix_time_ns(const Work& work, const Gpu& gpu, const Constants& constants);
 
 /// Whether a convolution is like a first layer, on the three colours of an image.
 bool has_few_channels(const Work& work);
+
+/// Whether a product has no tensor cores, and too many rows for the kernel that takes only a few.
+bool is_tiled_on_ordinary_cores(const Work& work, const Gpu& gpu);
 
 /// Whether every row of the operands starts on 16 bytes, as the fast kernels need.
 bool is_aligned(const Work& work);
