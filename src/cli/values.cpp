@@ -13,16 +13,14 @@ namespace ridgeline::cli {
 void refuse_empty_words(const std::vector<std::string>& words) {
   std::string_view before;
   for (const std::string_view word : words) {
-    if (word.empty() && is_one_of(before, {"--apply", "--skip"})) {
-      before = word;
-      continue;
-    }
+    const bool lists_no_fix = word.empty() && is_one_of(before, {"--apply", "--skip"});
+    const bool is_blank = trimmed(word).empty() && !lists_no_fix;
     const bool ends_at_equals =
         word.starts_with("--") && word.find('=') == trimmed(word).size() - 1;
-    if (ends_at_equals || (trimmed(word).empty() && before.starts_with("--")))
+    if (ends_at_equals || (is_blank && before.starts_with("--")))
       throw Error(fmt::format("{} has an empty value. Give one, or leave the flag out.",
                               split(ends_at_equals ? word : before, '=')[0]));
-    if (trimmed(word).empty()) throw Error("an argument is empty. Give it, or leave it out.");
+    if (is_blank) throw Error("an argument is empty. Give it, or leave it out.");
     before = word;
   }
 }
