@@ -28,8 +28,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
       const Operand& weight = work.reads[1].is_weight ? work.reads[1] : work.writes[0];
       const Operand widest{work.elements(), work.dtype};
       for (const Operand& copied : {weight, widest}) {
-        Work copy = cast_work(copied, work.dtype);
-        copy.is_strided = true;
+        const Work copy = strided_copy_work(copied, work.dtype);
         ops.push_back(new_op(program, op, "pad", copy, job.machine.constants.eager_op_host_ns));
       }
     }

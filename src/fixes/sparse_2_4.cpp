@@ -32,8 +32,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
   for (Op& op : program.ops) {
     // The sparse kernel's result is transposed, and a norm must first copy it back.
     if (op.is(OpClass::kNorm) && !ops.empty() && ops.back().work->form == Form::kSparse) {
-      Work copy = cast_work(op.work->reads[0], op.work->dtype);
-      copy.is_strided = true;
+      Work copy = strided_copy_work(op.work->reads[0], op.work->dtype);
       copy.reads[0].elements *= kTransposePasses;
       ops.push_back(new_op(program, op, "transpose", copy, constants.eager_op_host_ns));
     }

@@ -24,9 +24,9 @@ void lengthen(const Program& program, Op& attention, std::vector<Op>& ops) {
   scores.n = length;
   for (Operand& cached : std::span(work.reads).subspan(1, 2)) {
     cached.elements = scores.batch * scores.n * scores.k;
-    Work repeated = cast_work(cached, cached.dtype);
-    repeated.is_strided = true;
-    if (shares_keys) ops.push_back(new_op(program, attention, "repeat heads", repeated, 0));
+    if (!shares_keys) continue;
+    const Work repeated = strided_copy_work(cached, cached.dtype);
+    ops.push_back(new_op(program, attention, "repeat heads", repeated, 0));
   }
 }
 

@@ -67,6 +67,12 @@ Work cast_work(Operand from, Dtype to) {
   return work;
 }
 
+Work strided_copy_work(const Operand& from, Dtype to) {
+  Work work = cast_work(from, to);
+  work.is_strided = true;
+  return work;
+}
+
 void align(Product& product) {
   for (double* size : {&product.m, &product.n, &product.k}) *size = std::ceil(*size / 16) * 16;
 }

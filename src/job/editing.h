@@ -24,6 +24,8 @@ void repeat(Op& op, double times);
 std::vector<Op> repeated_passes(const Program& program, double times);
 
 Work cast_work(Operand from, Dtype to);
+/// A copy that changes the layout, and so takes the general kernel.
+Work strided_copy_work(const Operand& from, Dtype to);
 /// Rounds its sizes up to those that the fast kernels take.
 void align(Product& product);
 
