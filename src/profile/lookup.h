@@ -22,6 +22,9 @@ uint32_t enclosing(const Timeline& timeline, uint32_t host_index, Test test) {
   return host_index;
 }
 
+/// Whether a host event is autograd running one node of a backward pass.
+inline bool is_backward_node(std::string_view name) { return name.starts_with("autograd::engine"); }
+
 bool has_frames(const Timeline& timeline);
 /// The one that runs ops and has the most Python frames.
 const Thread& main_thread(const Timeline& timeline);

@@ -162,7 +162,7 @@ void mark_optimizer_copies(Program& program) {
 std::string_view called_by_engine(const Timeline& timeline, uint32_t event) {
   for (; event != kNone && timeline.host[event].parent != kNone;
        event = timeline.host[event].parent) {
-    if (timeline.name_of(timeline.host[event].parent).starts_with("autograd::engine"))
+    if (is_backward_node(timeline.name_of(timeline.host[event].parent)))
       return timeline.name_of(event);
   }
   return "";

@@ -13,6 +13,7 @@
 #include "frontends/trace/marks.h"
 #include "frontends/trace/waits.h"
 #include "profile/inputs.h"
+#include "profile/lookup.h"
 
 namespace ridgeline {
 namespace {
@@ -125,7 +126,7 @@ class Extractor {
     for (const HostEvent* at = origin.op;; at = &origin.events[at->parent]) {
       const std::string_view around = timeline_.names[at->name];
       if (op.sequence == kNone) op.sequence = at->sequence;
-      if (around.starts_with("autograd::engine")) op.pass = Pass::kBackward;
+      if (is_backward_node(around)) op.pass = Pass::kBackward;
       if (around.starts_with("Optimizer.step") && op.pass == Pass::kForward)
         op.pass = Pass::kOptimizer;
       op.is_compiled |= contains_any(around, {"Compiled", "triton_"});

@@ -77,7 +77,7 @@ Marks find_marks(const Workload& workload, Span window, std::span<const uint32_t
       marks.host_end_ns = std::max(marks.host_end_ns, timeline.host[index].end_ns);
     // Autograd's thread is part of the step, however little it launches beside a long forward pass.
     const auto runs_backward = [&](uint32_t index) {
-      return timeline.name_of(index).starts_with("autograd::engine");
+      return is_backward_node(timeline.name_of(index));
     };
     if (launches[i] < least_launches && std::ranges::none_of(own, runs_backward)) continue;
     mark_thread(timeline, own, marks);

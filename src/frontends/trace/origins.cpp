@@ -33,7 +33,7 @@ Module module_named(std::string_view name, const Module* parent) {
 uint32_t backward_node_of(const Timeline& timeline, uint32_t event) {
   uint32_t node = kNone;
   for (; event != kNone; event = timeline.host[event].parent) {
-    if (timeline.name_of(event).starts_with("autograd::engine")) node = event;
+    if (is_backward_node(timeline.name_of(event))) node = event;
   }
   return node;
 }

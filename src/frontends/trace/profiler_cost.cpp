@@ -32,7 +32,7 @@ ProfilerCost::ProfilerCost(const Timeline& timeline, Span window, const Constant
     for (const uint32_t index : events_in(timeline, thread, window)) {
       const HostEvent& event = timeline.host[index];
       has_ops_ |= event.kind == HostKind::kOp;
-      trains |= timeline.names[event.name].starts_with("autograd::engine");
+      trains |= is_backward_node(timeline.names[event.name]);
       if (event.call == CallKind::kLaunch) launch_ns.push_back(event.duration_ns());
       if (timeline.names[event.name] == "aten::empty") empty_ns.push_back(event.duration_ns());
     }
