@@ -15,6 +15,10 @@ def alias(value):
     return value.data if isinstance(value, torch.Tensor) else value
 
 
+def shares_memory(one, other):
+    return one.untyped_storage().data_ptr() == other.untyped_storage().data_ptr()
+
+
 class Graph(TorchDispatchMode):
     replays = 0
 
@@ -33,7 +37,9 @@ class Graph(TorchDispatchMode):
             if isinstance(tensor, torch.Tensor) and 0 not in tensor.stride():
                 self.overwritten.append((tensor.data, tensor.data.clone()))
         result = op(*args, **kwargs)
-        if not op.is_view and not name.startswith("empty"):
+        # In inference mode `reshape` and `to` come whole, and count as views even if they copy.
+        is_view = op.is_view and all(shares_memory(x, args[0]) for x in tree_leaves(result))
+        if not is_view and not name.startswith("empty"):
             self.ops.append((op, *tree_map(alias, (args, kwargs, result))))
         return result
 
