@@ -18,7 +18,7 @@ def installed(monkeypatch):
     patches = Patches()
     monkeypatch.setattr(_linears, "lasting", patches)
     monkeypatch.setattr(_linears, "_is_installed", False)
-    monkeypatch.setattr(state, "has_made_optimizer", False)
+    monkeypatch.setattr(state, "trains", False)
     monkeypatch.setattr(fp8, "SHORTEST_SIDE", 64)
     _linears.install(0)
     torch.manual_seed(0)
@@ -63,7 +63,7 @@ def test_a_prompt_keeps_the_exact_weights():
 
 
 def test_fp8_gives_gradients_near_those_of_autocast():
-    state.has_made_optimizer = True
+    state.trains = True
     model, x = network().float(), batch(4, 16).float()
     untouched = copy.deepcopy(model)
     for call in fp8.wrap(model, model), untouched:

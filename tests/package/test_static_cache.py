@@ -101,7 +101,7 @@ def test_one_compilation_serves_every_block_and_token(apply, replays, monkeypatc
         return graph
 
     monkeypatch.setattr(torch, "compile", lambda call, **_: plain(call, backend=backend))
-    monkeypatch.setattr(state, "has_made_optimizer", False)
+    monkeypatch.setattr(state, "trains", False)
     monkeypatch.setattr(graphed_call, "MOST_CAPTURES", 0)  # an emulated capture is not compiled
     config = transformers.LlamaConfig(**{**SIZES, "num_hidden_layers": 4}, **HEADS)
     torch.manual_seed(0)

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..core.models import Call, Wrap
 from . import _ledger as ledger
+from . import _training
 
 announce = ledger.announce
 
@@ -28,6 +29,8 @@ def install(choices: str) -> list[Wrap]:
     """Takes ids such as "amp,workers=4". Returns the wrappers of those that act on models."""
     amounts = dict(choice.partition("=")[::2] for choice in choices.split(",") if choice)
     ledger.asked.extend(amounts)
+    if amounts:
+        _training.watch()
     layers = []
     for fix, amount in amounts.items():
         applier = importlib.import_module("." + fix.replace("-", "_"), __name__)

@@ -13,6 +13,7 @@ from ..core import state
 from ..core.models import Call
 from ..core.patches import APPLIES, Function, lasting
 from . import _ledger as ledger
+from . import _versions
 
 LAYER = 78  # inside bf16, whose weights these are made from, and outside the graphs
 
@@ -39,6 +40,10 @@ class Kernel:
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
+
+    def is_current(self) -> bool:
+        """Whether what is packed can stand for the weight."""
+        return bool(self.packed) and not state.trains
 
     def refresh(self, weight: torch.Tensor) -> None:
         """In place, since a graph may hold the addresses."""
@@ -87,17 +92,13 @@ def install(_amount: int) -> None:
     _is_installed = True
 
 
-def _version(weight: torch.Tensor) -> tuple[int, int]:
-    return weight.data_ptr(), 0 if weight.is_inference() else weight._version
-
-
 class StandIns:
     """A model's call, with one kind of kernel in every layer that can take it."""
 
     def __init__(self, model: torch.nn.Module, call: Call, kind: type[Kernel], lines: str) -> None:
         self._model, self._call, self._kind, self._lines = model, call, kind, lines
         self._made: list[tuple[torch.nn.Linear, Kernel]] | None = None
-        self._versions: list[tuple[int, int]] = []
+        self._versions: list[Any] = []
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._made is None:
@@ -106,11 +107,15 @@ class StandIns:
                 self._make()
             except Exception as error:
                 ledger.failed(self._kind.FIX, error, self._model)
-        versions = [_version(layer.weight) for layer, _ in self._made]
-        if self._versions and versions != self._versions:  # as after load_state_dict
+        if self._made and state.trains:
+            self._made, self._versions = [], []
+            ledger.stood_down(self._kind.FIX, "the job has begun to train")
+        versions = [_versions.version(layer.weight) for layer, _ in self._made]
+        if versions != self._versions:  # as after load_state_dict
             with torch.inference_mode(False):
-                for layer, kernel in self._made:
-                    kernel.refresh(layer.weight)
+                for (layer, kernel), old, new in zip(self._made, self._versions, versions):
+                    if new != old:
+                        kernel.refresh(layer.weight)
         self._versions = versions
         return self._call(*args, **kwargs)
 
@@ -122,13 +127,15 @@ class StandIns:
             and type(layer.weight) is torch.nn.Parameter  # and not sharded or quantised
             and self._kind.takes(layer.weight)
         ]
-        if not layers or (state.is_distributed() and state.has_made_optimizer):
+        if not layers or (state.is_distributed() and state.trains):
             reason = "the job trains on several GPUs" if layers else self._kind.NEEDS
             ledger.declined(self._kind.FIX, reason)
             return
         with torch.inference_mode(False):
             made = [(layer, self._kind(layer.weight)) for layer in layers]
         self._made = [(layer, kernel) for layer, kernel in made if kernel.packed]
+        if self._made:
+            _versions.watch()
         for layer, kernel in made:
             note = vars(layer)["_kernels"] = vars(layer).get("_kernels") or _Kernels(layer)
             note.kernels.insert(0, kernel)  # so the first fix to be named has the first say

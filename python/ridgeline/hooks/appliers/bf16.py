@@ -14,6 +14,7 @@ import torch
 from ..core import state
 from ..core.models import Call
 from . import _ledger as ledger
+from . import _versions
 from ._precision import recast, why_not_lower
 
 LAYER = 80
@@ -24,6 +25,7 @@ class _StandIns:
         self._model = model
         self._lock = threading.Lock()
         self._calls = 0  # under way, on any thread
+        _versions.watch()
         self._copy()
 
     def _copy(self) -> None:
@@ -33,22 +35,38 @@ class _StandIns:
             for kind in ("_parameters", "_buffers")
             if vars(part)[kind]
         ]
-        self._state = self._read_state()
-        lowered: dict[int, Any] = {}  # tied weights stay tied
+        self._versions = [_versions.version(tensor) for tensor in self._originals()]
+        self._copies: dict[int, Any] = {}  # by the original's id, so that tied weights stay tied
         self._lowered = [
-            {name: _lower(tensor, lowered) for name, tensor in table.items()}
+            {name: _lower(tensor, self._copies) for name, tensor in table.items()}
             for _, _, table in self._tables
         ]
 
-    def _read_state(self) -> list[tuple[int, int]]:
-        tensors = (t for _, _, table in self._tables for t in table.values() if t is not None)
-        return [(t.data_ptr(), 0 if t.is_inference() else t._version) for t in tensors]
+    def _originals(self) -> list[torch.Tensor]:
+        return [t for _, _, table in self._tables for t in table.values() if t is not None]
+
+    def _follow_originals(self) -> None:
+        """In place where it can, since a graph may hold the addresses."""
+        originals = self._originals()
+        versions = [_versions.version(tensor) for tensor in originals]
+        if versions == self._versions:
+            return
+        if [place for place, _ in versions] != [place for place, _ in self._versions]:
+            self._copy()
+            return
+        with torch.inference_mode(False), torch.no_grad():
+            for tensor, old, new in zip(originals, self._versions, versions):
+                if new != old and id(tensor) in self._copies:
+                    self._copies[id(tensor)].copy_(tensor)
+        self._versions = versions
+
+    def expire(self) -> None:
+        self._versions = [(place, -1) for place, _ in self._versions]
 
     def __enter__(self) -> None:
         with self._lock:
             if self._calls == 0:
-                if self._read_state() != self._state:  # as after load_state_dict
-                    self._copy()
+                self._follow_originals()
                 for (members, kind, _), lowered in zip(self._tables, self._lowered):
                     members[kind] = lowered
             self._calls += 1
@@ -74,7 +92,7 @@ def _lower(tensor: Any, lowered: dict[int, Any]) -> Any:
 
 def _trains(model: torch.nn.Module) -> bool:
     """A script may validate a model before it first trains it."""
-    return state.has_made_optimizer or (model.training and torch.is_grad_enabled())
+    return state.trains or (model.training and torch.is_grad_enabled())
 
 
 def wrap(model: torch.nn.Module, call: Call) -> Call:
@@ -82,10 +100,13 @@ def wrap(model: torch.nn.Module, call: Call) -> Call:
         ledger.declined("bf16", reason)
         return call
     stand_ins = _StandIns(model)
+    norms = [part for part in model.modules() if getattr(part, "track_running_stats", False)]
     ledger.applied("bf16", "model.bfloat16()  # and each floating-point input")
 
     def call_in_bf16(*args: Any, **kwargs: Any) -> Any:
-        if _trains(model):
+        if _trains(model) or any(norm.training for norm in norms):
+            ledger.stood_down("bf16", "the job trains, or updates batch norm's statistics")
+            stand_ins.expire()  # those change, and their versions do not
             return call(*args, **kwargs)
         args, kwargs = recast((args, kwargs), torch.float32, torch.bfloat16)
         with stand_ins:

@@ -88,7 +88,7 @@ class _Compiled:
         return self._call(*args, **kwargs)
 
     def _is_usual(self, args: Any, kwargs: Any) -> bool:
-        if state.has_made_optimizer and not torch.is_grad_enabled():
+        if state.trains and not torch.is_grad_enabled():
             return False
         if name := cache_name(kwargs):  # only with static-cache do the shapes stay the same
             return getattr(kwargs[name], "is_decoding", False)

@@ -69,14 +69,14 @@ class Fp8(Kernel):
 
     @staticmethod
     def pack(weight: torch.Tensor) -> Scaled:
-        return [] if state.has_made_optimizer else _quantised(weight)  # or else cast in each step
+        return [] if state.trains else _quantised(weight)  # or else cast in each step
 
     def suits(self, rows: int, dtype: torch.dtype, needs_gradient: bool) -> bool:
         if dtype not in (torch.bfloat16, torch.float16):
             return False
         if needs_gradient:
             return rows >= SHORTEST_SIDE and rows % ALIGNMENT == 0
-        return rows > 0 and bool(self.packed) and not state.has_made_optimizer
+        return rows > 0 and self.is_current()
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         if torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad):
@@ -89,5 +89,5 @@ def wrap(model: torch.nn.Module, call: Call) -> Call:
     if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 9):
         ledger.declined(Fp8.FIX, "this GPU has no fp8")
         return call
-    lines = TRAINING_LINES if state.has_made_optimizer else INFERENCE_LINES
+    lines = TRAINING_LINES if state.trains else INFERENCE_LINES
     return StandIns(model, call, Fp8, lines)

@@ -45,7 +45,8 @@ class Int4(Kernel):
         return [packed, torch.cat([scales, offsets], -1).transpose(0, 1).contiguous()]
 
     def suits(self, rows: int, dtype: torch.dtype, needs_gradient: bool) -> bool:
-        return 0 < rows <= MOST_ROWS and dtype == torch.bfloat16 and not needs_gradient
+        fits = 0 < rows <= MOST_ROWS and dtype == torch.bfloat16
+        return fits and not needs_gradient and self.is_current()
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         kernel = torch._weight_int4pack_mm if rows.is_cuda else torch._weight_int4pack_mm_for_cpu
@@ -53,7 +54,7 @@ class Int4(Kernel):
 
 
 def wrap(model: torch.nn.Module, call: Call) -> Call:
-    if state.has_made_optimizer:
+    if state.trains:
         ledger.declined(Int4.FIX, "it is for inference")
         return call
     if not hasattr(torch, "_weight_int4pack_mm_for_cpu"):  # older ones pack in another way

@@ -46,14 +46,14 @@ class Sparse(Kernel):
 
     def suits(self, rows: int, dtype: torch.dtype, needs_gradient: bool) -> bool:
         is_aligned = rows > 0 and rows % ROW_ALIGNMENT == 0
-        return is_aligned and dtype == self._dtype and not needs_gradient
+        return is_aligned and dtype == self._dtype and not needs_gradient and self.is_current()
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         return torch._cslt_sparse_mm(self.packed[0], rows.t()).t().contiguous()
 
 
 def wrap(model: torch.nn.Module, call: Call) -> Call:
-    if state.has_made_optimizer:
+    if state.trains:
         ledger.declined(Sparse.FIX, "it is for inference")
         return call
     if device_of(model).type != "cuda" or not torch._C._has_cusparselt:

@@ -11,7 +11,8 @@ from typing import Any
 
 import torch
 
-has_made_optimizer = False
+has_made_optimizer = False  # as the recorder has seen
+trains = False  # as the appliers have seen, who also count a backward pass
 first_time_calls = 0  # in which an applier has prepared for a new shape
 # While a trial is checked: the context in which the batch of these indices draws its numbers.
 batch_seeding: Callable[[Any], AbstractContextManager[None]] | None = None

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from ...core import state
+
 _TRUSTED_HOOKS = ("torch.", "transformers.", "peft.", "accelerate.")
 _SETTINGS = (bool, int, float, str, type(None))
 
@@ -40,6 +42,7 @@ class Assumptions:
             [tensor.requires_grad for tensor in tensors],
             [table[name] for table, name in self._settings],
             sum(map(len, self._hooks)),
+            state.trains,  # which ends the use of packed weights
         )
 
     def hold(self) -> bool:

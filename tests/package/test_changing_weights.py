@@ -1,0 +1,81 @@
+"""A fix that keeps a copy of the weights never runs on an old one."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+import torch
+from emulated_graphs import DEVICE
+from hooks.appliers import bf16, cuda_graphs, fp8, int4_weights
+from hooks.core import state
+from test_narrow_weights import batch, error, installed, network  # noqa: F401
+from torch import nn
+
+FIXES = [(bf16, torch.float32), (int4_weights, torch.bfloat16), (fp8, torch.bfloat16)]
+
+
+def prune(model):
+    model[2].weight.data[::2] *= 0
+
+
+def merge(model):
+    model[0].weight.data += torch.randn_like(model[0].weight)
+
+
+def train(model):
+    state.trains = True
+    for weight in model.parameters():
+        weight.grad = torch.randn_like(weight)
+    torch.optim.AdamW(model.parameters(), 0.1, fused=True).step()
+
+
+@pytest.mark.parametrize("change", [prune, merge, train])
+@pytest.mark.parametrize(("fix", "dtype"), FIXES)
+@torch.no_grad()
+def test_a_change_that_leaves_the_version_alone_is_followed(fix, dtype, change, replays):
+    model, x = network().to(dtype), batch(4).to(dtype)
+    call = fix.wrap(model, cuda_graphs.wrap(model, model))
+    for _ in range(6):
+        before = call(x)
+    assert replays
+    change(model)
+    expected = copy.deepcopy(model)(x)
+    assert error(before, expected) > 0.5
+    assert error(call(x), expected) < 0.15
+
+
+@torch.no_grad()
+def test_reading_a_weight_in_every_step_costs_no_capture(replays):
+    model, x = network().float(), batch(4).float()
+    call = bf16.wrap(model, cuda_graphs.wrap(model, model))
+    for _ in range(10):
+        call(x + model[0].bias.data.new_zeros(()))
+    assert (len(replays), len(set(replays))) == (7, 1)
+
+
+@torch.no_grad()
+def test_batch_norm_keeps_the_statistics_that_it_gathers():
+    model = nn.Sequential(nn.Linear(128, 8), nn.BatchNorm1d(8, momentum=1)).to(DEVICE).eval()
+    untouched, x = copy.deepcopy(model), 10 + batch(32).float()
+    call = bf16.wrap(model, model)
+    for trains in (False, True, False):
+        model.train(trains)
+        assert error(call(x), untouched.train(trains)(x)) < 0.1
+    torch.testing.assert_close(model.state_dict(), untouched.state_dict())
+
+
+@pytest.mark.parametrize("training", ["torch.optim.SGD(model.parameters())", "model(x).backward()"])
+def test_a_job_that_trains_is_evaluated_as_it_was_under_apply(training):
+    script = f"""
+import ridgeline, torch
+ridgeline.apply("bf16")
+model, x = torch.nn.Linear(2, 1), torch.full((2,), 1.001)
+with torch.no_grad():
+    assert not torch.equal(model.eval()(x), model.forward(x))
+model.train()
+{training}
+with torch.no_grad():
+    assert torch.equal(model.eval()(x), model.forward(x))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
