@@ -12,7 +12,8 @@ import torch
 
 from ..core import state
 from ..core.caches import cache_name
-from ..core.models import Call, is_compiled, repeated_blocks, replacing_calls
+from ..core.models import Call, repeated_blocks
+from ..core.parts import REPLICATED, has_our_checkpoint, is_compiled, is_replicated, replacing_calls
 from ..core.tensors import tensors_in
 from . import _ledger as ledger
 
@@ -26,8 +27,17 @@ def _blocks_of(model: torch.nn.Module) -> list[torch.nn.Module]:
     blocks = repeated_blocks(model)
     if any(getattr(part, "gradient_checkpointing", False) is True for part in model.modules()):
         return []  # the backward pass would run them again, uncompiled
+    if any(map(has_our_checkpoint, blocks)):
+        return blocks  # tracing the whole model would go round their checkpoints
     forms = {(type(block), *(weight.shape for weight in block.parameters())) for block in blocks}
     return blocks if len(blocks) >= LEAST_BLOCKS and len(forms) == 1 else []
+
+
+def _compiled(block: torch.nn.Module) -> Call:
+    if not type(block).forward.__module__.startswith("torch."):
+        return torch.compile(block._call_impl)
+    # The compiler begins at no frame of PyTorch's own, such as an encoder layer's.
+    return torch.compile(lambda *args, **kwargs: block._call_impl(*args, **kwargs))
 
 
 class _OwnLayer:
@@ -59,7 +69,7 @@ class _Compiled:
     def __init__(self, model: torch.nn.Module, call: Call) -> None:
         self._model, self._call = model, call
         blocks = _blocks_of(model)
-        self._blocks = {block: torch.compile(block._call_impl) for block in blocks}
+        self._blocks = {block: _compiled(block) for block in blocks}
         self._decoding_blocks = {
             block: _compiled_for_tokens(block, place)
             for place, block in enumerate(blocks)
@@ -102,6 +112,9 @@ class _Compiled:
 def wrap(model: torch.nn.Module, call: Call) -> Call:
     if is_compiled(model):
         ledger.declined("compile", "the model is compiled already")
+        return call
+    if is_replicated(model):
+        ledger.declined("compile", REPLICATED)
         return call
     compiled = _Compiled(model, call)
     how = "for block in model.layers: block.compile()" if _blocks_of(model) else "model.compile()"

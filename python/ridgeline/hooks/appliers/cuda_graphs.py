@@ -13,6 +13,7 @@ import torch
 
 from ..core.caches import cache_name
 from ..core.models import Call, Unsaved, model_running
+from ..core.parts import REPLICATED, is_replicated
 from ..core.patches import APPLIES, Function, lasting
 from ..core.state import is_being_traced, is_distributed
 from . import _ledger as ledger
@@ -61,7 +62,10 @@ def wrap(model: torch.nn.Module, call: Call) -> Call:
     if not all(map(device.holds, model.parameters())):
         ledger.declined(FIX, "it needs a GPU, with the whole model on the current one")
         return call
-    ledger.declined(FIX, "the model's arguments keep changing")
+    if is_replicated(model):
+        ledger.declined(FIX, REPLICATED)
+        return call
+    ledger.declined(FIX, "the model's arguments keep changing, or hold a cache: see static-cache")
     if not is_distributed():
         # Waking autograd's own thread takes longer than launching a captured backward pass.
         torch.autograd.set_multithreading_enabled(False)

@@ -6,11 +6,10 @@ None, so a copy never runs the original's weights, and a saved model needs nothi
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
@@ -30,11 +29,6 @@ def device_of(model: torch.nn.Module) -> torch.device:
     return next(model.parameters()).device
 
 
-def is_compiled(model: torch.nn.Module) -> bool:
-    """By the script, in whole or in part."""
-    return any(part._compiled_call_impl or hasattr(part, "_orig_mod") for part in model.modules())
-
-
 def repeated_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
     """The longest list of layers that holds most of the model's weights."""
 
@@ -48,18 +42,6 @@ def repeated_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
 
 def _size(module: torch.nn.Module) -> int:
     return sum(weight.numel() for weight in module.parameters())
-
-
-@contextlib.contextmanager
-def replacing_calls(calls: dict[torch.nn.Module, Call]) -> Iterator[None]:
-    """For one call of a model, so that none of it is on a part when that is saved or copied."""
-    for part, call in calls.items():
-        vars(part)["_compiled_call_impl"] = call
-    try:
-        yield
-    finally:
-        for part in calls:
-            vars(part).pop("_compiled_call_impl", None)
 
 
 def model_running(frame: FrameType) -> torch.nn.Module | None:

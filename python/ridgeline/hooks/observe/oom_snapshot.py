@@ -18,6 +18,7 @@ import torch
 
 from ..core.messages import quietly
 from ..core.models import repeated_blocks
+from ..core.parts import has_our_checkpoint
 from ..core.spool import own_stem, save
 from ..core.tensors import local_part, tensors_in
 
@@ -93,6 +94,10 @@ def _place(frames: list[Any]) -> dict[str, Any]:
         (t.numel() for t in batches if t.dim() == 2 and t.dtype == torch.long), 0
     )
     return place
+
+
+def _is_checkpointed(module: torch.nn.Module) -> bool:
+    return vars(module).get("gradient_checkpointing") is True or has_our_checkpoint(module)
 
 
 def _vocabulary(modules: list[Any]) -> int:
@@ -174,7 +179,7 @@ def _examine(error: BaseException) -> dict[str, Any]:
             (len(m) for m in modules if isinstance(m, (torch.nn.ModuleList, torch.nn.Sequential))),
             default=0,
         ),
-        "checkpoints": int(any(vars(m).get("gradient_checkpointing") is True for m in modules)),
+        "checkpoints": int(any(map(_is_checkpointed, modules))),
         "tensors": saved[:MOST_TENSORS],
     }
 

@@ -11,7 +11,8 @@ import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from ...core import state
-from ...core.models import Call, is_compiled, replacing_calls
+from ...core.models import Call
+from ...core.parts import is_compiled, replacing_calls
 from .. import _ledger as ledger
 from . import device, frozen
 from .capture import Capture, Pool, is_constant
