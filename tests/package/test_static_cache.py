@@ -6,8 +6,8 @@ import pytest
 import torch
 import transformers
 from emulated_graphs import DEVICE
+from hooks.appliers import bf16, static_cache
 from hooks.appliers import compile as compile_
-from hooks.appliers import static_cache
 from hooks.appliers._graphs import graphed_call
 from hooks.core import state
 from hooks.core.models import ModelCalls
@@ -50,9 +50,9 @@ def apply(monkeypatch):
     patches, watchers = Patches(), []
     monkeypatch.setattr(static_cache, "lasting", patches)
 
-    def apply(*inner):
+    def apply(*inner, outer=()):
         static_cache.install(0)
-        watchers.append(ModelCalls([*inner, static_cache.wrap]))
+        watchers.append(ModelCalls([*inner, static_cache.wrap, *outer]))
 
     yield apply
     watchers[0].remove()
@@ -71,6 +71,16 @@ def test_the_answers_are_the_same_for_any_length_of_prompt(name, samples, apply,
     assert len(replays) >= 15
     assert len(set(replays)) <= 4
     assert list(answers(copy.deepcopy(model), do_sample=samples)) == expected
+
+
+def test_new_weights_reach_the_very_next_answer_under_bf16(apply, replays):
+    torch.manual_seed(0)
+    model, other = (MODELS["llama"]().to(DEVICE).eval() for _ in range(2))
+    apply(outer=[bf16.wrap])
+    list(answers(model))
+    model.load_state_dict(other.state_dict())
+    assert list(answers(model, (5,))) == list(answers(other, (5,)))
+    assert replays
 
 
 def test_beam_search_runs_as_before_with_a_note(apply, replays, capfd):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..core import state
+from ..core.caches import is_decoding
 from ..core.models import Call
 from ..core.patches import APPLIES, Function, lasting
 from . import _ledger as ledger
@@ -110,14 +111,17 @@ class StandIns:
         if self._made and state.trains:
             self._made, self._versions = [], []
             ledger.stood_down(self._kind.FIX, "the job has begun to train")
-        versions = [_versions.version(layer.weight) for layer, _ in self._made]
-        if versions != self._versions:  # as after load_state_dict
-            with torch.inference_mode(False):
-                for (layer, kernel), old, new in zip(self._made, self._versions, versions):
-                    if new != old:
-                        kernel.refresh(layer.weight)
-        self._versions = versions
+        if not is_decoding(kwargs):  # looking would be a third of the host's work for a token
+            self._follow_originals(self._made)
         return self._call(*args, **kwargs)
+
+    def _follow_originals(self, made: list[tuple[torch.nn.Linear, Kernel]]) -> None:
+        versions = [_versions.version(layer.weight) for layer, _ in made]
+        with torch.inference_mode(False):
+            for (layer, kernel), old, new in zip(made, self._versions, versions):
+                if new != old:
+                    kernel.refresh(layer.weight)
+        self._versions = versions
 
     def _make(self) -> None:
         layers = [

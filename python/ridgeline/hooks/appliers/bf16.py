@@ -6,12 +6,15 @@ saves, copies or exports has the precision that it chose.
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from ..core import state
+from ..core.caches import is_decoding
 from ..core.models import Call
 from . import _ledger as ledger
 from . import _versions
@@ -63,20 +66,23 @@ class _StandIns:
     def expire(self) -> None:
         self._versions = [(place, -1) for place, _ in self._versions]
 
-    def __enter__(self) -> None:
+    @contextlib.contextmanager
+    def in_use(self, looks_for_changes: bool) -> Iterator[None]:
         with self._lock:
             if self._calls == 0:
-                self._follow_originals()
+                if looks_for_changes:
+                    self._follow_originals()
                 for (members, kind, _), lowered in zip(self._tables, self._lowered):
                     members[kind] = lowered
             self._calls += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._calls -= 1
-            if self._calls == 0:
-                for members, kind, table in self._tables:
-                    members[kind] = table
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._calls -= 1
+                if self._calls == 0:
+                    for members, kind, table in self._tables:
+                        members[kind] = table
 
 
 def _lower(tensor: Any, lowered: dict[int, Any]) -> Any:
@@ -109,7 +115,7 @@ def wrap(model: torch.nn.Module, call: Call) -> Call:
             stand_ins.expire()  # those change, and their versions do not
             return call(*args, **kwargs)
         args, kwargs = recast((args, kwargs), torch.float32, torch.bfloat16)
-        with stand_ins:
+        with stand_ins.in_use(looks_for_changes=not is_decoding(kwargs)):
             return recast(call(*args, **kwargs), torch.bfloat16, torch.float32)
 
     return call_in_bf16

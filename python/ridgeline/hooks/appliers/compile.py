@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..core import state
-from ..core.caches import cache_name
+from ..core.caches import cache_name, is_decoding
 from ..core.models import Call, repeated_blocks
 from ..core.parts import REPLICATED, has_our_checkpoint, is_compiled, is_replicated, replacing_calls
 from ..core.tensors import tensors_in
@@ -100,8 +100,8 @@ class _Compiled:
     def _is_usual(self, args: Any, kwargs: Any) -> bool:
         if state.trains and not torch.is_grad_enabled():
             return False
-        if name := cache_name(kwargs):  # only with static-cache do the shapes stay the same
-            return getattr(kwargs[name], "is_decoding", False)
+        if cache_name(kwargs):  # only with static-cache do the shapes stay the same
+            return is_decoding(kwargs)
         shapes = self._model.training, *(tensor.shape for tensor in tensors_in((args, kwargs)))
         self._calls += 1
         if self._calls <= EARLY_CALLS:

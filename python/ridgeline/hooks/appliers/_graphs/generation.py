@@ -40,7 +40,7 @@ class FixedCache:
     def lend(self, user: Any) -> None:
         """For as long as `user` lives."""
         self._user = weakref.ref(user)
-        self._has_prompt = False
+        self._has_prompt = self.cache.is_decoding = False
         self.cache.reset()
 
     def call(self, model: torch.nn.Module, call: Call, kwargs: dict[str, Any]) -> Any:
