@@ -31,13 +31,15 @@ MODELS = {
     "mistral-7b": _shape("mistral", 32, 4096, 14336, 32, 8, vocab_size=32768, sliding_window=None),
     "olmo2-1b": _shape("olmo2", 16, 2048, 8192, 16, 16, vocab_size=100352),
     "phi3-mini": _shape("phi3", 32, 3072, 8192, 32, 32, vocab_size=32064),
+    "llama-4-layers": _shape("llama", 4, 4096, 11008, 32, 32, vocab_size=32000),
+    "gpt2": {"model_type": "gpt2"},
     "tiny": _shape("llama", 3, 64, 128, 4, 2, vocab_size=512),
 }
 
 
 @dataclass(frozen=True)
 class Case:
-    task: str  # "generate" or "lora"
+    task: str  # "generate", "lora" or "train"
     model: str
     batch: int
     context: int
@@ -45,6 +47,7 @@ class Case:
     checkpointing: bool = False
     parts: int = 1  # of the batch, whose gradients accumulate
     changes: str = ""  # apart by spaces; `bf16` comes last, as it cannot be undone
+    fixes: str = ""  # lists as `--apply` takes them, apart by spaces
 
     def after(self, change: str) -> Case:
         name, _, times = change.partition("-x")
@@ -58,6 +61,7 @@ class Case:
 
 
 _GROWN = "batch-x0.25 batch-x2 batch-x4 context-x2 context-x4"
+_IN_PARTS = "grad-accumulation=2 grad-accumulation=4"
 CASES = {
     "generate-llama-1b": Case(
         "generate", "llama-1b", 16, 512, changes="batch-x4 batch-x16 context-x4 context-x16"
@@ -84,7 +88,23 @@ CASES = {
     "lora-olmo2-1b": Case(
         "lora", "olmo2-1b", 4, 384, "fp32", changes="batch-x3 checkpointing amp bf16"
     ),
+    # For applied.py.
+    "generate-one-llama2-7b": Case(
+        "generate",
+        "llama2-7b",
+        1,
+        128,
+        fixes="static-cache static-cache,compile static-cache,compile,int4-weights",
+    ),
+    "train-llama-4-layers": Case(
+        "train", "llama-4-layers", 4, 2048, "amp", fixes=f"compile compile,fp8 {_IN_PARTS}"
+    ),
+    "train-gpt2": Case("train", "gpt2", 16, 512, "amp", fixes=f"pad-matrices {_IN_PARTS}"),
+    "train-short-gpt2": Case("train", "gpt2", 4, 64, "amp", fixes="cuda-graphs"),
     # To try the scripts with no GPU.
-    "generate-tiny": Case("generate", "tiny", 4, 16, "fp32", changes="batch-x2 context-x2 bf16"),
+    "generate-tiny": Case(
+        "generate", "tiny", 4, 16, "fp32", changes="batch-x2 context-x2 bf16", fixes="bf16"
+    ),
+    "train-tiny": Case("train", "tiny", 4, 16, "fp32", fixes="amp grad-accumulation=2"),
     "lora-tiny": Case("lora", "tiny", 4, 16, "fp32", changes="batch-x2 checkpointing amp bf16"),
 }

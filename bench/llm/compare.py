@@ -24,7 +24,7 @@ def score(folder: Path, errors: dict[str, list[float]]) -> None:
     for change, truth in json.loads((folder / "truth.json").read_text()).items():
         command = [str(BINARY), "whatif", str(recording), "--json", *kind, *flags_for(change)]
         after = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))["after"]
-        line = f"{folder.name:22} {change:14}"
+        line = f"{folder.name:22} {change:34}"
         for figure in ("step_ms", "peak_mib"):
             error = after[figure] / truth[figure] - 1
             line += f"  {figure} {after[figure]:8.1f} for {truth[figure]:8.1f} {error:+6.1%}"

@@ -2,6 +2,7 @@
 
 With --measure FOLDER it runs until `ridgeline run` has left a recording there. It then times each
 change in the same process, as hosts differ between processes, and writes FOLDER/truth.json.
+With --time FIXES it prints one such timing for applied.py, which puts the hooks on its path.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from cases import CASES, MODELS, Case
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 NEW_TOKENS = 24
 UNTIMED_TOKENS = 2  # the host may reach these before the GPU is through the prompt
+CALLS_TO_SETTLE = 10  # by which all is compiled and captured
 
 
 def build(case: Case) -> Any:
@@ -30,6 +32,8 @@ def build(case: Case) -> Any:
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
     if case.task == "generate":
         return model.eval()
+    if case.task == "train":
+        return model.train()
     import peft
 
     adapters = peft.LoraConfig(r=16, target_modules="all-linear", task_type="CAUSAL_LM")
@@ -55,7 +59,8 @@ def generation(model: Any, prompts: torch.Tensor) -> Callable[[], float]:
 
 
 def fine_tuning(model: Any, tokens: torch.Tensor, case: Case) -> Callable[[], float]:
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-4)
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, 1e-4, fused=case.task == "train" or None)
     if case.checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": False})
     elif model.is_gradient_checkpointing:
@@ -90,7 +95,33 @@ def measure(model: Any, case: Case, change: str) -> dict[str, Any]:
     if DEVICE == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    times_s = sorted([work() for _ in range(4 if case.task == "generate" else 8)][1:])
+    work()
+    return timing(work, 3 if case.task == "generate" else 7)
+
+
+def measure_applied(case: Case, fixes: str) -> dict[str, Any]:
+    from hooks.appliers import _ledger as ledger
+    from hooks.attach import attach
+    from hooks.core.settings import Settings
+
+    name, _, parts = fixes.partition("=")
+    if name == "grad-accumulation":  # an edit to the script
+        case = replace(case, parts=int(parts))
+    elif name != "base":
+        attach(str, Settings(apply=fixes, records=False))
+    work = prepare(build(case), case)
+    for _ in range(CALLS_TO_SETTLE):
+        work()
+    if not all(map(ledger.is_applied, ledger.asked)):
+        ledger.announce()
+        raise SystemExit(f"{fixes} cannot be timed, as not all of it was applied.")
+    if DEVICE == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+    return timing(work, 15)
+
+
+def timing(work: Callable[[], float], calls: int) -> dict[str, Any]:
+    times_s = sorted(work() for _ in range(calls))
     return {
         "step_ms": round(1e3 * times_s[len(times_s) // 2], 3),
         "step_ms_range": [round(1e3 * times_s[0], 3), round(1e3 * times_s[-1], 3)],
@@ -105,8 +136,12 @@ def main() -> None:
     parser.add_argument("--parts", type=int, default=1)
     parser.add_argument("--calls", type=int, default=1000, help="of `generate`, or steps")
     parser.add_argument("--measure", type=Path, metavar="FOLDER")
+    parser.add_argument("--time", metavar="FIXES", help="or base")
     args = parser.parse_args()
     case = replace(CASES[args.case], batch=args.batch or CASES[args.case].batch, parts=args.parts)
+    if args.time:
+        print(json.dumps(measure_applied(case, args.time)))
+        return
     model = build(case)
     work = prepare(model, case)
     for _ in range(args.calls):
