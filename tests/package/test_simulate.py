@@ -177,6 +177,24 @@ for _ in range(6):
     assert "aten::tanh" not in names and names.count("triton_poi_fused") == 3 * 4 * 3
 
 
+def test_generate_is_known_by_its_tokens_and_its_cache(tmp_path):
+    script = """
+from transformers import LlamaConfig, LlamaForCausalLM
+with torch.device("cuda"):
+    model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=2)).bfloat16().eval()
+    prompts = torch.ones(4, 500, dtype=torch.long)
+model.generate(prompts, min_new_tokens=60, max_new_tokens=60)
+"""
+    simulate(tmp_path, script)
+    result = report(tmp_path)
+    (kind,) = result["step"]["kinds"]
+    assert (kind["name"], kind["tokens"]) == ("decode", 4)
+    fixes = [fix["id"] for fix in result["fixes"]]
+    assert "static-cache" in fixes and "cuda-graphs" not in fixes
+    cache_mib = 2 * 2 * 500 * 4096 * 2 / MIB  # of one request
+    assert result["simulation"]["largest_batch"] * cache_mib < 80 * 1024
+
+
 @pytest.mark.parametrize(
     ("script", "reason"),
     [

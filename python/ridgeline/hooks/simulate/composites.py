@@ -73,7 +73,7 @@ def _attention(
 ) -> Tensor:
     inputs, scale = (query, key, value), kwargs.get("scale")
     backend = _attention_backend(*inputs, mask, is_causal)
-    with log.inside("aten::scaled_dot_product_attention"):
+    with log.inside("aten::scaled_dot_product_attention", *inputs):
         if mask is not None and mask.dtype == torch.bool:
             mask = torch.where(mask, query.new_zeros(()), query.new_full((), -math.inf))
         if backend == "math":

@@ -260,7 +260,7 @@ class Device(TorchDispatchMode):
             not is_backward and any(tensor.requires_grad for tensor in tensors_in(every))
         )
         if name == "embedding":
-            with log.inside("aten::embedding", every[0]):
+            with log.inside("aten::embedding", *every[:2]):
                 log.arrive()
         for call in calls:
             log.launch(call)

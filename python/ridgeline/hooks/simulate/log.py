@@ -116,10 +116,9 @@ class Log:
             self.add("do", 1, work)
 
     @contextlib.contextmanager
-    def inside(self, op: str, first: torch.Tensor | None = None) -> Iterator[None]:
+    def inside(self, op: str, *inputs: torch.Tensor) -> Iterator[None]:
         """The op that the job called, as the profiler would show it around those that run."""
-        details = () if first is None else (tuple(first.shape), first.dtype)
-        self.thread.outer_ops.append((op, "cpu_op", object(), *details))
+        self.thread.outer_ops.append((op, "cpu_op", object(), _described(*inputs)))
         try:
             yield
         finally:
@@ -144,11 +143,11 @@ class Log:
         if (node := torch._C._current_autograd_node()) is not None:
             name = f"autograd::engine::evaluate_function: {node.name()}"
             if (weight := getattr(node, "variable", None)) is None:
-                scopes.append((name, "cpu_op", None, node._sequence_nr()))
+                scopes.append((name, "cpu_op", None, {"Sequence number": node._sequence_nr()}))
                 scopes += [("CompiledFunctionBackward", "cpu_op", None)] * self.is_compiled()
             else:
                 scopes.append((name, "cpu_op", id(weight)))
-                scopes.append((node.name(), "cpu_op", None, tuple(weight.shape), weight.dtype))
+                scopes.append((node.name(), "cpu_op", None, _described(weight)))
         return scopes + self.thread.outer_ops
 
     def _close_all_but(self, lane: int, wanted: list[Scope]) -> None:
@@ -166,10 +165,8 @@ class Log:
             return
         name, category, _, *details = scope
         event: dict[str, Any] = {"cat": category, "name": name}
-        if len(details) == 1:
-            event["args"] = {"Sequence number": details[0]}
-        elif details:
-            event["args"] = {"Input Dims": [details[0]], "Input type": [type_name(details[1])]}
+        if any(details):
+            event["args"] = details[0]
         self.add("open", lane, event)
         if name.startswith("autograd::engine"):
             self.do("node")
@@ -200,6 +197,11 @@ _TYPE_NAMES = {
 def type_name(dtype: torch.dtype) -> str:
     """As the profiler writes it."""
     return _TYPE_NAMES.get(dtype) or str(dtype).removeprefix("torch.")
+
+
+def _described(*inputs: torch.Tensor) -> dict[str, Any]:
+    dims, types = [tuple(x.shape) for x in inputs], [type_name(x.dtype) for x in inputs]
+    return {"Input Dims": dims, "Input type": types} if inputs else {}
 
 
 log = Log()
