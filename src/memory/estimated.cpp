@@ -94,12 +94,26 @@ class Lives {
             tied_bytes_ * program_.weight_scale / kBytesPerMib,
             curve.back().total_mib() - curve.back().activations_mib - update_bytes_ / kBytesPerMib,
             false,
+            results_bytes(peak->kv_cache_mib > 0) / kBytesPerMib,
             std::move(by_op)};
   }
 
  private:
   size_t end() const { return ops_.size() - 1; }
   void hold(double bytes, Use use) { lives_.push_back({bytes, 0, end(), use}); }
+
+  /// What the first product reads and the last one writes, and the cache that is returned.
+  /// `generate` returns only tokens, and its cache is followed apart.
+  double results_bytes(bool has_cache) const {
+    const auto is_product = [](const Op* op) {
+      return op->pass == Pass::kForward && op->is_modelled() && is_matrix_class(op->work->op_class);
+    };
+    const auto first = std::find_if(ops_.begin(), ops_.end(), is_product);
+    if (first == ops_.end() || has_cache) return 0;
+    const auto last = std::find_if(ops_.rbegin(), ops_.rend(), is_product);
+    return (*first)->work->reads[0].bytes() + (*last)->work->writes[0].bytes() +
+           returned_cache_bytes(ops_);
+  }
 
   /// Until its own backward op or, if that is unknown, as far into the backward pass as it is from
   /// the forward's end.

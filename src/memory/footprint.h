@@ -21,6 +21,7 @@ struct Footprint {
   double tied_mib = 0;      // tables as large as the head, which are taken to share its weights
   double resident_mib = 0;  // what outlasts the step
   bool is_recorded = false;
+  double results_mib = 0;  // the batch and what the model returned, which a script tends to keep
   std::vector<std::pair<size_t, double>> activations_by_op;  // at the peak: its place, and MiB
 };
 

@@ -52,6 +52,19 @@ std::vector<CacheGrowth> find_cache_growth(const std::vector<const Op*>& ops) {
   return has_grown ? growth : std::vector<CacheGrowth>();
 }
 
+double returned_cache_bytes(const std::vector<const Op*>& ops) {
+  double joined_bytes = 0;
+  double cache_bytes = 0;
+  for (const Op* op : ops) {
+    if (op->pass != Pass::kForward || !op->is_modelled()) continue;
+    if (op->name == "aten::cat" && !op->work->writes.empty())
+      joined_bytes = op->work->writes[0].bytes();
+    if (op->is(OpClass::kAttention) || op->is(OpClass::kSoftmax))
+      cache_bytes += 2 * std::exchange(joined_bytes, 0);
+  }
+  return cache_bytes;
+}
+
 double prompt_bytes(const std::vector<const Op*>& ops, const ServedBatch& batch) {
   double layer_bytes = 0;  // for one token of each request
   double last_bytes = 0;   // the last product is the head, which sees only a prompt's last token

@@ -18,6 +18,9 @@ struct CacheGrowth {
 /// The KV cache of a step that is a whole `generate`. Empty unless a later pass makes it longer.
 std::vector<CacheGrowth> find_cache_growth(const std::vector<const Op*>& ops);
 
+/// The keys and values that one pass joins, which Transformers returns unless told not to.
+double returned_cache_bytes(const std::vector<const Op*>& ops);
+
 /// The most that a layer held while the cache was filled, judged from a decode step's ops. That,
 /// and not decoding, is the peak of `generate`.
 double prompt_bytes(const std::vector<const Op*>& ops, const ServedBatch& batch);

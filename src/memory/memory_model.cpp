@@ -43,21 +43,38 @@ void MemoryModel::calibrate_to_peak(double peak_mib) {
   unexplained_mib_ = missing_mib - (activation_scale_ - 1) * guess.activations_mib;
 }
 
+void MemoryModel::explain_resident(double resident_mib) {
+  unexplained_mib_ = resident_mib - estimate_->resident_mib;
+  const double results_mib = (footprint_ ? footprint_ : estimate_)->results_mib;
+  const auto misfit_mib = [&](double rest_mib) {  // the results may be held, or not
+    return std::min(std::abs(rest_mib), std::abs(rest_mib - results_mib));
+  };
+  has_own_tables_ =
+      misfit_mib(unexplained_mib_ - estimate_->tied_mib) <= misfit_mib(unexplained_mib_);
+  if (has_own_tables_) unexplained_mib_ -= estimate_->tied_mib;
+  results_scale_ = share(std::clamp(unexplained_mib_, 0.0, results_mib), estimate_->results_mib);
+  unexplained_mib_ -= results_scale_ * estimate_->results_mib;
+}
+
 void MemoryModel::calibrate_to_both(const MeasuredMemory& measured, bool has_cache) {
-  const double peak_mib = *measured.peak_mib;
+  explain_resident(*measured.resident_mib);
   const MemoryUse& guess = estimate_->peak;
-  unexplained_mib_ = *measured.resident_mib - estimate_->resident_mib;
-  has_own_tables_ = unexplained_mib_ >= estimate_->tied_mib / 2;
   const double tables_mib = has_own_tables_ ? estimate_->tied_mib : 0;
-  unexplained_mib_ -= tables_mib;
-  if (measured.peaked_in_loading) {
-    loading_peak_per_weight_ = share(peak_mib, guess.weights_mib + tables_mib);
-    return;
+  const double results_mib = results_scale_ * estimate_->results_mib;
+  loading_peak_per_weight_ = share(measured.loading_peak_mib, guess.weights_mib + tables_mib);
+  double peak_mib = *measured.peak_mib;
+  if (measured.loading_peak_mib >= peak_mib) {
+    // Only the allocator's events show a step's own peak, and a decode step's lacks the prompt.
+    if (!footprint_ || has_cache) return;
+    peak_mib = footprint_->peak.total_mib();
   }
-  const double missing_mib = peak_mib - guess.total_mib() - tables_mib - unexplained_mib_;
-  // The cache of a long answer follows the batch too, and may dwarf its prompt's activations.
-  activation_scale_ = std::clamp(1 + share(missing_mib, guess.activations_mib),
-                                 has_cache ? 0.0 : 0.5, has_cache ? HUGE_VAL : 2.0);
+  const double missing_mib =
+      peak_mib - guess.total_mib() - tables_mib - results_mib - unexplained_mib_;
+  // A step makes its results while the last one's are held. The cache of a long answer follows the
+  // batch too, and may dwarf its prompt's activations.
+  const double most_scale = has_cache ? HUGE_VAL : 2 + share(results_mib, guess.activations_mib);
+  activation_scale_ =
+      std::clamp(1 + share(missing_mib, guess.activations_mib), has_cache ? 0.0 : 0.5, most_scale);
   unexplained_mib_ += missing_mib - (activation_scale_ - 1) * guess.activations_mib;
 }
 
@@ -83,7 +100,8 @@ std::optional<MemoryUse> MemoryModel::predict(const Program& changed) const {
   if (!after) return std::nullopt;
   MemoryUse use = after->peak;
   if (has_own_tables_) use.weights_mib += after->tied_mib;
-  use.activations_mib *= activation_scale_;
+  use.activations_mib =
+      activation_scale_ * use.activations_mib + results_scale_ * after->results_mib;
   use.other_mib += unexplained_mib_;
   // An estimate that was too high is taken down evenly.
   if (const double excess_mib = -use.other_mib; excess_mib > 0) {

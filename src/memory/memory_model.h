@@ -12,7 +12,7 @@ namespace ridgeline {
 struct MeasuredMemory {
   std::optional<double> peak_mib;
   std::optional<double> resident_mib;  // between two steps
-  bool peaked_in_loading = false;
+  double loading_peak_mib = 0;         // before the first step
 };
 
 /// A server's kernels have no shapes, so its memory comes from its model's config.
@@ -47,8 +47,11 @@ class MemoryModel {
  private:
   std::optional<Footprint> estimate(const Program& program) const;
   void calibrate_to_peak(double peak_mib);
-  /// What is held between steps does not follow the batch. The rest of the peak does.
+  /// What is held between steps does not follow the batch, but for the last step's results. The
+  /// rest of the peak does.
   void calibrate_to_both(const MeasuredMemory& measured, bool has_cache);
+  /// Divides what the estimate lacks between steps among tables, results and the unexplained.
+  void explain_resident(double resident_mib);
 
   std::optional<ServedModel> served_;
   std::optional<Footprint> estimate_;
@@ -56,8 +59,9 @@ class MemoryModel {
   bool is_measured_ = false;
   bool has_own_tables_ = false;
   double activation_scale_ = 1;
+  double results_scale_ = 0;
   double unexplained_mib_ = 0;
-  double loading_peak_per_weight_ = 0;  // if the peak came before the first step
+  double loading_peak_per_weight_ = 0;
 };
 
 MemoryUse use_of(const TransformerMemory& memory);

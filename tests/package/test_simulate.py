@@ -177,6 +177,47 @@ for _ in range(6):
     assert "aten::tanh" not in names and names.count("triton_poi_fused") == 3 * 4 * 3
 
 
+SCORING = """
+model = GPT2LMHeadModel(GPT2Config(n_layer=2)).cuda().eval()
+for _ in range(12):
+    with torch.no_grad():
+        outputs = model(tokens)
+"""
+TRAINING = """
+model = GPT2LMHeadModel(GPT2Config(n_layer=2)).cuda()
+optimizer = torch.optim.AdamW(model.parameters())
+for _ in range(8):
+    outputs = model(tokens, labels=tokens)
+    outputs.loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+@pytest.mark.parametrize("loop", [SCORING, TRAINING], ids=["scoring", "training"])
+def test_results_that_a_script_holds_between_steps_follow_the_batch(tmp_path, loop):
+    def peak_mib(path, scale):
+        command = [RIDGELINE, "whatif", path, "--batch-scale", str(scale), "--json"]
+        done = subprocess.run(command, capture_output=True, check=True)
+        return json.loads(done.stdout)["after"]["peak_mib"]
+
+    small, large = tmp_path / "4", tmp_path / "32"
+    for folder in (small, large):
+        folder.mkdir()
+        start = f"""
+from transformers import GPT2Config, GPT2LMHeadModel
+tokens = torch.ones({folder.name}, 512, dtype=torch.long, device="cuda")
+"""
+        simulate(folder, start + loop)
+    for folder, other, scale in ((small, large, 8), (large, small, 1 / 8)):
+        true_mib = report(other)["memory"]["peak_mib"]
+        assert peak_mib(folder / "out", scale) == pytest.approx(true_mib, rel=0.03)
+        plain = recording(folder)  # as `run` records on a GPU, without --memory
+        plain["traceEvents"] = [e for e in plain["traceEvents"] if e["name"] != "[memory]"]
+        (folder / "plain.json").write_text(json.dumps(plain))
+        assert peak_mib(folder / "plain.json", scale) == pytest.approx(true_mib, rel=0.05)
+
+
 def test_generate_is_known_by_its_tokens_and_its_cache(tmp_path):
     script = """
 from transformers import LlamaConfig, LlamaForCausalLM

@@ -72,6 +72,7 @@ class Ledger {
       if (window.holds(event.time_ns)) curve.push_back(with_the_rest(traced, event, estimate));
       if (i == peak) result.peak = with_the_rest(traced, event, estimate);
     }
+    result.results_mib = unfreed_activations_mib();
     result.curve = thinned(curve);
     result.largest = largest_of(live);
     return result;
@@ -107,6 +108,15 @@ class Ledger {
         return &MemoryUse::kv_cache_mib;
     }
     return &MemoryUse::activations_mib;
+  }
+
+  double unfreed_activations_mib() const {
+    double bytes = 0;
+    for (uint32_t i = 0; i < events_.size(); ++i) {
+      if (events_[i]->bytes > 0 && partner_[i] == kNone && use_of(i) == &MemoryUse::activations_mib)
+        bytes += events_[i]->bytes;
+    }
+    return bytes / kBytesPerMib;
   }
 
   /// What was allocated before the trace began has no events.

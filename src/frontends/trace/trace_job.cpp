@@ -73,7 +73,7 @@ MeasuredMemory measured_memory(const Timeline& timeline) {
   if (const std::optional<Recording>& recording = timeline.recording;
       recording && recording->resident_bytes) {
     measured.resident_mib = *recording->resident_bytes / kBytesPerMib;
-    measured.peaked_in_loading = recording->loading_peak_bytes >= *timeline.peak_allocated_bytes;
+    measured.loading_peak_mib = recording->loading_peak_bytes.value_or(0) / kBytesPerMib;
   }
   return measured;
 }
