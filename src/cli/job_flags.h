@@ -10,7 +10,12 @@
 namespace ridgeline::cli {
 
 inline void require_job(const CLI::App& command, const std::vector<std::string>& job) {
-  if (!job.empty() && command.remaining().empty()) return;
+  const std::vector<std::string> strays = command.remaining();
+  if (!job.empty() && strays.empty()) return;
+  if (!job.empty() && strays.front().starts_with('-')) {
+    throw Error(command.get_name() + " has no flag " + strays.front() + ". See ridgeline " +
+                command.get_name() + " --help");
+  }
   throw Error("give ridgeline's flags, then --, then the job: ridgeline " + command.get_name() +
               " -- python train.py");
 }

@@ -100,6 +100,8 @@ def test_bad_runs_are_refused_before_the_job_starts(tmp_path):
     assert "not an empty folder" in refusal("run", "--output", tmp_path, "--", "true")
     assert "cannot run 'no-such-job'" in refusal("run", "--", "no-such-job")
     assert "then --" in refusal("run", "python", "train.py")
+    assert "run has no flag -o" in refusal("run", "-o", "out", "--", "python", "train.py")
+    assert "tune has no flag --budjet" in refusal("tune", "--budjet=9", "--", "python", "train.py")
 
 
 def test_a_recording_of_format_1():
