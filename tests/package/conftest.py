@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 
@@ -6,12 +7,22 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+@pytest.fixture(autouse=True)
+def new_job():
+    """The appliers remember for a whole process, and one fix declines where another is applied."""
+    yield
+    if ledger := sys.modules.get("hooks.appliers._ledger"):
+        for record in (ledger._lines, ledger._models, ledger._reasons, ledger._failures):
+            record.clear()
+    if state := sys.modules.get("hooks.core.state"):
+        state.trains = False
+
+
 @pytest.fixture
 def replays(monkeypatch):
     """The captures that were replayed: on a GPU, or else emulated."""
     import emulated_graphs
     import torch
-    from hooks.appliers import _ledger as ledger
     from hooks.appliers._graphs import capture, device
 
     if emulated_graphs.DEVICE == "cpu":
@@ -20,7 +31,6 @@ def replays(monkeypatch):
         monkeypatch.setattr(device, "new_graph", emulated_graphs.Graph)
         monkeypatch.setattr(device, "capturing", emulated_graphs.capturing)
         monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", emulated_graphs.is_capturing)
-    ledger._failures.clear()
     made, replay = [], capture.Capture.replay
     monkeypatch.setattr(capture.Capture, "replay", lambda *a: (made.append(a[0]), replay(*a))[1])
     return made

@@ -18,7 +18,6 @@ def installed(monkeypatch):
     patches = Patches()
     monkeypatch.setattr(_linears, "lasting", patches)
     monkeypatch.setattr(_linears, "_is_installed", False)
-    monkeypatch.setattr(state, "trains", False)
     monkeypatch.setattr(fp8, "SHORTEST_SIDE", 64)
     _linears.install(0)
     torch.manual_seed(0)

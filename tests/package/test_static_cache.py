@@ -9,7 +9,6 @@ from emulated_graphs import DEVICE
 from hooks.appliers import bf16, static_cache
 from hooks.appliers import compile as compile_
 from hooks.appliers._graphs import graphed_call
-from hooks.core import state
 from hooks.core.models import ModelCalls
 from hooks.core.patches import Patches
 
@@ -111,7 +110,6 @@ def test_one_compilation_serves_every_block_and_token(apply, replays, monkeypatc
         return graph
 
     monkeypatch.setattr(torch, "compile", lambda call, **_: plain(call, backend=backend))
-    monkeypatch.setattr(state, "trains", False)
     monkeypatch.setattr(graphed_call, "MOST_CAPTURES", 0)  # an emulated capture is not compiled
     config = transformers.LlamaConfig(**{**SIZES, "num_hidden_layers": 4}, **HEADS)
     torch.manual_seed(0)
