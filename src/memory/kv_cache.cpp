@@ -4,6 +4,24 @@
 #include <utility>
 
 namespace ridgeline {
+namespace {
+
+/// A layer appends to its keys, then to its values, and then attends.
+class Joins {
+ public:
+  /// Takes each op in turn. Gives a layer's cache as it attends, and otherwise 0.
+  double cache_bytes_at(const Op& op) {
+    if (op.name == "aten::cat" && !op.work->writes.empty())
+      joined_bytes_ = op.work->writes[0].bytes();
+    const bool attends = op.is(OpClass::kAttention) || op.is(OpClass::kSoftmax);
+    return attends ? 2 * std::exchange(joined_bytes_, 0) : 0;
+  }
+
+ private:
+  double joined_bytes_ = 0;
+};
+
+}  // namespace
 
 double cache_bytes_of(const std::vector<const Op*>& ops, const ServedBatch& batch) {
   constexpr double kLeastHeadSize = 32;
@@ -27,7 +45,7 @@ double cache_bytes_of(const std::vector<const Op*>& ops, const ServedBatch& batc
 
 std::vector<CacheGrowth> find_cache_growth(const std::vector<const Op*>& ops) {
   std::vector<CacheGrowth> growth;
-  double joined_bytes = 0;  // a layer appends to its keys, then to its values, and then attends
+  Joins joins;
   double pass_bytes = 0;
   double cache_bytes = 0;
   bool is_later_pass = false;
@@ -40,10 +58,7 @@ std::vector<CacheGrowth> find_cache_growth(const std::vector<const Op*>& ops) {
       is_later_pass = true;
       pass_bytes = 0;
     }
-    if (op.name == "aten::cat" && !op.work->writes.empty())
-      joined_bytes = op.work->writes[0].bytes();
-    if (!op.is(OpClass::kAttention) && !op.is(OpClass::kSoftmax)) continue;
-    pass_bytes += 2 * std::exchange(joined_bytes, 0);
+    pass_bytes += joins.cache_bytes_at(op);
     if (pass_bytes <= cache_bytes) continue;
     growth.push_back({place, pass_bytes - cache_bytes});
     cache_bytes = pass_bytes;
@@ -53,14 +68,10 @@ std::vector<CacheGrowth> find_cache_growth(const std::vector<const Op*>& ops) {
 }
 
 double returned_cache_bytes(const std::vector<const Op*>& ops) {
-  double joined_bytes = 0;
+  Joins joins;
   double cache_bytes = 0;
   for (const Op* op : ops) {
-    if (op->pass != Pass::kForward || !op->is_modelled()) continue;
-    if (op->name == "aten::cat" && !op->work->writes.empty())
-      joined_bytes = op->work->writes[0].bytes();
-    if (op->is(OpClass::kAttention) || op->is(OpClass::kSoftmax))
-      cache_bytes += 2 * std::exchange(joined_bytes, 0);
+    if (op->pass == Pass::kForward && op->is_modelled()) cache_bytes += joins.cache_bytes_at(*op);
   }
   return cache_bytes;
 }
