@@ -73,8 +73,7 @@ def test_checkpointing_keeps_what_the_script_compiled(compiled_runs):
 
 
 @pytest.mark.parametrize("fix", [checkpointing, compile_, cuda_graphs])
-def test_a_model_on_several_gpus_is_left_alone(fix, replays, monkeypatch):
-    monkeypatch.setattr(ledger, "_reasons", {})
+def test_a_model_on_several_gpus_is_left_alone(fix, replays):
     model = nn.DataParallel(stack(5))
     model.device_ids = [0, 1]
     assert fix.wrap(model, model) is model

@@ -197,9 +197,7 @@ for _ in range(8):
 @pytest.mark.parametrize("loop", [SCORING, TRAINING], ids=["scoring", "training"])
 def test_results_that_a_script_holds_between_steps_follow_the_batch(tmp_path, loop):
     def peak_mib(path, scale):
-        command = [RIDGELINE, "whatif", path, "--batch-scale", str(scale), "--json"]
-        done = subprocess.run(command, capture_output=True, check=True)
-        return json.loads(done.stdout)["after"]["peak_mib"]
+        return ridgeline.whatif(path, batch_scale=scale).after.peak_mib
 
     small, large = tmp_path / "4", tmp_path / "32"
     for folder in (small, large):
