@@ -16,8 +16,6 @@ from statistics import mean, median
 import zstandard
 
 BINARY = str(Path(__file__).resolve().parents[2] / "build/release/ridgeline")
-# Graphs keep a pool of their own, and the compiler chooses what it saves.
-UNMODELLED = ("cuda-graphs", "compile")
 
 
 def peak_mib(trace: Path, change: str, measured_mib: float | None) -> float | None:
@@ -38,15 +36,18 @@ def score(folder: Path) -> None:
     rows = {(r["machine"], r["job"], r["variant"]): r for r in map(json.loads, lines)}
     errors = defaultdict(list)
     for (machine, job, variant), row in rows.items():
-        if not row["traces"] or any(fix in variant for fix in UNMODELLED):
-            continue
-        cases = {"alone": peak_mib(folder / row["traces"]["shapes"], "", None)}
         chain, _, change = variant.rpartition("+")
+        # Graphs keep a pool of their own, and a compiled job's trace hides what it saves.
+        if not row["traces"] or "cuda-graphs" in variant or "compile" in chain:
+            continue
         parent = rows[machine, job, chain or "base"]
+        changed = folder / parent["traces"]["shapes"], change, parent["peak_memory_mib"]
+        if change == "compile":
+            cases = {"after compile": peak_mib(*changed)}
+        else:
+            cases = {"alone": peak_mib(folder / row["traces"]["shapes"], "", None)}
         if change.startswith(("batch-x", "amp", "bf16", "fused-attention")):
-            cases["after a change"] = peak_mib(
-                folder / parent["traces"]["shapes"], change, parent["peak_memory_mib"]
-            )
+            cases["after a change"] = peak_mib(*changed)
         for case, predicted in cases.items():
             error = (predicted or 0) / row["peak_memory_mib"] - 1
             errors[case].append(abs(error))

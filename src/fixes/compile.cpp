@@ -11,6 +11,7 @@
 #include "fixes/chains.h"
 #include "fixes/fix.h"
 #include "job/editing.h"
+#include "program/autograd.h"
 
 namespace ridgeline::fixes::compile {
 namespace {
@@ -75,6 +76,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
                triton_host_ns(program, before[chain.ops.back()], constants) * chain.kernels,
                chain.kernels);
     for (const size_t i : chain.ops) {
+      added[chain.ops.back()]->saves_inputs |= keeps_inputs(before[i]);
       saved_bytes += before[i].work->bytes();
       before[i].drop();
     }

@@ -134,6 +134,12 @@ class Lives {
                   [&](const Operand& other) { return other.elements < factor.elements; });
   }
 
+  /// Or a weight's cast, by PyTorch's kernel or the compiler's.
+  bool holds_weight(const Work& work, const Operand& operand) const {
+    return operand.is_weight || (weight_shapes_.contains(operand.shape) &&
+                                 (is_cast(work) || work.op_class == OpClass::kCompiled));
+  }
+
   void follow(size_t place) {
     const Op& op = *ops_[place];
     const Work& work = *op.work;
@@ -155,9 +161,7 @@ class Lives {
     std::map<double, size_t> taken;
     std::optional<size_t> first_read;
     for (const Operand& read : work.reads) {
-      const bool is_weight =
-          read.is_weight || (weight_shapes_.contains(read.shape) &&
-                             (is_cast(work) || work.op_class == OpClass::kCompiled));
+      const bool is_weight = holds_weight(work, read);
       std::vector<size_t>& earlier = written[is_weight ? -read.bytes() : read.bytes()];
       if (taken[read.bytes()] >= earlier.size() ||
           (is_weight &&
@@ -194,10 +198,7 @@ class Lives {
         lives_[*first_read].last_use = std::max(lives_[*first_read].last_use, until);
         continue;
       }
-      written[write.is_weight || (is_cast(work) && weight_shapes_.contains(write.shape))
-                  ? -write.bytes()
-                  : write.bytes()]
-          .push_back(lives_.size());
+      written[holds_weight(work, write) ? -write.bytes() : write.bytes()].push_back(lives_.size());
       lives_.push_back({write.bytes(), place, until});
     }
     if (work.op_class == OpClass::kEmbedding && op.pass == Pass::kForward) note_table(op);

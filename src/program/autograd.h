@@ -8,7 +8,8 @@ namespace ridgeline {
 
 inline bool keeps_inputs(const Op& op) {
   const OpClass kind = op.work->op_class;
-  return is_matrix_class(kind) || kind == OpClass::kNorm || kind == OpClass::kPooling ||
+  return op.saves_inputs || is_matrix_class(kind) || kind == OpClass::kNorm ||
+         kind == OpClass::kPooling ||
          contains_any(op.name, {"gelu", "silu", "pow", "hardswish", "hardtanh", "leaky", "mish"}) ||
          (op.name == "aten::mul" && op.work->reads.size() > 1);
 }

@@ -100,6 +100,7 @@ struct Op {
   bool is_repeat = false;             // it stands for earlier microbatches
   bool discards_activations = false;  // a forward op that keeps nothing for the backward pass
   bool is_recomputed = false;         // a forward op, run again in the backward pass
+  bool saves_inputs = false;          // a fused loop, whose backward pass starts again from them
 
   // What the recording shows around it.
   const Origin* origin = &kUnknownOrigin;
