@@ -102,7 +102,9 @@ def test_an_answer_ends_where_it_did_though_that_is_seen_a_token_late(apply, rep
     assert replays
 
 
-def test_one_compilation_serves_every_block_and_token(apply, replays, monkeypatch):
+@pytest.mark.parametrize("key_heads", [2, 4])
+def test_one_compilation_serves_every_block_and_token(key_heads, apply, replays, monkeypatch):
+    torch.compiler.reset()
     graphs, plain = [], torch.compile
 
     def backend(graph, _inputs):
@@ -111,10 +113,13 @@ def test_one_compilation_serves_every_block_and_token(apply, replays, monkeypatc
 
     monkeypatch.setattr(torch, "compile", lambda call, **_: plain(call, backend=backend))
     monkeypatch.setattr(graphed_call, "MOST_CAPTURES", 0)  # an emulated capture is not compiled
-    config = transformers.LlamaConfig(**{**SIZES, "num_hidden_layers": 4}, **HEADS)
+    shape = {"num_hidden_layers": 4, "num_key_value_heads": key_heads}
+    config = transformers.LlamaConfig(**SIZES | HEADS | shape)
     torch.manual_seed(0)
     model = transformers.LlamaForCausalLM(config).to(DEVICE).eval()
     expected = list(answers(model))
     apply(compile_.wrap)
     assert list(answers(model)) == expected
     assert len(graphs) == 1
+    assert ("sdpa_kernel" in graphs[0].code) == (key_heads == 2)
+    assert torch.backends.cuda.flash_sdp_enabled()

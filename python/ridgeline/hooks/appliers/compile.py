@@ -53,9 +53,24 @@ class _OwnLayer:
         return getattr(self._cache, name)
 
 
+def _attending_in_place(block: torch.nn.Module) -> Call:
+    """Under a mask, a fused kernel is given a copy of the whole cache for each query head that
+    shares it. The compiler's own loops read the cache where it is."""
+    if all(getattr(part, "num_key_value_groups", 1) == 1 for part in block.modules()):
+        return block._call_impl
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with sdpa_kernel(SDPBackend.MATH):
+            return block._call_impl(*args, **kwargs)
+
+    return call
+
+
 def _compiled_for_tokens(block: torch.nn.Module, place: int) -> Call:
     # This turns a product with one row into a sum, which is fused with the ops around it.
-    compiled = torch.compile(block._call_impl, options={"coordinate_descent_tuning": True})
+    options: dict[str, Any] = {"coordinate_descent_tuning": True}
+    compiled = torch.compile(_attending_in_place(block), options=options)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if name := cache_name(kwargs):
