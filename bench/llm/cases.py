@@ -61,6 +61,7 @@ class Case:
 
 
 _GROWN = "batch-x0.25 batch-x2 batch-x4 context-x2 context-x4"
+_DECODING = "static-cache static-cache,compile static-cache,compile,int4-weights"
 _IN_PARTS = "grad-accumulation=2 grad-accumulation=4"
 CASES = {
     "generate-llama-1b": Case(
@@ -89,12 +90,10 @@ CASES = {
         "lora", "olmo2-1b", 4, 384, "fp32", changes="batch-x3 checkpointing amp bf16"
     ),
     # For applied.py.
-    "generate-one-llama2-7b": Case(
-        "generate",
-        "llama2-7b",
-        1,
-        128,
-        fixes="static-cache static-cache,compile static-cache,compile,int4-weights",
+    "generate-one-llama2-7b": Case("generate", "llama2-7b", 1, 128, fixes=_DECODING),
+    "generate-one-llama-8b": Case("generate", "llama-8b", 1, 1500, fixes=_DECODING),
+    "generate-few-qwen3-1.7b": Case(
+        "generate", "qwen3-1.7b", 8, 700, fixes="static-cache static-cache,compile"
     ),
     "train-llama-4-layers": Case(
         "train", "llama-4-layers", 4, 2048, "amp", fixes=f"compile compile,fp8 {_IN_PARTS}"

@@ -59,6 +59,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
       type != std::string::npos && job.machine.gpu->architecture == "gfx942")
     outcome.how.replace(type, 6, "e4m3fnuz");
   outcome.is_lossy = true;
+  if (trains) outcome.measured_with = compile::kFix.id;
   return trains ? outcome : validated(outcome);
 }
 
@@ -81,7 +82,9 @@ const Fix kFix{
                        .is_lossy = true,
                        .is_slow_to_start = true},
     .predicts = "runs linear layers in fp8. Lossy",
-    .charges = "quantising each input; in training also finding its scale, which is not validated",
+    .charges =
+        "quantising each input; in training also finding its scale, which is validated only beside "
+        "`compile`",
 };
 
 }  // namespace ridgeline::fixes::fp8

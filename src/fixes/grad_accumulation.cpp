@@ -40,11 +40,12 @@ Outcome rewrite(Job& job, double amount) {
   program.ops = std::move(ops);
   program.batch_period_ns *= parts;
   program.accumulates = true;
-  return applied(fmt::format("the batch goes through in {:g} parts", parts),
-                 fmt::format("for part in batch.chunk({0:g}): (loss_of(part) / {0:g}).backward()  "
-                             "# then one optimizer.step()",
-                             parts),
-                 "Batch norm, if there is any, sees the smaller batch.");
+  return validated(
+      applied(fmt::format("the batch goes through in {:g} parts", parts),
+              fmt::format("for part in batch.chunk({0:g}): (loss_of(part) / {0:g}).backward()  "
+                          "# then one optimizer.step()",
+                          parts),
+              "Batch norm, if there is any, sees the smaller batch."));
 }
 
 }  // namespace

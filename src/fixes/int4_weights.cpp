@@ -27,7 +27,8 @@ Outcome rewrite(Job& job, double /*amount*/) {
   Outcome outcome = validated(
       applied(fmt::format("linear layers read {} of weights a step", format_bytes(weight_bytes)),
               "torchao.quantization.quantize_(model, Int4WeightOnlyConfig(group_size=128))",
-              "4-bit weights use PyTorch's own kernel, which pays only for a few rows."));
+              "4-bit weights use PyTorch's own kernel, which pays only for a few rows. "
+              "The peak is that of the edit: `--apply` also keeps the original weights."));
   outcome.is_lossy = true;
   return outcome;
 }

@@ -35,10 +35,11 @@ Outcome rewrite(Job& job, double /*amount*/) {
     ops.push_back(std::move(op));
   }
   program.ops = std::move(ops);
-  return applied(fmt::format("{} of GPU time is linear layers with misaligned sizes",
-                             format_percent(found.gpu_share)),
-                 "nn.Linear(inputs, outputs)  # with both rounded up to a multiple of 64",
-                 "The padding is added and cut off in each call. A wider layer would spare that.");
+  return validated(
+      applied(fmt::format("{} of GPU time is linear layers with misaligned sizes",
+                          format_percent(found.gpu_share)),
+              "nn.Linear(inputs, outputs)  # with both rounded up to a multiple of 64",
+              "The padding is added and cut off in each call. A wider layer would spare that."));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <span>
 
+#include "base/lists.h"
 #include "base/units.h"
 #include "fixes/fix.h"
 #include "fixes/step_graphs.h"
@@ -13,31 +14,65 @@ namespace ridgeline::fixes::static_cache {
 namespace {
 
 constexpr double kShortestCache = 512;
+constexpr double kLargestCacheMib = 4096;  // that the applier makes
 
-/// Attention reads the whole cache under a mask, and for that needs a key for each query head.
+Op tiny_op(const Program& program, const Op& beside, std::string_view name) {
+  const Operand place{1, Dtype::kInt64};
+  return new_op(program, beside, name, {OpClass::kElementwise, Dtype::kFp32, 0, {place}, {place}},
+                0);
+}
+
+double fixed_length(double tokens) {
+  return std::max(kShortestCache, std::exp2(std::ceil(std::log2(tokens))));
+}
+
+/// The ops since the layer's last product. A growing cache is copied whole for each token, and a
+/// fixed one takes the token in place. A copy for the query heads is of the whole length.
+void write_in_place(const Product& scores, std::vector<Op>& ops) {
+  const auto is_cache = [&](const Operand& operand) {
+    return std::fmod(operand.elements, scores.n * scores.k) == 0;
+  };
+  for (auto op = ops.rbegin(); op != ops.rend() && !op->is(OpClass::kGemm); ++op) {
+    if (!any_in(op->work->reads, is_cache) && !any_in(op->work->writes, is_cache)) continue;
+    const double tokens = op->is(OpClass::kCompiled) ? 1 : fixed_length(scores.n);
+    Work& work = op->edit_work();
+    for (std::vector<Operand>* operands : {&work.reads, &work.writes}) {
+      for (Operand& operand : *operands) {
+        if (is_cache(operand)) operand.elements *= tokens / scores.n;
+      }
+    }
+    if (op->name == "aten::cat") op->drop();
+  }
+}
+
+/// Attention reads the whole cache under a mask, and for that a fused kernel needs a key for each
+/// query head. The compiler's loops read shared keys in place, with the softmax between them.
 void lengthen(const Program& program, Op& attention, std::vector<Op>& ops) {
   Work& work = attention.edit_work();
   Product& scores = work.product;
-  const double length = std::max(kShortestCache, std::exp2(std::ceil(std::log2(scores.n))));
+  const double length = fixed_length(scores.n);
   const bool shares_keys = work.reads[1].elements < scores.batch * scores.n * scores.k;
-  work.flop *= length / scores.n;
+  const bool is_in_place = shares_keys && attention.is_compiled;
+  const double growth = length / scores.n;
+  work.flop *= growth;
   scores.n = length;
+  if (is_in_place) ops.insert(ops.end(), 3, tiny_op(program, attention, "softmax"));
   for (Operand& cached : std::span(work.reads).subspan(1, 2)) {
-    cached.elements = scores.batch * scores.n * scores.k;
-    if (!shares_keys) continue;
+    cached.elements = is_in_place ? cached.elements * growth : scores.batch * scores.n * scores.k;
+    if (!shares_keys || is_in_place) continue;
     const Work repeated = strided_copy_work(cached, cached.dtype);
     ops.push_back(new_op(program, attention, "repeat heads", repeated, 0));
   }
 }
 
-/// Each layer also finds its place in the cache, and turns the mask into a bias.
+/// Each layer also finds its place in the cache, writes a key and a value, and turns the mask into
+/// a bias.
 void fix_length(Program& program) {
-  const Operand place{1, Dtype::kInt64};
-  const Work small{OpClass::kElementwise, Dtype::kFp32, 0, {place}, {place}};
   std::vector<Op> ops;
   for (Op& op : program.ops) {
     if (op.is(OpClass::kAttention) && op.work->reads.size() >= 3) {
-      ops.insert(ops.end(), op.is_compiled ? 2 : 6, new_op(program, op, "cache", small, 0));
+      write_in_place(op.work->product, ops);
+      ops.insert(ops.end(), op.is_compiled ? 2 : 8, tiny_op(program, op, "cache"));
       lengthen(program, op, ops);
     }
     ops.push_back(std::move(op));
@@ -73,11 +108,19 @@ Outcome rewrite(Job& job, double /*amount*/) {
                   [](const Action& action) { return action.kind == Action::Kind::kSync; });
   }
   capture(program);
-  return applied(
+  Outcome outcome = applied(
       fmt::format("the host launches {} for each token, as the growing cache rules out a graph",
                   format_count(eager.ops, "op")),
       "model.generate(..., cache_implementation=\"static\")  # this also compiles it",
       "The cache has the next power of two as its length, and at least 512.");
+  const std::optional<MemoryUse> memory = job.memory_use();
+  if (memory && memory->kv_cache_mib > kLargestCacheMib) {
+    outcome.assumption += " One over 4 GiB takes the edit: `--apply` leaves it as it is.";
+    return outcome;
+  }
+  const bool is_fused =
+      any_in(program.ops, [](const Op& op) { return op.is(OpClass::kAttention); });
+  return is_fused ? validated(outcome) : outcome;
 }
 
 }  // namespace
@@ -89,7 +132,9 @@ const Fix kFix{
     .predicts =
         "gives `generate` a cache of fixed length, and replays the model's call from a graph. "
         "Choosing each token stays on the host, and overlaps the next",
-    .charges = "attention over the whole cache, and its bookkeeping",
+    .charges =
+        "attention over the whole cache, its bookkeeping and, without `compile`, a copy of shared "
+        "keys for each head",
 };
 
 }  // namespace ridgeline::fixes::static_cache

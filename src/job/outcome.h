@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "job/basis.h"
 
@@ -24,6 +25,8 @@ struct Outcome {
   bool is_lossy = false;
   Basis basis = Basis::kModelled;
   std::string place;  // in the user's code
+  /// The fix that it was measured with, if it is validated only beside that one.
+  std::string_view measured_with;
 
   bool changed_program() const { return status == Status::kApplied || status == Status::kBlocked; }
 };

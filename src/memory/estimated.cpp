@@ -148,6 +148,10 @@ class Lives {
       return lives_.push_back(
           {work.writes[0].bytes(), accumulates_ ? 0 : place, end(), &MemoryUse::gradients_mib});
     }
+    // A look-up that is fused into a loop still has its table.
+    if (work.op_class == OpClass::kEmbedding && op.pass == Pass::kForward &&
+        (op.is_modelled() || op.is_compiled))
+      note_table(op);
     // Clipping and averaging pass over the parameters outside the optimiser's step.
     if (op.pass == Pass::kOptimizer || work.op_class == OpClass::kOptimizer || !op.is_modelled())
       return;
@@ -201,7 +205,6 @@ class Lives {
       written[holds_weight(work, write) ? -write.bytes() : write.bytes()].push_back(lives_.size());
       lives_.push_back({write.bytes(), place, until});
     }
-    if (work.op_class == OpClass::kEmbedding && op.pass == Pass::kForward) note_table(op);
   }
 
   void note_table(const Op& op) {

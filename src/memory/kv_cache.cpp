@@ -28,11 +28,12 @@ double cache_bytes_of(const std::vector<const Op*>& ops, const ServedBatch& batc
   double joined_bytes = 0;
   double cache_bytes = 0;
   for (const Op* op : ops) {
-    if (!op->is_modelled()) continue;
     const Work& work = *op->work;
-    if (op->name == "aten::cat" && work.writes[0].elements >= kLeastHeadSize * batch.cached_tokens)
+    // A join tells the size even after a fix has fused or dropped it.
+    if (op->name == "aten::cat" && !work.writes.empty() &&
+        work.writes[0].elements >= kLeastHeadSize * batch.cached_tokens)
       joined_bytes = work.writes[0].bytes();
-    if (work.op_class != OpClass::kAttention && work.op_class != OpClass::kSoftmax) continue;
+    if (!op->is(OpClass::kAttention) && !op->is(OpClass::kSoftmax)) continue;
     const bool grows =
         joined_bytes > 0 && (batch.decoding > 0 || work.op_class == OpClass::kSoftmax);
     cache_bytes += grows                   ? 2 * joined_bytes

@@ -87,7 +87,10 @@ Experiment::Run Experiment::run(const Scenario& scenario) const {
   }
   if (run.batch_scale != 1) rest_on(scale_batch(run.job, run.batch_scale));
   for (const FixChoice& choice : fixes_) {
-    const Outcome outcome = apply_fix(choice, run.job);
+    Outcome outcome = apply_fix(choice, run.job);
+    if (any_in(fixes_,
+               [&](const FixChoice& other) { return other.fix->id == outcome.measured_with; }))
+      outcome.basis = basis_of(run.job);
     if (outcome.status != Outcome::Status::kApplied)
       run.declined.push_back(
           {std::string(choice.fix->id), outcome.text, outcome.status == Outcome::Status::kBlocked});

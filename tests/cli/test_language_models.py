@@ -1,4 +1,4 @@
-"""Recordings of `generate` and LoRA jobs, against what each change then did on the same H100."""
+"""Recordings of language models at work, against what each change then did on the same H100."""
 
 import json
 
@@ -36,6 +36,48 @@ def test_a_change_is_predicted(job, change, flags):
     after = ask("whatif", recording(job), *flags.split())["after"]
     assert after["peak_mib"] == approx(truth["peak_mib"], rel=0.04)
     assert after["step_ms"] == approx(truth["step_ms"], rel=0.1)
+
+
+APPLIED = [
+    (truth.parent.name, fixes)
+    for truth in sorted(RECORDINGS.glob("applied/*/truth.json"))
+    for fixes in json.loads(truth.read_text())
+    if fixes != "base"
+]
+
+
+@pytest.mark.parametrize(("job", "applied"), APPLIED)
+def test_an_applied_fix_is_predicted(job, applied):
+    truth = json.loads(recording(job).with_name("truth.json").read_text())[applied]
+    result = ask("whatif", recording(job), "--apply", applied)
+    assert result["after"]["step_ms"] == approx(truth["step_ms"], rel=0.15)
+    # Other programs' graphs have missed by more.
+    assert result["basis"] == ("modelled" if applied == "cuda-graphs" else "validated")
+    if "int4" not in applied:  # whose applier keeps the original weights too
+        assert 0.98 < result["after"]["peak_mib"] / truth["peak_mib"] < 1.12
+
+
+@pytest.mark.parametrize(
+    ("job", "applied"),
+    [
+        ("train-llama-4-layers", "fp8"),  # without the compiler
+        ("generate-llama2-7b", "static-cache"),  # a cache that the applier leaves alone
+        ("generate-qwen3-1.7b", "static-cache"),  # attention that is not fused
+    ],
+)
+def test_what_was_not_measured_is_modelled(job, applied):
+    (fix,) = ask("whatif", recording(job), "--apply", applied)["applied"]
+    assert fix["basis"] == "modelled"
+
+
+def test_a_fixed_cache_is_not_copied_for_each_token(tmp_path):
+    def joining_us(*flags):
+        timeline = tmp_path / f"{len(flags)}.json"
+        run("whatif", recording("generate-phi3-mini"), "--trace-out", timeline, *flags)
+        events = json.loads(timeline.read_text())["traceEvents"]
+        return sum(e["dur"] for e in events if e.get("cat") == "kernel" and "Cat" in e["name"])
+
+    assert joining_us("--apply", "static-cache") < 0.05 * joining_us()
 
 
 def test_generate_is_described_by_its_tokens_and_advised_in_its_own_terms():
