@@ -108,3 +108,12 @@ def test_only_pruned_layers_run_sparse(replays):
     model[0].weight.fill_(1)
     with pytest.raises(RuntimeError, match="not pruned"):
         call(x)
+
+
+@pytest.mark.parametrize(("fix", "trains"), [(int4_weights, False), (fp8, False), (fp8, True)])
+def test_a_stand_in_compiles_with_no_break(fix, trains):
+    state.trains = trains
+    model, x = network().requires_grad_(trains), batch(64 if trains else 4)
+    expected = fix.wrap(model, model)(x)
+    assert not torch.equal(expected, copy.deepcopy(model)(x))
+    assert torch.equal(torch.compile(model, backend="eager", fullgraph=True)(x), expected)

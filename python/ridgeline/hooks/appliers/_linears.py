@@ -27,6 +27,11 @@ class Kernel:
 
     def __init__(self, weight: torch.Tensor) -> None:
         self.packed = self.pack(weight.detach())
+        self._shape, self._device = weight.shape, weight.device
+
+    def stands_for(self, weight: torch.Tensor) -> bool:
+        """A script may resize a layer, as for new tokens, or move it."""
+        return weight.shape == self._shape and weight.device == self._device
 
     @staticmethod
     def takes(weight: torch.Tensor) -> bool:
@@ -44,7 +49,7 @@ class Kernel:
 
     def is_current(self) -> bool:
         """Whether what is packed can stand for the weight."""
-        return bool(self.packed) and not state.trains
+        return len(self.packed) > 0 and not state.trains  # the compiler cannot trace `bool`
 
     def refresh(self, weight: torch.Tensor) -> None:
         """In place, since a graph may hold the addresses."""
@@ -72,7 +77,9 @@ def _standing_in(plain: Function) -> Function:
         dtype = torch.get_autocast_dtype(input.device.type) if casts else input.dtype
         learns = torch.is_grad_enabled() and (input.requires_grad or layer.weight.requires_grad)
         for kernel in note.kernels:
-            if kernel.suits(input.numel() // layer.in_features, dtype, learns):
+            if kernel.stands_for(layer.weight) and kernel.suits(
+                input.numel() // layer.in_features, dtype, learns
+            ):
                 rows = input.reshape(-1, layer.in_features).to(dtype).contiguous()
                 product = kernel.multiply(rows, layer.weight).unflatten(0, input.shape[:-1] or (1,))
                 product = product if input.dim() > 1 else product[0]
@@ -109,6 +116,8 @@ class StandIns:
             except Exception as error:
                 ledger.failed(self._kind.FIX, error, self._model)
         if self._made and state.trains:
+            for _, kernel in self._made:
+                kernel.packed = []  # training needs the room
             self._made, self._versions = [], []
             ledger.stood_down(self._kind.FIX, "the job has begun to train")
         if not is_decoding(kwargs):  # looking would be a third of the host's work for a token
@@ -119,8 +128,12 @@ class StandIns:
         versions = [_versions.version(layer.weight) for layer, _ in made]
         with torch.inference_mode(False):
             for (layer, kernel), old, new in zip(made, self._versions, versions):
-                if new != old:
+                if new == old:
+                    continue
+                if kernel.stands_for(layer.weight):
                     kernel.refresh(layer.weight)
+                else:
+                    ledger.stood_down(kernel.FIX, "a layer has been resized or moved")
         self._versions = versions
 
     def _make(self) -> None:
