@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+import weakref
 
 import pytest
 import torch
@@ -43,6 +44,54 @@ def test_a_change_that_leaves_the_version_alone_is_followed(fix, dtype, change, 
     expected = copy.deepcopy(model)(x)
     assert error(before, expected) > 0.5
     assert error(call(x), expected) < 0.15
+
+
+def resize(model, _other):
+    model[2].weight.data = torch.cat([model[2].weight, model[2].weight[:3]])
+
+
+def assign(model, other):
+    model.load_state_dict(other.state_dict(), assign=True)
+
+
+def replace_head(model, other):
+    model[2] = other[2]
+
+
+def remove_head(model, _other):
+    del model[2]
+
+
+def add_layer(model, _other):
+    model.append(nn.Softmax(-1))
+
+
+@pytest.mark.parametrize("change", [resize, assign, replace_head, remove_head, add_layer])
+@pytest.mark.parametrize(("fix", "dtype"), [*FIXES, (None, torch.float32)])
+@torch.no_grad()
+def test_a_model_that_is_rebuilt_gives_its_new_outputs(fix, dtype, change, replays):
+    model, x = network().to(dtype), batch(4).to(dtype)
+    call = cuda_graphs.wrap(model, model)
+    call = fix.wrap(model, call) if fix else call
+    for _ in range(6):
+        call(x)
+    change(model, network().to(dtype))
+    expected = copy.deepcopy(model)(x)
+    for _ in range(3):
+        assert error(call(x), expected) < 0.15
+    assert len(set(replays)) == 2
+
+
+@pytest.mark.parametrize("fix", [int4_weights, fp8])
+@torch.no_grad()
+def test_packed_weights_are_freed_once_the_job_trains(fix):
+    model, x = network(), batch(4)
+    call = fix.wrap(model, model)
+    call(x)
+    packed = weakref.ref(model[0]._kernels.kernels[0].packed[0])
+    train(model)
+    call(x)
+    assert packed() is None
 
 
 @torch.no_grad()

@@ -74,6 +74,17 @@ def test_a_setting_that_a_schedule_moves_is_followed(replays):
     assert len(set(replays)) == 2
 
 
+def test_a_layer_that_is_replaced_in_mid_training_is_the_one_that_learns(replays):
+    def replacing(call, optimizer, x):
+        if optimizer.number == 6:
+            optimizer.net.body[0] = layer = nn.Linear(16, 16).to(DEVICE)
+            optimizer.add_param_group({"params": layer.parameters()})
+        accumulating(call, optimizer, x)
+
+    train_both_ways(Net(), replacing)
+    assert len(set(replays)) == 2
+
+
 def test_a_hidden_state_is_carried_from_step_to_step(replays):
     def recurrent(call, optimizer, x):
         state = getattr(optimizer, "hidden", (torch.zeros(1, 16, device=DEVICE),) * 2)

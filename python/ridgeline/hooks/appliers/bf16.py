@@ -15,7 +15,7 @@ import torch
 
 from ..core import state
 from ..core.caches import is_decoding
-from ..core.models import Call
+from ..core.models import Call, Structure
 from . import _ledger as ledger
 from . import _versions
 from ._precision import recast, why_not_lower
@@ -28,10 +28,14 @@ class _StandIns:
         self._model = model
         self._lock = threading.Lock()
         self._calls = 0  # under way, on any thread
+        self._lowered: list[dict[str, Any]] = []
         _versions.watch()
         self._copy()
 
     def _copy(self) -> None:
+        for table in self._lowered:
+            table.clear()  # which tells a graph that its weights are gone
+        self._structure = Structure(self._model)
         self._tables = [
             (vars(part), kind, vars(part)[kind])
             for part in self._model.modules()
@@ -52,9 +56,10 @@ class _StandIns:
         """In place where it can, since a graph may hold the addresses."""
         originals = self._originals()
         versions = [_versions.version(tensor) for tensor in originals]
-        if versions == self._versions:
+        is_rebuilt = self._structure.has_changed()
+        if versions == self._versions and not is_rebuilt:
             return
-        if [place for place, _ in versions] != [place for place, _ in self._versions]:
+        if is_rebuilt or [place for place, _ in versions] != [place for place, _ in self._versions]:
             self._copy()
             return
         with torch.inference_mode(False), torch.no_grad():

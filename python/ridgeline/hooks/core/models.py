@@ -29,6 +29,17 @@ def device_of(model: torch.nn.Module) -> torch.device:
     return next(model.parameters()).device
 
 
+class Structure:
+    """Which parts a model has. A script may replace its head, or wrap its layers in adapters."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._children = [part._modules for part in model.modules() if part._modules]
+        self._first_children = [dict(children) for children in self._children]
+
+    def has_changed(self) -> bool:
+        return self._children != self._first_children
+
+
 def repeated_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
     """The longest list of layers that holds most of the model's weights."""
 

@@ -9,16 +9,18 @@ from typing import Any
 import torch
 
 from ...core import state
+from ...core.models import Structure
 
 _TRUSTED_HOOKS = ("torch.", "transformers.", "peft.", "accelerate.")
 _SETTINGS = (bool, int, float, str, type(None))
 
 
 class Assumptions:
-    """What a capture takes to stay as it is: the model's tensors, and its settings."""
+    """What a capture takes to stay as it is: the model's parts, tensors and settings."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         parts = list(model.modules())
+        self._structure = Structure(model)
         self._slots = [
             (table, name)
             for part in parts
@@ -47,7 +49,7 @@ class Assumptions:
 
     def hold(self) -> bool:
         try:
-            return self._read() == self._state
+            return self._read() == self._state and not self._structure.has_changed()
         except (AttributeError, KeyError):  # something has been taken out
             return False
 
