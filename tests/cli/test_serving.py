@@ -130,7 +130,7 @@ def test_memory_is_bought_with_time(fix, longest):
     before, after = result["before"], result["after"]
     assert 1.1 < after["step_ms"] / before["step_ms"] < longest
     assert after["peak_mib"] < 0.7 * before["peak_mib"]
-    assert result["basis"] == "modelled"
+    assert result["basis"] == ("modelled" if fix == "checkpointing" else "validated")
     assert fix.partition("=")[0] not in json.dumps(report(GPT2)["not_worth_it"])
 
 
