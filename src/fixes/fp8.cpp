@@ -59,8 +59,9 @@ Outcome rewrite(Job& job, double /*amount*/) {
       type != std::string::npos && job.machine.gpu->architecture == "gfx942")
     outcome.how.replace(type, 6, "e4m3fnuz");
   outcome.is_lossy = true;
-  if (trains) outcome.measured_with = compile::kFix.id;
-  return trains ? outcome : validated(outcome);
+  if (!trains) return validated(outcome);
+  outcome.measured_with = compile::kFix.id;
+  return outcome;
 }
 
 Outcome rewrite_server(Job& job, double /*amount*/) {

@@ -6,18 +6,23 @@
 namespace ridgeline {
 namespace {
 
+bool attends(const Op& op) { return op.is(OpClass::kAttention) || op.is(OpClass::kSoftmax); }
+
 /// A layer appends to its keys, then to its values, and then attends.
 class Joins {
  public:
+  explicit Joins(double least_elements = 0) : least_elements_(least_elements) {}
+
   /// Takes each op in turn. Gives a layer's cache as it attends, and otherwise 0.
   double cache_bytes_at(const Op& op) {
-    if (op.name == "aten::cat" && !op.work->writes.empty())
-      joined_bytes_ = op.work->writes[0].bytes();
-    const bool attends = op.is(OpClass::kAttention) || op.is(OpClass::kSoftmax);
-    return attends ? 2 * std::exchange(joined_bytes_, 0) : 0;
+    const std::vector<Operand>& writes = op.work->writes;
+    if (op.name == "aten::cat" && !writes.empty() && writes[0].elements >= least_elements_)
+      joined_bytes_ = writes[0].bytes();
+    return attends(op) ? 2 * std::exchange(joined_bytes_, 0) : 0;
   }
 
  private:
+  double least_elements_;
   double joined_bytes_ = 0;
 };
 
@@ -25,21 +30,16 @@ class Joins {
 
 double cache_bytes_of(const std::vector<const Op*>& ops, const ServedBatch& batch) {
   constexpr double kLeastHeadSize = 32;
-  double joined_bytes = 0;
+  Joins joins(kLeastHeadSize * batch.cached_tokens);
   double cache_bytes = 0;
   for (const Op* op : ops) {
-    const Work& work = *op->work;
     // A join tells the size even after a fix has fused or dropped it.
-    if (op->name == "aten::cat" && !work.writes.empty() &&
-        work.writes[0].elements >= kLeastHeadSize * batch.cached_tokens)
-      joined_bytes = work.writes[0].bytes();
-    if (!op->is(OpClass::kAttention) && !op->is(OpClass::kSoftmax)) continue;
-    const bool grows =
-        joined_bytes > 0 && (batch.decoding > 0 || work.op_class == OpClass::kSoftmax);
-    cache_bytes += grows                   ? 2 * joined_bytes
-                   : work.reads.size() > 2 ? work.reads[1].bytes() + work.reads[2].bytes()
-                                           : 0;
-    joined_bytes = 0;
+    const double joined_bytes = joins.cache_bytes_at(*op);
+    const std::vector<Operand>& reads = op->work->reads;
+    if (joined_bytes > 0 && (batch.decoding > 0 || op->is(OpClass::kSoftmax)))
+      cache_bytes += joined_bytes;
+    else if (attends(*op) && reads.size() > 2)
+      cache_bytes += reads[1].bytes() + reads[2].bytes();
   }
   return cache_bytes;
 }
