@@ -47,10 +47,6 @@ class Kernel:
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
 
-    def is_current(self) -> bool:
-        """Whether what is packed can stand for the weight."""
-        return len(self.packed) > 0 and not state.trains  # the compiler cannot trace `bool`
-
     def refresh(self, weight: torch.Tensor) -> None:
         """In place, since a graph may hold the addresses."""
         for old, new in zip(self.packed, self.pack(weight.detach())):

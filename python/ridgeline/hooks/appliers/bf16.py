@@ -54,12 +54,14 @@ class _StandIns:
 
     def _follow_originals(self) -> None:
         """In place where it can, since a graph may hold the addresses."""
+        if self._structure.has_changed():
+            self._copy()
+            return
         originals = self._originals()
         versions = [_versions.version(tensor) for tensor in originals]
-        is_rebuilt = self._structure.has_changed()
-        if versions == self._versions and not is_rebuilt:
+        if versions == self._versions:
             return
-        if is_rebuilt or [place for place, _ in versions] != [place for place, _ in self._versions]:
+        if [place for place, _ in versions] != [place for place, _ in self._versions]:
             self._copy()
             return
         with torch.inference_mode(False), torch.no_grad():

@@ -76,7 +76,7 @@ class Fp8(Kernel):
             return False
         if needs_gradient:
             return rows >= SHORTEST_SIDE and rows % ALIGNMENT == 0
-        return rows > 0 and self.is_current()
+        return rows > 0 and not state.trains
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         if torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad):

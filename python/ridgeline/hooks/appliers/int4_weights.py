@@ -46,7 +46,7 @@ class Int4(Kernel):
 
     def suits(self, rows: int, dtype: torch.dtype, needs_gradient: bool) -> bool:
         fits = 0 < rows <= MOST_ROWS and dtype == torch.bfloat16
-        return fits and not needs_gradient and self.is_current()
+        return fits and not needs_gradient and not state.trains
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         kernel = torch._weight_int4pack_mm if rows.is_cuda else torch._weight_int4pack_mm_for_cpu

@@ -46,7 +46,7 @@ class Sparse(Kernel):
 
     def suits(self, rows: int, dtype: torch.dtype, needs_gradient: bool) -> bool:
         is_aligned = rows > 0 and rows % ROW_ALIGNMENT == 0
-        return is_aligned and dtype == self._dtype and not needs_gradient and self.is_current()
+        return is_aligned and dtype == self._dtype and not needs_gradient and not state.trains
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         return torch._cslt_sparse_mm(self.packed[0], rows.t()).t().contiguous()
