@@ -5,9 +5,9 @@ import pickle
 
 import pytest
 import torch
-from emulated_graphs import DEVICE
+from devices import DEVICE
 from hooks.appliers import _ledger as ledger
-from hooks.appliers import checkpointing, cuda_graphs
+from hooks.appliers import checkpointing
 from hooks.appliers import compile as compile_
 from torch import nn
 
@@ -72,8 +72,8 @@ def test_checkpointing_keeps_what_the_script_compiled(compiled_runs):
     assert len(compiled_runs) == 2 * 3
 
 
-@pytest.mark.parametrize("fix", [checkpointing, compile_, cuda_graphs])
-def test_a_model_on_several_gpus_is_left_alone(fix, replays):
+@pytest.mark.parametrize("fix", [checkpointing, compile_])
+def test_a_model_on_several_gpus_is_left_alone(fix):
     model = nn.DataParallel(stack(5))
     model.device_ids = [0, 1]
     assert fix.wrap(model, model) is model

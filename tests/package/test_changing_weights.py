@@ -7,8 +7,8 @@ import weakref
 
 import pytest
 import torch
-from emulated_graphs import DEVICE
-from hooks.appliers import bf16, cuda_graphs, fp8, int4_weights
+from devices import DEVICE
+from hooks.appliers import bf16, fp8, int4_weights
 from hooks.core import state
 from test_narrow_weights import batch, error, installed, network  # noqa: F401
 from torch import nn
@@ -34,12 +34,11 @@ def train(model):
 @pytest.mark.parametrize("change", [prune, merge, train])
 @pytest.mark.parametrize(("fix", "dtype"), FIXES)
 @torch.no_grad()
-def test_a_change_that_leaves_the_version_alone_is_followed(fix, dtype, change, replays):
+def test_a_change_that_leaves_the_version_alone_is_followed(fix, dtype, change):
     model, x = network().to(dtype), batch(4).to(dtype)
-    call = fix.wrap(model, cuda_graphs.wrap(model, model))
+    call = fix.wrap(model, model)
     for _ in range(6):
         before = call(x)
-    assert replays
     change(model)
     expected = copy.deepcopy(model)(x)
     assert error(before, expected) > 0.5
@@ -69,9 +68,9 @@ def add_layer(model, _other):
 @pytest.mark.parametrize("change", [resize, assign, replace_head, remove_head, add_layer])
 @pytest.mark.parametrize(("fix", "dtype"), [*FIXES, (None, torch.float32)])
 @torch.no_grad()
-def test_a_model_that_is_rebuilt_gives_its_new_outputs(fix, dtype, change, replays):
+def test_a_model_that_is_rebuilt_gives_its_new_outputs(fix, dtype, change):
     model, x = network().to(dtype), batch(4).to(dtype)
-    call = cuda_graphs.wrap(model, model)
+    call = model
     call = fix.wrap(model, call) if fix else call
     for _ in range(6):
         call(x)
@@ -79,7 +78,6 @@ def test_a_model_that_is_rebuilt_gives_its_new_outputs(fix, dtype, change, repla
     expected = copy.deepcopy(model)(x)
     for _ in range(3):
         assert error(call(x), expected) < 0.15
-    assert len(set(replays)) == 2
 
 
 @pytest.mark.parametrize("fix", [int4_weights, fp8])
@@ -92,15 +90,6 @@ def test_packed_weights_are_freed_once_the_job_trains(fix):
     train(model)
     call(x)
     assert packed() is None
-
-
-@torch.no_grad()
-def test_reading_a_weight_in_every_step_costs_no_capture(replays):
-    model, x = network().float(), batch(4).float()
-    call = bf16.wrap(model, cuda_graphs.wrap(model, model))
-    for _ in range(10):
-        call(x + model[0].bias.data.new_zeros(()))
-    assert (len(replays), len(set(replays))) == (7, 1)
 
 
 @torch.no_grad()

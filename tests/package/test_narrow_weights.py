@@ -5,8 +5,8 @@ import pickle
 
 import pytest
 import torch
-from emulated_graphs import DEVICE
-from hooks.appliers import _linears, cuda_graphs, fp8, int4_weights, pad_matrices, sparse_2_4
+from devices import DEVICE
+from hooks.appliers import _linears, fp8, int4_weights, pad_matrices, sparse_2_4
 from hooks.core import state
 from hooks.core.patches import Patches
 
@@ -41,13 +41,12 @@ def error(got, expected):
 
 @pytest.mark.parametrize(("fix", "rows", "most"), [(int4_weights, 3, 0.15), (fp8, 40, 0.08)])
 @torch.no_grad()
-def test_inference_is_near_and_follows_new_weights_and_copies_are_exact(fix, rows, most, replays):
+def test_inference_is_near_and_follows_new_weights_and_copies_are_exact(fix, rows, most):
     model, x = network(), batch(2, rows)
     untouched = copy.deepcopy(model)
-    call = fix.wrap(model, cuda_graphs.wrap(model, model))
+    call = fix.wrap(model, model)
     for _ in range(6):
         assert 0.01 < error(call(x), untouched(x)) < most
-    assert replays
     assert torch.equal(pickle.loads(pickle.dumps(model))(x), untouched(x))
     other = network()
     model.load_state_dict(other.state_dict())
@@ -96,15 +95,14 @@ def test_padding_changes_no_result_or_gradient(monkeypatch):
 
 @on_gpu
 @torch.no_grad()
-def test_only_pruned_layers_run_sparse(replays):
+def test_only_pruned_layers_run_sparse():
     model, x = network(), batch(64)
     model[0].weight.view(-1, 4)[:, 1:3] = 0
     expected = model(x)
-    call = sparse_2_4.wrap(model, cuda_graphs.wrap(model, model))
+    call = sparse_2_4.wrap(model, model)
     for _ in range(6):
         assert error(call(x), expected) < 0.01
     assert [hasattr(model[place], "_kernels") for place in (0, 2)] == [True, False]
-    assert replays
     model[0].weight.fill_(1)
     with pytest.raises(RuntimeError, match="not pruned"):
         call(x)

@@ -1,1 +1,0 @@
-"""What the cuda-graphs applier is made of."""
