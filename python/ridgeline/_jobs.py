@@ -44,7 +44,8 @@ def run(job: Sequence[Path], output: Path, **flags: Any) -> Report:
 def tune(job: Sequence[Path], output: Path, **flags: Any) -> Tuning:
     """Tries fixes on a job, with its logs in a new folder. Raises `ridgeline.Error`.
 
-    Other arguments have the names of `tune`'s flags: budget=300, exact=True, skip=["compile"].
+    It keeps the job's precision, unless it is given mixed=True or lossy=True.
+    Other arguments have the names of `tune`'s flags too: budget=300, skip=["compile"].
     """
     with tempfile.TemporaryDirectory() as folder:
         page = pathlib.Path(flags.pop("html", None) or pathlib.Path(folder, "page.html"))

@@ -750,6 +750,13 @@ class RefusedFix:
 
 
 @dataclass(frozen=True)
+class MixedForecast:
+    apply: list[str]
+    step_ms: float
+    step_ms_range: Range
+
+
+@dataclass(frozen=True)
 class Forecast:
     step_ms: float
     step_ms_range: Range
@@ -784,6 +791,7 @@ class Trial:
 class Tuning(Result):
     schema: int
     goal: str
+    precision: str
     apply: list[str]
     speedup: float
     start_up_s: float
@@ -793,6 +801,7 @@ class Tuning(Result):
     refused: list[RefusedFix]
     syncs: list[str]
     without_syncs_ms: float | None
+    mixed: MixedForecast | None
     ended: str
     trials: list[Trial]
 

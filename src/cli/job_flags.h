@@ -86,9 +86,15 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
       ->type_name("N");
   command.add_option("--goal", settings.goal, "What to make least")
       ->check(CLI::IsMember({"time", "energy"}));
-  command.add_flag("--exact", settings.is_exact, "Keep to fixes that leave precision alone");
-  command.add_flag("--lossy", settings.is_lossy, "Also try fp8, 4-bit weights and 2:4 sparsity")
-      ->excludes("--exact");
+  const auto add_level = [&](const char* flag, PrecisionLevel level, const char* help) {
+    return command.add_flag_callback(
+        flag, [&settings, level] { settings.precision = level; }, help);
+  };
+  add_level("--exact", PrecisionLevel::kExact, "Keep the job's precision (the default)");
+  add_level("--mixed", PrecisionLevel::kMixed, "Also try tf32, amp and bf16")->excludes("--exact");
+  add_level("--lossy", PrecisionLevel::kLossy,
+            "Also try those, fp8, 4-bit weights and 2:4 sparsity")
+      ->excludes("--exact", "--mixed");
   command.add_option("--skip", settings.skip, "Fixes not to try")
       ->allow_extra_args(false)
       ->type_name("FIX,...");
@@ -99,7 +105,7 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
   command.add_flag("--json", flags.json, "Print JSON");
   command.add_option("--html", flags.html, "Also write the result as a page")->type_name("FILE");
   command.footer(
-      "The job's command comes after --.\n\nExample: ridgeline tune --exact -- python train.py");
+      "The job's command comes after --.\n\nExample: ridgeline tune --mixed -- python train.py");
   command.callback([&] {
     require_job(command, settings.command);
     run_tune(flags);

@@ -69,6 +69,23 @@ void write_answer(Screen& screen, const Tuning& tuning) {
                    Tone::kWarning);
 }
 
+void write_mixed(Screen& screen, const Tuning& tuning) {
+  if (tuning.precision != PrecisionLevel::kExact) return;
+  const std::optional<MixedForecast>& mixed = tuning.mixed;
+  std::string text = "The job's precision was kept. ";
+  if (!mixed) {
+    text += "--mixed also tries tf32, amp and bf16, whose gain this recording cannot predict.";
+  } else if (mixed->apply.empty()) {
+    text += "--mixed is predicted to add nothing.";
+  } else {
+    text += fmt::format("--mixed would add {}, for a predicted step of {} {}: {} than this.",
+                        join(mixed->apply, ", "), format_ms(mixed->step_ms),
+                        describe_range(mixed->step_ms, mixed->step_ms_range),
+                        describe_change(*tuning.trials[tuning.best].step_ms, mixed->step_ms));
+  }
+  screen.paragraph(text);
+}
+
 void write_trials(Screen& screen, const Tuning& tuning) {
   const bool has_energy = tuning.trials.front().energy_j.has_value();
   std::vector<Screen::Cells> rows;
@@ -124,6 +141,7 @@ std::string describe_trial_end(const Tuning& so_far) {
 std::string render_tuning(const Tuning& tuning, ScreenStyle style) {
   Screen screen(style);
   write_answer(screen, tuning);
+  write_mixed(screen, tuning);
   screen.gap();
   write_trials(screen, tuning);
   screen.gap();

@@ -44,16 +44,20 @@ Choices joined(Choices choices, const Choices& more) {
   return applicable_choices(choices);
 }
 
-Choices allowed_by(const TuneSettings& settings) {
+PrecisionLevel precision_of(const Fix& fix) {
+  if (fix.applier->is_lossy) return PrecisionLevel::kLossy;
+  return fix.changes_numerics ? PrecisionLevel::kMixed : PrecisionLevel::kExact;
+}
+
+Choices allowed_at(PrecisionLevel precision, const Choices& skipped) {
   Choices allowed;
   for (const Fix* fix : applicable_fixes()) {
-    if ((settings.is_exact && fix->changes_numerics) || fix->trades_time) continue;
-    if (fix->applier->is_lossy && !settings.is_lossy) continue;
+    if (precision_of(*fix) > precision || fix->trades_time) continue;
     const auto amount = fix->applier->amount_for_this_host;
     allowed.push_back(std::string(fix->id) +
                       (amount == nullptr ? "" : fmt::format("={}", amount())));
   }
-  return without(allowed, applicable_choices(settings.skip));
+  return without(allowed, applicable_choices(skipped));
 }
 
 std::string likeliest_culprit(const Choices& suspects, const Trial& trial) {
@@ -100,8 +104,8 @@ class Search {
   Search(const TuneSettings& settings, const RunTrial& run_trial)
       : settings_(settings),
         run_trial_(run_trial),
-        allowed_(allowed_by(settings)),
-        tuning_{settings.command, settings.goal} {}
+        allowed_(allowed_at(settings.precision, settings.skip)),
+        tuning_{settings.command, settings.goal, settings.precision} {}
 
   const Tuning& tuning() const { return tuning_; }
 
@@ -396,6 +400,20 @@ class Search {
     }
   }
 
+  /// From the untouched job's recording, since compiled kernels have no shapes.
+  std::optional<MixedForecast> forecast_mixed() const {
+    if (settings_.precision != PrecisionLevel::kExact || !first_predictor_) return std::nullopt;
+    const Choices& kept = best().apply;
+    const Choices mixed = without(allowed_at(PrecisionLevel::kMixed, settings_.skip), allowed_);
+    if (!mixed.empty() && first_predictor_->unknown_of(mixed) == mixed) return std::nullopt;
+    const double step_ms = *best().step_ms;
+    const double scale = step_ms / first_predictor_->predict(kept).step_ms;
+    const Choices more = without(first_predictor_->best_of(joined(kept, mixed)), kept);
+    const Forecast with = scaled(first_predictor_->predict(joined(kept, more)), scale);
+    if (with.step_ms < step_ms * (1 - kWorthKeeping)) return MixedForecast{with, more};
+    return MixedForecast{{step_ms, {step_ms, step_ms}}};
+  }
+
   bool end(const char* why) {
     tuning_.ended = why;
     if (tuning_.best != 0 && tuning_.ended != "interrupted") time_untouched_alike();
@@ -416,6 +434,7 @@ class Search {
           best_predictor_->predict({std::string(fixes::no_sync::kFix.id)}).step_ms /
           best_predictor_->predict({}).step_ms;
     }
+    tuning_.mixed = forecast_mixed();
     return false;
   }
 

@@ -2,6 +2,7 @@
 
 // What `ridgeline tune` is asked, and what it finds.
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,9 @@
 
 namespace ridgeline {
 
+/// What the fixes that are tried may change. Each level allows those before it.
+enum class PrecisionLevel : uint8_t { kExact, kMixed, kLossy };
+
 struct TuneSettings {
   std::vector<std::string> command;
   std::string folder;
@@ -17,13 +21,17 @@ struct TuneSettings {
   std::string goal = "time";  // or "energy"
   double budget_s = 900;
   size_t most_trials = 6;
-  bool is_exact = false;
-  bool is_lossy = false;
+  PrecisionLevel precision = PrecisionLevel::kExact;
 };
 
 struct Forecast {
   double step_ms = 0;
   Range step_ms_range;
+};
+
+/// The best trial's step, were the fixes that `--mixed` allows added to it.
+struct MixedForecast : Forecast {
+  std::vector<std::string> apply;  // none, if none would pay
 };
 
 struct NumericsCheck {
@@ -59,12 +67,14 @@ struct Trial {
 struct Tuning {
   std::vector<std::string> command;
   std::string goal;
+  PrecisionLevel precision = PrecisionLevel::kExact;
   std::vector<Trial> trials;  // the first is the untouched job
   size_t best = 0;
   std::vector<FixNote> lines;  // that do the same in the script
   std::vector<FixNote> refused;
   std::vector<std::string> syncs;
   std::optional<double> without_syncs_ms;
+  std::optional<MixedForecast> mixed;
   double start_up_s = 0;
   std::string ended = "running";  // done, trials, budget, interrupted
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "results/common_fields.h"
 #include "tune/tuning.h"
 
@@ -39,6 +41,14 @@ void list_fields(List& field, const Forecast& of) {
 }
 
 template <typename List>
+void list_fields(List& field, const MixedForecast& of) {
+  field.of_type("MixedForecast");
+  field("apply", of.apply, "the fixes that it would add; none if none would pay");
+  field("step_ms", of.step_ms);
+  field("step_ms_range", of.step_ms_range);
+}
+
+template <typename List>
 void list_fields(List& field, const NumericsCheck& of) {
   field.of_type("Check");
   field("quantity", of.quantity);
@@ -72,6 +82,9 @@ void list_fields(List& field, const Tuning& of) {
   field.of_type("Tuning");
   field("schema", kSchema);
   field("goal", of.goal, "`time` or `energy`");
+  constexpr std::array kPrecisions{"exact", "mixed", "lossy"};
+  field("precision", std::string(kPrecisions[static_cast<size_t>(of.precision)]),
+        "`exact`, `mixed` or `lossy`, as the flags say");
   field("apply", of.trials[of.best].apply, "the best trial's fixes");
   field("speedup", of.speedup());
   field("start_up_s", of.start_up_s, "their extra time to start, mostly compiling");
@@ -81,6 +94,8 @@ void list_fields(List& field, const Tuning& of) {
   field("refused", notes_as<RefusedFix>(of.refused));
   field("syncs", of.syncs, "lines that wait for the GPU");
   field("without_syncs_ms", of.without_syncs_ms);
+  field("mixed", of.mixed,
+        "what `--mixed` is predicted to add; null if it was given, or the recording cannot tell");
   field("ended", of.ended,
         "`done`, `trials`, `budget` or `interrupted`; `running` in the file meanwhile");
   field("trials", of.trials, "the first is the untouched job");

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import itertools
 import json
 import os
 import shutil
@@ -102,6 +103,8 @@ def test_bad_runs_are_refused_before_the_job_starts(tmp_path):
     assert "then --" in refusal("run", "python", "train.py")
     assert "run has no flag -o" in refusal("run", "-o", "out", "--", "python", "train.py")
     assert "tune has no flag --budjet" in refusal("tune", "--budjet=9", "--", "python", "train.py")
+    for levels in itertools.combinations(["--exact", "--mixed", "--lossy"], 2):
+        assert "excludes" in refusal("tune", *levels, "--", "true")
 
 
 def test_a_recording_of_format_1():

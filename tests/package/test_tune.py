@@ -76,10 +76,10 @@ def test_what_pays_is_found_and_checked_and_no_file_is_harmed(tmp_path):
     with open("notes.txt", "a") as file: file.write("more"); os.fsync(file)
     safetensors.torch.save_file(model.state_dict(), "final")
     shutil.rmtree("run", ignore_errors=True); os.remove("model.pt")"""
-    result = tune(tmp_path, loads_slowly(dropout=0.5, after=saves), "--exact")
+    result = tune(tmp_path, loads_slowly(dropout=0.5, after=saves))
 
     assert ids(result["apply"]) == {"workers", "fused-optimizer"}
-    assert result["speedup"] > 1.3
+    assert (result["precision"], result["speedup"] > 1.3) == ("exact", True)
     assert [trial["outcome"] for trial in result["trials"]] == ["untouched", "faster"]
     checks = {check["quantity"]: check for check in result["trials"][1]["checks"]}
     assert (checks["batches"]["difference"], checks["losses"]["passed"]) == (0, True)
@@ -93,7 +93,7 @@ def test_what_pays_is_found_and_checked_and_no_file_is_harmed(tmp_path):
 def test_a_job_that_bf16_breaks_has_it_refused_and_gets_the_rest(tmp_path):
     """The signal rides on an offset of 4,096, where bf16 counts in steps of 32."""
     front = "nn.Linear(8, 8).requires_grad_(False), nn.BatchNorm1d(8), "
-    result = tune(tmp_path, loads_slowly(item="x += 4096", front=front))
+    result = tune(tmp_path, loads_slowly(item="x += 4096", front=front), "--mixed")
     assert [trial["outcome"] for trial in result["trials"]][1:] == ["wrong-results", "faster"]
     assert "differ by" in refusals(result)["amp"]
     assert ids(result["apply"]) == {"workers", "fused-optimizer"}
@@ -134,7 +134,7 @@ def test_ctrl_c_leaves_no_process_and_keeps_the_results(tmp_path):
 def test_frameworks(tmp_path, script):
     runs = f"""import runpy, sys; sys.path.insert(0, "{JOBS}"); sys.argv.append("3000")
 runpy.run_path("{JOBS / script}")"""
-    trial = tune(tmp_path, runs, "--trials", "2")["trials"][1]
+    trial = tune(tmp_path, runs, "--trials", "2", "--mixed")["trials"][1]
     assert {"amp", "workers"} <= ids(trial["apply"])
     assert all(check["passed"] for check in trial["checks"])
     assert "losses" in [check["quantity"] for check in trial["checks"]]

@@ -241,6 +241,7 @@ def test_a_tuning_from_python_is_typed_and_has_a_page(browser, tmp_path):
     (tmp_path / "page.html").write_text(result.to_html())
     browser.get((tmp_path / "page.html").as_uri())
     assert "faster" in find(browser, "h1").text
+    assert "precision was kept. --mixed" in find(browser, "#mixed").text
     assert column(browser, "trials", 2) == ["Untouched", ", ".join(result.apply)]
     assert set(column(browser, "checks", 5)) == {"passed"}
     assert browser.get_log("browser") == []

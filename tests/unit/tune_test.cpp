@@ -3,6 +3,9 @@
 #include <cmath>
 
 #include "base/lists.h"
+#include "base/text.h"
+#include "fixes/fix.h"
+#include "render/tuning.h"
 #include "tune/numerics.h"
 #include "tune/search.h"
 
@@ -12,6 +15,8 @@ namespace {
 bool has(const Choices& apply, std::string_view id) {
   return std::find(apply.begin(), apply.end(), id) != apply.end();
 }
+
+const TuneSettings kMixed{.precision = PrecisionLevel::kMixed};
 
 /// A job whose untouched recording is a real one, and whose every fix takes a fifth off its step.
 Tuning search_with(
@@ -32,22 +37,41 @@ Tuning search_with(
 }
 
 TEST(Search, TriesWhatIsCheapFirstAndCompilesOnlyIfThereIsTime) {
-  const Tuning tuning = search_with({}, [](auto&, auto&) {});
+  const Tuning tuning = search_with(kMixed, [](auto&, auto&) {});
   ASSERT_GE(tuning.trials.size(), 3);
   EXPECT_EQ(tuning.trials[1].apply, (Choices{"amp", "fused-optimizer", "cuda-graphs"}));
   EXPECT_LT(tuning.trials[1].predicted->step_ms, 4);
   EXPECT_TRUE(has(tuning.trials[tuning.best].apply, "compile"));
-  const Tuning hurried = search_with({.budget_s = 50}, [](auto&, auto&) {});
+  const Tuning hurried =
+      search_with({.budget_s = 50, .precision = PrecisionLevel::kMixed}, [](auto&, auto&) {});
   EXPECT_FALSE(any_in(hurried.trials, [](const Trial& one) { return has(one.apply, "compile"); }));
+}
+
+TEST(Search, KeepsPrecisionByDefaultAndPredictsWhatMixedWouldAdd) {
+  const auto untroubled = [](auto&, auto&) {};
+  const Tuning exact = search_with({}, untroubled);
+  for (const Trial& trial : exact.trials) {
+    for (const FixChoice& choice : choose_fixes(trial.apply))
+      EXPECT_FALSE(choice.fix->changes_numerics) << choice.fix->id;
+  }
+  ASSERT_TRUE(exact.mixed);
+  EXPECT_TRUE(has(exact.mixed->apply, "amp"));
+  EXPECT_LT(exact.mixed->step_ms_range.low, exact.mixed->step_ms);
+  EXPECT_LT(exact.mixed->step_ms_range.high, *exact.trials[exact.best].step_ms);
+  EXPECT_TRUE(contains(render_tuning(exact, {}), "--mixed would add amp"));
+
+  const Tuning skipping = search_with({.skip = {"tf32,amp,bf16"}}, untroubled);
+  EXPECT_EQ(skipping.mixed.value().apply, Choices{});
+  EXPECT_FALSE(search_with(kMixed, untroubled).mixed);
 }
 
 TEST(Search, AllowsADriftOnlyIfRoundingAloneCausesOne) {
   const auto drifts = [](const Choices& apply, TrialRun& run) {
     if (!apply.empty()) run.notes.results.losses[2] += 0.3;
   };
-  EXPECT_EQ(search_with({}, drifts).best, 0);
+  EXPECT_EQ(search_with(kMixed, drifts).best, 0);
   const auto amplifies = [](auto&, TrialRun& run) { run.notes.results.losses[2] -= 0.2; };
-  EXPECT_EQ(search_with({}, drifts, amplifies).trials[1].outcome, "faster");
+  EXPECT_EQ(search_with(kMixed, drifts, amplifies).trials[1].outcome, "faster");
 }
 
 TEST(Search, TimesTheUntouchedJobAgainOverAPauseThatOnlyTheFasterTrialMet) {
@@ -60,16 +84,16 @@ TEST(Search, TimesTheUntouchedJobAgainOverAPauseThatOnlyTheFasterTrialMet) {
     run.notes.is_fully_timed = true;
     run.notes.step_ms = request.least_steps / 100;
   };
-  EXPECT_EQ(search_with({}, pauses, longer).trials[0].step_ms, 9);
+  EXPECT_EQ(search_with(kMixed, pauses, longer).trials[0].step_ms, 9);
   EXPECT_EQ(search_with(
-                {}, [](auto&, auto&) {}, longer)
+                kMixed, [](auto&, auto&) {}, longer)
                 .trials[0]
                 .step_ms,
             6);
 }
 
 TEST(Search, RefusesOnlyTheCulpritOfASilentCrash) {
-  const Tuning tuning = search_with({}, [](const Choices& apply, TrialRun& run) {
+  const Tuning tuning = search_with(kMixed, [](const Choices& apply, TrialRun& run) {
     if (has(apply, "amp")) run.end = TrialRun::End::kCrashed;
   });
   ASSERT_EQ(tuning.refused.size(), 1);
@@ -78,11 +102,11 @@ TEST(Search, RefusesOnlyTheCulpritOfASilentCrash) {
 }
 
 TEST(Search, NeverRecommendsASlowerOrAWrongTrial) {
-  EXPECT_EQ(search_with({}, [](const Choices& apply,
-                               TrialRun& run) { run.notes.step_ms = 6 + apply.size(); })
+  EXPECT_EQ(search_with(kMixed, [](const Choices& apply,
+                                   TrialRun& run) { run.notes.step_ms = 6 + apply.size(); })
                 .best,
             0);
-  EXPECT_EQ(search_with({},
+  EXPECT_EQ(search_with(kMixed,
                         [](const Choices& apply, TrialRun& run) {
                           if (!apply.empty()) run.notes.results.losses[1] = NAN;
                         })
@@ -97,7 +121,7 @@ TEST(Search, TakesASmallGainThatNoFixExplainsForTheHostsDrift) {
       std::erase_if(run.notes.applied, [](const FixNote& fix) { return fix.id != "amp"; });
       if (!apply.empty()) run.notes.step_ms = step_ms;
     };
-    return search_with({}, trouble).best;
+    return search_with(kMixed, trouble).best;
   };
   EXPECT_EQ(best_if_timed_at(5.5), 0);
   EXPECT_EQ(best_if_timed_at(4), 1);

@@ -1,5 +1,11 @@
 // What `tune` tried, and what paid.
 
+function describeMixed(mixed, bestMs) {
+  if (!mixed) return "--mixed also tries tf32, amp and bf16, whose gain this recording cannot predict.";
+  if (!mixed.apply.length) return "--mixed is predicted to add nothing.";
+  return `--mixed would add ${mixed.apply.join(", ")}, for a predicted step of ${duration(mixed.step_ms)} (${rangeOf(mixed)}): ${describeChange(bestMs, mixed.step_ms)} than this.`;
+}
+
 function tuneView(result) {
   const trials = result.trials.map((trial, index) => ({ ...trial, number: index + 1 }));
   const { apply } = result, [untouched] = trials;
@@ -16,6 +22,7 @@ function tuneView(result) {
     html("p", { class: "lead" }, apply.length > 0 && `With ${apply.join(", ")}. `,
       result.start_up_s >= 0.5 && result.repaid_after_steps && `It takes ${figure(result.start_up_s)} s longer to start, which ${count(result.repaid_after_steps)} steps repay. `,
       { interrupted: "The search was interrupted.", trials: "There was more to try: raise --trials.", budget: "There was more to try: raise --budget." }[result.ended]),
+    result.precision === "exact" && html("p", { id: "mixed" }, `The job's precision was kept. ${describeMixed(result.mixed, bestMs)}`),
     stepRows(timed.map((trial) => ({
       label: `Trial ${trial.number}`, step_ms: trial.step_ms, step_ms_range: [trial.step_ms, trial.step_ms], measured: true,
       tag: !["untouched", "faster"].includes(trial.outcome) && trial.outcome.replaceAll("-", " "), why: nameOf(trial),
