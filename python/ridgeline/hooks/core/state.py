@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import sys
+import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -14,9 +17,36 @@ import torch
 has_made_optimizer = False  # as the recorder has seen
 trains = False  # as the appliers have seen, who also count a backward pass
 first_time_calls = 0  # in which an applier has prepared for a new shape
+audit_s = 0.0  # spent on audits, which are no part of the job's steps
+is_simulated = bool(os.environ.get("RIDGELINE_SIMULATE"))  # tensors then have no values
 # While a trial is checked: the context in which the batch of these indices draws its numbers.
 batch_seeding: Callable[[Any], AbstractContextManager[None]] | None = None
 _gpus: list[torch.device] = []
+
+
+class _Thread(threading.local):
+    is_dry = False
+
+
+_thread = _Thread()
+
+
+def is_dry_run() -> bool:
+    """Whether this thread runs the job's code for an audit, which takes its effects back."""
+    return _thread.is_dry
+
+
+@contextlib.contextmanager
+def dry_run() -> Iterator[None]:
+    was_dry, _thread.is_dry = _thread.is_dry, True
+    try:
+        yield
+    finally:
+        _thread.is_dry = was_dry
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
 
 
 def is_being_traced() -> bool:
