@@ -38,8 +38,11 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                               "PCIe link gives about {:g} with all 16 lanes",
                               format_figure(best), usual),
       .how =
-          "Run nvidia-smi --query-gpu=pcie.link.gen.current,pcie.link.width.current --format=csv "
-          "under load. Check the slot, any riser, and what shares the link."};
+          fmt::format("Run {} under load. Check the slot, any riser, and what shares the link.",
+                      is_amd(*job.machine.gpu)
+                          ? "amd-smi metric --pcie"
+                          : "nvidia-smi --query-gpu=pcie.link.gen.current,pcie.link.width.current "
+                            "--format=csv")};
 }
 
 }  // namespace

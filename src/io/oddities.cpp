@@ -10,6 +10,11 @@ OddityText describe(Oddity oddity) {
       return {"corrupt-compression",
               "The compressed data is damaged, so this result is partial. Copy the file again.",
               true};
+    case Oddity::kEventLimit:
+      return {"event-limit",
+              "XLA keeps only the first 1,000,000 events in this kind of file, so this result is "
+              "partial. Give the xplane.pb beside it.",
+              true};
     case Oddity::kBrokenEvent: return {"broken-event", "Unreadable events were skipped.", true};
     case Oddity::kBrokenEnvelope:
       return {"broken-envelope", "Unreadable text outside the events was skipped.", true};
@@ -24,6 +29,23 @@ OddityText describe(Oddity oddity) {
               "Some times cannot be read, or their dates can be read in two ways, so the duration "
               "may be short or unknown. Write them as 2026/01/15 10:00:00.",
               true};
+    case Oddity::kNoDuration:
+      return {"no-duration",
+              "Launches have no duration that can be read, and count for no time. Record with the "
+              "metric gpu__time_duration.sum.",
+              true};
+    case Oddity::kUnnumberedGpus:
+      return {"unnumbered-gpus",
+              "Its rows take turns among several GPUs, which are told apart by that order. To be "
+              "sure of them, add index to --query-gpu.",
+              false};
+    case Oddity::kBrokenTurn:
+      return {"broken-turn", "Rows of a turn that lacks some GPU were left out.", true};
+    case Oddity::kPooledGpus:
+      return {"pooled-gpus",
+              "Its rows do not say which GPU they are of, and show no turns. If there are several, "
+              "these figures pool them: add index to --query-gpu.",
+              false};
     case Oddity::kHostSummary:
       return {"host-summary",
               "A summary of the host's calls says nothing of kernels. Give the SQLite export, or "
@@ -77,6 +99,12 @@ void Oddities::add(Oddity oddity, std::optional<uint64_t> byte, uint64_t count) 
   Tally& tally = tallies_[static_cast<size_t>(oddity)];
   if (tally.count == 0) tally.first_byte = byte;
   tally.count += count;
+}
+
+bool Oddities::is_cut_short() const {
+  return (*this)[Oddity::kTruncated].count + (*this)[Oddity::kCorruptCompression].count +
+             (*this)[Oddity::kEventLimit].count >
+         0;
 }
 
 void Oddities::merge(const Oddities& later) {

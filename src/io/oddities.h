@@ -11,12 +11,17 @@ namespace ridgeline {
 enum class Oddity : uint8_t {
   kTruncated,
   kCorruptCompression,
+  kEventLimit,
   kBrokenEvent,
   kBrokenEnvelope,
   kBrokenRow,
   kTotalRow,
   kUnreadableCell,
   kUnreadableStamp,
+  kNoDuration,
+  kUnnumberedGpus,
+  kBrokenTurn,
+  kPooledGpus,
   kHostSummary,
   kWholeGraph,
   kGarbageInName,
@@ -51,6 +56,8 @@ class Oddities {
   void add(Oddity oddity, std::optional<uint64_t> byte = {}, uint64_t count = 1);
   /// Adds tallies from later in the same file.
   void merge(const Oddities& later);
+  /// Whether the file ends before the profile did, so that any amount of it may be missing.
+  bool is_cut_short() const;
   const Tally& operator[](Oddity oddity) const { return tallies_[static_cast<size_t>(oddity)]; }
 
  private:

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <sqlite3.h>
 
+#include <algorithm>
 #include <set>
 
 #include "ridgeline/error.h"
@@ -62,11 +63,15 @@ void Database::query(const std::string& sql, const std::function<void(const Row&
   check(status);
 }
 
-bool Database::has_table(const std::string& table) const {
-  bool is_found = false;  // a view does not count, since it could compute for ever
+std::vector<std::string> Database::tables() const {
+  std::vector<std::string> names;
   query("SELECT name FROM sqlite_master WHERE type = 'table'",
-        [&](const Row& row) { is_found |= row.text(0) == table; });
-  return is_found;
+        [&](const Row& row) { names.emplace_back(row.text(0)); });
+  return names;
+}
+
+bool Database::has_table(const std::string& table) const {
+  return std::ranges::count(tables(), table) > 0;
 }
 
 void Database::for_each(const std::string& table, const std::vector<std::string>& columns,

@@ -31,6 +31,8 @@ class Database {
     sqlite3_stmt* statement_;
   };
 
+  /// A view does not count, since it could compute for ever.
+  std::vector<std::string> tables() const;
   bool has_table(const std::string& table) const;
   /// A table that is missing has no rows, and a column that is missing is null.
   void for_each(const std::string& table, const std::vector<std::string>& columns,

@@ -31,6 +31,17 @@ bool is_library_frame(std::string_view name) {
                              "contextlib.py", "functools.py"});
 }
 
+bool is_from_amd(const Timeline& timeline) {
+  return timeline.is_rocprof ||
+         any_in(timeline.devices,
+                [](const Device& device) {
+                  return contains_any(device.name, {"AMD", "Instinct", "Radeon"});
+                }) ||
+         any_in(timeline.host, [&](const HostEvent& event) {
+           return event.kind == HostKind::kCall && timeline.names[event.name].starts_with("hip");
+         });
+}
+
 bool has_frames(const Timeline& timeline) {
   return any_in(timeline.threads, [](const Thread& thread) { return !thread.frames.empty(); });
 }

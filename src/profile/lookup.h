@@ -25,6 +25,9 @@ uint32_t enclosing(const Timeline& timeline, uint32_t host_index, Test test) {
 /// Whether a host event is autograd running one node of a backward pass.
 inline bool is_backward_node(std::string_view name) { return name.starts_with("autograd::engine"); }
 
+/// Whether it was recorded on AMD's GPUs, where NVIDIA's tools are of no use.
+bool is_from_amd(const Timeline& timeline);
+
 bool has_frames(const Timeline& timeline);
 /// The one that runs ops and has the most Python frames.
 const Thread& main_thread(const Timeline& timeline);

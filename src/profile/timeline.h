@@ -136,6 +136,7 @@ struct Timeline {
   Span span;
   int64_t origin_ns = 0;  // the recording's clock at time 0, for aligning ranks
   bool is_pytorch = true;
+  bool is_rocprof = false;
   std::optional<int> rank;
   uint32_t world_size = 0;  // 0 if unknown
   std::optional<double> peak_allocated_bytes;

@@ -181,8 +181,10 @@ class NsysDatabase {
 }  // namespace
 
 Timeline read_nsys(const Database& database, const ReadSettings& settings) {
-  if (database.has_table("rocpd_metadata") || database.has_table("rocpd_string"))
-    throw Error("it is a rocpd database. Record with rocprofv3 --output-format json.");
+  // rocprofv3 adds a suffix to each table's name, and gives the plain name to a view.
+  if (std::ranges::any_of(database.tables(), [](auto& name) { return name.starts_with("rocpd_"); }))
+    throw Error(
+        "it is a rocpd database, which is not read. Record with rocprofv3 --output-format json.");
   if (!database.has_table("StringIds"))
     throw Error(
         "it is an SQLite database, but not one from Nsight Systems. Give the output of `nsys "

@@ -26,10 +26,6 @@ Span span_of(std::string_view record) {
           parse_scaled(member_of(record, {"end_timestamp"})).value_or(-1)};
 }
 
-uint32_t correlation_of(std::string_view record) {
-  return static_cast<uint32_t>(number_at(record, {"correlation_id", "internal"}));
-}
-
 double volume_of(std::string_view size) {
   double volume = 1;
   for (const std::string_view axis : {"x", "y", "z"})
@@ -37,9 +33,13 @@ double volume_of(std::string_view size) {
   return volume;
 }
 
+/// The devices of all processes, by the driver's number for each.
+using DeviceNumbers = std::map<int64_t, int64_t>;
+
 class Process {
  public:
-  Process(std::string_view text, TimelineBuilder& builder) : builder_(builder) {
+  Process(std::string_view text, uint32_t number, DeviceNumbers& nodes, TimelineBuilder& builder)
+      : number_(number), nodes_(nodes), builder_(builder) {
     for_each_member(text,
                     [&](std::string_view key, std::string_view value) { parts_[key] = value; });
   }
@@ -62,10 +62,23 @@ class Process {
   }
 
  private:
+  /// Each process counts its own from 1.
+  uint32_t correlation_of(std::string_view record) const {
+    return static_cast<uint32_t>(number_at(record, {"correlation_id", "internal"})) +
+           number_ * 0x9E3779B1;
+  }
+
+  /// Keeps a queue or a thread apart from another process's of the same number.
+  int64_t own(int64_t id) const {
+    return id ^ int64_t { number_ } << 31;
+  }
+
   void add_agent(std::string_view agent) {
     if (number_at(agent, {"type"}) != kGpuAgent) return;
-    const auto [device, is_new] =
-        devices_.try_emplace(number_at(agent, {"id", "handle"}), std::ssize(devices_));
+    const int64_t handle = number_at(agent, {"id", "handle"});
+    const auto [device, is_new] = nodes_.try_emplace(
+        parse_scaled(member_of(agent, {"node_id"})).value_or(handle), std::ssize(nodes_));
+    devices_[handle] = device->second;
     if (!is_new) return;
     builder_.timeline.devices.push_back({.id = device->second,
                                          .name = text_at(agent, "product_name"),
@@ -93,7 +106,7 @@ class Process {
     GpuEvent* kernel =
         builder_.add_gpu(kernels_[number_at(dispatch, {"kernel_id"})], GpuKind::kKernel,
                          span_of(record), devices_[number_at(dispatch, {"agent_id", "handle"})],
-                         number_at(dispatch, {"queue_id", "handle"}));
+                         own(number_at(dispatch, {"queue_id", "handle"})));
     if (kernel == nullptr) return;
     kernel->correlation = correlation_of(record);
     // The grid counts threads, not blocks.
@@ -113,7 +126,7 @@ class Process {
                        : from == to           ? "Memcpy DtoD"
                                               : "Memcpy PtoP";
     GpuEvent* copy = builder_.add_gpu(name, GpuKind::kCopy, span_of(record),
-                                      (to == devices_.end() ? from : to)->second, kCopyEngine);
+                                      (to == devices_.end() ? from : to)->second, own(kCopyEngine));
     if (copy == nullptr) return;
     copy->correlation = correlation_of(record);
     copy->bytes = static_cast<uint64_t>(std::max<int64_t>(0, number_at(record, {"bytes"})));
@@ -121,10 +134,12 @@ class Process {
 
   void add_call(std::string_view record) {
     HostEvent* call = builder_.add_host(operation_of(record), HostKind::kCall, span_of(record),
-                                        number_at(record, {"thread_id"}));
+                                        own(number_at(record, {"thread_id"})));
     if (call != nullptr) call->id = correlation_of(record);
   }
 
+  uint32_t number_;
+  DeviceNumbers& nodes_;
   TimelineBuilder& builder_;
   std::map<std::string_view, std::string_view> parts_;
   std::map<int64_t, int64_t> devices_;  // by agent
@@ -145,8 +160,12 @@ std::optional<Timeline> read(const ReaderInput& input) {
   if (!json.good())
     throw Error("it is a file of rocprofv3 that is cut short or damaged. Copy it again.");
   TimelineBuilder builder(input.settings);
-  for_each_item(member_of(whole, {kTool}),
-                [&](std::string_view process) { Process(process, builder).read(); });
+  builder.timeline.is_rocprof = true;
+  DeviceNumbers nodes;
+  uint32_t processes = 0;
+  for_each_item(member_of(whole, {kTool}), [&](std::string_view process) {
+    Process(process, processes++, nodes, builder).read();
+  });
   if (builder.timeline.gpu.empty())
     throw Error(
         "it is a file of rocprofv3 with no kernels. Record with --kernel-trace --hip-trace.");

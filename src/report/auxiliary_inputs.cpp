@@ -13,6 +13,7 @@
 #include "hardware/catalogue.h"
 #include "job/basis.h"
 #include "kernel_rules/utilisation.h"
+#include "profile/lookup.h"
 #include "report/card_faults.h"
 #include "report/kernels.h"
 #include "report/logs.h"
@@ -95,11 +96,6 @@ void AuxiliaryInputs::add(const Timeline& file) {
   for (const Counters& launch : file.counters) launches_[launch.name].push_back(launch);
   append(logs_, summarise_log(file.log));
   append(samples_, file.log);
-  if (may_pool_gpus(file.log))
-    warnings_.push_back({"pooled-gpus", 1,
-                         file.path +
-                             ": its rows do not say which GPU they are of. If there are "
-                             "several, these figures pool them: add index to --query-gpu."});
   if (file.snapshot && snapshot_)
     warnings_.push_back(
         {"skipped-file", 1,
@@ -113,9 +109,13 @@ void AuxiliaryInputs::add(const Timeline& file) {
   if (file.counters.empty()) return;
   if (!any_in(file.counters,
               [](const Counters& launch) { return KernelUtilisation(launch).is_counted; })) {
-    warnings_.push_back({"no-counters", 1,
-                         file.path + ": it lacks the counters that findings need. Record with: ncu "
-                                     "--set full --csv --page raw"});
+    warnings_.push_back(
+        {"no-counters", 1,
+         file.path + (is_from_amd(file)
+                          ? ": findings inside kernels are not made for AMD's GPUs. Use AMD's "
+                            "rocprof-compute."
+                          : ": it lacks the counters that findings need. Record with: ncu "
+                            "--set full --csv --page raw")});
   } else if (!any_in(file.counters,
                      [](const Counters& launch) { return launch.reductions >= 0; })) {
     warnings_.push_back({"few-counters", 1,

@@ -54,22 +54,6 @@ std::vector<GpuLog> summarise_log(const std::vector<LoggedSample>& samples) {
   return logs;
 }
 
-bool may_pool_gpus(const std::vector<LoggedSample>& samples) {
-  Samples unnamed;
-  for (const LoggedSample& sample : samples) {
-    if (sample.gpu.empty()) unnamed.push_back(&sample);
-  }
-  if (unnamed.size() < 2) return false;
-  std::vector<double> times_s = values_of(unnamed, &LoggedSample::time_s);
-  if (times_s.size() < 2) return true;
-  std::sort(times_s.begin(), times_s.end());
-  std::vector<double> gaps_s;
-  for (size_t i = 1; i < times_s.size(); ++i) gaps_s.push_back(times_s[i] - times_s[i - 1]);
-  // The GPUs are read within moments, so with 2 to 16 at least half of the gaps are short, and over
-  // a twentieth are long.
-  return quantile(gaps_s, 0.4) <= quantile(gaps_s, 0.96) / 4;
-}
-
 std::string describe_logs(const std::vector<GpuLog>& logs) {
   for (const GpuLog& log : logs) {
     if (!log.throttled.empty())

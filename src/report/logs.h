@@ -8,10 +8,6 @@ namespace ridgeline {
 /// A row for each GPU in a log from nvidia-smi.
 std::vector<GpuLog> summarise_log(const std::vector<LoggedSample>& samples);
 
-/// Whether rows that do not name their GPU come in bursts, or have no times to show that they do
-/// not.
-bool may_pool_gpus(const std::vector<LoggedSample>& samples);
-
 std::string describe_logs(const std::vector<GpuLog>& logs);
 
 }  // namespace ridgeline

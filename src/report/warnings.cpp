@@ -7,6 +7,7 @@
 
 #include "base/numbers.h"
 #include "base/units.h"
+#include "profile/lookup.h"
 
 namespace ridgeline {
 namespace {
@@ -42,8 +43,12 @@ std::optional<Warning> roofline_warning(const Workload& workload, const Utilisat
   }
   if (!workload.timeline.is_pytorch)
     return Warning{"no-shapes", 1,
-                   "What limits each kernel is unknown. Add the CSV of `ncu --set full --csv "
-                   "--page raw`, or use `run --counters`."};
+                   std::string("What limits each kernel is unknown. ") +
+                       (is_from_amd(workload.timeline)
+                            ? "For a roofline, record with torch.profiler and record_shapes=True, "
+                              "or use AMD's rocprof-compute."
+                            : "Add the CSV of `ncu --set full --csv --page raw`, or use `run "
+                              "--counters`.")};
   if (workload.timeline.inputs.size() == 1) {
     return Warning{
         "no-shapes", 1,
@@ -131,7 +136,9 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
                                          : std::vector<Warning>();
     if (!timeline.is_pytorch)
       return {{"no-gpu-activity", 1,
-               "There are no kernels in this file. With nsys, record with --trace=cuda."}};
+               std::string("There are no kernels in this file. ") +
+                   (is_from_amd(timeline) ? "With rocprofv3, record with --kernel-trace."
+                                          : "With nsys, record with --trace=cuda.")}};
     return {{"no-gpu-activity", 1,
              "There is no GPU activity in this trace. If the job uses a GPU, record with "
              "ProfilerActivity.CUDA."}};

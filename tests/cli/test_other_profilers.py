@@ -4,7 +4,9 @@ import json
 import os
 import pickle
 import random
+import re
 import shutil
+import sqlite3
 
 import pytest
 import zstandard
@@ -99,6 +101,89 @@ def test_rocprofv3_ties_calls_to_kernels_and_copies():
     }
     assert "kernel-without-launch" not in warnings(result)
     assert "rocprofv3 that is cut short" in refusal("report", "-", stdin=text[:-40])
+
+
+def rocprof_processes(count):
+    def process(number):
+        def records(late_ns, **rest):
+            starts_ns = (10**9 + 10_000 * i + late_ns for i in range(100))
+            return [
+                {
+                    "correlation_id": {"internal": i},
+                    "start_timestamp": ns,
+                    "end_timestamp": ns + 4000,
+                    **rest,
+                }
+                for i, ns in enumerate(starts_ns, 1)
+            ]
+
+        gpus = [
+            {
+                "id": {"handle": 10 * number + n},
+                "node_id": n,
+                "type": 2,
+                "product_name": "AMD Instinct MI300X",
+            }
+            for n in range(count)
+        ]
+        dispatch = {"agent_id": gpus[number]["id"], "queue_id": {"handle": 1}, "kernel_id": 1}
+        return {
+            "agents": gpus,
+            "strings": {"buffer_records": [{"operations": ["hipLaunchKernel"]}]},
+            "kernel_symbols": [{"kernel_id": 1, "kernel_name": "solve"}],
+            "buffer_records": {
+                "hip_api": records(0, thread_id=1),
+                "kernel_dispatch": records(8000, dispatch_info=dispatch),
+            },
+        }
+
+    return json.dumps({"rocprofiler-sdk-tool": [process(number) for number in range(count)]})
+
+
+def test_each_of_rocprofv3s_processes_keeps_its_launches():
+    one, two = report(rocprof_processes(1)), report(rocprof_processes(2))
+    assert set(warnings(two)) == {*warnings(one), "several-devices"}
+    assert (two["totals"]["kernels"], two["step"]["real_ms"]) == (
+        200,
+        approx(one["step"]["real_ms"], rel=0.02),
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        rocprof_processes(1),
+        "Kernel_Name,Start_Timestamp,End_Timestamp\na,1000,2000",
+        "Name,Calls,TotalDurationNs\na,1,1000",
+    ],
+    ids=["json", "trace", "sums"],
+)
+def test_amds_gpus_are_not_advised_nvidias_tools(text):
+    advice = " ".join(note["message"] for note in report(text)["warnings"])
+    assert "rocprof-compute" in advice and not re.search(r"\bncu|nsys|--counters", advice)
+
+
+def test_rocprofv3s_database_is_refused_by_name(tmp_path):
+    database = sqlite3.connect(tmp_path / "results.db")
+    database.executescript(
+        "create table rocpd_string_00a1 (id, string);"
+        "create view rocpd_string as select * from rocpd_string_00a1"
+    )
+    database.close()
+    assert "rocprofv3 --output-format json" in refusal("report", tmp_path / "results.db")
+
+
+def test_a_file_at_xlas_limit_loses_its_last_step():
+    listed = json.loads(xla_trace(["a"] * 5))["traceEvents"]
+    host = {"ph": "X", "pid": 2, "tid": 7, "name": "train"}
+    listed += [{**host, "ts": 200 * n, "dur": 200, "args": {"step_num": n}} for n in range(3)]
+    text = json.dumps({"traceEvents": listed})
+    whole = report(text)
+    cut = report(text[:-2] + ',{"ph":"i","ts":1}' * (1_000_000 - 18) + "]}")
+    assert [(one["step"]["count"], "event-limit" in warnings(one)) for one in (whole, cut)] == [
+        (3, False),
+        (2, True),
+    ]
 
 
 @pytest.mark.parametrize("protocol", [2, 4])

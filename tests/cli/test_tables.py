@@ -69,10 +69,32 @@ def test_a_later_date_settles_the_order_even_under_another_header():
     assert read(HEADER, *parts[0], HEADER, *parts[1])[0] == [[12, 65, 300, 2048]]
 
 
-@pytest.mark.parametrize("gpus", [2, 8, 16])
-def test_gpus_with_no_index_get_a_note(gpus):
-    lines = sorted(row for gpu in range(gpus) for row in rows(f"12:59:{{:02}}.{3 * gpu:03}"))
-    assert read(HEADER, *lines)[1] == {"pooled-gpus"}
+def turns(gpus, stamp):
+    """The second GPU is busy, and the rest are idle."""
+    each = [
+        rows(stamp.format(ms=3 * gpu), power="650 W" if gpu == 1 else "70 W") for gpu in range(gpus)
+    ]
+    return [row for turn in zip(*each, strict=True) for row in turn]
+
+
+@pytest.mark.parametrize("gpus", [2, 3, 8, 16])
+@pytest.mark.parametrize("times", ["fine", "whole seconds", "none"])
+def test_gpus_with_no_index_are_told_apart_by_their_turns(gpus, times):
+    stamp = "12:59:{{:02}}.{ms:03}" if times == "fine" else "12:59:{{:02}}"
+    lines = [HEADER, *turns(gpus, stamp)]
+    logs, notes = read(*(line.split(", ", 1)[1] if times == "none" else line for line in lines))
+    assert sorted((log[0], log[2]) for log in logs) == [(6, 70)] * (gpus - 1) + [(6, 650)]
+    assert notes == {"unnumbered-gpus"}
+
+
+def test_a_turn_that_lacks_a_gpu_is_left_out():
+    logs, notes = read(HEADER, *turns(2, "12:59:{{:02}}.{ms:03}")[1:])
+    assert (logs, "broken-turn" in notes) == ([[5, 4, 70, 2048], [5, 4, 650, 2048]], True)
+
+
+def test_one_gpu_that_is_read_often_stays_one():
+    lines = sorted(rows("12:59:{:02}") * 10)
+    assert read(HEADER, *lines) == ([[60, 5, 300, 2048]], {"pooled-gpus"})
 
 
 def test_unlike_gpus_are_told_apart_by_name():
@@ -122,3 +144,18 @@ def test_rounded_timestamps_are_refused_but_exact_exponents_are_not():
             "report", "-", stdin=f"{header}a;{stamp};{stamp}"
         )
     assert report(f"{header}a;1.000001E+6;1.003001E+6")["totals"]["kernel_time_us"] == 3
+
+
+def test_counters_in_wide_digits_or_with_a_mean_duration():
+    plain = (EXAMPLES / "faults.csv").read_text()
+    wide = plain.translate({digit: digit + 0xFEE0 for digit in b"0123456789"})
+    for text in (wide, plain.replace("gpu__time_duration.sum", "gpu__time_duration.avg")):
+        assert report(text)["kernels"] == report(plain)["kernels"]
+
+
+def test_counters_that_cannot_be_read_get_a_note():
+    plain = (EXAMPLES / "faults.csv").read_text()
+    assert "no-duration" in warnings(report(plain.replace("gpu__time_duration.sum", "Dauer")))
+    text = "ID,Kernel Name,gpu__time_duration.sum,launch__grid_size\n,,us,\n0,a,1,{}"
+    assert "unreadable-cell" in warnings(report(text.format("####")))
+    assert "unreadable-cell" not in warnings(report(text.format("n/a")))

@@ -160,6 +160,7 @@ bool is_kernel_list(const Table& table) {
 }
 
 void read_kernel_list(const Table& table, TimelineBuilder& builder) {
+  builder.timeline.is_rocprof |= table.has({"Kernel_Name", "KernelName", "TotalDurationNs"});
   KernelListReader(table, builder).read();
 }
 

@@ -34,13 +34,24 @@ const std::unordered_map<std::string, Member>& members() {
   return by_name;
 }
 
-void set_metric(Counters& launch, std::string_view metric, std::string_view unit,
+/// A launch has one duration, whichever way it is rolled up.
+bool is_time(std::string_view name) {
+  return is_one_of(
+      name, {"duration", "gpu__time_duration", "gpu__time_duration.sum", "gpu__time_duration.avg",
+             "gpu__time_duration.min", "gpu__time_duration.max"});
+}
+
+/// False if the metric is one that we use, and its cell is neither a number nor marked as absent.
+bool set_metric(Counters& launch, std::string_view metric, std::string_view unit,
                 std::string_view text, const Numbers& numbers) {
   constexpr std::string_view kStall = "smsp__average_warps_issue_stalled_";
   constexpr std::string_view kStallEnd = "_per_issue_active.ratio";
-  if (text.empty()) return;
+  if (text.empty() || text.starts_with('(')) return true;  // a grid's three sizes
+  const auto is_read = [&](double value) {
+    return !std::isnan(value) || contains_any(lower_case(text), {"n/a", "nan", "inf", "no data"});
+  };
   const std::string name = lower_case(metric);
-  if (name == "gpu__time_duration.sum" || name == "duration") {
+  if (is_time(name)) {
     if (const std::optional<int64_t> ns = numbers.read_ns(text, unit); ns >= 0)
       launch.time_ns = static_cast<double>(*ns);
   } else if (name.starts_with(kStall) && name.ends_with(kStallEnd) &&
@@ -49,15 +60,18 @@ void set_metric(Counters& launch, std::string_view metric, std::string_view unit
     if (cycles > 0)
       launch.stalls.emplace_back(
           name.substr(kStall.size(), name.size() - kStall.size() - kStallEnd.size()), cycles);
+    return is_read(cycles);
   } else if (const auto member = members().find(name); member != members().end()) {
-    if (name == "memory throughput" && unit == "%") return;  // the label has two meanings
+    if (name == "memory throughput" && unit == "%") return true;  // the label has two meanings
     const bool is_whole =
         unit_scale(unit) == 1 &&
         (name.ends_with(".sum") || name.starts_with("launch__") || name.ends_with(" size"));
     const double value = numbers.read(text, is_whole) * unit_scale(unit);
     // Where one is over the whole time and another over the active time, the whole is the smaller.
     if (value >= 0) launch.*member->second = std::fmin(launch.*member->second, value);
+    return is_read(value);
   }
+  return true;
 }
 
 /// The number that ends just before some words.
@@ -122,8 +136,7 @@ class NcuReader {
       Counters& launch = open(row);
       for (size_t i = 0; i < row.size(); ++i) {
         const Heading& heading = table_.headings[i];
-        set_metric(launch, heading.name, units == nullptr ? heading.unit : (*units)[i], row[i],
-                   numbers_);
+        set(launch, heading.name, units == nullptr ? heading.unit : (*units)[i], row[i]);
       }
       if (timeline_.devices.empty() && device) timeline_.devices.push_back({.name = row[*device]});
     }
@@ -157,14 +170,21 @@ class NcuReader {
       }
       seen.insert({launch->second, cell(row, section), cell(row, metric)});
       Counters& counters = timeline_.counters[launch->second];
-      set_metric(counters, name, cell(row, unit), cell(row, value), numbers_);
+      set(counters, name, cell(row, unit), cell(row, value));
       read_rule(counters, cell(row, rule), numbers_);
     }
   }
 
  private:
   static bool is_duration(std::string_view metric) {
-    return is_one_of(lower_case(metric), {"dram frequency", "gpu__time_duration.sum"});
+    const std::string name = lower_case(metric);
+    return name == "dram frequency" || (name != "duration" && is_time(name));
+  }
+
+  void set(Counters& launch, std::string_view metric, std::string_view unit,
+           std::string_view text) {
+    if (!set_metric(launch, metric, unit, text, numbers_))
+      timeline_.oddities.add(Oddity::kUnreadableCell);
   }
 
   Counters& open(const Row& row) {
@@ -194,8 +214,13 @@ bool is_ncu(const Table& table) {
 }
 
 void read_ncu(const Table& table, TimelineBuilder& builder) {
-  NcuReader reader(table, builder.timeline);
+  Timeline& timeline = builder.timeline;
+  const size_t first = timeline.counters.size();
+  NcuReader reader(table, timeline);
   table.has({"Metric Name"}) ? reader.read_details() : reader.read_raw();
+  for (const Counters& launch : std::span(timeline.counters).subspan(first)) {
+    if (std::isnan(launch.time_ns)) timeline.oddities.add(Oddity::kNoDuration);
+  }
 }
 
 }  // namespace ridgeline::tables

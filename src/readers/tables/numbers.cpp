@@ -4,64 +4,14 @@
 
 #include <charconv>
 #include <cmath>
-#include <utility>
 
 #include "io/json_cursor.h"
 #include "profile/counters.h"
+#include "readers/tables/digits.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline::tables {
 namespace {
-
-constexpr char kNoMark = 0;
-constexpr char kEitherMark = '?';
-
-struct Digits {
-  std::string body;      // digits, points and commas, with any sign
-  std::string exponent;  // "e+08"
-  bool is_spaced = false;
-  bool is_whole_cell = false;
-};
-
-Digits digits_of(std::string_view text) {
-  Digits digits;
-  if (text.starts_with('-')) digits.body = "-";
-  text = without_prefix(text, "-");
-  while (!text.empty()) {
-    if (is_digit(text[0]) || text[0] == '.' || text[0] == ',') {
-      digits.body += text[0];
-      text.remove_prefix(1);
-      continue;
-    }
-    std::string_view rest = text;
-    for (const char* space : {" ", "'", "\u2019", "\xA0"}) {
-      if (rest.size() == text.size()) rest = without_prefix(text, space);
-    }
-    if (rest.size() == text.size() || rest.empty() || !is_digit(rest[0]) || digits.body.empty())
-      break;
-    digits.is_spaced = true;
-    text = rest;
-  }
-  if (text.size() > 1 && (text[0] == 'e' || text[0] == 'E') &&
-      text.find_first_not_of("+-0123456789", 1) == std::string_view::npos)
-    digits.exponent = std::exchange(text, "");
-  digits.is_whole_cell = text.empty() || text[0] == ' ' || text[0] == '%';
-  return digits;
-}
-
-char other(char mark) { return mark == '.' ? ',' : '.'; }
-
-/// The decimal mark of the locale that a number was written in, as far as it shows.
-char mark_of(const Digits& digits) {
-  const std::string_view body = without_prefix(digits.body, "-");
-  const size_t last = body.find_last_of(".,");
-  if (last == std::string_view::npos) return kNoMark;
-  const char mark = body[last];
-  if (body.find(mark) != last) return other(mark);
-  const bool could_group = body.size() - last == 4 && last >= 1 && last <= 3 && body[0] != '0' &&
-                           !contains(body, std::string(1, other(mark)));
-  return could_group && !digits.is_spaced && digits.exponent.empty() ? kEitherMark : mark;
-}
 
 std::optional<double> seconds_in(std::string_view given) {
   const std::string unit = lower_case(given);
@@ -91,7 +41,7 @@ Numbers::Numbers(const Table& table) {
       const bool has_six_decimals = digits.body.size() > 7 &&
                                     digits.body.rfind('.') == digits.body.size() - 7 &&
                                     !contains(digits.body, ",");
-      if (!digits.is_whole_cell || has_six_decimals) continue;
+      if (!digits.is_whole_cell() || has_six_decimals) continue;
       has_points |= mark_of(digits) == '.';
       has_commas |= mark_of(digits) == ',';
     }
@@ -100,12 +50,12 @@ Numbers::Numbers(const Table& table) {
 }
 
 std::string Numbers::plain(std::string_view text, bool is_whole) const {
-  Digits digits = digits_of(text);
-  if (!digits.is_whole_cell) return "";
+  const Digits digits = digits_of(text);
+  if (!digits.is_whole_cell()) return "";
   char mark = mark_of(digits);
   if (mark == kEitherMark)
     mark = decimal_mark_ != kNoMark ? decimal_mark_
-           : is_whole               ? other(digits.body[digits.body.size() - 4])
+           : is_whole               ? other_mark(digits.body[digits.body.size() - 4])
                                     : kEitherMark;
   if (mark == kEitherMark) {
     throw Error(
@@ -113,9 +63,7 @@ std::string Numbers::plain(std::string_view text, bool is_whole) const {
                     "shows which. Export it again with LC_ALL=C.",
                     text));
   }
-  std::erase(digits.body, other(mark == kNoMark ? '.' : mark));
-  std::replace(digits.body.begin(), digits.body.end(), ',', '.');
-  return digits.body + digits.exponent;
+  return digits.plain(mark);
 }
 
 double Numbers::read(std::string_view text, bool is_whole) const {

@@ -5,6 +5,7 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "readers/tables/gpu_turns.h"
 #include "readers/tables/readers.h"
 #include "readers/tables/stamps.h"
 
@@ -42,7 +43,7 @@ class LogReader {
 
   void read() {
     const auto name = table_.column({"name", "gpu_name"});
-    const auto gpu = table_.column({"index", "gpu", "uuid", "pci.bus_id", "serial"});
+    const auto gpu = gpu_column();
     const auto power =
         table_.column({"power.draw", "power.draw.instant", "power.draw.average", "pwr", "power_w"});
     const auto clock = table_.column(
@@ -60,6 +61,7 @@ class LogReader {
     });
     const std::vector<double> times_s = read_times();
     const bool has_times = any_in(times_s, [](double time_s) { return std::isfinite(time_s); });
+    std::vector<LoggedSample> samples;
     for (size_t i = 0; i < table_.rows.size(); ++i) {
       const Row& row = table_.rows[i];
       // Every sample has its time, so this is some sum of the others.
@@ -68,18 +70,32 @@ class LogReader {
         continue;
       }
       if (time_ && std::isnan(times_s[i])) timeline_.oddities.add(Oddity::kUnreadableStamp);
-      timeline_.log.push_back({std::string(cell(row, !gpu && has_unlike_gpus ? name : gpu)),
-                               times_s[i], reading(row, power), reading(row, clock, true),
-                               reading(row, temperature), reading(row, busy),
-                               memory_bytes ? reading(row, memory_bytes, true) / kBytesPerMib
-                                            : reading(row, memory, true),
-                               throttle_reasons(row), reading(row, lanes), reading(row, most_lanes),
-                               reading(row, generation), reading(row, most_generation)});
+      samples.push_back({std::string(cell(row, !gpu && has_unlike_gpus ? name : gpu)), times_s[i],
+                         reading(row, power), reading(row, clock, true), reading(row, temperature),
+                         reading(row, busy),
+                         memory_bytes ? reading(row, memory_bytes, true) / kBytesPerMib
+                                      : reading(row, memory, true),
+                         throttle_reasons(row), reading(row, lanes), reading(row, most_lanes),
+                         reading(row, generation), reading(row, most_generation)});
       if (name && timeline_.devices.empty()) timeline_.devices.push_back({.name = row[*name]});
     }
+    if (!gpu) tell_gpus_apart(samples, timeline_.oddities);
+    append(timeline_.log, std::move(samples));
   }
 
  private:
+  /// A GeForce card's serial number is "[N/A]".
+  std::optional<size_t> gpu_column() const {
+    for (const std::string_view heading : {"index", "gpu", "uuid", "pci.bus_id", "serial"}) {
+      const std::optional<size_t> column = table_.column({heading});
+      if (column && any_in(table_.rows, [&](const Row& row) {
+            return !row[*column].empty() && !contains(row[*column], "N/A");
+          }))
+        return column;
+    }
+    return std::nullopt;
+  }
+
   std::vector<double> read_times() const {
     std::vector<std::string_view> cells;
     for (const Row& row : table_.rows) cells.push_back(cell(row, time_));

@@ -8,12 +8,39 @@ namespace {
 constexpr size_t kMostLinesBeforeHeader = 1'000'000;
 constexpr size_t kLongestQuote = 1 << 16;
 
-std::string plainly_spaced(std::string cell) {
-  for (const std::string_view space : {"\u00A0", "\u202F"}) {
+bool is_ascii(std::string_view text) {
+  return std::ranges::all_of(text, [](char c) { return static_cast<unsigned char>(c) < 0x80; });
+}
+
+/// With ASCII in place of its full-width forms, and of Arabic and Persian digits and marks.
+std::string narrowed(std::string_view text) {
+  std::string narrow;
+  while (!text.empty()) {
+    const auto byte = [&](size_t i) {
+      return i < text.size() ? static_cast<unsigned char>(text[i]) : 0;
+    };
+    const int wide = byte(0) == 0xEF ? 0xF000 | (byte(1) & 0x3F) << 6 | (byte(2) & 0x3F) : 0;
+    const int arabic = (byte(0) & 0xFC) == 0xD8 ? (byte(0) & 0x1F) << 6 | (byte(1) & 0x3F) : 0;
+    const auto [ascii, bytes] =
+        wide >= 0xFF01 && wide <= 0xFF5E     ? std::pair(wide - 0xFEE0, 3)
+        : arabic >= 0x660 && arabic <= 0x66C ? std::pair(int{"0123456789%.'"[arabic - 0x660]}, 2)
+        : arabic >= 0x6F0 && arabic <= 0x6F9 ? std::pair('0' + arabic - 0x6F0, 2)
+                                             : std::pair(int{text[0]}, 1);
+    narrow += static_cast<char>(ascii);
+    text.remove_prefix(std::min(text.size(), static_cast<size_t>(bytes)));
+  }
+  return narrow;
+}
+
+/// A name in another script keeps its own characters.
+std::string plainly_written(std::string cell) {
+  if (is_ascii(cell)) return std::string(trimmed(cell));
+  for (const std::string_view space : {"\u00A0", "\u2009", "\u202F", "\u3000"}) {
     for (size_t at = cell.find(space); at != std::string::npos; at = cell.find(space, at))
       cell.replace(at, space.size(), " ");
   }
-  return std::string(trimmed(cell));
+  const std::string narrow = narrowed(cell);
+  return std::string(trimmed(is_ascii(narrow) ? narrow : cell));
 }
 
 /// A row may begin with one of a spreadsheet's errors, which is no comment.
@@ -46,7 +73,7 @@ Row take_row(std::string_view& text, char separator) {
     row.back() += text[at];
   }
   text.remove_prefix(std::min(at + 1, text.size()));
-  for (std::string& one : row) one = plainly_spaced(std::move(one));
+  for (std::string& one : row) one = plainly_written(std::move(one));
   if (separator == ' ' && row.back().empty()) row.pop_back();
   return row;
 }
@@ -66,21 +93,31 @@ Heading heading_of(std::string_view text) {
           std::string(text.substr(open + 2, text.size() - open - 3))};
 }
 
-std::optional<std::pair<Table, char>> as_header(std::string_view line,
-                                                const std::function<bool(const Table&)>& is_known) {
-  for (const char separator : line.starts_with('#') ? std::string_view(" ,") : ",;\t") {
+std::optional<Table> as_header(std::string_view line,
+                               const std::function<bool(const Table&)>& is_known) {
+  for (const char separator : line.starts_with('#') ? std::string_view(" ,;\t") : ",;\t") {
     std::string_view rest = without_prefix(line, "#");
-    Table table;
+    Table table{.separator = separator};
     for (const std::string& name : take_row(rest, separator))
       table.headings.push_back(heading_of(name));
     const bool is_parted_otherwise =
         table.headings.size() == 1 && line.find_first_of(",;\t") != std::string_view::npos;
-    if (!is_parted_otherwise && is_known(table)) return std::pair(std::move(table), separator);
+    if (!is_parted_otherwise && is_known(table)) return table;
   }
   return std::nullopt;
 }
 
+bool fits_header(std::string_view line, const Table& table) {
+  return take_row(line, table.separator).size() >= table.headings.size();
+}
+
 size_t empty_cells(const Row& row) { return static_cast<size_t>(std::ranges::count(row, "")); }
+
+/// A row of totals has only its label and numbers.
+bool has_several_words(const Row& row) {
+  return std::ranges::count_if(row, [](auto& one) { return !one.empty() && !is_digit(one[0]); }) >
+         1;
+}
 
 /// A kernel may be named "sum", but then its row is as full as the one above.
 bool is_total(const Row& row, const Table& table) {
@@ -106,27 +143,27 @@ std::optional<size_t> Table::column(Words names) const {
 }
 
 std::vector<Table> find_tables(std::string_view text,
-                               const std::function<bool(const Table&)>& is_known) {
+                               const std::function<bool(const Table&)>& is_known, Author author) {
   std::vector<Table> tables;
-  char separator = ',';
   for (size_t lines = 0; !text.empty() && !(tables.empty() && lines > kMostLinesBeforeHeader);
        ++lines) {
     const std::string_view line = first_line(text);
     const std::string_view start = trimmed(without_prefix(line, "\""));
     const bool is_data = !tables.empty() && !start.empty() && is_digit(start[0]);
     auto header = is_data || start.empty() ? std::nullopt : as_header(line, is_known);
-    if (header) {
-      tables.push_back(std::move(header->first));
-      separator = header->second;
-    }
-    if (header || tables.empty() || start.empty() || is_comment(start)) {
+    if (header) tables.push_back(std::move(*header));
+    const bool is_below_header = !header && !tables.empty() && !start.empty();
+    const bool is_remark = is_below_header && is_comment(start) &&
+                           !(author == Author::kPerson && fits_header(line, tables.back()));
+    if (is_remark) ++tables.back().comments;
+    if (!is_below_header || is_remark) {
       text.remove_prefix(std::min(line.size() + 1, text.size()));
       continue;
     }
     Table& table = tables.back();
-    Row row = take_row(text, separator);
+    Row row = take_row(text, table.separator);
     if (empty_cells(row) == row.size()) continue;
-    if (is_total(row, table)) {
+    if (is_total(row, table) && !(author == Author::kPerson && has_several_words(row))) {
       ++table.total_rows;
       continue;
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
 #include <string>
@@ -25,6 +26,8 @@ struct Table {
   std::vector<Row> rows;    // each as long as the headings
   size_t skipped_rows = 0;  // that do not fit the header
   size_t total_rows = 0;    // that a spreadsheet added, and are skipped too
+  size_t comments = 0;      // below the header
+  char separator = ',';
 
   /// The first of these that is there, whatever its case.
   std::optional<size_t> column(Words names) const;
@@ -36,10 +39,15 @@ inline std::string_view cell(const Row& row, std::optional<size_t> column) {
   return column ? std::string_view(row[*column]) : "";
 }
 
+/// Among a program's output a line that begins with `#`, `**` or `==` is a comment. In a table that
+/// a person wrote, it is a row if it fits the header.
+enum class Author : uint8_t { kProgram, kPerson };
+
 /// Finds each header that `is_known` accepts, among whatever else a program printed, and reads the
 /// rows below it. Cells may be parted by commas, semicolons or tabs, or after a `#` header by
 /// spaces.
 std::vector<Table> find_tables(std::string_view text,
-                               const std::function<bool(const Table&)>& is_known);
+                               const std::function<bool(const Table&)>& is_known,
+                               Author author = Author::kProgram);
 
 }  // namespace ridgeline::tables

@@ -11,6 +11,9 @@
 namespace ridgeline::readers::xla_json {
 namespace {
 
+// XLA drops all but the earliest, and leaves no sign of it.
+constexpr size_t kMostExportedEvents = 1'000'000;
+
 struct Record {
   std::string_view phase;
   std::string name;
@@ -56,20 +59,30 @@ std::optional<Timeline> read(const ReaderInput& input) {
   const JsonFile file(input);
   std::map<int64_t, std::string> planes;
   std::map<std::pair<int64_t, int64_t>, std::string> lines;
+  size_t events = 0;
+  int64_t last_start_ns = INT64_MIN;
   for_each_record(file, [&](const Record& record) {
-    if (record.phase != "M") return;
+    if (record.phase != "M") {
+      events += record.start_ns ? 1 : 0;
+      last_start_ns = std::max(last_start_ns, record.start_ns.value_or(INT64_MIN));
+      return;
+    }
     const std::string name = unescape(member_of(record.args, {"name"})).text;
     if (record.name == "process_name") planes[record.pid] = name;
     if (record.name == "thread_name") lines[{record.pid, record.tid}] = name;
   });
 
   xla::Profile profile(input.settings);
+  const bool is_at_limit = events >= kMostExportedEvents;
+  if (is_at_limit) profile.timeline().oddities.add(Oddity::kEventLimit);
   const bool is_whole = for_each_record(file, [&](const Record& record) {
     if (record.phase != "X") return;
     xla::Event event{record.name, span_from(record.start_ns, record.duration_ns)};
     for_each_member(record.args, [&](std::string_view key, std::string_view value) {
       event.note(key, unescape(value).text);
     });
+    // A step that was still running has lost the rest of its kernels.
+    if (is_at_limit && event.step && event.span.end_ns > last_start_ns) return;
     profile.add(planes[record.pid], record.tid, lines[{record.pid, record.tid}], event);
   });
   if (!is_whole)
