@@ -13,7 +13,7 @@ std::string column_named(std::string_view heading);
 bool is_column(std::string_view heading, Columns columns);
 bool has_column(const EstimateTable& table, std::string_view heading);
 
-/// Throws `Error`.
+/// Its numbers come back as the flags take them. Throws `Error`.
 EstimateTable read_cases(const std::string& path, Columns columns);
 
 /// A flag stands in where a row has no cell.

@@ -3,24 +3,24 @@
 #include <fmt/core.h>
 
 #include "base/text.h"
+#include "base/units.h"
 #include "cli/case_table.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "io/output_file.h"
 #include "plan/request.h"
 #include "predict/prices.h"
-#include "render/csv.h"
+#include "render/plan_table.h"
 #include "render/plans.h"
 #include "ridgeline/plan.h"
 
 namespace ridgeline::cli {
 namespace {
 
-/// Each row's best case, or why it has none.
 template <typename Case>
-Plan<Case> plan_rows(const PlanFlags& flags,
-                     Plan<Case> (*ask)(const Cells&, std::span<const std::string>)) {
-  const EstimateTable table = read_cases(flags.table, plan_columns());
+using Ask = Plan<Case> (*)(const Cells&, std::span<const std::string>);
+
+void note_unknown_columns(const EstimateTable& table, const PlanFlags& flags) {
   std::vector<std::string> unknown;
   for (const std::string& heading : table.columns) {
     if (!is_column(heading, plan_columns())) unknown.push_back("'" + heading + "'");
@@ -28,8 +28,17 @@ Plan<Case> plan_rows(const PlanFlags& flags,
   if (!unknown.empty())
     say(fmt::format("{}: not used, as no flag has that name: {}.", flags.table,
                     join(unknown, ", ")));
+}
+
+/// Prints each row's best case, or why it has none. False if no row has one. Throws `Error` if no
+/// row could even be asked.
+template <typename Case>
+bool show_rows(const PlanFlags& flags, Ask<Case> ask) {
+  const EstimateTable table = read_cases(flags.table, plan_columns());
+  note_unknown_columns(table, flags);
   const Prices checked(flags.prices);
   Plan<Case> all;
+  size_t unusable = 0;
   for (const EstimateTable::Row& row : table.rows) {
     Cells cells = cells_of(table, row, flags.cells);
     std::erase_if(cells, [](const auto& cell) { return !is_column(cell.first, plan_columns()); });
@@ -44,25 +53,35 @@ Plan<Case> plan_rows(const PlanFlags& flags,
       }
     } catch (const Error& error) {
       best.refused = error.what();
+      ++unusable;
     }
   }
-  return all;
+  flags.json ? print(stdout, to_json(all, table)) : print_csv(to_csv(all, table));
+  print(stderr, render_warnings(all.warnings, style_for(stderr)));
+
+  const auto is_refused = [](const Case& one) { return !one.refused.empty(); };
+  const auto first = std::ranges::find_if(all.cases, is_refused);
+  if (first == all.cases.end()) return true;
+  const auto refused = std::ranges::count_if(all.cases, is_refused);
+  const std::string note =
+      fmt::format("{}: no plan for {} of {}. The first is row {}: {}", flags.table, refused,
+                  format_count(static_cast<double>(all.cases.size()), "row"),
+                  first - all.cases.begin() + 1, first->refused);
+  if (unusable == all.cases.size()) throw Error(note);
+  say(note);
+  return refused < std::ssize(all.cases);
 }
 
 template <typename Case>
-bool show_plan(const PlanFlags& flags,
-               Plan<Case> (*ask)(const Cells&, std::span<const std::string>)) {
+bool show_plan(const PlanFlags& flags, Ask<Case> ask) {
+  if (!flags.table.empty()) return show_rows(flags, ask);
   OutputFlags output;
   output.json = flags.json;
   output.html = flags.html;
   check_page(output);
-  const Plan<Case> plan =
-      flags.table.empty() ? ask(flags.cells, flags.prices) : plan_rows(flags, ask);
-  if (!flags.table.empty() && !flags.json) {
-    print_csv(table_to_csv(to_json(plan), "cases"));
-  } else if (!is_stdout(flags.html)) {
+  const Plan<Case> plan = ask(flags.cells, flags.prices);
+  if (!is_stdout(flags.html))
     print(stdout, flags.json ? to_json(plan) : render_plan(plan, style_for(stdout)));
-  }
   print(stderr, render_warnings(plan.warnings, style_for(stderr)));
   if (!flags.html.empty()) save_page(flags.html, to_html(plan));
   return !plan.cases.empty();

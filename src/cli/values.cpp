@@ -33,11 +33,15 @@ std::string checked_value(std::string_view flag, std::string_view placeholder,
   const std::string_view text = without_prefix(trimmed(value), "+");
   double number = NAN;
   const bool is_read = std::from_chars(text.begin(), text.end(), number).ptr == text.end();
+  const bool is_grouped = text.size() <= 7 && text.ends_with(".000");
   if (!is_read || !std::isfinite(number) || number < 0 ||
-      (is_whole && number != std::floor(number)))
+      (is_whole && (number != std::floor(number) || is_grouped)))
     throw Error(fmt::format(
         "{} takes {}, and not '{}'. See --help.", flag,
         is_whole ? "a whole number with no sign or grouping" : "a positive number", value));
+  constexpr double kLargest = 1e18;
+  if (number > kLargest)
+    throw Error(fmt::format("{} takes a smaller number than {}. See --help.", flag, value));
   // CLI11 reads a leading zero as octal.
   return is_whole ? fmt::format("{:.0f}", number) : std::string(text);
 }

@@ -49,7 +49,7 @@ constexpr auto kColumns = std::to_array<EstimateColumn>({
     {"microbatch", "N", "transformer", "the samples that a replica takes at once"},
     {"chunks", "N", "transformer", "of the model in each stage, in an interleaved pipeline"},
     {"recompute", "WHAT", "transformer", "none (default), attention or layers"},
-    {"sharded", "[yes|no]", "transformer", "shard weights and optimiser state, as FSDP does"},
+    {"sharded", "[yes|no]", "transformer", "shard weights and optimiser state, as ZeRO-3 does"},
     {"option", "WORDS", "transformer",
      "these in short, as in \"tp8 pp8 micro1 interleave3 recompute-full\""},
     {"cluster", "FILE", "transformer", "the nodes and the network"},

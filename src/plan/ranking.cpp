@@ -76,6 +76,7 @@ void complete(PlanCase& found, const Offer& offer, const PlanRequest& request, B
   if (!is_fitted(offer.gpu(), request.engine()) || offer.is_redesigned)
     found.unchecked.emplace_back(kUncheckedGpu);
   if (request.model.indexer.keys > 0) found.unchecked.emplace_back("sparse attention");
+  if (request.is_calibrated) found.unchecked.emplace_back("calibration");
   if (!request.model.doubts.empty()) found.unchecked.emplace_back("this config");
   found.basis = name_of(found.unchecked.empty() ? Basis::kValidated : Basis::kModelled);
 }

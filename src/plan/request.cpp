@@ -160,6 +160,11 @@ void read_shared(const Case& given, Engine engine, std::span<const std::string> 
     request.offers.push_back(
         {platform_of(gpu, engine, given), prices.of(gpu.name), !given.text("set").empty()});
   }
+  if (!price_entries.empty() &&
+      !any_in(request.offers, [](const Offer& offer) { return offer.price.has_value(); }))
+    request.warnings.push_back(
+        {"unused-flag", 1, "--price was not used: it has none for the GPUs that were tried."});
+  request.is_calibrated = !given.text("calibrate").empty();
   request.wants_speed = given.choice("goal", {"cost", "time"}) == 1;
   request.gpus = at_most(given, "gpus", kMostGpus);
   request.tensor = at_most(given, "tensor_parallel", kMostGpus);

@@ -29,6 +29,7 @@ struct PlanRequest {
   Transformer model;
   std::vector<Offer> offers;
   bool names_gpus = false;
+  bool is_calibrated = false;
   bool wants_speed = false;  // rather than the least cost
   Given gpus;
   Given tensor;

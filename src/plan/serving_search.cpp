@@ -197,6 +197,8 @@ std::vector<std::string> unchecked_in(const ServingRequest& request, const Servi
   note(request.draft_tokens > 0, "speculative decoding");
   note(request.prefills_apart, "separate prefill GPUs");
   note(is_one_of(precision.name, {"int4", "int8", "fp32"}), "this type of weights");
+  note(precision.dtype == Dtype::kFp4 && platform.machine.gpu->fp4_tflops == 0,
+       "fp4 on a GPU with no such arithmetic");
   note(platform.machine.clock_policy.power_limit_w.has_value(), "a power limit");
   return unchecked;
 }

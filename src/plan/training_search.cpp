@@ -217,6 +217,10 @@ class TrainingSearch {
         any_in(model_.pattern,
                [](Transformer::Layer one) { return one.mixer == Transformer::Mixer::kRecurrence; }),
         "training with linear attention");
+    note(request_.dtype == Dtype::kFp8 && engine_ == Engine::kNanotron, "fp8 in this engine");
+    note(request_.dtype == Dtype::kFp4 &&
+             (engine_ != Engine::kMegatron || offer_.gpu().name != "GB200"),
+         "fp4, except in Megatron on a GB200");
     note(layout.gpus > kLargestRun, "over 512 GPUs");
     return unchecked;
   }

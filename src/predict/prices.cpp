@@ -12,28 +12,11 @@
 
 namespace ridgeline {
 
-Prices::Prices(std::span<const std::string> entries) {
-  for (const std::string& entry : entries) {
-    std::error_code absent;
-    if (contains(entry, "=") && !std::filesystem::exists(entry, absent)) {
-      add(entry);
-      continue;
-    }
-    std::string text = read_text(entry);
-    if (!contains(text, "\n")) std::replace(text.begin(), text.end(), '\r', '\n');
-    size_t number = 0;
-    for (const std::string_view line : split(text, '\n')) {
-      ++number;
-      try {
-        add(line);
-      } catch (const Error& error) {
-        throw Error(fmt::format("{}: line {}: {}", entry, number, error.what()));
-      }
-    }
-  }
-}
+namespace {
 
-void Prices::add(std::string_view line) {
+using PriceList = std::map<std::string, double>;
+
+void add_price(std::string_view line, PriceList& prices) {
   line = trimmed(line.substr(0, line.find('#')));
   if (line.empty()) return;
   const size_t equals = line.find('=');
@@ -41,7 +24,40 @@ void Prices::add(std::string_view line) {
     throw Error(fmt::format("'{}' is not GPU=PRICE, as in H200=3.5.", line));
   std::string name(trimmed(line.substr(0, equals)));
   std::erase(name, '"');
-  by_gpu_[find_gpu(name).name] = number_in(line.substr(equals + 1), line);
+  const double price = number_in(line.substr(equals + 1), line);
+  const auto& [gpu, known] = *prices.try_emplace(find_gpu(name).name, price).first;
+  if (known != price)
+    throw Error(
+        fmt::format("'{}' is a second price for {}, after {}. Keep one.", line, gpu, known));
+}
+
+void add_price_file(const std::string& path, PriceList& prices) {
+  std::string text = read_text(path);
+  if (!contains(text, "\n")) std::replace(text.begin(), text.end(), '\r', '\n');
+  size_t number = 0;
+  bool has_price = false;
+  for (const std::string_view line : split(text, '\n')) {
+    ++number;
+    has_price |= !trimmed(split(line, '#')[0]).empty();
+    try {
+      add_price(line, prices);
+    } catch (const Error& error) {
+      throw Error(fmt::format("{}: line {}: {}", path, number, error.what()));
+    }
+  }
+  if (!has_price) throw Error(path + ": it has no prices. Add lines such as H200=3.5.");
+}
+
+}  // namespace
+
+Prices::Prices(std::span<const std::string> entries) {
+  PriceList listed;
+  for (const std::string& entry : entries) {
+    std::error_code absent;
+    const bool is_typed = contains(entry, "=") && !std::filesystem::exists(entry, absent);
+    is_typed ? add_price(entry, by_gpu_) : add_price_file(entry, listed);
+  }
+  by_gpu_.merge(listed);  // a price that was typed stands over a file's
 }
 
 std::optional<double> Prices::of(const std::string& gpu) const {

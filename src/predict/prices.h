@@ -12,14 +12,13 @@ namespace ridgeline {
 /// The user's prices for an hour, by GPU.
 class Prices {
  public:
-  /// Each is "GPU=X", or a file with such lines and comments. Throws `Error`.
+  /// Each is "GPU=X", or a file with such lines and comments. Throws `Error`, also for two prices
+  /// for one GPU.
   explicit Prices(std::span<const std::string> entries);
   std::optional<double> of(const std::string& gpu) const;
   void charge(StepPrediction& step) const;
 
  private:
-  void add(std::string_view line);
-
   std::map<std::string, double> by_gpu_;
 };
 

@@ -12,7 +12,6 @@
 namespace ridgeline {
 namespace {
 
-using FlatRow = std::vector<std::pair<std::string, std::string>>;
 using Tables = std::map<std::string, std::vector<FlatRow>>;
 
 std::string dotted(const std::string& path, std::string_view key) {
@@ -64,6 +63,15 @@ std::string csv_text(std::string_view text) {
   std::string cell = is_formula ? "'" : "";
   for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
   return text.find_first_of(",;\"\t\r\n") == std::string_view::npos ? cell : '"' + cell + '"';
+}
+
+FlatRow flat_row(std::string json) {
+  const size_t size = json.size();
+  json.resize(size + scan::kPadding);
+  JsonCursor cursor({json.data(), size});
+  FlatRow row;
+  flatten(cursor, "", row);
+  return row;
 }
 
 std::string table_to_csv(std::string json, std::string_view table) {

@@ -69,15 +69,17 @@ std::string to_json(const EstimateTable& table) {
 }
 
 std::string to_csv(const EstimateTable& table) {
-  const bool has_energy = has_steps(table);
+  const bool is_of_steps = has_steps(table);
   std::string text;
   for (const std::string& column : table.columns) text += csv_text(column) + ",";
-  text += has_energy ? "predicted_us,predicted_j\n" : "predicted_us\n";
+  text += is_of_steps ? "predicted_us,predicted_j,fits\n" : "predicted_us\n";
   for (const auto& [cells, result] : table.rows) {
     for (const std::string& cell : cells) text += csv_text(cell) + ",";
     if (result) text += fmt::format("{:.3f}", result->time_us);
-    if (has_energy)
+    if (is_of_steps) {
       text += result && result->power ? fmt::format(",{:.6g}", result->power->energy_j) : ",";
+      text += result ? fmt::format(",{}", result->fits) : ",";
+    }
     text += "\n";
   }
   return text;

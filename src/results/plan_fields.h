@@ -105,7 +105,7 @@ void list_fields(List& field, const Plan<Case>& of) {
   field(
       "cases", of.cases,
       "best first: each GPU's best, and other layouts on the first's GPU. With `--table`, one for "
-      "each row, which may have only `refused`");
+      "each row, with its cells as `given`; it may have only those and `refused`");
   field("ruled_out", of.ruled_out, "what breaks a limit, nearest first");
   field("impossible", or_null(of.impossible),
         "if there are no cases: the limit, and what is nearest");

@@ -257,7 +257,8 @@ def test_a_recording_of_a_server_corrects_the_plan(tmp_path):
 def test_a_recording_of_training_corrects_the_plan_only_if_it_is_of_that_model():
     job = {"gpus": 1, "engine": "fsdp", "seq_len": 512, "batch": 8, "microbatch": 8}
     job["calibrate"] = EXAMPLES / "gpt2-train.json.zst"
-    assert best(TRAIN, **job, model="gpt2")["step_ms"] == approx(50, rel=0.15)
+    case = best(TRAIN, **job, model="gpt2")
+    assert (case["step_ms"], case["unchecked"]) == (approx(50, rel=0.15), ["calibration"])
     assert "its layers are not those of --model" in refusal(*words(TRAIN, **job))
 
 
@@ -265,11 +266,33 @@ def test_a_table_has_one_case_for_each_row_and_flags_fill_its_gaps(tmp_path):
     table = tmp_path / "questions.csv"
     table.write_text("gpu,Concurrency,weights\n,1,\nB200,8,fp8\nH100,many,\n")
     first, second, third = plan(ONE_SERVER, table=table)["cases"]
+    given = [case.pop("given") for case in (first, second, third)]
+    assert given[1] == {"gpu": "B200", "Concurrency": "8", "weights": "fp8"}
     assert first == best(ONE_SERVER)
     assert second == best(ONE_SERVER, gpu="B200", concurrency=8, weights="fp8")
     assert list(third) == ["refused"] and "'many'" in third["refused"]
     rows = list(csv.DictReader(run(*words(ONE_SERVER, table=table)).stdout.decode().splitlines()))
     assert [row["gpu"] for row in rows] == ["H100-SXM", "B200", ""]
+
+
+def test_a_type_is_validated_only_where_it_was_measured():
+    bases = [best(ONE_SERVER, gpu=gpu, weights="nvfp4")["basis"] for gpu in ("H100", "B200")]
+    assert bases == ["modelled", "validated"]
+    assert best(WHOLE, gpu="B200", dtype="fp4")["basis"] == "modelled"
+
+
+def test_prices_that_contradict_or_are_missing(tmp_path):
+    prices = tmp_path / "prices"
+    for text, cause in [
+        ("H100-SXM=2.5\nH100=9", "line 2: 'H100=9' is a second"),
+        ("# no", "no prices"),
+    ]:
+        prices.write_text(text)
+        assert cause in refusal(*words(ONE_SERVER, price=prices))
+    prices.write_text("H100=9\nH100=9")
+    done = run(*words(ONE_SERVER, price="H100=2"), "--price", prices, "--json")
+    assert json.loads(done.stdout)["cases"][0]["cost_per_hour"] == 2
+    assert "unused-flag" in warnings(plan(ONE_SERVER, price="B200=2"))
 
 
 def test_a_key_that_is_not_modelled_is_warned_of(tmp_path):
