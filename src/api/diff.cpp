@@ -1,9 +1,12 @@
 #include "ridgeline/diff.h"
 
+#include <filesystem>
+
 #include "api/diff_runs.h"
 #include "api/traces.h"
 #include "base/lists.h"
 #include "diff/comparison.h"
+#include "diff/damage.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
@@ -17,16 +20,32 @@ Diff diff_runs(const std::vector<std::string>& baselines, const std::string& aft
   if (baselines.empty()) throw Error("there is no run to compare with. Give at least one.");
   if (options.step_ms) throw Error("one step time cannot stand for two traces. Leave it out.");
   Comparison comparison(analysis_options(options));
-  std::vector<Warning> skipped;
-  std::vector<std::string> paths = baselines;
+  std::vector<Warning> notes;
+  const auto note = [&](std::optional<Warning> warning) {
+    if (warning) notes.push_back(std::move(*warning));
+  };
+  std::vector<std::string> paths{baselines[0]};
+  // A pattern that names the baselines may well take in BEFORE or AFTER too.
+  for (const std::string& path : std::span(baselines).subspan(1)) {
+    const auto is_same = [&](const std::string& other) {
+      std::error_code absent;
+      return std::filesystem::equivalent(path, other, absent);
+    };
+    if (is_same(after) || any_in(paths, is_same))
+      notes.push_back({"skipped-file", 1, "Skipped the baseline " + path + ": it is given twice."});
+    else
+      paths.push_back(path);
+  }
   paths.push_back(after);
   for (const std::string& path : paths) {
-    Lead lead = lead_timeline({path}, options);
+    Lead lead =
+        lead_timeline({path}, options, [&](const Timeline& rank) { note(damage_in(rank)); });
     comparison.add(lead.timeline);
-    append(skipped, std::move(lead.skipped));
+    for (const Warning& skipped : lead.skipped) note(lost_rank(skipped, lead.timeline.path));
+    append(notes, std::move(lead.skipped));
   }
   Diff result = std::move(comparison).finish();
-  append(result.warnings, std::move(skipped));
+  append(result.warnings, std::move(notes));
   return result;
 }
 

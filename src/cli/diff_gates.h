@@ -7,8 +7,8 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "results/unsound_diff.h"
 #include "ridgeline/error.h"
-#include "ridgeline/results/diff.h"
 
 namespace ridgeline::cli {
 
@@ -20,10 +20,14 @@ class DiffGates {
     if (!flags.fail_over.empty()) step_ = parse_percent("--fail-over", flags.fail_over);
     if (!flags.fail_over_memory.empty())
       memory_ = parse_percent("--fail-over-memory", flags.fail_over_memory);
+    if (flags.budget_ms && *flags.budget_ms <= 0) throw Error("--max-ms takes a positive number.");
   }
 
   /// Names every limit that is passed. Throws `Error` if one cannot be checked.
   bool pass(const Diff& diff) const {
+    if (const Warning* fault = why_unsound(diff);
+        fault != nullptr && (step_ || memory_ || flags_.budget_ms))
+      throw Error("the gate cannot be checked. " + fault->message);
     const bool is_as_fast = !step_ || passes_step(diff);
     const bool is_as_small = !memory_ || passes_memory(diff);
     const bool is_in_budget = !flags_.budget_ms || passes_budget(diff.after);
@@ -31,7 +35,22 @@ class DiffGates {
   }
 
  private:
+  /// Beyond the noise that any host makes, a pass would say nothing.
+  void refuse_blind_pass(const Diff& diff) const {
+    constexpr double kMostUsualNoise = 0.25;
+    const bool has_baselines = !flags_.baselines.empty();
+    if (diff.is_significant || diff.noise_fraction <= std::max(kMostUsualNoise, 2 * *step_) ||
+        (diff.change_fraction <= *step_ && !has_baselines))
+      return;
+    throw Error(fmt::format("the gate cannot be checked, as the noise of {} is far over {}. {}",
+                            format_percent(diff.noise_fraction), flags_.fail_over,
+                            has_baselines
+                                ? "Give baselines that are runs of one job on one kind of machine."
+                                : "Record both with `ridgeline run`, on a quiet machine."));
+  }
+
   bool passes_step(const Diff& diff) const {
+    refuse_blind_pass(diff);
     if (diff.change_fraction <= *step_) {
       if (diff.noise_fraction > *step_)
         say(fmt::format("the noise is {}, so a step that is {} longer could pass unseen.",

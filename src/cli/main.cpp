@@ -203,7 +203,6 @@ void add_diff(CLI::App& app, DiffFlags& flags, int& exit_code) {
   command
       .add_option("--max-ms", flags.budget_ms,
                   "Exit with 1 if AFTER's step is longer than this, beyond its range")
-      ->check(CLI::PositiveNumber.description(""))
       ->type_name("MS");
   command.footer("Example: ridgeline diff main.json.gz branch.json.gz --fail-over 5% --markdown");
   command.callback([&] {

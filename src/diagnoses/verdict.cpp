@@ -22,8 +22,8 @@ double count_kernels(const Replay& replay) {
 Verdict judge_host(const Job& job, const Replay& replay, const TimeSplit& time) {
   if (job.known.misses_kernels) {
     return {"unknown",
-            "Many launches have no kernels in the trace, so the GPU only seems idle. Record again "
-            "with a newer profiler, or without graphs."};
+            "Many kernels are missing from the trace, so the GPU only seems idle. If the file is "
+            "whole, record again with a newer profiler, or without graphs."};
   }
   const std::string idle =
       fmt::format("The GPU is idle {} of the step", format_percent(time.idle_ms / time.total_ms()));

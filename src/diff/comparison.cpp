@@ -10,6 +10,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "diff/damage.h"
 #include "report/timeline_views.h"
 #include "report/warnings.h"
 #include "ridgeline/error.h"
@@ -106,6 +107,8 @@ void Comparison::add(const Timeline& timeline) {
   for (const IdleGap& gap : find_idle_gaps(replay))
     side.idle[std::string(gap.cause)].add(OpClass::kOther, (gap.end_ns - gap.start_ns) / kNsPerMs);
   if (replay.paused_ms() > 0) side.idle["between steps"].ms = replay.paused_ms();
+  if (workload.steps.source != StepSource::kWholeTrace)
+    side.marked_steps = workload.steps.list.size();
   sides_.push_back(std::move(side));
 
   for (const Warning& warning : lost)
@@ -119,11 +122,36 @@ void Comparison::add(const Timeline& timeline) {
   draw_step(job, timeline, {}, *pictures_);
 }
 
+void Comparison::set_odd_runs_aside() {
+  constexpr double kLeastOddShare = 0.1;
+  constexpr double kOddDeviations = 5;
+  std::vector<double> steps_ms;
+  for (const Side& side : std::span(sides_.begin(), sides_.end() - 1))
+    steps_ms.push_back(side.summary.step_ms);
+  const double usual_ms = median(steps_ms);
+  std::vector<double> deviations_ms;
+  for (const double ms : steps_ms) deviations_ms.push_back(std::abs(ms - usual_ms));
+  const double most_ms =
+      usual_ms + std::max(kLeastOddShare * usual_ms, kOddDeviations * median(deviations_ms));
+  for (auto i = std::ssize(steps_ms) - 1; i >= 0; --i) {
+    const DiffSide& run = sides_[static_cast<size_t>(i)].summary;
+    if (run.step_ms <= most_ms) continue;
+    warnings_.push_back({"odd-baseline", 1,
+                         fmt::format("{} was set aside: its step takes {}, and the usual one {}.",
+                                     run.path, format_ms(run.step_ms), format_ms(usual_ms))});
+    sides_.erase(sides_.begin() + i);
+    if (pictures_) pictures_->list.erase(pictures_->list.begin() + i);
+  }
+}
+
 size_t Comparison::median_baseline() const {
   std::vector<size_t> order(sides_.size() - 1);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](size_t i) { return sides_[i].summary.step_ms; });
-  return order[order.size() / 2];
+  // Of two in the middle, the one on BEFORE's side.
+  const size_t upper = order[order.size() / 2];
+  return sides_[0].summary.step_ms < sides_[upper].summary.step_ms ? order[(order.size() - 1) / 2]
+                                                                   : upper;
 }
 
 double Comparison::spread_ms(double (*measure_ms)(const DiffSide&)) const {
@@ -142,6 +170,7 @@ double Comparison::spread_ms(double (*measure_ms)(const DiffSide&)) const {
 
 Diff Comparison::finish() && {
   constexpr size_t kRunsThatShowNoise = 3;
+  set_odd_runs_aside();
   const size_t median = median_baseline();
   const Side& before = sides_[median];
   const Side& after = sides_.back();
@@ -197,6 +226,13 @@ Diff Comparison::finish() && {
          fmt::format("The batch has changed: a step now takes {} times the input, so each sample "
                      "takes {} times as long.",
                      format_figure(rows), format_figure((1 + diff.change_fraction) / rows))});
+  }
+  if (std::min(before.marked_steps, after.marked_steps) == 0 &&
+      std::max(before.marked_steps, after.marked_steps) > 1) {
+    diff.warnings.push_back(
+        {std::string(kUnsoundDiff), 1,
+         (before.marked_steps == 0 ? before : after).summary.path +
+             " has no steps, so all of it is held against one step of the other. Mark its steps."});
   }
   if (diff.before.gpu != diff.after.gpu) {
     diff.warnings.push_back({"other-gpu", 1,

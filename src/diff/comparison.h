@@ -24,11 +24,14 @@ class Comparison {
     Parts modules;
     Parts sources;
     Parts phases;
-    double weights = 0;    // that its products read
-    double rows = 0;       // of its first product with a weight, which follow the batch
-    bool has_ops = false;  // for most of its time, which kernels inside graphs have not
+    double weights = 0;       // that its products read
+    double rows = 0;          // of its first product with a weight, which follow the batch
+    bool has_ops = false;     // for most of its time, which kernels inside graphs have not
+    size_t marked_steps = 0;  // 0 if the whole trace counts as one
   };
 
+  /// Drops the baselines that are far slower than the rest, whose spread would hide any change.
+  void set_odd_runs_aside();
   size_t median_baseline() const;
   /// How far a further run could lie from the baselines, in this measure of a side.
   double spread_ms(double (*measure_ms)(const DiffSide&)) const;

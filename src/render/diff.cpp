@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "render/predictions.h"
+#include "results/unsound_diff.h"
 
 namespace ridgeline {
 namespace {
@@ -17,6 +18,10 @@ constexpr size_t kMostCausesShown = 12;
 std::string headline(const Diff& diff) {
   const std::string times =
       format_ms(diff.after.step_ms) + ", from " + format_ms(diff.before.step_ms);
+  if (why_unsound(diff) != nullptr)
+    return fmt::format(
+        "The runs cannot be compared, as one is incomplete. What there is gives a step of {}.",
+        times);
   if (diff.is_significant)
     return fmt::format("A step takes {}: {}.", times,
                        describe_change(diff.before.step_ms, diff.after.step_ms));

@@ -128,3 +128,65 @@ def test_a_cut_file_is_named_as_the_cause(tmp_path):
 def test_a_name_is_a_code_span_in_markdown(tmp_path):
     before, after = (job(tmp_path / str(us), ("aten::copy_", "k", us)) for us in (1000, 2000))
     assert run("diff", before, after, "--markdown").stdout.endswith(b"| `copy_` |\n")
+
+
+def products(path, ms):
+    return job(path, *[("aten::mm", "gemm", 200 * ms)] * 5)
+
+
+@pytest.mark.parametrize("gate", ["--fail-over=5%", "--max-ms=20"])
+@pytest.mark.parametrize("damage", ["cut", "garbled"])
+def test_no_gate_passes_on_a_damaged_trace(tmp_path, gate, damage):
+    sound, damaged = products(tmp_path / "a", 10), products(tmp_path / "b", 30)
+    text = damaged.read_text()
+    damaged.write_text(
+        text[: len(text) // 8] if damage == "cut" else text.replace('"cat": "kernel"', "\0\0", 12)
+    )
+    for pair in [(sound, damaged), (damaged, sound), (sound, sound, "--baseline", damaged)]:
+        done = run("diff", gate, *pair)
+        assert (done.returncode, f"checked. {damaged}" in done.stderr.decode()) == (2, True)
+    done = run("diff", sound, damaged)
+    assert (done.returncode, b"cannot be compared" in done.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("kept", [0, 0.001, 0.2])
+def test_no_gate_passes_on_a_damaged_rank(tmp_path, kept):
+    (tmp_path / "notes.json").write_text("{}")
+    first, second = (products(tmp_path / f"rank{rank}.json", 10) for rank in range(2))
+    assert run("diff", first, tmp_path, "--fail-over", "5%").returncode == 0
+    second.write_text(second.read_text()[: int(kept * second.stat().st_size)])
+    assert run("diff", first, tmp_path, "--fail-over", "5%").returncode == 2
+
+
+def test_no_gate_holds_a_whole_trace_against_one_step(tmp_path):
+    (tmp_path / "whole").write_text(trace(call(0, 3), kernel(10, 90_000)))
+    done = run("diff", tmp_path / "whole", products(tmp_path / "b", 30), "--fail-over", "5%")
+    assert (done.returncode, b"has no steps" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("baselines_ms", "after_ms", "code"),
+    [
+        ([10, 10.1, 40], 30, 1),
+        ([40, 10, 10.1], 30, 1),
+        ([10, 10.1, 12], 13, 1),
+        ([10, 10.1, 9.9, 40, 41], 11, 1),
+        ([10, 10.1, 40], 10.05, 0),
+        ([10, 40], 30, 2),
+        ([10, 40, 41], 30, 2),
+    ],
+)
+def test_odd_baselines_do_not_turn_the_gate_off(tmp_path, baselines_ms, after_ms, code):
+    before, *others, after = (products(tmp_path / str(ms), ms) for ms in [*baselines_ms, after_ms])
+    page = "--html", tmp_path / "page.html"
+    done = run("diff", before, after, *page, "--fail-over", "5%", "--baseline", *others)
+    assert (done.returncode, b"set aside" in done.stderr) == (code, code != 2)
+
+
+def test_a_pattern_of_baselines_may_take_in_both_sides(tmp_path):
+    runs = [products(tmp_path / str(ms), ms) for ms in (10, 30)]
+    assert run("diff", *runs, "--fail-over", "5%", "--baseline", *runs).returncode == 1
+
+
+def test_a_budget_of_nothing_is_refused_in_few_words():
+    assert refusal("diff", GPT2, GPT2, "--max-ms", 0).endswith("--max-ms takes a positive number.")

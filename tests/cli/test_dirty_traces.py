@@ -6,7 +6,19 @@ import json
 import pytest
 import zstandard
 from pytest import approx
-from traces import annotation, call, event, example, kernel, op, report, step, trace, warnings
+from traces import (
+    annotation,
+    call,
+    event,
+    example,
+    kernel,
+    op,
+    refusal,
+    report,
+    step,
+    trace,
+    warnings,
+)
 
 NOW = 1_600_000_000_000_000
 
@@ -202,3 +214,16 @@ def test_an_annotation_that_starts_inside_an_op_keeps_its_length():
 def test_a_few_kernels_support_no_verdict_and_no_advice():
     result = report(trace(call(0, 5), kernel(10, 5), call(9000, 5, 2), kernel(9010, 5, 2, "other")))
     assert (result["verdict"]["bound"], result["fixes"]) == ("unknown", [])
+
+
+def test_a_cut_file_gets_no_host_verdict_and_no_prediction():
+    whole = example("gpt2-train")
+    cut = whole[: len(whole) * 4 // 5]
+    job = "--model=gpt2", "--seq-len=512", "--batch=8"
+    for words in (["whatif", "-"], ["plan", "train", *job, "--calibrate=-"]):
+        assert "cut short" in refusal(*words, stdin=cut)
+    result = report(cut)
+    assert (result["verdict"]["bound"] in ("launch", "sync", "input"), result["fixes"]) == (
+        False,
+        [],
+    )

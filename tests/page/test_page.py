@@ -12,7 +12,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 from test_other_profilers import xla_trace
 from test_serving import server
 from test_tune import loads_slowly
-from traces import EXAMPLES, FIXTURES, call, kernel, op, run, step, trace
+from traces import EXAMPLES, FIXTURES, call, example, kernel, op, run, step, trace
 
 from ranks import write_job
 
@@ -230,6 +230,11 @@ def test_causes_and_modules_are_on_the_page(page):
     assert "<b>head" in find(scoped, "#modules td[title$='net.<b>head']").text
     snapshot = page("report", FIXTURES / "snapshot.pickle.zst")
     assert "train_layers.py(7)" in snapshot.find_element(By.ID, "diagnoses").text
+
+
+def test_a_diff_of_a_cut_trace_claims_no_change(page):
+    shown = page("diff", GPT2, "-", stdin=example("gpt2-train")[:-400_000])
+    assert "cannot be compared. stdin is cut short" in find(shown, "h1").text
 
 
 def test_a_tuning_from_python_is_typed_and_has_a_page(browser, tmp_path):

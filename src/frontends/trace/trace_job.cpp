@@ -25,10 +25,14 @@ bool lacks_steady_state(const Workload& workload) {
          (steps.list.size() < 4 && longest->host.duration_ns() > 10 * shortest->host.duration_ns());
 }
 
-/// Whether so many launches lack their kernels that idle time means nothing.
+/// Whether so many kernels may be missing that idle time means nothing.
 bool misses_kernels(const Workload& workload) {
   constexpr double kManyMissing = 0.2;
   const Timeline& timeline = workload.timeline;
+  if (timeline.oddities[Oddity::kTruncated].count +
+          timeline.oddities[Oddity::kCorruptCompression].count >
+      0)
+    return true;
   const auto missing = static_cast<double>(timeline.oddities[Oddity::kLaunchWithoutKernel].count);
   if (missing == 0) return false;
   double launches = 0;

@@ -203,9 +203,10 @@ function diffView(result, pictures) {
     { title: "Change", value: (cause) => cause.change_ms, format: signed },
   ], list));
   const both = (...field) => changeOf(result, ...field);
+  const unsound = result.warnings.find((warning) => warning.id === "not-comparable");
   return [
     heading(`${fileName(before.path)} → ${fileName(after.path)}`),
-    html("h1", { class: result.significant && result.change_fraction > 0 && "worse" }, result.significant
+    unsound ? html("h1", { class: "worse" }, `The runs cannot be compared. ${unsound.message}`) : html("h1", { class: result.significant && result.change_fraction > 0 && "worse" }, result.significant
       ? `A step takes ${duration(after.step_ms)}: ${describeChange(before.step_ms, after.step_ms)}.` : "No change beyond the noise."),
     html("p", { class: "lead" }, `A change under ${percent(result.noise_fraction)} could be noise.`),
     rows,
