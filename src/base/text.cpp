@@ -1,7 +1,11 @@
 #include "base/text.h"
 
+#include <fmt/core.h>
+
 #include <cctype>
 #include <numeric>
+
+#include "base/controls.h"
 
 namespace ridgeline {
 namespace {
@@ -22,6 +26,29 @@ size_t utf8_length(std::string_view text) {
   const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
   const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
   return overlong || surrogate || code > 0x10FFFF ? 0 : length;
+}
+
+/// The inside of a shell's $'...', if the word has bytes that a terminal would not show as they
+/// are.
+std::optional<std::string> with_escapes(std::string_view word) {
+  std::string escaped;
+  bool needs_escapes = false;
+  while (!word.empty()) {
+    const size_t length = utf8_length(word);
+    const std::string_view character = word.substr(0, std::max<size_t>(length, 1));
+    word.remove_prefix(character.size());
+    if (length > 0 && !leading_control(character)) {
+      escaped += character == "'" || character == "\\" ? "\\" : "";
+      escaped += character;
+      continue;
+    }
+    needs_escapes = true;
+    for (const char c : character)
+      escaped += c == '\n'   ? "\\n"
+                 : c == '\t' ? "\\t"
+                             : fmt::format("\\{:03o}", static_cast<unsigned char>(c));
+  }
+  return needs_escapes ? std::optional(escaped) : std::nullopt;
 }
 
 size_t edit_distance(std::string_view a, std::string_view b) {
@@ -80,6 +107,7 @@ std::string shell_quoted(std::string_view word) {
     return std::isalnum(static_cast<unsigned char>(c)) != 0 || contains("_-+=/.,:@%", {&c, 1});
   };
   if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) return std::string(word);
+  if (const std::optional<std::string> escaped = with_escapes(word)) return "$'" + *escaped + "'";
   std::string quoted = "'";
   for (const char c : word) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
   return quoted + "'";

@@ -71,6 +71,7 @@ void check_page(const OutputFlags& flags) {
 }
 
 void save_page(const std::string& path, const std::string& page) {
+  check_output(path, OutputKind::kPage);  // again, as a job may have written there meanwhile
   write_file(path, page);
   if (!is_stdout(path)) say("saved " + path);
 }

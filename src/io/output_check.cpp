@@ -16,18 +16,26 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr std::array kOutputNames{"a page", "a predicted trace", "a description that probe wrote",
-                                  "a recording"};
+constexpr std::array kOutputNames{"a page that ridgeline wrote", "a predicted trace",
+                                  "a description that probe wrote", "a recording"};
 
+/// By several marks, since a file of the user's own may well quote one.
 bool begins_as(std::string_view head, OutputKind kind) {
   switch (kind) {
-    case OutputKind::kPage: {
-      const std::string start = lower_case(trimmed(head));
-      return start.starts_with("<!doctype html") || start.starts_with("<html");
-    }
-    case OutputKind::kPrediction: return contains(head, "\"GPU (predicted)\"");
-    case OutputKind::kProbedGpu: return contains(head, "\n[measured]");
-    case OutputKind::kRecording: return contains(head, "\"ridgeline\": {");
+    case OutputKind::kPage:
+      return head.starts_with("<!doctype html>\n") &&
+             contains(head,
+                      "<link rel=\"icon\" href=\"data:,\">\n<title>ridgeline</title>\n<style>");
+    case OutputKind::kPrediction:
+      return head.starts_with('{') && contains(head, "\"traceEvents\"") &&
+             contains(head, "\"GPU (predicted)\"");
+    case OutputKind::kProbedGpu:
+      // A comment shows that a person has worked on it since.
+      return head.starts_with("format = ") && contains(head, "\n[measured]\n") &&
+             !contains(head, "#");
+    case OutputKind::kRecording:
+      return trimmed(head).starts_with("{\"ridgeline\": {") && contains(head, "\"format\"") &&
+             contains(head, "\"recorder\"");
   }
   return false;
 }

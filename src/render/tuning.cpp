@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "render/json.h"
 #include "render/predictions.h"
+#include "tune/secrets.h"
 #include "tune/tuning_fields.h"
 
 namespace ridgeline {
@@ -156,6 +157,10 @@ std::string render_tuning(const Tuning& tuning, ScreenStyle style) {
     screen.gap();
     screen.paragraph("Or, with no change to the script", Tone::kQuiet);
     screen.code(*command);
+    if (contains(*command, Secrets::kStandIn))
+      screen.paragraph(fmt::format("{} stands for what looked like a secret. Put that back first.",
+                                   Secrets::kStandIn),
+                       Tone::kQuiet);
   }
   return std::move(screen).finish();
 }

@@ -5,8 +5,10 @@
 #include <filesystem>
 #include <fstream>
 #include <set>
+#include <sstream>
 
 #include "base/text.h"
+#include "io/output_file.h"
 #include "record/job_setup.h"
 #include "record/spool.h"
 #include "ridgeline/error.h"
@@ -49,11 +51,30 @@ std::string telling_line(const std::string& log) {
   return telling.empty() ? last : telling;
 }
 
+/// A job often prints its arguments.
+void hide_in_log(const Secrets& secrets, const std::string& log) {
+  std::ostringstream written;
+  written << std::ifstream(log).rdbuf();
+  if (const std::string hidden = secrets.known_hidden_in(written.str()); hidden != written.view())
+    write_file(log, hidden);
+}
+
+/// These quote the job's errors and its source.
+void hide_in_notes(const Secrets& secrets, TrialNotes& notes) {
+  for (std::vector<FixNote>* fixes : {&notes.declined, &notes.failed}) {
+    for (FixNote& fix : *fixes) fix.text = secrets.hidden_in(fix.text);
+  }
+  for (std::string& line : notes.syncs) line = secrets.known_hidden_in(line);
+}
+
 }  // namespace
 
 TrialRunner::TrialRunner(const TuneSettings& settings, std::string folder,
                          const Isolation& isolation)
-    : settings_(settings), isolation_(isolation), folder_(std::move(folder)) {
+    : settings_(settings),
+      isolation_(isolation),
+      secrets_(settings.command),
+      folder_(std::move(folder)) {
   applicable_choices(settings.skip);
   try {
     sampler_.emplace();
@@ -86,13 +107,15 @@ TrialRun TrialRunner::run(const TrialRequest& request) {
     run.end = wait_for(job, spool);
   }
   collect(spool, name, run);
+  hide_in_log(secrets_, run.log);
+  hide_in_notes(secrets_, run.notes);
   run.seconds = std::chrono::duration<double>(Clock::now() - began).count();
   // A job too short for the whole plan may have been timed. So may one that the profiler crashed.
   const bool is_timed = run.end == End::kTooShort
                             ? run.notes.step_ms.has_value()
                             : run.end == End::kCrashed && run.notes.is_fully_timed;
   if (is_timed) run.end = End::kTimed;
-  if (run.end == End::kCrashed) run.error = telling_line(run.log);
+  if (run.end == End::kCrashed) run.error = secrets_.hidden_in(telling_line(run.log));
   if (isolation_.may_explain(run.error))
     run.error += " (its isolation may be the cause: try another way with --isolate)";
   return run;

@@ -8,6 +8,7 @@
 #include "io/scratch.h"
 #include "record/child.h"
 #include "record/sampler.h"
+#include "tune/secrets.h"
 #include "tune/trial_notes.h"
 
 namespace ridgeline {
@@ -50,6 +51,7 @@ class TrialRunner {
 
   const TuneSettings& settings_;
   const Isolation& isolation_;
+  Secrets secrets_;
   HeldSignals signals_;
   std::optional<Sampler> sampler_;
   std::string folder_;

@@ -12,6 +12,7 @@
 #include "ridgeline/error.h"
 #include "tune/applicable.h"
 #include "tune/numerics.h"
+#include "tune/secrets.h"
 
 namespace ridgeline {
 namespace {
@@ -105,7 +106,7 @@ class Search {
       : settings_(settings),
         run_trial_(run_trial),
         allowed_(allowed_at(settings.precision, settings.skip)),
-        tuning_{settings.command, settings.goal, settings.precision} {}
+        tuning_{Secrets(settings.command).command(), settings.goal, settings.precision} {}
 
   const Tuning& tuning() const { return tuning_; }
 

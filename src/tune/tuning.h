@@ -65,7 +65,7 @@ struct Trial {
 };
 
 struct Tuning {
-  std::vector<std::string> command;
+  std::vector<std::string> command;  // without its secrets
   std::string goal;
   PrecisionLevel precision = PrecisionLevel::kExact;
   std::vector<Trial> trials;  // the first is the untouched job

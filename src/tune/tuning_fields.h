@@ -89,7 +89,7 @@ void list_fields(List& field, const Tuning& of) {
   field("speedup", of.speedup());
   field("start_up_s", of.start_up_s, "their extra time to start, mostly compiling");
   field("repaid_after_steps", of.steps_to_repay());
-  field("command", of.run_command(), "that applies them");
+  field("command", of.run_command(), "that applies them, with `REDACTED` in place of each secret");
   field("lines", notes_as<AppliedLine>(of.lines), "that do the same in the script");
   field("refused", notes_as<RefusedFix>(of.refused));
   field("syncs", of.syncs, "lines that wait for the GPU");

@@ -35,6 +35,9 @@ def test_a_file_of_another_kind_is_kept(tmp_path, job, command):
         "recording.json.gz": (FIXTURES / "recording-format-1.json.gz").read_bytes(),
         "card.toml": (FIXTURES / "gpu-format-1.toml").read_bytes(),
         "notes.html": b"not a page",
+        "index.html": b"<!doctype html>\n<html>\n<title>ridgeline</title>\n<h1>My thesis</h1>",
+        "plot.py": b'lanes = ["GPU (predicted)"]',
+        "edited.toml": b"format = 1\nsms = 100  # as we run it\n[measured]\n",
     }
     for name, content in others.items():
         (tmp_path / name).write_bytes(content)
@@ -131,3 +134,18 @@ def test_csv_cannot_drive_a_terminal_but_a_program_gets_it_unchanged(tmp_path, j
 def test_json_escapes_every_control(job):
     text = run("report", job, "--json").stdout
     assert (text.isascii(), json.loads(text)["kernels"][0]["name"]) == (True, f"k{CONTROLS}")
+
+
+def test_tune_repeats_no_secret_that_its_job_prints(tmp_path):
+    job = (
+        "sh",
+        "-c",
+        'echo "OSError: $2 and $MY_TOKEN failed"; exit 1',
+        "job",
+        "--password",
+        "hunter2",
+    )
+    variables = {**os.environ, "MY_TOKEN": "opensesame", "HOME": str(tmp_path)}
+    done = run("tune", "--output", "out", "--", *job, cwd=tmp_path, env=variables)
+    for text in (done.stderr, (tmp_path / "out/trial1.log").read_bytes()):
+        assert b"OSError: REDACTED and REDACTED failed" in text
