@@ -180,6 +180,14 @@ void check_policy(const ClockPolicy& policy, const Gpu& gpu) {
         gpu.name));
 }
 
+void check_cap_is_kept(const ClockPolicy& policy, double power_w) {
+  if (policy.power_limit_w && power_w > 1.01 * *policy.power_limit_w)
+    throw Error(
+        fmt::format("the step draws {:.0f} W even at the lowest clock, so it cannot keep to {:g} "
+                    "W. Give a higher power limit.",
+                    power_w, *policy.power_limit_w));
+}
+
 Governed govern(std::span<const Activity> step, const PowerModel& model,
                 const ClockPolicy& policy) {
   const Gpu& gpu = model.gpu();
@@ -198,6 +206,7 @@ Governed govern(std::span<const Activity> step, const PowerModel& model,
     run_in_periods(ladder, step, model, limit_w, result);
   }
   result.clock /= result.time_ns;
+  if (policy.power_limit_w) result.least_w = ladder.power_w(0, ladder.size(), kLevels - 1);
   return result;
 }
 

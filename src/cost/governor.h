@@ -18,6 +18,9 @@ struct ClockPolicy {
 /// Throws `Error` for a cap that the GPU could not keep to.
 void check_policy(const ClockPolicy& policy, const Gpu& gpu);
 
+/// Throws `Error` if a step draws more than its cap, which it does only if no clock keeps to that.
+void check_cap_is_kept(const ClockPolicy& policy, double power_w);
+
 struct Governed {
   std::vector<double> stretches;  // of each activity
   double time_ns = 0;
@@ -25,6 +28,7 @@ struct Governed {
   double clock = 1;  // the mean, as a share of the top one
   double peak_c = 0;
   bool is_throttled = false;
+  double least_w = 0;  // that it draws at the lowest clock, if a cap was set
 };
 
 /// Runs a step again and again. Every 20 ms the governor takes the highest clock at which the last

@@ -187,6 +187,8 @@ Estimated estimate_transformer(const Cells& cells, Machine machine) {
   Job job = job_of(model, step, machine, given.choice("launch", {"eager", "graphs"}) == 1);
   place_on_gpus(job, layout);
   const Replay replay(job.program, machine);
+  if (const std::optional<MeasuredPower> power = replay.power())
+    check_cap_is_kept(machine.clock_policy, power->power_w);
   const Range range = replay.step_ms_range();
   const MemoryUse memory = on_one_gpu(use_of(memory_of(model, step)), layout);
   return {1e3 * replay.step_ms(),     {1e3 * range.low, 1e3 * range.high},

@@ -44,14 +44,19 @@ Gpu Experiment::recorded_gpu() const {
 }
 
 std::string Experiment::why_no_room(const Run& run) const {
-  if (!run.memory || !run.job.machine.gpu || fits(*run.memory, *run.job.machine.gpu)) return "";
-  // What was recorded did fit, whatever the estimate.
+  if (!run.memory || !run.job.machine.gpu) return "";
   const Gpu& gpu = *run.job.machine.gpu;
+  if (run.job.program.generates() ? fits_with_stranded_cache(*run.memory, gpu)
+                                  : fits(*run.memory, gpu))
+    return "";
+  // What was recorded did fit, whatever the estimate.
   if (job.known.is_recorded && run.memory->total_mib() <= job.memory_use()->total_mib() &&
       gpu.memory_gb >= job.machine.gpu->memory_gb)
     return "";
-  return fmt::format("the job needs about {} GiB, and it has {:g}",
-                     format_figure(run.memory->total_mib() / 1024), gpu.memory_gb);
+  return fmt::format("the job needs about {} GiB{}, and it has {:g}",
+                     format_figure(run.memory->total_mib() / 1024),
+                     fits(*run.memory, gpu) ? " and what its growing cache strands" : "",
+                     gpu.memory_gb);
 }
 
 Experiment::Run Experiment::run(const Scenario& scenario) const {

@@ -62,12 +62,14 @@ void write_serving(Screen& screen, const Report& report) {
   screen.paragraph(describe_speed(serving));
   if (serving.decode_bound_ms) {
     screen.paragraph(fmt::format(
-        "Decoding reads {} of weights and {} of cache, which takes at least {}: it "
-        "runs at {} of that bound.",
+        "Decoding reads {} of weights and {} of cache, which takes at least {}{}.",
         format_bytes(*serving.weight_bytes),
         serving.kv_cache_bytes ? format_bytes(*serving.kv_cache_bytes) : "an unknown amount",
         format_ms(*serving.decode_bound_ms),
-        format_percent(*serving.decode_bound_ms / *serving.time_per_token_ms)));
+        serving.time_per_token_ms
+            ? fmt::format(": it runs at {} of that bound",
+                          format_percent(*serving.decode_bound_ms / *serving.time_per_token_ms))
+            : ""));
   }
   for (const std::string& line : serving.advice) screen.paragraph(line);
   if (rows.size() > 1)

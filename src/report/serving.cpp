@@ -128,15 +128,18 @@ void describe_serving(const Workload& workload, const AnalysisOptions& options, 
     if (name != "decode" && !serving.time_to_first_token_ms)
       serving.time_to_first_token_ms = kind.real_ms;
     if (name == "prefill") continue;
-    serving.time_per_token_ms = kind.real_ms;
     if (name == "decode") bound_decoding(own, machine_of(own, options), serving);
-    const bool speculates = own.steps.list[0].batch->speculation != ServedBatch::Speculation::kNo;
-    if (speculates)
+    if (own.steps.list[0].batch->speculation != ServedBatch::Speculation::kNo) {
+      serving.time_per_token_ms = serving.tokens_per_s = serving.joules_per_million_tokens =
+          serving.cost_per_million_tokens = std::nullopt;
       serving.advice.emplace_back(
           "A step is one round of speculation, drafts included. The trace does not say how many "
-          "tokens are accepted, so these figures count one for each request: divide the time by "
-          "the mean accepted length.");
-    const double tokens = (speculates ? kind.requests : kind.tokens).value_or(0);
+          "tokens are accepted, so there are no figures for a token: divide the step by the "
+          "engine's mean accepted length.");
+      continue;
+    }
+    serving.time_per_token_ms = kind.real_ms;
+    const double tokens = kind.tokens.value_or(0);
     if (tokens == 0 || kind.real_ms <= 0) continue;
     const double gpus = own.collectives.empty() ? 1 : std::max(1U, own.timeline.world_size);
     serving.tokens_per_s = 1e3 * tokens / kind.real_ms;

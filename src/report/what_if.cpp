@@ -113,6 +113,8 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
     result.before.step_ms_range = measured->range;
   }
   const Replay after(run.job.program, run.job.machine);
+  if (const std::optional<MeasuredPower> power = after.power())
+    check_cap_is_kept(run.job.machine.clock_policy, power->power_w);
   const bool is_unchanged =
       result.applied.empty() && changes.batch_scale == 1 && result.hardware.empty();
   result.after = is_unchanged ? result.before : describe(experiment, run, after);
@@ -150,8 +152,8 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
   if (run.job.program.generates() && run.memory && run.job.machine.gpu &&
       (result.largest_batch_scale || !fits_with_stranded_cache(*run.memory, *run.job.machine.gpu)))
     result.assumptions.emplace_back(
-        "To fill the card, `generate` needs PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. "
-        "Otherwise it can strand a third as much again as its cache.");
+        "Room is left for a third as much again as the cache, which `generate` can strand. "
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True frees that room.");
   if (run.cache)
     std::tie(result.cache_before, result.cache_after) =
         std::pair(run.cache->before, run.cache->after);

@@ -50,14 +50,42 @@ Operand residual_of(const Program& program) {
       ->second.second;
 }
 
-/// Of any attention, fused or as a batch of products, times its samples. 0 if no shape says.
+bool attends(const Op& op) {
+  return op.is(OpClass::kAttention) ||
+         (op.is(OpClass::kSoftmax) && !contains(op.name, "log_softmax"));
+}
+
+/// Of any attention, fused or as a batch of products. 0 if no shape says. Its shape counts heads
+/// times samples, and the linear layers that feed it count the tokens of all samples.
 double most_heads(const Program& program) {
+  constexpr size_t kProjections = 3;
+  std::vector<double> rows;
   double heads = 0;
   for (const Op& op : program.ops) {
-    if (op.is(OpClass::kAttention) || (op.is(OpClass::kGemm) && op.work->product.batch > 1))
-      heads = std::max(heads, op.work->product.batch);
+    const Product& product = op.work->product;
+    if (op.pass != Pass::kForward) continue;
+    if (op.is(OpClass::kAttention) || (op.is(OpClass::kGemm) && product.batch > 1)) {
+      const auto recent = std::span(rows).last(std::min(rows.size(), kProjections));
+      // A server's requests have lengths of their own, which one shape does not give.
+      const double samples = recent.empty() || !program.engine.empty()
+                                 ? 1
+                                 : std::max(1.0, share(std::ranges::min(recent), product.m));
+      heads = std::max(heads, std::ceil(product.batch / samples - 1e-6));
+    } else if (is_forward_linear(op)) {
+      rows.push_back(product.m);
+    }
   }
   return heads;
+}
+
+/// A transformer is cut between its blocks, and any other model between layers with weights.
+double most_stages(const Program& program) {
+  constexpr ptrdiff_t kMostLayersInBlock = 10;
+  const ptrdiff_t layers = std::ranges::count_if(program.ops, is_forward_layer);
+  const ptrdiff_t blocks = std::ranges::count_if(
+      program.ops, [](const Op& op) { return op.pass == Pass::kForward && attends(op); });
+  return static_cast<double>(blocks * kMostLayersInBlock >= layers ? std::min(blocks, layers)
+                                                                   : layers);
 }
 
 Exchange exchange_of(Collective op, const Layout& layout, Layout::Axis axis,
@@ -142,12 +170,10 @@ void add_pipeline(Program& program, const Layout& layout, const Machine& machine
   const double bytes = stages > 1 ? residual_of(program).bytes() / layout.sizes[kTensor] : 0;
   for (Op& op : program.ops) repeat(op, 1 / stages);
   if (stages == 1) return;
-  if (const auto layers = std::ranges::count_if(program.ops, is_forward_layer);
-      stages > static_cast<double>(layers))
-    throw Error(
-        fmt::format("a pipeline of {:.0f} stages needs as many layers, and the step has {} with "
-                    "weights. Give fewer.",
-                    stages, layers));
+  if (const double layers = most_stages(program); stages > layers)
+    throw Error(fmt::format(
+        "a pipeline of {:.0f} stages needs as many layers, and the step has {:.0f}. Give fewer.",
+        stages, layers));
   const double send_ns = layout.collective_ns(Collective::kSendRecv, bytes, kPipeline, machine);
   program.ops.insert(
       program.ops.begin(),
@@ -166,20 +192,13 @@ void split_tensors(Program& program, const Layout& layout) {
   const double ways = layout.sizes[kTensor];
   if (ways == 1) return;
   const Operand residual = residual_of(program);
-  const auto attends = [](const Op& op) {
-    return op.is(OpClass::kAttention) ||
-           (op.is(OpClass::kSoftmax) && !contains(op.name, "log_softmax"));
-  };
   if (!any_in(program.ops, attends))
     throw Error(
         "tensor parallelism is predicted only for transformers, and this trace has no attention.");
 
   if (const double heads = most_heads(program); heads > 0 && ways > heads)
-    throw Error(
-        fmt::format("attention cannot be split {:.0f} ways: it has {:.0f} heads, over all the "
-                    "samples of a batch. "
-                    "Give fewer.",
-                    ways, heads));
+    throw Error(fmt::format(
+        "attention cannot be split {:.0f} ways: it has {:.0f} heads. Give fewer.", ways, heads));
 
   if (!program.engine.empty() && any_in(program.ops, [](const Op& op) {
         return op.work->op_class == OpClass::kCommunication;

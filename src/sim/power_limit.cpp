@@ -109,7 +109,7 @@ std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
                     governed.clock * machine.gpu->boost_mhz,
                     governed.peak_c,
                     governed.is_throttled,
-                    policy.power_limit_w.value_or(machine.gpu->tdp_w)};
+                    std::max(governed.least_w, policy.power_limit_w.value_or(machine.gpu->tdp_w))};
 }
 
 }  // namespace ridgeline

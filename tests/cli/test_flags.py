@@ -175,3 +175,18 @@ def test_a_folder_with_no_files_stands_for_its_subfolders(tmp_path):
     assert report(tmp_path)["totals"] == flat
     (tmp_path / "notes.txt").write_text("hello")
     assert "Subfolders are read only if" in refusal("report", tmp_path)
+
+
+@pytest.mark.parametrize("flag", ["--tensor-parallel", "--pipeline-parallel"])
+def test_a_trace_is_split_no_further_than_its_model(flag):
+    """GPT-2 has 12 heads and 12 blocks."""
+    gpt2 = EXAMPLES / "gpt2-train.json.zst"
+    assert run("whatif", gpt2, flag, 12).returncode == 0
+    assert "has 12" in refusal("whatif", gpt2, flag, 13)
+
+
+def test_a_power_limit_that_no_clock_keeps_to_is_refused():
+    gpt2 = EXAMPLES / "gpt2-train.json.zst"
+    for question in (["whatif", gpt2], ["estimate", "transformer", "--model", "llama3-8b"]):
+        assert "even at the lowest clock" in refusal(*question, "--power-limit", 135)
+        assert run(*question, "--power-limit", 250).returncode == 0

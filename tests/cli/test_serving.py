@@ -169,8 +169,8 @@ def test_a_round_of_speculation_is_one_decode_step(verify):
     result = report(graphed_passes([draft, draft, check, (["step[DRAFT_EXTEND bs=8]"], 1)] * 4))
     (kind,) = result["step"]["kinds"]
     assert (kind["name"], kind["count"], kind["tokens"]) == ("decode", 4, 32)
-    assert result["serving"]["time_per_token_ms"] == approx(10.3, rel=0.03)
-    assert result["serving"]["tokens_per_s"] == approx(8 / 10.3e-3, rel=0.03)
+    assert kind["real_ms"] == approx(10.3, rel=0.03)
+    assert result["serving"]["time_per_token_ms"] is result["serving"]["tokens_per_s"] is None
     assert any("accepted" in line for line in result["serving"]["advice"])
 
 
