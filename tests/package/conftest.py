@@ -1,5 +1,4 @@
 import os
-import sys
 
 import pytest
 
@@ -7,12 +6,11 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
-@pytest.fixture(autouse=True)
-def new_job():
-    """The appliers remember for a whole process, and one fix declines where another is applied."""
-    yield
-    if ledger := sys.modules.get("hooks.appliers._ledger"):
-        for record in (ledger._lines, ledger._models, ledger._reasons, ledger._failures):
-            record.clear()
-    if state := sys.modules.get("hooks.core.state"):
-        state.trains = False
+@pytest.fixture
+def apply(capsys):
+    """Puts fixes in force in this process, as `ridgeline.apply` does, until the test ends."""
+    from in_force import InForce
+
+    in_force = InForce(capsys)
+    yield in_force
+    in_force.undo()

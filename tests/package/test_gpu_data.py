@@ -1,25 +1,18 @@
 """The applier of gpu-data, held against torchvision's own loader: on a GPU, or else on the CPU."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
-from hooks.appliers import gpu_data
+from devices import DEVICE, needs_gpu
 from hooks.core import state
-from hooks.core.patches import Patches
+from hooks.loading.deferred import Deferred
 from hooks.trial.seeds import _own_stream
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import datasets, transforms
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 CROPPING = [transforms.RandomCrop(8, padding=2), transforms.RandomHorizontalFlip()]
-
-
-@pytest.fixture
-def apply(monkeypatch):
-    torch.zeros(1, device=DEVICE)
-    monkeypatch.setattr(gpu_data, "lasting", patches := Patches())
-    yield lambda: gpu_data.install(0)
-    patches.undo()
 
 
 def pictures(steps, count=40):
@@ -46,23 +39,23 @@ def epoch(loader):
 def test_the_batches_are_the_loaders_own(dataset, apply):
     loader = DataLoader(dataset, 6)
     expected = epoch(loader)
-    apply()
-    assert isinstance(iter(loader), gpu_data._ResidentIter)
+    apply("gpu-data")
     for _ in range(2):
         torch.testing.assert_close(epoch(loader), expected, rtol=0, atol=2.1 / 255)
+    assert apply.holds("gpu-data")
 
 
 def test_with_the_same_seeds_the_augmentations_are_torchvisions(apply, monkeypatch):
     dataset = pictures(CROPPING)
     with _own_stream(1):
         expected = torch.stack([dataset[index][0] for index in range(40)])
-    apply()
+    apply("gpu-data")
     monkeypatch.setattr(state, "batch_seeding", lambda _: _own_stream(1))
     torch.testing.assert_close(epoch(DataLoader(dataset, 40))[0][0].cpu(), expected)
 
 
 def test_each_picture_gets_a_draw_of_its_own(apply):
-    apply()
+    apply("gpu-data")
     same = Subset(pictures(CROPPING), [0] * 4000)
     made = torch.cat([batch[0] for batch in epoch(DataLoader(same, 100))])
     counts = made.flatten(1).unique(dim=0, return_counts=True)[1]
@@ -70,14 +63,65 @@ def test_each_picture_gets_a_draw_of_its_own(apply):
 
 
 def test_an_unknown_transform_keeps_the_loader_as_it_is(apply):
-    apply()
-    loader = DataLoader(pictures([transforms.RandomRotation(10)]), 6)
-    assert not isinstance(iter(loader), gpu_data._ResidentIter)
+    apply("gpu-data")
+    epoch(DataLoader(pictures([transforms.RandomRotation(10)]), 6))
+    assert not apply.has("gpu-data")
 
 
-@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
-def test_only_what_the_script_moves_stays_on_the_gpu(apply):
-    apply()
-    for x, y in DataLoader(pictures([]), 4):
-        x.view(4, -1).cuda(), y.cuda(), y.numpy()
-    assert (x.is_cuda, y.is_cuda) == (True, False)
+@pytest.mark.parametrize(
+    "labels", [[0.5] * 40, np.ones(40, np.int32), torch.rand(40, 3), np.ones((40, 2), np.float32)]
+)
+def test_targets_keep_their_type(labels, apply):
+    dataset = pictures([])
+    dataset.targets = labels
+    apply.compare("gpu-data", lambda: epoch(DataLoader(dataset, 6)))
+    assert apply.holds("gpu-data")
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize("workers", [0, 1])  # of which the second sees a change only next epoch
+def test_a_change_arrives_when_it_would_alone(workers, apply):
+    def job():
+        dataset, seen = pictures([]), []
+        loader = DataLoader(dataset, 4, shuffle=True, num_workers=workers)
+        for _ in range(2):
+            for batch in loader:
+                seen.append(batch)
+                dataset.data[:, len(seen) % 8] //= 2
+                dataset.targets[len(seen)] = -1
+                dataset.transform.transforms[-1].mean[0] += 0.01
+        return [[part.to(DEVICE) for part in batch] for batch in seen], torch.rand(1)
+
+    apply.compare("gpu-data", job)
+    assert apply.holds("gpu-data")
+
+
+def test_a_dataset_whose_items_are_not_its_rows_falls_back_aloud(apply):
+    dataset = pictures([])
+    dataset.__class__ = datasets.MNIST  # which rounds its targets
+    dataset.data, dataset.targets = torch.from_numpy(dataset.data[..., 0]), torch.rand(40) * 9
+    dataset.transform = transforms.ToTensor()
+    apply.compare("gpu-data", lambda: epoch(DataLoader(dataset, 6)))
+    assert "going on without gpu-data for DataLoader, from step 1: the batch[1]" in apply.said
+
+
+def on_host(x):
+    x[0] = 0
+    x.view(len(x), -1)[:, :3] += 1
+    return x, torch.tensor(x.numpy()), torch.autograd.Variable(x), copy.deepcopy(x), x.sum().item()
+
+
+@pytest.mark.parametrize("use", [on_host, lambda x: (x.to(DEVICE).zero_(), x + 0, x.to(DEVICE))])
+def test_a_deferred_batch_behaves_as_a_tensor_on_the_host(use):
+    values = torch.rand(4, 3, 2)
+    deferred = Deferred.of(values.shape, values.dtype, lambda device: values.to(device, copy=True))
+    assert (deferred.shape, deferred.is_cuda, deferred._on_host) == (values.shape, False, None)
+    torch.testing.assert_close(use(deferred), use(values.clone()))
+
+
+@needs_gpu
+def test_pictures_are_transformed_on_the_gpu_that_they_are_moved_to(apply):
+    apply("gpu-data")
+    x, y = next(iter(DataLoader(pictures(CROPPING), 4, pin_memory=True)))
+    assert (x.cuda().is_cuda, x.is_cuda, x._on_host, type(y)) == (True, False, None, torch.Tensor)
+    torch.testing.assert_close(x.cuda().cpu(), x + 0)

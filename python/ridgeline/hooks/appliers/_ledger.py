@@ -7,19 +7,22 @@ from collections import defaultdict
 
 from ..core.messages import warn
 from ..core.spool import save
+from . import _progress
 
 asked: list[str] = []
 _lines: dict[str, str] = {}
-_models: dict[str, set[int]] = defaultdict(set)  # that each fix is applied to
+_subjects: dict[str, set[int]] = defaultdict(set)  # the models or loaders that each is applied to
 _reasons: dict[str, str] = {}
 _failures: dict[str, str] = {}
+_said: set[tuple[str, str]] = set()
+_has_announced = False
 
 
-def applied(fix: str, lines: str, model: object = None) -> None:
+def applied(fix: str, lines: str, subject: object = None) -> None:
     """`lines` do the same in the script itself."""
-    _models[fix].add(id(model))
-    _failures.pop(fix, None)
+    _subjects[fix].add(id(subject))
     if fix not in _lines:
+        _failures.pop(fix, None)
         _lines[fix] = lines
         _publish()
 
@@ -29,30 +32,34 @@ def is_applied(fix: str) -> bool:
 
 
 def declined(fix: str, reason: str) -> None:
-    """The reason stands unless the fix comes to be applied."""
-    _reasons.setdefault(fix, reason)
-    _publish()
+    """The latest reason stands, unless the fix comes to be applied."""
+    if _reasons.get(fix) != reason and fix not in _failures:
+        _reasons[fix] = reason
+        _publish()
 
 
 def stood_down(fix: str, reason: str) -> None:
     """For some of the job's calls, which then run as they did."""
-    if _reasons.get(fix) != reason:
-        _reasons[fix] = reason
-        warn(f"some calls go without {fix}: {reason}.")
-        _publish()
+    declined(fix, reason)
+    if (fix, reason) not in _said:
+        _said.add((fix, reason))
+        warn(f"some calls go without {fix}, from step {_progress.step()}: {reason}.")
 
 
-def first_line(error: Exception) -> str:
+def first_line(error: BaseException) -> str:
     """With the next one, if it only introduces that."""
     return (str(error).strip() or repr(error)).replace(":\n", ": ", 1).splitlines()[0][:200]
 
 
-def failed(fix: str, error: Exception, model: object) -> None:
-    if _reasons.get(fix) != first_line(error):
-        warn(f"going on without {fix} for {type(model).__name__}: {first_line(error)}")
-    _reasons[fix] = _failures[fix] = first_line(error)
-    _models[fix].discard(id(model))
-    if not _models[fix]:
+def failed(fix: str, evidence: str, subject: object = None) -> None:
+    evidence = evidence.rstrip(".")
+    if (fix, evidence) not in _said:
+        _said.add((fix, evidence))
+        whose = "" if subject is None else f" for {type(subject).__name__}"
+        warn(f"going on without {fix}{whose}, from step {_progress.step()}: {evidence}.")
+    _reasons[fix] = _failures[fix] = evidence
+    _subjects[fix].discard(id(subject))
+    if subject is None or not _subjects[fix]:
         _lines.pop(fix, None)
     _publish()
 
@@ -70,7 +77,22 @@ def _publish() -> None:
 
 
 def announce() -> None:
+    global _has_announced
+    _has_announced = True
     if _lines:
         warn(f"applied {', '.join(_lines)}.")
     for fix, reason in _unapplied().items():
         warn(f"{fix} was not applied: {reason}.")
+
+
+def announce_at_exit(process: int) -> None:
+    """Where no recorder has done so. A launcher, which runs no model, has nothing to say."""
+    if os.getpid() == process and not _has_announced and (_lines or _progress.has_begun()):
+        announce()
+
+
+def clear() -> None:
+    global _has_announced
+    _has_announced = False
+    for record in (asked, _lines, _subjects, _reasons, _failures, _said):
+        record.clear()

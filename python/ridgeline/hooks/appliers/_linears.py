@@ -5,33 +5,28 @@ The layer keeps its weights, so whatever the script saves or copies is as it was
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
 
 import torch
 
 from ..core import state
-from ..core.caches import is_decoding
 from ..core.models import Call
-from ..core.patches import APPLIES, Function, lasting
+from ..core.patches import APPLIES, Function, lasting, overriding
 from . import _ledger as ledger
-from . import _versions
-
-LAYER = 78  # inside bf16, whose weights these are made from, and outside the graphs
+from ._applier import Declined, ModelApplier
+from ._versions import Versions
 
 
 class Kernel:
     """One layer's product, with the weights in a form of its own."""
 
-    FIX = ""
     NEEDS = ""  # what a layer must be like, for the user
 
     def __init__(self, weight: torch.Tensor) -> None:
-        self.packed = self.pack(weight.detach())
-        self._shape, self._device = weight.shape, weight.device
-
-    def stands_for(self, weight: torch.Tensor) -> bool:
-        """A script may resize a layer, as for new tokens, or move it."""
-        return weight.shape == self._shape and weight.device == self._device
+        with torch.inference_mode(False):
+            self.packed = self.pack(weight.detach())
 
     @staticmethod
     def takes(weight: torch.Tensor) -> bool:
@@ -47,36 +42,18 @@ class Kernel:
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         raise NotImplementedError
 
-    def refresh(self, weight: torch.Tensor) -> None:
-        """In place, since a graph may hold the addresses."""
-        for old, new in zip(self.packed, self.pack(weight.detach())):
-            old.copy_(new)
-
-
-class _Kernels:
-    """Kept on a layer. In a copy or a pickle it is None."""
-
-    def __init__(self, layer: torch.nn.Linear) -> None:
-        self.layer = layer
-        self.kernels: list[Kernel] = []
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
-
 
 def _standing_in(plain: Function) -> Function:
     def forward(layer: Any, input: torch.Tensor) -> torch.Tensor:  # PyTorch's keywords
-        note = getattr(layer, "_kernels", None)
-        if note is None or note.layer is not layer or input.is_nested:
+        kernels = getattr(layer, "_kernels", ())
+        if not kernels or input.is_nested:
             return plain(layer, input)
         casts = torch.is_autocast_enabled(input.device.type)
         dtype = torch.get_autocast_dtype(input.device.type) if casts else input.dtype
         learns = torch.is_grad_enabled() and (input.requires_grad or layer.weight.requires_grad)
-        for kernel in note.kernels:
-            if kernel.stands_for(layer.weight) and kernel.suits(
-                input.numel() // layer.in_features, dtype, learns
-            ):
-                rows = input.reshape(-1, layer.in_features).to(dtype).contiguous()
+        for kernel in kernels:
+            if kernel.suits(input.numel() // layer.weight.shape[1], dtype, learns):
+                rows = input.reshape(-1, layer.weight.shape[1]).to(dtype).contiguous()
                 product = kernel.multiply(rows, layer.weight).unflatten(0, input.shape[:-1] or (1,))
                 product = product if input.dim() > 1 else product[0]
                 product = product if layer.bias is None else product + layer.bias.to(dtype)
@@ -86,70 +63,80 @@ def _standing_in(plain: Function) -> Function:
     return forward
 
 
-_is_installed = False
+@functools.cache
+def _patch_layers() -> None:
+    """Outside a scope the patch does nothing."""
+    lasting.add(torch.nn.Linear, "forward", _standing_in, APPLIES)
 
 
-def install(_amount: int) -> None:
-    global _is_installed
-    if not _is_installed:
-        lasting.add(torch.nn.Linear, "forward", _standing_in, APPLIES)
-    _is_installed = True
+def _weight_of(layer: torch.nn.Module) -> Any:
+    return layer._parameters.get("weight")
 
 
-class StandIns:
-    """A model's call, with one kind of kernel in every layer that can take it."""
+class LinearApplier(ModelApplier):
+    """Puts one kind of kernel in every layer that can take it."""
 
-    def __init__(self, model: torch.nn.Module, call: Call, kind: type[Kernel], lines: str) -> None:
-        self._model, self._call, self._kind, self._lines = model, call, kind, lines
-        self._made: list[tuple[torch.nn.Linear, Kernel]] | None = None
-        self._versions: list[Any] = []
+    LAYER = 78  # inside bf16, whose weights these are made from
+    KERNEL: ClassVar[type[Kernel]]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._made is None:
-            self._made = []
-            try:
-                self._make()
-            except Exception as error:
-                ledger.failed(self._kind.FIX, error, self._model)
-        if self._made and state.trains:
-            for _, kernel in self._made:
-                kernel.packed = []  # training needs the room
-            self._made, self._versions = [], []
-            ledger.stood_down(self._kind.FIX, "the job has begun to train")
-        if not is_decoding(kwargs):  # looking would be a third of the host's work for a token
-            self._follow_originals(self._made)
-        return self._call(*args, **kwargs)
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__(model)
+        self._layers = [layer for layer in model.modules() if type(layer) is torch.nn.Linear]
+        if not any(map(self._takes, self._layers)):
+            raise Declined(self.KERNEL.NEEDS)
+        if state.is_distributed() and state.trains:
+            raise Declined("the job trains on several GPUs")
+        self._forget()
+        _patch_layers()
 
-    def _follow_originals(self, made: list[tuple[torch.nn.Linear, Kernel]]) -> None:
-        versions = [_versions.version(layer.weight) for layer, _ in made]
-        with torch.inference_mode(False):
-            for (layer, kernel), old, new in zip(made, self._versions, versions):
-                if new == old:
-                    continue
-                if kernel.stands_for(layer.weight):
-                    kernel.refresh(layer.weight)
-                else:
-                    ledger.stood_down(kernel.FIX, "a layer has been resized or moved")
-        self._versions = versions
+    def undo(self) -> None:
+        super().undo()
+        self._forget()
 
-    def _make(self) -> None:
-        layers = [
-            layer
-            for layer in self._model.modules()
-            if type(layer) is torch.nn.Linear
-            and type(layer.weight) is torch.nn.Parameter  # and not sharded or quantised
-            and self._kind.takes(layer.weight)
-        ]
-        if not layers or (state.is_distributed() and state.trains):
-            reason = "the job trains on several GPUs" if layers else self._kind.NEEDS
-            ledger.declined(self._kind.FIX, reason)
-            return
-        with torch.inference_mode(False):
-            made = [(layer, self._kind(layer.weight)) for layer in layers]
-        self._made = [(layer, kernel) for layer, kernel in made if kernel.packed]
-        if self._made:
-            _versions.watch()
-        for layer, kernel in made:
-            note = vars(layer)["_kernels"] = vars(layer).get("_kernels") or _Kernels(layer)
-            note.kernels.insert(0, kernel)  # so the first fix to be named has the first say
-        ledger.applied(self._kind.FIX, self._lines, self._model)
+    def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
+        if state.trains and self._versions is not None:
+            self._forget()  # training needs the room, and outdates the copies
+            ledger.stood_down(self.FIX, "the job has begun to train")
+        return True
+
+    def scope(self) -> AbstractContextManager[Any]:
+        tables = [(vars(layer), kernel) for layer, kernel in self._kernels.items()]
+        return overriding(
+            [(fields, "_kernels", (*fields.get("_kernels", ()), k)) for fields, k in tables]
+        )
+
+    def run(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+        self._follow_weights()
+        result = super().run(call, *args, **kwargs)
+        if self._versions is not None and self._versions.changed():
+            self.fall_back("the model's call writes to its weights", self.model)
+        return result
+
+    def _takes(self, layer: torch.nn.Module) -> bool:
+        is_plain = type(_weight_of(layer)) is torch.nn.Parameter  # and not sharded or quantised
+        return is_plain and self.KERNEL.takes(_weight_of(layer))
+
+    def _forget(self) -> None:
+        self._kernels: dict[torch.nn.Module, Kernel] = {}
+        self._weights: list[Any] = []
+        self._versions: Versions | None = None
+
+    def _follow_weights(self) -> None:
+        weights = list(map(_weight_of, self._layers))
+        if list(map(id, weights)) != list(map(id, self._weights)):
+            self._forget()
+            self._weights = weights
+            self._make_kernels(self._layers)
+            self._watched = [layer for layer, kernel in self._kernels.items() if kernel.packed]
+            if self._watched:
+                self._versions = Versions(list(map(_weight_of, self._watched)))
+        elif self._versions is not None:
+            self._make_kernels([self._watched[place] for place in self._versions.changed()])
+
+    def _make_kernels(self, layers: list[Any]) -> None:
+        for layer in layers:
+            had_kernel = self._kernels.pop(layer, None)
+            if self._takes(layer):
+                self._kernels[layer] = self.KERNEL(layer.weight)
+            elif had_kernel:
+                ledger.stood_down(self.FIX, "a layer's new weights do not suit it")

@@ -8,20 +8,22 @@ import torch
 
 from ..core.models import device_of
 from ..core.tensors import map_tensors
+from ._applier import Declined
 
 
-def _lacks_bf16(model: torch.nn.Module) -> bool:
-    device = device_of(model)
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)
+def is_in_autocast() -> bool:
+    return torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu")
 
 
-def why_not_lower(model: torch.nn.Module) -> str:
+def require_fp32(model: torch.nn.Module) -> None:
     if not any(parameter.dtype == torch.float32 for parameter in model.parameters()):
-        return "the model is not in fp32"
-    if torch.is_autocast_enabled():
-        return "the job uses autocast already"
-    return "this GPU has neither bf16 nor tf32" if _lacks_bf16(model) else ""
+        raise Declined("the model is not in fp32")
+    if is_in_autocast():
+        raise Declined("the job uses autocast already")
+    device = device_of(model)
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
+        raise Declined("this GPU has neither bf16 nor tf32")
 
 
-def recast(value: Any, old: torch.dtype, new: torch.dtype) -> Any:
-    return map_tensors(lambda tensor: tensor.to(new) if tensor.dtype == old else tensor, value)
+def recast(value: Any, old: tuple[torch.dtype, ...], new: torch.dtype) -> Any:
+    return map_tensors(lambda tensor: tensor.to(new) if tensor.dtype in old else tensor, value)

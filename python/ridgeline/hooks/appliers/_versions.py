@@ -1,38 +1,55 @@
-"""Tells when a weight may have changed, for the fixes that keep a copy of it."""
+"""Tells when a tensor may have changed, for the fixes that keep a copy of it."""
 
 from __future__ import annotations
 
 import functools
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from ..core import state
 from ..core.patches import APPLIES, lasting
+from ._applier import Declined
 
 _PLAIN_DATA: Any = torch.Tensor.data
-_data_uses: dict[int, int] = {}  # by the id of each weight that was asked about
+_watched: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
 
-class _CountedData:
-    """`weight.data *= mask`, as in pruning or merging an adapter, leaves no other trace."""
+class _VersionedData:
+    """`weight.data *= mask`, as in pruning or merging an adapter, leaves the version as it was. So
+    a watched tensor hands out an alias that shares its version, until the job trains."""
 
-    def __get__(self, weight: Any, kind: Any = None) -> Any:
-        if id(weight) in _data_uses:
-            _data_uses[id(weight)] += 1
-        return _PLAIN_DATA.__get__(weight, kind)
+    def __get__(self, tensor: Any, kind: Any = None) -> Any:
+        if id(tensor) in _watched and not state.trains:
+            return tensor.detach()
+        return _PLAIN_DATA.__get__(tensor, kind)
 
-    def __set__(self, weight: Any, value: Any) -> None:
-        _PLAIN_DATA.__set__(weight, value)
+    def __set__(self, tensor: Any, value: Any) -> None:
+        _PLAIN_DATA.__set__(tensor, value)
+        if id(tensor) in _watched and not state.trains and not tensor.is_inference():
+            torch.autograd.graph.increment_version(tensor)
 
 
 @functools.cache
-def watch() -> None:
-    counted: Any = _CountedData()
-    lasting.add(torch.nn.Parameter, "data", lambda _: counted, APPLIES)
+def _patch_data() -> None:
+    versioned: Any = _VersionedData()
+    lasting.add(torch.Tensor, "data", lambda _: versioned, APPLIES)
 
 
-def version(weight: torch.Tensor) -> tuple[Any, int]:
-    """Which tensor it is, and a count that grows when it may have been written."""
-    writes = 0 if weight.is_inference() else weight._version
-    place = id(weight), weight.data_ptr(), weight.shape
-    return place, writes + _data_uses.setdefault(id(weight), 0)
+class Versions:
+    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
+        if any(tensor.is_inference() for tensor in tensors):
+            raise Declined("the weights were made under inference_mode, which hides their changes")
+        _patch_data()
+        _watched.update((id(tensor), tensor) for tensor in tensors)
+        self._tensors = tensors
+        self._versions = [tensor._version for tensor in tensors]
+
+    def changed(self) -> list[int]:
+        """The places of those that have been written since it was last asked."""
+        old, self._versions = self._versions, [tensor._version for tensor in self._tensors]
+        if old == self._versions:
+            return []
+        return [place for place, version in enumerate(self._versions) if version != old[place]]

@@ -6,37 +6,34 @@ from typing import Any
 
 import torch
 
+from ..audit.verdict import BF16_ROUNDING
 from ..core.models import Call, device_of
-from . import _ledger as ledger
-from ._precision import recast, why_not_lower
-
-LAYER = 60
+from ._applier import ModelApplier
+from ._precision import is_in_autocast, recast, require_fp32
 
 
-def _why_not_on_cpu(model: torch.nn.Module) -> str:
-    """Autocast hands an LSTM to oneDNN in bf16 even where that has no such kernel, and it fails."""
-    lacks_kernel = (
-        device_of(model).type == "cpu"
-        and any(isinstance(part, torch.nn.LSTM) for part in model.modules())
-        and torch.backends.mkldnn.is_available()
-        and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
-    return "this CPU cannot run an LSTM in bf16" if lacks_kernel else ""
+class Amp(ModelApplier):
+    FIX = "amp"
+    LAYER = 60
+    ROUNDING = BF16_ROUNDING
 
+    def __init__(self, model: torch.nn.Module) -> None:
+        require_fp32(model)
+        super().__init__(model)
+        device = device_of(model).type
+        self.lines = f'with torch.autocast("{device}", torch.bfloat16): out = model(batch)'
 
-def wrap(model: torch.nn.Module, call: Call) -> Call:
-    if reason := why_not_lower(model) or _why_not_on_cpu(model):
-        ledger.declined("amp", reason)
-        return call
-    device = device_of(model).type
-    ledger.applied("amp", f'with torch.autocast("{device}", torch.bfloat16): out = model(batch)')
+    def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
+        return not is_in_autocast()
 
-    def call_in_autocast(*args: Any, **kwargs: Any) -> Any:
-        if next(model.parameters()).dtype != torch.float32:  # bf16 stands in for it
+    def run(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+        weight = next(self.model.parameters())
+        if weight.dtype != torch.float32:  # bf16 stands in for it
             return call(*args, **kwargs)
-        with torch.autocast(device, torch.bfloat16):
+        with torch.autocast(weight.device.type, torch.bfloat16):
             result = call(*args, **kwargs)
         # cuDNN's recurrent layers run in fp16 under any autocast.
-        return recast(recast(result, torch.bfloat16, torch.float32), torch.float16, torch.float32)
+        return recast(result, (torch.bfloat16, torch.float16), torch.float32)
 
-    return call_in_autocast
+
+APPLIER = Amp

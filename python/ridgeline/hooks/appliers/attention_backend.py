@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 import torch
 
-from ..core.models import Call, device_of
-from . import _ledger as ledger
-
-LAYER = 6
+from ..core.models import device_of
+from ._applier import Declined, ModelApplier
 
 
-def wrap(model: torch.nn.Module, call: Call) -> Call:
-    if device_of(model).type == "cuda":
+class AttentionBackend(ModelApplier):
+    FIX = "attention-backend"
+    LAYER = 6
+    lines = "torch.backends.cuda.enable_cudnn_sdp(False)"
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        if device_of(model).type != "cuda":
+            raise Declined("it needs a GPU")
+        super().__init__(model)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
         torch.backends.cuda.enable_cudnn_sdp(False)
-        ledger.applied("attention-backend", "torch.backends.cuda.enable_cudnn_sdp(False)")
-    else:
-        ledger.declined("attention-backend", "it needs a GPU")
-    return call
+        try:
+            yield
+        finally:
+            torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+
+
+APPLIER = AttentionBackend

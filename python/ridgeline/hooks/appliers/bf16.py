@@ -6,123 +6,138 @@ saves, copies or exports has the precision that it chose.
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Iterator
+import itertools
+from operator import is_
 from typing import Any
 
 import torch
 
+from ..audit.verdict import BF16_ROUNDING
 from ..core import state
-from ..core.caches import is_decoding
-from ..core.models import Call, Structure
+from ..core.models import Call
+from ..core.patches import overriding
+from ..core.tensors import tensors_in
 from . import _ledger as ledger
-from . import _versions
-from ._precision import recast, why_not_lower
+from ._applier import Declined, ModelApplier
+from ._precision import recast, require_fp32
+from ._versions import Versions
 
-LAYER = 80
+Table = dict[str, Any]  # a module's parameters, or its buffers
+
+
+def _entries(tables: list[Table]) -> list[Any]:
+    return list(itertools.chain.from_iterable(map(dict.values, tables)))
+
+
+def _are_same(one: list[Any], other: list[Any]) -> bool:
+    return len(one) == len(other) and all(map(is_, one, other))
+
+
+def _lowered(tensor: torch.Tensor) -> torch.Tensor:
+    with torch.inference_mode(False):
+        copy = tensor.detach().bfloat16()
+        return torch.nn.Parameter(copy, False) if isinstance(tensor, torch.nn.Parameter) else copy
 
 
 class _StandIns:
     def __init__(self, model: torch.nn.Module) -> None:
-        self._model = model
-        self._lock = threading.Lock()
-        self._calls = 0  # under way, on any thread
-        self._lowered: list[dict[str, Any]] = []
-        _versions.watch()
-        self._copy()
+        places = [(vars(p), kind) for p in model.modules() for kind in ("_parameters", "_buffers")]
+        self._tables: list[Table] = [fields[kind] for fields, kind in places]
+        self._entries = _entries(self._tables)
+        # By id, so that tied weights stay tied.
+        originals = {id(x): x for x in self._entries if x is not None and x.dtype == torch.float32}
+        self._originals = list(originals.values())
+        self._original_versions = Versions(self._originals)
+        self._copies = [_lowered(tensor) for tensor in self._originals]
+        self._copy_versions = Versions(self._copies)
+        copies = dict(zip(originals, self._copies))
+        self._lowered = [{n: copies.get(id(x), x) for n, x in t.items()} for t in self._tables]
+        self._lowered_entries = _entries(self._lowered)
+        self.overrides = [(*place, table) for place, table in zip(places, self._lowered)]
 
-    def _copy(self) -> None:
-        for table in self._lowered:
-            table.clear()  # which tells a graph that its weights are gone
-        self._structure = Structure(self._model)
-        self._tables = [
-            (vars(part), kind, vars(part)[kind])
-            for part in self._model.modules()
-            for kind in ("_parameters", "_buffers")
-            if vars(part)[kind]
-        ]
-        self._versions = [_versions.version(tensor) for tensor in self._originals()]
-        self._copies: dict[int, Any] = {}  # by the original's id, so that tied weights stay tied
-        self._lowered = [
-            {name: _lower(tensor, self._copies) for name, tensor in table.items()}
-            for _, _, table in self._tables
-        ]
+    def follow_originals(self) -> bool:
+        """False if one has been replaced, resized or moved, so that all must be made anew."""
+        if not _are_same(_entries(self._tables), self._entries):
+            return False
+        for place in self._original_versions.changed():
+            original, copy = self._originals[place], self._copies[place]
+            form = original.shape, original.device, original.dtype
+            if form != (copy.shape, copy.device, torch.float32):
+                return False
+            with torch.inference_mode(False), torch.no_grad():
+                copy.copy_(original)
+            self._copy_versions.changed()
+        return True
 
-    def _originals(self) -> list[torch.Tensor]:
-        return [t for _, _, table in self._tables for t in table.values() if t is not None]
+    def hand_back_writes(self) -> bool:
+        """Gives the originals what a call has written to their stand-ins, if anything."""
+        written = self._copy_versions.changed()
+        for place in written:
+            original, copy = self._originals[place], self._copies[place]
+            with torch.inference_mode(False), torch.no_grad():
+                if original.shape == copy.shape:  # untouched values keep their precision
+                    original.copy_(torch.where(copy == original.bfloat16(), original, copy))
+                else:
+                    original.data = copy.float()
+        if _are_same(_entries(self._lowered), self._lowered_entries):
+            return bool(written)
+        originals = dict(zip(map(id, self._copies), self._originals))
+        for table, lowered in zip(self._tables, self._lowered):
+            table.clear()
+            for name, entry in lowered.items():
+                if id(entry) not in originals and entry is not None and not entry.requires_grad:
+                    entry = recast(entry, (torch.bfloat16,), torch.float32)
+                table[name] = originals.get(id(entry), entry)
+        return True
 
-    def _follow_originals(self) -> None:
-        """In place where it can, since a graph may hold the addresses."""
-        if self._structure.has_changed():
-            self._copy()
-            return
-        originals = self._originals()
-        versions = [_versions.version(tensor) for tensor in originals]
-        if versions == self._versions:
-            return
-        if [place for place, _ in versions] != [place for place, _ in self._versions]:
-            self._copy()
-            return
-        with torch.inference_mode(False), torch.no_grad():
-            for tensor, old, new in zip(originals, self._versions, versions):
-                if new != old and id(tensor) in self._copies:
-                    self._copies[id(tensor)].copy_(tensor)
-        self._versions = versions
 
-    def expire(self) -> None:
-        self._versions = [(place, -1) for place, _ in self._versions]
+class Bf16(ModelApplier):
+    FIX = "bf16"
+    LAYER = 80
+    ROUNDING = BF16_ROUNDING
+    lines = "model.bfloat16()  # and each floating-point input"
 
-    @contextlib.contextmanager
-    def in_use(self, looks_for_changes: bool) -> Iterator[None]:
-        with self._lock:
-            if self._calls == 0:
-                if looks_for_changes:
-                    self._follow_originals()
-                for (members, kind, _), lowered in zip(self._tables, self._lowered):
-                    members[kind] = lowered
-            self._calls += 1
+    def __init__(self, model: torch.nn.Module) -> None:
+        if state.trains:
+            raise Declined("it is for inference")
+        require_fp32(model)
+        super().__init__(model)
+        self._norms = [p for p in model.modules() if getattr(p, "track_running_stats", False)]
+        self._stand_ins: _StandIns | None = None
+
+    def undo(self) -> None:
+        super().undo()
+        self._stand_ins = None
+
+    def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
+        if state.trains or any(norm.training for norm in self._norms):
+            self._stand_ins = None  # those change weights and statistics, and not their versions
+            ledger.stood_down(self.FIX, "the job trains, or updates batch norm's statistics")
+            return False
+        if torch.is_grad_enabled():
+            tensors = itertools.chain(self.model.parameters(), tensors_in((args, kwargs)))
+            if any(tensor.requires_grad for tensor in tensors):
+                ledger.stood_down(self.FIX, "the call keeps gradients; put it under no_grad")
+                return False
         try:
-            yield
-        finally:
-            with self._lock:
-                self._calls -= 1
-                if self._calls == 0:
-                    for members, kind, table in self._tables:
-                        members[kind] = table
+            if self._stand_ins is None or not self._stand_ins.follow_originals():
+                self._stand_ins = None  # which makes room
+                self._stand_ins = _StandIns(self.model)
+        except (Declined, torch.cuda.OutOfMemoryError) as error:
+            self.fall_back(ledger.first_line(error), self.model)
+        return self.is_in_force
 
-
-def _lower(tensor: Any, lowered: dict[int, Any]) -> Any:
-    if tensor is None or tensor.dtype != torch.float32:
-        return tensor
-    if id(tensor) not in lowered:
-        with torch.inference_mode(False):
-            copy = tensor.detach().bfloat16()
-            is_weight = isinstance(tensor, torch.nn.Parameter)
-            lowered[id(tensor)] = torch.nn.Parameter(copy, False) if is_weight else copy
-    return lowered[id(tensor)]
-
-
-def _trains(model: torch.nn.Module) -> bool:
-    """A script may validate a model before it first trains it."""
-    return state.trains or (model.training and torch.is_grad_enabled())
-
-
-def wrap(model: torch.nn.Module, call: Call) -> Call:
-    if reason := "it is for inference" if _trains(model) else why_not_lower(model):
-        ledger.declined("bf16", reason)
-        return call
-    stand_ins = _StandIns(model)
-    norms = [part for part in model.modules() if getattr(part, "track_running_stats", False)]
-    ledger.applied("bf16", "model.bfloat16()  # and each floating-point input")
-
-    def call_in_bf16(*args: Any, **kwargs: Any) -> Any:
-        if _trains(model) or any(norm.training for norm in norms):
-            ledger.stood_down("bf16", "the job trains, or updates batch norm's statistics")
-            stand_ins.expire()  # those change, and their versions do not
+    def run(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+        stand_ins = self._stand_ins
+        if stand_ins is None:
             return call(*args, **kwargs)
-        args, kwargs = recast((args, kwargs), torch.float32, torch.bfloat16)
-        with stand_ins.in_use(looks_for_changes=not is_decoding(kwargs)):
-            return recast(call(*args, **kwargs), torch.bfloat16, torch.float32)
+        args, kwargs = recast((args, kwargs), (torch.float32,), torch.bfloat16)
+        try:
+            with overriding(stand_ins.overrides):
+                return recast(call(*args, **kwargs), (torch.bfloat16,), torch.float32)
+        finally:
+            if stand_ins.hand_back_writes():
+                self.fall_back("the model's call writes to its weights or buffers", self.model)
 
-    return call_in_bf16
+
+APPLIER = Bf16

@@ -1,4 +1,4 @@
-"""Compiles a model for the calls that make up its steps, and goes on without that if it fails.
+"""Compiles a model for the calls that make up its steps.
 
 An evaluation, or an epoch's last short batch, runs as it did: compiling again for it would stall
 the job for longer than it could ever save.
@@ -6,132 +6,145 @@ the job for longer than it could ever save.
 
 from __future__ import annotations
 
+import functools
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
+from ..audit.reach import Reach, is_bulky, names_in
 from ..core import state
-from ..core.caches import cache_name, is_decoding
+from ..core.caches import cache_name
 from ..core.models import Call, repeated_blocks
-from ..core.parts import REPLICATED, has_our_checkpoint, is_compiled, is_replicated, replacing_calls
+from ..core.parts import (
+    REPLICATED,
+    call_override,
+    checkpointing_switches,
+    has_detour,
+    is_compiled,
+    is_replicated,
+)
+from ..core.patches import overriding
 from ..core.tensors import tensors_in
-from . import _ledger as ledger
+from ..observe.frames import owner_of
+from ._applier import Declined, ModelApplier
 
-LAYER = 40
 LEAST_BLOCKS = 4
 EARLY_CALLS = 4  # shapes that differ within these will keep changing
 
 
-def _blocks_of(model: torch.nn.Module) -> list[torch.nn.Module]:
-    """Alike, so that one compilation serves them all."""
+def _alike_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """One compilation serves them all."""
     blocks = repeated_blocks(model)
-    if any(getattr(part, "gradient_checkpointing", False) is True for part in model.modules()):
-        return []  # the backward pass would run them again, uncompiled
-    if any(map(has_our_checkpoint, blocks)):
-        return blocks  # tracing the whole model would go round their checkpoints
     forms = {(type(block), *(weight.shape for weight in block.parameters())) for block in blocks}
-    return blocks if len(blocks) >= LEAST_BLOCKS and len(forms) == 1 else []
+    is_worth_it = len(blocks) >= LEAST_BLOCKS and len(forms) == 1
+    return blocks if is_worth_it and not checkpointing_switches(model) else []
 
 
-def _compiled(block: torch.nn.Module) -> Call:
+def _compiled(call: Call) -> Call:
+    # With PyTorch's own random numbers, an audit can compare a call that has dropout.
+    return torch.compile(call, options={"fallback_random": True})
+
+
+def _compiled_block(block: torch.nn.Module) -> Call:
     if not type(block).forward.__module__.startswith("torch."):
-        return torch.compile(block._call_impl)
+        return _compiled(block._call_impl)
     # The compiler begins at no frame of PyTorch's own, such as an encoder layer's.
-    return torch.compile(lambda *args, **kwargs: block._call_impl(*args, **kwargs))
+    return _compiled(lambda *args, **kwargs: block._call_impl(*args, **kwargs))
 
 
-class _OwnLayer:
-    """A cache as one block sees it, so that the block's number is no part of what is compiled."""
-
-    def __init__(self, cache: Any, place: int) -> None:
-        self._cache, self._layer = cache, cache.layers[place]
-
-    def update(self, keys: Any, values: Any, _place: int, *args: Any, **kwargs: Any) -> Any:
-        return self._layer.update(keys, values, *args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._cache, name)
-
-
-def _attending_in_place(block: torch.nn.Module) -> Call:
-    """Under a mask, a fused kernel is given a copy of the whole cache for each query head that
-    shares it. The compiler's own loops read the cache where it is."""
-    if all(getattr(part, "num_key_value_groups", 1) == 1 for part in block.modules()):
-        return block._call_impl
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        with sdpa_kernel(SDPBackend.MATH):
-            return block._call_impl(*args, **kwargs)
-
-    return call
+def _may_differentiate_twice() -> bool:
+    """Whether the code of the step under way names `create_graph`, in any branch. Compiled code
+    fails only at the second pass, when it is too late to fall back."""
+    for frame, _ in traceback.walk_stack(None):
+        owner, names = owner_of(frame.f_code.co_filename), set(names_in(frame.f_code))
+        if owner == "user":
+            named = {name: frame.f_globals[name] for name in names if name in frame.f_globals}
+            names |= Reach({**named, **frame.f_locals}, is_bulky, names=names).own_names
+            if "create_graph" in names:
+                return True
+        if owner in ("user", "library") and "backward" in names:
+            break
+    return False
 
 
-def _compiled_for_tokens(block: torch.nn.Module, place: int) -> Call:
-    # This turns a product with one row into a sum, which is fused with the ops around it.
-    options: dict[str, Any] = {"coordinate_descent_tuning": True}
-    compiled = torch.compile(_attending_in_place(block), options=options)
+@functools.cache
+def _shortcuts() -> list[tuple[Any, str]]:
+    """Settings that trade safety for speed, and that this release of PyTorch has."""
+    from torch._dynamo import config as dynamo
+    from torch._functorch import config as autograd
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if name := cache_name(kwargs):
-            kwargs[name] = _OwnLayer(kwargs[name], place)
-        return compiled(*args, **kwargs)
+    settings = [
+        (dynamo, "skip_nnmodule_hook_guards"),  # misses a hook that is added late
+        (dynamo, "skip_tensor_guards_with_matching_dict_tags"),  # misses a layer that is unfrozen
+        (dynamo, "skip_guards_on_constant_func_defaults"),
+        (autograd, "donated_buffer"),  # makes `retain_graph` fail
+    ]
+    return [(config, name) for config, name in settings if hasattr(config, name)]
 
-    return call
+
+@contextmanager
+def _without_shortcuts() -> Iterator[None]:
+    taken = [(config, name) for config, name in _shortcuts() if getattr(config, name)]
+    for config, name in taken:
+        setattr(config, name, False)
+    try:
+        yield
+    finally:
+        for config, name in taken:
+            setattr(config, name, True)
 
 
-class _Compiled:
-    def __init__(self, model: torch.nn.Module, call: Call) -> None:
-        self._model, self._call = model, call
-        blocks = _blocks_of(model)
-        self._blocks = {block: _compiled(block) for block in blocks}
-        self._decoding_blocks = {
-            block: _compiled_for_tokens(block, place)
-            for place, block in enumerate(blocks)
-            if {getattr(part, "layer_idx", place) for part in block.modules()} == {place}
-        }
-        self._whole = torch.compile(call)
+class Compile(ModelApplier):
+    FIX = "compile"
+    LAYER = 0
+    COMPILES = True
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        if is_compiled(model):
+            raise Declined("the model is compiled already")
+        if is_replicated(model):
+            raise Declined(REPLICATED)
+        super().__init__(model)
+        self._parts, self._blocks = list(model.modules()), _alike_blocks(model)
+        self._compiled_block = functools.cache(_compiled_block)
+        self._compiled_whole = functools.cache(_compiled)
         self._shapes: set[Any] = set()
         self._calls = 0
-        self._is_off = False
+        self._has_read_step = False
+        each_block = "for block in model.layers: block.compile()"
+        self.lines = each_block if self._blocks else "model.compile()"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        from torch._dynamo.exc import TorchDynamoException
-
-        if self._is_off or not self._is_usual(args, kwargs):
-            return self._call(*args, **kwargs)
-        blocks = self._blocks
-        if name := cache_name(kwargs):
-            has_layer_each = len(getattr(kwargs[name], "layers", ())) == len(self._decoding_blocks)
-            blocks = self._decoding_blocks if has_layer_each else {}
-        try:
-            with replacing_calls(blocks):
-                return (self._call if blocks else self._whole)(*args, **kwargs)
-        except TorchDynamoException as error:
-            ledger.failed("compile", error, self._model)
-            self._is_off = True
-        return self._call(*args, **kwargs)
-
-    def _is_usual(self, args: Any, kwargs: Any) -> bool:
-        if state.trains and not torch.is_grad_enabled():
+    def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
+        if (state.trains and not torch.is_grad_enabled()) or cache_name(kwargs):
             return False
-        if cache_name(kwargs):  # only with static-cache do the shapes stay the same
-            return is_decoding(kwargs)
-        shapes = self._model.training, *(tensor.shape for tensor in tensors_in((args, kwargs)))
+        if torch.is_grad_enabled() and not self._has_read_step:
+            self._has_read_step = True
+            if _may_differentiate_twice():
+                self.fall_back("the job may differentiate twice (create_graph)", self.model)
+                return False
+        shapes = self.model.training, *(tensor.shape for tensor in tensors_in((args, kwargs)))
         self._calls += 1
         if self._calls <= EARLY_CALLS:
             self._shapes.add(shapes)
         return shapes in self._shapes or len(self._shapes) > 2
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        blocks = self._blocks_to_compile()
+        overrides = [call_override(block, self._compiled_block(block)) for block in blocks]
+        with _without_shortcuts(), overriding(overrides):
+            yield
 
-def wrap(model: torch.nn.Module, call: Call) -> Call:
-    if is_compiled(model):
-        ledger.declined("compile", "the model is compiled already")
-        return call
-    if is_replicated(model):
-        ledger.declined("compile", REPLICATED)
-        return call
-    compiled = _Compiled(model, call)
-    how = "for block in model.layers: block.compile()" if _blocks_of(model) else "model.compile()"
-    ledger.applied("compile", how, model)
-    return compiled
+    def run(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
+        call = call if self._blocks_to_compile() else self._compiled_whole(call)
+        return super().run(call, *args, **kwargs)
+
+    def _blocks_to_compile(self) -> list[torch.nn.Module]:
+        """Tracing the whole model would go round our checkpoints."""
+        return list(filter(has_detour, self._parts)) or self._blocks
+
+
+APPLIER = Compile

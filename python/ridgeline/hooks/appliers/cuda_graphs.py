@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from . import _ledger as ledger
+from ._applier import Declined, ProcessApplier
 
 
-def install(_amount: int) -> None:
-    ledger.declined("cuda-graphs", "it would freeze values that the job's Python changes")
+class CudaGraphs(ProcessApplier):
+    FIX = "cuda-graphs"
+
+    def install(self, amount: int) -> None:
+        raise Declined("it would freeze values that the job's Python changes")
+
+
+APPLIER = CudaGraphs

@@ -10,11 +10,9 @@ from typing import Any
 import torch
 
 from ..core import state
-from ..core.models import Call, device_of
-from . import _ledger as ledger
-from ._linears import LAYER, Kernel, StandIns, install
-
-__all__ = ["LAYER", "install", "wrap"]
+from ..core.models import device_of
+from ._applier import Declined
+from ._linears import Kernel, LinearApplier
 
 TRAINING_LINES = "torchao.float8.convert_to_float8_training(model)  # pip install torchao"
 INFERENCE_LINES = """\
@@ -59,8 +57,7 @@ class _Learning(torch.autograd.Function):
         )
 
 
-class Fp8(Kernel):
-    FIX = "fp8"
+class Fp8Kernel(Kernel):
     NEEDS = f"no linear layer has {SHORTEST_SIDE} or more inputs and outputs, in multiples of 16"
 
     @staticmethod
@@ -84,10 +81,18 @@ class Fp8(Kernel):
         return _product(_quantised(rows), self.packed, rows.dtype)
 
 
-def wrap(model: torch.nn.Module, call: Call) -> Call:
-    device = device_of(model)
-    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 9):
-        ledger.declined(Fp8.FIX, "this GPU has no fp8")
-        return call
-    lines = TRAINING_LINES if state.trains else INFERENCE_LINES
-    return StandIns(model, call, Fp8, lines)
+class Fp8(LinearApplier):
+    FIX = "fp8"
+    KERNEL = Fp8Kernel
+    LAYER = 77  # so 4-bit weights have the first say
+    ROUNDING = 2**-5
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        device = device_of(model)
+        if device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 9):
+            raise Declined("this GPU has no fp8")
+        super().__init__(model)
+        self.lines = TRAINING_LINES if state.trains else INFERENCE_LINES
+
+
+APPLIER = Fp8

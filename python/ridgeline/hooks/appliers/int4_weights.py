@@ -5,11 +5,8 @@ from __future__ import annotations
 import torch
 
 from ..core import state
-from ..core.models import Call
-from . import _ledger as ledger
-from ._linears import LAYER, Kernel, StandIns, install
-
-__all__ = ["LAYER", "install", "wrap"]
+from ._applier import Declined
+from ._linears import Kernel, LinearApplier
 
 LINES = "torchao.quantization.quantize_(model, Int4WeightOnlyConfig())  # pip install torchao"
 MOST_ROWS = 16  # past these, unpacking costs more than the smaller read saves
@@ -21,8 +18,7 @@ def _group_size(columns: int) -> int:
     return 128 if columns % 128 == 0 else 64
 
 
-class Int4(Kernel):
-    FIX = "int4-weights"
+class Int4Kernel(Kernel):
     NEEDS = "no linear layer has a multiple of 64 inputs and of 16 outputs"
 
     @staticmethod
@@ -31,6 +27,8 @@ class Int4(Kernel):
 
     @staticmethod
     def pack(weight: torch.Tensor) -> list[torch.Tensor]:
+        if state.trains:
+            return []
         size = _group_size(weight.shape[1])
         groups = weight.float().unflatten(1, (-1, size))
         low, high = groups.aminmax(dim=-1, keepdim=True)
@@ -53,11 +51,18 @@ class Int4(Kernel):
         return kernel(rows, self.packed[0], _group_size(rows.shape[1]), self.packed[1])
 
 
-def wrap(model: torch.nn.Module, call: Call) -> Call:
-    if state.trains:
-        ledger.declined(Int4.FIX, "it is for inference")
-        return call
-    if not hasattr(torch, "_weight_int4pack_mm_for_cpu"):  # older ones pack in another way
-        ledger.declined(Int4.FIX, "it needs a newer PyTorch: pip install 'torch>=2.6'")
-        return call
-    return StandIns(model, call, Int4, LINES)
+class Int4Weights(LinearApplier):
+    FIX = "int4-weights"
+    KERNEL = Int4Kernel
+    ROUNDING = 2**-4
+    lines = LINES
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        if state.trains:
+            raise Declined("it is for inference")
+        if not hasattr(torch, "_weight_int4pack_mm_for_cpu"):  # older ones pack in another way
+            raise Declined("it needs a newer PyTorch: pip install 'torch>=2.6'")
+        super().__init__(model)
+
+
+APPLIER = Int4Weights

@@ -7,25 +7,31 @@ import os
 
 import torch
 
-from ..core.patches import APPLIES, Function, lasting
+from ..core.patches import APPLIES, Function
 from . import _ledger as ledger
+from ._applier import ProcessApplier
 
 SET_UP_CALLS = 4  # the script's own, or a graph capture's
 
 
-def install(_amount: int) -> None:
-    if os.environ.pop("PYTORCH_NO_CUDA_MEMORY_CACHING", None) is not None:
-        ledger.applied("memory-pool", "# unset PYTORCH_NO_CUDA_MEMORY_CACHING")
-    calls = itertools.count()
+class MemoryPool(ProcessApplier):
+    FIX = "memory-pool"
 
-    def only_at_first(empty_cache: Function) -> Function:
+    def install(self, amount: int) -> None:
+        ledger.declined(self.FIX, "the job does not empty the allocator's cache in its loop")
+        if os.environ.pop("PYTORCH_NO_CUDA_MEMORY_CACHING", None) is not None:
+            ledger.applied(self.FIX, "# unset PYTORCH_NO_CUDA_MEMORY_CACHING")
+        self._calls = itertools.count()
+        self.patches.add(torch.cuda, "empty_cache", self._only_at_first, APPLIES)
+
+    def _only_at_first(self, empty_cache: Function) -> Function:
         def empty() -> None:
-            if next(calls) < SET_UP_CALLS:
+            if next(self._calls) < SET_UP_CALLS:
                 empty_cache()
             else:
-                ledger.applied("memory-pool", "# remove torch.cuda.empty_cache() from the loop")
+                ledger.applied(self.FIX, "# remove torch.cuda.empty_cache() from the loop")
 
         return empty
 
-    lasting.add(torch.cuda, "empty_cache", only_at_first, APPLIES)
-    ledger.declined("memory-pool", "the job does not empty the allocator's cache in its loop")
+
+APPLIER = MemoryPool

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
+from typing import Any
+
 import torch
 
-from ..core.models import Call
-from . import _ledger as ledger
-
-LAYER = 25
-FIX = "no-checkpointing"
+from ..core.parts import checkpointing_switches
+from ..core.patches import overriding
+from ._applier import Declined, ModelApplier
 
 
-def wrap(model: torch.nn.Module, call: Call) -> Call:
-    ledger.declined(FIX, "the model has no switch for checkpointing that is on")
-    for part in model.modules():
-        for switch in ("gradient_checkpointing", "activation_checkpointing"):
-            if vars(part).get(switch) is True:
-                setattr(part, switch, False)
-                ledger.applied(FIX, "TrainingArguments(..., gradient_checkpointing=False)")
-    return call
+class NoCheckpointing(ModelApplier):
+    FIX = "no-checkpointing"
+    LAYER = 25
+    lines = "TrainingArguments(..., gradient_checkpointing=False)"
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__(model)
+        self._overrides = [(fields, name, False) for fields, name in checkpointing_switches(model)]
+        if not self._overrides:
+            raise Declined("the model has no switch for checkpointing that is on")
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return overriding(self._overrides)
+
+
+APPLIER = NoCheckpointing

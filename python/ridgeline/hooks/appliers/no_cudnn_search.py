@@ -2,33 +2,40 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from ..core.models import Call
-from ..core.tensors import tensors_in
-from . import _ledger as ledger
+from ._applier import Declined, ModelApplier
 
-LAYER = 90
-FIX = "no-cudnn-search"
 EARLY_CALLS = 3
 
 
-def wrap(_model: torch.nn.Module, call: Call) -> Call:
-    if not torch.backends.cudnn.benchmark:
-        ledger.declined(FIX, "the job does not set cudnn.benchmark")
-        return call
-    ledger.applied(FIX, "torch.backends.cudnn.benchmark = False  # after the first steps")
-    early: list[Any] = []
+class NoCudnnSearch(ModelApplier):
+    FIX = "no-cudnn-search"
+    LAYER = 90
+    lines = "torch.backends.cudnn.benchmark = False  # after the first steps"
 
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        if torch.backends.cudnn.benchmark:
-            shapes = [tensor.shape for tensor in tensors_in((args, kwargs))]
-            if len(early) < EARLY_CALLS:
-                early.append(shapes)
-            elif shapes not in early:
-                torch.backends.cudnn.benchmark = False  # it keeps the kernels that it has found
-        return call(*args, **kwargs)
+    def __init__(self, model: torch.nn.Module) -> None:
+        if not torch.backends.cudnn.benchmark:
+            raise Declined("the job does not set cudnn.benchmark")
+        super().__init__(model)
+        self._calls = 0
 
-    return watched
+    def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
+        self._calls += 1
+        return self._calls > EARLY_CALLS
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        searched = torch.backends.cudnn.benchmark
+        torch.backends.cudnn.benchmark = False  # it keeps the kernels that it has found
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.benchmark = searched
+
+
+APPLIER = NoCudnnSearch

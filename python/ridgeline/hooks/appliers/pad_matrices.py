@@ -5,10 +5,7 @@ from __future__ import annotations
 import torch
 from torch.nn.functional import linear, pad
 
-from ..core.models import Call
-from ._linears import LAYER, Kernel, StandIns, install
-
-__all__ = ["LAYER", "install", "wrap"]
+from ._linears import Kernel, LinearApplier
 
 LINES = "nn.Linear(inputs, outputs)  # with both rounded up to a multiple of 64"
 ALIGNMENT = 8
@@ -16,8 +13,7 @@ LEAST_WEIGHTS = 2**18
 LEAST_MULTIPLICATIONS = 2**32  # in a product that saves more than its copies cost
 
 
-class Padded(Kernel):
-    FIX = "pad-matrices"
+class PaddedKernel(Kernel):
     NEEDS = f"every large linear layer's sizes are multiples of {ALIGNMENT}"
 
     def __init__(self, weight: torch.Tensor) -> None:
@@ -42,5 +38,11 @@ class Padded(Kernel):
         return product[:, : len(weight)]
 
 
-def wrap(model: torch.nn.Module, call: Call) -> Call:
-    return StandIns(model, call, Padded, LINES)
+class PadMatrices(LinearApplier):
+    FIX = "pad-matrices"
+    KERNEL = PaddedKernel
+    LAYER = 76
+    lines = LINES
+
+
+APPLIER = PadMatrices

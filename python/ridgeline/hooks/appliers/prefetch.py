@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from . import _ledger as ledger
-from ._uploads import uploader
+from .pinned import Pinned
 
 
-def install(_amount: int) -> None:
-    ledger.declined("prefetch", "the job moves no batch to a GPU with `to` or `cuda`")
-    uploader().uses_side_stream = True
+class Prefetch(Pinned):
+    FIX = "prefetch"
+    LINES = """\
+with torch.cuda.stream(side): batch = pinned_batch.to("cuda", non_blocking=True)
+torch.cuda.current_stream().wait_stream(side); batch.record_stream(torch.cuda.current_stream())"""
+
+
+APPLIER = Prefetch

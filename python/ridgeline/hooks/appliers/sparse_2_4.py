@@ -5,11 +5,9 @@ from __future__ import annotations
 import torch
 
 from ..core import state
-from ..core.models import Call, device_of
-from . import _ledger as ledger
-from ._linears import LAYER, Kernel, StandIns, install
-
-__all__ = ["LAYER", "install", "wrap"]
+from ..core.models import device_of
+from ._applier import Declined
+from ._linears import Kernel, LinearApplier
 
 LINES = "linear.weight = nn.Parameter(torch.sparse.to_sparse_semi_structured(linear.weight))"
 ALIGNMENT = 64
@@ -20,8 +18,7 @@ def _is_pruned(weight: torch.Tensor) -> bool:
     return bool(((weight != 0).view(-1, 4).sum(1) <= 2).all())
 
 
-class Sparse(Kernel):
-    FIX = "sparse-2-4"
+class SparseKernel(Kernel):
     NEEDS = "no linear layer in half precision is pruned to two weights in every four"
 
     def __init__(self, weight: torch.Tensor) -> None:
@@ -35,14 +32,7 @@ class Sparse(Kernel):
 
     @staticmethod
     def pack(weight: torch.Tensor) -> list[torch.Tensor]:
-        return [torch._cslt_compress(weight)]
-
-    def refresh(self, weight: torch.Tensor) -> None:
-        if not self.takes(weight):  # a graph may hold the sparse kernel, so it cannot stand down
-            raise RuntimeError(
-                "ridgeline: a layer's new weights are not pruned. Run this job without sparse-2-4."
-            )
-        super().refresh(weight)
+        return [] if state.trains else [torch._cslt_compress(weight)]
 
     def suits(self, rows: int, dtype: torch.dtype, needs_gradient: bool) -> bool:
         is_aligned = rows > 0 and rows % ROW_ALIGNMENT == 0
@@ -52,11 +42,18 @@ class Sparse(Kernel):
         return torch._cslt_sparse_mm(self.packed[0], rows.t()).t().contiguous()
 
 
-def wrap(model: torch.nn.Module, call: Call) -> Call:
-    if state.trains:
-        ledger.declined(Sparse.FIX, "it is for inference")
-        return call
-    if device_of(model).type != "cuda" or not torch._C._has_cusparselt:
-        ledger.declined(Sparse.FIX, "it needs a GPU, and a PyTorch that has cuSPARSELt")
-        return call
-    return StandIns(model, call, Sparse, LINES)
+class Sparse24(LinearApplier):
+    FIX = "sparse-2-4"
+    KERNEL = SparseKernel
+    LAYER = 79
+    lines = LINES
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        if state.trains:
+            raise Declined("it is for inference")
+        if device_of(model).type != "cuda" or not torch._C._has_cusparselt:
+            raise Declined("it needs a GPU, and a PyTorch that has cuSPARSELt")
+        super().__init__(model)
+
+
+APPLIER = Sparse24

@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from . import _ledger as ledger
+from ._applier import Declined, ProcessApplier
 
 
-def install(_amount: int) -> None:
-    ledger.declined("static-cache", "it would freeze values that the job's Python changes")
+class StaticCache(ProcessApplier):
+    FIX = "static-cache"
+
+    def install(self, amount: int) -> None:
+        raise Declined("it would freeze values that the job's Python changes")
+
+
+APPLIER = StaticCache

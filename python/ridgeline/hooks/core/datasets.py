@@ -10,7 +10,6 @@ from torch.utils.data import Subset, TensorDataset, default_collate
 
 DETERMINISTIC = ("CenterCrop", "Grayscale", "Normalize", "Pad", "Resize", "ToTensor")
 RANDOM = ("RandomCrop", "RandomHorizontalFlip", "RandomVerticalFlip")
-LARGEST_BYTES = 4 * 2**30
 
 
 @dataclass
@@ -30,6 +29,7 @@ def _is_known(step: Any) -> bool:
     is_torchvisions = type(step).__module__ == "torchvision.transforms.transforms"
     is_smooth = getattr(getattr(step, "interpolation", None), "value", "bilinear") == "bilinear"
     is_plain = is_smooth and not getattr(step, "pad_if_needed", False)
+    is_plain = is_plain and not getattr(step, "_forward_hooks", None)
     return is_torchvisions and is_plain and type(step).__name__ in DETERMINISTIC + RANDOM
 
 
@@ -46,16 +46,17 @@ def array_dataset_of(loader: Any) -> ArrayDataset | None:
         dataset = dataset.dataset
     if type(dataset) is TensorDataset:
         is_plain = all(type(x) is torch.Tensor and not x.requires_grad for x in dataset.tensors)
-        fits = sum(tensor.nbytes for tensor in dataset.tensors) <= LARGEST_BYTES
-        return ArrayDataset(dataset, subsets, []) if is_plain and fits else None
+        return ArrayDataset(dataset, subsets, []) if is_plain else None
 
     reader = getattr(type(dataset), "__getitem__", None)
     if not getattr(reader, "__module__", "").startswith("torchvision.datasets."):
         return None
+    if hasattr(dataset, "__getitems__"):
+        return None
     pictures: Any = getattr(dataset, "data", None)
-    steps = _steps_of(dataset.transform)
+    steps = _steps_of(getattr(dataset, "transform", None))
     is_array = str(getattr(pictures, "dtype", "")).endswith("uint8")
-    if not is_array or pictures.nbytes > LARGEST_BYTES or labels_of(dataset) is None:
+    if not is_array or labels_of(dataset) is None:
         return None
     ends_in_tensor = any(type(step).__name__ == "ToTensor" for step in steps)
     is_known = ends_in_tensor and all(map(_is_known, steps)) and dataset.target_transform is None

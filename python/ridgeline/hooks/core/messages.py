@@ -10,7 +10,8 @@ from collections.abc import Iterator
 
 def warn(message: str) -> None:
     with contextlib.suppress(OSError, ValueError):  # the job may have closed its stderr
-        print(f"ridgeline: {message}", file=sys.stderr, flush=True)
+        stream = getattr(sys.stderr, "unmuted", sys.stderr)  # an audit mutes only the job
+        print(f"ridgeline: {message}", file=stream, flush=True)
 
 
 @contextlib.contextmanager

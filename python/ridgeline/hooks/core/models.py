@@ -137,6 +137,8 @@ class ModelCalls:
     def _is_new_model(self, module: torch.nn.Module) -> bool:
         if self._calls_left <= 0 or id(module) in self._parts:
             return False
+        if isinstance(module, torch.nn.parallel.DistributedDataParallel):
+            return False  # the model is inside it, where a call needs no other rank
         # A loss or a transform has no parameters.
         return next(module.parameters(), None) is not None and not is_being_exported()
 

@@ -2,47 +2,38 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils.checkpoint import checkpoint
 
-from .models import Call, Unsaved
+from .models import Call
+from .patches import Override
 
 _SLOT = "_compiled_call_impl"
 REPLICATED = "nn.DataParallel runs the model on several GPUs"
 
 
-class _Checkpointed(Unsaved):
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not torch.is_grad_enabled():
-            return self.call(*args, **kwargs)
-        # The backward pass runs this same call again, whatever stands here by then.
-        return checkpoint(functools.partial(self.call, **kwargs), *args, use_reentrant=False)
+class Detour:
+    """Stands in a part's slot, and calls what stood there in a way of its own."""
+
+    def __init__(self, part: torch.nn.Module) -> None:
+        self.call: Call = vars(part).get(_SLOT) or part._call_impl
 
 
-def add_checkpoint(part: torch.nn.Module) -> None:
-    vars(part)[_SLOT] = _Checkpointed(part, vars(part).get(_SLOT) or part._call_impl)
+def has_detour(part: torch.nn.Module) -> bool:
+    return isinstance(vars(part).get(_SLOT), Detour)
 
 
-def has_our_checkpoint(part: torch.nn.Module) -> bool:
-    return isinstance(vars(part).get(_SLOT), _Checkpointed)
-
-
-def _own_call(part: torch.nn.Module) -> Call | None:
-    call = vars(part).get(_SLOT)
-    return call.call if isinstance(call, _Checkpointed) else call
+def call_override(part: torch.nn.Module, call: Any) -> Override:
+    """A detour that is there stays outermost."""
+    return (
+        (vars(vars(part)[_SLOT]), "call", call) if has_detour(part) else (vars(part), _SLOT, call)
+    )
 
 
 def is_compiled(model: torch.nn.Module) -> bool:
     """By the script, in whole or in part."""
-    return any(
-        _own_call(part) not in (None, part._call_impl) or hasattr(part, "_orig_mod")
-        for part in model.modules()
-    )
+    return any(vars(part).get(_SLOT) or hasattr(part, "_orig_mod") for part in model.modules())
 
 
 def is_replicated(model: torch.nn.Module) -> bool:
@@ -51,22 +42,8 @@ def is_replicated(model: torch.nn.Module) -> bool:
     return any(len(part.device_ids) > 1 for part in parallel)
 
 
-def _set_call(part: torch.nn.Module, call: Call | None) -> None:
-    if has_our_checkpoint(part):
-        vars(part)[_SLOT].call = call or part._call_impl
-    elif call:
-        vars(part)[_SLOT] = call
-    else:
-        vars(part).pop(_SLOT, None)
-
-
-@contextlib.contextmanager
-def replacing_calls(calls: dict[torch.nn.Module, Call]) -> Iterator[None]:
-    """For one call of the model, so that no copy or pickle has them. Our checkpoints stay on."""
-    for part, call in calls.items():
-        _set_call(part, call)
-    try:
-        yield
-    finally:
-        for part in calls:
-            _set_call(part, None)
+def checkpointing_switches(model: torch.nn.Module) -> list[tuple[dict[str, Any], str]]:
+    """Those of Transformers that are on, each as a part's attributes and a name."""
+    names = ("gradient_checkpointing", "activation_checkpointing")
+    tables = [vars(part) for part in model.modules()]
+    return [(fields, name) for fields in tables for name in names if fields.get(name) is True]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 Function = Callable[..., Any]
@@ -106,3 +106,24 @@ class Patches:
 
 
 lasting = Patches()  # those that stay for the life of the process
+
+Override = tuple[dict[str, Any], str, Any]  # an object's attributes, a name, and a value for it
+_ABSENT = object()
+
+
+@contextlib.contextmanager
+def overriding(overrides: Sequence[Override]) -> Iterator[None]:
+    """For a while. What the job itself assigns meanwhile stays."""
+    originals = [fields.get(name, _ABSENT) for fields, name, _ in overrides]
+    for fields, name, value in overrides:
+        fields[name] = value
+    try:
+        yield
+    finally:
+        for (fields, name, value), original in zip(overrides, originals):
+            if fields.get(name, _ABSENT) is not value:
+                continue
+            if original is _ABSENT:
+                del fields[name]
+            else:
+                fields[name] = original

@@ -18,7 +18,7 @@ import torch
 
 from ..core.messages import quietly
 from ..core.models import repeated_blocks
-from ..core.parts import has_our_checkpoint
+from ..core.settings import Settings
 from ..core.spool import own_stem, save
 from ..core.tensors import local_part, tensors_in
 
@@ -97,7 +97,8 @@ def _place(frames: list[Any]) -> dict[str, Any]:
 
 
 def _is_checkpointed(module: torch.nn.Module) -> bool:
-    return vars(module).get("gradient_checkpointing") is True or has_our_checkpoint(module)
+    is_ours = "checkpointing" in Settings.from_environment().apply.split(",")
+    return is_ours or vars(module).get("gradient_checkpointing") is True
 
 
 def _vocabulary(modules: list[Any]) -> int:

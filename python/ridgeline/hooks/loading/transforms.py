@@ -38,16 +38,19 @@ class BatchTransform:
                 self._corners[place] = [size - kept + 1 for size, kept in zip(full, step.size)]
             none = torch.zeros(1, 2, dtype=torch.long, device=picture.device)
             picture = self._apply(step, picture, none)
-        self.item_bytes = picture.nbytes
+        self.shape, self.dtype = picture.shape[1:], picture.dtype
+        self.is_random = any(type(step).__name__ not in DETERMINISTIC for step in steps)
 
-    def draw(self, count: int) -> torch.Tensor:
+    def draw(self, count: int, generator: torch.Generator | None) -> torch.Tensor:
         """Two numbers for each picture and step. For one picture they are torchvision's own."""
         draws = torch.zeros(len(self._steps), count, 2, dtype=torch.long)
         for place, step in enumerate(self._steps):
             if max(corners := self._corners.get(place, [1])) > 1:
-                draws[place] = torch.stack([torch.randint(n, (count,)) for n in corners], 1)
+                draws[place] = torch.stack(
+                    [torch.randint(n, (count,), generator=generator) for n in corners], 1
+                )
             elif type(step).__name__.endswith("Flip"):
-                draws[place, :, 0] = torch.rand(count) < step.p
+                draws[place, :, 0] = torch.rand(count, generator=generator) < step.p
         return draws
 
     def __call__(self, pictures: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
@@ -59,7 +62,7 @@ class BatchTransform:
     def _apply(step: Any, pictures: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
         name = type(step).__name__
         if name == "ToTensor":
-            return pictures.float().div_(255)
+            return pictures.to(torch.get_default_dtype()).div_(255)
         if name in DETERMINISTIC:
             return step(pictures)
         if name == "RandomCrop":

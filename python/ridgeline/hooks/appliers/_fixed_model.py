@@ -1,0 +1,232 @@
+"""Runs each call of a model with the fixes that have passed their audits for that kind of call."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ..audit import loss_probe
+from ..audit.compare import leaves_of
+from ..audit.schedule import Schedule
+from ..core import state
+from ..core.caches import cache_name
+from ..core.models import Call, Structure
+from ..core.patches import APPLIES, Function, Patches
+from ..core.tensors import tensors_in
+from . import _ledger as ledger
+from . import _progress
+from ._applier import Declined, ModelApplier
+from ._model_audit import Inconclusive, ModelAudit, chained, scopes_of
+from ._signature import signature_function
+
+MOST_CALL_KINDS = 16
+MOST_INCONCLUSIVE_AUDITS = 3  # in a row
+MOST_LOSS_STRIKES = 3  # in a row, since a loss may pass through zero
+MOST_REBUILDS = 16
+
+
+@dataclass
+class _CallKind:
+    """The calls that have one signature."""
+
+    candidates: list[ModelApplier]
+    fixes: list[ModelApplier] = field(default_factory=list)  # that passed the latest audit
+    schedule: Schedule = field(default_factory=Schedule)
+    inconclusive_audits: int = 0
+    loss_strikes: int = 0
+    errors: tuple[ModelApplier, dict[str, torch.Tensor]] | None = None
+
+
+def _is_transformed() -> bool:
+    """As by vmap, or by a counter of FLOPs, which would count an audit too."""
+    has_mode = torch._C._len_torch_dispatch_stack() > 0 and not state.is_simulated
+    return has_mode or torch._C._functorch.peek_interpreter_stack() is not None
+
+
+class FixedModel:
+    def __init__(
+        self, model: torch.nn.Module, call: Call, kinds: Sequence[type[ModelApplier]]
+    ) -> None:
+        self._model, self._call, self._kinds = model, call, list(kinds)
+        self._lock = threading.RLock()  # a fix's scope changes the model for every thread
+        self._thread = threading.get_ident()
+        self._builds = 0
+        self._fixes: list[ModelApplier] = []
+        self._probe: tuple[loss_probe.LossProbe, ModelApplier, _CallKind] | None = None
+        self.backward_fixes: list[ModelApplier] = []  # of the latest call that kept a graph
+        self._build()
+
+    def undo(self) -> None:
+        self._kinds = []
+        for fix in self._fixes:
+            fix.undo()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if state.is_dry_run() or _is_transformed():
+            return self._call(*args, **kwargs)
+        if state.is_in_backward():  # a checkpoint around the whole model runs it again
+            return chained(self._call, self.backward_fixes)(*args, **kwargs)
+        with self._lock:
+            if self._structure.has_changed():
+                self._build()
+            if state.trains and threading.get_ident() != self._thread:
+                self._drop(self._fixes, "several threads call a model that is being trained")
+            _progress.note_turn(self._model)
+            if kind := self._kind_of(args, kwargs):
+                return self._run(kind, args, kwargs)
+        if torch.is_grad_enabled():
+            self.backward_fixes = []
+        return self._call(*args, **kwargs)
+
+    def weigh_errors(self, loss: torch.Tensor) -> None:
+        """After the backward pass of `loss`."""
+        if self._probe is None or (share := self._probe[0].share_of(loss)) is None:
+            return
+        (_, fix, kind), self._probe = self._probe, None
+        kind.loss_strikes = kind.loss_strikes + 1 if share > loss_probe.MOST_SHARE else 0
+        if kind.loss_strikes == MOST_LOSS_STRIKES:
+            kind.loss_strikes = 0
+            self._drop([fix], f"its rounding decides {share:.0%} of the present loss")
+        if share > loss_probe.MOST_SHARE:
+            kind.schedule.hurry()
+
+    def _build(self) -> None:
+        """Again whenever the script replaces, adds or removes a part."""
+        self._builds += 1
+        if self._builds > MOST_REBUILDS:
+            self._drop(self._fixes, "the model's parts keep changing")
+        for fix in self._fixes:
+            fix.undo()
+        self._structure = Structure(self._model)
+        self._signature_of = signature_function(self._model)
+        self._call_kinds: dict[Hashable, _CallKind] = {}
+        self._fixes = []
+        for make in self._kinds:
+            try:
+                self._fixes.append(make(self._model))
+            except Declined as reason:
+                ledger.declined(make.FIX, str(reason))
+            except Exception as error:
+                ledger.failed(make.FIX, ledger.first_line(error), self._model)
+
+    def _drop(self, fixes: Sequence[ModelApplier], evidence: str) -> None:
+        self._kinds = [kind for kind in self._kinds if kind not in map(type, fixes)]
+        for fix in fixes:
+            fix.fall_back(evidence, self._model)
+
+    def _kind_of(self, args: Any, kwargs: Any) -> _CallKind | None:
+        suited = [fix for fix in self._fixes if fix.is_in_force and fix.suits(args, kwargs)]
+        if not suited:
+            return None
+        key = self._signature_of(args, kwargs), *suited
+        if key not in self._call_kinds:
+            if len(self._call_kinds) == MOST_CALL_KINDS:
+                for fix in suited:
+                    ledger.stood_down(fix.FIX, "the model is called in too many ways to audit")
+                return None
+            self._call_kinds[key] = _CallKind(suited)
+        return self._call_kinds[key]
+
+    def _run(self, kind: _CallKind, args: Any, kwargs: Any) -> Any:
+        if state.is_simulated:
+            self._accept(kind, kind.candidates)
+        elif kind.candidates and not state.is_capturing() and kind.schedule.is_due():
+            with contextlib.suppress(Inconclusive):
+                self._audit(kind, args, kwargs)
+        fixes = [fix for fix in kind.fixes if fix.is_in_force]
+        compilations = state.compilations()
+        try:
+            result = chained(self._call, fixes)(*args, **kwargs)
+        except Exception:
+            if not fixes or not self._finds_culprit(kind, args, kwargs):
+                raise
+            fixes = []
+            result = self._call(*args, **kwargs)
+        if state.compilations() != compilations and any(fix.COMPILES for fix in fixes):
+            kind.schedule.hurry()  # no audit has seen the new code
+        if torch.is_grad_enabled():
+            self.backward_fixes = fixes
+        if kind.errors:
+            (fix, errors), kind.errors = kind.errors, None
+            self._probe = loss_probe.LossProbe(leaves_of(result, "the output"), errors), fix, kind
+        return result
+
+    def _audit(self, kind: _CallKind, args: Any, kwargs: Any) -> None:
+        kind.fixes = []
+        try:
+            with kind.schedule.auditing():
+                audit = ModelAudit(self._model, self._call, args, kwargs)
+                audit.judge([fix for fix in kind.candidates if fix.is_in_force])
+        except Inconclusive as reason:
+            kind.schedule.hurry()
+            kind.inconclusive_audits += 1
+            for fix in kind.candidates:
+                ledger.declined(fix.FIX, str(reason))
+                if kind.inconclusive_audits == MOST_INCONCLUSIVE_AUDITS:
+                    ledger.stood_down(fix.FIX, str(reason))
+                    kind.candidates = []
+            raise
+        kind.inconclusive_audits, kind.errors = 0, audit.errors
+        for fix, evidence in audit.objections.items():
+            if state.trains and not torch.is_grad_enabled() and fix in self.backward_fixes:
+                ledger.stood_down(fix.FIX, f"in an evaluation {evidence}")
+            else:
+                self._drop([fix], evidence)
+        self._accept(kind, [fix for fix in audit.passed if fix.is_in_force])
+
+    def _accept(self, kind: _CallKind, fixes: list[ModelApplier]) -> None:
+        kind.fixes = kind.candidates = fixes
+        for fix in fixes:
+            ledger.applied(fix.FIX, fix.lines, self._model)
+
+    def _finds_culprit(self, kind: _CallKind, args: Any, kwargs: Any) -> bool:
+        """After a call has raised: whether it works without a fix that fails an audit now."""
+        if state.is_simulated or state.is_capturing() or cache_name(kwargs):
+            return False  # a cache has taken some of the call's tokens already
+        suspects = kind.fixes
+        with contextlib.suppress(Inconclusive):
+            self._audit(kind, args, kwargs)
+            return kind.fixes != suspects
+        return False
+
+
+class FixedModels:
+    """All the job's models, and its backward passes."""
+
+    def __init__(self, kinds: Sequence[type[ModelApplier]]) -> None:
+        self._kinds = kinds
+        self._models: weakref.WeakSet[FixedModel] = weakref.WeakSet()
+        self._patches = Patches()
+        for name in ("backward", "grad"):
+            self._patches.add(torch.autograd, name, self._in_scopes, APPLIES)
+
+    def wrap(self, model: torch.nn.Module, call: Call) -> Call:
+        state.note_devices(model.parameters())
+        self._models.add(fixed := FixedModel(model, call, self._kinds))
+        return fixed
+
+    def undo(self) -> None:
+        self._patches.undo()
+        for model in self._models:
+            model.undo()
+
+    def _in_scopes(self, plain: Function) -> Function:
+        def differentiate(*args: Any, **kwargs: Any) -> Any:
+            if state.is_being_traced() or state.is_dry_run() or state.is_in_backward():
+                return plain(*args, **kwargs)
+            models = list(self._models)
+            with scopes_of([fix for model in models for fix in model.backward_fixes]):
+                result = plain(*args, **kwargs)
+            losses = args[:1] if args and torch.is_tensor(args[0]) else tensors_in(args[:1])
+            if len(losses) == 1 and losses[0].numel() == 1:
+                for model in models:
+                    model.weigh_errors(losses[0])
+            return result
+
+        return differentiate

@@ -1,0 +1,85 @@
+"""Makes a whole batch of an array dataset at once, from its rows as they are now."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch.utils.data import default_collate
+
+from ..audit.reach import Reach
+from ..audit.snapshot import Snapshot
+from ..core import state
+from ..core.datasets import ArrayDataset, labels_of
+from .deferred import Deferred
+from .transforms import BatchTransform
+from .uploads import uploader
+
+_CHANNELS = (1, 3)
+
+
+def _rows(array: Any, indices: list[int]) -> Any:
+    if isinstance(array, torch.Tensor):
+        return array[torch.tensor(indices, device=array.device)].contiguous()
+    if isinstance(array, (list, tuple)):
+        return default_collate([array[index] for index in indices])
+    return torch.from_numpy(array[indices])
+
+
+def _as_nchw(pictures: torch.Tensor) -> torch.Tensor:
+    if pictures.dim() == 3:
+        return pictures[:, None]
+    return pictures.permute(0, 3, 1, 2) if pictures.shape[3] in _CHANNELS else pictures
+
+
+class ArrayBatches:
+    def __init__(self) -> None:
+        self._transform: BatchTransform | None = None
+        self._made_for: Any = None
+        self._settings: Snapshot | None = None
+        self.form: Hashable = None  # an audit holds for as long as this stays the same
+
+    def make(
+        self, found: ArrayDataset, indices: list[int], generator: Any, *, one_by_one: bool = False
+    ) -> list[Any]:
+        """`one_by_one` draws the random numbers in the order in which the dataset itself does."""
+        for subset in found.subsets:
+            indices = [int(subset[index]) for index in indices]
+        dataset = found.dataset
+        if not found.transforms:
+            self.form = tuple(tensor.dtype for tensor in dataset.tensors)
+            return [_rows(tensor, indices) for tensor in dataset.tensors]
+        pictures, labels = (
+            _as_nchw(_rows(dataset.data, indices)),
+            _rows(labels_of(dataset), indices),
+        )
+        transform = self._transform_for(found, pictures)
+        self.form = transform, type(dataset).__getitem__, getattr(labels, "dtype", None)
+        counts = [1] * len(indices) if one_by_one else [len(indices)]
+        draws = torch.cat([transform.draw(count, generator) for count in counts], 1)
+
+        def compute(device: torch.device) -> torch.Tensor:
+            if device.type == "cpu":
+                return transform(pictures, draws)
+            drawn = uploader.upload(draws, device) if transform.is_random else draws
+            batch = transform(uploader.upload(pictures, device), drawn)
+            uploader.note_queued(torch.cuda.current_stream(device), 0)
+            return batch
+
+        if state.is_simulated or not torch.cuda.is_available():
+            return [compute(torch.device("cpu")), labels]
+        return [Deferred.of((len(indices), *transform.shape), transform.dtype, compute), labels]
+
+    def _transform_for(self, found: ArrayDataset, pictures: torch.Tensor) -> BatchTransform:
+        """It has copies of the steps, since a batch may be computed after they have changed."""
+        made_for = *map(id, found.transforms), pictures.shape[1:], torch.get_default_dtype()
+        is_stale = made_for != self._made_for or not self._settings or self._settings.first_change()
+        if self._transform is None or is_stale:
+            self._made_for = made_for
+            self._settings = Snapshot(
+                Reach({"the transform": [*map(vars, found.transforms)]}).cells
+            )
+            self._transform = BatchTransform(copy.deepcopy(found.transforms), pictures[:1])
+        return self._transform
