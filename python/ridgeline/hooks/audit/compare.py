@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import statistics
 import sys
 from collections import deque
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -15,8 +16,10 @@ from .natives import ATOMS, is_inert
 
 MAX_DEPTH = 8
 MIN_CENTRED_VALUES = 16
+LEAST_SHARE = 0.1  # of the usual size among some tensors
 
 Leaves = dict[str, Any]
+Scale = Callable[[torch.Tensor], float]
 
 
 class Difference(NamedTuple):
@@ -65,7 +68,7 @@ def _norm(tensor: torch.Tensor) -> float:
     return torch.linalg.vector_norm(tensor, dtype=torch.float64).item()
 
 
-def _tensors_apart(expected: torch.Tensor, found: torch.Tensor, is_centred: bool) -> float:
+def _tensors_apart(expected: torch.Tensor, found: torch.Tensor, scale: Scale) -> float:
     if expected.is_nested or found.is_nested:
         return math.inf
     if (expected.shape, expected.dtype, expected.device) != (
@@ -84,14 +87,12 @@ def _tensors_apart(expected: torch.Tensor, found: torch.Tensor, is_centred: bool
         return math.inf
     expected, found = expected.where(is_finite, 0), found.where(is_finite, 0)
     error = _norm(found - expected)
-    is_centred = is_centred and expected.numel() >= MIN_CENTRED_VALUES
-    size = (is_centred and _norm(expected - expected.mean())) or _norm(expected) or _norm(found)
-    return error and error / size
+    return error and error / (scale(expected) or _norm(expected) or _norm(found))
 
 
-def _apart(expected: Any, found: Any, is_centred: bool) -> float:
+def _apart(expected: Any, found: Any, scale: Scale) -> float:
     if isinstance(expected, torch.Tensor) and isinstance(found, torch.Tensor):
-        return _tensors_apart(expected, found, is_centred)
+        return _tensors_apart(expected, found, scale)
     if type(expected) is not type(found):
         return math.inf
     if type(expected) in (int, float) and math.isfinite(expected) and math.isfinite(found):
@@ -99,10 +100,25 @@ def _apart(expected: Any, found: Any, is_centred: bool) -> float:
     return 0 if repr(expected) == repr(found) else math.inf
 
 
-def differences(expected: Leaves, found: Leaves, *, is_centred: bool = False) -> list[Difference]:
-    """For each leaf. A centred error is judged against the spread of the values, not their size."""
+def spread(tensor: torch.Tensor) -> float:
+    """A scale by which an output of 288 ± 1 must be right in its last digit."""
+    return _norm(tensor - tensor.mean()) if tensor.numel() >= MIN_CENTRED_VALUES else 0
+
+
+def scale_among(leaves: Leaves) -> Scale:
+    """For tensors of which some are no more than rounding errors, as a mean of zero is."""
+    tensors = [x for x in leaves.values() if torch.is_tensor(x) and x.is_floating_point()]
+    sizes = [
+        _norm(_real(x).nan_to_num(0, 0, 0)) / math.sqrt(x.numel()) for x in tensors if x.numel()
+    ]
+    least = LEAST_SHARE * statistics.median_high(sizes or [0])
+    return lambda tensor: max(_norm(tensor), least * math.sqrt(tensor.numel()))
+
+
+def differences(expected: Leaves, found: Leaves, scale: Scale = _norm) -> list[Difference]:
+    """For each leaf. A tensor's error is a share of what `scale` gives for it."""
     return [
-        Difference(_apart(expected.get(name), found.get(name), is_centred), name)
+        Difference(_apart(expected.get(name), found.get(name), scale), name)
         for name in {**expected, **found}
     ]
 

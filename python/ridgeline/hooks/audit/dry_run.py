@@ -15,6 +15,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from ..core.caches import is_cache
 from ..core.models import Call
 from ..core.patches import Function, Patches
 from ..core.tensors import map_tensors
@@ -95,6 +96,9 @@ class DryRuns:
         self._model, self._arguments = model, (args, kwargs)
         self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._spare_bytes: dict[torch.device, float] = {}
+        # What a key-value cache takes shows in the next token, and it may take another dtype.
+        caches = list(filter(is_cache, (*args, *kwargs.values())))
+        self._in_caches = {cell.key for cell in Reach({"a cache": caches}).cells}
         self.is_alone = not has_other_threads()
 
     def run(self, call: Call, variant: Variant, scope: AbstractContextManager[Any]) -> Outcome:
@@ -126,7 +130,10 @@ class DryRuns:
                 weights = {n: w for n, w in self._model.named_parameters() if w.requires_grad}
                 stack.enter_context(scope)
                 gradients = _gradients(outputs, {**weights, **inputs})
-            outputs, effects = _detached(outputs), _detached(_effects(before, reach))
+            outputs, effects = (
+                _detached(outputs),
+                _detached(_effects(before, reach, self._in_caches)),
+            )
             return Outcome(outputs, gradients, effects, bool(states.drawn_from()))
         finally:
             snapshot.restore()
@@ -217,7 +224,7 @@ def _thinned(gradient: torch.Tensor) -> torch.Tensor:
     )
 
 
-def _effects(before: Snapshot, reach: Reach) -> Leaves:
+def _effects(before: Snapshot, reach: Reach, skipped: set[Any]) -> Leaves:
     written: Leaves = {}
     uses: Counter[str] = Counter()
 
@@ -228,6 +235,8 @@ def _effects(before: Snapshot, reach: Reach) -> Leaves:
         )
 
     for cell, saved in before.changes():
+        if cell.key in skipped:
+            continue
         if isinstance(cell, References):
             for name, value in cell.news(saved):
                 if "_dynamo" not in name:  # the compiler leaves notes on what it has seen

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from .compare import Difference, differences, pooled_difference
+from .compare import Difference, differences, pooled_difference, scale_among, spread
 from .dry_run import Outcome, Variant
 
 BF16_ROUNDING = 2.0**-8
@@ -40,10 +40,11 @@ def rounding_of(model: torch.nn.Module) -> float:
 
 
 def _differences(expected: Outcome, found: Outcome) -> Iterator[Difference]:
-    # Without a loss to judge by, an output of 288 ± 1 must be right in its spread.
-    is_centred = expected.gradients == {}
-    yield from differences(expected.outputs, found.outputs, is_centred=is_centred)
-    yield from differences(expected.effects, found.effects)
+    if expected.gradients == {}:  # so there will be no loss to weigh the errors
+        yield from differences(expected.outputs, found.outputs, spread)
+    else:
+        yield from differences(expected.outputs, found.outputs)
+    yield from differences(expected.effects, found.effects, scale_among(expected.effects))
     if expected.gradients and found.gradients is None:
         yield Difference(math.inf, _GRADIENT)
     elif expected.gradients and found.gradients is not None:
