@@ -43,10 +43,6 @@ class References(Cell):
         now = self.read()
         return len(now) == len(saved) and (all(map(is_, now, saved)) or all(map(same, now, saved)))
 
-    def live_views(self) -> list[Any] | None:
-        """Collections that hold the references, and follow their changes."""
-        return None
-
     def entries(self, held: Any) -> dict[str, Any]:
         """The references in a reading, by their names."""
         return {f"{self.name}[{place}]": value for place, value in enumerate(held)}
@@ -104,26 +100,26 @@ class Binding(References):
 
     def __init__(self, holder: Any, name: str, attribute: str, slot: Any = None) -> None:
         super().__init__(holder, name)
-        self._attribute, self._slot = attribute, slot
+        self.attribute, self._slot = attribute, slot
+        self.names = None if slot else holder if isinstance(holder, dict) else vars(holder)
 
     @property
     def key(self) -> Any:
-        return id(self.holder), self._attribute
+        return id(self.holder), self.attribute
 
     def holds(self, saved: Any) -> bool:
         return same(self.read()[0], saved[0])
 
     def read(self) -> Any:
-        if self._slot is None:
-            names = self.holder if isinstance(self.holder, dict) else vars(self.holder)
-            return (names.get(self._attribute, ABSENT),)
+        if self.names is not None:
+            return (self.names.get(self.attribute, ABSENT),)
         try:
             return (self._slot.__get__(self.holder),)
         except (AttributeError, ValueError):  # it is empty
             return (ABSENT,)
 
     def write(self, saved: Any) -> None:
-        holder, attribute, (value,) = self.holder, self._attribute, saved
+        holder, attribute, (value,) = self.holder, self.attribute, saved
         if self._slot is not None:
             self._slot.__delete__(holder) if value is ABSENT else self._slot.__set__(holder, value)
         elif isinstance(holder, dict):

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .cells import Cell, References, TensorValues
+from .cells import ABSENT, Binding, Cell, Items, Mapping, References, TensorValues
 
 Copy = Callable[[torch.Tensor, torch.Tensor], "torch.Tensor | None"]
 
@@ -18,20 +18,30 @@ class _QuickCheck:
     """Compares the references of many cells in one pass of C, for a check in each step."""
 
     def __init__(self, saved: list[tuple[Cell, Any]]) -> None:
-        self._others = [(cell, held) for cell, held in saved if not isinstance(cell, References)]
-        references = [(cell, held) for cell, held in saved if isinstance(cell, References)]
-        self._is_sound = all(cell.holds(held) for cell, held in references)
-        views = [(cell, cell.live_views()) for cell, _ in references]
-        self._others += [pair for pair, (_, of) in zip(references, views) if of is None]
-        self._views = [view for _, of in views for view in of or ()]
+        self._is_sound = all(
+            cell.holds(held) for cell, held in saved if isinstance(cell, References)
+        )
+        self._views: list[Any] = []
+        self._lookups: list[tuple[Any, str]] = []
+        self._others: list[tuple[Cell, Any]] = []
+        for cell, held in saved:
+            if isinstance(cell, (Items, Mapping)):
+                self._views.extend(cell.live_views())
+            elif isinstance(cell, Binding) and cell.names is not None:
+                self._lookups.append((cell.names.get, cell.attribute))
+            else:
+                self._others.append((cell, held))
         self._lengths = list(map(len, self._views))
-        self._references = list(itertools.chain.from_iterable(self._views))
+        self._references = list(self._live_references())
+
+    def _live_references(self) -> Iterator[Any]:
+        return itertools.chain([get(name, ABSENT) for get, name in self._lookups], *self._views)
 
     def passes(self) -> bool:
         return (
             self._is_sound
             and list(map(len, self._views)) == self._lengths
-            and all(map(is_, itertools.chain.from_iterable(self._views), self._references))
+            and all(map(is_, self._live_references(), self._references))
             and all(cell.holds(held) for cell, held in self._others)
         )
 
