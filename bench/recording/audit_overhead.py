@@ -70,7 +70,7 @@ def time_audits() -> list[float]:
             yield
         audits_s.append(synchronized_seconds() - start_s)
 
-    Schedule.auditing = timed  # type: ignore[method-assign, assignment]
+    Schedule.auditing = timed
     return audits_s
 
 

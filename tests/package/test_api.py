@@ -143,7 +143,9 @@ model = torch.nn.Linear(2, 2)
 optimizer = torch.optim.AdamW(model.parameters())
 model(torch.ones(2)).sum().backward()
 optimizer.step()
-assert optimizer.param_groups[0]["fused"]
+with torch.profiler.profile() as run:
+    optimizer.step()
+assert "aten::_fused_adamw_" in [event.name for event in run.events()]
 """
     stored = ROOT / "tests/fixtures/tune-format-1.json"
     subprocess.run([sys.executable, "-c", script, stored], check=True)

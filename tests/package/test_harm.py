@@ -139,7 +139,7 @@ assert torch.allclose(recurrent(x)[0], expected, atol=0.02)
 
 def test_bf16_leaves_the_weights_as_the_script_has_them(tmp_path):
     script = """
-model.eval()
+model.eval().requires_grad_(False)
 seen, weights = [], copy.deepcopy(model.state_dict())
 model[0].register_forward_hook(lambda _, __, out: seen.append(out.dtype))
 before = model(x)

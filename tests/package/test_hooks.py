@@ -115,27 +115,6 @@ for _ in range(1000):
     )
 
 
-def test_added_workers_last_until_the_dataset_changes_or_two_loops_need_them(tmp_path):
-    script = """
-import json, os
-class Items(torch.utils.data.Dataset):
-    epoch = 0
-    def __len__(self): return 6
-    def __getitem__(self, index): return os.getpid(), self.epoch
-loader = torch.utils.data.DataLoader(items := Items(), None)
-first, second = list(loader), list(loader)
-items.epoch = 1
-third = list(loader)
-nested = sum(1 for _ in loader for _ in loader)
-json.dump([first, second, third, nested], open("seen.json", "w"))
-"""
-    run_script(tmp_path, script, "--apply", "workers=1")
-    first, second, third, nested = json.loads((tmp_path / "seen.json").read_text())
-    assert first == second
-    assert [(pid != first[0][0], epoch) for pid, epoch in third] == [(True, 1)] * 6
-    assert nested == 36
-
-
 # Only the native class is stood in for: a graph needs a GPU.
 GRAPHS = """
 import inspect

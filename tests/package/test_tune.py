@@ -94,16 +94,17 @@ def test_a_job_that_bf16_breaks_has_it_refused_and_gets_the_rest(tmp_path):
     """The signal rides on an offset of 4,096, where bf16 counts in steps of 32."""
     front = "nn.Linear(8, 8).requires_grad_(False), nn.BatchNorm1d(8), "
     result = tune(tmp_path, loads_slowly(item="x += 4096", front=front), "--mixed")
-    assert [trial["outcome"] for trial in result["trials"]][1:] == ["wrong-results", "faster"]
-    assert "differ by" in refusals(result)["amp"]
+    assert [trial["outcome"] for trial in result["trials"]] == ["untouched", "faster"]
+    assert "is off by" in refusals(result)["amp"]
     assert ids(result["apply"]) == {"workers", "fused-optimizer"}
 
 
 def test_the_fix_that_crashes_a_trial_is_found_from_the_error(tmp_path):
-    crash = "assert torch.utils.data.get_worker_info() is None, 'not in a DataLoader worker'"
-    result = tune(tmp_path, loads_slowly(item=crash), "--trials", "3")
+    crash = """has_workers = "workers" in os.environ["RIDGELINE_APPLY"]
+    assert not has_workers or optimizer.state[model[0].bias]["step"] < 5, 'a DataLoader worker'"""
+    result = tune(tmp_path, loads_slowly(after=crash), "--trials", "3")
     assert result["trials"][1]["outcome"] == "crashed"
-    assert "not in a DataLoader worker" in refusals(result)["workers"]
+    assert "a DataLoader worker" in refusals(result)["workers"]
     assert "workers" not in ids(result["trials"][2]["apply"]) | ids(result["apply"])
 
 
@@ -151,8 +152,8 @@ with torch.no_grad():
     out = model(x).last_hidden_state
     assert out.dtype == torch.float32
     weight = model.embeddings.patch_embeddings.projection.weight
-    assert (weight.dtype, weight.stride(1)) == (torch.float32, 1)
-    assert model.config._attn_implementation == "sdpa"
+    assert (weight.dtype, weight.stride(1)) == (torch.float32, 256)
+    assert model.config._attn_implementation == "eager"
     assert b"ridgeline" not in pickle.dumps(model)
     torch.testing.assert_close(out, untouched(x).last_hidden_state, atol=0.1, rtol=0)
 """
@@ -160,6 +161,7 @@ with torch.no_grad():
     fixes = "bf16,fused-attention,channels-last,compile"
     done = run(tmp_path, script, "run", "--apply", fixes, env=no_compiler)
     assert (done.returncode, "going on without compile" in done.stderr) == (0, True), done.stderr
+    assert "applied fused-attention, channels-last, bf16." in done.stderr
 
 
 def test_compile_runs_the_model_in_generated_code(tmp_path):

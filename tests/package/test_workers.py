@@ -201,6 +201,17 @@ def test_random_items_are_fresh_and_follow_the_jobs_seeds(apply):
     assert apply.holds("workers")
 
 
+def test_workers_last_from_pass_to_pass_until_the_dataset_changes(apply, monkeypatch):
+    forks, fork = [], os.fork
+    monkeypatch.setattr(os, "fork", lambda: (forks.append(1), fork())[1])
+    apply("workers=2")
+    loader = DataLoader(dataset := Items(lambda self, _: self.data, 0), 50)
+    for epoch, expected in (0, 2), (0, 2), (1, 4), (2, 6):
+        dataset.data = epoch
+        assert (torch.cat(list(loader)).unique().item(), len(forks)) == (epoch, expected)
+    assert apply.holds("workers")
+
+
 def test_a_pass_may_be_left_or_nested_and_an_error_is_the_datasets_own(apply):
     def job():
         loader = DataLoader(Items(lambda _, i: 1000 // (i - 555)), 50, shuffle=False)

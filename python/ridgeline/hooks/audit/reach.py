@@ -153,7 +153,7 @@ class Reach:
     def _add(self, value: Any, route: _Route) -> None:
         if type(value) in ATOMS or value is ABSENT:
             return
-        if self._is_large(value) and id(value) not in self._seen:
+        if id(value) not in self._seen and self._is_large(value):
             self.large.setdefault(id(value), (route.name, value))
             if route.is_fixed:
                 self.fixed.add(id(value))

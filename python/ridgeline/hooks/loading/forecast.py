@@ -14,7 +14,7 @@ from torch.utils.data import Sampler
 
 from ..audit import generators
 from ..audit.effects import Irreversible, contained
-from ..audit.reach import Reach
+from ..audit.reach import Reach, is_bulky
 from ..audit.snapshot import Snapshot
 from .dataset_state import CannotRunAhead
 
@@ -32,7 +32,8 @@ def stock_parts(sampler: Any) -> list[Any] | None:
 
 def _reach_of(sampler: Any) -> Reach:
     if parts := stock_parts(sampler):
-        return Reach({"the sampler": [getattr(part, "generator", None) for part in parts]})
+        datasets = [vars(part).get(name) for part in parts for name in ("data_source", "dataset")]
+        return Reach({"the sampler": sampler}, is_bulky, skipped=datasets)
 
     def is_large(value: Any) -> bool:
         return (
