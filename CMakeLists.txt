@@ -55,7 +55,9 @@ file(GLOB configs CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} models/*.json
 embed(model_configs ${PROJECT_SOURCE_DIR} ${configs})
 set(hooks_root ${PROJECT_SOURCE_DIR}/python/ridgeline/hooks)
 file(GLOB_RECURSE hooks CONFIGURE_DEPENDS RELATIVE ${hooks_root} ${hooks_root}/*.py)
-embed(python_hooks ${hooks_root} ${hooks})
+# The engine of cuda-graphs travels as source, since it is compiled for the user's PyTorch.
+file(GLOB engine CONFIGURE_DEPENDS RELATIVE ${hooks_root} ${hooks_root}/replay/source/*)
+embed(python_hooks ${hooks_root} ${hooks} ${engine})
 set(page_root ${PROJECT_SOURCE_DIR}/src/render/page)
 file(GLOB page CONFIGURE_DEPENDS RELATIVE ${page_root} ${page_root}/*)
 embed(page_sources ${page_root} ${page})

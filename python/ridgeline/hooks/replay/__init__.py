@@ -1,0 +1,1 @@
+"""Compiles and drives the engine of checked replay, whose C++ is in `source`."""

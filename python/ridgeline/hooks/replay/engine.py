@@ -1,0 +1,129 @@
+"""The engine in this process, with the tripwires that only Python can lay."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..core.imports import when_imported
+from ..core.patches import APPLIES, Function, Patches
+from .build import TORCH
+from .tally import Tally
+
+_ATTEND_EVERY_S = 0.1
+# These use an address at once, in a call that trips a wire, or only to tell tensors apart.
+_KEEP_NO_ADDRESS = {"accelerate", "safetensors", "torch", "transformers", "triton"}
+_HOOKS = Path(__file__).parents[1]
+
+_PendingCall = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+_pending_calls: list[Any] = []  # which must outlive their turn
+
+
+def _add_pending_call(function: Any) -> None:
+    ctypes.pythonapi.Py_AddPendingCall(function, None)
+
+
+def on_main_thread(act: Callable[[], None]) -> None:
+    """At once if this is it, and otherwise soon, between two of its instructions."""
+    if threading.current_thread() is threading.main_thread():
+        act()
+        return
+
+    def call(_argument: object) -> int:
+        act()
+        return 0
+
+    _pending_calls.append(_PendingCall(call))
+    _add_pending_call(_pending_calls[-1])
+
+
+class Engine:
+    """At most one in a process, made on its main thread. Raises RuntimeError if it cannot start."""
+
+    def __init__(self, library: Path, may_rest: bool = True) -> None:
+        self._library = ctypes.CDLL(str(library))
+        self._patches = Patches()
+        self._has_ended = threading.Event()
+        folders = os.fsencode(f"{TORCH}/\n{_HOOKS}/")
+        self._call("start", folders, ctypes.c_bool(may_rest))
+        self._watch_addresses()
+        when_imported("torch._dynamo.callback", self._stand_aside_for_compiler)
+        threading.Thread(target=self._attend, name="ridgeline-replay", daemon=True).start()
+
+    def settle(self) -> None:
+        self._call("settle")
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        try:
+            self._call("pause")
+            yield
+        finally:
+            self._call("resume")
+
+    def stop(self) -> None:
+        """For good. The engine leaves the dispatcher at the main thread's next instruction."""
+        self._has_ended.set()
+        self._call("stop")
+        self._patches.undo()
+        _add_pending_call(self._library.ridgeline_replay_attend)
+
+    def tally(self) -> Tally:
+        self._library.ridgeline_replay_report.restype = ctypes.c_char_p
+        return Tally.parse(os.fsdecode(self._library.ridgeline_replay_report()))
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        function = getattr(self._library, f"ridgeline_replay_{name}")
+        function.restype = ctypes.c_char_p
+        if error := function(*arguments):
+            raise RuntimeError(os.fsdecode(error))
+
+    def _attend(self) -> None:
+        while not self._has_ended.wait(_ATTEND_EVERY_S):
+            _add_pending_call(self._library.ridgeline_replay_attend)
+
+    def _stand_aside_for_compiler(self, callbacks: Any) -> None:
+        callbacks.on_compile_start(lambda *_: self._call("pause"))
+        callbacks.on_compile_end(lambda *_: self._call("resume"))
+
+    def _watch_addresses(self) -> None:
+        """Whoever has a tensor's address may use it unseen, so its ops run eagerly from then on."""
+
+        def layer(plain: Function) -> Function:
+            def data_ptr(owner: Any) -> Any:
+                if _may_keep_address(sys._getframe(1)):
+                    self._export(owner)
+                return plain(owner)
+
+            return data_ptr
+
+        for kind in (torch.Tensor, torch.UntypedStorage, torch.TypedStorage):
+            self._patches.add(kind, "data_ptr", layer, APPLIES)
+        self._patches.before(torch.UntypedStorage, "_share_cuda_", self._export, APPLIES)
+        # It frees the memory of a storage that owed ops may hold, as FSDP does.
+        self._patches.before(torch.UntypedStorage, "resize_", lambda *_: self.settle(), APPLIES)
+
+    def _export(self, owner: Any) -> None:
+        with torch._C.DisableTorchFunction():
+            if isinstance(owner, torch.TypedStorage):
+                owner = owner._untyped_storage
+            elif isinstance(owner, torch.Tensor):
+                if not torch._C._has_storage(owner):
+                    return
+                owner = owner.untyped_storage()
+        self._call("export", ctypes.c_void_p(owner._cdata))
+
+
+def _may_keep_address(caller: Any) -> bool:
+    package = caller.f_globals.get("__name__", "").partition(".")[0]
+    if caller.f_code.co_name == "__cuda_array_interface__":
+        return True
+    return package not in _KEEP_NO_ADDRESS and not caller.f_code.co_filename.startswith(str(_HOOKS))

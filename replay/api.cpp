@@ -1,0 +1,94 @@
+// The one engine, and the C functions that hooks/replay calls.
+#include <pthread.h>
+
+#include <sstream>
+
+#include "engine.h"
+#include "interception.h"
+
+namespace ridgeline::replay {
+namespace {
+
+/// Never destroyed, since ops and CUDA calls go on during the exit.
+Engine* engine = nullptr;
+
+std::vector<std::string> lines_of(const char* text) {
+  std::istringstream stream(text);
+  std::vector<std::string> lines;
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
+
+/// Null, or the message of what was thrown, which lasts until this thread's next error.
+template <typename Action>
+const char* error_of(const Action& action) noexcept {
+  thread_local std::string message;
+  try {
+    action();
+    return nullptr;
+  } catch (const c10::Error& error) {
+    message = error.what_without_backtrace();
+  } catch (const std::exception& error) {
+    message = error.what();
+  }
+  return message.c_str();
+}
+
+}  // namespace
+
+void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
+  engine->dispatch(op, keys, *stack);
+}
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+/// On the main thread, before all others. `library_folders` has one on each line.
+const char* ridgeline_replay_start(const char* library_folders, bool may_rest) {
+  return error_of([&] {
+    engine = new Engine(lines_of(library_folders), may_rest);
+    pthread_atfork(nullptr, nullptr, [] { engine->abandon(); });
+    engine->start();
+    engine->attend();
+  });
+}
+
+/// For Py_AddPendingCall. If owed work has failed, the job must not go on as if it were done.
+int ridgeline_replay_attend(void* /*unused*/) {
+  const char* error = error_of([] { engine->attend(); });
+  if (error != nullptr) raise_in_python(error);
+  return error == nullptr ? 0 : -1;
+}
+
+const char* ridgeline_replay_settle() {
+  return error_of([] { engine->settle(); });
+}
+
+const char* ridgeline_replay_pause() {
+  return error_of([] { engine->pause(); });
+}
+
+const char* ridgeline_replay_resume() {
+  return error_of([] { engine->resume(); });
+}
+
+const char* ridgeline_replay_stop() {
+  return error_of([] { engine->stop(""); });
+}
+
+/// Given a storage's `_cdata`.
+const char* ridgeline_replay_export(c10::StorageImpl* storage) {
+  return error_of(
+      [&] { engine->before_export(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage)); });
+}
+
+const char* ridgeline_replay_report() {
+  static std::string report;
+  report = engine->report();
+  return report.c_str();
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
+
+}  // namespace ridgeline::replay

@@ -1,0 +1,35 @@
+// What an operator's schema says about it, whatever its arguments.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <vector>
+
+namespace ridgeline::replay {
+
+/// Any other may have effects on the host, or work on streams of its own.
+bool is_aten(const c10::OperatorHandle& op);
+
+/// Whether the engine need not see an ATen operator. That is so if it touches no data, as a view
+/// does not, or if it is made of other operators, which the engine then sees.
+bool is_transparent(const c10::OperatorHandle& op);
+
+/// Of an ATen operator.
+struct Traits {
+  /// Whether a call may be owed, if a run of it then shows nothing against that.
+  bool may_be_owed = false;
+  bool is_random = false;
+  /// By argument.
+  std::vector<bool> writes;
+  /// For fused attention, which hands its dropout's seed from forward to backward on the CPU,
+  /// unless it is being captured. It can be owed if this argument is zero, since nothing reads the
+  /// seed.
+  std::optional<size_t> dropout_argument;
+
+  static Traits of(const c10::OperatorHandle& op);
+};
+
+/// Whether an argument or a result is such a seed.
+bool is_dropout_seed(const c10::Argument& argument);
+
+}  // namespace ridgeline::replay

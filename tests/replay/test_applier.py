@@ -1,0 +1,102 @@
+"""The fix as a job meets it, each in a process of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from comparing import DEVICE, needs_gpu
+from hooks.replay import build
+
+PACKAGE = Path(build.__file__).parents[2]
+
+SET_UP = f"""
+import time, torch
+DEVICE = {DEVICE!r}
+"""
+
+WITH_ENGINE = """
+from hooks.replay.build import Build
+from hooks.replay.engine import Engine
+engine = Engine(Build(DEVICE).wait())
+"""
+
+
+def run(script):
+    done = subprocess.run(
+        [sys.executable, "-c", SET_UP + script],
+        env={**os.environ, "PYTHONPATH": str(PACKAGE)},
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_with_no_compiler_it_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CXX", raising=False)
+    with pytest.raises(build.BuildError, match="apt install g"):
+        build.Build("cpu")
+
+
+def test_a_failed_build_names_its_log_and_is_tried_again(monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+    for attempt in ("first", "second"):
+        monkeypatch.setenv("CXX", f"sh -c 'echo {attempt}; exit 1'")
+        with pytest.raises(build.BuildError, match=r"compiler\.log"):
+            build.Build("cpu").wait()
+        assert next(tmp_path.rglob("compiler.log")).read_text() == f"{attempt}\n"
+
+
+def test_a_built_engine_needs_no_compiler(engine, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert build.Build(DEVICE).is_done()
+
+
+def test_a_job_that_never_repeats_itself_is_left_alone_and_told():
+    script = """
+x = torch.ones(4, device=DEVICE)
+for step in range(70_000):
+    x = x.clamp(max=step + 0.5)
+time.sleep(0.3)
+assert not torch._C._dispatch_tls_is_dispatch_key_included("Fake")
+assert torch._C._is_multithreading_enabled()
+print(engine.tally().summary())
+"""
+    said = run(WITH_ENGINE + script).stdout
+    assert "replayed 0% of 60,000 ops" in said
+    assert "left the job alone" in said
+
+
+def test_an_idle_job_has_its_owed_work_launched():
+    script = """
+x = torch.zeros(4, device=DEVICE)
+for _ in range(10):
+    x.add_(1)
+while engine.tally().ops < 11:
+    time.sleep(0.05)
+"""
+    run(WITH_ENGINE + script)
+
+
+@needs_gpu
+def test_a_job_that_only_just_fits_still_does():
+    script = """
+MIB = 2**20
+total = torch.cuda.get_device_properties(0).total_memory
+torch.cuda.set_per_process_memory_fraction(400 * MIB / total)
+x = torch.zeros(10 * MIB, dtype=torch.uint8, device="cuda")
+for _ in range(30):
+    x.copy_(((x + 1) * 1 + 1) - 1)
+    x[0].item()
+assert engine.tally().replayed > 0
+x.add_(1)
+whole = torch.ones(370 * MIB, dtype=torch.uint8, device="cuda")
+assert "memory" in engine.tally().stopped
+assert x[-1].item() == 31
+"""
+    run(WITH_ENGINE + script)
