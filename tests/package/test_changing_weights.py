@@ -89,6 +89,22 @@ def test_a_model_that_is_rebuilt_gives_its_new_outputs(fix, dtype, change, apply
         assert error(model(x), plain_call(model, x)) < 0.15
 
 
+@torch.no_grad()
+def test_a_call_that_runs_out_of_memory_beside_the_copies_is_made_without_them(apply):
+    class Tight(nn.Linear):
+        def forward(self, x):
+            if len(x) > 4 and self.weight.dtype == torch.bfloat16:
+                raise torch.cuda.OutOfMemoryError
+            return super().forward(x)
+
+    model = Tight(128, 8, device=DEVICE)
+    apply("bf16")
+    for rows in [4] * 6 + [5]:
+        output = model(x := batch(rows).float())
+    assert torch.equal(output, plain_call(model, x))
+    assert "from step 7: the job needs the memory" in apply.said
+
+
 class Tallying(nn.Linear):
     def __init__(self, write, from_call):
         super().__init__(128, 8, device=DEVICE)
@@ -102,7 +118,7 @@ class Tallying(nn.Linear):
         return super().forward(x) + self.tally
 
 
-@pytest.mark.parametrize("from_call", [1, 10])  # which an audit sees, and which none does
+@pytest.mark.parametrize("from_call", [1, 11])  # which an audit sees, and which none does
 @pytest.mark.parametrize(
     "write",
     [

@@ -55,6 +55,7 @@ class ModelApplier(Applier):
     ROUNDING: ClassVar[float] = 0  # the unit roundoff that it brings in, or 0 if it is exact
     COMPILES: ClassVar[bool] = False
     SAVES_MEMORY: ClassVar[bool] = False  # so the plain call may not fit
+    COPIES_WEIGHTS: ClassVar[bool] = False  # so a call that fits without it may not
     lines: str  # that do the same in the script itself
 
     def __init__(self, model: torch.nn.Module) -> None:

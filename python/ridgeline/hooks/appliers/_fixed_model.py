@@ -13,7 +13,7 @@ import torch
 
 from ..audit import loss_probe
 from ..audit.compare import leaves_of
-from ..audit.schedule import Schedule
+from ..audit.schedule import GROWTH, GROWTH_UNDER_ROUNDING, Schedule
 from ..core import state
 from ..core.caches import cache_name
 from ..core.models import Call, Structure
@@ -30,14 +30,16 @@ MOST_INCONCLUSIVE_AUDITS = 3  # in a row
 MOST_LOSS_STRIKES = 3  # in a row, since a loss may pass through zero
 MOST_REBUILDS = 16
 
+_FAILED = object()
+
 
 @dataclass
 class _CallKind:
     """The calls that have one signature."""
 
     candidates: list[ModelApplier]
+    schedule: Schedule
     fixes: list[ModelApplier] = field(default_factory=list)  # that passed the latest audit
-    schedule: Schedule = field(default_factory=Schedule)
     inconclusive_audits: int = 0
     loss_strikes: int = 0
     errors: tuple[ModelApplier, dict[str, torch.Tensor]] | None = None
@@ -130,7 +132,8 @@ class FixedModel:
                 for fix in suited:
                     ledger.stood_down(fix.FIX, "the model is called in too many ways to audit")
                 return None
-            self._call_kinds[key] = _CallKind(suited)
+            growth = GROWTH_UNDER_ROUNDING if any(fix.ROUNDING for fix in suited) else GROWTH
+            self._call_kinds[key] = _CallKind(suited, Schedule(growth))
         return self._call_kinds[key]
 
     def _run(self, kind: _CallKind, args: Any, kwargs: Any) -> Any:
@@ -143,11 +146,12 @@ class FixedModel:
         compilations = state.compilations()
         try:
             result = chained(self._call, fixes)(*args, **kwargs)
-        except Exception:
-            if not fixes or not self._finds_culprit(kind, args, kwargs):
+        except Exception as error:
+            if not fixes or not self._finds_culprit(error, kind, args, kwargs):
                 raise
-            fixes = []
-            result = self._call(*args, **kwargs)
+            result = _FAILED
+        if result is _FAILED:  # out here, where the traceback no longer holds the call's memory
+            fixes, result = [], self._call(*args, **kwargs)
         if state.compilations() != compilations and any(fix.COMPILES for fix in fixes):
             kind.schedule.hurry()  # no audit has seen the new code
         if torch.is_grad_enabled():
@@ -185,11 +189,18 @@ class FixedModel:
         for fix in fixes:
             ledger.applied(fix.FIX, fix.lines, self._model)
 
-    def _finds_culprit(self, kind: _CallKind, args: Any, kwargs: Any) -> bool:
+    def _finds_culprit(self, error: Exception, kind: _CallKind, args: Any, kwargs: Any) -> bool:
         """After a call has raised: whether it works without a fix that fails an audit now."""
-        if state.is_simulated or state.is_capturing() or cache_name(kwargs):
-            return False  # a cache has taken some of the call's tokens already
+        if state.is_simulated or state.is_capturing():
+            return False
         suspects = kind.fixes
+        may_repeat = not cache_name(kwargs)  # a cache has taken some of the call's tokens already
+        if isinstance(error, torch.cuda.OutOfMemoryError):
+            culprits = [fix for fix in suspects if fix.COPIES_WEIGHTS and fix.is_in_force]
+            self._drop(culprits, "the job needs the memory that its copy of the weights takes")
+            return may_repeat and bool(culprits)
+        if not may_repeat:
+            return False
         with contextlib.suppress(Inconclusive):
             self._audit(kind, args, kwargs)
             return kind.fixes != suspects

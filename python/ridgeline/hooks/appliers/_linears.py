@@ -77,6 +77,7 @@ class LinearApplier(ModelApplier):
     """Puts one kind of kernel in every layer that can take it."""
 
     LAYER = 78  # inside bf16, whose weights these are made from
+    COPIES_WEIGHTS = True
     KERNEL: ClassVar[type[Kernel]]
 
     def __init__(self, model: torch.nn.Module) -> None:

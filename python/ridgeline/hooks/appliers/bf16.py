@@ -95,6 +95,7 @@ class Bf16(ModelApplier):
     FIX = "bf16"
     LAYER = 80
     ROUNDING = BF16_ROUNDING
+    COPIES_WEIGHTS = True
     lines = "model.bfloat16()  # and each floating-point input"
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -12,6 +12,7 @@ import torch
 from ..core import state
 
 GROWTH = 1.5
+GROWTH_UNDER_ROUNDING = 1.2  # whose harm comes and goes with the weights and the data
 TIME_SHARE = 0.01  # of the run, for all audits together
 ALLOWANCE_S = 2.0  # beyond that share, so that a job's first steps are well covered
 LONGEST_INTERVAL_S = 60
@@ -46,9 +47,10 @@ def _unobserved() -> Iterator[None]:
 
 
 class Schedule:
-    """For one kind of call. Its audits fall on calls 1, 2, 3, 5, 8, 12 and so on."""
+    """For one kind of call. By default its audits fall on calls 1, 2, 3, 5, 8, 12 and so on."""
 
-    def __init__(self) -> None:
+    def __init__(self, growth: float = GROWTH) -> None:
+        self._growth = growth
         self.calls = 0
         self._next_call = 1
         self._is_urgent = True
@@ -85,7 +87,7 @@ class Schedule:
                 yield
         finally:
             self._last_s = state.synchronized_seconds()
-            self._next_call, self._epoch = math.ceil(GROWTH * self.calls), _epochs
+            self._next_call, self._epoch = math.ceil(self._growth * self.calls), _epochs
             # The first call would have loaded its kernels and compiled in any case.
             if not is_first and state.compilations() == compilations:
                 self._cost_s = self._last_s - start_s
