@@ -12,13 +12,14 @@ function(add_preloaded name)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
 endfunction()
 
-add_preloaded(ridgeline_layer copy.cpp layer.cpp listing.cpp operations.cpp place.cpp
-              libc_files.cpp libc_folders.cpp libc_programs.cpp libc_sockets.cpp libc_styles.cpp
-              system_calls.cpp)
-add_preloaded(ridgeline_rename copy.cpp rename_anywhere.cpp)
-embed(preloaded_libraries ${CMAKE_CURRENT_BINARY_DIR} libridgeline_layer.so libridgeline_rename.so
+set(in_both copy.cpp libc_exec.cpp library.cpp refusal.cpp)
+add_preloaded(ridgeline_layer ${in_both} layer.cpp listing.cpp operations.cpp place.cpp
+              libc_files.cpp libc_folders.cpp libc_programs.cpp libc_shared_memory.cpp
+              libc_sockets.cpp libc_styles.cpp system_calls.cpp)
+add_preloaded(ridgeline_overlay ${in_both} overlay.cpp)
+embed(preloaded_libraries ${CMAKE_CURRENT_BINARY_DIR} libridgeline_layer.so libridgeline_overlay.so
       DEPENDS ridgeline_layer)
-add_custom_command(OUTPUT preloaded_libraries.cpp APPEND DEPENDS ridgeline_rename)
+add_custom_command(OUTPUT preloaded_libraries.cpp APPEND DEPENDS ridgeline_overlay)
 
 if(RIDGELINE_TESTS)
   foreach(program raw_calls static_calls)

@@ -11,7 +11,6 @@ using Fact = isolation::Changes::Fact;
 /// The layer is the folder that this library was loaded from. It is opened at the first call, which
 /// can come before any constructor has run. A process that cannot open it is ended.
 isolation::Changes& changes();
-std::string_view library_path();
 /// The folder that stands for the root among the job's own files.
 std::string_view own_root();
 

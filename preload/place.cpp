@@ -8,13 +8,14 @@ namespace {
 constexpr int kMostLinks = 40;  // as in the kernel
 
 Place::Side side_of(std::string_view path) {
+  bool is_kept = false;
   for (size_t end = 0; end < path.size();) {
     end = std::min(path.find('/', end + 1), path.size());
     const std::string_view start(path.data(), end);
     if (changes().has(Fact::kOwned, start)) return Place::Side::kOwn;
-    if (changes().has(Fact::kKept, start)) return Place::Side::kKept;
+    is_kept = is_kept ? !changes().has(Fact::kGuarded, start) : changes().has(Fact::kKept, start);
   }
-  return Place::Side::kReal;
+  return is_kept ? Place::Side::kKept : Place::Side::kReal;
 }
 
 long read_link(const char* link, Path& target) {

@@ -49,25 +49,31 @@ bool is_answered_with_yes(const std::string& question) {
   return is_one_of(lower_case(trimmed(answer)), {"y", "yes"});
 }
 
+using Purpose = IsolationSettings::Purpose;
+
 Isolation isolation_for(const std::vector<std::string>& command, const OutputFolder& output,
-                        const std::string& flag) {
+                        const std::string& flag, Purpose purpose = Purpose::kTrials) {
   const std::string way = flag.empty() ? environment("RIDGELINE_ISOLATE") : flag;
   if (!is_one_of(way, {"", "auto", "overlay", "preload", "none"}))
     throw Error("RIDGELINE_ISOLATE is '" + way + "'. Set it to auto, overlay, preload or none.");
-  return Isolation({way.empty() ? "auto" : way, command, output.path(), is_answered_with_yes});
+  return Isolation(
+      {way.empty() ? "auto" : way, command, output.path(), purpose, is_answered_with_yes});
 }
 
 Exit record_and_report(const RunFlags& flags) {
   const RunSettings& settings = flags.settings;
-  const OutputFolder output(settings.folder, "ridgeline");
+  const OutputFolder output(
+      settings.folder, "ridgeline",
+      flags.simulate.empty() ? OutputFolder::Use::kWithOtherRanks : OutputFolder::Use::kAlone);
   check_page({flags.json, flags.html});
   if (!flags.simulate.empty())
-    return simulate_and_report(flags, output.path(),
-                               isolation_for(settings.command, output, flags.isolate));
+    return simulate_and_report(
+        flags, output.path(),
+        isolation_for(settings.command, output, flags.isolate, Purpose::kSimulation));
   for (const std::string& note : notes_on_environment()) say(note);
   std::optional<Isolation> isolation;
   if (settings.stop || flags.counters) {
-    isolation = isolation_for(settings.command, output, flags.isolate);
+    isolation = isolation_for(settings.command, output, flags.isolate, Purpose::kRecording);
   } else if (!flags.isolate.empty()) {
     throw Error(
         "--isolate needs --stop or --counters. A job that runs to its end keeps its files.");

@@ -51,17 +51,16 @@ Exit simulate_and_report(const RunFlags& flags, const std::string& folder,
   check_simulation(flags);
   say(isolation.description());
   std::vector<Report> reports;
+  Exit exit;
   for (const std::string& name : flags.simulate) {
-    const Gpu gpu = find_gpu(name);
-    std::string file = gpu.name + ".json.gz";
-    std::ranges::replace(file, '/', '-');
-    const RunResult result = simulate(flags.settings, gpu, folder + "/" + file, isolation);
+    const RunResult result = simulate(flags.settings, find_gpu(name), folder, isolation);
     if (result.exit.signal != 0) return result.exit;
     if (result.recordings.empty()) {
       say("nothing was simulated. The job must be a PyTorch one that takes steps on the GPU, and "
           "Python must not run with -I, -E or -S.");
       return {.code = result.exit.code == 0 ? 1 : result.exit.code};
     }
+    if (exit.code == 0) exit = result.exit;
     const Options options{.gpu = name, .prices = flags.prices};
     if (flags.simulate.size() > 1) {
       reports.push_back(report(result.recordings, options));
@@ -71,7 +70,7 @@ Exit simulate_and_report(const RunFlags& flags, const std::string& folder,
     run_report({{{flags.json, flags.html}, result.recordings, options}});
   }
   if (!reports.empty()) compare(std::move(reports), flags.json);
-  return {};
+  return exit;
 }
 
 }  // namespace ridgeline::cli

@@ -13,6 +13,8 @@ namespace ridgeline::isolation {
 /// In a layer's folder, beside the library. The job's own /a/b is kept at LAYER/files/a/b.
 constexpr std::string_view kOwnFiles = "/files";
 constexpr std::string_view kChangesFile = "/changes";
+/// A link to the folder that stands for the root among the job's own files in shared memory.
+constexpr std::string_view kOwnMemory = "/memory";
 
 /// The sixth argument of the library's system calls, by which the seccomp filter knows them.
 constexpr uint32_t kLibraryCall = 0x7269'6467;
@@ -26,6 +28,7 @@ class Changes {
     kShadowed,  // a real folder whose listing differs
     kRestyled,  // a real folder whose mode is that of its shadow
     kKept,      // this path, and all below it, is written for real
+    kGuarded,   // but for this one, and all below it
     kUnlisted,  // the layer's own folder
   };
 

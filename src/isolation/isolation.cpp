@@ -15,7 +15,8 @@
 #include "base/environment.h"
 #include "base/lists.h"
 #include "base/text.h"
-#include "isolation/kept.h"
+#include "isolation/changes.h"
+#include "isolation/launchers.h"
 #include "isolation/mounts.h"
 #include "isolation/overlay.h"
 #include "isolation/preload.h"
@@ -52,11 +53,14 @@ Paths places_for_layers(const std::string& output) {
   return places;
 }
 
-/// The folders that a job is likely to write in: the usual ones, and those that its command names.
-Paths folders_used_by(const std::vector<std::string>& command) {
+/// The folders that a job is likely to write in: the usual ones, the caches, and those that its
+/// command names.
+Paths folders_used_by(const std::vector<std::string>& command,
+                      const std::vector<isolation::Cache>& caches) {
   std::vector<std::string> named{".", "/tmp", "/var/tmp", environment("HOME"),
                                  environment("TMPDIR")};
   for (const std::string& word : command) named.push_back(word.substr(word.find('=') + 1));
+  for (const isolation::Cache& cache : caches) named.push_back(cache.folder);
   Paths folders;
   for (const std::string& name : named) {
     fs::path folder = name.empty() ? "" : resolved(name);
@@ -68,6 +72,17 @@ Paths folders_used_by(const std::vector<std::string>& command) {
   return folders;
 }
 
+/// With no links, or "" if there is no such program.
+std::string program_path(const std::string& name) {
+  if (contains(name, "/")) return resolved(name);
+  const std::string folders = environment("PATH");
+  for (const std::string_view folder : split(folders, ':')) {
+    const fs::path path = fs::path(folder) / name;
+    if (access(path.c_str(), X_OK) == 0) return resolved(path);
+  }
+  return "";
+}
+
 std::string unpack_library(const Scratch& scratch, std::string_view name,
                            const std::string& folder) {
   const auto files = embedded::preloaded_libraries();
@@ -77,40 +92,59 @@ std::string unpack_library(const Scratch& scratch, std::string_view name,
 }
 
 constexpr std::string_view kLayerLibrary = "libridgeline_layer.so";
-constexpr std::string_view kRenameLibrary = "libridgeline_rename.so";
+constexpr std::string_view kOverlayLibrary = "libridgeline_overlay.so";
+constexpr std::string_view kLeak =
+    "this kernel has no Landlock, so a statically linked program, or code that calls the kernel "
+    "directly, changes files for real.";
+
+/// The libraries see a launcher that the job itself runs.
+void check_command(std::vector<std::string> command) {
+  command.resize(std::max<size_t>(command.size(), 3));
+  for (const std::string& name : {file_name(command[0]), file_name(program_path(command[0]))}) {
+    if (isolation::escapes(name, command[1], command[2])) throw Error(isolation::refusal_of(name));
+  }
+}
 
 }  // namespace
 
 Isolation::Isolation(const IsolationSettings& settings) {
   if (settings.way == "none") return;
-  kept_ = isolation::system_folders();
-  std::vector<std::string> faults;
-  if (isolation::is_within_any(resolved("."), kept_)) {
-    faults.emplace_back("The working folder is in shared memory, which is never isolated.");
-  } else {
-    append(kept_, isolation::cache_folders());
-    if (!settings.output.empty()) kept_.push_back(resolved(settings.output));
-    used_ = folders_used_by(settings.command);
+  check_command(settings.command);
+  using Purpose = IsolationSettings::Purpose;
+  const bool is_simulated = settings.purpose == Purpose::kSimulation;
+  has_peers_ = !is_simulated && isolation::has_peers_in_shared_memory();
+  real_ = isolation::system_paths(has_peers_);
+  if (settings.purpose == Purpose::kTrials) real_.kept.push_back(resolved(settings.output));
+  caches_ = isolation::caches_in_use();
+  used_ = folders_used_by(settings.command, caches_);
+  if (is_simulated) std::erase_if(caches_, std::mem_fn(&isolation::Cache::holds_gpu_code));
 
-    std::vector ways{Way::kOverlay, Way::kPreload};
-    if (settings.way != "auto") {
-      ways = {settings.way == "overlay" ? Way::kOverlay : Way::kPreload};
-    } else if (isolation::overlays_may_fail(used_)) {
-      std::swap(ways[0], ways[1]);
-    }
-    const Paths places = places_for_layers(settings.output);
-    for (const Way way : ways) {
-      const std::string fault = settle_on(way, places);
-      if (fault.empty()) return;
-      faults.push_back((way == Way::kOverlay ? "By overlay: " : "By preload: ") + fault);
-    }
+  std::vector ways{Way::kOverlay, Way::kPreload};
+  std::vector<std::string> faults;
+  const bool would_leak = settings.way == "auto" && !isolation::has_landlock();
+  if (real_.holds(resolved("."))) {
+    ways.clear();
+    faults.emplace_back("The working folder is one that the job must share.");
+  } else if (settings.way != "auto") {
+    ways = {settings.way == "overlay" ? Way::kOverlay : Way::kPreload};
+  } else if (would_leak) {
+    ways = {Way::kOverlay};
+    faults.push_back(fmt::format("By preload: {} To accept that, give --isolate preload.", kLeak));
+  } else if (isolation::overlays_may_fail(used_)) {
+    std::swap(ways[0], ways[1]);
   }
-  way_ = Way::kNotAtAll;
+  const Paths places = places_for_layers(settings.output);
+  for (const Way way : ways) {
+    const std::string fault = settle_on(way, places);
+    if (fault.empty()) return;
+    faults.push_back((way == Way::kOverlay ? "By overlay: " : "By preload: ") + fault);
+  }
   const std::string problem = "the job's files cannot be isolated. " + join(faults, " ");
-  if (settings.way == "auto" && settings.consents &&
-      settings.consents(problem + " Let the job change them for real?"))
-    return;
-  throw Error(problem + " To let the job change them for real, give --isolate none.");
+  if (settings.way != "auto" || !settings.consents ||
+      !settings.consents(problem + " Let the job change them for real?"))
+    throw Error(problem + " To let the job change them for real, give --isolate none.");
+  // Some protection is better than none.
+  if (!would_leak || !settle_on(Way::kPreload, places).empty()) way_ = Way::kNotAtAll;
 }
 
 std::string Isolation::settle_on(Way way, const Paths& places) {
@@ -133,8 +167,8 @@ void Isolation::try_out() const {
   const Scratch outside(Scratch::Removal::kEvenIfKilled, place_);
   const std::string file = outside.unpack({"file", "old"}, "");
   Isolation strict = *this;
-  std::erase(strict.kept_, place_);  // the output folder, if layers go there
-  if (isolation::is_within_any(place_, strict.kept_))
+  std::erase(strict.real_.kept, place_);  // the output folder, if layers go there
+  if (strict.real_.holds(place_))
     throw Error(place_ + " cannot hold a layer; set RIDGELINE_LAYER to another folder.");
   strict.used_.push_back(outside.path());
   const Layer layer(strict, {});
@@ -167,15 +201,16 @@ void Isolation::try_out() const {
 
 std::string Isolation::description() const {
   if (way_ == Way::kNotAtAll) return "the job is not isolated, and will change its files for real.";
-  const char* way = way_ == Way::kOverlay       ? "overlay mounts"
-                    : isolation::has_landlock() ? "a preloaded library and Landlock"
-                                                : "a preloaded library";
-  return fmt::format(
-      "the job is isolated by {}: what it writes goes to a layer in {}, and is thrown away.{}", way,
-      place_,
-      way_ == Way::kPreload && !isolation::has_landlock()
-          ? " This kernel has no Landlock, so a statically linked program can still change files."
-          : "");
+  const std::string fate = fmt::format("to a layer in {}, and is thrown away.", place_);
+  const std::string exceptions = fmt::format(
+      " Only verified downloads and compiled code are added to their caches.{}",
+      has_peers_ ? " New files in /dev/shm are real, since other processes need them." : "");
+  if (way_ == Way::kPreload && !isolation::has_landlock())
+    return fmt::format("the job is not fully isolated: {} What it writes through glibc goes {}{}",
+                       kLeak, fate, exceptions);
+  return fmt::format("the job is isolated by {}: what it writes goes {}{}",
+                     way_ == Way::kOverlay ? "overlay mounts" : "a preloaded library and Landlock",
+                     fate, exceptions);
 }
 
 bool Isolation::may_explain(std::string_view error) const {
@@ -187,25 +222,45 @@ bool Isolation::may_explain(std::string_view error) const {
 
 Layer::Layer(const Isolation& isolation, const std::vector<std::string>& kept)
     : isolation_(isolation),
-      kept_(isolation.kept_),
+      real_(isolation.real_),
       scratch_(Scratch::Removal::kEvenIfKilled, isolation.place_) {
-  for (const std::string& folder : kept) kept_.push_back(resolved(folder));
-  std::erase_if(kept_, [](const std::string& folder) { return access(folder.c_str(), F_OK) < 0; });
-  if (isolation.way_ == Isolation::Way::kPreload) {
-    unpack_library(scratch_, kLayerLibrary, "");
-    isolation::prepare_for_library(scratch_, kept_);
-  } else {
-    unpack_library(scratch_, kRenameLibrary, isolation::kShownFolder);
+  for (const std::string& folder : kept) real_.kept.push_back(resolved(folder));
+  std::erase_if(real_.kept,
+                [](const std::string& folder) { return access(folder.c_str(), F_OK) < 0; });
+  if (!is_preloaded()) {
+    unpack_library(scratch_, kOverlayLibrary, isolation::kShownFolder);
+    return;
   }
+  const std::string shared = isolation::shared_memory();
+  if (!shared.empty() && !real_.holds(shared))
+    memory_.emplace(Scratch::Removal::kEvenIfKilled, shared);
+  unpack_library(scratch_, kLayerLibrary, "");
+  isolation::prepare_for_library(scratch_, memory(), real_);
 }
 
 std::string Layer::enter() const {
-  if (isolation_.way_ == Isolation::Way::kPreload) {
-    isolation::refuse_other_writes(scratch_, kept_);
-    return fmt::format("{}/{}", scratch_.path(), kLayerLibrary);
+  if (is_preloaded()) {
+    isolation::refuse_other_writes(scratch_, memory(), real_);
+  } else {
+    isolation::enter_overlays(scratch_, real_, isolation_.used_);
   }
-  const bool renames_freely = isolation::enter_overlays(scratch_, kept_, isolation_.used_);
-  return renames_freely ? "" : fmt::format("{}/{}", scratch_.path(), kRenameLibrary);
+  return fmt::format("{}/{}", scratch_.path(), is_preloaded() ? kLayerLibrary : kOverlayLibrary);
+}
+
+void Layer::check_launchers() const {
+  std::ifstream file(fmt::format("{}/{}{}", scratch_.path(),
+                                 is_preloaded() ? "" : isolation::kShownFolder,
+                                 isolation::kRefusedFile));
+  if (std::string name; std::getline(file, name)) throw Error(isolation::refusal_of(name));
+}
+
+void Layer::add_to_caches(bool was_cut_short) const {
+  const std::vector<isolation::Written> written =
+      is_preloaded() ? std::vector<isolation::Written>{{"/", scratch_.path() +
+                                                                 std::string(isolation::kOwnFiles)}}
+                     : isolation::written_to_overlays(scratch_);
+  for (const isolation::Cache& cache : isolation_.caches_)
+    isolation::add_to_cache(cache, written, was_cut_short);
 }
 
 }  // namespace ridgeline

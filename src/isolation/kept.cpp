@@ -1,11 +1,9 @@
 #include "isolation/kept.h"
 
-#include <pwd.h>
 #include <unistd.h>
 
-#include <array>
-
 #include "base/environment.h"
+#include "base/lists.h"
 #include "base/text.h"
 
 namespace ridgeline::isolation {
@@ -13,86 +11,65 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The first of the variables that is set.
-std::string setting(std::initializer_list<const char*> variables, const std::string& otherwise) {
-  for (const char* variable : variables) {
-    if (std::string value = environment(variable); !value.empty()) return value;
-  }
-  return otherwise;
+/// The pipes to a shared GPU's server, or "".
+std::string mps_pipes() {
+  const std::string given = environment("CUDA_MPS_PIPE_DIRECTORY");
+  const std::string folder = given.empty() ? "/tmp/nvidia-mps" : given;
+  std::error_code absent;
+  return fs::exists(folder + "/control", absent) ? resolved(folder) : "";
 }
 
-struct Account {
-  std::string name;
-  std::string home;
-};
-
-Account account() {
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 16384> text{};
-  getpwuid_r(getuid(), &entry, text.data(), text.size(), &found);
-  if (found == nullptr) return {"uid_" + std::to_string(getuid()), "/"};
-  return {found->pw_name, found->pw_dir};
+bool is_one_of_several_tasks() {
+  // A shell from `srun --pty` is one task, whatever its allocation says.
+  if (!environment("SLURM_PTY_PORT").empty() && environment("OMPI_COMM_WORLD_SIZE").empty())
+    return false;
+  const Words counts{"SLURM_STEP_TASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+                     "LOCAL_WORLD_SIZE"};
+  return any_in(counts, [](std::string_view name) {
+    return std::atoi(environment(name.data()).c_str()) > 1;
+  });
 }
 
-std::vector<std::string> cache_locations(const std::string& home) {
-  std::string user = setting({"LOGNAME", "USER", "LNAME", "USERNAME"}, account().name);
-  std::replace_if(
-      user.begin(), user.end(),
-      [](char c) {
-        return contains("\\/:*?\"<>|", {&c, 1});
-      },
-      '_');
-  const std::string caches = setting({"XDG_CACHE_HOME"}, home + "/.cache");
-  const std::string hugging_face = setting({"HF_HOME"}, caches + "/huggingface");
-  return {
-      setting({"TRITON_CACHE_DIR"}, setting({"TRITON_HOME"}, home) + "/.triton/cache"),
-      environment("TORCHINDUCTOR_CACHE_DIR"),
-      // Inductor's precompiled headers go here even when that is set.
-      setting({"TMPDIR", "TEMP", "TMP"}, "/tmp") + "/torchinductor_" + user,
-      setting({"CUDA_CACHE_PATH"}, home + "/.nv/ComputeCache"),
-      setting({"PYTORCH_KERNEL_CACHE_PATH"}, caches + "/torch/kernels"),
-      setting({"TORCH_HOME"}, caches + "/torch") + "/hub",
-      setting({"TORCH_EXTENSIONS_DIR"}, caches + "/torch_extensions"),
-      setting({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hugging_face + "/hub"),
-      setting({"HF_DATASETS_CACHE"}, hugging_face + "/datasets"),
-      setting({"HF_MODULES_CACHE"}, hugging_face + "/modules"),
-      setting({"HF_XET_CACHE"}, hugging_face + "/xet"),
-      environment("TRANSFORMERS_CACHE"),
-      environment("PYTHONPYCACHEPREFIX"),
-  };
+/// By the names that CUDA, NCCL and the MPI libraries give them.
+bool is_peers_segment(std::string_view name) {
+  const Words starts{"cuda.", "nccl-", "sem.",     "ucx_", "psm",   "mpich",
+                     "ompi",  "pmix",  "open_mpi", "sm_",  "vader", "Intel_MPI"};
+  return any_in(starts, [&](std::string_view start) { return name.starts_with(start); });
+}
+
+size_t depth_of_innermost(std::string_view path, const Paths& folders) {
+  size_t depth = 0;
+  for (const std::string& folder : folders)
+    depth = std::max(depth, is_within(path, folder) ? folder.size() : 0);
+  return depth;
 }
 
 }  // namespace
 
-Paths system_folders() {
-  Paths folders{"/dev", "/proc", "/sys"};
-  // The second holds the pipes to a shared GPU's server.
-  for (const std::string& path :
-       {std::string("/dev/shm"), setting({"CUDA_MPS_PIPE_DIRECTORY"}, "/tmp/nvidia-mps")}) {
-    std::error_code absent;
-    if (fs::is_directory(path, absent) && !is_within_any(resolved(path), folders))
-      folders.push_back(resolved(path));
-  }
-  return folders;
+bool RealPaths::holds(std::string_view path) const {
+  return depth_of_innermost(path, kept) > depth_of_innermost(path, guarded);
 }
 
-Paths cache_folders() {
-  const std::string home = setting({"HOME"}, account().home);
-  const Paths more_than_caches{resolved("."), resolved(home),
-                               resolved(setting({"TMPDIR"}, "/tmp"))};
-  Paths folders;
-  for (const std::string& location : cache_locations(home)) {
-    if (location.empty()) continue;
-    const std::string folder =
-        resolved(location.starts_with("~/") ? home + location.substr(1) : location);
-    const auto holds = [&](const std::string& path) { return is_within(path, folder); };
-    if (std::any_of(more_than_caches.begin(), more_than_caches.end(), holds)) continue;
-    std::error_code fault;
-    fs::create_directories(folder, fault);
-    if (!fault) folders.push_back(folder);
+std::string shared_memory() { return access("/dev/shm/.", W_OK) == 0 ? resolved("/dev/shm") : ""; }
+
+bool has_peers_in_shared_memory() { return !mps_pipes().empty() || is_one_of_several_tasks(); }
+
+RealPaths system_paths(bool has_peers) {
+  RealPaths real{{"/dev", "/proc", "/sys"}};
+  if (const std::string pipes = mps_pipes(); !pipes.empty()) real.kept.push_back(pipes);
+  const std::string memory = shared_memory();
+  if (memory.empty()) return real;
+  (has_peers ? real.kept : real.guarded).push_back(memory);
+  if (!has_peers) return real;
+  std::error_code gone;
+  for (const fs::directory_entry& entry : fs::directory_iterator(memory, gone)) {
+    const fs::file_status status = entry.symlink_status(gone);
+    if ((fs::is_directory(status) || fs::is_regular_file(status)) &&
+        !is_peers_segment(entry.path().filename().string()) &&
+        !is_within(mps_pipes(), entry.path().string()))
+      real.guarded.push_back(entry.path());
   }
-  return folders;
+  return real;
 }
 
 }  // namespace ridgeline::isolation

@@ -10,6 +10,7 @@
 
 #include <array>
 #include <fstream>
+#include <map>
 #include <set>
 
 #include "base/lists.h"
@@ -86,22 +87,28 @@ bool holds_mount(const std::string& folder, const std::vector<Mount>& mounts) {
 /// Builds a second tree of mounts beside the real one, and then makes it the root.
 class Tree {
  public:
-  Tree(const Scratch& layer, const Paths& kept, const Paths& used)
-      : layer_(layer), kept_(kept), used_(used), root_(layer.folder("root")) {}
+  Tree(const Scratch& layer, const RealPaths& real, const Paths& used)
+      : layer_(layer), real_(real), used_(used), root_(layer.folder("root")) {}
 
   void build() {
     // Unbindable, so that a bind of a folder that holds the layer does not copy the tree itself.
     check_call(mount(root_.c_str(), root_.c_str(), nullptr, MS_BIND, nullptr), "bind a folder");
     mount(nullptr, root_.c_str(), nullptr, MS_UNBINDABLE, nullptr);
+    std::map<std::string, bool> needs_cover;  // each path after those that hold it
     for (const Mount& one : mounts_) {
-      if (is_within_any(one.path, kept_) || !is_reachable(one.path)) continue;
-      if (one.needs_cover()) {
-        cover(one.path);
+      if (!real_.holds(one.path)) needs_cover[one.path] = one.needs_cover();
+    }
+    for (const std::string& path : real_.guarded) needs_cover[path] = true;
+    for (const std::string& folder : real_.kept) needs_cover[folder] = false;
+    for (const auto& [path, is_covered] : needs_cover) {
+      if (real_.holds(path)) {
+        check_call(bind(path, path), "bind " + path);
+      } else if (is_reachable(path) && is_covered) {
+        cover(path);
       } else {
-        bind(one.path, one.path);
+        bind(path, path);
       }
     }
-    for (const std::string& folder : kept_) check_call(bind(folder, folder), "bind " + folder);
     for (const std::string& socket : bound_sockets())
       bind(socket, socket);  // no overlay passes one
     hide_layer();
@@ -115,8 +122,6 @@ class Tree {
     check_call(chdir(working.c_str()), "enter " + working.string());
   }
 
-  bool renames_freely() const { return renames_freely_; }
-
  private:
   std::string inside(const std::string& path) const { return root_ + path; }
   bool is_reachable(const std::string& path) const {
@@ -125,6 +130,23 @@ class Tree {
   std::string new_folder() {
     if (++folders_made_ > kMostMounts) throw Error("there are too many folders to cover.");
     return layer_.folder(std::to_string(folders_made_));
+  }
+
+  /// For what the job writes in a real folder, which `written_to_overlays` finds by the link.
+  std::string new_upper(const std::string& real) {
+    const std::string pair = new_folder();
+    fs::create_directory_symlink(real, pair + "/real");
+    if (real == memory_) keep_in_memory(pair);
+    fs::create_directory(pair + "/upper");
+    return pair + "/upper";
+  }
+
+  /// On a disk, a loader's batches would be written out, and CUDA could not pin them.
+  void keep_in_memory(const std::string& folder) const {
+    struct statvfs facts {};
+    statvfs(memory_.c_str(), &facts);
+    const std::string size = fmt::format("size={}", facts.f_blocks * facts.f_frsize);
+    check_call(mount("tmpfs", folder.c_str(), "tmpfs", 0, size.c_str()), "mount a tmpfs");
   }
 
   int bind(const std::string& source, const std::string& path) const {
@@ -156,15 +178,15 @@ class Tree {
       const auto needs_it = [&](const std::string& used) {
         return is_within(used, path) && is_within(path, mount_of(used, mounts_).path);
       };
-      if (path == "/" || any_in(used_, needs_it)) check_call(-1, "mount an overlay on " + path);
+      if (path == "/" || path == memory_ || any_in(used_, needs_it))
+        check_call(-1, "mount an overlay on " + path);
       freeze(path);
     }
   }
 
   bool overlay(const std::string& path) {
-    const std::string pair = new_folder();
-    const std::string upper = pair + "/upper";
-    fs::create_directory(upper);
+    const std::string upper = new_upper(path);
+    const std::string pair = fs::path(upper).parent_path();
     fs::create_directory(pair + "/work");
     make_way_to_used(path, upper);
     // By descriptor, since a path can hold the commas and colons that part the options.
@@ -177,11 +199,8 @@ class Tree {
     return any_in(kOverlayOptions, [&](std::string_view options) {
       const bool redirects = options.starts_with(",redirect_dir");
       if (redirects && geteuid() != 0) return false;
-      if (mount("overlay", inside(path).c_str(), "overlay", mount_flags_of(path),
-                (folders + std::string(options)).c_str()) < 0)
-        return false;
-      renames_freely_ &= redirects;
-      return true;
+      return mount("overlay", inside(path).c_str(), "overlay", mount_flags_of(path),
+                   (folders + std::string(options)).c_str()) == 0;
     });
   }
 
@@ -205,12 +224,12 @@ class Tree {
   /// In a user namespace no overlay may lie on a folder that holds a mount. It is made anew, and
   /// each thing in it is covered apart.
   void rebuild(const std::string& folder) {
-    const std::string copy = new_folder();
+    const std::string copy = new_upper(folder);
     check_call(bind(copy, folder), "bind " + folder);
     for (const fs::directory_entry& entry : entries_of(folder)) {
       const std::string path = entry.path();
       const std::string stand_in = copy / entry.path().filename();
-      const bool is_mount = mount_of(path, mounts_).path == path || is_within_any(path, kept_);
+      const bool is_mount = mount_of(path, mounts_).path == path || real_.holds(path);
       std::error_code gone;
       if (entry.is_symlink(gone)) {
         fs::copy_symlink(path, stand_in, gone);
@@ -243,13 +262,13 @@ class Tree {
   }
 
   const Scratch& layer_;
-  const Paths& kept_;
+  const RealPaths& real_;
   const Paths& used_;
   std::vector<Mount> mounts_ = visible_mounts();
+  std::string memory_ = shared_memory();
   std::string root_;
   int folders_made_ = 0;
   off_t copied_bytes_ = 0;
-  bool renames_freely_ = true;
 };
 
 /// Whether we may change it, though a user namespace could not copy it up.
@@ -261,14 +280,43 @@ bool is_foreign(const fs::path& path) {
          access(path.c_str(), W_OK) == 0;
 }
 
+/// The job could open a file that it was handed for reading anew, as /dev/stdin, and write to the
+/// real one. It gets the same file through the overlays instead.
+void reopen_inputs() {
+  for (const fs::directory_entry& entry : entries_of("/proc/self/fd")) {
+    const int number = std::stoi(entry.path().filename());
+    const int flags = fcntl(number, F_GETFL);
+    Status status{};
+    if (fcntl(number, F_GETFD) != 0 || (flags & O_ACCMODE) != O_RDONLY ||
+        fstat(number, &status) < 0 || status.st_nlink == 0 ||
+        !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
+      continue;
+    std::error_code gone;
+    const Descriptor covered(open(fs::read_symlink(entry, gone).c_str(), flags | O_CLOEXEC));
+    if (!covered) continue;
+    lseek(*covered, lseek(number, 0, SEEK_CUR), SEEK_SET);
+    dup2(*covered, number);
+  }
+}
+
 }  // namespace
 
-bool enter_overlays(const Scratch& layer, const Paths& kept, const Paths& used) {
+void enter_overlays(const Scratch& layer, const RealPaths& real, const Paths& used) {
   enter_namespaces();
-  Tree tree(layer, kept, used);
+  Tree tree(layer, real, used);
   tree.build();
   tree.enter();
-  return tree.renames_freely();
+  reopen_inputs();
+}
+
+std::vector<Written> written_to_overlays(const Scratch& layer) {
+  std::vector<Written> written;
+  for (const fs::directory_entry& pair : entries_of(layer.path())) {
+    std::error_code absent;
+    const fs::path real = fs::read_symlink(pair.path() / "real", absent);
+    if (!absent) written.push_back({real, pair.path() / "upper"});
+  }
+  return written;
 }
 
 bool overlays_may_fail(const Paths& used) {

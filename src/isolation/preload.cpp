@@ -33,7 +33,7 @@ struct [[gnu::packed]] Beneath {
 
 long version() { return syscall(kCreateRuleset, nullptr, 0, 1); }
 
-void allow_only(const Paths& folders) {
+void allow_only(const Paths& paths) {
   const uint64_t rights = kWriteFile | kRemoveAndMake | (version() >= 2 ? kRefer : 0) |
                           (version() >= 3 ? kTruncate : 0);
   const Descriptor rules(static_cast<int>(syscall(kCreateRuleset, &rights, sizeof rights, 0)));
@@ -41,11 +41,14 @@ void allow_only(const Paths& folders) {
     const Beneath rule{some, descriptor};
     syscall(kAddRule, *rules, 1, &rule, 0);
   };
-  for (const std::string& folder : folders)
-    allow(*Descriptor(open(folder.c_str(), O_PATH | O_CLOEXEC)), rights);
+  const uint64_t file_rights = rights & (kWriteFile | kTruncate);
+  for (const std::string& path : paths) {
+    std::error_code gone;
+    allow(*Descriptor(open(path.c_str(), O_PATH | O_CLOEXEC)),
+          std::filesystem::is_directory(path, gone) ? rights : file_rights);
+  }
   // The job may open these again, as /dev/stdout and /dev/stderr.
-  for (const int stream : {STDOUT_FILENO, STDERR_FILENO})
-    allow(stream, rights & (kWriteFile | kTruncate));
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) allow(stream, file_rights);
   check_call(syscall(kRestrictSelf, *rules, 0), "apply Landlock");
 }
 
@@ -105,19 +108,39 @@ std::vector<sock_filter> filter_of_calls() {
   return code;
 }
 
-void filter_calls() {
+long filter_calls() {
   // Without this flag, kernels before 5.16 slow a filtered process to guard against speculation.
   constexpr unsigned kAllowSpeculation = 1 << 2;
   std::vector<sock_filter> code = filter_of_calls();
   const sock_fprog program{static_cast<uint16_t>(code.size()), code.data()};
-  if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, kAllowSpeculation, &program) < 0)
-    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+  if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, kAllowSpeculation, &program) == 0) return 0;
+  return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+}
+
+/// A rule of Landlock's holds for all below its folder, so one that holds `spared` is named entry
+/// by entry.
+void add_all_but(const std::string& spared, const std::string& path, Paths& paths) {
+  if (path == spared) return;
+  if (!is_within(spared, path)) return paths.push_back(path);
+  std::error_code gone;
+  for (const auto& entry : std::filesystem::directory_iterator(path, gone)) {
+    if (!entry.is_symlink(gone)) add_all_but(spared, entry.path(), paths);
+  }
+}
+
+void link_to_memory(const Scratch& layer, const Scratch& memory) {
+  namespace fs = std::filesystem;
+  const fs::path own = layer.path() + std::string(kOwnFiles) + shared_memory();
+  fs::create_directories(own.parent_path());
+  fs::create_directory_symlink(memory.folder(shared_memory().substr(1)), own);
+  fs::create_directory_symlink(memory.path(), layer.path() + std::string(kOwnMemory));
 }
 
 }  // namespace
 
-void prepare_for_library(const Scratch& layer, const Paths& kept) {
+void prepare_for_library(const Scratch& layer, const Scratch* memory, const RealPaths& real) {
   std::filesystem::create_directory(layer.path() + std::string(kOwnFiles));
+  if (memory != nullptr) link_to_memory(layer, *memory);
   const std::string path = layer.path() + std::string(kChangesFile);
   const Descriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
   // With its blocks in hand, a full disk cannot kill a process that writes through the map.
@@ -128,24 +151,35 @@ void prepare_for_library(const Scratch& layer, const Paths& kept) {
   madvise(map, sizeof(Changes), MADV_RANDOM);
 
   auto& changes = *static_cast<Changes*>(map);
-  for (const std::string& folder : kept) changes.add(Changes::Fact::kKept, folder);
-  changes.add(Changes::Fact::kKept, layer.path());
-  // A job that copies a folder which holds the layer would never finish.
-  const size_t slash = layer.path().rfind('/');
-  changes.add(Changes::Fact::kUnlisted, layer.path());
-  changes.add(Changes::Fact::kShadowed, layer.path().substr(0, slash));
-  changes.touch_name(layer.path().substr(slash + 1));
+  for (const std::string& folder : real.kept) changes.add(Changes::Fact::kKept, folder);
+  for (const std::string& guarded : real.guarded) changes.add(Changes::Fact::kGuarded, guarded);
+  for (const Scratch* own : {&layer, memory}) {
+    if (own == nullptr) continue;
+    changes.add(Changes::Fact::kKept, own->path());
+    // A job that copies a folder which holds the layer would never finish.
+    const size_t slash = own->path().rfind('/');
+    changes.add(Changes::Fact::kUnlisted, own->path());
+    changes.add(Changes::Fact::kShadowed, own->path().substr(0, slash));
+    changes.touch_name(own->path().substr(slash + 1));
+  }
   munmap(map, sizeof(Changes));
 }
 
 bool has_landlock() { return landlock::version() >= 1; }
 
-void refuse_other_writes(const Scratch& layer, const Paths& kept) {
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0) return;
-  Paths folders = kept;
-  folders.push_back(layer.path());
-  if (has_landlock()) landlock::allow_only(folders);
-  filter_calls();
+void refuse_other_writes(const Scratch& layer, const Scratch* memory, const RealPaths& real) {
+  const int result = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  if (!has_landlock()) {
+    filter_calls();
+    return;
+  }
+  check_call(result, "give up new privileges");
+  Paths writable{layer.path()};
+  if (memory != nullptr) writable.push_back(memory->path());
+  const std::string spared = memory == nullptr ? "" : shared_memory();
+  for (const std::string& folder : real.kept) add_all_but(spared, folder, writable);
+  landlock::allow_only(writable);
+  check_call(filter_calls(), "filter system calls");
 }
 
 }  // namespace ridgeline::isolation

@@ -48,9 +48,9 @@ void go_apart(const std::string& log) {
   dup2(STDOUT_FILENO, STDERR_FILENO);
 }
 
-/// Last, so that the user's own libraries get each call first.
+/// Last, so that the user's own libraries get each call first. AddressSanitizer would object to it.
 void add_preload(Variables& variables, const std::string& library) {
-  if (library.empty()) return;
+  variables["ASAN_OPTIONS"] = "verify_asan_link_order=0:" + environment("ASAN_OPTIONS");
   std::string& list = variables.try_emplace("LD_PRELOAD", environment("LD_PRELOAD")).first->second;
   list += (list.empty() ? "" : ":") + library;
 }
@@ -106,10 +106,23 @@ Child::Child(const std::vector<std::string>& command, const Variables& variables
   throw Error(fault);
 }
 
+Child::~Child() {
+  keeper_.reset();
+  if (!layer_ || was_interrupted_) return;
+  try {
+    layer_->add_to_caches(!has_ended_well_);
+  } catch (
+      const std::exception&) {  // NOLINT(bugprone-empty-catch): the next start makes them again
+  }
+}
+
 std::optional<Exit> Child::wait_briefly() {
   const std::vector<siginfo_t> signals = signals_.wait_briefly();
   for (const siginfo_t& info : signals) was_interrupted_ |= asks_to_end(info.si_signo);
-  if (const std::optional<Exit> exit = exit_so_far()) return exit;
+  const std::optional<Exit> exit = exit_so_far();
+  if (layer_) layer_->check_launchers();
+  has_ended_well_ = exit && exit->code == 0;
+  if (exit) return exit;
 
   for (const siginfo_t& info : witness_ ? witness_->missed_by(pid_, signals) : signals) {
     if (info.si_code == SI_QUEUE) {

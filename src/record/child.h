@@ -31,8 +31,12 @@ class Child {
   /// Throws `Error` if it cannot be started.
   Child(const std::vector<std::string>& command, const Variables& variables,
         const HeldSignals& signals, const ChildOptions& options = {});
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
 
-  /// Waits a moment, passing on any signal that came to us and not to the job.
+  /// Waits a moment, passing on any signal that came to us and not to the job. Throws `Error` if an
+  /// isolated job has tried to run a launcher that would escape.
   std::optional<Exit> wait_briefly();
   void terminate() const;
   /// Whether we have been asked to end, as by Ctrl-C.
@@ -47,6 +51,7 @@ class Child {
   std::optional<Keeper> keeper_;  // after the layer, so that the job ends before that goes
   pid_t pid_ = 0;
   bool was_interrupted_ = false;
+  bool has_ended_well_ = false;
 };
 
 }  // namespace ridgeline

@@ -72,13 +72,14 @@ std::vector<std::string> collect_counters(const RunSettings& settings, const std
   const std::string path = (folder / "counters.csv").string();
   const std::string log = (folder / ".counters.log").string();
   try {
-    std::vector<std::string> command{
-        "ncu",  "--set",           "full", "--csv",  "--page", "raw",        "--print-units",
-        "base", "--clock-control", "none", "--kill", "yes",    "--log-file", path};
-    append(command, choice_of_kernels(load_timeline(recording)));
-    append(command, settings.command);
     const HeldSignals signals;
     const Scratch scratch(Scratch::Removal::kEvenIfKilled);
+    const std::string written = scratch.path() + "/counters.csv";
+    std::vector<std::string> command{
+        "ncu",  "--set",           "full", "--csv",  "--page", "raw",        "--print-units",
+        "base", "--clock-control", "none", "--kill", "yes",    "--log-file", written};
+    append(command, choice_of_kernels(load_timeline(recording)));
+    append(command, settings.command);
     Variables variables = install_hooks(scratch, settings.apply);
     variables.insert({{"RIDGELINE_RECORDER", "none"}, {"LC_ALL", "C.UTF-8"}});
     settings.say("starting the job again under ncu. Its output goes to " + log);
@@ -88,6 +89,8 @@ std::vector<std::string> collect_counters(const RunSettings& settings, const std
     while (!job.wait_briefly() && !job.was_interrupted() &&
            std::chrono::steady_clock::now() < deadline) {
     }
+    std::error_code absent;
+    std::filesystem::copy_file(written, path, absent);
     load_timeline(path);
     return {path};
   } catch (const Error& error) {

@@ -1,12 +1,15 @@
 #include "record/job_setup.h"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <ctime>
 #include <filesystem>
+#include <random>
 
 #include "base/environment.h"
 #include "base/text.h"
@@ -26,10 +29,14 @@ Variables install_hooks(const Scratch& scratch, const std::vector<std::string>& 
           {"RIDGELINE_APPLY", join(apply, ",")}};
 }
 
-OutputFolder::OutputFolder(const std::string& given, const std::string& prefix) : path_(given) {
+OutputFolder::OutputFolder(const std::string& given, const std::string& prefix, Use use)
+    : path_(given) {
   std::error_code fault = given.empty() ? make_named(prefix) : make_given();
   if (!fault && access(path_.c_str(), W_OK | X_OK) < 0) fault = {errno, std::generic_category()};
-  if (!fault) return;
+  if (!fault) {
+    claim(use);
+    return;
+  }
   remove_made();
   throw Error(fmt::format("{}: cannot write in that folder: {}. Choose another with --output.",
                           path_, fault.message()));
@@ -65,8 +72,34 @@ std::error_code OutputFolder::make_named(const std::string& prefix) {
   return {};
 }
 
+void OutputFolder::claim(Use use) {
+  lock_ = Descriptor(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (flock(*lock_, (use == Use::kAlone ? LOCK_EX : LOCK_SH) | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+    throw Error(path_ + ": another run is writing there. Choose another folder for --output.");
+}
+
 void OutputFolder::remove_made() const {
   for (const std::string& folder : made_) rmdir(folder.c_str());
+}
+
+std::string save_recording(const Spooled& spooled, const std::vector<GpuSample>& samples,
+                           const std::string& folder, const std::string& name) {
+  fs::create_directories(folder);
+  // A dot hides it from `report`, and a link never replaces a file.
+  const std::string draft = fmt::format("{}/.{:x}.json.gz", folder, std::random_device()());
+  write_recording(spooled, samples, draft);
+  for (int copy = 1;; ++copy) {
+    std::string path =
+        fmt::format("{}/{}{}.json.gz", folder, name, copy == 1 ? "" : fmt::format("-{}", copy));
+    if (link(draft.c_str(), path.c_str()) == 0) {
+      fs::remove(draft);
+    } else if (errno == EEXIST || fs::exists(path)) {
+      continue;
+    } else {
+      fs::rename(draft, path);  // this filesystem has no links
+    }
+    return path;
+  }
 }
 
 }  // namespace ridgeline

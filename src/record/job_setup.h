@@ -6,6 +6,7 @@
 
 #include "io/scratch.h"
 #include "record/child.h"
+#include "record/spool.h"
 
 namespace ridgeline {
 
@@ -16,8 +17,11 @@ Variables install_hooks(const Scratch& scratch, const std::vector<std::string>& 
 /// once, so that no other run takes its name, and removed again if it is new and stays empty.
 class OutputFolder {
  public:
-  /// Throws `Error` if it cannot be written in.
-  OutputFolder(const std::string& given, const std::string& prefix);
+  /// The ranks of one job may each run under a ridgeline of their own, and share a folder.
+  enum class Use : uint8_t { kAlone, kWithOtherRanks };
+
+  /// Throws `Error` if it cannot be written in, or if another run is using it.
+  OutputFolder(const std::string& given, const std::string& prefix, Use use = Use::kAlone);
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;
   ~OutputFolder();
@@ -27,10 +31,17 @@ class OutputFolder {
  private:
   std::error_code make_given();
   std::error_code make_named(const std::string& prefix);
+  void claim(Use use);
   void remove_made() const;
 
   std::string path_;
   std::vector<std::string> made_;  // it and its parents, the innermost first
+  Descriptor lock_;
 };
+
+/// Writes a recording as FOLDER/NAME.json.gz, with a number added to a name that another run has
+/// taken. Returns its path.
+std::string save_recording(const Spooled& spooled, const std::vector<GpuSample>& samples,
+                           const std::string& folder, const std::string& name);
 
 }  // namespace ridgeline

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <chrono>
 #include <filesystem>
 #include <map>
 
@@ -15,6 +16,11 @@ namespace ridgeline {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr auto kUsualWaitForRecording = std::chrono::minutes(10);
+constexpr const char* kStillNothing =
+    "nothing is recorded yet, and all that the job writes will still be thrown away. If it is "
+    "training already, its steps were not found: end it, and try --recorder cupti.";
 
 Variables install_recorders(const Scratch& scratch, const RunSettings& settings) {
   Variables variables = install_hooks(scratch, settings.apply);
@@ -70,6 +76,7 @@ class Harvest {
     return is_collected && !is_pending;
   }
 
+  bool has_saved() const { return !paths_.empty(); }
   std::vector<std::string> take_paths() { return std::move(paths_); }
 
  private:
@@ -94,13 +101,11 @@ class Harvest {
   void save(const Spooled& spooled, bool job_has_ended) {
     const std::string process = fs::path(spooled.stem).filename().string();
     const std::optional<double> rank = spooled.recording.rank;
-    std::string path = fmt::format("{}/{}.json.gz", folder_,
-                                   rank ? fmt::format("rank{:.0f}", *rank) : "process" + process);
-    if (fs::exists(path)) path = fmt::format("{}/process{}.json.gz", folder_, process);
-    fs::create_directories(folder_);
+    std::string name = rank ? fmt::format("rank{:.0f}", *rank) : "process" + process;
+    if (fs::exists(fmt::format("{}/{}.json.gz", folder_, name))) name = "process" + process;
     const fs::file_time_type accounted = account_time(spooled);
     std::vector<GpuSample> samples = samples_of(spooled, sampler_ ? &*sampler_ : nullptr);
-    write_recording(spooled, samples, path);
+    const std::string path = save_recording(spooled, samples, folder_, name);
     paths_.push_back(path);
     seen_[spooled.stem] = {path, std::move(samples), accounted};
     const bool runs_on = !job_has_ended && !settings_.stop && !process.ends_with("out-of-memory");
@@ -134,7 +139,13 @@ RunResult run_and_record(const RunSettings& settings, const std::string& folder,
 
   std::optional<Exit> exit;
   bool was_stopped = false;
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point remind_at = Clock::now() + kUsualWaitForRecording;
   while (!(exit = job.wait_briefly())) {
+    if (is_isolated && Clock::now() > remind_at) {
+      remind_at = Clock::time_point::max();
+      if (!harvest.has_saved()) settings.say(kStillNothing);
+    }
     // The hooks end a Python job themselves, between two steps.
     if (!harvest.collect(false) || !settings.stop || was_stopped) continue;
     job.terminate();

@@ -27,8 +27,8 @@ struct RunResult {
 };
 
 /// Runs a job with the hooks and the collector in place, and saves each process's recording as soon
-/// as it is ready. Throws `Error` only before the job starts; any later failure is only said.
-/// With no isolation, the job changes its files for real.
+/// as it is ready. Throws `Error` before the job starts, or if it would escape its isolation;
+/// any other failure is only said. With no isolation, the job changes its files for real.
 RunResult run_and_record(const RunSettings& settings, const std::string& folder,
                          const Isolation* isolation);
 

@@ -103,12 +103,13 @@ void check_simulable(const Gpu& gpu) {
                 gpu.name + "` on its recording.");
 }
 
-RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::string& path,
+RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::string& folder,
                    const Isolation& isolation) {
   const HeldSignals signals;
   const Scratch scratch(Scratch::Removal::kEvenIfKilled);
   Variables variables = install_hooks(scratch, settings.apply);
   variables["RIDGELINE_SIMULATE"] = describe_target(gpu);
+  variables["WANDB_MODE"] = "disabled";  // the job's losses are made up
   std::optional<Exit> exit;
   {
     Child job(settings.command, variables, signals,
@@ -121,7 +122,15 @@ RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::strin
   StepLog log(stem + ".log");
   const Playback playback(log, gpu);
   write_file(stem + ".trace", playback.trace(choose_steps(log, playback)));
-  write_recording({stem, log.recording}, {}, path);
+  const auto tells_of_failure = [](const auto& note) { return note.first == "failed"; };
+  if (exit->code != 0 && !any_in(log.recording.notes, tells_of_failure)) {
+    log.recording.notes.emplace_back(
+        "failed", fmt::format("After {} steps the job ended with code {}.", log.steps.size() + 1,
+                              exit->code));
+  }
+  std::string name = gpu.name;
+  std::ranges::replace(name, '/', '-');
+  const std::string path = save_recording({stem, log.recording}, {}, folder, name);
   settings.say("saved " + path);
   return {*exit, {path}};
 }

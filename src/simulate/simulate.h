@@ -11,8 +11,9 @@ namespace ridgeline {
 void check_simulable(const Gpu& gpu);
 
 /// Runs a PyTorch job that believes it has this GPU, until its steps are known, and saves the
-/// recording that it would have left as `path`. There is none if the job fails or is refused.
-RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::string& path,
+/// recording that it would have left in `folder`. There is none if the job is refused, or fails at
+/// once.
+RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::string& folder,
                    const Isolation& isolation);
 
 }  // namespace ridgeline

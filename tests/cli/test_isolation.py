@@ -1,5 +1,6 @@
 """`tune`, `run --stop` and `run --counters` leave the job's files alone, in both ways."""
 
+import hashlib
 import os
 import pty
 import random
@@ -8,6 +9,7 @@ import signal
 import socket
 import sqlite3
 import subprocess
+import tempfile
 import zipfile
 from contextlib import closing, suppress
 from pathlib import Path
@@ -97,7 +99,7 @@ def test_a_trial_is_isolated_and_says_how(own_site):
 
 
 def test_an_error_that_isolation_can_cause_is_not_blamed_on_the_job_alone(own_site):
-    done = own_site.isolate("rmdir", own_site.home / ".triton/cache", command=["tune"])
+    done = own_site.isolate("sh", "-c", 'rmdir "$RIDGELINE_UNTOUCHED"', command=["tune"])
     assert "its isolation may be the cause" in done.stderr
 
 
@@ -122,14 +124,163 @@ def test_stop_keeps_a_last_save_from_the_checkpoint(own_site):
     assert (done.returncode, done.stdout[:4], "A step takes" in done.stdout) == (0, "new\n", True)
 
 
-def test_only_real_caches_and_the_output_are_written(site):
-    site.env |= {"TRITON_CACHE_DIR": f"{site.top}/kernels", "HF_HUB_CACHE": str(site.top)}
-    kept = ["kernels", "home/.cache/torch/hub", "home/.nv/ComputeCache", "out"]
-    kept += ["tmp/torchinductor_someone", "home/.cache/huggingface/datasets"]
-    lost = [".", "home", "home/.cache", "home/.triton/cache", "tmp", "tmp/torchinductor_other"]
-    script = 'cd "$0"; for f; do mkdir -p $f; echo x >tmp/part; mv tmp/part $f/mark; done'
-    assert site.isolate("sh", "-ec", script, site.top, *kept, *lost).returncode == 0
-    assert {mark.parent for mark in site.top.rglob("mark")} == {site.top / name for name in kept}
+HUB = ".cache/huggingface/hub/models--a--b"
+KERNEL = f".triton/cache/{'K' * 52}/add.cubin"
+SIMULATE = ["run", "--simulate", "H100"]
+
+
+def write_in_home(site, files, script="", command=("run", "--stop")):
+    """Returns the files that are there afterwards."""
+    lines = ["cd"]
+    for name, text in files.items():
+        make = f"ln -s {text} {name}" if isinstance(text, Path) else f"printf {text} >{name}"
+        lines.append(f"mkdir -p $(dirname {name}); {make}")
+    done = site.isolate("sh", "-ec", "\n".join([*lines, script, "echo done"]), command=command)
+    assert done.stdout == "done\n", done.stderr
+    found = (path for path in site.home.rglob("*") if not path.is_dir())
+    return {str(path.relative_to(site.home)): path.read_text() for path in found}
+
+
+def test_what_was_in_a_cache_is_kept(site):
+    old = [KERNEL, f"{HUB}/refs/main", f"{HUB}/blobs/a", ".cache/torch/hub/checkpoints/a.pth"]
+    site.write({f"../home/{name}": "old" for name in old})
+    after = write_in_home(site, dict.fromkeys(old[:2], "new"), f"rm -r {HUB}/blobs .cache/torch")
+    assert after == dict.fromkeys(old, "old")
+
+
+@pytest.mark.parametrize("command", [["run", "--stop"], SIMULATE], ids=["stop", "simulate"])
+def test_only_what_is_the_same_for_any_job_is_added_to_a_cache(site, command):
+    weights, shared, other = (hashlib.sha256(text).hexdigest() for text in (b"w", b"s", b"other"))
+    config, commit = hashlib.sha1(b"blob 1\0c").hexdigest(), "c" * 40
+    downloads = {
+        f"{HUB}/blobs/{weights}": "w",
+        f"{HUB}/blobs/{config}": "c",
+        f"{HUB}/blobs/{shared}": Path("../../blobs/12/1234"),
+        f"{HUB}/snapshots/{commit}/weights": Path(f"../../blobs/{weights}"),
+        f"{HUB}/snapshots/{commit}/in/config": Path(f"../../../blobs/{config}"),
+        f"{HUB}/refs/main": commit,
+        f".cache/torch/hub/checkpoints/net-{weights[:8]}.pth": "w",
+    }
+    code = {KERNEL: "code", ".cache/torch_extensions/built/build.ninja": "code"}
+    others = {
+        ".cache/huggingface/hub/blobs/12/1234": "s",
+        f"{HUB}/blobs/{other}": "trained",
+        f"{HUB}/snapshots/{commit}/changed": Path(f"../../blobs/{other}"),
+        f"{HUB}/snapshots/{commit}/saved": "trained",
+        f".cache/huggingface/datasets/csv/{weights}/cache-1.arrow": "labels",
+        f".cache/torch/hub/checkpoints/net-{other[:8]}.pth": "trained",
+        ".cache/torch_extensions/killed/build.ninja": "code",
+        ".cache/torch_extensions/killed/lock": "held",
+        ".triton/cache/runs/model.pt": "trained",
+    }
+    after = write_in_home(site, downloads | code | others, command=command)
+    assert set(after) == set(downloads if command == SIMULATE else downloads | code)
+    assert after[f"{HUB}/snapshots/{commit}/weights"] + after[f"{HUB}/blobs/{shared}"] == "ws"
+
+
+def test_a_kernel_that_a_failed_job_had_only_just_written_is_not_added(own_site):
+    early = KERNEL.replace("add", "early")
+    script = f"touch -d '1 minute ago' {early}; trap 'exit 1' EXIT"
+    assert set(write_in_home(own_site, {KERNEL: "half", early: "whole"}, script)) == {early}
+
+
+def test_a_job_that_saves_to_the_output_folder_leaves_nothing_there(own_site):
+    done = own_site.isolate("sh", "-ec", 'echo new >"$0/ckpt.pt"; cat "$0"/*', own_site.output)
+    assert (done.stdout, own_site.output.exists()) == ("new\n", False)
+
+
+@pytest.fixture
+def in_memory(site):
+    """A folder in shared memory, with a file."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        Path(folder, "data").write_text("old\n")
+        for path in (folder, f"{folder}/data") if site.user else ():
+            os.chown(path, site.user["user"], site.user["group"])
+        yield Path(folder)
+        for made in Path("/dev/shm").glob(f"*{Path(folder).name}?*"):
+            made.unlink()
+
+
+def test_shared_memory_works_and_is_isolated(site, in_memory):
+    before = state_of(in_memory)
+    done = site.isolate(PYTHON, site.top / "jobs/shared_memory.py", in_memory)
+    assert (done.returncode, done.stdout) == (0, "shared\n"), done.stderr
+    assert state_of(in_memory) == before
+    assert list(Path("/dev/shm").glob(f"*{in_memory.name}*")) == [in_memory]
+
+
+def test_a_job_may_work_in_shared_memory(site, in_memory):
+    words = site.words("sh", "-ec", "echo new >data; mkdir in; cd in; cat ../data; pwd -P")
+    assert site.run(words, cwd=in_memory).stdout == f"new\n{in_memory}/in\n"
+    assert [path.read_text() for path in in_memory.iterdir()] == ["old\n"]
+
+
+def test_ranks_that_were_started_apart_share_only_their_new_segments(site, in_memory):
+    site.env["SLURM_STEP_TASKS_PER_NODE"] = "8(x2)"
+    done = site.isolate("sh", "-ec", 'echo new | tee "$0/data" >"$0.segment"', in_memory)
+    assert "New files in /dev/shm are real" in done.stderr
+    assert Path(f"{in_memory}.segment").read_text() == "new\n"
+    assert (in_memory / "data").read_text() == "old\n"
+
+
+def test_a_file_that_the_job_was_handed_to_read_is_not_written(site):
+    site.write({"input.txt": "first\nsecond\n"})
+    with (site.project / "input.txt").open() as given:
+        os.lseek(given.fileno(), len("first\n"), os.SEEK_SET)
+        done = site.run(site.words("sh", "-ec", "cat; echo new >/dev/stdin"), stdin=given)
+    assert (done.returncode, done.stdout) == (0, "second\n")
+    assert (site.project / "input.txt").read_text() == "first\nsecond\n"
+
+
+def add_launchers(site):
+    """Each only says that it ran."""
+    names = ["srun", "sbatch", "ssh", "docker", "apptainer"]
+    site.write({f"bin/{name}": "#!/bin/sh\necho launched\n" for name in names})
+    site.write({"bin/launch": Path("srun"), "job.sh": "srun python train.py; true"})
+    for name in names:
+        (site.project / "bin" / name).chmod(0o755)
+    site.env["PATH"] = f"bin:{os.defpath}"
+
+
+@pytest.mark.parametrize("command", ["tune", "run --stop", "run --simulate H100"])
+def test_a_launcher_that_would_escape_is_refused_wherever_it_is(own_site, command):
+    add_launchers(own_site)
+    spawn = "import subprocess; subprocess.run(['bin/docker', 'run', 'image'], env={})"
+    for name, *job in (
+        ("sbatch", "sbatch", "job.sh"),
+        ("srun", "launch", "python"),
+        ("ssh", "env", "A=1", "timeout", "9", "ssh", "node", "python"),
+        ("apptainer", "sh", "-c", "env -i bin/apptainer exec image; sleep 100"),
+        ("srun", "sh", "job.sh"),
+        ("docker", PYTHON, "-c", spawn),
+    ):
+        done = own_site.isolate(*job, command=command.split())
+        assert done.returncode == 2 and f"{name} starts a job" in done.stderr, job
+        assert "Put ridgeline inside it" in done.stderr
+        logs = [log.read_text() for log in own_site.output.glob("*.log")]
+        assert "launched" not in "".join([done.stdout, *logs])
+        shutil.rmtree(own_site.output, ignore_errors=True)
+
+
+def test_a_launcher_runs_if_it_starts_nothing_or_nothing_is_promised(own_site):
+    add_launchers(own_site)
+    assert own_site.isolate("sh", "-c", "srun --version; docker ps -a").stdout == "launched\n" * 2
+    assert own_site.run([BINARY, "run", "--", "srun", "true"]).stdout == "launched\n"
+    own_site.way = "none"
+    assert own_site.isolate("srun", "true").stdout == "launched\n"
+
+
+def test_with_no_landlock_the_library_is_used_only_when_asked_for_and_claims_less():
+    with site_for("preload") as site:
+        site.write(OLD)
+        old_kernel = [PYTHON, site.top / "jobs/old_kernel.py"]
+        asked = site.run([*old_kernel, *site.words("sh", "-c", HARM)])
+        assert asked.stdout == "new\n" and "the job is not fully isolated" in asked.stderr
+        assert (site.project / "model.pt").read_text() == "old\n"
+        site.way = "auto"
+        unasked = site.run([*old_kernel, *site.words("echo", "started")])
+        assert (unasked.returncode, unasked.stdout) == (2, "")
+        assert "no Landlock" in unasked.stderr and "give --isolate preload" in unasked.stderr
 
 
 def test_a_log_that_the_job_was_handed_is_written(site):
@@ -185,11 +336,16 @@ def test_a_layer_can_live_in_the_output_folder(own_site):
 def test_killing_us_ends_the_job_and_removes_its_layer(own_site, command):
     own_site.write(OLD)
     before = state_of(own_site.project)
-    pids = own_site.output / "pids"
-    script = f"{HARM}; setsid sleep 60 & echo $$ $! >{pids}.part; mv {pids}.part {pids}; wait"
+    script = f"{HARM} >/dev/null; setsid sleep 60 & echo $$ $!; wait"
     words = own_site.words("sh", "-c", script, command=command.split())
-    with subprocess.Popen(words, start_new_session=True, **own_site.options()) as process:
-        wait_until(pids.exists)
+    pids = own_site.output / "trial1.log" if command == "tune" else own_site.top / "pids"
+    with (
+        (own_site.top / "pids").open("w") as stdout,
+        subprocess.Popen(
+            words, start_new_session=True, stdout=stdout, **own_site.options()
+        ) as process,
+    ):
+        wait_until(lambda: pids.exists() and pids.read_text())
         assert own_site.leftovers() != []
         os.killpg(process.pid, signal.SIGKILL)
     wait_until(lambda: own_site.leftovers() == [])

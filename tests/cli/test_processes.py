@@ -134,14 +134,15 @@ def test_a_plain_job_outlives_us(tmp_path):
 
 
 def test_a_hang_up_does_not_end_tune_under_nohup(tmp_path):
-    script = "touch out/started; until [ -e out/go ]; do sleep 0.02; done; echo Error: mine; exit 1"
+    script = "trap 'echo Error: mine; exit 1' USR1; echo $$; while sleep 0.02; do :; done"
     words = ["nohup", BINARY, "tune", "--output", "out", "--", "sh", "-c", script]
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(words, cwd=tmp_path, **pipes) as process:
-        wait_until((tmp_path / "out/started").exists)
+        log = tmp_path / "out/trial1.log"
+        wait_until(lambda: log.exists() and log.read_text())
         process.send_signal(signal.SIGHUP)
         time.sleep(0.2)
-        (tmp_path / "out/go").touch()
+        os.kill(int(log.read_text()), signal.SIGUSR1)
         assert b"Error: mine" in process.communicate()[1]
 
 

@@ -107,6 +107,18 @@ def test_bad_runs_are_refused_before_the_job_starts(tmp_path):
         assert "excludes" in refusal("tune", *levels, "--", "true")
 
 
+@pytest.mark.parametrize("first", ["run --simulate H100", "run"])
+def test_a_folder_that_another_run_is_using_is_refused(tmp_path, first):
+    flags = ["--output", tmp_path / "out", "--"]
+    command = [BINARY, *first.split(), *flags, "sh", "-c", "echo; read line"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        for second in (["run", "--simulate", "H100"], ["tune"]):
+            assert "another run is writing there" in refusal(*second, *flags, "true")
+        is_another_rank = first == "run"
+        assert (run("run", *flags, "true").returncode == 0) == is_another_rank
+
+
 def test_a_recording_of_format_1():
     text = gzip.decompress((FIXTURES / "recording-format-1.json.gz").read_bytes())
     facts = json.loads(text)["ridgeline"]

@@ -1,9 +1,15 @@
-// The whole of the second library. Overlays that a user mounts cannot rename an old folder, and
+// What only the library for overlays has. Those that a user mounts cannot rename an old folder, and
 // they cut one filesystem into several. A job that does not expect that would fail with EXDEV.
 
 #include "copy.h"
+#include "library.h"
 
 namespace ridgeline::preload {
+
+long locate_program(const char* path, Path& actual) {
+  actual.add(path);
+  return actual.is_too_long() ? -ENAMETOOLONG : 0;
+}
 
 STAND_IN(int, renameat2,
          (int from_folder, const char* from, int to_folder, const char* to, unsigned flags)) {
