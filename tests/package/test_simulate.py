@@ -1,7 +1,9 @@
 """`run --simulate`, on real PyTorch with no GPU. Starting PyTorch is most of a test's time."""
 
 import json
+import os
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -232,6 +234,70 @@ model.generate(prompts, min_new_tokens=60, max_new_tokens=60)
     assert "static-cache" in fixes and "cuda-graphs" not in fixes
     cache_mib = 2 * 2 * 500 * 4096 * 2 / MIB  # of one request
     assert result["simulation"]["largest_batch"] * cache_mib < 80 * 1024
+
+
+SIX_STEPS = """
+optimizer = torch.optim.SGD(model.cuda().parameters(), 0.1)
+for _ in range(6):
+    model(x.cuda()).sum().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "note"),
+    [
+        ("raise SystemExit(3)", 3, "After 6 steps the job ended with code 3."),
+        (
+            "raise OSError('no access for ' + 'secret'.upper())",
+            1,
+            "After 6 steps the job failed with OSError, at job.py:13.",
+        ),
+    ],
+    ids=["exit", "error"],
+)
+def test_a_failed_job_gives_its_code_and_not_its_errors_text(tmp_path, ending, code, note):
+    done = run(tmp_path, "--simulate", "H100", "--", PYTHON, "job.py", script=SIX_STEPS + ending)
+    assert (done.returncode, notes(report(tmp_path))["failed"]) == (code, note)
+    assert "SECRET" not in json.dumps(recording(tmp_path))
+
+
+def test_made_up_values_are_not_uploaded_and_downloads_go_on(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        script = f"""
+import http.client, os
+assert os.environ["WANDB_MODE"] == "disabled"
+def ask(method, body=None):
+    http.client.HTTPConnection(*{server.getsockname()}).request(method, "/", body)
+ask("POST", b"log in")
+{SIX_STEPS}
+ask("GET")
+ask("PUT", b"weights")
+"""
+        simulate(tmp_path, script)
+        server.setblocking(False)
+        requests = [server.accept()[0].recv(4) for _ in range(3)]
+    assert requests == [b"POST", b"GET ", b""]
+    assert "ended-early" in notes(report(tmp_path))
+
+
+def test_each_stream_has_its_own_blocks_and_segments_may_expand(tmp_path):
+    script = f"""
+def reserved_mib(*sizes_mib):
+    for size_mib in sizes_mib:
+        torch.empty(size_mib << 20, dtype=torch.uint8, device="cuda")
+    return torch.cuda.memory_reserved() >> 20
+print(reserved_mib(100, 200))
+with torch.cuda.stream(torch.cuda.Stream()):
+    print(reserved_mib(100))
+torch.cuda.empty_cache()
+print(reserved_mib())
+{SIX_STEPS}"""
+    for setting, expected in ("False", "300 400 0"), ("True", "200 300 0"):
+        (tmp_path / setting).mkdir()
+        variables = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{setting}"}
+        done = run_script(tmp_path / setting, script, "--simulate", "H100", env=variables)
+        assert done.stdout.split()[:3] == expected.split()
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 import bisect
+import os
+import re
+from collections import defaultdict
 from collections.abc import Callable
 
 MIB = 1 << 20
 _GRAIN_BYTES = 512
 _MOST_SMALL_BYTES = MIB
-_FIRST_ADDRESS = 1 << 40
+_FIRST_ADDRESS = 20 << 40
+_EXPANDABLE_BYTES = 20 << 40  # of addresses, and a whole number of pages
+
+Pool = tuple[int, bool]  # a stream, and whether its blocks are small
+
+
+def _expands_segments() -> bool:
+    names = ("PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF")
+    settings = next(filter(None, map(os.environ.get, names)), "")
+    return re.search(r"expandable_segments\s*:\s*True", settings) is not None
 
 
 def _rounded_up(size: int, step: int) -> int:
@@ -22,20 +34,29 @@ def _segment_bytes(size: int) -> int:
 
 
 class Block:
-    __slots__ = ("address", "after", "before", "is_free", "is_small", "size")
+    __slots__ = ("address", "after", "before", "is_free", "pool", "size")
 
-    def __init__(self, address: int, size: int, is_small: bool) -> None:
-        self.address, self.size, self.is_small = address, size, is_small
+    def __init__(self, address: int, size: int, pool: Pool) -> None:
+        self.address, self.size, self.pool = address, size, pool
         self.is_free = False
         self.before: Block | None = None  # its neighbours in the segment
         self.after: Block | None = None
 
 
+def _page_bytes(pool: Pool) -> int:
+    return 2 * MIB if pool[1] else 20 * MIB
+
+
 class Allocator:
-    def __init__(self, capacity_bytes: int, on_change: Callable[[int, int], None]) -> None:
+    def __init__(
+        self, capacity_bytes: int, on_change: Callable[[int, int], None], stream: Callable[[], int]
+    ) -> None:
         """`on_change` is given an address, and the bytes that were taken or, if negative, freed."""
         self._capacity_bytes, self._on_change = capacity_bytes, on_change
-        self._pools: tuple[list[tuple[int, int, Block]], ...] = ([], [])  # large, small
+        self._stream = stream
+        self._pools: dict[Pool, list[tuple[int, int, Block]]] = defaultdict(list)
+        self._expands: bool | None = None  # a script may ask for it until its first tensor
+        self._pages: dict[Pool, set[int]] = defaultdict(set)  # in use, of an expandable segment
         self._next_address = _FIRST_ADDRESS
         self._freed: list[Block] = []
         self.allocated_bytes = self.reserved_bytes = self.peak_bytes = 0
@@ -44,18 +65,24 @@ class Allocator:
         """It never fails: a job that would not fit runs on, to show how much it needs."""
         self.settle()
         size = _rounded_up(wanted_bytes, _GRAIN_BYTES)
+        if self._expands is None:
+            self._expands = _expands_segments()
         is_small = size <= _MOST_SMALL_BYTES
-        pool = self._pools[is_small]
-        place = bisect.bisect_left(pool, (size,))
-        block = pool.pop(place)[2] if place < len(pool) else self._new_segment(size, is_small)
+        pool = self._stream(), is_small
+        free = self._pools[pool]
+        place = bisect.bisect_left(free, (size,))
+        block = free.pop(place)[2] if place < len(free) else self._new_segment(size, pool)
         block.is_free = False
-        if block.size - size >= (_GRAIN_BYTES if is_small else _MOST_SMALL_BYTES + 1):
-            rest = Block(block.address + size, block.size - size, is_small)
+        least_rest = _GRAIN_BYTES if is_small or self._expands else _MOST_SMALL_BYTES + 1
+        if block.size - size >= least_rest:
+            rest = Block(block.address + size, block.size - size, pool)
             rest.before, rest.after = block, block.after
             if block.after is not None:
                 block.after.before = rest
             block.size, block.after = size, rest
             self._keep(rest)
+        if self._expands:
+            self._map(block)
         self.allocated_bytes += block.size
         self.peak_bytes = max(self.peak_bytes, self.allocated_bytes)
         self._on_change(block.address, block.size)
@@ -78,25 +105,49 @@ class Allocator:
 
     def empty_cache(self) -> None:
         self.settle()
-        for pool in self._pools:
-            for _, _, block in list(pool):
-                if block.before is None and block.after is None:
+        for free in self._pools.values():
+            for _, _, block in list(free):
+                if self._expands:
+                    self._unmap(block)
+                elif block.before is None and block.after is None:
                     self.reserved_bytes -= self._take(block).size
 
-    def _new_segment(self, size: int, is_small: bool) -> Block:
-        block = Block(self._next_address, _segment_bytes(size), is_small)
-        if self.reserved_bytes + block.size > self._capacity_bytes:
-            self.empty_cache()
+    def _new_segment(self, size: int, pool: Pool) -> Block:
+        segment_bytes = _EXPANDABLE_BYTES if self._expands else _segment_bytes(size)
+        block = Block(self._next_address, segment_bytes, pool)
         self._next_address += block.size
-        self.reserved_bytes += block.size
+        if not self._expands:
+            self._reserve(block.size)
         return block
+
+    def _reserve(self, size: int) -> None:
+        if size and self.reserved_bytes + size > self._capacity_bytes:
+            self.empty_cache()
+        self.reserved_bytes += size
+
+    def _map(self, block: Block) -> None:
+        page, mapped = _page_bytes(block.pool), self._pages[block.pool]
+        last = (block.address + block.size - 1) // page
+        missing = set(range(block.address // page, last + 1)) - mapped
+        self._reserve(len(missing) * page)
+        mapped |= missing
+
+    def _unmap(self, block: Block) -> None:
+        """Gives back the pages that lie wholly in a free block."""
+        page, mapped = _page_bytes(block.pool), self._pages[block.pool]
+        inside = range(-(-block.address // page), (block.address + block.size) // page)
+        spare = (
+            mapped.intersection(inside) if block.after else {at for at in mapped if at in inside}
+        )
+        self.reserved_bytes -= len(spare) * page
+        mapped -= spare
 
     def _keep(self, block: Block) -> None:
         block.is_free = True
-        bisect.insort(self._pools[block.is_small], (block.size, block.address, block))
+        bisect.insort(self._pools[block.pool], (block.size, block.address, block))
 
     def _take(self, block: Block) -> Block:
-        pool = self._pools[block.is_small]
+        pool = self._pools[block.pool]
         return pool.pop(bisect.bisect_left(pool, (block.size, block.address)))[2]
 
     @staticmethod

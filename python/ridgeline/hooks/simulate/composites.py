@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import os
 from typing import Any
 
 import torch
@@ -38,16 +40,26 @@ def _dropout(source: Tensor, p: float, train: bool) -> Tensor:
     return _as_usual(aten.dropout.default, source, p, train)
 
 
+@functools.cache
+def _prefers_cudnn() -> bool:
+    if _VERSION < (2, 9) or target.capability // 10 not in (9, 10):
+        return False
+    if os.environ.get("TORCH_CUDNN_SDPA_DEPRIORITIZED") == "1":
+        return False
+    # A build with no cuDNN stands for the default one, whose cuDNN is new enough.
+    cudnn = getattr(torch._C, "_cudnn", None)
+    return _VERSION < (2, 10) or cudnn is None or cudnn.getCompileVersion() > (9, 15, 0)
+
+
 def _attention_backend(query: Tensor, key: Tensor, value: Tensor, mask: Any, causal: bool) -> str:
     enabled = torch.backends.cuda
     if query.dim() != 4 or query.dtype == torch.float64 or query.stride(-1) != 1:
         return "math"
     head = query.shape[-1]
     is_half = query.dtype != torch.float32 and target.capability >= 80
-    prefers_cudnn = target.capability // 10 in (9, 10) and _VERSION >= (2, 9)
     suits_cudnn = is_half and head % 8 == 0 and head <= 256 and key.shape[2] > 1
     suits_cudnn &= enabled.cudnn_sdp_enabled() and (mask is None or not mask.requires_grad)
-    if suits_cudnn and prefers_cudnn:
+    if suits_cudnn and _prefers_cudnn():
         return "cudnn"
     suits_flash = is_half and mask is None and head == value.shape[-1] <= 256
     if (

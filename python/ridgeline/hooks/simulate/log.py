@@ -37,7 +37,9 @@ class _Thread(threading.local):
 
 class Log:
     def __init__(self) -> None:
-        self.allocator = Allocator(target.memory_bytes, self._note_memory)
+        self.allocator = Allocator(
+            target.memory_bytes, self._note_memory, lambda: self.thread.stream
+        )
         self.calls: list[dict[str, Any]] = []
         self.entries: list[Entry] = []
         self.launches = 0

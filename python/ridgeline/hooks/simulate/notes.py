@@ -27,6 +27,10 @@ def note(name: str, message: str) -> None:
     _others.setdefault(name, message)
 
 
+def has_stand_ins() -> bool:
+    return bool(_reads)
+
+
 def _lines(kind: str) -> str:
     found = [f"{line} ({value})" for (of, line, value), _ in _reads.most_common() if of == kind]
     more = len(found) - _MOST_LINES_NAMED

@@ -6,6 +6,7 @@ import itertools
 import linecache
 import re
 import sys
+import traceback
 import weakref
 from types import FrameType
 from typing import Any
@@ -70,6 +71,16 @@ def frame_name(scope: Scope) -> str:
     if isinstance(what, str):
         return what
     return f"{short_path(what.co_filename)}({line}): {what.co_name}"
+
+
+def line_of(error: BaseException) -> str:
+    """The innermost line outside PyTorch that it was raised from."""
+    lines = [
+        f"{short_path(frame.f_code.co_filename)}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if owner_of(frame.f_code.co_filename) in ("user", "library")
+    ]
+    return lines[-1] if lines else "PyTorch itself"
 
 
 def current_line() -> tuple[str, bool]:

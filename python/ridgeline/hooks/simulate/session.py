@@ -27,6 +27,7 @@ from . import (
     notes,
     places,
     tensors,
+    uploads,
     weights,
 )
 from .clock import own_ns
@@ -73,6 +74,7 @@ class Session:
         _Models([*appliers.install(settings.apply), self._note_batch, self._finder.wrap])
         device.on_launch = self._check_progress
         lasting.before(sys, "excepthook", self._note_failure)
+        uploads.watch(self._before_upload)
         atexit.register(self._at_exit)
 
     def _note_batch(self, _model: torch.nn.Module, call: Call) -> Call:
@@ -121,6 +123,16 @@ class Session:
                 "it ran a million ops and took no step, as a loop that waits on data would"
             )
 
+    def _before_upload(self) -> None:
+        if not log.is_keeping and not notes.has_stand_ins():
+            return  # nothing has been made up yet
+        reason = "it sends data over the network, which may hold made-up values"
+        if os.getpid() != self._process or len(self._steps) < LEAST_STEPS:
+            notes.refuse(f"{reason}. Turn off its loggers and uploads")
+        line = places.current_line()[0]
+        notes.note("ended-early", f"The job was ended at {line}, where {reason}.")
+        notes.end_job(0 if self._save() else 1)
+
     def _save(self) -> bool:
         if not any(self._launches):
             notes.explain_failure("its steps run nothing on the GPU. Tell it to use `cuda`.")
@@ -149,9 +161,8 @@ class Session:
         if os.getpid() != self._process or isinstance(self._failure, KeyboardInterrupt):
             return
         if self._failure is not None:
-            failure = f"{type(self._failure).__name__}: {str(self._failure).strip()}".splitlines()[
-                0
-            ]
+            # Its text may quote a token, and a recording is made to be shared.
+            failure = f"{type(self._failure).__name__}, at {places.line_of(self._failure)}."
             if len(self._steps) < LEAST_STEPS:
                 notes.explain_failure(f"it failed with {failure}")
                 return
