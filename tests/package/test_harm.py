@@ -2,7 +2,8 @@
 
 import subprocess
 
-from jobs import PYTHON, calls_in, report, run_script
+import pytest
+from jobs import PYTHON, calls_in, report, run, run_script
 
 TRAIN = """
 def train(model, steps, after=lambda step: None, call=None):
@@ -38,6 +39,42 @@ with torch.profiler.profile(schedule=plan, on_trace_ready=traces.append) as own:
 assert len(traces) == 4
 """
     assert "profiler of its own" in run_script(tmp_path, TRAIN + script).stderr
+
+
+def test_stop_ends_a_job_that_cannot_be_recorded_even_if_it_catches_that(tmp_path):
+    script = """
+torch.profiler.profile()
+optimizer = torch.optim.SGD(model.parameters(), 0.05)
+for step in range(1000):
+    print("step", step)
+    try:
+        model(x).sum().backward()
+        optimizer.step()
+    except BaseException:
+        pass
+"""
+    done = run(tmp_path, "--stop", "--", PYTHON, "job.py", script=script)
+    assert (done.returncode, done.stdout) == (1, "step 0\nstep 1\n")
+    assert "so the job is ended: the job is running a profiler of its own" in done.stderr
+
+
+def test_a_forked_child_ends_as_it_would_alone_during_and_after_the_profile(tmp_path):
+    script = """
+import ctypes, gc, os, signal, sys
+forked = []
+def fork(step):
+    if step == 69 or (torch.autograd._profiler_enabled() and not forked):
+        forked.append(step)
+        gc.freeze()
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            ctypes.CDLL(None).printf(b"buffered ")
+            sys.exit(7)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+train(model, 70, fork)
+"""
+    assert run_script(tmp_path, TRAIN + script).stdout.startswith("buffered buffered ")
+    assert calls_in(tmp_path, "Optimizer.step") == 1
 
 
 def test_a_pool_of_threads_is_recorded_from_one_of_them(tmp_path):
@@ -85,6 +122,65 @@ for step in range(60):
 """
     run_script(tmp_path, script)
     assert calls_in(tmp_path, "part") == 2
+
+
+WHOLE_STEP = """
+optimizer = torch.optim.Adam(model.parameters())
+def step(x):
+    model(x).square().mean().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+WHOLE_GRAPH = """
+weights = {name: weight.detach() for name, weight in model.named_parameters()}
+def loss(weights, x):
+    return torch.func.functional_call(model, weights, x).square().mean()
+def step(x):
+    for name, gradient in torch.func.grad(loss)(weights, x).items():
+        weights[name].sub_(0.05 * gradient)
+"""
+
+
+@pytest.mark.parametrize(
+    ("step", "eager_steps", "is_whole"),
+    [(WHOLE_STEP, 0, False), (WHOLE_STEP, 3, False), (WHOLE_GRAPH, 0, True)],
+    ids=["from the start", "after a warm-up", "as one graph"],
+)
+def test_a_step_that_is_one_compiled_function_is_recorded(tmp_path, step, eager_steps, is_whole):
+    script = f"""
+prepare = torch.compile(lambda x: x * 2, backend="eager")
+batches = [prepare(x) for _ in range(80)]
+compiled = torch.compile(step, backend="aot_eager", fullgraph={is_whole})
+graphs = []
+for number, batch in enumerate(batches):
+    with torch.profiler.record_function("turn"):
+        pass
+    (step if number < {eager_steps} else compiled)(batch)
+    graphs.append(torch._dynamo.utils.counters["stats"]["unique_graphs"])
+assert graphs[5] == graphs[-1]
+"""
+    run_script(tmp_path, step + script)
+    assert calls_in(tmp_path, "turn") == 1
+
+
+def test_an_audit_is_no_part_of_a_step(tmp_path):
+    script = """
+from _ridgeline_hooks.core import state
+twin = torch.optim.SGD(model.parameters(), 0)
+def audit(step):
+    with state.dry_run():
+        model(x).sum().backward()
+        twin.step()
+    state.audit_s += 100
+    clock.append(100)
+clock, plain = [], time.perf_counter
+time.perf_counter = lambda: plain() + sum(clock)
+train(model, 70, audit)
+"""
+    run_script(tmp_path, TRAIN + script)
+    step = report(tmp_path)["step"]
+    assert (step["backward_passes"], step["updates"]) == (1, 1)
+    assert step["real_ms"] < 10_000  # by the job's clock, each audit took 100 s
 
 
 def test_an_update_of_each_group_in_turn_is_one_step(tmp_path):

@@ -41,6 +41,7 @@ class Session:
         self._recorder: Recorder | None = None
         self._owner = (0, 0)  # the process and the thread that take the steps
         self._is_over = False
+        self._exit_code: int | None = None  # once the job has been told to end
         self._has_fixes = bool(wraps)
         self._patches = Patches()
         self._finder = StepFinder(self._on_step, self._start_over)
@@ -111,6 +112,8 @@ class Session:
         )
 
     def _on_step(self) -> None:
+        if self._exit_code is not None and self._owner == (os.getpid(), threading.get_ident()):
+            _end_job(self._exit_code, at_once=True)
         recorder = self._recorder
         if recorder is None or self._owner != (os.getpid(), threading.get_ident()):
             return  # a forked loader worker, or another of a pool's threads
@@ -118,22 +121,36 @@ class Session:
         try:
             recorder.step()
         except Exception as error:
-            warn(f"recording failed, and the job goes on: {error}")
-            self.close()
-            appliers.announce()
+            self._give_up(error)
             return
         if recorder.is_complete and not was_complete:
             appliers.announce()
             if self._settings.stops:
-                self.close()
-                _end_job()
+                self._end()
+
+    def _give_up(self, error: Exception) -> None:
+        appliers.announce()
+        if self._settings.stops or self._settings.is_trial:  # all that it went on to do is lost
+            warn(f"recording failed, so the job is ended: {error}")
+            self._end()
+        warn(f"recording failed, and the job goes on: {error}")
+        self.close()
+
+    def _end(self) -> None:
+        """The finder goes on, as the job may catch `SystemExit` and take another step."""
+        self._is_over = True
+        self._close_recorder()
+        self._exit_code = 0 if self.has_recording else 1
+        _end_job(self._exit_code, at_once=self._settings.is_trial)
 
 
-def _end_job() -> None:
-    if threading.current_thread() is threading.main_thread():
-        raise SystemExit(0)
-    sys.stdout.flush()
-    os._exit(0)  # SystemExit would end only this thread
+def _end_job(code: int, *, at_once: bool) -> None:
+    # `SystemExit` would end only its thread.
+    if not at_once and threading.current_thread() is threading.main_thread():
+        raise SystemExit(code)
+    if sys.stdout is not None and not sys.stdout.closed:
+        sys.stdout.flush()
+    os._exit(code)
 
 
 def attach(stem: Callable[[], str], settings: Settings) -> Session | None:

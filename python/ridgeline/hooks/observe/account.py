@@ -17,7 +17,7 @@ import torch
 from ..core import state
 from ..core.patches import Patches
 from ..core.spool import save
-from .frames import phase_of
+from .frames import is_in_audit, phase_of
 from .loaders import Loaders
 from .stack_table import StackTable, shown_frames
 from .stacks import Stack, StackSampler
@@ -54,6 +54,7 @@ class Account:
         self._first_time_s, self._usual_s, self._stalls = 0.0, math.inf, 0
         self._first_time_calls = state.first_time_calls
         self._step_s = self._start_s = time.perf_counter()
+        self._audit_s = state.audit_s
         self._next_save_s = self._start_s + FIRST_SAVE_S
         self._patches = Patches()
         self._patches.before(torch.nn.Module, "train", self._note_mode)
@@ -63,6 +64,10 @@ class Account:
         now_s = time.perf_counter()
         seconds, self._step_s = now_s - self._step_s, now_s
         samples, self._in_step, self._evaluated = self._in_step, [], None
+        if audit_s := state.audit_s - self._audit_s:
+            self._audit_s = state.audit_s
+            seconds = max(0.0, seconds - audit_s)
+            samples = _without_audits(samples, seconds)
         if self.may_start_over and self._was_first_time(seconds, samples):
             self._start_over(seconds)
             return
@@ -181,6 +186,14 @@ class Account:
                 **main.worker_notes(),
             }
         return account
+
+
+def _without_audits(samples: list[_Sample], step_s: float) -> list[_Sample]:
+    """A sample stands for all the time since the one before, so the rest may still hold some."""
+    kept = [sample for sample in samples if not is_in_audit(sample[0])]
+    sampled_s = sum(seconds for _, _, seconds in kept)
+    share = step_s / sampled_s if sampled_s > step_s else 1.0
+    return [(stack, phase, share * seconds) for stack, phase, seconds in kept]
 
 
 def _explain(seconds: float, number: int, samples: list[_Sample], table: StackTable) -> Any:

@@ -113,6 +113,11 @@ def phase_of(stack: Stack) -> str:
     return next((phase for phase in _OVERRIDING if phase in met), met[0] if met else "other")
 
 
+def is_in_audit(stack: Stack) -> bool:
+    paths = (codes[code_id].co_filename for code_id in stack[::2])
+    return any(path.startswith(_HOOKS) and "audit" in path.removeprefix(_HOOKS) for path in paths)
+
+
 def awaited_in(stack: Stack) -> str:
     """ "workers" or "gpu" if the innermost frame may be waiting for them, or else ""."""
     if _WAITS_FOR_WORKERS.search(_label(stack[0])) and phase_of(stack) == "input":

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections import deque
 from typing import Any
 
 import torch
 
-from ..core.state import synchronized_seconds
+from .clock import job_seconds, synchronized_job_seconds
 
 # With fewer, no token is both begun and ended by another, so none could be timed.
 LEAST_DECODES = 2
@@ -32,8 +31,8 @@ class Passes:
         tokens = arguments.get("input_ids")
         tokens = arguments.get("inputs_embeds") if tokens is None else tokens
         if self.is_prompt:
-            self.first_token_s.append(synchronized_seconds() - self._called_s)
-        self._called_s = time.perf_counter()
+            self.first_token_s.append(synchronized_job_seconds() - self._called_s)
+        self._called_s = job_seconds()
         self.is_prompt = False
         if not arguments.get("use_cache") or not isinstance(tokens, torch.Tensor):
             return

@@ -20,6 +20,7 @@ from .accesses import AccessLog
 from .account import Account
 from .loaders import Loaders
 from .passes import passes
+from .rivals import rivals
 from .slow_settings import note_slow_settings
 from .steps import StepFinder
 from .stopwatch import Stopwatch
@@ -56,6 +57,8 @@ class Recorder:
     def step(self) -> None:
         """Call at the same point of every step, always on the same thread."""
         self.steps += 1
+        if self._settings.stops and not self._has_trace:
+            rivals.check()  # now, since the steps until the profile would be wasted
         self._loaders.step()
         if self._account is not None and self._account.is_open:
             self._account.step(self.steps)

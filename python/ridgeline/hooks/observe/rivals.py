@@ -30,6 +30,10 @@ class Rivals:
     def has_any(self) -> bool:
         return self._is_seen or (self._holder is None and torch.autograd._profiler_enabled())
 
+    def check(self) -> None:
+        if self.has_any():
+            raise RuntimeError("the job is running a profiler of its own")
+
     @contextlib.contextmanager
     def ours(self) -> Iterator[None]:
         """Around each call that may make a profiler for us."""

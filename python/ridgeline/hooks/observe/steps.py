@@ -1,9 +1,10 @@
 """Finds the steps of a PyTorch job that does not mark them.
 
 A step ends with each update by the first optimiser to make one. Where updates cannot be seen, as
-when they are compiled, it ends with the first backward pass after the weights have changed. In a
-job with no optimiser it begins with each call of the first model to be called three times. A CUDA
-graph that replays again and again, with none of these in between, takes over from them.
+when they are compiled, it ends with the first backward pass or compiled call after the weights have
+changed. In a job with no optimiser it begins with each call of the first model to be called three
+times, or else of a compiled function that has weights. A CUDA graph that replays again and again,
+with none of these in between, takes over from them.
 
 In a job that trains, a step holds at least one backward pass. So an evaluation is no step, and
 neither is the update of a second group of parameters.
@@ -11,7 +12,6 @@ neither is the update of a second group of parameters.
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -22,16 +22,17 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ..core import state
 from ..core.models import Call
 from ..core.patches import Patches
+from .clock import job_seconds
+from .compiled import Compiled, CompiledCalls, is_in_compiler
 from .passes import passes
+from .updates import UnseenUpdates, weights_of
 
 CALLS_TO_LEAD = 3
 REPLAYS_TO_LEAD = 8
 MOST_UPDATES_BEFORE_CAPTURE = 15
 UNSEEN_UPDATES_TO_LEAD = 2
-
-
-def _weights_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
-    return [weight for group in optimizer.param_groups for weight in group["params"]]
+UNSEEN_UPDATES_TO_TAKE_OVER = 4  # in a row, from an optimiser whose updates were seen
+COMPILED_CALLS_TO_TAKE_OVER = 8  # in a row, from a model
 
 
 class StepFinder:
@@ -43,9 +44,11 @@ class StepFinder:
         self._calls: Counter[int] = Counter()
         self._replays = (0, 0)  # a graph's id, and its replays in a row
         self._passes_at_step = 0
-        self._optimizer: Any = None  # the latest, until an update is seen
-        self._weights_version = 0
-        self._unseen_updates = 0
+        # Of the first optimiser to be seen to update, and until then of the latest.
+        self._unseen: UnseenUpdates | None = None
+        self._models_running = 0
+        self._compiled_calls: Counter[int] = Counter()  # since the last step
+        self._is_led_by_compiled = False
         self.backward_passes = 0
         self.updates = 0
         self.loading_peak_bytes: int | None = None  # as the first model was first called
@@ -53,7 +56,8 @@ class StepFinder:
     def watch(self, patches: Patches, on_optimizer: Callable[[], None]) -> None:
         def note_optimizer(optimizer: torch.optim.Optimizer, *_: Any, **__: Any) -> None:
             state.has_made_optimizer = True
-            self._optimizer = None if self.updates else optimizer
+            if not self.updates:
+                self._unseen = UnseenUpdates(optimizer)
             on_optimizer()
 
         patches.before(torch.optim.Optimizer, "__init__", note_optimizer)
@@ -61,6 +65,7 @@ class StepFinder:
         patches.before(torch.autograd, "grad", self._before_backward)
         patches.before(torch.cuda.CUDAGraph, "replay", self._before_replay)
         register_optimizer_step_post_hook(self._after_update)
+        CompiledCalls(self._before_compiled).watch(patches)
 
     def stop(self) -> None:
         # This may run inside the optimiser's loop over its hooks, so that one only goes quiet.
@@ -72,8 +77,15 @@ class StepFinder:
             self.loading_peak_bytes = torch.cuda.max_memory_allocated(state.gpus()[0])
 
         def counted(*args: Any, **kwargs: Any) -> Any:
-            if state.has_made_optimizer or not self._is_active:
+            if state.has_made_optimizer or not self._is_active or state.is_dry_run():
                 return call(*args, **kwargs)
+            self._models_running += 1
+            try:
+                return marked(*args, **kwargs)
+            finally:
+                self._models_running -= 1
+
+        def marked(*args: Any, **kwargs: Any) -> Any:
             self._replays = (0, 0)
             if self._leader is None:
                 self._calls[id(model)] += 1
@@ -83,21 +95,23 @@ class StepFinder:
                 return call(*args, **kwargs)
             passes.note(kwargs)
             self._tick_if_trained(model)
-            start_s = time.perf_counter()
+            start_s = job_seconds()
             result = call(*args, **kwargs)
-            passes.in_model_s += time.perf_counter() - start_s
+            passes.in_model_s += job_seconds() - start_s
             return result
 
         return counted
 
     def _lead(self, source: object) -> None:
         self._leader = id(source)
+        self._is_led_by_compiled = isinstance(source, Compiled)
         passes.forget()
         self._on_new_source()
 
     def _tick(self, source: object) -> None:
         if self._is_active and id(source) == self._leader and not state.is_capturing():
             self._passes_at_step = self.backward_passes
+            self._compiled_calls.clear()
             self._on_step()
 
     def _tick_if_trained(self, source: object) -> None:
@@ -105,38 +119,62 @@ class StepFinder:
             self._tick(source)
 
     def _after_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        if state.is_being_traced() or not self._is_active:
+        if state.is_being_traced() or not self._is_active or state.is_dry_run():
             return
         state.has_made_optimizer = True
         self._replays = (0, 0)
         self.updates += 1
+        if self._unseen is not None:
+            self._unseen.note_seen_update()
         if self.updates == 1:
-            self._optimizer = None
-            state.note_devices(_weights_of(optimizer))
+            self._unseen = UnseenUpdates(optimizer)
+            state.note_devices(weights_of(optimizer))
             self._lead(optimizer)
         self._tick_if_trained(optimizer)
 
     def _before_backward(self, *_: Any, **__: Any) -> None:
-        is_nested = not state.is_being_traced() and torch._C._current_graph_task_id() != -1
-        if state.is_being_traced() or is_nested or state.is_capturing():
+        if state.is_being_traced() or is_in_compiler():
+            return
+        if state.is_in_backward() or state.is_capturing() or state.is_dry_run():
             return
         self._replays = (0, 0)
-        if self._optimizer is not None and self._is_active:
-            self._look_for_update(_weights_of(self._optimizer))
+        if not self.updates:
+            self._look_for_update()
         self.backward_passes += 1
 
-    def _look_for_update(self, weights: list[torch.Tensor]) -> None:
-        version = sum(weight._version for weight in weights)
-        if version == self._weights_version:
+    def _before_compiled(self, compiled: Compiled) -> None:
+        if (
+            not self._is_active
+            or self._models_running
+            or state.is_capturing()
+            or state.is_dry_run()
+        ):
             return
-        self._weights_version = version
-        self._unseen_updates += 1
-        if self._unseen_updates == UNSEEN_UPDATES_TO_LEAD:
-            state.note_devices(weights)
+        if state.has_made_optimizer:
+            self._look_for_update()
+        elif compiled.has_weights:
+            self._compiled_calls[id(compiled)] += 1
+            needed = CALLS_TO_LEAD if self._leader is None else COMPILED_CALLS_TO_TAKE_OVER
+            if self._compiled_calls[id(compiled)] == needed and not self._is_led_by_compiled:
+                self._lead(compiled)
+            self._tick_if_trained(compiled)
+        if self._leader in (id(self), id(compiled)):
+            self._replays = (0, 0)  # the compiler's own graphs do not take over
+
+    def _look_for_update(self) -> None:
+        unseen = self._unseen
+        if unseen is None or not self._is_active or not unseen.find():
+            return
+        needed = UNSEEN_UPDATES_TO_TAKE_OVER if self.updates else UNSEEN_UPDATES_TO_LEAD
+        optimizer = unseen.optimizer()
+        if unseen.in_a_row == needed and self._leader != id(self) and optimizer is not None:
+            state.note_devices(weights_of(optimizer))
             self._lead(self)
         self._tick(self)
 
     def _before_replay(self, graph: torch.cuda.CUDAGraph) -> None:
+        if state.is_dry_run():
+            return
         # Later on, or for a graph of our own, such a run of replays is an evaluation or a rollout.
         may_lead = self.updates <= MOST_UPDATES_BEFORE_CAPTURE and not state.first_time_calls
         if self._is_active and may_lead and id(graph) != self._leader:

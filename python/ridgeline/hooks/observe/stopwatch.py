@@ -7,7 +7,8 @@ import time
 from collections.abc import Generator
 from typing import Any
 
-from ..core.state import compilations, is_distributed, synchronized_seconds
+from ..core.state import compilations, is_distributed
+from .clock import synchronized_job_seconds
 from .passes import passes
 
 MOST_SETTLING_WINDOWS = 12
@@ -52,11 +53,11 @@ class Stopwatch:
         while timed < steps:
             stretch = min(steps - timed, (passes.decodes_per_prompt + 2) // 3 or steps)
             meets_prompt = passes.is_prompt
-            start_s, in_model_s = synchronized_seconds(), passes.in_model_s
+            start_s, in_model_s = synchronized_job_seconds(), passes.in_model_s
             for _ in range(stretch):
                 yield
                 meets_prompt |= passes.is_prompt
-            spent_s = synchronized_seconds() - start_s
+            spent_s = synchronized_job_seconds() - start_s
             if not meets_prompt:
                 total_s, timed = total_s + spent_s, timed + stretch
                 self._in_model_s.append((passes.in_model_s - in_model_s) / stretch)

@@ -14,10 +14,9 @@ from ..core import state
 from ..core.messages import quietly
 from ..core.spool import save
 from .captures import captures
+from .forks import let_children_end
 from .lines import LineTracer
 from .rivals import rivals
-
-_RIVAL = "the job is running a profiler of its own"
 
 
 @contextlib.contextmanager
@@ -50,8 +49,7 @@ class Window:
 
     def profile(self, steps: int, *, warms_up: bool = True) -> Generator[None, None, None]:
         """Resume it once for each step. Raises RuntimeError if the job wants the profiler."""
-        if rivals.has_any():
-            raise RuntimeError(_RIVAL)
+        rivals.check()
         with self._running:
             profiler = self._start(steps)
             if warms_up:
@@ -73,6 +71,8 @@ class Window:
                 self._advance(profiler)
 
     def _start(self, steps: int) -> torch.profiler.profile:
+        let_children_end()
+        process = os.getpid()
         activities = [torch.profiler.ProfilerActivity.CPU]
         if torch.cuda.is_initialized():
             activities.append(torch.profiler.ProfilerActivity.CUDA)
@@ -87,6 +87,8 @@ class Window:
             profiler.start()
 
         def stop() -> None:
+            if os.getpid() != process:
+                return  # a forked child that ends would save its copy over the parent's trace
             with rivals.ours(), quietly():
                 profiler.stop()
 
@@ -98,8 +100,7 @@ class Window:
     @staticmethod
     def _wait_for_step() -> Generator[None, None, None]:
         yield
-        if rivals.has_any():
-            raise RuntimeError(_RIVAL)
+        rivals.check()
 
     @staticmethod
     def _advance(profiler: torch.profiler.profile) -> None:
