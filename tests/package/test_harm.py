@@ -245,3 +245,28 @@ model.load_state_dict({name: 2 * weight for name, weight in weights.items()})
 assert not torch.allclose(model(x), before)
 """
     run_script(tmp_path, script, "--apply", "bf16")
+
+
+def test_ranks_audit_at_their_own_times_and_end_with_the_same_weights(tmp_path):
+    script = """
+import torch.distributed as dist
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+layers = nn.Sequential(nn.Conv2d(2, 4, 2), nn.BatchNorm2d(4), nn.Conv2d(4, 1, 2))
+model = nn.parallel.DistributedDataParallel(layers)
+x = torch.randn(4, 2, 4, 4) + rank
+def hook_one_rank(step):
+    if rank == 1 and step == 9:
+        layers[0].register_forward_hook(lambda *_: None)
+train(model, 14, hook_one_rank)
+weights = nn.utils.parameters_to_vector(model.parameters()).detach()
+dist.all_gather(everyones := [weights.clone(), weights.clone()], weights)
+assert torch.equal(*everyones)
+dist.destroy_process_group()
+"""
+    launch = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "job.py"]
+    words = ["--apply", "channels-last", "--", "env", "GLOO_SOCKET_IFNAME=lo", *launch]
+    done = run(tmp_path, *words, script=TRAIN + script)
+    assert (done.returncode, done.stderr.count("applied channels-last")) == (0, 2), done.stderr
+    assert "without" not in done.stderr

@@ -63,7 +63,7 @@ class ModelApplier(Applier):
         self.model = model
 
     def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
-        """Asked once for each of the job's calls."""
+        """Asked once for each of the job's calls. It may raise `Declined`, which ends the fix."""
         return True
 
     def scope(self) -> AbstractContextManager[Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import weakref
 from collections.abc import Hashable, Sequence
@@ -13,6 +12,7 @@ import torch
 
 from ..audit import loss_probe
 from ..audit.compare import leaves_of
+from ..audit.effects import Irreversible
 from ..audit.schedule import GROWTH, GROWTH_UNDER_ROUNDING, Schedule
 from ..core import state
 from ..core.caches import cache_name
@@ -22,7 +22,7 @@ from ..core.tensors import tensors_in
 from . import _ledger as ledger
 from . import _progress
 from ._applier import Declined, ModelApplier
-from ._model_audit import Inconclusive, ModelAudit, chained, scopes_of
+from ._model_audit import ModelAudit, chained, scopes_of
 from ._signature import signature_function
 
 MOST_CALL_KINDS = 16
@@ -122,8 +122,15 @@ class FixedModel:
         for fix in fixes:
             fix.fall_back(evidence, self._model)
 
+    def _suits(self, fix: ModelApplier, args: Any, kwargs: Any) -> bool:
+        try:
+            return fix.suits(args, kwargs)
+        except Exception as error:
+            self._drop([fix], ledger.first_line(error))
+            return False
+
     def _kind_of(self, args: Any, kwargs: Any) -> _CallKind | None:
-        suited = [fix for fix in self._fixes if fix.is_in_force and fix.suits(args, kwargs)]
+        suited = [fix for fix in self._fixes if fix.is_in_force and self._suits(fix, args, kwargs)]
         if not suited:
             return None
         key = self._signature_of(args, kwargs), *suited
@@ -140,8 +147,7 @@ class FixedModel:
         if state.is_simulated:
             self._accept(kind, kind.candidates)
         elif kind.candidates and not state.is_capturing() and kind.schedule.is_due():
-            with contextlib.suppress(Inconclusive):
-                self._audit(kind, args, kwargs)
+            self._audit(kind, args, kwargs)
         fixes = [fix for fix in kind.fixes if fix.is_in_force]
         compilations = state.compilations()
         try:
@@ -161,21 +167,19 @@ class FixedModel:
             self._probe = loss_probe.LossProbe(leaves_of(result, "the output"), errors), fix, kind
         return result
 
-    def _audit(self, kind: _CallKind, args: Any, kwargs: Any) -> None:
+    def _audit(self, kind: _CallKind, args: Any, kwargs: Any) -> bool:
+        """False if it is inconclusive. The call then goes without fixes."""
         kind.fixes = []
         try:
             with kind.schedule.auditing():
                 audit = ModelAudit(self._model, self._call, args, kwargs)
                 audit.judge([fix for fix in kind.candidates if fix.is_in_force])
-        except Inconclusive as reason:
-            kind.schedule.hurry()
-            kind.inconclusive_audits += 1
-            for fix in kind.candidates:
-                ledger.declined(fix.FIX, str(reason))
-                if kind.inconclusive_audits == MOST_INCONCLUSIVE_AUDITS:
-                    ledger.stood_down(fix.FIX, str(reason))
-                    kind.candidates = []
-            raise
+        except Irreversible as deed:
+            self._put_off(kind, f"an audit cannot repeat a call that {deed}")
+            return False
+        except Exception as error:
+            self._put_off(kind, f"an audit cannot run the call: {ledger.first_line(error)}")
+            return False
         kind.inconclusive_audits, kind.errors = 0, audit.errors
         for fix, evidence in audit.objections.items():
             if state.trains and not torch.is_grad_enabled() and fix in self.backward_fixes:
@@ -183,6 +187,16 @@ class FixedModel:
             else:
                 self._drop([fix], evidence)
         self._accept(kind, [fix for fix in audit.passed if fix.is_in_force])
+        return True
+
+    def _put_off(self, kind: _CallKind, reason: str) -> None:
+        kind.schedule.hurry()
+        kind.inconclusive_audits += 1
+        is_final = kind.inconclusive_audits == MOST_INCONCLUSIVE_AUDITS
+        for fix in kind.candidates:
+            (ledger.stood_down if is_final else ledger.declined)(fix.FIX, reason)
+        if is_final:
+            kind.candidates = []
 
     def _accept(self, kind: _CallKind, fixes: list[ModelApplier]) -> None:
         kind.fixes = kind.candidates = fixes
@@ -199,12 +213,7 @@ class FixedModel:
             culprits = [fix for fix in suspects if fix.COPIES_WEIGHTS and fix.is_in_force]
             self._drop(culprits, "the job needs the memory that its copy of the weights takes")
             return may_repeat and bool(culprits)
-        if not may_repeat:
-            return False
-        with contextlib.suppress(Inconclusive):
-            self._audit(kind, args, kwargs)
-            return kind.fixes != suspects
-        return False
+        return may_repeat and self._audit(kind, args, kwargs) and kind.fixes != suspects
 
 
 class FixedModels:

@@ -19,10 +19,6 @@ from . import _ledger as ledger
 from ._applier import Declined, ModelApplier
 
 
-class Inconclusive(Exception):
-    """The call cannot be run apart from the job, so there is no evidence either way."""
-
-
 def chained(call: Call, fixes: Sequence[ModelApplier]) -> Call:
     for fix in sorted(fixes, key=lambda fix: fix.LAYER):
         call = functools.partial(fix.run, call)
@@ -54,7 +50,7 @@ class ModelAudit:
         self.errors: tuple[ModelApplier, dict[str, torch.Tensor]] | None = None
 
     def judge(self, fixes: Sequence[ModelApplier]) -> None:
-        """Raises `Inconclusive`."""
+        """If the call fails even without a fix, that error is raised, and nothing is proved."""
         for fix in sorted(fixes, key=_audit_order):
             if evidence := self._objection_to(fix):
                 self.objections[fix] = evidence
@@ -70,7 +66,7 @@ class ModelAudit:
         except torch.cuda.OutOfMemoryError:
             if fix.SAVES_MEMORY:
                 return ""
-            raise Inconclusive("there is no memory for an audit") from None
+            raise
         try:
             found = self._run([*self.passed, fix], Variant(fix.COMPILES, drops_out))
         except Declined as reason:
@@ -81,37 +77,21 @@ class ModelAudit:
             return f"{type(error).__name__}: {ledger.first_line(error)}"
 
         def control(variant: Variant) -> Outcome:
-            return self._plain_run(dataclasses.replace(variant, drops_out=drops_out))
+            return self._run(self.passed, dataclasses.replace(variant, drops_out=drops_out))
 
         rounding, lowers = max(self._rounding, fix.ROUNDING), fix.ROUNDING > 0
-        try:
-            evidence = objection(
-                expected, found, rounding, lowers_precision=lowers, control=control
-            )
-            if not evidence and lowers and expected.gradients != {}:
-                self.errors = fix, errors_between(expected.outputs, found.outputs)
-        except torch.cuda.OutOfMemoryError:
-            raise Inconclusive("there is no memory for an audit") from None
+        evidence = objection(expected, found, rounding, lowers_precision=lowers, control=control)
         if not evidence:
             self._reference = drops_out, found
+            if lowers and expected.gradients != {}:
+                self.errors = fix, errors_between(expected.outputs, found.outputs)
         return evidence
 
     def _without_fix(self, drops_out: bool) -> Outcome:
         if self._reference is None or self._reference[0] != drops_out:
             self._reference = None  # which makes room
-            self._reference = drops_out, self._plain_run(Variant(drops_out=drops_out))
+            self._reference = drops_out, self._run(self.passed, Variant(drops_out=drops_out))
         return self._reference[1]
-
-    def _plain_run(self, variant: Variant) -> Outcome:
-        """With only the fixes that have passed."""
-        try:
-            return self._run(self.passed, variant)
-        except Irreversible as deed:
-            raise Inconclusive(f"an audit cannot repeat a call that {deed}") from None
-        except torch.cuda.OutOfMemoryError:
-            raise
-        except Exception as error:
-            raise Inconclusive(f"an audit's call failed: {ledger.first_line(error)}") from None
 
     def _run(self, fixes: Sequence[ModelApplier], variant: Variant) -> Outcome:
         return self._runs.run(chained(self._call, fixes), variant, scopes_of(fixes))

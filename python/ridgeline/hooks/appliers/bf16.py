@@ -120,13 +120,10 @@ class Bf16(ModelApplier):
             if any(tensor.requires_grad for tensor in tensors):
                 ledger.stood_down(self.FIX, "the call keeps gradients; put it under no_grad")
                 return False
-        try:
-            if self._stand_ins is None or not self._stand_ins.follow_originals():
-                self._stand_ins = None  # which makes room
-                self._stand_ins = _StandIns(self.model)
-        except (Declined, torch.cuda.OutOfMemoryError) as error:
-            self.fall_back(ledger.first_line(error), self.model)
-        return self.is_in_force
+        if self._stand_ins is None or not self._stand_ins.follow_originals():
+            self._stand_ins = None  # which makes room
+            self._stand_ins = _StandIns(self.model)
+        return True
 
     def run(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
         stand_ins = self._stand_ins

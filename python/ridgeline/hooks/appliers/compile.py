@@ -123,8 +123,7 @@ class Compile(ModelApplier):
         if torch.is_grad_enabled() and not self._has_read_step:
             self._has_read_step = True
             if _may_differentiate_twice():
-                self.fall_back("the job may differentiate twice (create_graph)", self.model)
-                return False
+                raise Declined("the job may differentiate twice (create_graph)")
         shapes = self.model.training, *(tensor.shape for tensor in tensors_in((args, kwargs)))
         self._calls += 1
         if self._calls <= EARLY_CALLS:

@@ -17,7 +17,7 @@ from ..core import state
 from ..core.patches import APPLIES, Function, overriding
 from ..loading.dataset_state import CannotRunAhead, DatasetState
 from ..loading.forecast import stock_parts
-from ..loading.run_ahead import RunAhead, Unfit
+from ..loading.run_ahead import RunAhead
 from ..loading.worker import Worker
 from . import _ledger as ledger
 from . import _progress
@@ -60,20 +60,36 @@ class _Pass:
             self._mark = self._feed.latest_pass = object()
             sampler = self._loader._index_sampler
             batch_size = getattr(sampler, "batch_size", None) or 1
-            self._feed.ahead.begin_pass(self._fetcher, sampler, batch_size)
+            try:
+                self._feed.ahead.begin_pass(self._fetcher, sampler, batch_size)
+            except Exception as error:
+                self._fall_back(error)
         return next(self._indices)
 
     def fetch(self, indices: Any) -> Any:
         _progress.note_turn(self._loader)
         if self._feed.ahead is None or self._feed.latest_pass is not self._mark:
             return self._fetcher.fetch(indices)
+        is_making, made = False, []
+
+        def make() -> Any:
+            nonlocal is_making
+            is_making = True
+            made.append(self._fetcher.fetch(indices))
+            is_making = False
+            return made[0]
+
         try:
-            return self._feed.ahead.fetch(self._fetcher, indices)
-        except Unfit as unfit:
-            self._feed.stop()
-            ledger.failed(Workers.FIX, str(unfit), self._loader)
-            made = unfit.made
-        return made[0] if made else self._fetcher.fetch(indices)
+            return self._feed.ahead.fetch(self._fetcher, indices, make)
+        except Exception as error:
+            if is_making:
+                raise  # the dataset's own error
+            self._fall_back(error)
+        return made[0] if made else make()
+
+    def _fall_back(self, error: Exception) -> None:
+        self._feed.stop()
+        ledger.failed(Workers.FIX, ledger.first_line(error), self._loader)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._fetcher, name)
@@ -150,8 +166,8 @@ class Workers(ProcessApplier):
         try:
             if not state.is_simulated:
                 _require_free_count(loader)
-        except (CannotRunAhead, OSError, TypeError) as reason:
-            ledger.stood_down(self.FIX, str(reason))
+        except Exception as reason:
+            ledger.stood_down(self.FIX, ledger.first_line(reason))
             return plain(loader)
         ledger.applied(self.FIX, f"DataLoader(..., num_workers={self._count})", loader)
         settings = {"num_workers": self._count, "prefetch_factor": loader.prefetch_factor or 2}

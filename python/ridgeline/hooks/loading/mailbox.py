@@ -16,6 +16,8 @@ import torch
 
 from .dataset_state import CannotRunAhead
 
+_CLOSE_ON_EXEC = 1
+
 
 def _memory_of(tensor: torch.Tensor) -> memoryview:
     return memoryview((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())).cast("B")
@@ -23,7 +25,10 @@ def _memory_of(tensor: torch.Tensor) -> memoryview:
 
 class Mailbox:
     def __init__(self) -> None:
-        self._file = io.FileIO(os.memfd_create("ridgeline-batch"), "r+")
+        libc = ctypes.CDLL(None, use_errno=True)  # conda's Python has no os.memfd_create
+        if (descriptor := libc.memfd_create(b"ridgeline-batch", _CLOSE_ON_EXEC)) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        self._file = io.FileIO(descriptor, "r+")
 
     def close(self) -> None:
         self._file.close()

@@ -35,11 +35,6 @@ LEAST_COSTLY_CHECK_S = 0.002
 class Unfit(Exception):
     """Workers are of no use to this loader, or give other batches than it does."""
 
-    def __init__(self, reason: str, *made: Any) -> None:
-        """`made` is the batch, if the main process has made it already."""
-        super().__init__(reason)
-        self.made = made
-
 
 def _stop(workers: list[Worker]) -> None:
     while workers:
@@ -124,18 +119,18 @@ class RunAhead:
                 return
         self.stop()  # a change between passes, as by `set_epoch`, is no reason to pause
 
-    def fetch(self, fetcher: Any, indices: Any) -> Any:
-        """Raises `Unfit`, or what the dataset raises."""
+    def fetch(self, fetcher: Any, indices: Any, make: Callable[[], Any]) -> Any:
+        """`make` makes the batch in this process, and is called at most once. May raise `Unfit`."""
         self._batch += 1
         try:
             made = self._take(fetcher, indices)
         except CannotRunAhead as reason:
             self._set_back(str(reason))
-            return fetcher.fetch(indices)
+            return make()
         if made is None:
-            return self._fetch_and_fork(fetcher, indices)
+            return self._make_and_fork(fetcher, make)
         if self._schedule.is_due():
-            self._audit(fetcher, indices, made.batch)
+            self._audit(make, made.batch)
         on_host = generators.on_host()
         for name in made.drawn_from:
             on_host[name].draw()  # so that the next pass has other seeds
@@ -183,19 +178,19 @@ class RunAhead:
             self._ask_ahead(self._batch + 1)
         return made
 
-    def _fetch_and_fork(self, fetcher: Any, indices: Any) -> Any:
+    def _make_and_fork(self, fetcher: Any, make: Callable[[], Any]) -> Any:
         """Workers start only after a batch that has changed nothing, so lazy set-up is done."""
         if self._forecast is None or not self._forecast.upcoming:
-            return fetcher.fetch(indices)
+            return make()
         if self._pause_left:
             self._pause_left -= 1
-            return fetcher.fetch(indices)
+            return make()
         try:
             dataset = DatasetState(fetcher)
         except CannotRunAhead as reason:
             raise Unfit(str(reason)) from None
         with self._timing_fetch():
-            batch = fetcher.fetch(indices)
+            batch = make()
         try:
             if written := dataset.first_change():
                 raise CannotRunAhead(f"making a batch changes {written}")
@@ -214,14 +209,14 @@ class RunAhead:
         if self._pause >= PAUSE_TO_TELL:
             self._tell(reason)
 
-    def _audit(self, fetcher: Any, indices: Any, batch: Any) -> None:
+    def _audit(self, make: Callable[[], Any], batch: Any) -> None:
         with self._schedule.auditing(), generators.rewinding(generators.on_host()):
             seed_generators(self._seeds(self._batch))
             with self._timing_fetch():
-                own = fetcher.fetch(indices)
+                own = make()
             found = differences(leaves_of(own, "the batch"), leaves_of(batch, "the batch"))
         if found and max(found).share > TOLERANCE:
-            raise Unfit(f"in a worker {max(found).describe()}", own)
+            raise Unfit(f"in a worker {max(found).describe()}")
 
     @contextlib.contextmanager
     def _timing_fetch(self) -> Iterator[None]:
