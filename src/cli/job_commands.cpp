@@ -52,7 +52,7 @@ bool is_answered_with_yes(const std::string& question) {
 using Purpose = IsolationSettings::Purpose;
 
 Isolation isolation_for(const std::vector<std::string>& command, const OutputFolder& output,
-                        const std::string& flag, Purpose purpose = Purpose::kTrials) {
+                        const std::string& flag, Purpose purpose = Purpose::kRealRun) {
   const std::string way = flag.empty() ? environment("RIDGELINE_ISOLATE") : flag;
   if (!is_one_of(way, {"", "auto", "overlay", "preload", "none"}))
     throw Error("RIDGELINE_ISOLATE is '" + way + "'. Set it to auto, overlay, preload or none.");
@@ -73,7 +73,7 @@ Exit record_and_report(const RunFlags& flags) {
   for (const std::string& note : notes_on_environment()) say(note);
   std::optional<Isolation> isolation;
   if (settings.stop || flags.counters) {
-    isolation = isolation_for(settings.command, output, flags.isolate, Purpose::kRecording);
+    isolation = isolation_for(settings.command, output, flags.isolate);
   } else if (!flags.isolate.empty()) {
     throw Error(
         "--isolate needs --stop or --counters. A job that runs to its end keeps its files.");

@@ -114,7 +114,6 @@ Isolation::Isolation(const IsolationSettings& settings) {
   const bool is_simulated = settings.purpose == Purpose::kSimulation;
   has_peers_ = !is_simulated && isolation::has_peers_in_shared_memory();
   real_ = isolation::system_paths(has_peers_);
-  if (settings.purpose == Purpose::kTrials) real_.kept.push_back(resolved(settings.output));
   caches_ = isolation::caches_in_use();
   used_ = folders_used_by(settings.command, caches_);
   if (is_simulated) std::erase_if(caches_, std::mem_fn(&isolation::Cache::holds_gpu_code));

@@ -20,15 +20,14 @@ namespace ridgeline {
 
 struct IsolationSettings {
   enum class Purpose : uint8_t {
-    kRecording,
+    kRealRun,
     kSimulation,  // the job has no peers, and its GPU's code is not real
-    kTrials,      // the job may really write in the output folder
   };
 
   std::string way = "auto";          // or "overlay", "preload" or "none"
   std::vector<std::string> command;  // for the paths that it names
   std::string output;                // a folder that exists, which can hold layers
-  Purpose purpose = Purpose::kRecording;
+  Purpose purpose = Purpose::kRealRun;
   /// Is asked whether to go on when no way works. Without it the answer is no.
   std::function<bool(const std::string& question)> consents;
 };

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -72,6 +73,7 @@ def test_what_pays_is_found_and_checked_and_no_file_is_harmed(tmp_path):
     time.sleep(0.05)
     saves = """import shutil, safetensors.torch; print("chatter")
     torch.save(model.state_dict(), "model.pt"); torch.save(model, "new.pt")
+    torch.save(model, "out/ckpt.pt")
     torch.save(model, "part"); os.replace("part", "final"); shutil.copy("new.pt", "best.pt")
     with open("notes.txt", "a") as file: file.write("more"); os.fsync(file)
     safetensors.torch.save_file(model.state_dict(), "final")
@@ -87,7 +89,9 @@ def test_what_pays_is_found_and_checked_and_no_file_is_harmed(tmp_path):
     assert json.loads((tmp_path / "out/tune.json").read_text()) == result
     assert "chatter" in (tmp_path / result["trials"][0]["log"]).read_text()
     assert [(tmp_path / name).read_text() for name in old] == ["precious"] * 4
-    assert not [name for name in ("new.pt", "best.pt", "part") if (tmp_path / name).exists()]
+    assert not [
+        name for name in ("new.pt", "best.pt", "part", "out/ckpt.pt") if (tmp_path / name).exists()
+    ]
 
 
 def test_a_job_that_bf16_breaks_has_it_refused_and_gets_the_rest(tmp_path):
@@ -117,18 +121,22 @@ def test_a_job_that_fails_untouched_is_refused_with_its_own_error(tmp_path):
 def test_ctrl_c_leaves_no_process_and_keeps_the_results(tmp_path):
     hang = """if os.environ["RIDGELINE_APPLY"]:
         import subprocess; stray = subprocess.Popen(["sleep", "600"], start_new_session=True)
-        print(os.getpid(), stray.pid, file=open("out/part", "w"), flush=True)
-        os.rename("out/part", "out/pids")
+        print("processes", os.getpid(), stray.pid, flush=True)
         time.sleep(600)"""
     words = command(tmp_path, loads_slowly(after=hang), "tune", "--json", "--skip", "compile")
+
+    def processes():
+        logs = "".join(path.read_text() for path in tmp_path.glob("out/*.log"))
+        return re.findall(r"processes (\d+) (\d+)\n", logs)
+
     with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE) as process:
-        while process.poll() is None and not (tmp_path / "out/pids").exists():
+        while process.poll() is None and not processes():
             time.sleep(0.1)
         process.send_signal(signal.SIGINT)
         result = json.loads(process.communicate()[0])
     assert (process.returncode, result["ended"]) == (-signal.SIGINT, "interrupted")
     assert result["trials"][0]["step_ms"] > 40
-    assert not [p for p in (tmp_path / "out/pids").read_text().split() if Path("/proc", p).exists()]
+    assert not [p for p in processes()[0] if Path("/proc", p).exists()]
 
 
 @pytest.mark.parametrize("script", ["trainer.py", "lightning_module.py"])

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import types
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
@@ -23,34 +24,38 @@ from ..audit.reach import Reach
 from ..audit.snapshot import Snapshot
 from ..core import state
 from ..core.models import repeated_blocks
-from ..core.parts import REPLICATED, Detour, call_override, checkpointing_switches, is_replicated
+from ..core.parts import REPLICATED, Detour, checkpointing_switches, is_replicated
 from ..core.patches import overriding
 from ._applier import Declined, ModelApplier
+
+
+def _copy_unless_learnt(tensor: torch.Tensor, memory: torch.Tensor) -> torch.Tensor | None:
+    return None if tensor.requires_grad or type(tensor) is torch.nn.Parameter else memory.clone()
 
 
 class _Moment:
     """The state that a block can reach, but for its weights' values."""
 
-    def __init__(self, cells: list[Cell]) -> None:
-        self._cells = cells
-        self._snapshot = Snapshot(cells, self._copy)
+    def __init__(self, references: Snapshot, others: list[Cell]) -> None:
+        """The block's many references seldom change, so moments share a snapshot of them."""
+        self._references, self._others = references, others
+        self._snapshot = Snapshot(others, _copy_unless_learnt)
         on_host = generators.on_host()
         del on_host["torch"]  # which `checkpoint` rewinds
         self._generators = generators.States(on_host)
 
-    @staticmethod
-    def _copy(tensor: torch.Tensor, memory: torch.Tensor) -> torch.Tensor | None:
-        return (
-            None if tensor.requires_grad or type(tensor) is torch.nn.Parameter else memory.clone()
-        )
-
     def _restore(self) -> None:
+        if self._references.first_change():
+            self._references.restore()
         self._snapshot.restore_without_waiting()
         self._generators.restore()
 
     @contextlib.contextmanager
     def revisited(self) -> Iterator[None]:
-        present = _Moment(self._cells)
+        references = self._references
+        if references.first_change():
+            references = Snapshot(cell for cell, _ in references.saved)
+        present = _Moment(references, self._others)
         self._restore()
         try:
             with muted():
@@ -59,31 +64,41 @@ class _Moment:
             present._restore()
 
 
+def _is_tensor_or_code(value: Any) -> bool:
+    return isinstance(value, (torch.Tensor, type, types.FunctionType))
+
+
 class _BlockState:
-    """Finding what a block reaches is slow, so it is found again only when a reference changes."""
+    """Reading a block's code is slow, so that is done again only when a reference changes."""
 
     def __init__(self, block: torch.nn.Module) -> None:
         self._block = block
-        self._cells: list[Cell] = []
         self._references: Snapshot | None = None
+        self._others: list[Cell] = []
+        self._names: set[str] = set()
 
-    def cells(self, arguments: Any) -> list[Cell]:
+    def moment(self, arguments: Any) -> _Moment:
+        roots = {"an argument": arguments}
         if self._references is None or self._references.first_change():
-            self._cells = Reach({"the block": self._block}).cells
-            self._references = Snapshot(c for c in self._cells if isinstance(c, References))
-        return self._cells + Reach({"an argument": arguments}, is_large=torch.is_tensor).cells
+            reach = Reach({"the block": self._block})
+            cells = [cell for cell in reach.cells if cell not in reach.library_cells]
+            self._references = Snapshot(cell for cell in cells if isinstance(cell, References))
+            self._others = [cell for cell in cells if not isinstance(cell, References)]
+            self._names = Reach(roots, torch.is_tensor, names=reach.names).names
+        in_arguments = Reach(roots, _is_tensor_or_code, names=self._names).cells
+        return _Moment(self._references, self._others + in_arguments)
 
 
 class _Checkpointed(Detour):
-    def __init__(self, block: torch.nn.Module, block_state: _BlockState) -> None:
+    def __init__(self, block: torch.nn.Module) -> None:
         super().__init__(block)
-        self._state = block_state
+        self._state = _BlockState(block)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = self.call  # the backward pass runs this one, whatever stands here by then
         if not torch.is_grad_enabled():
             return call(*args, **kwargs)
-        moment = None if state.is_simulated else _Moment(self._state.cells((args, kwargs)))
+        moment = None if state.is_simulated else self._state.moment((args, kwargs))
         has_run = False
 
         def run(*inputs: Any) -> Any:
@@ -109,15 +124,16 @@ class Checkpointing(ModelApplier):
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__(model)
-        self._states = {block: _BlockState(block) for block in _blocks_of(model)}
+        blocks = _blocks_of(model)
         if is_replicated(model):
             raise Declined(REPLICATED)
         if checkpointing_switches(model):
             raise Declined("the model is checkpointed already")
-        if len(self._states) < 2:
+        if len(blocks) < 2:
             raise Declined("the model has no list of blocks")
-        if any(getattr(block, "inplace", False) for block in self._states):
+        if any(getattr(block, "inplace", False) for block in blocks):
             raise Declined("a block overwrites its input")
+        self._detours = [_Checkpointed(block) for block in blocks]
         self.lines = (
             "model.gradient_checkpointing_enable()"
             if getattr(model, "supports_gradient_checkpointing", False)
@@ -128,8 +144,7 @@ class Checkpointing(ModelApplier):
         return torch.is_grad_enabled()
 
     def scope(self) -> AbstractContextManager[Any]:
-        states = self._states.items()
-        return overriding([call_override(block, _Checkpointed(block, of)) for block, of in states])
+        return overriding([detour.override() for detour in self._detours])
 
 
 APPLIER = Checkpointing

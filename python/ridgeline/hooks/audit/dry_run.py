@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import threading
 import traceback
@@ -116,6 +117,9 @@ class DryRuns:
         states = generators.States(global_generators)
         try:
             reach.substitute(_cut_from_history)
+            for part in self._model.modules() if not variant.drops_out else ():
+                if isinstance(part, torch.nn.RNNBase):  # cuDNN keeps its random state to itself
+                    part.dropout = 0.0
             if variant.nudge:
                 _nudge(self._model, variant.nudge)
             for generator in global_generators.values() if variant.seed else ():
@@ -235,7 +239,7 @@ def _effects(before: Snapshot, reach: Reach, skipped: set[Any]) -> Leaves:
         )
 
     for cell, saved in before.changes():
-        if cell.key in skipped:
+        if cell.key in skipped or cell.holder is os.environ:  # which the compiler writes to
             continue
         if isinstance(cell, References):
             for name, value in cell.news(saved):

@@ -114,6 +114,7 @@ class Reach:
     ) -> None:
         """Large objects are listed, and not entered. `names` are those that the caller uses."""
         self.cells: list[Cell] = []
+        self.library_cells: set[Cell] = set()  # those that are a library's globals, and the like
         self.opaque: list[str] = []  # the name and kind of each object whose state cannot be seen
         self.large: dict[int, tuple[str, Any]] = {}
         self.fixed: set[int] = set()  # large objects that cannot be replaced where they are held
@@ -173,8 +174,9 @@ class Reach:
         return is_new
 
     def _add_names(self, names: Iterable[str]) -> None:
-        for name in set(names) - self.names:
-            self.names.add(name)
+        new = set(names) - self.names
+        self.names |= new
+        for name in sorted(new & self._waiting.keys()):
             for act in self._waiting.pop(name, ()):
                 act()
 
@@ -184,10 +186,15 @@ class Reach:
         else:
             self._waiting[name].append(functools.partial(act, *args))
 
+    def _add_cell(self, cell: Cell, route: _Route) -> None:
+        self.cells.append(cell)
+        if route.is_library_state:
+            self.library_cells.add(cell)
+
     def _bind(self, holder: Any, attribute: str, route: _Route, slot: Any = None) -> None:
         if self._is_new((id(holder), attribute), holder):
             cell = Binding(holder, route.name, attribute, slot)
-            self.cells.append(cell)
+            self._add_cell(cell, route)
             self._add(cell.read()[0], route)
 
     def _visit(self, value: Any, route: _Route) -> None:
@@ -206,7 +213,7 @@ class Reach:
         elif issubclass(kind, weakref.ref):
             self._add(value(), route.to(route.name, is_fixed=True))
         elif cell := native_cell(value, route.name):
-            self.cells.append(cell)
+            self._add_cell(cell, route)
         else:
             is_known = self._visit_contents(value, route)
             if not is_known and not route.is_library_state:
@@ -219,11 +226,11 @@ class Reach:
         name, inside = route.name, route.to(route.name)
         numpy: Any = sys.modules.get("numpy")
         if issubclass(kind, (list, set, deque)):
-            self.cells.append(cell := Items(value, name))
+            self._add_cell(cell := Items(value, name), route)
             self._add_all(cell.read(), inside)
         elif issubclass(kind, dict):
             base = OrderedDict if issubclass(kind, OrderedDict) else dict
-            self.cells.append(Mapping(value, name, base))
+            self._add_cell(Mapping(value, name, base), route)
             for key, item in tuple(dict.items(value)):
                 self._add(item, route.to(key if type(key) is str else name))
         elif issubclass(kind, (tuple, frozenset)):
@@ -233,7 +240,7 @@ class Reach:
         elif issubclass(kind, torch.Tensor):
             return self._visit_tensor(value, route)
         elif numpy and issubclass(kind, numpy.ndarray):
-            self.cells.append(Array(value, name))
+            self._add_cell(Array(value, name), route)
             self._add_all(
                 value.flat if value.dtype == object else (), route.to(name, is_fixed=True)
             )
@@ -249,7 +256,7 @@ class Reach:
         if tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta):
             if tensor.numel() and not tensor.untyped_storage().size():
                 return False  # as a weight that FSDP has freed
-            self.cells.append(TensorValues(tensor, route.name))
+            self._add_cell(TensorValues(tensor, route.name), route)
         self._add(tensor._backward_hooks, route.to(f"a hook on {route.name}"))
         return True
 
@@ -269,7 +276,7 @@ class Reach:
             return
         if not self._is_new(id(fields), fields):
             return
-        self.cells.append(Mapping(fields, owner))
+        self._add_cell(Mapping(fields, owner), route)
         bases = kind.__mro__[:-1]
         follows_all = not _owner_of(kind.__module__) or (
             not is_module and any(map(_reads_attributes_unseen, bases))

@@ -13,7 +13,7 @@ from ..core import state
 
 GROWTH = 1.5
 GROWTH_UNDER_ROUNDING = 1.2  # whose harm comes and goes with the weights and the data
-TIME_SHARE = 0.01  # of the run, for all audits together
+TIME_SHARE = 0.005  # of the run, for all audits together
 ALLOWANCE_S = 2.0  # beyond that share, so that a job's first steps are well covered
 LONGEST_INTERVAL_S = 60
 

@@ -17,7 +17,14 @@ class Detour:
     """Stands in a part's slot, and calls what stood there in a way of its own."""
 
     def __init__(self, part: torch.nn.Module) -> None:
-        self.call: Call = vars(part).get(_SLOT) or part._call_impl
+        self._part = part
+        self.call: Call = part._call_impl
+
+    def override(self) -> Override:
+        fields = vars(self._part)
+        if fields.get(_SLOT) is not self:
+            self.call = fields.get(_SLOT) or self._part._call_impl
+        return fields, _SLOT, self
 
 
 def has_detour(part: torch.nn.Module) -> bool:

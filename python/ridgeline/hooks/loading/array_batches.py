@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import copy
 from collections.abc import Hashable
 from typing import Any
@@ -20,12 +21,14 @@ from .uploads import uploader
 _CHANNELS = (1, 3)
 
 
-def _rows(array: Any, indices: list[int]) -> Any:
-    if isinstance(array, torch.Tensor):
-        return array[torch.tensor(indices, device=array.device)].contiguous()
-    if isinstance(array, (list, tuple)):
-        return default_collate([array[index] for index in indices])
-    return torch.from_numpy(array[indices])
+def _rows(container: Any, indices: list[int]) -> Any:
+    if isinstance(container, (list, tuple)):
+        return default_collate([container[index] for index in indices])
+    tensor = torch.as_tensor(container)
+    places = torch.frombuffer(array.array("q", indices), dtype=torch.long)
+    return tensor.index_select(
+        0, places if tensor.is_cpu else places.to(tensor.device)
+    ).contiguous()
 
 
 def _as_nchw(pictures: torch.Tensor) -> torch.Tensor:
@@ -51,21 +54,21 @@ class ArrayBatches:
         if not found.transforms:
             self.form = tuple(tensor.dtype for tensor in dataset.tensors)
             return [_rows(tensor, indices) for tensor in dataset.tensors]
-        pictures, labels = (
-            _as_nchw(_rows(dataset.data, indices)),
-            _rows(labels_of(dataset), indices),
-        )
+        pictures = _rows(_as_nchw(torch.as_tensor(dataset.data)), indices)
+        labels = _rows(labels_of(dataset), indices)
         transform = self._transform_for(found, pictures)
         self.form = transform, type(dataset).__getitem__, getattr(labels, "dtype", None)
-        counts = [1] * len(indices) if one_by_one else [len(indices)]
-        draws = torch.cat([transform.draw(count, generator) for count in counts], 1)
+        if one_by_one:
+            draws = torch.cat([transform.draw(1, generator) for _ in indices], 1)
+        else:
+            draws = transform.draw(len(indices), generator)
 
         def compute(device: torch.device) -> torch.Tensor:
             if device.type == "cpu":
                 return transform(pictures, draws)
             drawn = uploader.upload(draws, device) if transform.is_random else draws
             batch = transform(uploader.upload(pictures, device), drawn)
-            uploader.note_queued(torch.cuda.current_stream(device), 0)
+            uploader.hold_other_streams(device)
             return batch
 
         if state.is_simulated or not torch.cuda.is_available():

@@ -20,17 +20,17 @@ def _padded(crop: Any, pictures: torch.Tensor) -> torch.Tensor:
 
 def _crop(crop: Any, pictures: torch.Tensor, corners: torch.Tensor) -> torch.Tensor:
     pictures, (height, width) = _padded(crop, pictures), crop.size
-    count, channels, _, full_width = pictures.shape
-    rows = corners[:, :1] + torch.arange(height, device=corners.device)
-    columns = corners[:, 1:] + torch.arange(width, device=corners.device)
-    pictures = pictures.gather(2, rows[:, None, :, None].expand(count, channels, -1, full_width))
-    return pictures.gather(3, columns[:, None, None, :].expand(count, channels, height, -1))
+    windows = pictures.unfold(2, height, 1).unfold(3, width, 1)
+    return windows[
+        torch.arange(len(corners), device=corners.device), :, corners[:, 0], corners[:, 1]
+    ]
 
 
 class BatchTransform:
     def __init__(self, steps: list[Any], picture: torch.Tensor) -> None:
         """`picture` is a batch of one, which shows the sizes along the way."""
         self._steps = steps
+        self._moments: dict[Any, list[torch.Tensor]] = {}
         self._corners: dict[int, list[int]] = {}  # how many each crop can choose from, each way
         for place, step in enumerate(steps):
             if type(step).__name__ == "RandomCrop":
@@ -54,15 +54,26 @@ class BatchTransform:
         return draws
 
     def __call__(self, pictures: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
-        for step, drawn in zip(self._steps, draws):
-            pictures = self._apply(step, pictures, drawn)
+        for place, step in enumerate(self._steps):
+            pictures = self._apply(step, pictures, draws[place] if self.is_random else draws)
         return pictures.contiguous()
 
-    @staticmethod
-    def _apply(step: Any, pictures: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
+    def _normalised(self, step: Any, pictures: torch.Tensor) -> torch.Tensor:
+        """torchvision's own uploads its constants and waits for the GPU in each call."""
+        if (key := (step, pictures.device, pictures.dtype)) not in self._moments:
+            self._moments[key] = [
+                torch.as_tensor(values, dtype=pictures.dtype).to(pictures.device).view(-1, 1, 1)
+                for values in (step.mean, step.std)
+            ]
+        mean, deviation = self._moments[key]
+        return (pictures - mean).div_(deviation)
+
+    def _apply(self, step: Any, pictures: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
         name = type(step).__name__
         if name == "ToTensor":
-            return pictures.to(torch.get_default_dtype()).div_(255)
+            return pictures / 255
+        if name == "Normalize":
+            return self._normalised(step, pictures)
         if name in DETERMINISTIC:
             return step(pictures)
         if name == "RandomCrop":

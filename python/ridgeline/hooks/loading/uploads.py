@@ -81,12 +81,17 @@ class Uploader:
             uploaded.record_stream(main)
         else:
             uploaded = _plain_to(tensor, gpu, non_blocking=True)
-        self.note_queued(main, tensor.nbytes)
+        self._note_queued(main, tensor.nbytes)
         for on_upload in self._users.values():
             on_upload()
         return uploaded
 
-    def note_queued(self, stream: Any, size_bytes: int) -> None:
+    def hold_other_streams(self, gpu: torch.device) -> None:
+        """Until the work that has been queued after an upload is done too."""
+        if self._jobs_streams:
+            self._note_queued(torch.cuda.current_stream(gpu), 0)
+
+    def _note_queued(self, stream: Any, size_bytes: int) -> None:
         """Of work that the job takes to be done. A host that ran far ahead would pin a batch for
         every step in between, and so it is held back."""
         flight = self._in_flight
@@ -104,7 +109,7 @@ class Uploader:
             return
         self._jobs_streams.update((stream, torch.cuda.default_stream(stream.device)))
         if self._in_flight and not state.is_capturing():
-            self._in_flight[-1][0].synchronize()
+            torch.cuda.synchronize()
 
     def _noting_batches(self, plain: Function) -> Function:
         def next_batch(iterator: Any) -> Any:
