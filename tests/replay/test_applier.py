@@ -1,6 +1,7 @@
 """The fix as a job meets it, each in a process of its own."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ PACKAGE = Path(build.__file__).parents[2]
 
 SET_UP = f"""
 import time, torch
+from hooks import appliers
 DEVICE = {DEVICE!r}
 """
 
@@ -20,6 +22,21 @@ WITH_ENGINE = """
 from hooks.replay.build import Build
 from hooks.replay.engine import Engine
 engine = Engine(Build(DEVICE).wait())
+"""
+
+TRAINING = """
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1)).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+scaler = torch.amp.GradScaler()
+for x in torch.randn(300, 4, 8, device="cuda"):
+    optimizer.zero_grad()
+    with torch.autocast("cuda"):
+        loss = model(x).square().mean()
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    scaler.update()
+print([weight.tolist() for weight in model.parameters()])
 """
 
 
@@ -84,6 +101,13 @@ while engine.tally().ops < 11:
 
 
 @needs_gpu
+def test_the_fix_changes_no_bit_and_says_what_it_replayed(engine):
+    fixed = run('appliers.install("cuda-graphs")' + TRAINING)
+    assert fixed.stdout == run(TRAINING).stdout
+    assert int(re.search(r"cuda-graphs replayed (\d+)%", fixed.stderr)[1]) > 60
+
+
+@needs_gpu
 def test_a_job_that_only_just_fits_still_does():
     script = """
 MIB = 2**20
@@ -100,3 +124,32 @@ assert "memory" in engine.tally().stopped
 assert x[-1].item() == 31
 """
     run(WITH_ENGINE + script)
+
+
+@needs_gpu
+@pytest.mark.parametrize("wrapper", ["ddp", "fsdp"])
+def test_a_distributed_model(engine, wrapper, tmp_path):
+    wrap = {
+        "ddp": "model = torch.nn.parallel.DistributedDataParallel(model)",
+        "fsdp": "torch.distributed.fsdp.fully_shard(model)",
+    }[wrapper]
+    script = f"""
+import os, torch.distributed.fsdp
+store = f"file://{tmp_path}/{{os.getpid()}}"
+torch.distributed.init_process_group("nccl", store, rank=0, world_size=1)
+torch.manual_seed(0)
+model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(8))).cuda()
+{wrap}
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+losses = []
+for x in torch.randn(60, 4, 8, device="cuda"):
+    optimizer.zero_grad()
+    losses.append(model(x).sub(1).square().mean())
+    losses[-1].backward()
+    optimizer.step()
+print("losses", torch.stack(losses).tolist())
+torch.distributed.destroy_process_group()
+"""
+    fixed = run('appliers.install("cuda-graphs")' + script)
+    assert fixed.stdout.partition("losses")[2] == run(script).stdout.partition("losses")[2]
+    assert int(re.search(r"cuda-graphs replayed (\d+)%", fixed.stderr)[1]) > 30

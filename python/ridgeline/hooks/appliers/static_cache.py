@@ -1,4 +1,4 @@
-"""Declines: a graph that skips the job's Python freezes every value that the Python reads."""
+"""Declines: it gains by skipping the model's Python, which would freeze what that reads."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ class StaticCache(ProcessApplier):
     FIX = "static-cache"
 
     def install(self, amount: int) -> None:
-        raise Declined("it would freeze values that the job's Python changes")
+        raise Declined("it would skip the model's Python; use cuda-graphs, or make the edit")
 
 
 APPLIER = StaticCache

@@ -48,7 +48,12 @@ def on_main_thread(act: Callable[[], None]) -> None:
 class Engine:
     """At most one in a process, made on its main thread. Raises RuntimeError if it cannot start."""
 
+    _was_made = False
+
     def __init__(self, library: Path, may_rest: bool = True) -> None:
+        if Engine._was_made:
+            raise RuntimeError("a process can start it only once")
+        Engine._was_made = True
         self._library = ctypes.CDLL(str(library))
         self._patches = Patches()
         self._has_ended = threading.Event()
