@@ -58,7 +58,11 @@ class Engine:
         self._patches = Patches()
         self._has_ended = threading.Event()
         folders = os.fsencode(f"{TORCH}/\n{_HOOKS}/")
-        self._call("start", folders, ctypes.c_bool(may_rest))
+        try:
+            self._call("start", folders, ctypes.c_bool(may_rest))
+        except RuntimeError:
+            self._call("stop")  # it may be in the dispatcher already, with no tripwires
+            raise
         self._watch_addresses()
         when_imported("torch._dynamo.callback", self._stand_aside_for_compiler)
         threading.Thread(target=self._attend, name="ridgeline-replay", daemon=True).start()
