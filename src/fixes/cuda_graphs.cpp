@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cost/constants.h"
+#include "fixes/checked_replay.h"
 #include "fixes/fix.h"
-#include "fixes/model_graphs.h"
 #include "fixes/step_graphs.h"
 #include "job/editing.h"
 #include "job/serving.h"
@@ -96,14 +96,14 @@ Outcome capture_step(Job& job) {
   return outcome;
 }
 
-/// Where the models are known, the prediction is of what the applier does. What more an edit by
+/// From a recording by `run`, the prediction is of what the applier does. What more an edit by
 /// hand would give is said apart.
 Outcome rewrite(Job& job, double /*amount*/) {
   if (job.known.misses_launches)
     return {Outcome::Status::kCannotTell, "the trace does not show the host's launches"};
-  if (!job.known.has_models || job.program.generates()) return capture_step(job);
+  if (!job.known.has_models) return capture_step(job);
   Job by_hand = job;
-  Outcome outcome = capture_models(job);
+  Outcome outcome = replay_checked(job);
   if (outcome.status != Outcome::Status::kApplied ||
       capture_step(by_hand).status != Outcome::Status::kApplied)
     return outcome;
@@ -143,9 +143,9 @@ const Fix kFix{
     .recipe = "cuda-graphs",
     .applier = Applier{.risk = 130, .crash_clues = "captur|cuda-graphs"},
     .predicts =
-        "replaces launches with one replay: of each model if `run` has recorded the modules, and "
-        "otherwise of the whole step",
-    .charges = "a capturable foreach Adam's extra kernels",
+        "replaces launches with graphs. From a recording by `run` the Python stays, as it does "
+        "under `--apply`. From a plain trace the whole step is one graph",
+    .charges = "checking each op, or else a capturable foreach Adam's extra kernels",
 };
 
 }  // namespace ridgeline::fixes::cuda_graphs

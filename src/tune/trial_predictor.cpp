@@ -11,8 +11,8 @@ namespace ridgeline {
 namespace {
 
 // A fix costs no effort here, but each is one more thing that can go wrong. Where the models are
-// not known, a blocked fix may yet apply: the hooks capture only those, which a sync in the loop
-// does not block.
+// not known, a blocked fix may yet apply: a sync blocks one graph of the whole step, but not
+// checked replay.
 CombinationRules rules_for(const Job& job) {
   return {.worth_adding = 0.02, .takes_blocked = !job.known.has_models, .takes_lossy = true};
 }

@@ -51,8 +51,7 @@ def test_an_applied_fix_is_predicted(job, applied):
     truth = json.loads(recording(job).with_name("truth.json").read_text())[applied]
     result = ask("whatif", recording(job), "--apply", applied)
     assert result["after"]["step_ms"] == approx(truth["step_ms"], rel=0.15)
-    # Other programs' graphs have missed by more.
-    assert result["basis"] == ("modelled" if applied == "cuda-graphs" else "validated")
+    assert result["basis"] == "validated"
     if "int4" not in applied:  # whose applier keeps the original weights too
         assert 0.98 < result["after"]["peak_mib"] / truth["peak_mib"] < 1.12
 
@@ -62,6 +61,7 @@ def test_an_applied_fix_is_predicted(job, applied):
     [
         ("train-llama-4-layers", "fp8"),  # without the compiler
         ("generate-llama2-7b", "static-cache"),  # a cache that the applier leaves alone
+        ("generate-few-qwen3-1.7b", "cuda-graphs"),
         ("generate-qwen3-1.7b", "static-cache"),  # attention that is not fused
     ],
 )

@@ -117,6 +117,14 @@ def test_autocast_slows_a_launch_bound_job():
     assert amp["step_ms"] > 1.2 * result["step"]["real_ms"]
 
 
+def test_a_recording_by_run_is_predicted_as_checked_replay():
+    recorded = ROOT / "tests/fixtures/recording-format-1-account.json.zst"
+    result = whatif(recorded, "--apply", "cuda-graphs")
+    (fix,) = result["applied"]
+    assert result["after"]["step_ms"] < 0.6 * result["before"]["step_ms"]
+    assert "run --apply cuda-graphs" in fix["how"]
+
+
 def test_a_sync_blocks_graphs_until_it_is_removed():
     (blocked,) = report(MLP)["declined"]
     assert (blocked["id"], blocked["blocked"]) == ("cuda-graphs", True)

@@ -231,7 +231,7 @@ model.generate(prompts, min_new_tokens=60, max_new_tokens=60)
     (kind,) = result["step"]["kinds"]
     assert (kind["name"], kind["tokens"]) == ("decode", 4)
     fixes = [fix["id"] for fix in result["fixes"]]
-    assert "static-cache" in fixes and "cuda-graphs" not in fixes
+    assert fixes.index("static-cache") < fixes.index("cuda-graphs")
     cache_mib = 2 * 2 * 500 * 4096 * 2 / MIB  # of one request
     assert result["simulation"]["largest_batch"] * cache_mib < 80 * 1024
 
