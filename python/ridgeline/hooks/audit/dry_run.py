@@ -21,6 +21,7 @@ from ..core.models import Call
 from ..core.patches import Function, Patches
 from ..core.tensors import map_tensors
 from ..observe.frames import owner_of
+from ..observe.stacks import reading_frames
 from . import generators
 from .cells import Array, References, TensorValues
 from .compare import Leaves, leaves_of
@@ -55,12 +56,10 @@ class Variant:
 
 def has_other_threads() -> bool:
     """That are in the job's own code, and may be using the state that a dry run would rewind."""
-    return any(
-        owner_of(frame.f_code.co_filename) == "user"
-        for thread, innermost in sys._current_frames().items()
-        if thread != threading.get_ident()
-        for frame, _ in traceback.walk_stack(innermost)
-    )
+    with reading_frames() as frames:
+        del frames[threading.get_ident()]
+        stacks = [list(traceback.walk_stack(innermost)) for innermost in frames.values()]
+    return any(owner_of(at.f_code.co_filename) == "user" for stack in stacks for at, _ in stack)
 
 
 def _attending_to_all(plain: Function, *args: Any, **kwargs: Any) -> Any:

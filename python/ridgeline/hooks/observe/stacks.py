@@ -8,11 +8,13 @@ lock is shortened while sampling.
 from __future__ import annotations
 
 import _thread
+import contextlib
+import gc
 import random
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 
 # From the innermost frame outwards: the id of a code object, its line, the next id, and so on.
@@ -24,6 +26,19 @@ DENSE_SAMPLES = 2000
 SWITCH_INTERVAL_S = 0.0003
 
 codes: dict[int, CodeType] = {}  # a code object is slow to hash, and this keeps its id its own
+
+
+@contextlib.contextmanager
+def reading_frames() -> Iterator[dict[int, FrameType]]:
+    """Each thread's innermost one. Before Python 3.12, making a frame's object may collect garbage.
+    A finaliser then lets the other thread leave that frame, and the process crashes."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)  # not `disable`, which a job may be using meanwhile
+    try:
+        yield sys._current_frames()
+    finally:
+        if thresholds[0] and not gc.get_threshold()[0]:
+            gc.set_threshold(*thresholds)
 
 
 def _stack_of(frame: FrameType | None) -> Stack:
@@ -59,7 +74,9 @@ class StackSampler:
         while self._is_running:
             interval_s = DENSE_INTERVAL_S if samples < DENSE_SAMPLES else SPARSE_INTERVAL_S
             time.sleep(interval_s * (0.5 + jitter.random()))
-            stack, now_s = _stack_of(sys._current_frames().get(self._followed)), time.perf_counter()
+            with reading_frames() as frames:
+                stack, now_s = _stack_of(frames.get(self._followed)), time.perf_counter()
+                frames.clear()  # which would keep the job's tensors until the next sample
             if self._is_running and stack:
                 self._on_sample(stack, now_s - last_s)
             samples, last_s = samples + 1, now_s
