@@ -21,8 +21,7 @@ struct CopyRow {
 static_assert(sizeof(CopyRow) == 32 && kAlignmentBytes == 16, "the kernel is written for these");
 
 // In PTX, since the user may have no CUDA compiler. Each block finds its row by bisection. Each
-// thread takes one aligned unit of 16 bytes, and goes byte by byte where the copy covers part of
-// it.
+// thread takes one aligned unit of 16 bytes, and goes byte by byte at the ends of a copy.
 constexpr const char* kCopyPtx = R"(
 .version 6.0
 .target sm_50

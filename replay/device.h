@@ -1,5 +1,4 @@
-// What the engine needs from a device. The CPU has all of it, so that the logic can be tested
-// there.
+// What the engine needs from a device. The CPU has all of it, so the logic is tested there.
 #pragma once
 
 #include <c10/core/Storage.h>

@@ -2,8 +2,7 @@
 //
 // Where PyTorch leaves the key `Fake` unused, the engine takes it, and is called only on threads
 // that include that key. Later releases have no free key. There the engine shares `BackendSelect`,
-// which every op on every thread passes. It then sees a factory's parts, and no other library's
-// operators.
+// which every op on every thread passes. It then sees a factory's parts, and only ATen's ops.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>

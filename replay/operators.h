@@ -22,8 +22,7 @@ struct Traits {
   /// By argument.
   std::vector<bool> writes;
   /// For fused attention, which hands its dropout's seed from forward to backward on the CPU,
-  /// unless it is being captured. It can be owed if this argument is zero, since nothing reads the
-  /// seed.
+  /// unless it is being captured. It can be owed if this argument is zero, as the seed is unread.
   std::optional<size_t> dropout_argument;
 
   static Traits of(const c10::OperatorHandle& op);

@@ -152,3 +152,16 @@ def test_the_dropout_of_cudnns_lstm(engine):
     lstm = torch.nn.LSTM(64, 64, 2, dropout=0.3).cuda()
     job = loop_around(lambda x: lstm(x.view(8, 8, 64))[0].detach().flatten())
     assert replayed_share(engine, job) > 0.4
+
+
+def test_cudnn_searches_again_during_a_capture(engine):
+    """It keeps its choices by alignment, and a staged batch is better aligned than these are."""
+    convolution = torch.nn.Conv2d(4, 8, 3).cuda()
+    data = torch.randn(4 + 20 * 1024, device="cuda")[4:].view(20, 4, 4, 8, 8)
+
+    def job():
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True):
+            sums = [convolution(x).relu().sum().item() for x in data]
+        return sums, loop_around(lambda x: x, steps=100)()
+
+    assert replayed_share(engine, job) > 0.5
