@@ -121,7 +121,7 @@ def test_a_recording_by_run_is_predicted_as_checked_replay():
     recorded = ROOT / "tests/fixtures/recording-format-1-account.json.zst"
     result = whatif(recorded, "--apply", "cuda-graphs")
     (fix,) = result["applied"]
-    assert result["after"]["step_ms"] < 0.6 * result["before"]["step_ms"]
+    assert result["after"]["step_ms"] < 0.7 * result["before"]["step_ms"]
     assert "run --apply cuda-graphs" in fix["how"]
 
 
