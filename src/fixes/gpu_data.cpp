@@ -66,9 +66,9 @@ const Fix kFix{
                        .crash_clues = "gpu_data|same device|can't convert cuda",
                        .changes_batches = true},
     .predicts =
-        "keeps a dataset that is one array on the GPU, and transforms whole batches there. It "
-        "needs a recording from `run`",
-    .charges = "the sampler, and handing over each batch",
+        "gathers each batch of a dataset that is one array at once, and transforms it on the GPU. "
+        "It needs a recording from `run`",
+    .charges = "the sampler, and gathering and uploading each batch",
 };
 
 }  // namespace ridgeline::fixes::gpu_data

@@ -1,8 +1,12 @@
 """Costs that are planted in a job are named, with their time. Each script measures its own."""
 
+import gc
 import json
+import sys
+import time
 
 import pytest
+from hooks.observe.stacks import StackSampler
 from jobs import recording, report, run_script
 from pytest import approx
 
@@ -113,3 +117,25 @@ for epoch in range(100):
     assert (first["id"], "__getitem__" in first["place"]) == ("input", True)
     assert result["step"]["timed"] % 30 == 0
     assert recording(tmp_path)["runAccount"]["loader"]["batch_ms"] >= 20
+
+
+def test_no_garbage_is_collected_while_a_stack_is_read():
+    """A finaliser there can let the job leave the frame that is being read, which crashes it."""
+    places, samples, thresholds = set(), [], gc.get_threshold()
+
+    def descend(depth):
+        return descend(depth - 1) if depth else [[] for _ in range(100)]
+
+    gc.callbacks.append(lambda *_: places.add(sys._getframe(1).f_code.co_name))
+    gc.set_threshold(5)
+    sampler = StackSampler(lambda stack, _: samples.append(stack))
+    try:
+        while len(samples) < 30:
+            descend(50)
+    finally:
+        sampler.stop()
+        gc.callbacks.pop()
+        time.sleep(0.05)  # for the last sample
+        gc.set_threshold(*thresholds)
+    assert places
+    assert "_stack_of" not in places
