@@ -16,7 +16,6 @@ import torch
 
 has_made_optimizer = False  # as the recorder has seen
 trains = False  # as the appliers have seen, who also count a backward pass
-first_time_calls = 0  # in which an applier has prepared for a new shape
 audit_s = 0.0  # spent on audits, which are no part of the job's steps
 is_simulated = bool(os.environ.get("RIDGELINE_SIMULATE"))  # tensors then have no values
 # While a trial is checked: the context in which the batch of these indices draws its numbers.

@@ -52,7 +52,6 @@ class Account:
         self._begin()
         self._least_saved_steps = 1
         self._first_time_s, self._usual_s, self._stalls = 0.0, math.inf, 0
-        self._first_time_calls = state.first_time_calls
         self._step_s = self._start_s = time.perf_counter()
         self._audit_s = state.audit_s
         self._next_save_s = self._start_s + FIRST_SAVE_S
@@ -108,9 +107,6 @@ class Account:
 
     def _was_first_time(self, seconds: float, samples: list[_Sample]) -> bool:
         """Work for a new shape is done once, and would weigh far too much in a short account."""
-        calls, self._first_time_calls = self._first_time_calls, state.first_time_calls
-        if calls != state.first_time_calls:
-            return True
         if self.times.count:
             self._usual_s = self.times.total_s / self.times.count
         is_long = seconds > max(LEAST_STALL_S, STALL_IN_STEPS * self._usual_s)

@@ -175,8 +175,8 @@ class StepFinder:
     def _before_replay(self, graph: torch.cuda.CUDAGraph) -> None:
         if state.is_dry_run():
             return
-        # Later on, or for a graph of our own, such a run of replays is an evaluation or a rollout.
-        may_lead = self.updates <= MOST_UPDATES_BEFORE_CAPTURE and not state.first_time_calls
+        # Later on, such a run of replays is an evaluation or a rollout.
+        may_lead = self.updates <= MOST_UPDATES_BEFORE_CAPTURE
         if self._is_active and may_lead and id(graph) != self._leader:
             last, count = self._replays
             self._replays = (id(graph), count + 1 if last == id(graph) else 1)
