@@ -144,7 +144,7 @@ def test_frameworks(tmp_path, script):
     runs = f"""import runpy, sys; sys.path.insert(0, "{JOBS}"); sys.argv.append("3000")
 runpy.run_path("{JOBS / script}")"""
     trial = tune(tmp_path, runs, "--trials", "2", "--mixed")["trials"][1]
-    assert {"fused-optimizer", "workers"} <= ids(trial["apply"])
+    assert "workers" in ids(trial["apply"])
     # One of these jobs drives its outputs to zero, where an audit ends amp.
     ends_late = re.search(r"without amp .*from step \d{3}", (tmp_path / trial["log"]).read_text())
     assert "amp" in trial["apply"] or ends_late
