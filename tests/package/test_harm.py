@@ -260,8 +260,9 @@ def hook_one_rank(step):
         layers[0].register_forward_hook(lambda *_: None)
 train(model, 14, hook_one_rank)
 weights = nn.utils.parameters_to_vector(model.parameters()).detach()
-dist.all_gather(everyones := [weights.clone(), weights.clone()], weights)
-assert torch.equal(*everyones)
+with open(f"weights{rank}", "w") as file:
+    print(weights.tolist(), file=file)
+time.sleep(0.5)  # Gloo's threads abort a process that exits before they have let go of a tensor
 dist.destroy_process_group()
 """
     launch = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
@@ -269,4 +270,5 @@ dist.destroy_process_group()
     words = ["--apply", "channels-last", "--", "env", "GLOO_SOCKET_IFNAME=lo", *launch]
     done = run(tmp_path, *words, script=TRAIN + script)
     assert (done.returncode, done.stderr.count("applied channels-last")) == (0, 2), done.stderr
-    assert "without" not in done.stderr
+    assert "without channels-last" not in done.stderr
+    assert (tmp_path / "weights0").read_text() == (tmp_path / "weights1").read_text()
