@@ -20,6 +20,9 @@ ROUNDS = 7  # two to learn the ops, three to capture them, and two from the grap
 
 # Their results hold whatever was in memory.
 UNSET = ("empty", "new_empty", "resize")
+# These read a tensor's memory above the dispatcher. On a GPU that takes a copy, which settles what
+# is owed, but nothing shows such a read to the engine on the CPU.
+READ_ON_HOST = ("nn.CTCLoss", "nn.functional.ctc_loss") if DEVICE == "cpu" else ()
 
 
 def fresh(tensor):
@@ -86,6 +89,8 @@ def test_samples_are_replayed_bit_for_bit(engine, infos, jobs_of, part):
     warnings.simplefilter("ignore")
     replayed_before, different = engine.tally().replayed, []
     for info in infos[::STRIDE][part::PARTS]:
+        if info.name in READ_ON_HOST:
+            continue
         with engine.paused():
             jobs = list(itertools.islice(jobs_of(info), SAMPLES))
         for job in jobs:
