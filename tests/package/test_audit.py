@@ -3,6 +3,7 @@
 import random
 import re
 import sys
+import threading
 import types
 
 import numpy as np
@@ -116,6 +117,24 @@ def test_the_jobs_own_exception_is_raised_once(apply, faulty):
     caught, model = [], Catcher(1, 1)
     apply(faulty(lambda call, x: call(x)))
     assert len(list(map(model, torch.ones(9, 1)))) + 1 == len(caught) == 7
+
+
+def test_no_audit_touches_weights_or_generators_beside_another_thread(apply, faulty):
+    is_done = threading.Event()
+
+    def wait():
+        is_done.wait()
+
+    def job():
+        return train(nn.Sequential(nn.Linear(8, 8), nn.Dropout()), steps=5), torch.rand(1)
+
+    (thread := threading.Thread(target=wait)).start()
+    try:
+        apply.compare(faulty(lambda call, x: 1.1 * call(x)), job, rtol=0, atol=0)
+    finally:
+        is_done.set()
+        thread.join()
+    assert "runs beside another of the job's threads" in apply.said
 
 
 def test_a_call_that_cannot_be_repeated_goes_without_fixes(apply, tmp_path):

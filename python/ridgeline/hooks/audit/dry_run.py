@@ -54,7 +54,7 @@ class Variant:
     seed: int | None = None
 
 
-def has_other_threads() -> bool:
+def _has_other_threads() -> bool:
     """That are in the job's own code, and may be using the state that a dry run would rewind."""
     with reading_frames() as frames:
         del frames[threading.get_ident()]
@@ -93,13 +93,14 @@ class DryRuns:
     """Runs of one call of a model. They share the copies of its tensors."""
 
     def __init__(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
+        if _has_other_threads():
+            raise Irreversible("runs beside another of the job's threads")
         self._model, self._arguments = model, (args, kwargs)
         self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._spare_bytes: dict[torch.device, float] = {}
         # What a key-value cache takes shows in the next token, and it may take another dtype.
         caches = list(filter(is_cache, (*args, *kwargs.values())))
         self._in_caches = {cell.key for cell in Reach({"a cache": caches}).cells}
-        self.is_alone = not has_other_threads()
 
     def run(self, call: Call, variant: Variant, scope: AbstractContextManager[Any]) -> Outcome:
         """`scope` is for the backward pass. Raises what the call raises, or `Irreversible`."""
@@ -140,8 +141,7 @@ class DryRuns:
             return Outcome(outputs, gradients, effects, bool(states.drawn_from()))
         finally:
             snapshot.restore()
-            if self.is_alone:
-                states.restore()
+            states.restore()
             torch.clear_autocast_cache()
 
     def _own_arguments(self, inputs: dict[str, torch.Tensor]) -> Any:
@@ -158,9 +158,7 @@ class DryRuns:
 
         return map_tensors(own, self._arguments)
 
-    def _copy(self, tensor: torch.Tensor, memory: torch.Tensor) -> torch.Tensor | None:
-        if not self.is_alone and isinstance(tensor, torch.nn.Parameter):
-            return None  # another thread may be loading new weights
+    def _copy(self, tensor: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
         if id(tensor) not in self._copies:
             device = memory.device
             if device.type == "cuda" and device not in self._spare_bytes:
