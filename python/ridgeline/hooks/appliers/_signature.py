@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..core.patches import Function
+from ._precision import is_in_autocast
 
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _SWITCHES = (bool, type(None))
@@ -37,7 +38,7 @@ def signature_function(model: torch.nn.Module) -> Function:
     def signature_of(args: Any, kwargs: dict[str, Any]) -> Hashable:
         return (
             torch.is_grad_enabled(),
-            torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu"),
+            is_in_autocast(),
             bytes([part.training for part in parts]),
             bytes([weight.requires_grad for weight in weights]),
             sum(map(len, tables)),
