@@ -155,6 +155,7 @@ def test_a_job_that_trains_is_evaluated_as_it_was_under_apply(training):
     script = f"""
 import ridgeline, torch
 ridgeline.apply("bf16")
+torch.manual_seed(0)
 model, x = torch.nn.Linear(2, 1), torch.full((2,), 1.001)
 with torch.no_grad():
     assert not torch.equal(model.eval()(x), model.forward(x))

@@ -156,6 +156,7 @@ def test_run_applies_fixes_to_a_model_that_cannot_be_compiled(tmp_path):
     script = """
 import copy, pickle, torch
 from transformers import ViTConfig, ViTModel
+torch.manual_seed(0)
 sizes = dict(hidden_size=8, num_attention_heads=2, intermediate_size=8, image_size=32)
 model = ViTModel(ViTConfig(num_hidden_layers=1, attn_implementation="eager", **sizes)).eval()
 untouched, x = copy.deepcopy(model), torch.randn(2, 3, 32, 32)
