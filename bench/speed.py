@@ -19,8 +19,8 @@ from tile import tile
 ROOT = Path(__file__).resolve().parent.parent
 GPT2 = ROOT / "examples/gpt2-train.json.zst"
 MB = 10**6
-LEAST_TIMES_FASTER = {".json": 100, ".gz": 30}
-MOST_MEMORY_SHARE = 0.2
+MIN_TIMES_FASTER = {".json": 100, ".gz": 30}
+MAX_MEMORY_SHARE = 0.2
 
 Check = tuple[str, float, bool]  # what, its value, and whether it meets its target
 
@@ -56,8 +56,8 @@ def compare(ridgeline: str, trace: Path, json_bytes: int) -> list[Check]:
     peer = [sys.executable, str(ROOT / "bench/hta_breakdowns.py"), str(trace)]
     theirs = measure(f"HTA {trace.name}", peer, 1, trace.parent)
     ours = time_report(ridgeline, trace, 9)
-    faster, least = theirs.seconds / ours.seconds, LEAST_TIMES_FASTER[trace.suffix]
-    memory, most = ours.peak_bytes / json_bytes, MOST_MEMORY_SHARE
+    faster, least = theirs.seconds / ours.seconds, MIN_TIMES_FASTER[trace.suffix]
+    memory, most = ours.peak_bytes / json_bytes, MAX_MEMORY_SHARE
     return [
         (f"{trace.name}: times faster (>= {least})", faster, faster >= least),
         (f"{trace.name}: memory / JSON (<= {most})", memory, memory <= most),

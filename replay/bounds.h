@@ -12,28 +12,28 @@ constexpr int64_t kMib = 1 << 20;
 constexpr int64_t kLargestOpBytes = 256 * kMib;
 
 /// A stretch is launched at this length at the latest, so that the GPU works while Python goes on.
-constexpr size_t kLongestStretchOps = 64;
+constexpr size_t kMaxStretchOps = 64;
 /// Nothing but the job's own need ends a stretch before this length.
 constexpr size_t kUsefulStretchOps = 24;
 /// A graph of fewer ops costs more than it saves.
-constexpr size_t kShortestStretchOps = 3;
+constexpr size_t kMinStretchOps = 3;
 /// A stretch holds its ops' results until it is launched, and is launched once they take this much.
-constexpr int64_t kMostHeldBytes = 512 * kMib;
+constexpr int64_t kMaxHeldBytes = 512 * kMib;
 
 /// A stretch is captured when it comes for this time with the same placement.
 constexpr uint32_t kVisitsToCapture = 3;
 /// A tensor of this size is as good as free to copy.
 constexpr int64_t kSmallTensorBytes = kMib / 4;
 /// Copying more than this for each op of a stretch would cost what its graph saves.
-constexpr int64_t kMostStagedBytesPerOp = 4 * kMib;
+constexpr int64_t kMaxStagedBytesPerOp = 4 * kMib;
 
 /// Where the tape has this many branches for one operator, a new form of it runs eagerly.
-constexpr size_t kMostBranches = 8;
-constexpr size_t kMostBranchesAtRoot = 64;
+constexpr size_t kMaxBranches = 8;
+constexpr size_t kMaxBranchesAtRoot = 64;
 
 /// Past any of these the engine forgets all that it has learnt.
-constexpr size_t kMostTapeOps = 200'000;
-constexpr size_t kMostCapturedOps = 100'000;
-constexpr size_t kMostSignatureWords = 4'000'000;
+constexpr size_t kMaxTapeOps = 200'000;
+constexpr size_t kMaxCapturedOps = 100'000;
+constexpr size_t kMaxSignatureWords = 4'000'000;
 
 }  // namespace ridgeline::replay

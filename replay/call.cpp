@@ -137,8 +137,8 @@ void Call::add_bytes(const void* data, size_t bytes) {
 /// Some ops lay out their results by whether their operands share a storage, or refuse such
 /// operands. The long lists of `cat` and the foreach ops are spared the search.
 void Call::add_overlaps() {
-  constexpr size_t kMostOperands = 16;
-  if (operands_.size() > kMostOperands) return;
+  constexpr size_t kMaxOperands = 16;
+  if (operands_.size() > kMaxOperands) return;
   for (size_t later = 1; later < operands_.size(); ++later) {
     for (size_t earlier = 0; earlier < later; ++earlier) {
       const at::Tensor& one = *operands_[earlier].tensor;

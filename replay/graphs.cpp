@@ -6,8 +6,8 @@ namespace ridgeline::replay {
 namespace {
 
 /// Layers of one shape run one program, each with its own weights and so its own placement.
-constexpr size_t kMostUsualPlacements = 256;
-constexpr size_t kMostExactPlacements = 1024;
+constexpr size_t kMaxUsualPlacements = 256;
+constexpr size_t kMaxExactPlacements = 1024;
 /// An allocator may go round a few arrangements before it repeats itself.
 constexpr size_t kExactGraphsPerUsual = 6;
 /// Copying less takes the GPU no longer than a launch.
@@ -31,14 +31,14 @@ c10::Storage StagingArea::at_least(int64_t bytes) {
 Graphs::Graphs(Program program, std::span<const Slot> slots) : program_(std::move(program)) {
   for (size_t index = 0; index < slots.size(); ++index) {
     const bool is_made = program_.uses()[index].is_made;
-    habits_.push_back({slots[index].storage.getWeakStorageImpl(), slots[index].base,
-                       /*moves=*/is_made, /*is_kept=*/!is_made});
+    histories_.push_back({slots[index].storage.getWeakStorageImpl(), slots[index].base,
+                          /*moves=*/is_made, /*is_kept=*/!is_made});
   }
 }
 
 Graphs::Outcome Graphs::launch(std::span<const Slot> slots, Conditions conditions, Device& device,
                                StagingArea& staging) {
-  learn_habits(slots);
+  update_histories(slots);
   bound_variants(slots);
   Outcome outcome = Outcome::kLaunched;
   const auto is_ready = [&](Variants::value_type& entry, bool is_wanted) {
@@ -61,7 +61,7 @@ Graphs::Outcome Graphs::launch(std::span<const Slot> slots, Conditions condition
       return outcome;
     }
   }
-  if (!is_ready(usual, bytes <= kMostStagedBytesPerOp * static_cast<int64_t>(program_.size())))
+  if (!is_ready(usual, bytes <= kMaxStagedBytesPerOp * static_cast<int64_t>(program_.size())))
     return Outcome::kNone;
   replay(usual.second, slots, device);
   return outcome;
@@ -75,17 +75,17 @@ void Graphs::drop() {
 }
 
 /// A large slot with another storage, while the first still lives, is taken for another layer's.
-void Graphs::learn_habits(std::span<const Slot> slots) {
+void Graphs::update_histories(std::span<const Slot> slots) {
   for (size_t index = 0; index < slots.size(); ++index) {
     const Slot& slot = slots[index];
     const Use& use = program_.uses()[index];
-    Habit& habit = habits_[index];
-    habit.is_kept = habit.is_kept || (slot.is_held() && use.touched.bytes() > 0);
-    if (habit.moves) continue;
+    SlotHistory& history = histories_[index];
+    history.is_kept = history.is_kept || (slot.is_held() && use.touched.bytes() > 0);
+    if (history.moves) continue;
     const bool is_first =
-        habit.first_storage._unsafe_get_target() == slot.storage.unsafeGetStorageImpl();
-    habit.moves = habit.first_storage.expired() ||
-                  (slot.base != habit.first_base && (is_first || is_small(use)));
+        history.first_storage._unsafe_get_target() == slot.storage.unsafeGetStorageImpl();
+    history.moves = history.first_storage.expired() ||
+                    (slot.base != history.first_base && (is_first || is_small(use)));
   }
 }
 
@@ -94,9 +94,9 @@ Graphs::Placement Graphs::usual_placement(std::span<const Slot> slots,
   Placement placement(slots.size(), kTemporary);
   for (size_t index = 0; index < slots.size(); ++index) {
     const Use& use = program_.uses()[index];
-    if (!habits_[index].is_kept) continue;
+    if (!histories_[index].is_kept) continue;
     const bool may_be_staged = use.is_made || !use.has_gaps || !has_other_streams;
-    placement[index] = habits_[index].moves && may_be_staged
+    placement[index] = histories_[index].moves && may_be_staged
                            ? kStaged
                            : reinterpret_cast<uintptr_t>(slots[index].base);
   }
@@ -122,11 +122,11 @@ int64_t Graphs::staged_bytes(const Placement& placement) const {
 
 void Graphs::bound_variants(std::span<const Slot> slots) {
   const auto has_no_graph = [](const auto& entry) { return !entry.second.graph; };
-  if (exact_.size() > kMostExactPlacements + exact_graphs_) std::erase_if(exact_, has_no_graph);
-  if (usual_.size() <= kMostUsualPlacements) return;
+  if (exact_.size() > kMaxExactPlacements + exact_graphs_) std::erase_if(exact_, has_no_graph);
+  if (usual_.size() <= kMaxUsualPlacements) return;
   // No model has so many layers. These are batches, or results that the job keeps.
   for (size_t index = 0; index < slots.size(); ++index)
-    habits_[index].moves |= slots[index].base != habits_[index].first_base;
+    histories_[index].moves |= slots[index].base != histories_[index].first_base;
   usual_.clear();
 }
 

@@ -63,7 +63,7 @@ class Graphs {
   static constexpr uintptr_t kStaged = 1;
 
   /// What has been seen of a slot. Its flags are only ever set, so the placement comes to rest.
-  struct Habit {
+  struct SlotHistory {
     c10::weak_intrusive_ptr<c10::StorageImpl> first_storage;
     const char* first_base;
     bool moves;
@@ -78,7 +78,7 @@ class Graphs {
   };
   using Variants = std::map<Placement, Variant>;
 
-  void learn_habits(std::span<const Slot> slots);
+  void update_histories(std::span<const Slot> slots);
   Placement usual_placement(std::span<const Slot> slots, bool has_other_streams) const;
   Placement with_large_slots_fixed(Placement placement, std::span<const Slot> slots) const;
   int64_t staged_bytes(const Placement& placement) const;
@@ -88,7 +88,7 @@ class Graphs {
   void replay(const Variant& variant, std::span<const Slot> slots, Device& device) const;
 
   Program program_;
-  std::vector<Habit> habits_;
+  std::vector<SlotHistory> histories_;
   Variants usual_;
   Variants exact_;  // with the large slots fixed
   size_t exact_graphs_ = 0;

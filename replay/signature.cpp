@@ -192,7 +192,7 @@ torch::jit::Stack Signature::run(std::vector<at::Tensor> tensors) const {
 Signatures::Entry& Signatures::count(const Words& words) {
   auto found = entries_.find(words);
   if (found == entries_.end()) {
-    if (words_ - words_kept_ > kMostSignatureWords / 2) drop_unlearnt();
+    if (words_ - words_kept_ > kMaxSignatureWords / 2) drop_unlearnt();
     found = entries_.try_emplace(words).first;
     words_ += words.size();
   }
@@ -200,7 +200,7 @@ Signatures::Entry& Signatures::count(const Words& words) {
   return found->second;
 }
 
-bool Signatures::is_full() const { return words_kept_ > kMostSignatureWords / 2; }
+bool Signatures::is_full() const { return words_kept_ > kMaxSignatureWords / 2; }
 
 void Signatures::drop_unlearnt() {
   std::erase_if(entries_, [&](const auto& entry) {

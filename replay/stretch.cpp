@@ -19,7 +19,7 @@ class Silence final : public c10::WarningHandler {
 Stretch::Stretch(std::shared_ptr<Device> device, Tally& tally)
     : device_(std::move(device)), tally_(tally) {}
 
-bool Stretch::is_full() const { return tape_.is_full() || captured_ops_ > kMostCapturedOps; }
+bool Stretch::is_full() const { return tape_.is_full() || captured_ops_ > kMaxCapturedOps; }
 
 bool Stretch::owe(const Signature& signature, const Call& call, torch::jit::Stack& stack) {
   if (is_empty() && tape_.leads_nowhere(signature)) return false;

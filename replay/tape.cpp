@@ -33,7 +33,7 @@ Tape::Node* Tape::follow(Node& node, const Step& step) {
   const auto forms = std::ranges::count_if(node.children, [&](const Node* child) {
     return child->step.signature->op == step.signature->op;
   });
-  if (std::cmp_greater_equal(forms, is_root ? kMostBranchesAtRoot : kMostBranches)) return nullptr;
+  if (std::cmp_greater_equal(forms, is_root ? kMaxBranchesAtRoot : kMaxBranches)) return nullptr;
   Node& child = nodes_.emplace_back(Node{step, &node, node.length + 1});
   node.children.push_back(&child);
   if (is_root) candidates.push_back(&child);
@@ -43,8 +43,8 @@ Tape::Node* Tape::follow(Node& node, const Step& step) {
 /// Cuts by length alone would drift through a loop that has no sync, and no stretch would recur.
 /// So a cut is made again wherever the same few ops come by.
 bool Tape::is_time_to_launch(const Node& node, int64_t held_bytes) {
-  if (node.length < kShortestStretchOps) return false;
-  if (node.length >= kLongestStretchOps || held_bytes >= kMostHeldBytes) {
+  if (node.length < kMinStretchOps) return false;
+  if (node.length >= kMaxStretchOps || held_bytes >= kMaxHeldBytes) {
     cuts_.insert(hash_of_last_ops(node));
     return true;
   }
@@ -61,10 +61,10 @@ bool Tape::leads_nowhere(const Signature& first) {
 }
 
 void Tape::note_end(const Node& node, const Signature& first) {
-  if (node.length >= kShortestStretchOps) false_starts_[&first] = 0;
+  if (node.length >= kMinStretchOps) false_starts_[&first] = 0;
 }
 
-bool Tape::is_full() const { return nodes_.size() > kMostTapeOps; }
+bool Tape::is_full() const { return nodes_.size() > kMaxTapeOps; }
 
 void Tape::drop_graphs() {
   for (Node& node : nodes_) {

@@ -15,10 +15,10 @@ from statistics import mean, median
 from truth import Case, read_cases
 
 ROOT = Path(__file__).resolve().parents[2]
-MOST_MEAN_ERROR = 0.08
-MOST_MEDIAN_ERROR = 0.04
-LEAST_INSIDE = 0.78
-MOST_MEDIAN_WIDTH = 0.4
+MAX_MEAN_ERROR = 0.08
+MAX_MEDIAN_ERROR = 0.04
+MIN_INSIDE = 0.78
+MAX_MEDIAN_WIDTH = 0.4
 
 
 def score(case: Case, verbose: bool) -> tuple[float, bool, float]:
@@ -46,10 +46,10 @@ def main() -> int:
             cases = [case for case in read_cases(folder) if bool(case.change) == is_change]
             errors, inside, widths = zip(*(score(case, args.v) for case in cases), strict=True)
             holds = (
-                mean(errors) <= MOST_MEAN_ERROR
-                and median(errors) <= MOST_MEDIAN_ERROR
-                and mean(inside) >= LEAST_INSIDE
-                and median(widths) <= MOST_MEDIAN_WIDTH
+                mean(errors) <= MAX_MEAN_ERROR
+                and median(errors) <= MAX_MEDIAN_ERROR
+                and mean(inside) >= MIN_INSIDE
+                and median(widths) <= MAX_MEDIAN_WIDTH
             )
             misses += not holds
             print(

@@ -19,7 +19,7 @@ from faults import JOBS, ON_GPU, Step
 from score_causes import print_scores
 
 BLOCKING = "launch_blocking"
-LEAST_TIMED_S = 0.4
+MIN_TIMED_S = 0.4
 WARM_UP_STEPS = 3
 
 
@@ -39,7 +39,7 @@ def mean_step_ms(name: str, faulty: bool) -> float:
     with job.build(faulty) as step:
         run(step, max(WARM_UP_STEPS, job.steps))
         start, rounds = time.perf_counter(), 0
-        while time.perf_counter() - start < LEAST_TIMED_S and rounds < 8:
+        while time.perf_counter() - start < MIN_TIMED_S and rounds < 8:
             run(step, 2 * job.steps)
             rounds += 1
         return 1e3 * (time.perf_counter() - start) / (2 * rounds * job.steps)

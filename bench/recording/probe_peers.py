@@ -12,7 +12,7 @@ import tomllib
 import torch
 
 
-def least_seconds(work: Callable[[], object]) -> float:
+def min_seconds(work: Callable[[], object]) -> float:
     """The best of several bursts from a rested card."""
     times_ms = []
     for _ in range(10):
@@ -30,13 +30,13 @@ def least_seconds(work: Callable[[], object]) -> float:
 
 def bf16_tflops(m: int, n: int, k: int) -> float:
     a, b = (torch.randn(rows, k, device="cuda", dtype=torch.bfloat16) for rows in (m, n))
-    return 2 * m * n * k / least_seconds(partial(torch.mm, a, b.t())) / 1e12
+    return 2 * m * n * k / min_seconds(partial(torch.mm, a, b.t())) / 1e12
 
 
 def main() -> None:
     measured = tomllib.loads(Path(sys.argv[1]).read_text())["measured"]
     source = torch.randn(2**30, device="cuda")
-    copy_s = least_seconds(partial(torch.empty_like(source).copy_, source))
+    copy_s = min_seconds(partial(torch.empty_like(source).copy_, source))
     shapes = [(4096, 4096, 4096), (8192, 8192, 8192), (4224, 8192, 8192), (16384, 8192, 4096)]
     peers = {
         "hbm_copy_gb_s": 2 * source.nbytes / copy_s / 1e9,

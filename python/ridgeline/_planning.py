@@ -44,9 +44,9 @@ def estimate(kind: str, **flags: Any) -> Estimate:
 
     Arguments have the names of `estimate`'s flags: m=4096, n=4096, k=4096, gpu="H200".
     """
-    fields, doubts = _core.estimate(kind, _question(flags))
-    for doubt in doubts:
-        warnings.warn(doubt, stacklevel=2)
+    fields, notes = _core.estimate(kind, _question(flags))
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
     return _build(Estimate, json.loads(fields))
 
 

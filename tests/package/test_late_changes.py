@@ -129,8 +129,8 @@ def test_every_applier_is_covered():
 @pytest.mark.parametrize("fix", JOBS)
 def test_a_job_ends_as_it_does_untouched(fix, seed, apply, monkeypatch):
     monkeypatch.setattr(fp8, "SHORTEST_SIDE", 64)
-    monkeypatch.setattr(pad_matrices, "LEAST_WEIGHTS", 1)
-    monkeypatch.setattr(pad_matrices, "LEAST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(pad_matrices, "MIN_WEIGHTS", 1)
+    monkeypatch.setattr(pad_matrices, "MIN_MULTIPLICATIONS", 1)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", fix == "no-cudnn-search")
     if fix == "compile" and DEVICE == "cpu":  # the same guards and graphs, with no C++ to build
         plain = torch.compile

@@ -64,8 +64,8 @@ def test_fp8_gives_gradients_near_those_of_autocast(apply):
 
 
 def test_padding_changes_no_result_or_gradient(monkeypatch, apply):
-    monkeypatch.setattr(pad_matrices, "LEAST_WEIGHTS", 1)
-    monkeypatch.setattr(pad_matrices, "LEAST_MULTIPLICATIONS", 1)
+    monkeypatch.setattr(pad_matrices, "MIN_WEIGHTS", 1)
+    monkeypatch.setattr(pad_matrices, "MIN_MULTIPLICATIONS", 1)
     shapes = []
 
     def job():

@@ -17,8 +17,8 @@ from .core.spool import own_stem
 from .observe.captures import captures
 from .observe.loaders import Loaders
 from .observe.oom_snapshot import examine_if_out_of_memory
+from .observe.profiler_conflicts import conflicts
 from .observe.recorder import Recorder
-from .observe.rivals import rivals
 from .observe.steps import StepFinder
 from .trial import seeds
 from .trial.numerics import NumericsRecorder
@@ -49,7 +49,7 @@ class Session:
         self._models = ModelCalls([*wraps, self._finder.wrap])
         self._finder.watch(self._patches, self._stop_watching_models)
         self._loaders.watch(self._patches)
-        rivals.watch(self._patches)
+        conflicts.watch(self._patches)
         if settings.records_graphs:
             captures.watch(self._patches)
         self._marks_steps = False

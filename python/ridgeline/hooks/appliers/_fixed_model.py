@@ -25,10 +25,10 @@ from ._applier import Declined, ModelApplier
 from ._model_audit import ModelAudit, chained, scopes_of
 from ._signature import signature_function
 
-MOST_CALL_KINDS = 16
-MOST_INCONCLUSIVE_AUDITS = 3  # in a row
-MOST_LOSS_STRIKES = 3  # in a row, since a loss may pass through zero
-MOST_REBUILDS = 16
+MAX_CALL_KINDS = 16
+MAX_INCONCLUSIVE_AUDITS = 3  # in a row
+MAX_LOSS_STRIKES = 3  # in a row, since a loss may pass through zero
+MAX_REBUILDS = 16
 
 _FAILED = object()
 
@@ -91,17 +91,17 @@ class FixedModel:
         if self._probe is None or (share := self._probe[0].share_of(loss)) is None:
             return
         (_, fix, kind), self._probe = self._probe, None
-        kind.loss_strikes = kind.loss_strikes + 1 if share > loss_probe.MOST_SHARE else 0
-        if kind.loss_strikes == MOST_LOSS_STRIKES:
+        kind.loss_strikes = kind.loss_strikes + 1 if share > loss_probe.MAX_SHARE else 0
+        if kind.loss_strikes == MAX_LOSS_STRIKES:
             kind.loss_strikes = 0
             self._drop([fix], f"its rounding decides {share:.0%} of the present loss")
-        if share > loss_probe.MOST_SHARE:
+        if share > loss_probe.MAX_SHARE:
             kind.schedule.hurry()
 
     def _build(self) -> None:
         """Again whenever the script replaces, adds or removes a part."""
         self._builds += 1
-        if self._builds > MOST_REBUILDS:
+        if self._builds > MAX_REBUILDS:
             self._drop(self._fixes, "the model's parts keep changing")
         for fix in self._fixes:
             fix.undo()
@@ -135,9 +135,9 @@ class FixedModel:
             return None
         key = self._signature_of(args, kwargs), *suited
         if key not in self._call_kinds:
-            if len(self._call_kinds) == MOST_CALL_KINDS:
+            if len(self._call_kinds) == MAX_CALL_KINDS:
                 for fix in suited:
-                    ledger.stood_down(fix.FIX, "the model is called in too many ways to audit")
+                    ledger.fell_back(fix.FIX, "the model is called in too many ways to audit")
                 return None
             growth = GROWTH_UNDER_ROUNDING if any(fix.ROUNDING for fix in suited) else GROWTH
             self._call_kinds[key] = _CallKind(suited, Schedule(growth))
@@ -183,7 +183,7 @@ class FixedModel:
         kind.inconclusive_audits, kind.errors = 0, audit.errors
         for fix, evidence in audit.objections.items():
             if state.trains and not torch.is_grad_enabled() and fix in self.backward_fixes:
-                ledger.stood_down(fix.FIX, f"in an evaluation {evidence}")
+                ledger.fell_back(fix.FIX, f"in an evaluation {evidence}")
             else:
                 self._drop([fix], evidence)
         self._accept(kind, [fix for fix in audit.passed if fix.is_in_force])
@@ -192,9 +192,9 @@ class FixedModel:
     def _put_off(self, kind: _CallKind, reason: str) -> None:
         kind.schedule.hurry()
         kind.inconclusive_audits += 1
-        is_final = kind.inconclusive_audits == MOST_INCONCLUSIVE_AUDITS
+        is_final = kind.inconclusive_audits == MAX_INCONCLUSIVE_AUDITS
         for fix in kind.candidates:
-            (ledger.stood_down if is_final else ledger.declined)(fix.FIX, reason)
+            (ledger.fell_back if is_final else ledger.declined)(fix.FIX, reason)
         if is_final:
             kind.candidates = []
 

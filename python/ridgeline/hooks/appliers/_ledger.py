@@ -38,7 +38,7 @@ def declined(fix: str, reason: str) -> None:
         _publish()
 
 
-def stood_down(fix: str, reason: str) -> None:
+def fell_back(fix: str, reason: str) -> None:
     """For some of the job's calls, which then run as they did."""
     declined(fix, reason)
     if (fix, reason) not in _said:

@@ -97,7 +97,7 @@ class LinearApplier(ModelApplier):
     def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
         if state.trains and self._versions is not None:
             self._forget()  # training needs the room, and outdates the copies
-            ledger.stood_down(self.FIX, "the job has begun to train")
+            ledger.fell_back(self.FIX, "the job has begun to train")
         return True
 
     def scope(self) -> AbstractContextManager[Any]:
@@ -140,4 +140,4 @@ class LinearApplier(ModelApplier):
             if self._takes(layer):
                 self._kernels[layer] = self.KERNEL(layer.weight)
             elif had_kernel:
-                ledger.stood_down(self.FIX, "a layer's new weights do not suit it")
+                ledger.fell_back(self.FIX, "a layer's new weights do not suit it")

@@ -39,7 +39,7 @@ def _lowered(tensor: torch.Tensor) -> torch.Tensor:
         return torch.nn.Parameter(copy, False) if isinstance(tensor, torch.nn.Parameter) else copy
 
 
-class _StandIns:
+class _Bf16Copies:
     def __init__(self, model: torch.nn.Module) -> None:
         places = [(vars(p), kind) for p in model.modules() for kind in ("_parameters", "_buffers")]
         self._tables: list[Table] = [fields[kind] for fields, kind in places]
@@ -104,7 +104,7 @@ class Bf16(ModelApplier):
         require_fp32(model)
         super().__init__(model)
         self._norms = [p for p in model.modules() if getattr(p, "track_running_stats", False)]
-        self._stand_ins: _StandIns | None = None
+        self._stand_ins: _Bf16Copies | None = None
 
     def undo(self) -> None:
         super().undo()
@@ -113,16 +113,16 @@ class Bf16(ModelApplier):
     def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
         if state.trains or any(norm.training for norm in self._norms):
             self._stand_ins = None  # those change weights and statistics, and not their versions
-            ledger.stood_down(self.FIX, "the job trains, or updates batch norm's statistics")
+            ledger.fell_back(self.FIX, "the job trains, or updates batch norm's statistics")
             return False
         if torch.is_grad_enabled():
             tensors = itertools.chain(self.model.parameters(), tensors_in((args, kwargs)))
             if any(tensor.requires_grad for tensor in tensors):
-                ledger.stood_down(self.FIX, "the call keeps gradients; put it under no_grad")
+                ledger.fell_back(self.FIX, "the call keeps gradients; put it under no_grad")
                 return False
         if self._stand_ins is None or not self._stand_ins.follow_originals():
             self._stand_ins = None  # which makes room
-            self._stand_ins = _StandIns(self.model)
+            self._stand_ins = _Bf16Copies(self.model)
         return True
 
     def run(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:

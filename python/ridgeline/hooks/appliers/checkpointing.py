@@ -33,7 +33,7 @@ def _copy_unless_learnt(tensor: torch.Tensor, memory: torch.Tensor) -> torch.Ten
     return None if tensor.requires_grad or type(tensor) is torch.nn.Parameter else memory.clone()
 
 
-class _Moment:
+class _BlockSnapshot:
     """The state that a block can reach, but for its weights' values."""
 
     def __init__(self, references: Snapshot, others: list[Cell]) -> None:
@@ -55,7 +55,7 @@ class _Moment:
         references = self._references
         if references.first_change():
             references = Snapshot(cell for cell, _ in references.saved)
-        present = _Moment(references, self._others)
+        present = _BlockSnapshot(references, self._others)
         self._restore()
         try:
             with muted():
@@ -77,7 +77,7 @@ class _BlockState:
         self._others: list[Cell] = []
         self._names: set[str] = set()
 
-    def moment(self, arguments: Any) -> _Moment:
+    def moment(self, arguments: Any) -> _BlockSnapshot:
         roots = {"an argument": arguments}
         if self._references is None or self._references.first_change():
             reach = Reach({"the block": self._block})
@@ -86,7 +86,7 @@ class _BlockState:
             self._others = [cell for cell in cells if not isinstance(cell, References)]
             self._names = Reach(roots, torch.is_tensor, names=reach.names).names
         in_arguments = Reach(roots, _is_tensor_or_code, names=self._names).cells
-        return _Moment(self._references, self._others + in_arguments)
+        return _BlockSnapshot(self._references, self._others + in_arguments)
 
 
 class _Checkpointed(Detour):

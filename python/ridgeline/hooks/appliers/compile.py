@@ -31,7 +31,7 @@ from ..core.tensors import tensors_in
 from ..observe.frames import owner_of
 from ._applier import Declined, ModelApplier
 
-LEAST_BLOCKS = 4
+MIN_BLOCKS = 4
 EARLY_CALLS = 4  # shapes that differ within these will keep changing
 
 
@@ -39,7 +39,7 @@ def _alike_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
     """One compilation serves them all."""
     blocks = repeated_blocks(model)
     forms = {(type(block), *(weight.shape for weight in block.parameters())) for block in blocks}
-    is_worth_it = len(blocks) >= LEAST_BLOCKS and len(forms) == 1
+    is_worth_it = len(blocks) >= MIN_BLOCKS and len(forms) == 1
     return blocks if is_worth_it and not checkpointing_switches(model) else []
 
 

@@ -81,7 +81,7 @@ class CudaGraphs(ProcessApplier):
         engine.stop()
         tally = engine.tally()
         if tally.stopped:
-            ledger.stood_down(self.FIX, tally.stopped)
+            ledger.fell_back(self.FIX, tally.stopped)
         if tally.ops:
             warn(tally.summary())
 

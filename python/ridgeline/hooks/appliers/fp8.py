@@ -39,7 +39,7 @@ def _product(left: Scaled, right: Scaled, dtype: torch.dtype) -> torch.Tensor:
     return torch._scaled_mm(left[0], right[0].t(), left[1], right[1], out_dtype=dtype)
 
 
-class _Learning(torch.autograd.Function):
+class _Fp8Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         inputs, weights = _quantised(rows), _quantised(weight)
@@ -77,7 +77,7 @@ class Fp8Kernel(Kernel):
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         if torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad):
-            return _Learning.apply(rows, weight)
+            return _Fp8Linear.apply(rows, weight)
         return _product(_quantised(rows), self.packed, rows.dtype)
 
 

@@ -35,7 +35,7 @@ from ._applier import Declined, ProcessApplier
 AUDITED_ITEMS = 8
 TOLERANCE = 1e-5
 RESAMPLED_TOLERANCE = 0.03  # PIL and PyTorch may round a pixel to neighbouring levels
-MOST_COPIED_BYTES = 2**30
+MAX_COPIED_BYTES = 2**30
 
 _LINES = """\
 data = torch.as_tensor(dataset.data).cuda()  # once
@@ -57,7 +57,7 @@ def _as_workers_see(loader: Any, found: ArrayDataset) -> Any:
         raise Declined("the loader's worker_init_fn would not run")
     if any(x.is_shared() if torch.is_tensor(x) else hasattr(x, "_mmap") for x in arrays):
         raise Declined("the loader's workers share the dataset's memory")
-    if sum(getattr(x, "nbytes", 0) for x in arrays) > MOST_COPIED_BYTES:
+    if sum(getattr(x, "nbytes", 0) for x in arrays) > MAX_COPIED_BYTES:
         raise Declined("the loader has workers, and its dataset is too large to copy as they do")
     dataset = copy.copy(found.dataset)
     for name, value in vars(dataset).items():
@@ -103,10 +103,10 @@ class _Feed:
             batch[0] = batch[0].to(next(iter(state.gpus()), "cpu")).cpu()
         resamples = any(type(step).__name__ in ("Resize", "Grayscale") for step in found.transforms)
         apart = differences(leaves_of(expected, "the batch"), leaves_of(batch, "the batch"))
-        pictures, *others = apart
+        images, *others = apart
         wrong = [difference for difference in others if difference.share > 0]
-        if pictures.share > (RESAMPLED_TOLERANCE if resamples else TOLERANCE):
-            wrong.append(pictures)
+        if images.share > (RESAMPLED_TOLERANCE if resamples else TOLERANCE):
+            wrong.append(images)
         if wrong:
             raise Declined(max(wrong).describe())
 

@@ -9,7 +9,7 @@ from ._applier import Declined
 from ._linears import Kernel, LinearApplier
 
 LINES = "torchao.quantization.quantize_(model, Int4WeightOnlyConfig())  # pip install torchao"
-MOST_ROWS = 16  # past these, unpacking costs more than the smaller read saves
+MAX_ROWS = 16  # past these, unpacking costs more than the smaller read saves
 LEVELS = 15
 MIDDLE = 8  # the kernel takes a weight to be (level - 8) * scale + offset
 
@@ -43,7 +43,7 @@ class Int4Kernel(Kernel):
         return [packed, torch.cat([scales, offsets], -1).transpose(0, 1).contiguous()]
 
     def suits(self, rows: int, dtype: torch.dtype, needs_gradient: bool) -> bool:
-        fits = 0 < rows <= MOST_ROWS and dtype == torch.bfloat16
+        fits = 0 < rows <= MAX_ROWS and dtype == torch.bfloat16
         return fits and not needs_gradient and not state.trains
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:

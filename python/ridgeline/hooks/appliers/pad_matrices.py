@@ -9,8 +9,8 @@ from ._linears import Kernel, LinearApplier
 
 LINES = "nn.Linear(inputs, outputs)  # with both rounded up to a multiple of 64"
 ALIGNMENT = 8
-LEAST_WEIGHTS = 2**18
-LEAST_MULTIPLICATIONS = 2**32  # in a product that saves more than its copies cost
+MIN_WEIGHTS = 2**18
+MIN_MULTIPLICATIONS = 2**32  # in a product that saves more than its copies cost
 
 
 class PaddedKernel(Kernel):
@@ -22,14 +22,14 @@ class PaddedKernel(Kernel):
 
     @staticmethod
     def takes(weight: torch.Tensor) -> bool:
-        return weight.numel() >= LEAST_WEIGHTS and any(side % ALIGNMENT for side in weight.shape)
+        return weight.numel() >= MIN_WEIGHTS and any(side % ALIGNMENT for side in weight.shape)
 
     @staticmethod
     def pack(_weight: torch.Tensor) -> list[torch.Tensor]:
         return []
 
     def suits(self, rows: int, dtype: torch.dtype, _needs_gradient: bool) -> bool:
-        return dtype.itemsize == 2 and rows * self._weights >= LEAST_MULTIPLICATIONS
+        return dtype.itemsize == 2 and rows * self._weights >= MIN_MULTIPLICATIONS
 
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         more_outputs, more_inputs = (-side % ALIGNMENT for side in weight.shape)

@@ -34,7 +34,7 @@ class _Feed:
         self.ahead: RunAhead | None = RunAhead(
             count,
             on_served=lambda: ledger.applied(Workers.FIX, lines, subject()),
-            tell=functools.partial(ledger.stood_down, Workers.FIX),
+            tell=functools.partial(ledger.fell_back, Workers.FIX),
         )
         self.latest_pass: object = None
 
@@ -167,7 +167,7 @@ class Workers(ProcessApplier):
             if not state.is_simulated:
                 _require_free_count(loader)
         except Exception as reason:
-            ledger.stood_down(self.FIX, ledger.first_line(reason))
+            ledger.fell_back(self.FIX, ledger.first_line(reason))
             return plain(loader)
         ledger.applied(self.FIX, f"DataLoader(..., num_workers={self._count})", loader)
         settings = {"num_workers": self._count, "prefetch_factor": loader.prefetch_factor or 2}

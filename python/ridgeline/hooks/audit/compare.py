@@ -16,7 +16,7 @@ from .natives import ATOMS, is_inert
 
 MAX_DEPTH = 8
 MIN_CENTRED_VALUES = 16
-LEAST_SHARE = 0.1  # of the usual size among some tensors
+MIN_SHARE = 0.1  # of the usual size among some tensors
 
 Leaves = dict[str, Any]
 Scale = Callable[[torch.Tensor], float]
@@ -111,7 +111,7 @@ def scale_among(leaves: Leaves) -> Scale:
     sizes = [
         _norm(_real(x).nan_to_num(0, 0, 0)) / math.sqrt(x.numel()) for x in tensors if x.numel()
     ]
-    least = LEAST_SHARE * statistics.median_high(sizes or [0])
+    least = MIN_SHARE * statistics.median_high(sizes or [0])
     return lambda tensor: max(_norm(tensor), least * math.sqrt(tensor.numel()))
 
 

@@ -14,7 +14,7 @@ import torch
 
 from .compare import Leaves
 
-MOST_SHARE = 0.3
+MAX_SHARE = 0.3
 
 
 def errors_between(expected: Leaves, found: Leaves) -> dict[str, torch.Tensor]:

@@ -32,8 +32,8 @@ from . import generators
 from .cells import ABSENT, Array, Binding, Cell, Items, Mapping, References, TensorValues
 from .natives import ATOMS, is_inert, is_opaque, is_table, native_cell, package_of, slots_of
 
-MOST_ENTRIES = 256  # in a container that is not bulky
-MOST_BYTES = 2**18
+MAX_ENTRIES = 256  # in a container that is not bulky
+MAX_BYTES = 2**18
 
 _UNREAD_PACKAGES = {"numpy", "PIL", "pandas", "scipy", "pyarrow", "triton"}
 _MACHINERY = (__name__.rsplit(".", 2)[0] + ".", "torch._dynamo", "torch._inductor")
@@ -80,11 +80,11 @@ def is_bulky(value: Any) -> bool:
     """Data that is too large to compare in each step."""
     kind, numpy = type(value), sys.modules.get("numpy")
     if kind in (list, tuple, dict, set, OrderedDict, defaultdict, deque):
-        return len(value) > MOST_ENTRIES
+        return len(value) > MAX_ENTRIES
     if issubclass(kind, torch.Tensor):
-        return value.layout == torch.strided and value.nbytes > MOST_BYTES
+        return value.layout == torch.strided and value.nbytes > MAX_BYTES
     if numpy and issubclass(kind, numpy.ndarray):
-        return value.nbytes > MOST_BYTES or (value.dtype == object and value.size > MOST_ENTRIES)
+        return value.nbytes > MAX_BYTES or (value.dtype == object and value.size > MAX_ENTRIES)
     return is_table(value)
 
 

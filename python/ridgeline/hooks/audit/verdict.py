@@ -22,7 +22,7 @@ FP32_ROUNDING = 2.0**-17  # of a long sum, and not of one operation
 ROUNDINGS_IN_OUTPUTS = 8
 ROUNDINGS_IN_GRADIENTS = 32
 CONTROL_MARGIN = 3
-MOST_AMPLIFICATION = 8  # in the outputs, that a fix which lowers precision is excused
+MAX_AMPLIFICATION = 8  # in the outputs, that a fix which lowers precision is excused
 
 _GRADIENT = "the gradient"
 
@@ -66,7 +66,7 @@ def objection(
 
     def is_excused(suspect: Difference, noise: float, variant: Variant) -> bool:
         is_capped = lowers_precision and suspect.name != _GRADIENT and variant.seed is None
-        cap = MOST_AMPLIFICATION * limit(suspect.name) if is_capped else math.inf
+        cap = MAX_AMPLIFICATION * limit(suspect.name) if is_capped else math.inf
         return math.isfinite(suspect.share) and suspect.share <= min(CONTROL_MARGIN * noise, cap)
 
     suspects = [apart for apart in _differences(expected, found) if apart.share > limit(apart.name)]

@@ -53,9 +53,9 @@ def array_dataset_of(loader: Any) -> ArrayDataset | None:
         return None
     if hasattr(dataset, "__getitems__"):
         return None
-    pictures: Any = getattr(dataset, "data", None)
+    images: Any = getattr(dataset, "data", None)
     steps = _steps_of(getattr(dataset, "transform", None))
-    is_array = str(getattr(pictures, "dtype", "")).endswith("uint8")
+    is_array = str(getattr(images, "dtype", "")).endswith("uint8")
     if not is_array or labels_of(dataset) is None:
         return None
     ends_in_tensor = any(type(step).__name__ == "ToTensor" for step in steps)

@@ -71,7 +71,7 @@ def _has_own_call(kind: type) -> bool:
     return any("__call__" in vars(base) for base in kind.__mro__ if base is not torch.nn.Module)
 
 
-class Unsaved:
+class TransientHook:
     """A call that belongs to one module. In a copy or a pickle of that module it is None."""
 
     def __init__(self, module: torch.nn.Module, call: Call) -> None:
@@ -162,7 +162,7 @@ class ModelCalls:
             wrapped: Call = call
             for wrap in self._wraps:
                 wrapped = wrap(model, wrapped)
-            model.__dict__[_NOTE] = Unsaved(model, wrapped)
+            model.__dict__[_NOTE] = TransientHook(model, wrapped)
             # Activation checkpointing calls a model's parts from the backward pass.
             self._parts.update({id(part): part for part in model.modules()})
             self._calls_left = CALLS_WITH_NO_NEW_MODEL

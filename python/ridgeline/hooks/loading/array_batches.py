@@ -31,10 +31,10 @@ def _rows(container: Any, indices: list[int]) -> Any:
     ).contiguous()
 
 
-def _as_nchw(pictures: torch.Tensor) -> torch.Tensor:
-    if pictures.dim() == 3:
-        return pictures[:, None]
-    return pictures.permute(0, 3, 1, 2) if pictures.shape[3] in _CHANNELS else pictures
+def _as_nchw(images: torch.Tensor) -> torch.Tensor:
+    if images.dim() == 3:
+        return images[:, None]
+    return images.permute(0, 3, 1, 2) if images.shape[3] in _CHANNELS else images
 
 
 class ArrayBatches:
@@ -54,9 +54,9 @@ class ArrayBatches:
         if not found.transforms:
             self.form = tuple(tensor.dtype for tensor in dataset.tensors)
             return [_rows(tensor, indices) for tensor in dataset.tensors]
-        pictures = _rows(_as_nchw(torch.as_tensor(dataset.data)), indices)
+        images = _rows(_as_nchw(torch.as_tensor(dataset.data)), indices)
         labels = _rows(labels_of(dataset), indices)
-        transform = self._transform_for(found, pictures)
+        transform = self._transform_for(found, images)
         self.form = transform, type(dataset).__getitem__, getattr(labels, "dtype", None)
         if one_by_one:
             draws = torch.cat([transform.draw(1, generator) for _ in indices], 1)
@@ -65,9 +65,9 @@ class ArrayBatches:
 
         def compute(device: torch.device) -> torch.Tensor:
             if device.type == "cpu":
-                return transform(pictures, draws)
+                return transform(images, draws)
             drawn = uploader.upload(draws, device) if transform.is_random else draws
-            batch = transform(uploader.upload(pictures, device), drawn)
+            batch = transform(uploader.upload(images, device), drawn)
             uploader.hold_other_streams(device)
             return batch
 
@@ -75,14 +75,14 @@ class ArrayBatches:
             return [compute(torch.device("cpu")), labels]
         return [Deferred.of((len(indices), *transform.shape), transform.dtype, compute), labels]
 
-    def _transform_for(self, found: ArrayDataset, pictures: torch.Tensor) -> BatchTransform:
+    def _transform_for(self, found: ArrayDataset, images: torch.Tensor) -> BatchTransform:
         """It has copies of the steps, since a batch may be computed after they have changed."""
-        made_for = *map(id, found.transforms), pictures.shape[1:], torch.get_default_dtype()
+        made_for = *map(id, found.transforms), images.shape[1:], torch.get_default_dtype()
         is_stale = made_for != self._made_for or not self._settings or self._settings.first_change()
         if self._transform is None or is_stale:
             self._made_for = made_for
             self._settings = Snapshot(
                 Reach({"the transform": [*map(vars, found.transforms)]}).cells
             )
-            self._transform = BatchTransform(copy.deepcopy(found.transforms), pictures[:1])
+            self._transform = BatchTransform(copy.deepcopy(found.transforms), images[:1])
         return self._transform

@@ -19,7 +19,7 @@ from ..audit.snapshot import Snapshot
 from .dataset_state import CannotRunAhead
 
 INDICES_AT_ONCE = 2**16
-MOST_BYTES = 2**28  # in an array that must be copied, since the sampler might shuffle it
+MAX_BYTES = 2**28  # in an array that must be copied, since the sampler might shuffle it
 
 
 def stock_parts(sampler: Any) -> list[Any] | None:
@@ -37,7 +37,7 @@ def _reach_of(sampler: Any) -> Reach:
 
     def is_large(value: Any) -> bool:
         return (
-            hasattr(type(value), "nbytes") and hasattr(value, "shape") and value.nbytes > MOST_BYTES
+            hasattr(type(value), "nbytes") and hasattr(value, "shape") and value.nbytes > MAX_BYTES
         )
 
     reach = Reach({"the sampler": sampler}, is_large)

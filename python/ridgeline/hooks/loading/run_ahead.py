@@ -22,17 +22,17 @@ from ..audit.schedule import Schedule
 from . import rows
 from .dataset_state import CannotRunAhead, DatasetState
 from .forecast import Forecast
-from .worker import DEPTH, Made, Seeds, Worker, seed_generators
+from .worker import DEPTH, Seeds, Worker, WorkerResult, seed_generators
 
 TOLERANCE = 1e-5  # a worker has one thread, and so may sum in another order
 PAUSE_TO_TELL = 4  # batches
 SHORT_PASS = 2  # batches, as of `next(iter(loader))`
-MOST_SHORT_PASSES = 3
+MAX_SHORT_PASSES = 3
 TIMED_CHECKS = 32
-LEAST_COSTLY_CHECK_S = 0.002
+MIN_COSTLY_CHECK_S = 0.002
 
 
-class Unfit(Exception):
+class WorkersUnusable(Exception):
     """Workers are of no use to this loader, or give other batches than it does."""
 
 
@@ -108,7 +108,7 @@ class RunAhead:
         self._batch, self._forecast = 0, None
         self._keys = {name: zlib.crc32(of.get()) for name, of in generators.on_host().items()}
         try:
-            if self._short_passes >= MOST_SHORT_PASSES:
+            if self._short_passes >= MAX_SHORT_PASSES:
                 raise CannotRunAhead("the job takes only a batch or two from each pass")
             self._forecast = Forecast(sampler, batch_size)
         except CannotRunAhead as reason:
@@ -120,7 +120,8 @@ class RunAhead:
         self.stop()  # a change between passes, as by `set_epoch`, is no reason to pause
 
     def fetch(self, fetcher: Any, indices: Any, make: Callable[[], Any]) -> Any:
-        """`make` makes the batch in this process, and is called at most once. May raise `Unfit`."""
+        """`make` makes the batch in this process, and is called at most once. Raises
+        `WorkersUnusable` if the workers must be given up."""
         self._batch += 1
         try:
             made = self._take(fetcher, indices)
@@ -150,7 +151,7 @@ class RunAhead:
         for place in range(len(self._pool.asked), min(most, len(self._forecast.upcoming))):
             self._pool.ask(self._forecast.upcoming[place], self._seeds(first_batch + place))
 
-    def _take(self, fetcher: Any, indices: Any) -> Made | None:
+    def _take(self, fetcher: Any, indices: Any) -> WorkerResult | None:
         if self._forecast is None:
             return None
         try:
@@ -188,7 +189,7 @@ class RunAhead:
         try:
             dataset = DatasetState(fetcher)
         except CannotRunAhead as reason:
-            raise Unfit(str(reason)) from None
+            raise WorkersUnusable(str(reason)) from None
         with self._timing_fetch():
             batch = make()
         try:
@@ -216,7 +217,7 @@ class RunAhead:
                 own = make()
             found = differences(leaves_of(own, "the batch"), leaves_of(batch, "the batch"))
         if found and max(found).share > TOLERANCE:
-            raise Unfit(f"in a worker {max(found).describe()}")
+            raise WorkersUnusable(f"in a worker {max(found).describe()}")
 
     @contextlib.contextmanager
     def _timing_fetch(self) -> Iterator[None]:
@@ -228,5 +229,7 @@ class RunAhead:
         self._checks_s.append(check_s)
         if len(self._checks_s) == TIMED_CHECKS:
             usual_s, self._checks_s = statistics.median(self._checks_s), []
-            if usual_s > max(LEAST_COSTLY_CHECK_S, self._fetch_s):
-                raise Unfit("checking that a batch is up to date takes as long as making it")
+            if usual_s > max(MIN_COSTLY_CHECK_S, self._fetch_s):
+                raise WorkersUnusable(
+                    "checking that a batch is up to date takes as long as making it"
+                )

@@ -1,4 +1,4 @@
-"""torchvision's transforms on whole batches, with a draw of its own for each picture."""
+"""torchvision's transforms on whole batches, with a draw of its own for each image."""
 
 from __future__ import annotations
 
@@ -9,40 +9,40 @@ import torch
 from ..core.datasets import DETERMINISTIC
 
 
-def _padded(crop: Any, pictures: torch.Tensor) -> torch.Tensor:
+def _padded(crop: Any, images: torch.Tensor) -> torch.Tensor:
     from torchvision.transforms.functional import pad
 
     if crop.padding is None:
-        return pictures
+        return images
     padding = crop.padding if isinstance(crop.padding, int) else list(crop.padding)
-    return pad(pictures, padding, crop.fill, crop.padding_mode)
+    return pad(images, padding, crop.fill, crop.padding_mode)
 
 
-def _crop(crop: Any, pictures: torch.Tensor, corners: torch.Tensor) -> torch.Tensor:
-    pictures, (height, width) = _padded(crop, pictures), crop.size
-    windows = pictures.unfold(2, height, 1).unfold(3, width, 1)
+def _crop(crop: Any, images: torch.Tensor, corners: torch.Tensor) -> torch.Tensor:
+    images, (height, width) = _padded(crop, images), crop.size
+    windows = images.unfold(2, height, 1).unfold(3, width, 1)
     return windows[
         torch.arange(len(corners), device=corners.device), :, corners[:, 0], corners[:, 1]
     ]
 
 
 class BatchTransform:
-    def __init__(self, steps: list[Any], picture: torch.Tensor) -> None:
-        """`picture` is a batch of one, which shows the sizes along the way."""
+    def __init__(self, steps: list[Any], image: torch.Tensor) -> None:
+        """`image` is a batch of one, which shows the sizes along the way."""
         self._steps = steps
         self._moments: dict[Any, list[torch.Tensor]] = {}
         self._corners: dict[int, list[int]] = {}  # how many each crop can choose from, each way
         for place, step in enumerate(steps):
             if type(step).__name__ == "RandomCrop":
-                full = _padded(step, picture).shape[2:]
+                full = _padded(step, image).shape[2:]
                 self._corners[place] = [size - kept + 1 for size, kept in zip(full, step.size)]
-            none = torch.zeros(1, 2, dtype=torch.long, device=picture.device)
-            picture = self._apply(step, picture, none)
-        self.shape, self.dtype = picture.shape[1:], picture.dtype
+            none = torch.zeros(1, 2, dtype=torch.long, device=image.device)
+            image = self._apply(step, image, none)
+        self.shape, self.dtype = image.shape[1:], image.dtype
         self.is_random = any(type(step).__name__ not in DETERMINISTIC for step in steps)
 
     def draw(self, count: int, generator: torch.Generator | None) -> torch.Tensor:
-        """Two numbers for each picture and step. For one picture they are torchvision's own."""
+        """Two numbers for each image and step. For one image they are torchvision's own."""
         draws = torch.zeros(len(self._steps), count, 2, dtype=torch.long)
         for place, step in enumerate(self._steps):
             if max(corners := self._corners.get(place, [1])) > 1:
@@ -53,30 +53,30 @@ class BatchTransform:
                 draws[place, :, 0] = torch.rand(count, generator=generator) < step.p
         return draws
 
-    def __call__(self, pictures: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
+    def __call__(self, images: torch.Tensor, draws: torch.Tensor) -> torch.Tensor:
         for place, step in enumerate(self._steps):
-            pictures = self._apply(step, pictures, draws[place] if self.is_random else draws)
-        return pictures.contiguous()
+            images = self._apply(step, images, draws[place] if self.is_random else draws)
+        return images.contiguous()
 
-    def _normalised(self, step: Any, pictures: torch.Tensor) -> torch.Tensor:
+    def _normalised(self, step: Any, images: torch.Tensor) -> torch.Tensor:
         """torchvision's own uploads its constants and waits for the GPU in each call."""
-        if (key := (step, pictures.device, pictures.dtype)) not in self._moments:
+        if (key := (step, images.device, images.dtype)) not in self._moments:
             self._moments[key] = [
-                torch.as_tensor(values, dtype=pictures.dtype).to(pictures.device).view(-1, 1, 1)
+                torch.as_tensor(values, dtype=images.dtype).to(images.device).view(-1, 1, 1)
                 for values in (step.mean, step.std)
             ]
         mean, deviation = self._moments[key]
-        return (pictures - mean).div_(deviation)
+        return (images - mean).div_(deviation)
 
-    def _apply(self, step: Any, pictures: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
+    def _apply(self, step: Any, images: torch.Tensor, drawn: torch.Tensor) -> torch.Tensor:
         name = type(step).__name__
         if name == "ToTensor":
-            return pictures / 255
+            return images / 255
         if name == "Normalize":
-            return self._normalised(step, pictures)
+            return self._normalised(step, images)
         if name in DETERMINISTIC:
-            return step(pictures)
+            return step(images)
         if name == "RandomCrop":
-            return _crop(step, pictures, drawn)
-        flipped = pictures.flip(3 if name == "RandomHorizontalFlip" else 2)
-        return torch.where(drawn[:, 0, None, None, None] > 0, flipped, pictures)
+            return _crop(step, images, drawn)
+        flipped = images.flip(3 if name == "RandomHorizontalFlip" else 2)
+        return torch.where(drawn[:, 0, None, None, None] > 0, flipped, images)

@@ -28,7 +28,7 @@ PARENT_POLL_S = 1
 Seeds = dict[str, int]  # by the name of a global generator
 
 
-class Made(NamedTuple):
+class WorkerResult(NamedTuple):
     batch: Any
     reads: Reads
     drawn_from: list[str]  # global generators
@@ -59,7 +59,7 @@ def _mutable_parts(value: Any) -> set[int]:
     return own.union(*map(_mutable_parts, parts))
 
 
-class _Maker:
+class _WorkerLoop:
     """The worker's side."""
 
     def __init__(self, fetcher: Any, dataset: DatasetState) -> None:
@@ -75,13 +75,13 @@ class _Maker:
             path = os.fsdecode(arguments[0] or ".")
             self._files.setdefault(path, stamp_of(path))
 
-    def make(self, indices: Any, seeds: Seeds) -> Made:
+    def make(self, indices: Any, seeds: Seeds) -> WorkerResult:
         self._files = {}
         seed_generators(seeds)
         states = generators.States(generators.on_host())
         with state.dry_run():
             batch = self._fetcher.fetch(indices)
-        made = Made(batch, self._dataset.take_reads(dict(self._files)), states.drawn_from())
+        made = WorkerResult(batch, self._dataset.take_reads(dict(self._files)), states.drawn_from())
         if written := self._dataset.first_change():
             raise CannotRunAhead(f"making a batch changes {written}")
         if self._is_first:
@@ -101,7 +101,7 @@ def _serve(pipe: Connection, boxes: list[Mailbox], fetcher: Any, dataset: Datase
             signal.signal(number, signal.SIG_IGN)
     gc.freeze()  # the job's garbage, such as a temporary file, is not ours to finalise
     torch.set_num_threads(1)
-    maker = _Maker(fetcher, dataset)
+    maker = _WorkerLoop(fetcher, dataset)
     while os.getppid() == parent:
         if not pipe.poll(PARENT_POLL_S):
             continue
@@ -143,7 +143,7 @@ class Worker:
             self._pipe.send((self._asked % DEPTH, indices, seeds))
         self._asked += 1
 
-    def take(self) -> Made:
+    def take(self) -> WorkerResult:
         """Raises `CannotRunAhead`."""
         box, self._taken = self._boxes[self._taken % DEPTH], self._taken + 1
         try:

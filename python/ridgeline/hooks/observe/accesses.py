@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..core.tensors import local_part, tensors_in
 
-MOST_OPS = 100_000
+MAX_OPS = 100_000
 _ONLY_WRITE = ("copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_")
 _PICK_ROWS = ("embedding", "index", "index_select", "gather")
 _NO_TRAFFIC = ("empty", "new_empty", "_unsafe_view", "record_stream", "set_", "resize_", "sym_")
@@ -45,7 +45,7 @@ class AccessLog(TorchDispatchMode):
         if not hasattr(op, "_schema"):
             return result  # a higher-order operator, such as torch.cond
         name = op._schema.name.partition("::")[2]
-        if len(self.ops) < MOST_OPS and not (op.is_view or name.startswith(_NO_TRAFFIC)):
+        if len(self.ops) < MAX_OPS and not (op.is_view or name.startswith(_NO_TRAFFIC)):
             self._note(name, op._schema.arguments, args, kwargs or {}, result)
         return result
 

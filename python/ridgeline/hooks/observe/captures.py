@@ -17,9 +17,9 @@ import torch
 from ..core.messages import quietly, warn
 from ..core.patches import MARKS, Function, Patches
 from ..core.spool import own_stem, save
-from .rivals import rivals
+from .profiler_conflicts import conflicts
 
-MOST_CAPTURES = 4096  # a server captures each piece of its model at each size of batch
+MAX_CAPTURES = 4096  # a server captures each piece of its model at each size of batch
 
 
 def _path_of(number: int) -> str:
@@ -29,7 +29,7 @@ def _path_of(number: int) -> str:
 @contextlib.contextmanager
 def _profiled(number: int) -> Iterator[None]:
     activities = [torch.profiler.ProfilerActivity.CPU]
-    with rivals.ours(), quietly():
+    with conflicts.ours(), quietly():
         profiler = torch.profiler.profile(activities=activities, record_shapes=True)
         profiler.start()
     try:
@@ -113,8 +113,8 @@ class Captures:
 
     def _begin(self, graph: Any) -> None:
         self._numbers.pop(graph, None)  # it may have been reset
-        is_taken = self._is_marking or rivals.has_any()
-        if is_taken or self._is_saved or self._count == MOST_CAPTURES:
+        is_taken = self._is_marking or conflicts.has_any()
+        if is_taken or self._is_saved or self._count == MAX_CAPTURES:
             return
         self._count += 1
         with self._harmless():
@@ -134,7 +134,7 @@ class Captures:
         try:
             yield
         except Exception as error:
-            self._count = MOST_CAPTURES
+            self._count = MAX_CAPTURES
             warn(f"recording a graph's capture failed, and the job goes on: {error}")
 
 

@@ -22,7 +22,7 @@ from ..core.models import model_running
 from .frames import OWNER_FUNCTIONS, frame_at, owner_of, places_in
 from .stacks import Stack, codes
 
-MOST_SPANS = 200_000
+MAX_SPANS = 200_000
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
@@ -145,7 +145,7 @@ class LineTracer:
 
     def _close(self, frame: FrameType, now_ns: int) -> None:
         opened = self._open.pop(frame, None)
-        if opened is not None and len(self._spans) < MOST_SPANS:
+        if opened is not None and len(self._spans) < MAX_SPANS:
             self._spans.append((opened[0], now_ns, opened[1]))
 
     def _name(self, module: torch.nn.Module) -> str:

@@ -21,7 +21,7 @@ from .stack_table import StackTable
 from .stacks import Stack, StackSampler
 
 SAVE_EVERY_S = 0.5
-MOST_SAMPLED_S = 5
+MAX_SAMPLED_S = 5
 
 
 class _Worker:
@@ -50,7 +50,7 @@ class _Worker:
             self._saved_s = now_s
             with contextlib.suppress(OSError):  # the recording may be over
                 self._save()
-            if sum(self._batches_s) > MOST_SAMPLED_S:
+            if sum(self._batches_s) > MAX_SAMPLED_S:
                 self._sampler.stop()
                 self._sampler = None
         return batch

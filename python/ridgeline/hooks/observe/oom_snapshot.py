@@ -22,7 +22,7 @@ from ..core.settings import Settings
 from ..core.spool import own_stem, save
 from ..core.tensors import local_part, tensors_in
 
-MOST_TENSORS = 2000
+MAX_TENSORS = 2000
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _MOMENTS = {"Adam": 2, "AdamW": 2, "NAdam": 2, "RAdam": 2, "Adamax": 2, "RMSprop": 1, "Adagrad": 1}
 
@@ -32,7 +32,7 @@ def _bytes_in(phrase: str, error: BaseException) -> int:
     return int(float(found[1]) * _UNITS[found[2]]) if found else 0
 
 
-class _Census:
+class _StorageCounter:
     """Counts each storage once, under the first heading that claims it."""
 
     def __init__(self, device: torch.device) -> None:
@@ -50,7 +50,7 @@ class _Census:
         return total
 
 
-def _saved_for_backward(tensors: list[Any], census: _Census) -> list[tuple[str, int]]:
+def _saved_for_backward(tensors: list[Any], census: _StorageCounter) -> list[tuple[str, int]]:
     """Through the raw slots, since unpacking a checkpointed tensor would run its layer again."""
     found = []
     nodes = [tensor.grad_fn for tensor in tensors]
@@ -125,7 +125,7 @@ def _examine(error: BaseException) -> dict[str, Any]:
     def every(kind: type) -> list[Any]:
         return [found for found in objects if issubclass(type(found), kind)]
 
-    census = _Census(_full_device(error))
+    census = _StorageCounter(_full_device(error))
     # A sharded parameter is of another class, and only says that it is one.
     weights = [
         w for w in every(torch.Tensor) if isinstance(w, torch.nn.Parameter) and not w.is_meta
@@ -181,7 +181,7 @@ def _examine(error: BaseException) -> dict[str, Any]:
             default=0,
         ),
         "checkpoints": int(any(map(_is_checkpointed, modules))),
-        "tensors": saved[:MOST_TENSORS],
+        "tensors": saved[:MAX_TENSORS],
     }
 
 

@@ -10,8 +10,8 @@ import torch
 from .clock import job_seconds, synchronized_job_seconds
 
 # With fewer, no token is both begun and ended by another, so none could be timed.
-LEAST_DECODES = 2
-MOST_PROMPTS = 64
+MIN_DECODES = 2
+MAX_PROMPTS = 64
 
 
 class Passes:
@@ -23,7 +23,7 @@ class Passes:
         self.decodes_per_prompt = 0
         self.in_model_s = 0.0  # the host's time in all calls
         self.is_prompt = False
-        self.first_token_s: deque[float] = deque(maxlen=MOST_PROMPTS)
+        self.first_token_s: deque[float] = deque(maxlen=MAX_PROMPTS)
         self._called_s = 0.0
 
     def note(self, arguments: dict[str, Any]) -> None:
@@ -39,13 +39,13 @@ class Passes:
         if tokens.shape[1:2] == (1,):
             self.decodes += 1
             return
-        if self.decodes >= LEAST_DECODES:
+        if self.decodes >= MIN_DECODES:
             self.is_prompt, self.decodes_per_prompt = True, self.decodes
         self.decodes = 0
 
     @property
     def generates(self) -> bool:
-        return max(self.decodes, self.decodes_per_prompt) >= LEAST_DECODES
+        return max(self.decodes, self.decodes_per_prompt) >= MIN_DECODES
 
 
 passes = Passes()

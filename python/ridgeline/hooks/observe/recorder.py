@@ -1,7 +1,7 @@
-"""Records a PyTorch job: a few steps in detail, and then a light account of all the rest.
+"""Records a PyTorch job: a few steps in detail, and then a run profile of all the rest.
 
 The plan is a generator that is resumed once for each step: warm up, time briefly, profile, and then
-keep the account. So a job of twenty steps gets a recording, and a longer one a true mean. A job
+keep the run profile. So a job of twenty steps gets a recording, and a longer one a true mean. A job
 that generates has its tokens timed apart, and is profiled again from its next prompt, if one comes.
 """
 
@@ -17,10 +17,10 @@ from ..core import state
 from ..core.settings import Settings
 from ..core.spool import save
 from .accesses import AccessLog
-from .account import Account
 from .loaders import Loaders
 from .passes import passes
-from .rivals import rivals
+from .profiler_conflicts import conflicts
+from .run_profile import RunProfile
 from .slow_settings import note_slow_settings
 from .steps import StepFinder
 from .stopwatch import Stopwatch
@@ -28,14 +28,14 @@ from .window import Window
 
 WARM_UP_STEPS = 3
 PROFILED_STEPS = 3
-MOST_PROFILED_MS = 400  # of steps with no profiler, which keeps a recording under 10 MB
-MOST_TOKENS_TO_A_PROMPT = 1024
+MAX_PROFILED_MS = 400  # of steps with no profiler, which keeps a recording under 10 MB
+MAX_TOKENS_TO_A_PROMPT = 1024
 
-# Before a recording counts as complete, its account covers this much.
-LEAST_ACCOUNT_S = 6
-LEAST_ACCOUNT_STEPS = 8
-MOST_ACCOUNT_S = 20  # to reach those steps, or to cover a whole epoch
-DISTRIBUTED_ACCOUNT_STEPS = 40
+# Before a recording counts as complete, its run profile covers this much.
+MIN_RUN_PROFILE_S = 6
+MIN_RUN_PROFILE_STEPS = 8
+MAX_RUN_PROFILE_S = 20  # to reach those steps, or to cover a whole epoch
+DISTRIBUTED_RUN_PROFILE_STEPS = 40
 
 Plan = Generator[None, None, None]
 
@@ -49,19 +49,19 @@ class Recorder:
         self._has_trace = False
         self._stopwatch = Stopwatch(self._facts)
         self._window = Window(stem, settings.records_memory, self._note_trace)
-        self._account: Account | None = None
+        self._run_profile: RunProfile | None = None
         self._plan = self._run()
         self.steps = 0
-        self.is_complete = False  # the account may go on
+        self.is_complete = False  # the run profile may go on
 
     def step(self) -> None:
         """Call at the same point of every step, always on the same thread."""
         self.steps += 1
         if self._settings.stops and not self._has_trace:
-            rivals.check()  # now, since the steps until the profile would be wasted
+            conflicts.check()  # now, since the steps until the profile would be wasted
         self._loaders.step()
-        if self._account is not None and self._account.is_open:
-            self._account.step(self.steps)
+        if self._run_profile is not None and self._run_profile.is_open:
+            self._run_profile.step(self.steps)
         if not self.is_complete:
             try:
                 next(self._plan)
@@ -71,10 +71,10 @@ class Recorder:
 
     def close(self) -> bool:
         """Ends the recording wherever it is. True if there is one."""
-        self._end_account()
+        self._end_run_profile()
         self._plan.close()
         self._save_facts(complete=True)
-        self._account = None
+        self._run_profile = None
         return self._has_trace
 
     def _run(self) -> Plan:
@@ -89,10 +89,10 @@ class Recorder:
                 yield
             save("accesses", {"ops": log.ops}, self._stem)
         if not passes.generates:
-            yield from self._keep_account(LEAST_ACCOUNT_S, MOST_ACCOUNT_S)
+            yield from self._keep_run_profile(MIN_RUN_PROFILE_S, MAX_RUN_PROFILE_S)
             return
         yield from self._stopwatch.time_at_length()
-        for _ in range(MOST_TOKENS_TO_A_PROMPT):
+        for _ in range(MAX_TOKENS_TO_A_PROMPT):
             if passes.is_prompt:
                 yield from self._window.profile(PROFILED_STEPS + 1, warms_up=False)
                 yield from self._stopwatch.time_at_length()
@@ -100,28 +100,30 @@ class Recorder:
             yield
 
     def _profile(self) -> Plan:
-        steps = min(PROFILED_STEPS, max(1, int(MOST_PROFILED_MS / self._facts["step_ms"])))
+        steps = min(PROFILED_STEPS, max(1, int(MAX_PROFILED_MS / self._facts["step_ms"])))
         yield from self._window.profile(PROFILED_STEPS if state.is_distributed() else steps)
 
-    def _keep_account(self, least_s: float, most_s: float) -> Plan:
+    def _keep_run_profile(self, min_s: float, max_s: float) -> Plan:
         # Workers have filled their queues while the profile was saved, which hides any wait.
         main = self._loaders.main
         for _ in range(1 + 2 * (main.workers if main else 0)):
             yield
         state.synchronized_seconds()
-        account = self._account = Account(self._stem, self._finder, self._loaders, self._window)
+        run_profile = self._run_profile = RunProfile(
+            self._stem, self._finder, self._loaders, self._window
+        )
         self._facts["steady_from_ns"] = time.time_ns()
-        while not _covers_enough(account, least_s, most_s):
+        while not _covers_enough(run_profile, min_s, max_s):
             yield
-            self._facts["steady_to_ns" if account.times.count else "steady_from_ns"] = (
+            self._facts["steady_to_ns" if run_profile.times.count else "steady_from_ns"] = (
                 time.time_ns()
             )
-        account.may_start_over = False
+        run_profile.may_start_over = False
 
-    def _end_account(self) -> None:
-        if self._account is not None and self._account.is_open:
-            self._account.close()
-            times = self._account.times
+    def _end_run_profile(self) -> None:
+        if self._run_profile is not None and self._run_profile.is_open:
+            self._run_profile.close()
+            times = self._run_profile.times
             if times.count > 0:
                 self._facts["step_ms"] = 1e3 * times.total_s / times.count
 
@@ -138,21 +140,21 @@ class Recorder:
     def _save_facts(self, *, complete: bool) -> None:
         if not self._has_trace:
             return
-        if self._account is not None:
-            self._account.save()
+        if self._run_profile is not None:
+            self._run_profile.save()
         self._facts.update(complete=complete, decodes_per_prompt=passes.decodes_per_prompt or None)
         save("facts", self._facts, self._stem)
 
 
-def _covers_enough(account: Account, least_s: float, most_s: float) -> bool:
-    steps, seconds = account.times.count, account.times.total_s
+def _covers_enough(run_profile: RunProfile, min_s: float, max_s: float) -> bool:
+    steps, seconds = run_profile.times.count, run_profile.times.total_s
     if state.is_distributed():  # ranks must all stop at the same step
-        return steps >= DISTRIBUTED_ACCOUNT_STEPS
-    if seconds >= most_s:
+        return steps >= DISTRIBUTED_RUN_PROFILE_STEPS
+    if seconds >= max_s:
         return True
-    if seconds < least_s or steps < LEAST_ACCOUNT_STEPS:
+    if seconds < min_s or steps < MIN_RUN_PROFILE_STEPS:
         return False
     # Only over whole epochs do their ends weigh what they should.
-    epoch = round(account.steps_per_epoch())
+    epoch = round(run_profile.steps_per_epoch())
     left = -steps % epoch if epoch else 0
-    return left == 0 or seconds * (steps + left) / steps > most_s
+    return left == 0 or seconds * (steps + left) / steps > max_s

@@ -8,7 +8,7 @@ from typing import Any
 from .frames import Frame, awaited_in, frame_at, phase_of, places_in, worth_showing
 from .stacks import Stack
 
-MOST_STACKS = 4000
+MAX_STACKS = 4000
 DEPTH_OF_THE_REST = 2
 
 _Key = tuple[tuple[Frame, ...], str, str, bool, bool]
@@ -38,8 +38,8 @@ class StackTable:
 
     def as_json(self) -> dict[str, Any]:
         ranked = sorted(self._seconds.items(), key=lambda entry: -entry[1])
-        kept = defaultdict(float, ranked[:MOST_STACKS])
-        for (frames, phase, awaited, in_loader, is_profiled), seconds in ranked[MOST_STACKS:]:
+        kept = defaultdict(float, ranked[:MAX_STACKS])
+        for (frames, phase, awaited, in_loader, is_profiled), seconds in ranked[MAX_STACKS:]:
             kept[frames[:DEPTH_OF_THE_REST], phase, awaited, in_loader, is_profiled] += seconds
         stacks = [
             {

@@ -6,9 +6,9 @@ import statistics
 from array import array
 from typing import Any
 
-MOST_KEPT = 100_000
+MAX_KEPT = 100_000
 BLOCKS = 8
-MOST_STRETCHES = 256
+MAX_STRETCHES = 256
 
 
 class StepTimes:
@@ -27,12 +27,12 @@ class StepTimes:
         self.longest_s = max(self.longest_s, seconds)
         if self.count % self._stride == 0:
             self._kept_s.append(seconds)
-            if len(self._kept_s) == MOST_KEPT:
+            if len(self._kept_s) == MAX_KEPT:
                 # A prime, so as not to fall in step with logging every so many steps.
                 self._kept_s, self._stride = self._kept_s[::7], self._stride * 7
 
     def _add_to_stretch(self, seconds: float) -> None:
-        if self.count == MOST_STRETCHES * self._stretch_steps:
+        if self.count == MAX_STRETCHES * self._stretch_steps:
             pairs = zip(self._stretches[::2], self._stretches[1::2])
             self._stretches = [[a[0] + b[0], max(a[1], b[1])] for a, b in pairs]
             self._stretch_steps *= 2

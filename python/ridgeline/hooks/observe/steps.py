@@ -29,7 +29,7 @@ from .updates import UnseenUpdates, weights_of
 
 CALLS_TO_LEAD = 3
 REPLAYS_TO_LEAD = 8
-MOST_UPDATES_BEFORE_CAPTURE = 15
+MAX_UPDATES_BEFORE_CAPTURE = 15
 UNSEEN_UPDATES_TO_LEAD = 2
 UNSEEN_UPDATES_TO_TAKE_OVER = 4  # in a row, from an optimiser whose updates were seen
 COMPILED_CALLS_TO_TAKE_OVER = 8  # in a row, from a model
@@ -176,7 +176,7 @@ class StepFinder:
         if state.is_dry_run():
             return
         # Later on, such a run of replays is an evaluation or a rollout.
-        may_lead = self.updates <= MOST_UPDATES_BEFORE_CAPTURE
+        may_lead = self.updates <= MAX_UPDATES_BEFORE_CAPTURE
         if self._is_active and may_lead and id(graph) != self._leader:
             last, count = self._replays
             self._replays = (id(graph), count + 1 if last == id(graph) else 1)

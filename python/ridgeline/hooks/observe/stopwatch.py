@@ -11,8 +11,8 @@ from ..core.state import compilations, is_distributed
 from .clock import synchronized_job_seconds
 from .passes import passes
 
-MOST_SETTLING_WINDOWS = 12
-MOST_SETTLING_S = 3  # steps that still differ after this long are simply unlike
+MAX_SETTLING_WINDOWS = 12
+MAX_SETTLING_S = 3  # steps that still differ after this long are simply unlike
 SHORT_WINDOW_STEPS = 3
 WINDOW_S = 0.3
 WINDOWS = 5
@@ -66,7 +66,7 @@ class Stopwatch:
     def settle(self) -> Generator[None, None, float]:
         """Times short windows until two in a row agree, with no compiling in them."""
         times_s: list[float] = []
-        for _ in range(MOST_SETTLING_WINDOWS):
+        for _ in range(MAX_SETTLING_WINDOWS):
             compiled, start_ns = compilations(), time.time_ns()
             times_s.append((yield from self._time(SHORT_WINDOW_STEPS)))
             last_s = times_s[-2:]
@@ -76,7 +76,7 @@ class Stopwatch:
             elif is_distributed():  # ranks must all do the same, so their clocks cannot decide
                 if len(last_s) == 2:
                     break
-            elif SHORT_WINDOW_STEPS * sum(times_s) > MOST_SETTLING_S or (
+            elif SHORT_WINDOW_STEPS * sum(times_s) > MAX_SETTLING_S or (
                 len(last_s) == 2 and max(last_s) < 1.25 * min(last_s)
             ):
                 break

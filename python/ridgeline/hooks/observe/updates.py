@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-MOST_WATCHED = 32  # each call of a compiled function looks at them
+MAX_WATCHED = 32  # each call of a compiled function looks at them
 
 
 def weights_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
@@ -37,7 +37,7 @@ class UnseenUpdates:
                 for place, weight in enumerate(group["params"])
                 if weight.requires_grad
             ]
-            self._watched = trained[:: -1 - len(trained) // MOST_WATCHED]
+            self._watched = trained[:: -1 - len(trained) // MAX_WATCHED]
             self._version = self._version_in(groups)
         self.in_a_row += has_changed
         return has_changed

@@ -16,7 +16,7 @@ from ..core.spool import save
 from .captures import captures
 from .forks import let_children_end
 from .lines import LineTracer
-from .rivals import rivals
+from .profiler_conflicts import conflicts
 
 
 @contextlib.contextmanager
@@ -49,7 +49,7 @@ class Window:
 
     def profile(self, steps: int, *, warms_up: bool = True) -> Generator[None, None, None]:
         """Resume it once for each step. Raises RuntimeError if the job wants the profiler."""
-        rivals.check()
+        conflicts.check()
         with self._running:
             profiler = self._start(steps)
             if warms_up:
@@ -76,7 +76,7 @@ class Window:
         activities = [torch.profiler.ProfilerActivity.CPU]
         if torch.cuda.is_initialized():
             activities.append(torch.profiler.ProfilerActivity.CUDA)
-        with rivals.ours(), quietly():
+        with conflicts.ours(), quietly():
             profiler = torch.profiler.profile(
                 activities=activities,
                 schedule=torch.profiler.schedule(wait=0, warmup=1, active=steps, repeat=1),
@@ -89,10 +89,10 @@ class Window:
         def stop() -> None:
             if os.getpid() != process:
                 return  # a forked child that ends would save its copy over the parent's trace
-            with rivals.ours(), quietly():
+            with conflicts.ours(), quietly():
                 profiler.stop()
 
-        self._running.enter_context(rivals.holding(self._running.close))
+        self._running.enter_context(conflicts.holding(self._running.close))
         self._running.enter_context(captures.marking_replays())
         self._running.callback(stop)
         return profiler
@@ -100,15 +100,15 @@ class Window:
     @staticmethod
     def _wait_for_step() -> Generator[None, None, None]:
         yield
-        rivals.check()
+        conflicts.check()
 
     @staticmethod
     def _advance(profiler: torch.profiler.profile) -> None:
-        with rivals.ours(), quietly():
+        with conflicts.ours(), quietly():
             profiler.step()
 
     def _save(self, profiler: torch.profiler.profile) -> None:
-        if rivals.has_any():
+        if conflicts.has_any():
             return
         self.lines.stop()
         path = f"{self._stem}.trace"

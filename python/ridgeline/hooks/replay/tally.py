@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 _NAMED_LINES = 3
-_LEAST_NAMED_SHARE = 0.02
+_MIN_NAMED_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,6 @@ class Tally:
         lines = [
             f"{os.path.basename(line)} ({ops / self.ops:.0%})"
             for line, ops in Counter(self.unreplayed_by_line).most_common(_NAMED_LINES)
-            if line and ops >= _LEAST_NAMED_SHARE * self.ops
+            if line and ops >= _MIN_NAMED_SHARE * self.ops
         ]
         return f"{words} The rest were mostly at {', '.join(lines)}." if lines else words

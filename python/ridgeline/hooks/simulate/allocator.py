@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 MIB = 1 << 20
 _GRAIN_BYTES = 512
-_MOST_SMALL_BYTES = MIB
+_MAX_SMALL_BYTES = MIB
 _FIRST_ADDRESS = 20 << 40
 _EXPANDABLE_BYTES = 20 << 40  # of addresses, and a whole number of pages
 
@@ -28,7 +28,7 @@ def _rounded_up(size: int, step: int) -> int:
 
 
 def _segment_bytes(size: int) -> int:
-    if size <= _MOST_SMALL_BYTES:
+    if size <= _MAX_SMALL_BYTES:
         return 2 * MIB
     return 20 * MIB if size < 10 * MIB else _rounded_up(size, 2 * MIB)
 
@@ -67,14 +67,14 @@ class Allocator:
         size = _rounded_up(wanted_bytes, _GRAIN_BYTES)
         if self._expands is None:
             self._expands = _expands_segments()
-        is_small = size <= _MOST_SMALL_BYTES
+        is_small = size <= _MAX_SMALL_BYTES
         pool = self._stream(), is_small
         free = self._pools[pool]
         place = bisect.bisect_left(free, (size,))
         block = free.pop(place)[2] if place < len(free) else self._new_segment(size, pool)
         block.is_free = False
-        least_rest = _GRAIN_BYTES if is_small or self._expands else _MOST_SMALL_BYTES + 1
-        if block.size - size >= least_rest:
+        min_rest = _GRAIN_BYTES if is_small or self._expands else _MAX_SMALL_BYTES + 1
+        if block.size - size >= min_rest:
             rest = Block(block.address + size, block.size - size, pool)
             rest.before, rest.after = block, block.after
             if block.after is not None:

@@ -21,8 +21,8 @@ Entry = tuple[str, int, int, Any]  # its kind, a number, a stream, and more
 MAIN_STREAM = 7
 _FRAMES, _OPS = range(2)
 # A shorter pause between two ops is PyTorch's own Python, or ours, and is modelled instead.
-_LEAST_OWN_WORK_NS = 250_000
-_LEAST_OWN_WORK_IN_MODULE_NS = 2_000_000
+_MIN_OWN_WORK_NS = 250_000
+_MIN_OWN_WORK_IN_MODULE_NS = 2_000_000
 
 
 class _Thread(threading.local):
@@ -134,11 +134,11 @@ class Log:
         return entries
 
     def _is_own_work(self, pause_ns: int) -> bool:
-        if pause_ns < _LEAST_OWN_WORK_NS or torch._C._current_graph_task_id() != -1:
+        if pause_ns < _MIN_OWN_WORK_NS or torch._C._current_graph_task_id() != -1:
             return False
         if any(scope[0].startswith("Optimizer.") for scope in self.thread.annotations):
             return False
-        return not places.is_in_module() or pause_ns > _LEAST_OWN_WORK_IN_MODULE_NS
+        return not places.is_in_module() or pause_ns > _MIN_OWN_WORK_IN_MODULE_NS
 
     def _ops(self) -> list[Scope]:
         scopes = list(self.thread.annotations)

@@ -12,7 +12,7 @@ from ..core.messages import warn
 from . import places
 
 VALUE, BRANCH, SIZE = "value", "branch", "size"
-_MOST_LINES_NAMED = 4
+_MAX_LINES_NAMED = 4
 
 _reads: Counter[tuple[str, str, str]] = Counter()  # by kind, line and stand-in
 _others: dict[str, str] = {}
@@ -33,8 +33,8 @@ def has_stand_ins() -> bool:
 
 def _lines(kind: str) -> str:
     found = [f"{line} ({value})" for (of, line, value), _ in _reads.most_common() if of == kind]
-    more = len(found) - _MOST_LINES_NAMED
-    return ", ".join(found[:_MOST_LINES_NAMED]) + (f", and {more} more" if more > 0 else "")
+    more = len(found) - _MAX_LINES_NAMED
+    return ", ".join(found[:_MAX_LINES_NAMED]) + (f", and {more} more" if more > 0 else "")
 
 
 def all_notes() -> list[dict[str, str]]:

@@ -36,12 +36,12 @@ from .log import Entry, log
 from .storages import tensors_in
 
 # Several steps show how batches vary, and what happens only now and then.
-LEAST_STEPS = 3
-MOST_STEPS = 40
+MIN_STEPS = 3
+MAX_STEPS = 40
 ENOUGH_LAUNCHES = 30_000
 ENOUGH_NS = 4e9
-MOST_LAUNCHES = 100_000  # past these even one step is enough
-MOST_LAUNCHES_WITH_NO_STEP = 1_000_000
+MAX_LAUNCHES = 100_000  # past these even one step is enough
+MAX_LAUNCHES_WITH_NO_STEP = 1_000_000
 
 _SIMULATED = (
     "Nothing ran on a GPU: every time is modelled, but for data loading and the job's own work, "
@@ -107,9 +107,9 @@ class Session:
 
     def _has_enough(self) -> bool:
         steps, launches = len(self._steps), sum(self._launches)
-        if steps >= MOST_STEPS or launches >= MOST_LAUNCHES:
+        if steps >= MAX_STEPS or launches >= MAX_LAUNCHES:
             return True
-        if steps < LEAST_STEPS:
+        if steps < MIN_STEPS:
             return False
         # One long step does not show how often it comes.
         usual = statistics.median_low(self._launches)
@@ -118,7 +118,7 @@ class Session:
         return launches >= ENOUGH_LAUNCHES or own_ns() > self._first_ns + ENOUGH_NS
 
     def _check_progress(self) -> None:
-        if log.launches > self._last_launches + MOST_LAUNCHES_WITH_NO_STEP:
+        if log.launches > self._last_launches + MAX_LAUNCHES_WITH_NO_STEP:
             notes.refuse(
                 "it ran a million ops and took no step, as a loop that waits on data would"
             )
@@ -127,7 +127,7 @@ class Session:
         if not log.is_keeping and not notes.has_stand_ins():
             return  # nothing has been made up yet
         reason = "it sends data over the network, which may hold made-up values"
-        if os.getpid() != self._process or len(self._steps) < LEAST_STEPS:
+        if os.getpid() != self._process or len(self._steps) < MIN_STEPS:
             notes.refuse(f"{reason}. Turn off its loggers and uploads")
         line = places.current_line()[0]
         notes.note("ended-early", f"The job was ended at {line}, where {reason}.")
@@ -163,7 +163,7 @@ class Session:
         if self._failure is not None:
             # Its text may quote a token, and a recording is made to be shared.
             failure = f"{type(self._failure).__name__}, at {places.line_of(self._failure)}."
-            if len(self._steps) < LEAST_STEPS:
+            if len(self._steps) < MIN_STEPS:
                 notes.explain_failure(f"it failed with {failure}")
                 return
             notes.note(

@@ -13,7 +13,7 @@ from .calls import is_channels_last
 from .storages import mapped, tensors_in
 
 META = torch.device("meta")
-_MOST_ELEMENTS_ON_CPU = 1 << 26
+_MAX_ELEMENTS_ON_CPU = 1 << 26
 _FLASH, _EFFICIENT = (f"_scaled_dot_product_{kind}_attention" for kind in ("flash", "efficient"))
 _ALL_PICKED = "every element is picked"
 
@@ -97,7 +97,7 @@ def _in_layout_of_images(result: Any, images: Sequence[torch.Tensor]) -> Any:
 
 
 def _from_stand_ins(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if sum(tensor.numel() for tensor in tensors_in(args)) <= _MOST_ELEMENTS_ON_CPU:
+    if sum(tensor.numel() for tensor in tensors_in(args)) <= _MAX_ELEMENTS_ON_CPU:
         with contextlib.suppress(NotImplementedError):
             return mapped(values.compute(op, args, kwargs), lambda t: layout_of(t).make())
     return notes.refuse(f"nothing tells the shape of what {op.name()} gives, short of running it")

@@ -13,7 +13,7 @@ from .log import log
 from .storages import Held, Place, adopt, held_by, tensors_in
 
 # A larger tensor comes to the host as a fake one, as a model's weights do on their way to a file.
-_MOST_REAL_BYTES = 16 << 20
+_MAX_REAL_BYTES = 16 << 20
 
 
 def is_pinned(tensor: torch.Tensor) -> bool:
@@ -126,7 +126,7 @@ def _destination(source: torch.Tensor, kwargs: dict[str, Any], place: Place) -> 
     to = torch.empty_like(like, dtype=kwargs.get("dtype"), memory_format=layout)
     is_backward = torch._C._current_graph_task_id() != -1  # which checks a gradient's device
     is_real = _place_of(source) is not Place.HOST and (
-        size_bytes(to) <= _MOST_REAL_BYTES or is_backward
+        size_bytes(to) <= _MAX_REAL_BYTES or is_backward
     )
     if place is Place.HOST and is_real:
         return torch.empty_strided(to.shape, to.stride(), dtype=to.dtype)

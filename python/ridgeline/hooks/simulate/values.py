@@ -16,8 +16,8 @@ import torch
 
 from .storages import Held, held_by, mapped, tensors_in
 
-_MOST_KNOWN_FLOATS = 4096
-_MOST_KNOWN_INTEGERS = 1 << 21
+_MAX_KNOWN_FLOATS = 4096
+_MAX_KNOWN_INTEGERS = 1 << 21
 
 _GUESSES: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "mul")},
@@ -33,7 +33,7 @@ _GUESSES: dict[str, Callable[..., Any]] = {
 def is_small(tensor: torch.Tensor) -> bool:
     is_float = tensor.dtype.is_floating_point or tensor.dtype.is_complex
     elements = tensor.untyped_storage().nbytes() // tensor.element_size()
-    return elements <= (_MOST_KNOWN_FLOATS if is_float else _MOST_KNOWN_INTEGERS)
+    return elements <= (_MAX_KNOWN_FLOATS if is_float else _MAX_KNOWN_INTEGERS)
 
 
 def _view(tensor: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:

@@ -12,7 +12,7 @@ from ..core.patches import APPLIES, Function, lasting
 from .device import device
 from .storages import Place, held_by, place_named
 
-LEAST_FAKE_ELEMENTS = 1 << 16
+MIN_FAKE_ELEMENTS = 1 << 16
 
 
 def _fake_on_host(tensor: torch.Tensor) -> torch.Tensor:
@@ -22,7 +22,7 @@ def _fake_on_host(tensor: torch.Tensor) -> torch.Tensor:
 def _register(_module: torch.nn.Module, _name: str, weight: Any) -> None:
     """A new weight has not been written yet, so no memory has been found for it."""
     is_plain = type(weight) is torch.nn.Parameter and device.is_on() and held_by(weight) is None
-    if is_plain and weight.numel() >= LEAST_FAKE_ELEMENTS:
+    if is_plain and weight.numel() >= MIN_FAKE_ELEMENTS:
         weight.data = _fake_on_host(weight)
 
 
@@ -54,12 +54,12 @@ def _loading(plain: Function) -> Function:
 
 
 def _as_loaded(tensor: torch.Tensor, wanted: Any) -> torch.Tensor:
-    if device.is_on() and tensor.is_floating_point() and tensor.numel() >= LEAST_FAKE_ELEMENTS:
+    if device.is_on() and tensor.is_floating_point() and tensor.numel() >= MIN_FAKE_ELEMENTS:
         tensor = _fake_on_host(tensor)
     return tensor.to(wanted)
 
 
-class _Unread:
+class _LazyTensorFile:
     """A safetensors file, or a slice of one. It is mapped, and its large tensors are never read."""
 
     def __init__(self, opened: Any, wanted: Any) -> None:
@@ -68,7 +68,7 @@ class _Unread:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._opened, name)
 
-    def __enter__(self) -> _Unread:
+    def __enter__(self) -> _LazyTensorFile:
         return self
 
     def __exit__(self, *details: object) -> None:
@@ -77,8 +77,8 @@ class _Unread:
     def __getitem__(self, part: Any) -> torch.Tensor:
         return _as_loaded(self._opened[part], self._wanted)
 
-    def get_slice(self, name: str) -> _Unread:
-        return _Unread(self._opened.get_slice(name), self._wanted)
+    def get_slice(self, name: str) -> _LazyTensorFile:
+        return _LazyTensorFile(self._opened.get_slice(name), self._wanted)
 
     def get_tensor(self, name: str) -> torch.Tensor:
         return _as_loaded(self._opened.get_tensor(name), self._wanted)
@@ -90,7 +90,9 @@ class _Unread:
 def _opening(plain: Function) -> Function:
     def safe_open(filename: Any, framework: str, device: Any = "cpu", **kwargs: Any) -> Any:
         opened = plain(filename, framework, **kwargs)
-        return _Unread(opened, device) if framework in ("pt", "torch", "pytorch") else opened
+        return (
+            _LazyTensorFile(opened, device) if framework in ("pt", "torch", "pytorch") else opened
+        )
 
     return safe_open
 

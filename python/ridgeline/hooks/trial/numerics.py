@@ -17,8 +17,8 @@ from ..core.state import gpus, is_being_traced, is_capturing
 from ..core.tensors import local_part, tensors_in
 from .tokens import NextTokens
 
-MOST_NOTES = 64
-MOST_TENSORS = 4
+MAX_NOTES = 64
+MAX_TENSORS = 4
 SAMPLED_VALUES = 256
 NUDGE = 2**-10  # a rounding error of tf32
 
@@ -36,7 +36,7 @@ def _sample(tensor: torch.Tensor) -> list[float]:
 
 
 def _samples(value: Any) -> list[dict[str, Any]]:
-    dense = _dense_parts(value)[:MOST_TENSORS]
+    dense = _dense_parts(value)[:MAX_TENSORS]
     return [
         {"shape": str(list(x.shape)), "is_exact": not x.is_floating_point(), "values": _sample(x)}
         for x in dense
@@ -68,7 +68,7 @@ class NumericsRecorder:
         register_optimizer_step_pre_hook(self._before_update)
 
     def _wants(self, kind: str) -> bool:
-        if not self.is_watching or is_being_traced() or len(self.notes[kind]) >= MOST_NOTES:
+        if not self.is_watching or is_being_traced() or len(self.notes[kind]) >= MAX_NOTES:
             return False
         return not is_capturing()
 

@@ -14,11 +14,11 @@ from ..observe.recorder import Plan, Recorder
 from . import seeds
 from .numerics import NumericsRecorder
 from .syncs import noting_syncs
-from .tokens import MOST_TOKENS
+from .tokens import MAX_TOKENS
 
 CHECKED_STEPS = 12
-LEAST_TIMED_S = 4
-MOST_TIMED_S = 3 * LEAST_TIMED_S
+MIN_TIMED_S = 4
+MAX_TIMED_S = 3 * MIN_TIMED_S
 GRACE_S = 20  # for other ranks; by then `tune` has ended them all
 
 
@@ -47,10 +47,10 @@ class Trial(Recorder):
         if passes.generates:
             yield from self._stopwatch.time_at_length()
         else:
-            yield from self._keep_account(LEAST_TIMED_S, MOST_TIMED_S)
+            yield from self._keep_run_profile(MIN_TIMED_S, MAX_TIMED_S)
             while self.steps < int(os.environ["RIDGELINE_LEAST_STEPS"]):
                 yield
-            self._end_account()
+            self._end_run_profile()
             self._last_timed_step = self.steps
         self._is_fully_timed = True
         self._save_notes()
@@ -70,7 +70,7 @@ class Trial(Recorder):
         self._numerics.is_watching = False
         if self._numerics.tokens.generates:
             self._syncs.clear()  # those of `generate` are not the script's to change
-            for _ in range(MOST_TOKENS - CHECKED_STEPS):
+            for _ in range(MAX_TOKENS - CHECKED_STEPS):
                 yield
         self._numerics.tokens.stop()
         seeds.release()
@@ -80,7 +80,7 @@ class Trial(Recorder):
             return
         notes = {**self._facts, **self._numerics.notes, "is_fully_timed": self._is_fully_timed}
         notes.update(start_up_s=self._start_up_s, syncs=self._syncs, rank=state.rank())
-        if self._account is not None and (times := self._account.times).count:
+        if self._run_profile is not None and (times := self._run_profile.times).count:
             pause_s = times.longest_s - times.total_s / times.count
             notes.update(last_step=self._last_timed_step, pause_share=pause_s / times.total_s)
         tokens = self._numerics.tokens

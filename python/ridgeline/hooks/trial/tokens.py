@@ -13,8 +13,8 @@ import torch
 from ..core import state
 from ..core.models import Call
 
-MOST_TOKENS = 48
-LEAST_DECODES = 2
+MAX_TOKENS = 48
+MIN_DECODES = 2
 COMPARED_ROWS = 2
 CERTAIN = 1e4  # a logit that fp16 can hold
 
@@ -28,7 +28,7 @@ class NextTokens:
 
     @property
     def generates(self) -> bool:
-        return sum(call["is_decode"] for call in self._calls) >= LEAST_DECODES
+        return sum(call["is_decode"] for call in self._calls) >= MIN_DECODES
 
     def watch(self, _model: torch.nn.Module, call: Call) -> Call:
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -59,7 +59,7 @@ class NextTokens:
             "odds": logits[:COMPARED_ROWS].float().softmax(-1).cpu(),
         }
         self._calls.append(call)
-        self._is_watching = len(self._calls) < MOST_TOKENS
+        self._is_watching = len(self._calls) < MAX_TOKENS
         expected, *following = self._untouched[place : place + 2] or [{}]
         if len(self.distances) < place or expected.get("tokens") != call["tokens"]:
             return  # as when one run has ended its answer, and the other has not

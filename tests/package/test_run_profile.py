@@ -78,7 +78,7 @@ def test_each_planted_cost_is_named_with_its_time(planted):
         assert name in text
 
     step = result["step"]
-    assert step["timed"] > 400  # the account went on to the job's end
+    assert step["timed"] > 400  # the run profile went on to the job's end
     assert step["median_ms"] < step["real_ms"] < 100 < step["p99_ms"]
     assert "log" in step["slowest"][0]["place"]
     assert sum(phase["step_ms"] for phase in result["phases"]) == approx(step["real_ms"])

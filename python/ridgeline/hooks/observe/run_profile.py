@@ -1,4 +1,4 @@
-"""A light account of the whole run: each step's time, and samples of the Python stack.
+"""A light profile of the whole run: each step's time, and samples of the Python stack.
 
 The job's own thread only adds up a few numbers at each step. The sampler's thread does the rest.
 """
@@ -26,22 +26,22 @@ from .steps import StepFinder
 from .window import Window
 
 SLOWEST_STEPS = 5
-MOST_STACKS = 50_000
+MAX_STACKS = 50_000
 OUTER_FRAMES = 8  # of a new stack, past that
 FIRST_SAVE_S = 15
-MOST_BETWEEN_SAVES_S = 300
+MAX_BETWEEN_SAVES_S = 300
 
-# A step that stalls in the model makes the account start over, unless that keeps happening.
-LEAST_STALL_S = 0.4
+# A step that stalls in the model makes the run profile start over, unless that keeps happening.
+MIN_STALL_S = 0.4
 STALL_IN_STEPS = 20
-MOST_STALLS = 2
-MOST_STARTING_OVER_S = 20
-LEAST_STEPS_TO_REPLACE = 8
+MAX_STALLS = 2
+MAX_STARTING_OVER_S = 20
+MIN_STEPS_TO_REPLACE = 8
 
 _Sample = tuple[Stack, str, float]  # the middle one is a phase that the stack does not show
 
 
-class Account:
+class RunProfile:
     def __init__(self, stem: str, finder: StepFinder, loaders: Loaders, window: Window) -> None:
         """It begins now, on the thread that takes the steps."""
         self._stem, self._finder, self._loaders, self._window = stem, finder, loaders, window
@@ -50,7 +50,7 @@ class Account:
         self._in_step: list[_Sample] = []
         self._evaluated: tuple[int, int] | None = None  # a model's id, and the first sample
         self._begin()
-        self._least_saved_steps = 1
+        self._min_saved_steps = 1
         self._first_time_s, self._usual_s, self._stalls = 0.0, math.inf, 0
         self._step_s = self._start_s = time.perf_counter()
         self._audit_s = state.audit_s
@@ -73,7 +73,7 @@ class Account:
         self._last_counts = self._counts()
         self.times.add(seconds)
         for stack, phase, sample_s in samples:
-            is_full = len(self._seconds) > MOST_STACKS and (stack, phase) not in self._seconds
+            is_full = len(self._seconds) > MAX_STACKS and (stack, phase) not in self._seconds
             key = (
                 (stack[-2 * OUTER_FRAMES :], phase or phase_of(stack))
                 if is_full
@@ -96,7 +96,7 @@ class Account:
 
     def save(self) -> None:
         times = self.times  # which the job's thread may replace meanwhile
-        if times.count >= self._least_saved_steps:
+        if times.count >= self._min_saved_steps:
             save("account", self._as_json(times), self._stem)
 
     def _begin(self) -> None:
@@ -106,11 +106,11 @@ class Account:
         self._first_counts = self._last_counts = self._counts()
 
     def _was_first_time(self, seconds: float, samples: list[_Sample]) -> bool:
-        """Work for a new shape is done once, and would weigh far too much in a short account."""
+        """Work for a new shape is done once, and would weigh far too much in a short run."""
         if self.times.count:
             self._usual_s = self.times.total_s / self.times.count
-        is_long = seconds > max(LEAST_STALL_S, STALL_IN_STEPS * self._usual_s)
-        if not is_long or self._stalls == MOST_STALLS:
+        is_long = seconds > max(MIN_STALL_S, STALL_IN_STEPS * self._usual_s)
+        if not is_long or self._stalls == MAX_STALLS:
             return False
         phases = {"forward", "backward", "compile"}
         # An evaluation's first shapes come just after an epoch's last short batch.
@@ -123,12 +123,12 @@ class Account:
 
     def _start_over(self, lost_s: float) -> None:
         self._first_time_s += lost_s
-        if self.times.count >= LEAST_STEPS_TO_REPLACE:  # it stands if the job ends soon
+        if self.times.count >= MIN_STEPS_TO_REPLACE:  # it stands if the job ends soon
             self.save()
-            self._least_saved_steps = LEAST_STEPS_TO_REPLACE
+            self._min_saved_steps = MIN_STEPS_TO_REPLACE
         self._begin()
         self._step_s = time.perf_counter()
-        self.may_start_over = self._step_s - self._start_s < MOST_STARTING_OVER_S
+        self.may_start_over = self._step_s - self._start_s < MAX_STARTING_OVER_S
 
     def _counts(self) -> tuple[int, int, int, int]:
         main, finder = self._loaders.main, self._finder
@@ -139,7 +139,7 @@ class Account:
         self._in_step.append((stack, "epoch" if self._loaders.is_starting else "", seconds))
         now_s = time.perf_counter()
         if now_s > self._next_save_s:  # a job that is killed runs no exit handler
-            self._next_save_s = now_s + min(MOST_BETWEEN_SAVES_S, now_s - self._start_s)
+            self._next_save_s = now_s + min(MAX_BETWEEN_SAVES_S, now_s - self._start_s)
             with contextlib.suppress(OSError):
                 self.save()
 
@@ -163,7 +163,7 @@ class Account:
         passes, updates, batches, starts = (
             last - first for first, last in zip(self._first_counts, self._last_counts)
         )
-        account = {
+        run_profile = {
             **times.as_json(),
             "backward_passes": passes / steps,
             "updates": updates / steps,
@@ -173,7 +173,7 @@ class Account:
             **table.as_json(),
         }
         if main := self._loaders.main:
-            account["loader"] = {
+            run_profile["loader"] = {
                 "workers": main.workers,
                 "batches": batches / steps,
                 "steps_per_epoch": self.steps_per_epoch(),
@@ -181,7 +181,7 @@ class Account:
                 "is_array": int(main.is_array),
                 **main.worker_notes(),
             }
-        return account
+        return run_profile
 
 
 def _without_audits(samples: list[_Sample], step_s: float) -> list[_Sample]:

@@ -11,10 +11,10 @@ import torch
 
 from ..core.patches import Patches
 
-MOST_WAIT_S = 10  # for the thread that must stop ours
+MAX_WAIT_S = 10  # for the thread that must stop ours
 
 
-class Rivals:
+class ProfilerConflicts:
     def __init__(self) -> None:
         self._is_seen = False
         self._thread = threading.local()
@@ -62,7 +62,7 @@ class Rivals:
         if holder is not None and holder[0] == threading.get_ident():
             holder[1]()
         else:
-            self._is_free.wait(MOST_WAIT_S)
+            self._is_free.wait(MAX_WAIT_S)
 
 
-rivals = Rivals()
+conflicts = ProfilerConflicts()

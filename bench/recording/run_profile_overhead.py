@@ -1,9 +1,9 @@
-"""What the light account costs a launch-bound job. Needs a GPU, and ridgeline's hooks on the path:
+"""What the run profile costs a launch-bound job. Needs a GPU, and ridgeline's hooks on the path:
 
-    PYTHONPATH=python/ridgeline python bench/recording/account_overhead.py
+    PYTHONPATH=python/ridgeline python bench/recording/run_profile_overhead.py
 
-Hosts drift, so short stretches with and without the account alternate in one process. A profile is
-taken half way, as `run` takes one before its account begins.
+Hosts drift, so short stretches with and without it alternate in one process. A detailed trace is
+taken half way, as `run` takes one before its run profile begins.
 """
 
 from __future__ import annotations
@@ -13,8 +13,8 @@ import tempfile
 import time
 
 import torch
-from hooks.observe.account import Account
 from hooks.observe.loaders import Loaders
+from hooks.observe.run_profile import RunProfile
 from hooks.observe.steps import StepFinder
 from hooks.observe.window import Window
 
@@ -34,24 +34,24 @@ def main() -> None:
         model(batch).square().mean().backward()
         optimizer.step()
 
-    def step_ms(keeps_account: bool) -> float:
+    def step_ms(keeps_run_profile: bool) -> float:
         finder = StepFinder(lambda: None, lambda: None)
-        account = Account(stem, finder, Loaders(stem), window) if keeps_account else None
+        run_profile = RunProfile(stem, finder, Loaders(stem), window) if keeps_run_profile else None
         start_s = time.perf_counter()
         for number in range(STEPS):
             step()
-            if account:
-                account.step(number)
+            if run_profile:
+                run_profile.step(number)
         elapsed_s = time.perf_counter() - start_s
-        if account:
-            account.close()
+        if run_profile:
+            run_profile.close()
         return 1e3 * elapsed_s / STEPS
 
     def compare(when: str) -> None:
         pairs = [(step_ms(False), step_ms(True)) for _ in range(ROUNDS)]
         alone_ms = statistics.median(alone for alone, _ in pairs)
         ratio = statistics.median(kept / alone for alone, kept in pairs)
-        print(f"{when} a profile: {alone_ms:.3f} ms alone, {ratio:.3f}x with the account")
+        print(f"{when} a trace: {alone_ms:.3f} ms alone, {ratio:.3f}x with the run profile")
 
     step_ms(False)
     compare("before")
