@@ -54,7 +54,7 @@ embed(gpu_descriptions ${PROJECT_SOURCE_DIR} ${descriptions})
 file(GLOB configs CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} models/*.json)
 embed(model_configs ${PROJECT_SOURCE_DIR} ${configs})
 set(hooks_root ${PROJECT_SOURCE_DIR}/python/ridgeline/hooks)
-file(GLOB_RECURSE hooks CONFIGURE_DEPENDS RELATIVE ${hooks_root} ${hooks_root}/*.py)
+file(GLOB_RECURSE hooks CONFIGURE_DEPENDS RELATIVE ${hooks_root} ${hooks_root}/*.py ${hooks_root}/*.def)
 # The engine of cuda-graphs travels as source, since it is compiled for the user's PyTorch.
 file(GLOB engine CONFIGURE_DEPENDS RELATIVE ${hooks_root} ${hooks_root}/replay/source/*)
 embed(python_hooks ${hooks_root} ${hooks} ${engine})

@@ -12,6 +12,7 @@ import torch
 from devices import DEVICE
 from hooks.appliers import _progress
 from hooks.appliers._applier import ModelApplier
+from hooks.appliers._table import FIXES
 from hooks.audit import schedule
 from hooks.core import state
 from torch import nn
@@ -26,13 +27,14 @@ def faulty(monkeypatch):
 
     def make(run):
         class Faulty(ModelApplier):
-            FIX, LAYER, lines = "faulty", 50, ""
+            FIX, lines = "faulty", ""
 
             def run(self, call, x):
                 return run(call, x)
 
         module = types.SimpleNamespace(APPLIER=Faulty, __spec__=None)
         monkeypatch.setitem(sys.modules, "hooks.appliers.faulty", module)
+        monkeypatch.setitem(FIXES, "faulty", FIXES["channels-last"])
         return "faulty"
 
     return make

@@ -51,7 +51,6 @@ class ModelApplier(Applier):
     fix. The constructor may raise `Declined`.
     """
 
-    LAYER: ClassVar[int]  # the lowest is nearest to the model
     ROUNDING: ClassVar[float] = 0  # the unit roundoff that it brings in, or 0 if it is exact
     COMPILES: ClassVar[bool] = False
     SAVES_MEMORY: ClassVar[bool] = False  # so the plain call may not fit

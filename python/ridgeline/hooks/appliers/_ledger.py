@@ -1,19 +1,42 @@
-"""What became of each fix that was asked for."""
+"""What became of each fix that was asked for, as the events that its applier reports."""
 
 from __future__ import annotations
 
+import enum
 import os
+import sys
+import traceback
 from collections import defaultdict
+from typing import NamedTuple
 
 from ..core.messages import warn
 from ..core.spool import save
+from ..observe.frames import owner_of, short_path
 from . import _progress
 
+
+class Outcome(str, enum.Enum):
+    """`tune` reads these names as `FixEvent::Outcome`."""
+
+    APPLIED = "applied"
+    UNUSED = "unused"  # its applier met nothing to act on
+    DECLINED = "declined"  # it does not suit the job, or some of its calls
+    FAILED = "failed"  # it was undone, as after an audit
+
+
+class Event(NamedTuple):
+    fix: str
+    outcome: Outcome
+    text: str  # the reason or, if it is applied, the lines that do the same in the script
+    subject: str = ""  # the type of the model or loader
+    file: str = ""  # the innermost line of the user's code at the time
+    line: int = 0
+
+
 asked: list[str] = []
-_lines: dict[str, str] = {}
+_in_force: dict[str, Event] = {}
 _subjects: dict[str, set[int]] = defaultdict(set)  # the models or loaders that each is applied to
-_reasons: dict[str, str] = {}
-_failures: dict[str, str] = {}
+_setbacks: dict[str, Event] = {}
 _said: set[tuple[str, str]] = set()
 _has_announced = False
 
@@ -21,21 +44,20 @@ _has_announced = False
 def applied(fix: str, lines: str, subject: object = None) -> None:
     """`lines` do the same in the script itself."""
     _subjects[fix].add(id(subject))
-    if fix not in _lines:
-        _failures.pop(fix, None)
-        _lines[fix] = lines
-        _publish()
+    if fix not in _in_force:
+        _setbacks.pop(fix, None)
+        _report(_in_force, fix, Outcome.APPLIED, lines, subject)
 
 
 def is_applied(fix: str) -> bool:
-    return fix in _lines
+    return fix in _in_force
 
 
-def declined(fix: str, reason: str) -> None:
-    """The latest reason stands, unless the fix comes to be applied."""
-    if _reasons.get(fix) != reason and fix not in _failures:
-        _reasons[fix] = reason
-        _publish()
+def declined(fix: str, reason: str, subject: object = None) -> None:
+    """The latest reason stands, unless the fix has failed or comes to be applied."""
+    last = _setbacks.get(fix)
+    if last is None or (last.outcome is Outcome.DECLINED and last.text != reason):
+        _report(_setbacks, fix, Outcome.DECLINED, reason, subject)
 
 
 def fell_back(fix: str, reason: str) -> None:
@@ -57,42 +79,59 @@ def failed(fix: str, evidence: str, subject: object = None) -> None:
         _said.add((fix, evidence))
         whose = "" if subject is None else f" for {type(subject).__name__}"
         warn(f"going on without {fix}{whose}, from step {_progress.step()}: {evidence}.")
-    _reasons[fix] = _failures[fix] = evidence
     _subjects[fix].discard(id(subject))
     if subject is None or not _subjects[fix]:
-        _lines.pop(fix, None)
-    _publish()
+        _in_force.pop(fix, None)
+    _report(_setbacks, fix, Outcome.FAILED, evidence, subject)
 
 
-def _unapplied() -> dict[str, str]:
-    return {
-        fix: _reasons.get(fix, "the job has no use for it") for fix in asked if fix not in _lines
-    }
+def events() -> list[Event]:
+    """The one that stands for each fix. Those in force come first."""
+    return [*_in_force.values()] + [
+        _setbacks.get(fix) or Event(fix, Outcome.UNUSED, "the job has no use for it")
+        for fix in asked
+        if fix not in _in_force
+    ]
 
 
-def _publish() -> None:
-    """At once, so that a trial that crashes still tells which fixes could have caused it."""
+def _report(book: dict[str, Event], fix: str, outcome: Outcome, text: str, subject: object) -> None:
+    """A trial saves it at once, so that a crash still tells which fixes could have caused it."""
+    name = "" if subject is None else type(subject).__name__
+    book[fix] = Event(fix, outcome, text, name, *_users_line())
     if os.environ.get("RIDGELINE_TRIAL"):
-        save("ledger", {"applied": _lines, "declined": _unapplied(), "failed": _failures})
+        notes: dict[str, dict[str, str]] = {"applied": {}, "declined": {}, "failed": {}}
+        for event in events():
+            notes["applied" if event.fix in _in_force else "declined"][event.fix] = event.text
+            if event.outcome is Outcome.FAILED:
+                notes["failed"][event.fix] = event.text
+        save("ledger", notes)
+
+
+def _users_line() -> tuple[str, int]:
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if owner_of(frame.f_code.co_filename) == "user":
+            return short_path(frame.f_code.co_filename), line
+    return "", 0
 
 
 def announce() -> None:
     global _has_announced
     _has_announced = True
-    if _lines:
-        warn(f"applied {', '.join(_lines)}.")
-    for fix, reason in _unapplied().items():
-        warn(f"{fix} was not applied: {reason}.")
+    if _in_force:
+        warn(f"applied {', '.join(_in_force)}.")
+    for event in events():
+        if event.outcome is not Outcome.APPLIED:
+            warn(f"{event.fix} was not applied: {event.text}.")
 
 
 def announce_at_exit(process: int) -> None:
     """Where no recorder has done so. A launcher, which runs no model, has nothing to say."""
-    if os.getpid() == process and not _has_announced and (_lines or _progress.has_begun()):
+    if os.getpid() == process and not _has_announced and (_in_force or _progress.has_begun()):
         announce()
 
 
 def clear() -> None:
     global _has_announced
     _has_announced = False
-    for record in (asked, _lines, _subjects, _reasons, _failures, _said):
+    for record in (asked, _in_force, _subjects, _setbacks, _said):
         record.clear()

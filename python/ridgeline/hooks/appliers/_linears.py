@@ -76,7 +76,6 @@ def _weight_of(layer: torch.nn.Module) -> Any:
 class LinearApplier(ModelApplier):
     """Puts one kind of kernel in every layer that can take it."""
 
-    LAYER = 78  # inside bf16, whose weights these are made from
     COPIES_WEIGHTS = True
     KERNEL: ClassVar[type[Kernel]]
 

@@ -17,10 +17,15 @@ from ..audit.verdict import objection, rounding_of
 from ..core.models import Call
 from . import _ledger as ledger
 from ._applier import Declined, ModelApplier
+from ._table import FIXES
+
+
+def _depth(fix: ModelApplier) -> int:
+    return FIXES[fix.FIX].order
 
 
 def chained(call: Call, fixes: Sequence[ModelApplier]) -> Call:
-    for fix in sorted(fixes, key=lambda fix: fix.LAYER):
+    for fix in sorted(fixes, key=_depth, reverse=True):
         call = functools.partial(fix.run, call)
     return call
 
@@ -28,7 +33,7 @@ def chained(call: Call, fixes: Sequence[ModelApplier]) -> Call:
 @contextlib.contextmanager
 def scopes_of(fixes: Sequence[ModelApplier]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for fix in sorted(fixes, key=lambda fix: -fix.LAYER):
+        for fix in sorted(fixes, key=_depth):
             stack.enter_context(fix.scope())
         yield
 
@@ -36,7 +41,7 @@ def scopes_of(fixes: Sequence[ModelApplier]) -> Iterator[None]:
 def _audit_order(fix: ModelApplier) -> Any:
     """First what makes the call fit. Exact fixes are judged before coarse rounding can hide their
     errors, and the compiler last, so that it compiles only the call that the job will make."""
-    return not fix.SAVES_MEMORY, fix.COMPILES, fix.ROUNDING, fix.LAYER
+    return not fix.SAVES_MEMORY, fix.COMPILES, fix.ROUNDING, -_depth(fix)
 
 
 class ModelAudit:

@@ -14,7 +14,6 @@ from ._precision import is_in_autocast, recast, require_fp32
 
 class Amp(ModelApplier):
     FIX = "amp"
-    LAYER = 60
     ROUNDING = BF16_ROUNDING
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -13,7 +13,6 @@ from ._applier import Declined, ModelApplier
 
 class AttentionBackend(ModelApplier):
     FIX = "attention-backend"
-    LAYER = 6
     lines = "torch.backends.cuda.enable_cudnn_sdp(False)"
 
     def __init__(self, model: torch.nn.Module) -> None:

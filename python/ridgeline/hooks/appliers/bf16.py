@@ -93,7 +93,6 @@ class _Bf16Copies:
 
 class Bf16(ModelApplier):
     FIX = "bf16"
-    LAYER = 80
     ROUNDING = BF16_ROUNDING
     COPIES_WEIGHTS = True
     lines = "model.bfloat16()  # and each floating-point input"

@@ -42,7 +42,6 @@ def _as_nchw(tensor: torch.Tensor) -> torch.Tensor:
 
 class ChannelsLast(ModelApplier):
     FIX = "channels-last"
-    LAYER = 50
     lines = "model.to(memory_format=torch.channels_last)"
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -119,7 +119,6 @@ def _blocks_of(model: torch.nn.Module) -> list[torch.nn.Module]:
 
 class Checkpointing(ModelApplier):
     FIX = "checkpointing"
-    LAYER = 30
     SAVES_MEMORY = True
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -99,7 +99,6 @@ def _without_shortcuts() -> Iterator[None]:
 
 class Compile(ModelApplier):
     FIX = "compile"
-    LAYER = 0
     COMPILES = True
 
     def __init__(self, model: torch.nn.Module) -> None:

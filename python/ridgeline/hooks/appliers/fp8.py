@@ -13,12 +13,13 @@ from ..core import state
 from ..core.models import device_of
 from ._applier import Declined
 from ._linears import Kernel, LinearApplier
+from ._table import LIMITS
 
 TRAINING_LINES = "torchao.float8.convert_to_float8_training(model)  # pip install torchao"
 INFERENCE_LINES = """\
 from torchao.quantization import *  # pip install torchao
 quantize_(model, Float8DynamicActivationFloat8WeightConfig())"""
-SHORTEST_SIDE = 1024  # of a product that saves more than its casts cost
+SHORTEST_SIDE = LIMITS["kFp8MinSide"]
 ALIGNMENT = 16
 
 Scaled = list[torch.Tensor]  # the values, and what to multiply them by
@@ -84,7 +85,6 @@ class Fp8Kernel(Kernel):
 class Fp8(LinearApplier):
     FIX = "fp8"
     KERNEL = Fp8Kernel
-    LAYER = 77  # so 4-bit weights have the first say
     ROUNDING = 2**-5
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -34,7 +34,6 @@ def _terms_that_sdpa_lacks(part: Any) -> set[str]:
 
 class FusedAttention(ModelApplier):
     FIX = "fused-attention"
-    LAYER = 20
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__(model)

@@ -7,9 +7,10 @@ import torch
 from ..core import state
 from ._applier import Declined
 from ._linears import Kernel, LinearApplier
+from ._table import LIMITS
 
 LINES = "torchao.quantization.quantize_(model, Int4WeightOnlyConfig())  # pip install torchao"
-MAX_ROWS = 16  # past these, unpacking costs more than the smaller read saves
+MAX_ROWS = LIMITS["kInt4MaxRows"]
 LEVELS = 15
 MIDDLE = 8  # the kernel takes a weight to be (level - 8) * scale + offset
 

@@ -14,7 +14,6 @@ from ._applier import Declined, ModelApplier
 
 class NoCheckpointing(ModelApplier):
     FIX = "no-checkpointing"
-    LAYER = 25
     lines = "TrainingArguments(..., gradient_checkpointing=False)"
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -15,7 +15,6 @@ EARLY_CALLS = 3
 
 class NoCudnnSearch(ModelApplier):
     FIX = "no-cudnn-search"
-    LAYER = 90
     lines = "torch.backends.cudnn.benchmark = False  # after the first steps"
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -6,11 +6,12 @@ import torch
 from torch.nn.functional import linear, pad
 
 from ._linears import Kernel, LinearApplier
+from ._table import LIMITS
 
 LINES = "nn.Linear(inputs, outputs)  # with both rounded up to a multiple of 64"
 ALIGNMENT = 8
 MIN_WEIGHTS = 2**18
-MIN_MULTIPLICATIONS = 2**32  # in a product that saves more than its copies cost
+MIN_MULTIPLICATIONS = LIMITS["kPaddingMinMultiplications"]
 
 
 class PaddedKernel(Kernel):
@@ -41,7 +42,6 @@ class PaddedKernel(Kernel):
 class PadMatrices(LinearApplier):
     FIX = "pad-matrices"
     KERNEL = PaddedKernel
-    LAYER = 76
     lines = LINES
 
 

@@ -45,7 +45,6 @@ class SparseKernel(Kernel):
 class Sparse24(LinearApplier):
     FIX = "sparse-2-4"
     KERNEL = SparseKernel
-    LAYER = 79
     lines = LINES
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -15,7 +15,6 @@ from ._precision import require_fp32
 
 class Tf32(ModelApplier):
     FIX = "tf32"
-    LAYER = 10
     ROUNDING = TF32_ROUNDING
     lines = 'torch.set_float32_matmul_precision("high")'
 

@@ -22,8 +22,7 @@ from ..loading.worker import Worker
 from . import _ledger as ledger
 from . import _progress
 from ._applier import ProcessApplier
-
-USUAL_WORKERS = 8
+from ._table import LIMITS
 
 
 class _Feed:
@@ -122,7 +121,7 @@ class Workers(ProcessApplier):
     FIX = "workers"
 
     def install(self, amount: int) -> None:
-        self._count = amount or USUAL_WORKERS
+        self._count = amount or LIMITS["kUsualWorkers"]
         self._lines = f"DataLoader(..., num_workers={self._count}, persistent_workers=True)"
         self._feeds: weakref.WeakKeyDictionary[Any, _Feed] = weakref.WeakKeyDictionary()
         self.patches.add(DataLoader, "_get_iterator", self._with_workers, APPLIES)
