@@ -11,7 +11,7 @@
 #include <cerrno>
 #include <type_traits>
 
-#include "isolation/changes.h"
+#include "capture/isolation/changes.h"
 
 /// Defines the function that the job gets when it asks for glibc's `name`.
 // NOLINTBEGIN(bugprone-macro-parentheses)

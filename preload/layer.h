@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "isolation/changes.h"
+#include "capture/isolation/changes.h"
 
 namespace ridgeline::preload {
 

@@ -3,7 +3,7 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include "isolation/launchers.h"
+#include "capture/isolation/launchers.h"
 #include "kernel.h"
 #include "library.h"
 

@@ -9,19 +9,19 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/diff_runs.h"
-#include "api/fleet.h"
-#include "estimate/estimate_fields.h"
-#include "io/files.h"
-#include "io/output_check.h"
-#include "record/spool.h"
-#include "render/diff.h"
-#include "render/json.h"
-#include "render/plans.h"
-#include "render/terminal.h"
+#include "base/io/files.h"
+#include "base/io/output_check.h"
+#include "capture/record/spool.h"
 #include "ridgeline/diff.h"
 #include "ridgeline/whatif.h"
-#include "tune/applicable.h"
+#include "search/plan/estimate_fields.h"
+#include "search/tune/applicable.h"
+#include "ui/api/diff_runs.h"
+#include "ui/api/fleet.h"
+#include "ui/render/diff.h"
+#include "ui/render/json.h"
+#include "ui/render/plans.h"
+#include "ui/render/terminal.h"
 
 namespace nb = nanobind;
 using namespace ridgeline;

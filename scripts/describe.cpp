@@ -3,14 +3,14 @@
 #include <iostream>
 #include <type_traits>
 
-#include "estimate/estimate_fields.h"
-#include "fixes/fix.h"
-#include "io/json_writer.h"
-#include "results/diff_fields.h"
-#include "results/plan_fields.h"
-#include "results/report_fields.h"
-#include "results/whatif_fields.h"
-#include "tune/tuning_fields.h"
+#include "base/io/json_writer.h"
+#include "predict/fixes/fix.h"
+#include "report/results/diff_fields.h"
+#include "report/results/plan_fields.h"
+#include "report/results/report_fields.h"
+#include "report/results/whatif_fields.h"
+#include "search/plan/estimate_fields.h"
+#include "search/tune/tuning_fields.h"
 
 namespace ridgeline {
 namespace {

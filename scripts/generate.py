@@ -75,7 +75,7 @@ ABSTRACT = {"Prediction": "Outcome"}
 HEADER = """\
 \"\"\"Typed results, under the names of the command's JSON, which docs/reference.md describes.
 
-scripts/update makes this file from the lists in src/results.
+scripts/update makes this file from the lists in src/report/results.
 \"\"\"
 
 from __future__ import annotations

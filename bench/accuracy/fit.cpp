@@ -1,4 +1,4 @@
-// Fits src/cost/constants.def to measured steps, and prints each constant's name and value.
+// Fits src/machine/cost/constants.def to measured steps, and prints each constant's name and value.
 // Reads cases from stdin, one a line: TRACE <tab> CHANGE <tab> MEASURED_MS, where CHANGE is a fix,
 // batch-xN, or nothing. fit.py prepares them, and writes the result back.
 //
@@ -14,11 +14,11 @@
 #include <map>
 
 #include "base/text.h"
-#include "fixes/fix.h"
+#include "decode/load.h"
 #include "frontends/trace/trace_job.h"
 #include "frontends/trace/usual_step.h"
-#include "readers/load.h"
-#include "scenarios/sizes.h"
+#include "predict/fixes/fix.h"
+#include "predict/scaling/sizes.h"
 
 namespace ridgeline {
 namespace {
@@ -36,7 +36,7 @@ struct Parameter {
 const std::vector<Parameter> kParameters{
 #define CONSTANT(name, estimate, fitted) {#name, &Constants::name, estimate},
 #define FIXED(name, value, source)
-#include "cost/constants.def"
+#include "machine/cost/constants.def"
 };
 
 struct Recording {

@@ -1,4 +1,4 @@
-"""Refits src/cost/constants.def to folders of measured jobs."""
+"""Refits src/machine/cost/constants.def to folders of measured jobs."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def main() -> None:
         text=True,
         check=True,
     )
-    path = ROOT / "src/cost/constants.def"
+    path = ROOT / "src/machine/cost/constants.def"
     text = path.read_text()
     for name, value in map(str.split, fitted.stdout.splitlines()):
         text = re.sub(rf"(CONSTANT\({name}, [^,]+, )[^)]+", rf"\g<1>{float(value):g}", text)

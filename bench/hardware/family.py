@@ -1,4 +1,4 @@
-"""Reads, fits and rewrites the columns of src/cost/family.def."""
+"""Reads, fits and rewrites the columns of src/machine/cost/family.def."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy
 from scipy.optimize import least_squares
 
 ROOT = Path(__file__).resolve().parents[2]
-PATH = ROOT / "src/cost/family.def"
+PATH = ROOT / "src/machine/cost/family.def"
 ESTIMATE, AMPERE, ADA, HOPPER, BLACKWELL, OTHER = range(6)
 _ROWS = re.findall(r"^FAMILY\((\w+), (.*)\)", PATH.read_text(), re.MULTILINE)
 NAMES = [name for name, _ in _ROWS]

@@ -5,11 +5,11 @@
 #include <deque>
 
 #include "base/text.h"
-#include "cost/collective.h"
-#include "cost/tuned_kernels.h"
-#include "hardware/catalogue.h"
-#include "memory/fit.h"
-#include "plan/plans.h"
+#include "job/memory/fit.h"
+#include "machine/cost/collective.h"
+#include "machine/cost/tuned_kernels.h"
+#include "machine/hardware/catalogue.h"
+#include "search/plan/plans.h"
 
 using namespace ridgeline;
 

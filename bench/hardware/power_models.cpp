@@ -3,11 +3,11 @@
 #include <cstring>
 #include <map>
 
+#include "decode/load.h"
 #include "frontends/config/transformer_job.h"
 #include "frontends/trace/trace_job.h"
 #include "frontends/trace/usual_step.h"
-#include "hardware/catalogue.h"
-#include "readers/load.h"
+#include "machine/hardware/catalogue.h"
 
 using namespace ridgeline;
 

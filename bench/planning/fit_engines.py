@@ -1,4 +1,4 @@
-"""Fits src/cost/engines.def to the serving.csv and training.csv in a folder, with its configs/.
+"""Fits src/machine/cost/engines.def to the serving.csv, training.csv and configs/ in a folder.
 
 usage: fit_engines.py FOLDER [serving|training] [--left-out]
 
@@ -20,7 +20,7 @@ from typing import Any
 import numpy
 
 ROOT = Path(__file__).resolve().parents[2]
-TABLE = ROOT / "src/cost/engines.def"
+TABLE = ROOT / "src/machine/cost/engines.def"
 LIBRARY = ctypes.CDLL(str(ROOT / "build/release/libfitted_models.so"))
 ENGINES = {
     "serving": ["vllm", "sglang", "trtllm"],

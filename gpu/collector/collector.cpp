@@ -16,7 +16,7 @@
 #include "base/environment.h"
 #include "collector/cupti.h"
 #include "collector/spool.h"
-#include "profile/call_kind.h"
+#include "decode/timeline/call_kind.h"
 
 namespace ridgeline::collector {
 namespace {

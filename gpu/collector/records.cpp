@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "base/demangle.h"
-#include "io/json_writer.h"
+#include "base/io/json_writer.h"
 
 namespace ridgeline::collector {
 

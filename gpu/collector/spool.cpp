@@ -5,8 +5,8 @@
 
 #include <stdexcept>
 
-#include "io/json_writer.h"
-#include "io/output_file.h"
+#include "base/io/json_writer.h"
+#include "base/io/output_file.h"
 
 namespace ridgeline::collector {
 

@@ -7,8 +7,8 @@
 
 namespace ridgeline::collector {
 
-/// The files that a process leaves for `ridgeline run` (see record/spool.h). Events are appended as
-/// they come, so that a killed job leaves a trace that is only cut short.
+/// The files that a process leaves for `ridgeline run` (see capture/record/spool.h). Events are
+/// appended as they come, so that a killed job leaves a trace that is only cut short.
 class Spool {
  public:
   Spool(const std::string& folder, uint64_t base_ns);

@@ -2,9 +2,9 @@
 
 #include "base/lists.h"
 #include "base/text.h"
-#include "cost/power.h"
-#include "hardware/description.h"
 #include "job/job.h"
+#include "machine/cost/power.h"
+#include "machine/hardware/description.h"
 
 namespace ridgeline {
 namespace {

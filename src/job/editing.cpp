@@ -5,7 +5,7 @@
 
 #include "base/lists.h"
 #include "base/text.h"
-#include "hardware/rates.h"
+#include "machine/hardware/rates.h"
 
 namespace ridgeline {
 

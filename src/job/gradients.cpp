@@ -9,7 +9,7 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cost/constants.h"
+#include "machine/cost/constants.h"
 
 namespace ridgeline {
 namespace {

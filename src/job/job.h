@@ -4,10 +4,10 @@
 #include <span>
 #include <string_view>
 
-#include "cost/machine.h"
-#include "memory/memory_model.h"
-#include "program/program.h"
-#include "work/accesses.h"
+#include "job/memory/memory_model.h"
+#include "job/ops/accesses.h"
+#include "job/program/program.h"
+#include "machine/cost/machine.h"
 
 namespace ridgeline {
 

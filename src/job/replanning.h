@@ -1,6 +1,6 @@
 #pragma once
 
-#include "program/program.h"
+#include "job/program/program.h"
 
 namespace ridgeline {
 

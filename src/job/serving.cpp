@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "base/lists.h"
-#include "cost/constants.h"
+#include "machine/cost/constants.h"
 
 namespace ridgeline {
 

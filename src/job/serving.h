@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "program/program.h"
+#include "job/program/program.h"
 
 namespace ridgeline {
 

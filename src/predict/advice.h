@@ -1,8 +1,8 @@
 #pragma once
 
-#include "fixes/fix.h"
+#include "machine/simulator/replay.h"
+#include "predict/fixes/fix.h"
 #include "ridgeline/results/report.h"
-#include "sim/replay.h"
 
 namespace ridgeline {
 

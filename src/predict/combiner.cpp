@@ -1,7 +1,7 @@
 #include "predict/combiner.h"
 
+#include "machine/simulator/replay.h"
 #include "predict/advice.h"
-#include "sim/replay.h"
 
 namespace ridgeline {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "fixes/fix.h"
+#include "predict/fixes/fix.h"
 #include "ridgeline/results/report.h"
 
 namespace ridgeline {

@@ -7,13 +7,13 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/units.h"
-#include "hardware/description.h"
-#include "hardware/rates.h"
-#include "memory/fit.h"
+#include "job/memory/fit.h"
+#include "machine/hardware/description.h"
+#include "machine/hardware/rates.h"
 #include "predict/advice.h"
+#include "predict/parallel/placement.h"
+#include "predict/scaling/sizes.h"
 #include "ridgeline/error.h"
-#include "scenarios/placement.h"
-#include "scenarios/sizes.h"
 
 namespace ridgeline {
 namespace {

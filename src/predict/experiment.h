@@ -1,10 +1,11 @@
 #pragma once
 
-#include "fixes/fix.h"
+#include "machine/simulator/replay.h"
+#include "predict/fixes/fix.h"
+#include "predict/levers/levers.h"
+#include "predict/parallel/scale_out.h"
+#include "predict/scaling/other_gpu.h"
 #include "ridgeline/changes.h"
-#include "scenarios/hardware.h"
-#include "scenarios/scale_out.h"
-#include "sim/replay.h"
 
 namespace ridgeline {
 

@@ -4,9 +4,9 @@
 
 #include <filesystem>
 
+#include "base/io/files.h"
 #include "base/text.h"
-#include "hardware/catalogue.h"
-#include "io/files.h"
+#include "machine/hardware/catalogue.h"
 #include "predict/typed_number.h"
 #include "ridgeline/error.h"
 

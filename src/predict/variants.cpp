@@ -8,10 +8,10 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "hardware/catalogue.h"
+#include "machine/hardware/catalogue.h"
+#include "predict/levers/redesign.h"
 #include "predict/typed_number.h"
 #include "ridgeline/error.h"
-#include "scenarios/redesign.h"
 
 namespace ridgeline {
 namespace {

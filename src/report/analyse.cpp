@@ -8,13 +8,14 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "diagnoses/cause.h"
-#include "diagnoses/verdict.h"
 #include "frontends/trace/usual_step.h"
-#include "hardware/catalogue.h"
 #include "job/basis.h"
-#include "memory/memory_model.h"
+#include "job/memory/memory_model.h"
+#include "machine/hardware/catalogue.h"
+#include "machine/simulator/replayed_step.h"
 #include "predict/advice.h"
+#include "report/diagnoses/cause.h"
+#include "report/diagnoses/verdict.h"
 #include "report/host_places.h"
 #include "report/kernels.h"
 #include "report/recorded_idle.h"
@@ -25,7 +26,6 @@
 #include "report/timeline_views.h"
 #include "report/utilisation.h"
 #include "report/warnings.h"
-#include "sim/replayed_step.h"
 
 namespace ridgeline {
 namespace {

@@ -10,17 +10,17 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "hardware/catalogue.h"
+#include "decode/timeline/lookup.h"
 #include "job/basis.h"
-#include "kernel_rules/utilisation.h"
-#include "profile/lookup.h"
+#include "job/ops/kernel_names.h"
+#include "machine/hardware/catalogue.h"
 #include "report/card_faults.h"
+#include "report/kernel_rules/utilisation.h"
 #include "report/kernels.h"
 #include "report/logs.h"
 #include "report/out_of_memory.h"
 #include "report/snapshot.h"
 #include "report/warnings.h"
-#include "work/kernel_names.h"
 
 namespace ridgeline {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "profile/counters.h"
+#include "decode/timeline/counters.h"
 #include "ridgeline/results/report.h"
 
 namespace ridgeline {

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "base/numbers.h"
-#include "sim/replayed_idle.h"
+#include "machine/simulator/replayed_idle.h"
 
 namespace ridgeline {
 namespace {

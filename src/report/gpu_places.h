@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "job/job.h"
+#include "machine/simulator/replay.h"
 #include "ridgeline/results/places.h"
-#include "sim/replay.h"
 
 namespace ridgeline {
 

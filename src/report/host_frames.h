@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "profile/timeline.h"
-#include "program/program.h"
+#include "decode/timeline/timeline.h"
+#include "job/program/program.h"
 
 namespace ridgeline {
 

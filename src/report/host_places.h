@@ -2,9 +2,9 @@
 
 #include "frontends/trace/workload.h"
 #include "job/job.h"
+#include "machine/simulator/replay.h"
 #include "report/gpu_places.h"
 #include "ridgeline/results/report.h"
-#include "sim/replay.h"
 
 namespace ridgeline {
 

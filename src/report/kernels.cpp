@@ -4,10 +4,10 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
-#include "cost/occupancy.h"
-#include "cost/roofline.h"
-#include "kernel_rules/findings.h"
-#include "kernel_rules/utilisation.h"
+#include "machine/cost/occupancy.h"
+#include "machine/cost/roofline.h"
+#include "report/kernel_rules/findings.h"
+#include "report/kernel_rules/utilisation.h"
 
 namespace ridgeline {
 namespace {

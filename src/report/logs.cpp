@@ -6,7 +6,7 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "profile/recording.h"
+#include "decode/timeline/recording.h"
 
 namespace ridgeline {
 namespace {

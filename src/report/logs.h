@@ -1,6 +1,6 @@
 #pragma once
 
-#include "profile/counters.h"
+#include "decode/timeline/counters.h"
 #include "ridgeline/results/report.h"
 
 namespace ridgeline {

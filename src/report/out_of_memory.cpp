@@ -6,9 +6,9 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
-#include "fixes/fix.h"
-#include "memory/fit.h"
-#include "memory/footprint.h"
+#include "job/memory/fit.h"
+#include "job/memory/footprint.h"
+#include "predict/fixes/fix.h"
 
 namespace ridgeline {
 namespace {

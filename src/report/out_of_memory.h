@@ -1,6 +1,6 @@
 #pragma once
 
-#include "profile/timeline.h"
+#include "decode/timeline/timeline.h"
 #include "ridgeline/results/report.h"
 
 namespace ridgeline {

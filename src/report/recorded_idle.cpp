@@ -7,9 +7,9 @@
 
 #include "base/coverage.h"
 #include "base/numbers.h"
+#include "decode/timeline/call_kind.h"
+#include "decode/timeline/lookup.h"
 #include "frontends/trace/chores.h"
-#include "profile/call_kind.h"
-#include "profile/lookup.h"
 #include "report/recorded_step.h"
 
 namespace ridgeline {

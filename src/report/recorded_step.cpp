@@ -3,9 +3,9 @@
 #include "base/coverage.h"
 #include "base/lists.h"
 #include "base/numbers.h"
-#include "profile/call_kind.h"
-#include "profile/lookup.h"
-#include "sim/time_splitter.h"
+#include "decode/timeline/call_kind.h"
+#include "decode/timeline/lookup.h"
+#include "machine/simulator/time_splitter.h"
 
 namespace ridgeline {
 namespace {

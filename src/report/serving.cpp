@@ -6,7 +6,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "hardware/rates.h"
+#include "machine/hardware/rates.h"
 #include "predict/prices.h"
 #include "report/tables.h"
 

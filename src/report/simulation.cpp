@@ -8,12 +8,12 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "fixes/fix.h"
-#include "memory/fit.h"
+#include "job/memory/fit.h"
+#include "machine/simulator/replay.h"
+#include "predict/fixes/fix.h"
+#include "predict/parallel/scale_out.h"
 #include "predict/prices.h"
-#include "scenarios/scale_out.h"
-#include "scenarios/sizes.h"
-#include "sim/replay.h"
+#include "predict/scaling/sizes.h"
 
 namespace ridgeline {
 namespace {

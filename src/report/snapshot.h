@@ -1,6 +1,6 @@
 #pragma once
 
-#include "profile/memory_snapshot.h"
+#include "decode/timeline/memory_snapshot.h"
 #include "ridgeline/results/report.h"
 
 namespace ridgeline {

@@ -6,8 +6,8 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cost/roofline.h"
-#include "profile/inputs.h"
+#include "decode/timeline/inputs.h"
+#include "machine/cost/roofline.h"
 
 namespace ridgeline {
 namespace {

@@ -8,11 +8,11 @@
 
 #include "base/lists.h"
 #include "base/text.h"
-#include "diagnoses/verdict.h"
+#include "machine/simulator/replayed_idle.h"
+#include "machine/simulator/replayed_step.h"
 #include "predict/combiner.h"
+#include "report/diagnoses/verdict.h"
 #include "report/host_frames.h"
-#include "sim/replayed_idle.h"
-#include "sim/replayed_step.h"
 
 namespace ridgeline {
 namespace {

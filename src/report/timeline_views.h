@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "decode/timeline/timeline.h"
 #include "job/job.h"
-#include "profile/timeline.h"
-#include "results/pictures.h"
+#include "report/results/pictures.h"
 #include "ridgeline/results/report.h"
 
 namespace ridgeline {

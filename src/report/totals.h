@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "profile/timeline.h"
+#include "decode/timeline/timeline.h"
 #include "ridgeline/results/report.h"
 
 namespace ridgeline {

@@ -1,7 +1,7 @@
 #include "report/utilisation.h"
 
 #include "base/numbers.h"
-#include "cost/roofline.h"
+#include "machine/cost/roofline.h"
 
 namespace ridgeline {
 

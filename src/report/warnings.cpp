@@ -7,7 +7,7 @@
 
 #include "base/numbers.h"
 #include "base/units.h"
-#include "profile/lookup.h"
+#include "decode/timeline/lookup.h"
 
 namespace ridgeline {
 namespace {

@@ -2,22 +2,22 @@
 
 #include <fmt/core.h>
 
+#include "base/io/output_file.h"
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "cost/failures.h"
-#include "diagnoses/verdict.h"
 #include "frontends/trace/extract.h"
 #include "frontends/trace/usual_step.h"
-#include "hardware/design.h"
-#include "io/output_file.h"
-#include "memory/fit.h"
+#include "job/memory/fit.h"
+#include "machine/cost/failures.h"
+#include "machine/simulator/replayed_step.h"
+#include "machine/simulator/trace_writer.h"
+#include "predict/levers/design.h"
 #include "predict/variants.h"
+#include "report/diagnoses/verdict.h"
 #include "report/timeline_views.h"
 #include "report/warnings.h"
-#include "sim/replayed_step.h"
-#include "sim/trace_writer.h"
 
 namespace ridgeline {
 namespace {

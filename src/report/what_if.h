@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "fixes/fix.h"
+#include "predict/fixes/fix.h"
 #include "report/analyse.h"
 #include "ridgeline/changes.h"
 #include "ridgeline/results/whatif.h"

@@ -4,11 +4,10 @@ import re
 
 import pytest
 from pytest import approx
+from ranks import write_job
 from servers import server
 from test_help import COMMANDS
 from traces import EXAMPLES, FIXTURES, ask, kernel, refusal, report, run, step, trace, warnings
-
-from ranks import write_job
 
 BERT = EXAMPLES / "bert-infer.json.zst"
 MLP = EXAMPLES / "mlp-sync.json.zst"

@@ -7,9 +7,8 @@ import resource
 import subprocess
 
 import pytest
-from traces import BINARY, FIXTURES, call, kernel, refusal, report, run, trace, warnings
-
 from ranks import write_job
+from traces import BINARY, FIXTURES, call, kernel, refusal, report, run, trace, warnings
 
 CONTROLS = "\x1b[31m\x07\x9b\u202e\u2066"
 

@@ -5,9 +5,8 @@ import math
 
 import pytest
 from pytest import approx
-from traces import EXAMPLES, FIXTURES, ask, call, kernel, op, refusal, report, step, trace, warnings
-
 from ranks import ELEMENTS, write_job
+from traces import EXAMPLES, FIXTURES, ask, call, kernel, op, refusal, report, step, trace, warnings
 
 GPT2 = EXAMPLES / "gpt2-train.json.zst"
 CLUSTER = FIXTURES / "cluster-format-1.toml"

@@ -10,10 +10,10 @@
 #include <random>
 
 #include "base/environment.h"
-#include "estimate/estimates.h"
-#include "hardware/catalogue.h"
-#include "render/terminal.h"
+#include "machine/hardware/catalogue.h"
 #include "ridgeline/whatif.h"
+#include "search/plan/estimates.h"
+#include "ui/render/terminal.h"
 
 using namespace ridgeline;
 

@@ -7,13 +7,12 @@ import tempfile
 from pathlib import Path
 
 import zstandard
+from ranks import write_job
 from test_captures import capture, replay
 from test_nsight import ROWS, details, saved, write_export
 from test_other_profilers import SNAPSHOT, XPLANE, unpacked, xla_trace
 from test_serving import MARKS
 from traces import EXAMPLES, FIXTURES, ROOT, annotation, call, example, kernel, trace
-
-from ranks import write_job
 
 
 def slices(name, count):

@@ -3,10 +3,9 @@
 import subprocess
 from pathlib import Path
 
+from ranks import write_job
 from servers import server
 from traces import BINARY, ROOT
-
-from ranks import write_job
 
 EXPECTED = Path(__file__).parent / "expected"
 

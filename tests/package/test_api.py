@@ -10,11 +10,10 @@ import pytest
 import ridgeline
 import torch
 from distributed import Client, LocalCluster
+from ranks import write_job
 from ridgeline.hooks.core.patches import APPLIES, OBSERVES, Patches
 from ridgeline.hooks.observe.step_times import StepTimes
 from ridgeline.hooks.observe.stopwatch import without_stall
-
-from ranks import write_job
 
 ROOT = Path(__file__).resolve().parents[2]
 GPT2 = ROOT / "examples/gpt2-train.json.zst"

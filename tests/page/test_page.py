@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import ridgeline
+from ranks import write_job
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
@@ -13,8 +14,6 @@ from test_other_profilers import xla_trace
 from test_serving import server
 from test_tune import loads_slowly
 from traces import EXAMPLES, FIXTURES, call, example, kernel, op, run, step, trace
-
-from ranks import write_job
 
 GPT2, MLP = EXAMPLES / "gpt2-train.json.zst", EXAMPLES / "mlp-sync.json.zst"
 ACCOUNT = FIXTURES / "recording-format-1-account.json.zst"

@@ -1,12 +1,12 @@
 #include <gtest/gtest.h>
 
-#include "api/fleet.h"
-#include "io/output_check.h"
-#include "io/output_file.h"
-#include "io/scratch.h"
-#include "record/probe.h"
+#include "base/io/output_check.h"
+#include "base/io/output_file.h"
+#include "base/io/scratch.h"
+#include "capture/record/probe.h"
 #include "ridgeline/error.h"
 #include "ridgeline/whatif.h"
+#include "ui/api/fleet.h"
 
 namespace ridgeline {
 namespace {

@@ -1,8 +1,8 @@
-#include "record/probe.h"
+#include "capture/record/probe.h"
 
 #include <gtest/gtest.h>
 
-#include "hardware/description.h"
+#include "machine/hardware/description.h"
 
 namespace ridgeline {
 namespace {

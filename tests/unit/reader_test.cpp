@@ -8,11 +8,11 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/io/byte_source.h"
+#include "base/io/json_cursor.h"
 #include "base/sorting.h"
-#include "io/byte_source.h"
-#include "io/json_cursor.h"
-#include "readers/kineto/fields.h"
-#include "readers/load.h"
+#include "decode/kineto/fields.h"
+#include "decode/load.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {

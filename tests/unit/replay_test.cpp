@@ -1,16 +1,16 @@
-#include "sim/replay.h"
+#include "machine/simulator/replay.h"
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 #include <rapidcheck/gtest.h>
 
 #include "base/lists.h"
-#include "cost/kernel_time.h"
-#include "fixes/fix.h"
+#include "decode/load.h"
 #include "frontends/trace/trace_job.h"
 #include "frontends/trace/usual_step.h"
-#include "hardware/catalogue.h"
-#include "readers/load.h"
+#include "machine/cost/kernel_time.h"
+#include "machine/hardware/catalogue.h"
+#include "predict/fixes/fix.h"
 
 namespace ridgeline {
 namespace {

@@ -1,9 +1,9 @@
-#include "tune/secrets.h"
+#include "search/tune/secrets.h"
 
 #include <gtest/gtest.h>
 
 #include "base/text.h"
-#include "render/tuning.h"
+#include "ui/render/tuning.h"
 
 namespace ridgeline {
 namespace {

@@ -1,6 +1,6 @@
 // The server's queue, with passes so simple that theory gives the answer.
 
-#include "plan/server.h"
+#include "search/plan/server.h"
 
 #include <gtest/gtest.h>
 

@@ -4,10 +4,10 @@
 
 #include "base/lists.h"
 #include "base/text.h"
-#include "fixes/fix.h"
-#include "render/tuning.h"
-#include "tune/numerics.h"
-#include "tune/search.h"
+#include "predict/fixes/fix.h"
+#include "search/tune/numerics.h"
+#include "search/tune/search.h"
+#include "ui/render/tuning.h"
 
 namespace ridgeline {
 namespace {

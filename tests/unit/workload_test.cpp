@@ -1,10 +1,10 @@
 #include <gtest/gtest.h>
 
+#include "decode/timeline/inputs.h"
 #include "frontends/trace/repeats.h"
-#include "hardware/catalogue.h"
-#include "profile/inputs.h"
-#include "work/kernel_names.h"
-#include "work/models/models.h"
+#include "job/ops/kernel_names.h"
+#include "job/ops/models/models.h"
+#include "machine/hardware/catalogue.h"
 
 namespace ridgeline {
 namespace {

@@ -1,9 +1,9 @@
 #include "frontends/config/engine_job.h"
 
-#include "hardware/rates.h"
 #include "job/editing.h"
 #include "job/gradients.h"
-#include "work/transformer_blocks.h"
+#include "job/transformer/blocks.h"
+#include "machine/hardware/rates.h"
 
 namespace ridgeline {
 namespace {

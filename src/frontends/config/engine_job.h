@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cost/engines.h"
-#include "hardware/cluster.h"
 #include "job/job.h"
-#include "work/transformer.h"
+#include "job/transformer/transformer.h"
+#include "machine/cost/engines.h"
+#include "machine/hardware/cluster.h"
 
 namespace ridgeline {
 

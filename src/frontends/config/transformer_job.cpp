@@ -1,7 +1,7 @@
 #include "frontends/config/transformer_job.h"
 
-#include "cost/kernel_time.h"
-#include "scenarios/scale_out.h"
+#include "machine/cost/kernel_time.h"
+#include "predict/parallel/scale_out.h"
 
 namespace ridgeline {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "job/job.h"
-#include "work/transformer.h"
+#include "job/transformer/transformer.h"
 
 namespace ridgeline {
 

@@ -9,8 +9,8 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/units.h"
+#include "machine/simulator/replay.h"
 #include "ridgeline/error.h"
-#include "sim/replay.h"
 
 namespace ridgeline {
 namespace {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <optional>
 
-#include "program/program.h"
-#include "sim/op_time.h"
+#include "job/program/program.h"
+#include "machine/simulator/op_time.h"
 
 namespace ridgeline {
 

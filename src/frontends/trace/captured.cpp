@@ -3,9 +3,9 @@
 #include <map>
 
 #include "base/text.h"
-#include "profile/captures.h"
-#include "profile/inputs.h"
-#include "work/models/models.h"
+#include "decode/timeline/captures.h"
+#include "decode/timeline/inputs.h"
+#include "job/ops/models/models.h"
 
 namespace ridgeline {
 namespace {

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "profile/timeline.h"
-#include "work/kernel_names.h"
+#include "decode/timeline/timeline.h"
+#include "job/ops/kernel_names.h"
 
 namespace ridgeline {
 

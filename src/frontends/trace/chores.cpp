@@ -7,7 +7,7 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "profile/lookup.h"
+#include "decode/timeline/lookup.h"
 
 namespace ridgeline {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "frontends/trace/workload.h"
-#include "program/program.h"
+#include "job/program/program.h"
 
 namespace ridgeline {
 

@@ -6,8 +6,8 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
+#include "decode/timeline/inputs.h"
 #include "frontends/trace/steps.h"
-#include "profile/inputs.h"
 
 namespace ridgeline {
 namespace {

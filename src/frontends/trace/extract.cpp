@@ -7,13 +7,13 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
-#include "cost/constants.h"
-#include "cost/occupancy.h"
+#include "decode/timeline/inputs.h"
+#include "decode/timeline/lookup.h"
 #include "frontends/trace/chores.h"
 #include "frontends/trace/marks.h"
 #include "frontends/trace/waits.h"
-#include "profile/inputs.h"
-#include "profile/lookup.h"
+#include "machine/cost/constants.h"
+#include "machine/cost/occupancy.h"
 
 namespace ridgeline {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cost/constants.h"
 #include "frontends/trace/workload.h"
-#include "program/program.h"
-#include "sim/lower.h"
+#include "job/program/program.h"
+#include "machine/cost/constants.h"
+#include "machine/simulator/lower.h"
 
 namespace ridgeline {
 

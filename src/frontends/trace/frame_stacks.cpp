@@ -3,9 +3,9 @@
 #include <map>
 #include <unordered_map>
 
+#include "decode/timeline/call_kind.h"
+#include "decode/timeline/lookup.h"
 #include "frontends/trace/profiler_cost.h"
-#include "profile/call_kind.h"
-#include "profile/lookup.h"
 
 namespace ridgeline {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cost/constants.h"
 #include "frontends/trace/workload.h"
+#include "machine/cost/constants.h"
 
 namespace ridgeline {
 

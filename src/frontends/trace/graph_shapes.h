@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontends/trace/workload.h"
-#include "work/transformer.h"
+#include "job/transformer/transformer.h"
 
 // Kernels inside graphs have no op, and so no shapes, unless their capture was recorded
 // (captured.h). These give them a call of their own, where they can.

@@ -7,7 +7,7 @@
 #include "frontends/trace/calibration.h"
 #include "frontends/trace/traced_lines.h"
 #include "job/replanning.h"
-#include "sim/replay.h"
+#include "machine/simulator/replay.h"
 
 namespace ridgeline {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cost/machine.h"
 #include "frontends/trace/workload.h"
-#include "program/program.h"
+#include "job/program/program.h"
+#include "machine/cost/machine.h"
 
 namespace ridgeline {
 

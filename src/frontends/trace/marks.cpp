@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/sorting.h"
-#include "profile/call_kind.h"
-#include "profile/lookup.h"
+#include "decode/timeline/call_kind.h"
+#include "decode/timeline/lookup.h"
 
 namespace ridgeline {
 namespace {

@@ -4,10 +4,10 @@
 #include <unordered_map>
 
 #include "base/text.h"
+#include "decode/timeline/inputs.h"
 #include "frontends/trace/captured.h"
 #include "frontends/trace/parameters.h"
-#include "profile/inputs.h"
-#include "work/models/models.h"
+#include "job/ops/models/models.h"
 
 namespace ridgeline {
 namespace {

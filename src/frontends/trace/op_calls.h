@@ -5,9 +5,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "profile/timeline.h"
-#include "work/kernel_names.h"
-#include "work/work.h"
+#include "decode/timeline/timeline.h"
+#include "job/ops/kernel_names.h"
+#include "job/ops/work.h"
 
 namespace ridgeline {
 

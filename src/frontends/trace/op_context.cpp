@@ -1,9 +1,9 @@
 #include "frontends/trace/op_context.h"
 
 #include "base/text.h"
-#include "profile/inputs.h"
-#include "profile/lookup.h"
-#include "program/recomputed.h"
+#include "decode/timeline/inputs.h"
+#include "decode/timeline/lookup.h"
+#include "job/program/recomputed.h"
 
 namespace ridgeline {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontends/trace/workload.h"
-#include "program/program.h"
+#include "job/program/program.h"
 
 namespace ridgeline {
 

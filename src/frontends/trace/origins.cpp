@@ -2,7 +2,7 @@
 
 #include "base/lists.h"
 #include "base/text.h"
-#include "profile/lookup.h"
+#include "decode/timeline/lookup.h"
 
 namespace ridgeline {
 namespace {

@@ -6,8 +6,8 @@
 #include <span>
 #include <unordered_map>
 
-#include "profile/timeline.h"
-#include "work/origin.h"
+#include "decode/timeline/timeline.h"
+#include "job/ops/origin.h"
 
 namespace ridgeline {
 

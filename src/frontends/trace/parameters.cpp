@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/numbers.h"
-#include "profile/inputs.h"
+#include "decode/timeline/inputs.h"
 
 namespace ridgeline {
 namespace {

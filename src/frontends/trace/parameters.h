@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "profile/timeline.h"
+#include "decode/timeline/timeline.h"
 
 namespace ridgeline {
 

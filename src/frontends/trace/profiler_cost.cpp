@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "base/numbers.h"
-#include "cost/constants.h"
-#include "profile/lookup.h"
+#include "decode/timeline/lookup.h"
+#include "machine/cost/constants.h"
 
 namespace ridgeline {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cost/constants.h"
-#include "profile/timeline.h"
-#include "program/program.h"
+#include "decode/timeline/timeline.h"
+#include "job/program/program.h"
+#include "machine/cost/constants.h"
 
 namespace ridgeline {
 

@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "base/sorting.h"
 #include "base/text.h"
-#include "profile/lookup.h"
+#include "decode/timeline/lookup.h"
 
 namespace ridgeline {
 namespace {

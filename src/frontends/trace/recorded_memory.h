@@ -1,7 +1,7 @@
 #pragma once
 
 #include "frontends/trace/workload.h"
-#include "memory/footprint.h"
+#include "job/memory/footprint.h"
 
 namespace ridgeline {
 

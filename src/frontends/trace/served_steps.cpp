@@ -7,7 +7,7 @@
 
 #include "base/lists.h"
 #include "base/text.h"
-#include "profile/inputs.h"
+#include "decode/timeline/inputs.h"
 
 namespace ridgeline {
 namespace {

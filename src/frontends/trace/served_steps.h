@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "frontends/trace/steps.h"
-#include "work/kernel_names.h"
+#include "job/ops/kernel_names.h"
 
 namespace ridgeline {
 

@@ -6,8 +6,8 @@
 
 #include "base/sorting.h"
 #include "base/text.h"
+#include "decode/timeline/lookup.h"
 #include "frontends/trace/repeats.h"
-#include "profile/lookup.h"
 
 namespace ridgeline {
 namespace {

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "profile/timeline.h"
-#include "work/served_batch.h"
+#include "decode/timeline/timeline.h"
+#include "job/ops/served_batch.h"
 
 namespace ridgeline {
 

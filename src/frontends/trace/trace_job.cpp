@@ -4,11 +4,11 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "decode/timeline/lookup.h"
 #include "frontends/trace/graph_shapes.h"
 #include "frontends/trace/recorded_memory.h"
 #include "frontends/trace/usual_step.h"
-#include "hardware/catalogue.h"
-#include "profile/lookup.h"
+#include "machine/hardware/catalogue.h"
 
 namespace ridgeline {
 namespace {

@@ -1,7 +1,7 @@
 #include "frontends/trace/traced_lines.h"
 
 #include "base/lists.h"
-#include "profile/lookup.h"
+#include "decode/timeline/lookup.h"
 
 namespace ridgeline {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "frontends/trace/workload.h"
-#include "program/program.h"
+#include "job/program/program.h"
 
 namespace ridgeline {
 

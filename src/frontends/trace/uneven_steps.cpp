@@ -6,8 +6,8 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "decode/timeline/lookup.h"
 #include "frontends/trace/kernel_clock.h"
-#include "profile/lookup.h"
 
 namespace ridgeline {
 namespace {

@@ -5,13 +5,13 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
-#include "cost/eager_host.h"
 #include "frontends/trace/calibration.h"
 #include "frontends/trace/extract.h"
 #include "frontends/trace/host_account.h"
 #include "frontends/trace/op_context.h"
 #include "frontends/trace/uneven_steps.h"
 #include "job/replanning.h"
+#include "machine/cost/eager_host.h"
 
 namespace ridgeline {
 namespace {

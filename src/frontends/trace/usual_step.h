@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "frontends/trace/workload.h"
-#include "sim/replay.h"
+#include "machine/simulator/replay.h"
 
 namespace ridgeline {
 

@@ -3,8 +3,8 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/sorting.h"
-#include "profile/call_kind.h"
-#include "profile/lookup.h"
+#include "decode/timeline/call_kind.h"
+#include "decode/timeline/lookup.h"
 
 namespace ridgeline {
 namespace {

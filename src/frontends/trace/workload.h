@@ -2,14 +2,14 @@
 
 #include <vector>
 
+#include "decode/timeline/timeline.h"
 #include "frontends/trace/collectives.h"
 #include "frontends/trace/op_calls.h"
 #include "frontends/trace/origins.h"
 #include "frontends/trace/served_steps.h"
 #include "frontends/trace/steps.h"
-#include "profile/timeline.h"
-#include "work/kernel_names.h"
-#include "work/transformer.h"
+#include "job/ops/kernel_names.h"
+#include "job/transformer/transformer.h"
 
 namespace ridgeline {
 

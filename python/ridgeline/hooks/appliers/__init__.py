@@ -1,4 +1,4 @@
-"""Applies fixes to a job from outside. Each has the file of its id, as it has in src/fixes.
+"""Applies fixes to a job from outside. Each has the file of its id, as it has in src/predict/fixes.
 
 That file's `APPLIER` is a `ProcessApplier`, which is made once, or a `ModelApplier`, which is made
 for each model.

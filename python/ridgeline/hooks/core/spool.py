@@ -1,4 +1,4 @@
-"""The files that a process leaves for the command (see src/record/spool.h)."""
+"""The files that a process leaves for the command (see src/capture/record/spool.h)."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ Plan = Generator[None, None, None]
 
 
 class Recorder:
-    """Leaves STEM.facts, STEM.account and the window's files (see src/record/spool.h)."""
+    """Leaves STEM.facts, STEM.account and the window's files (see src/capture/record/spool.h)."""
 
     def __init__(self, stem: str, settings: Settings, finder: StepFinder, loaders: Loaders) -> None:
         self._stem, self._settings, self._finder, self._loaders = stem, settings, finder, loaders

@@ -1,4 +1,4 @@
-"""The GPU that the job believes it has (see src/simulate/simulate.cpp)."""
+"""The GPU that the job believes it has (see src/frontends/script/simulate.cpp)."""
 
 from __future__ import annotations
 

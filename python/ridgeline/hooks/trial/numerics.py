@@ -1,4 +1,4 @@
-"""Notes what a job computes in its first steps, for src/tune/numerics.cpp to compare."""
+"""Notes what a job computes in its first steps, for src/search/tune/numerics.cpp to compare."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ GRACE_S = 20  # for other ranks; by then `tune` has ended them all
 
 
 class Trial(Recorder):
-    """Also leaves STEM.trial (see src/tune/trial_notes.h)."""
+    """Also leaves STEM.trial (see src/search/tune/trial_notes.h)."""
 
     def __init__(self, numerics: NumericsRecorder, *given: Any) -> None:
         super().__init__(*given)

@@ -1,0 +1,162 @@
+#include "capture/record/run.h"
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <filesystem>
+#include <map>
+
+#include "base/environment.h"
+#include "base/io/scratch.h"
+#include "capture/record/job_setup.h"
+#include "capture/record/spool.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr auto kUsualWaitForRecording = std::chrono::minutes(10);
+constexpr const char* kStillNothing =
+    "nothing is recorded yet, and all that the job writes will still be thrown away. If it is "
+    "training already, its steps were not found: end it, and try --recorder cupti.";
+
+Variables install_recorders(const Scratch& scratch, const RunSettings& settings) {
+  Variables variables = install_hooks(scratch, settings.apply);
+  variables.insert({{"RIDGELINE_RECORDER", settings.recorder},
+                    {"RIDGELINE_SECONDS", fmt::format("{}", settings.seconds)},
+                    {"RIDGELINE_TENSORS", settings.records_tensors ? "1" : ""},
+                    {"RIDGELINE_MEMORY", settings.records_memory ? "1" : ""},
+                    {"RIDGELINE_GRAPHS", settings.records_graphs ? "1" : ""},
+                    {"RIDGELINE_STOP", settings.stop ? "1" : ""}});
+  if (!environment("CUDA_INJECTION64_PATH").empty()) {
+    settings.say(
+        "another profiler is injected (CUDA_INJECTION64_PATH), and CUPTI serves only one. Kernels "
+        "may be missing.");
+    return variables;
+  }
+  const std::string collector = scratch.unpack(embedded::collector_library()[0], "lib");
+  variables["CUDA_INJECTION64_PATH"] = collector;
+  if (environment("NVTX_INJECTION64_PATH").empty()) variables["NVTX_INJECTION64_PATH"] = collector;
+  return variables;
+}
+
+class Harvest {
+ public:
+  Harvest(const RunSettings& settings, std::string spool, std::string folder)
+      : settings_(settings), spool_(std::move(spool)), folder_(std::move(folder)) {
+    try {
+      sampler_.emplace();
+    } catch (const Error& error) {
+      settings.say(std::string(error.what()) + " The job runs on, with no clock or power samples.");
+    }
+  }
+
+  /// Saves the recordings that are complete or, once the job has ended, all. Returns whether all
+  /// that there are come from the collector and are saved.
+  bool collect(bool job_has_ended) {
+    bool is_pending = false;
+    bool is_collected = !seen_.empty();
+    try {
+      for (const Spooled& spooled : list_spooled(spool_)) {
+        is_collected &= spooled.recording.recorder == "cupti";
+        if (!spooled.is_complete && !job_has_ended) {
+          is_pending = true;
+        } else if (seen_.try_emplace(spooled.stem).second) {
+          save(spooled, job_has_ended);
+        } else if (job_has_ended) {
+          bring_account_up_to_date(spooled);
+        }
+      }
+    } catch (const std::exception& error) {
+      settings_.say(std::string("a recording was lost: ") + error.what());
+    }
+    if (sampler_) sampler_->pause(!seen_.empty() && !is_pending);
+    return is_collected && !is_pending;
+  }
+
+  bool has_saved() const { return !paths_.empty(); }
+  std::vector<std::string> take_paths() { return std::move(paths_); }
+
+ private:
+  struct Saved {
+    std::string path;
+    std::vector<GpuSample> samples;  // the sampler forgets them
+    fs::file_time_type account_time;
+  };
+
+  static fs::file_time_type account_time(const Spooled& spooled) {
+    std::error_code absent;
+    return fs::last_write_time(spooled.stem + ".account", absent);
+  }
+
+  /// The account has gone on to the job's end.
+  void bring_account_up_to_date(const Spooled& spooled) const {
+    const Saved& saved = seen_.at(spooled.stem);
+    if (!saved.path.empty() && account_time(spooled) != saved.account_time)
+      write_recording(spooled, saved.samples, saved.path);
+  }
+
+  void save(const Spooled& spooled, bool job_has_ended) {
+    const std::string process = fs::path(spooled.stem).filename().string();
+    const std::optional<double> rank = spooled.recording.rank;
+    std::string name = rank ? fmt::format("rank{:.0f}", *rank) : "process" + process;
+    if (fs::exists(fmt::format("{}/{}.json.gz", folder_, name))) name = "process" + process;
+    const fs::file_time_type accounted = account_time(spooled);
+    std::vector<GpuSample> samples = samples_of(spooled, sampler_ ? &*sampler_ : nullptr);
+    const std::string path = save_recording(spooled, samples, folder_, name);
+    paths_.push_back(path);
+    seen_[spooled.stem] = {path, std::move(samples), accounted};
+    const bool runs_on = !job_has_ended && !settings_.stop && !process.ends_with("out-of-memory");
+    settings_.say("saved " + path +
+                  (runs_on && paths_.size() == 1
+                       ? ". The job runs on; `ridgeline report " + folder_ + "` works now."
+                       : ""));
+  }
+
+  const RunSettings& settings_;
+  std::string spool_;
+  std::string folder_;
+  std::optional<Sampler> sampler_;
+  std::map<std::string, Saved> seen_;  // by stem
+  std::vector<std::string> paths_;
+};
+
+}  // namespace
+
+RunResult run_and_record(const RunSettings& settings, const std::string& folder,
+                         const Isolation* isolation) {
+  const bool is_isolated = isolation != nullptr && isolation->is_in_force();
+  const HeldSignals signals;
+  // Any other job outlives us if we are killed, and needs its hooks.
+  const Scratch scratch(is_isolated ? Scratch::Removal::kEvenIfKilled
+                                    : Scratch::Removal::kOnDestruction);
+  const Variables variables = install_recorders(scratch, settings);
+  Child job(settings.command, variables, signals,
+            {.isolation = isolation, .kept = {scratch.path()}});
+  Harvest harvest(settings, scratch.folder("spool"), folder);
+
+  std::optional<Exit> exit;
+  bool was_stopped = false;
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point remind_at = Clock::now() + kUsualWaitForRecording;
+  while (!(exit = job.wait_briefly())) {
+    if (is_isolated && Clock::now() > remind_at) {
+      remind_at = Clock::time_point::max();
+      if (!harvest.has_saved()) settings.say(kStillNothing);
+    }
+    // The hooks end a Python job themselves, between two steps.
+    if (!harvest.collect(false) || !settings.stop || was_stopped) continue;
+    job.terminate();
+    was_stopped = true;
+  }
+  harvest.collect(true);
+  RunResult result{was_stopped && exit->signal == SIGTERM ? Exit{} : *exit, harvest.take_paths()};
+  if (is_isolated && result.recordings.empty() && exit->code == 0)
+    settings.say(
+        "the job ran to its end, and what it wrote is gone. To keep that, leave out --stop.");
+  return result;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,37 @@
+#include "capture/record/sampler.h"
+
+#include <chrono>
+
+namespace ridgeline {
+namespace {
+
+constexpr auto kPeriod = std::chrono::milliseconds(100);  // NVML's readings change no faster
+constexpr size_t kMostSamples = 6000;
+
+}  // namespace
+
+Sampler::Sampler()
+    : by_card_(nvml_.cards().size()),
+      thread_([this](const std::stop_token& stop) { sample_until(stop); }) {}
+
+void Sampler::sample_until(const std::stop_token& stop) {
+  for (; !stop.stop_requested(); std::this_thread::sleep_for(kPeriod)) {
+    for (size_t i = 0; i < by_card_.size() && !paused_; ++i) {
+      const GpuSample sample = nvml_.sample(nvml_.cards()[i]);
+      const std::scoped_lock lock(mutex_);
+      by_card_[i].push_back(sample);
+      if (by_card_[i].size() > kMostSamples) by_card_[i].pop_front();
+    }
+  }
+}
+
+std::vector<GpuSample> Sampler::samples_of(std::string_view uuid) const {
+  const std::scoped_lock lock(mutex_);
+  for (size_t i = 0; i < by_card_.size(); ++i) {
+    if (by_card_.size() == 1 || nvml_.cards()[i].uuid == plain_uuid(uuid))
+      return {by_card_[i].begin(), by_card_[i].end()};
+  }
+  return {};
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,138 @@
+#include "frontends/script/simulate.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <filesystem>
+
+#include "base/io/json_writer.h"
+#include "base/io/output_file.h"
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/units.h"
+#include "capture/record/job_setup.h"
+#include "capture/record/spool.h"
+#include "frontends/script/playback.h"
+#include "machine/hardware/rates.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr size_t kMostStepsKept = 3;
+constexpr double kMostLaunchesKept = 30'000;
+
+/// What python/ridgeline/hooks/simulate/target.py reads.
+std::string describe_target(const Gpu& gpu) {
+  JsonWriter json(0);
+  json.object([&] {
+    json.field("name", gpu.driver_name.empty() ? gpu.name : gpu.driver_name);
+    json.field("capability", std::lround(10 * compute_capability(gpu)));
+    json.field("sms", std::lround(gpu.sms));
+    json.field("memory_bytes", std::llround(memory_bytes(gpu)));
+    json.field("memory_gb_s", std::lround(gpu.memory_gb_s));
+    json.field("l2_bytes", std::llround(gpu.l2_mib * kBytesPerMib));
+  });
+  return std::move(json).finish();
+}
+
+double launches_in(const LoggedStep& step) {
+  return static_cast<double>(
+      std::ranges::count(step, LoggedEntry::Kind::kLaunch, &LoggedEntry::kind));
+}
+
+struct TimedStep {
+  size_t number = 0;
+  double launches = 0;
+  double ns = 0;
+  double kernels_ns = 0;
+};
+
+double mean_of(const std::vector<TimedStep>& steps, double TimedStep::*figure) {
+  return sum_over(steps, [&](const TimedStep& step) { return step.*figure; }) /
+         static_cast<double>(steps.size());
+}
+
+double middle_of(std::vector<TimedStep> steps, double TimedStep::*figure) {
+  std::ranges::sort(steps, {}, figure);
+  return steps[(steps.size() - 1) / 2].*figure;
+}
+
+/// Keeps the steps that are nearest to the mean of the usual ones. What far longer steps add, if
+/// they recur, as a learner's rollouts do, becomes a pause.
+std::vector<const LoggedStep*> choose_steps(StepLog& log, const Playback& playback) {
+  std::vector<TimedStep> usual;
+  for (const LoggedStep& step : log.steps)
+    usual.push_back(
+        {usual.size(), launches_in(step), playback.time_ns(step), playback.kernels_ns(step)});
+  const double launches = middle_of(usual, &TimedStep::launches);
+  std::vector<TimedStep> longer = usual;
+  std::erase_if(longer, [&](const TimedStep& step) { return step.launches < 1.5 * launches; });
+  std::erase_if(usual, [&](const TimedStep& step) {
+    return std::abs(step.launches - launches) > 0.1 * launches;
+  });
+  // Batches that vary belong in the mean, and this machine's hiccups do not.
+  const double usual_ns = middle_of(usual, &TimedStep::ns) +
+                          mean_of(usual, &TimedStep::kernels_ns) -
+                          middle_of(usual, &TimedStep::kernels_ns);
+  if (longer.size() > 1) {
+    const double period = static_cast<double>(longer.back().number - longer.front().number) /
+                          static_cast<double>(longer.size() - 1);
+    log.recording.pause_ms =
+        std::max(0.0, mean_of(longer, &TimedStep::ns) - usual_ns) / period / kNsPerMs;
+  }
+  std::ranges::sort(usual, {}, [&](const TimedStep& step) { return std::abs(step.ns - usual_ns); });
+  std::vector<const LoggedStep*> kept;
+  for (const TimedStep& step : usual) {
+    kept.push_back(&log.steps[step.number]);
+    if (kept.size() == kMostStepsKept ||
+        launches * static_cast<double>(kept.size() + 1) > kMostLaunchesKept)
+      break;
+  }
+  std::ranges::sort(kept);
+  return kept;
+}
+
+}  // namespace
+
+void check_simulable(const Gpu& gpu) {
+  if (is_amd(gpu))
+    throw Error(gpu.name +
+                ": --simulate follows NVIDIA's libraries. Simulate an H100, and then use `whatif "
+                "--on " +
+                gpu.name + "` on its recording.");
+}
+
+RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::string& folder,
+                   const Isolation& isolation) {
+  const HeldSignals signals;
+  const Scratch scratch(Scratch::Removal::kEvenIfKilled);
+  Variables variables = install_hooks(scratch, settings.apply);
+  variables["RIDGELINE_SIMULATE"] = describe_target(gpu);
+  variables["WANDB_MODE"] = "disabled";  // the job's losses are made up
+  std::optional<Exit> exit;
+  {
+    Child job(settings.command, variables, signals,
+              {.isolation = &isolation, .kept = {scratch.path()}});
+    while (!exit) exit = job.wait_briefly();
+  }
+  const std::string stem = scratch.folder("spool") + "/simulated";
+  if (!std::filesystem::exists(stem + ".log")) return {*exit};
+
+  StepLog log(stem + ".log");
+  const Playback playback(log, gpu);
+  write_file(stem + ".trace", playback.trace(choose_steps(log, playback)));
+  const auto tells_of_failure = [](const auto& note) { return note.first == "failed"; };
+  if (exit->code != 0 && !any_in(log.recording.notes, tells_of_failure)) {
+    log.recording.notes.emplace_back(
+        "failed", fmt::format("After {} steps the job ended with code {}.", log.steps.size() + 1,
+                              exit->code));
+  }
+  std::string name = gpu.name;
+  std::ranges::replace(name, '/', '-');
+  const std::string path = save_recording({stem, log.recording}, {}, folder, name);
+  settings.say("saved " + path);
+  return {*exit, {path}};
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,95 @@
+#include "base/text.h"
+#include "job/ops/models/models.h"
+
+namespace ridgeline {
+namespace {
+
+bool is_transposed(const Tensor& matrix) {
+  const std::vector<int64_t>& strides = matrix.strides;
+  return strides.size() >= 2 && strides[strides.size() - 2] == 1 && strides.back() > 1;
+}
+
+Work product_of(const Tensor& a, const Tensor& b) {
+  const bool b_is_vector = b.rank() == 1;
+  const Product product{a.dim(-3), a.dim(-2),         b_is_vector ? 1 : b.dim(-1),
+                        a.dim(-1), !is_transposed(a), b.strides.empty() || is_transposed(b)};
+  Work work{OpClass::kGemm, a.dtype, product.flop(), {operand_of(a), operand_of(b)}};
+  work.product = product;
+  Tensor result{a.dims, {}, a.dtype};
+  result.dims.back() = static_cast<int64_t>(product.n);
+  work.writes = {operand_of(result)};
+  if (a.rank() == 2 && !b_is_vector) {
+    // A layer multiplies rows of activations by a weight. Its weight's gradient instead sums over
+    // those rows, which shows as a transposed first operand.
+    (is_transposed(a) ? work.writes[0] : work.reads[1]).is_weight = true;
+  }
+  return work;
+}
+
+/// A product whose weight is packed: the activations and the true width tell its shape.
+Work packed_product(const Tensor& activations, double rows, double width, double depth,
+                    const Tensor& packed) {
+  const Product product{1, rows, width, depth};
+  return {OpClass::kGemm,
+          activations.dtype,
+          product.flop(),
+          {operand_of(activations), weight_of(packed)},
+          {{rows * width, activations.dtype}},
+          product};
+}
+
+/// Every token passes through each matrix of a recurrent layer; twice more on the way back.
+std::optional<Work> recurrent(const OpFacts& op) {
+  const Tensor* input = op.tensor(0);
+  if (input == nullptr || op.arguments.size() < 2 || input->dim(-1) == 0) return std::nullopt;
+  double weights = 0;
+  double gates = 1;
+  for (const Tensor& weight : op.arguments[1].tensors) {
+    if (weight.rank() != 2) continue;
+    weights += weight.elements();
+    gates = std::max(gates, weight.dim(0));
+  }
+  if (weights == 0) return std::nullopt;
+  const Product product{1, input->elements() / input->dim(-1), gates, weights / gates};
+  return Work{OpClass::kGemm,
+              input->dtype,
+              product.flop() * (op.name.ends_with("backward") ? 2 : 1),
+              {operand_of(*input), {weights, input->dtype, true}},
+              {{product.m * gates, input->dtype}},
+              product};
+}
+
+}  // namespace
+
+std::optional<Work> model_gemm(const OpFacts& op) {
+  if (is_one_of(op.name, {"_cudnn_rnn", "_cudnn_rnn_backward"})) return recurrent(op);
+  const bool has_bias = is_one_of(
+      op.name, {"addmm", "baddbmm", "addmv", "_addmm_activation", "addmm_", "baddbmm_", "addmv_"});
+  const Tensor* a = op.tensor(has_bias ? 1 : 0);
+  const Tensor* b = op.tensor(has_bias ? 2 : 1);
+  if (a == nullptr || b == nullptr || a->rank() == 0) return std::nullopt;
+
+  if (op.name == "_cslt_sparse_mm") {
+    Work work = packed_product(*b, b->dim(1), a->dim(0), b->dim(0), *a);
+    work.form = Form::kSparse;
+    work.flop /= 2;  // the zeros are skipped
+    return work;
+  }
+  if (op.name == "_weight_int4pack_mm" && op.tensor(3) != nullptr) {
+    Work work = packed_product(*a, a->dim(0), op.tensor(3)->dim(1), a->dim(1), *b);
+    work.form = Form::kInt4;
+    return work;
+  }
+  if (!has_bias && !is_one_of(op.name, {"mm", "bmm", "mv", "dot", "_scaled_mm", "_int_mm"})) {
+    return std::nullopt;
+  }
+  Work work = product_of(*a, *b);
+  if (const Tensor* bias = has_bias ? op.tensor(0) : nullptr) {
+    work.reads.push_back(bias->rank() == 1 ? weight_of(*bias) : operand_of(*bias));
+  }
+  if (op.name == "_scaled_mm") work.writes[0].dtype = Dtype::kBf16;
+  if (op.name == "_int_mm") work.writes[0].dtype = Dtype::kInt32;
+  return work;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+
+#include "job/ops/work.h"
+#include "machine/cost/collective.h"
+#include "machine/cost/machine.h"
+
+namespace ridgeline {
+
+enum class Engine : uint8_t { kVllm, kSglang, kTrtllm, kMegatron, kTorchtitan, kNanotron, kFsdp };
+
+/// The fitted constants of one engine. engines.def says what each means.
+struct EngineCosts {
+#define SERVING(name, ...) double name = 0;
+#define SERVER SERVING
+#define TRAINING SERVING
+#define TRAINER SERVING
+#include "machine/cost/engines.def"
+};
+EngineCosts costs_of(Engine engine);
+
+/// Times work as an engine runs it, in the midst of a model: no weight is in the cache, and a
+/// narrow input has a scale that is known already.
+class EngineKernels {
+ public:
+  EngineKernels(Engine engine, const EngineCosts& costs, const Machine& machine);
+
+  double time_ns(const Work& work) const;
+  double collective_ns(Collective op, double bytes, Group group) const;
+
+ private:
+  double product_ns(const Work& work) const;
+  double streaming_ns(const Work& work) const;
+  double served_ns(const Work& work) const;
+  double served_attention_ns(const Work& work) const;
+  double trained_ns(const Work& work) const;
+  double trained_attention_ns(const Work& work) const;
+
+  Engine engine_;
+  const EngineCosts& costs_;
+  const Gpu& gpu_;
+  const Constants& constants_;
+  Family family_;
+  double short_kernel_ns_;
+};
+
+/// The share of a step that is lost in waiting for the slowest of so many GPUs.
+double straggling(double gpus, const EngineCosts& costs);
+/// The same for the slowest stage of a pipeline, at each microbatch.
+double stage_straggling(double stages, const EngineCosts& costs);
+
+inline bool serves(Engine engine) { return engine < Engine::kMegatron; }
+
+}  // namespace ridgeline

@@ -1,0 +1,71 @@
+#include <fmt/core.h>
+
+#include "base/units.h"
+#include "job/editing.h"
+#include "predict/fixes/fix.h"
+#include "predict/fixes/fused_attention.h"
+
+namespace ridgeline::fixes::bf16 {
+
+namespace {
+
+/// The elements of a log-softmax whose input the model itself turns to fp32, or -1.
+double upcast_logits(const Program& program) {
+  const auto loss = std::find_if(program.ops.begin(), program.ops.end(),
+                                 [](const Op& op) { return op.reads_upcast && op.is_modelled(); });
+  return loss == program.ops.end() ? -1 : loss->work->elements();
+}
+
+Outcome rewrite(Job& job, double /*amount*/) {
+  Program& program = job.program;
+  if (half_type(*job.machine.gpu) != Dtype::kBf16) return nothing_to_do("this GPU has no bf16");
+  const Tally wide = tally(program, is_fp32_matrix_op);
+  const Tally half = tally(program, is_half_matrix_op);
+  const Shapes weights = weight_shapes(program);
+  const Tally casts = tally(program, [&](const Op& op) {
+    return op.launches() && is_cast(*op.work) && weights.contains(op.work->reads[0].shape);
+  });
+  const bool is_autocast = half.ops > wide.ops && casts.ops > half.ops / 4;
+  if (!is_autocast && !are_matrix_ops_fp32(program))
+    return nothing_to_do("the model is not in fp32");
+
+  fused_attention::fuse_fallen_back(job);
+  const double logits = upcast_logits(program);
+  for (Op& op : program.ops) {
+    if (op.work->elements() == logits && !op.is(OpClass::kGemm)) continue;
+    if (op.stores_gradient) set_float_type(op.edit_work(), Dtype::kBf16);
+    if (!op.is_modelled() || op.stores_gradient) continue;
+    if (is_cast(*op.work)) {
+      op.drop();
+    } else if (op.work->dtype == Dtype::kFp32 || op.work->dtype == Dtype::kTf32) {
+      set_float_type(op.edit_work(), Dtype::kBf16);
+      charge_half_batch_norm(program, op, job.machine.constants);
+    }
+  }
+  Outcome outcome = validated(applied(
+      is_autocast ? fmt::format("autocast casts {} a step, and keeps norms and sums in fp32",
+                                format_count(casts.ops, "weight"))
+                  : fmt::format("every tensor is fp32, and {} of GPU time is matrix ops",
+                                format_percent(wide.gpu_share)),
+      "model.to(torch.bfloat16)  # and cast floating-point inputs likewise"));
+  // Small updates vanish in bf16 weights.
+  outcome.is_lossy = program.trains();
+  return outcome;
+}
+
+}  // namespace
+
+const Fix kFix{
+    .id = "bf16",
+    .rewrite = rewrite,
+    .needs = Needs::kShapesAndGpu,
+    .changes_numerics = true,
+    .recipe = "tensor-cores",
+    .applier = Applier{.risk = 120, .crash_clues = "bfloat16", .makes_needless = &amp::kFix},
+    .predicts =
+        "casts every fp32 tensor, but for logits that the loss turns to fp32, and drops autocast's "
+        "casts. Lossy in training",
+    .charges = "batch norm's slower bf16 kernels",
+};
+
+}  // namespace ridgeline::fixes::bf16

@@ -1,0 +1,71 @@
+#include <fmt/core.h>
+
+#include "base/units.h"
+#include "job/editing.h"
+#include "machine/cost/constants.h"
+#include "machine/hardware/rates.h"
+#include "predict/fixes/fix.h"
+
+namespace ridgeline::fixes::channels_last {
+namespace {
+
+/// Removes the kernels that change a convolution's layout. Returns how many there were.
+double drop_transposes(const Program& program, Op& op) {
+  double dropped = 0;
+  double set_up_ns = 0;  // the op's own host work happens to come before its first launch
+  std::erase_if(op.actions, [&](const Action& action) {
+    if (action.kind != Action::Kind::kLaunch || !action.traits.changes_layout) return false;
+    set_up_ns += std::max(0.0, action.host_ns / program.host_ns(1, op.pass) - kBareLaunchNs);
+    ++dropped;
+    return true;
+  });
+  add_host_time(program, op, set_up_ns);
+  return dropped;
+}
+
+Outcome rewrite(Job& job, double /*amount*/) {
+  Program& program = job.program;
+  const auto is_nchw = [](const Op& op) {
+    return op.is(OpClass::kConvolution) && !op.work->is_channels_last;
+  };
+  const Tally convolutions =
+      tally(program, [](const Op& op) { return op.is(OpClass::kConvolution); });
+  if (tally(program, is_nchw).ops <= convolutions.ops / 2)
+    return nothing_to_do("there are no NCHW convolutions");
+  const Tally on_tensor_cores = tally(program, [&](const Op& op) {
+    return is_nchw(op) && tensor_flop_per_ns(*job.machine.gpu, op.work->dtype) > 0;
+  });
+  if (on_tensor_cores.ops == 0)
+    return nothing_to_do("only convolutions on tensor cores want it; amp comes first");
+
+  double transposes = 0;
+  for (Op& op : program.ops) {
+    const bool is_batch_norm = op.is(OpClass::kNorm) && op.work->form == Form::kBatchStatistics;
+    if (!is_nchw(op) && !is_batch_norm) continue;
+    if (op.work->is_channels_last) continue;
+    op.edit_work().is_channels_last = true;
+    transposes += drop_transposes(program, op);
+    // These move from PyTorch's own kernels to cuDNN's, or to ones that take more launches.
+    if (is_depthwise(*op.work) || (is_batch_norm && is_half(op.work->dtype))) {
+      add_host_time(program, op, job.machine.constants.eager_op_host_ns);
+    }
+  }
+  return validated(
+      applied(transposes > 0 ? fmt::format("{} a step only convert layouts around convolutions",
+                                           format_count(transposes, "kernel"))
+                             : "convolutions and batch norms have faster kernels in NHWC",
+              "model.to(memory_format=torch.channels_last)  # and each image batch likewise"));
+}
+
+}  // namespace
+
+const Fix kFix{
+    .id = "channels-last",
+    .rewrite = rewrite,
+    .needs = Needs::kShapesAndGpu,
+    .applier = Applier{.risk = 90, .crash_clues = "view size is not compatible|contiguous"},
+    .predicts = "drops layout conversions; NHWC kernels for batch norm and depthwise convolution",
+    .charges = "extra launches",
+};
+
+}  // namespace ridgeline::fixes::channels_last

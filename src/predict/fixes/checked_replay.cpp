@@ -1,0 +1,114 @@
+#include "predict/fixes/checked_replay.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "../../../replay/bounds.h"
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "job/editing.h"
+#include "machine/cost/constants.h"
+#include "predict/fixes/step_graphs.h"
+
+namespace ridgeline::fixes::cuda_graphs {
+namespace {
+
+/// An Adam that is not fused passes its corrections as scalars, which are new in each step.
+bool has_changing_scalar(const Program& program, const Op& op) {
+  return op.pass == Pass::kOptimizer && contains(program.optimizer, "Adam") &&
+         contains_any(op.name, {"_foreach_div_", "addcdiv"});
+}
+
+bool reads_growing_cache(const Program& program, const Op& op) {
+  return program.generates() && (op.is(OpClass::kAttention) || op.name == "aten::cat");
+}
+
+bool can_be_owed(const Program& program, const Op& op, uint16_t main_stream) {
+  return op.launches() && !op.is_in_graph() && !op.is_compiled && !breaks_graph(op) &&
+         op.stream() == main_stream && op.work->op_class != OpClass::kCommunication &&
+         op.work->op_class != OpClass::kTransfer && !contains(op.name, "cudnn_rnn") &&
+         op.work->bytes() <= replay::kLargestOpBytes && !has_changing_scalar(program, op) &&
+         !reads_growing_cache(program, op);
+}
+
+/// Runs of ops that can be owed, each of which becomes a graph.
+std::vector<std::vector<Op*>> find_stretches(Program& program) {
+  std::vector<std::vector<Op*>> stretches(1);
+  const uint16_t main_stream = program.main_stream();
+  for (Op& op : program.ops) {
+    const bool is_owed = can_be_owed(program, op, main_stream);
+    if (is_owed) stretches.back().push_back(&op);
+    if (is_owed ? stretches.back().size() == replay::kLongestStretchOps
+                : op.launches() || breaks_graph(op))
+      stretches.emplace_back();
+  }
+  std::erase_if(stretches,
+                [](const auto& stretch) { return stretch.size() < replay::kShortestStretchOps; });
+  return stretches;
+}
+
+/// The Python and the autograd between its ops stay, and all come before the one launch.
+void launch_as_graph(const Program& program, const std::vector<Op*>& stretch) {
+  double host_ns = program.host_ns(kStretchLaunchNs);
+  Action* first_launch = nullptr;
+  for (Op* op : stretch) {
+    op->inner_host_ns = 0;
+    for (Action& action : op->actions) {
+      if (action.kind == Action::Kind::kOwnWork) continue;
+      host_ns += kOwedHostShare * std::exchange(action.host_ns, 0);
+      if (action.kind != Action::Kind::kLaunch) continue;
+      action.in_graph = true;
+      if (first_launch == nullptr) first_launch = &action;
+    }
+  }
+  first_launch->host_ns = host_ns;
+}
+
+double forward_ns(const Program& program) {
+  const auto is_forward = [](const Op& op) { return op.pass == Pass::kForward && op.launches(); };
+  return std::max(
+      sum_over(program.ops, [&](const Op& op) { return is_forward(op) ? op.host_ns() : 0; }),
+      sum_over(program.ops, [&](const Op& op) { return is_forward(op) ? op.gpu_ns() : 0; }));
+}
+
+}  // namespace
+
+Outcome replay_checked(Job& job) {
+  Program& program = job.program;
+  if (program.generates() && program.batch->kind != "decode")
+    return nothing_to_do("a prompt's shapes seldom recur");
+  if (program.shapes_vary && !program.generates())
+    return {Outcome::Status::kBlocked,
+            "shapes change from step to step: pad them to a few fixed sizes"};
+  const std::vector<std::vector<Op*>> stretches = find_stretches(program);
+  if (stretches.empty())
+    return nothing_to_do("the job uses graphs already, or launches too little");
+
+  const double eager_forward_ns = forward_ns(program);
+  double ops = 0;
+  double host_ns = 0;
+  for (const std::vector<Op*>& stretch : stretches) {
+    ops += static_cast<double>(stretch.size());
+    host_ns += sum_over(stretch, [](const Op* op) { return op->host_ns(); });
+    launch_as_graph(program, stretch);
+  }
+  for (Op& op : program.ops) op.thread = program.ops.front().thread;  // the backward pass too
+  // An evaluation or a rollout calls the same models, and gains as their forward passes do.
+  const double saved = 1 - std::min(1.0, share(forward_ns(program), eager_forward_ns));
+  for (Pause& pause : program.pauses) {
+    pause.ns -= saved * pause.model_ns;
+    pause.model_ns *= 1 - saved;
+  }
+  return applied(
+      fmt::format("the host takes {} for {}, which {} would launch", format_ms(host_ns / kNsPerMs),
+                  format_count(ops, "op"),
+                  format_count(static_cast<double>(stretches.size()), "graph")),
+      "ridgeline run --apply cuda-graphs -- ...",
+      "All the Python still runs, and only the launches are left out. The ops recur with the same "
+      "scalars.");
+}
+
+}  // namespace ridgeline::fixes::cuda_graphs

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "predict/fixes/fix.h"
+
+namespace ridgeline::fixes::cuda_graphs {
+
+/// Rewrites the job as the engine in replay/ would run it.
+Outcome replay_checked(Job& job);
+
+}  // namespace ridgeline::fixes::cuda_graphs

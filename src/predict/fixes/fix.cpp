@@ -1,0 +1,121 @@
+#include "predict/fixes/fix.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <charconv>
+
+#include "base/lists.h"
+#include "base/text.h"
+#include "job/editing.h"
+#include "ridgeline/error.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr std::array kFixes{
+#define FIX(name) &fixes::name::kFix,
+#include "predict/fixes/fixes.def"
+#undef FIX
+};
+
+FixChoice choose(std::string_view word) {
+  const size_t equals = std::min(word.find('='), word.size());
+  std::string id = lower_case(word.substr(0, equals));
+  std::replace(id.begin(), id.end(), '_', '-');
+  std::vector<std::string> ids;
+  for (const Fix* fix : kFixes) {
+    ids.emplace_back(fix->id);
+    if (fix->id != id) continue;
+    if (equals == word.size()) return {fix};
+    if (fix->amount.empty()) throw Error(fmt::format("the fix '{}' takes no value.", id));
+    int amount = 0;
+    const char* end = word.data() + word.size();
+    if (std::from_chars(word.data() + equals + 1, end, amount).ptr != end || amount < 1 ||
+        amount > 1024) {
+      throw Error(fmt::format("'{}' needs a whole number from 1 to 1024, as in {}=4.", word, id));
+    }
+    return {fix, static_cast<double>(amount)};
+  }
+  throw Error(fmt::format("there is no fix named '{}'.{} The fixes are {}.", id,
+                          did_you_mean(id, ids), join(ids, ", ")));
+}
+
+/// Why the trace cannot support a prediction about kernels, or "".
+std::string_view missing_for_kernels(const Job& job) {
+  const Program& program = job.program;
+  if (!job.machine.gpu) return "the GPU is unknown: give --gpu";
+  if (!job.known.has_shapes) return "the trace has no shapes: record with record_shapes=True";
+  double graph_ns = 0;
+  for (const Op& op : program.ops) {
+    for (const Action& action : op.actions)
+      graph_ns += action.in_graph && !op.work->is_modelled() ? action.gpu_ns : 0;
+  }
+  const double total_ns = sum_over(program.ops, [](const Op& op) { return op.gpu_ns(); });
+  return graph_ns > total_ns / 2 ? "kernels inside graphs have no shapes: record without graphs"
+                                 : "";
+}
+
+/// The outermost module with the most kernel time, and the line that calls it.
+std::string place_of_model(const Program& program) {
+  const auto dearest = std::ranges::max_element(program.ops, {}, [](const Op& op) {
+    return op.origin->module == nullptr ? 0 : 1 + op.gpu_ns();
+  });
+  if (dearest == program.ops.end() || dearest->origin->module == nullptr)
+    return place_of(program, &Op::launches);
+  const Module* model = dearest->origin->module;
+  while (model->parent != nullptr) model = model->parent;
+  return model->caller.empty() ? model->type
+                               : model->type + ", called at " + std::string(model->caller);
+}
+
+}  // namespace
+
+std::span<const Fix* const> all_fixes() { return kFixes; }
+
+std::vector<FixChoice> choose_fixes(std::span<const std::string> ids) {
+  std::vector<FixChoice> choices;
+  for (const std::string& list : ids) {
+    for (const std::string_view word : split(list, ',')) {
+      if (trimmed(word).empty()) continue;
+      const FixChoice choice = choose(trimmed(word));
+      const auto same = std::find_if(choices.begin(), choices.end(),
+                                     [&](const FixChoice& c) { return c.fix == choice.fix; });
+      if (same == choices.end()) {
+        choices.push_back(choice);
+      } else if (same->amount != choice.amount) {
+        throw Error(fmt::format("'{}' is given with two values. Give one.", choice.fix->id));
+      }
+    }
+  }
+  std::ranges::sort(choices, {},
+                    [](const FixChoice& choice) { return std::ranges::find(kFixes, choice.fix); });
+  return choices;
+}
+
+Outcome apply_fix(const FixChoice& choice, Job& job) {
+  const Fix& fix = *choice.fix;
+  if (!job.program.engine.empty()) {
+    if (fix.rewrite_server == nullptr) return nothing_to_do("a serving engine has no such setting");
+    Outcome outcome = fix.rewrite_server(job, choice.amount);
+    outcome.basis = weakest(outcome.basis, basis_of(job));
+    return outcome;
+  }
+  if (fix.needs == Needs::kShapesAndGpu) {
+    if (!job.known.is_pytorch) return nothing_to_do("it is predicted only for PyTorch jobs");
+    const std::string_view missing = missing_for_kernels(job);
+    if (!missing.empty()) return {Outcome::Status::kCannotTell, std::string(missing)};
+  }
+  std::string place =
+      fix.concerns != nullptr ? place_of(job.program, fix.concerns) : place_of_model(job.program);
+  Outcome outcome = fix.rewrite(job, choice.amount);
+  if (outcome.place.empty()) outcome.place = std::move(place);
+  outcome.basis = weakest(outcome.basis, basis_of(job));
+  if (!job.known.is_pytorch && fix.needs != Needs::kCollectives) {
+    outcome.how = fix.recipe.empty() ? "// keep results on the GPU, and read them every few steps"
+                                     : fmt::format("ridgeline recipes {} --source", fix.recipe);
+  }
+  return outcome;
+}
+
+}  // namespace ridgeline

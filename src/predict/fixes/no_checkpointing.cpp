@@ -1,0 +1,52 @@
+#include <fmt/core.h>
+
+#include "base/lists.h"
+#include "base/units.h"
+#include "job/editing.h"
+#include "job/memory/fit.h"
+#include "job/program/recomputed.h"
+#include "predict/fixes/fix.h"
+
+namespace ridgeline::fixes::no_checkpointing {
+namespace {
+
+Outcome rewrite(Job& job, double /*amount*/) {
+  Program& program = job.program;
+  if (!program.recomputes() || any_in(program.ops, [](const Op& op) { return op.is_recomputed; }))
+    return nothing_to_do("the job recomputes no activations");
+  const std::vector<const Op*> originals = recomputed_originals(program);
+  const auto runs_again = [&](const Op& op) {
+    return originals[static_cast<size_t>(&op - program.ops.data())] != nullptr;
+  };
+  const Tally again = tally(program, runs_again);
+  if (again.ops == 0) return nothing_to_do("the ops that run again cannot be told from the rest");
+
+  Program kept = program;
+  kept.ops.clear();
+  for (const Op& op : program.ops) {
+    if (!runs_again(op)) kept.ops.push_back(op);
+  }
+  if (const std::optional<MemoryUse> use = job.memory->predict(kept);
+      use && !fits(*use, *job.machine.gpu))
+    return nothing_to_do("the activations would not fit in memory");
+  program = std::move(kept);
+  return applied(fmt::format("the backward pass runs {} of the forward pass again, to save memory",
+                             format_count(again.ops, "op")),
+                 "TrainingArguments(..., gradient_checkpointing=False)  # or "
+                 "model.gradient_checkpointing_disable()",
+                 "The longest batch fits in memory too.");
+}
+
+}  // namespace
+
+const Fix kFix{
+    .id = "no-checkpointing",
+    .rewrite = rewrite,
+    .needs = Needs::kShapesAndGpu,
+    .applier = Applier{.risk = 45, .crash_clues = "out of memory"},
+    .predicts =
+        "takes out the forward ops that the backward pass runs again, if their results fit in "
+        "memory",
+};
+
+}  // namespace ridgeline::fixes::no_checkpointing

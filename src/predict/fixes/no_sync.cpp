@@ -1,0 +1,60 @@
+#include <fmt/core.h>
+
+#include "base/lists.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "job/editing.h"
+#include "predict/fixes/fix.h"
+
+namespace ridgeline::fixes::no_sync {
+namespace {
+
+/// A read of a result, or an explicit sync. Ops such as `nonzero` sync to learn a size, and must.
+bool is_avoidable_sync(const Op& op) {
+  const auto is_own_wait = [](const Action& action) {
+    return action.kind == Action::Kind::kSync && action.chore == Chore::kNothing;
+  };
+  if (!any_in(op.actions, is_own_wait) || op.has(Action::Kind::kAllocate) || op.uploads() ||
+      op.pass == Pass::kBackward)
+    return false;
+  return op.called.empty() || is_one_of(without_prefix(op.called, "aten::"),
+                                        {"item", "is_nonzero", "_local_scalar_dense", "to", "copy_",
+                                         "equal", "allclose"});
+}
+
+Outcome rewrite(Job& job, double /*amount*/) {
+  Program& program = job.program;
+  if (program.generates())
+    return nothing_to_do("`generate` must read each token to know when to stop");
+  double syncs = 0;
+  std::vector<std::string> places;
+  for (Op& op : program.ops) {
+    if (!is_avoidable_sync(op)) continue;
+    ++syncs;
+    std::string place = places.size() < 3 ? op.place() : "";
+    if (!place.empty() && std::find(places.begin(), places.end(), place) == places.end())
+      places.push_back(std::move(place));
+    std::erase_if(op.actions, [](const Action& action) {
+      return action.kind == Action::Kind::kSync || action.kind == Action::Kind::kLaunch;
+    });
+  }
+  if (syncs == 0) return nothing_to_do("the host reads no result back");
+  return validated(applied(
+      fmt::format("the host waits for the GPU {} a step: {}",
+                  syncs == 1 ? "once" : format_count(syncs, "time"), join(places, "; ")),
+      program.trains()
+          ? "total += loss.detach()  # not .item(), .cpu() or `if x:`; read every few steps"
+          : "results.append(out)  # keep it on the GPU; call .cpu() or .item() once, at the end",
+      "No later op depends on the values that the host read."));
+}
+
+}  // namespace
+
+const Fix kFix{
+    .id = "no-sync",
+    .rewrite = rewrite,
+    .concerns = is_avoidable_sync,
+    .predicts = "removes `.item()`, `.cpu()` and explicit syncs. Ops such as `nonzero` keep theirs",
+};
+
+}  // namespace ridgeline::fixes::no_sync

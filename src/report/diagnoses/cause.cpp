@@ -1,0 +1,71 @@
+#include "report/diagnoses/cause.h"
+
+#include <algorithm>
+#include <array>
+
+namespace ridgeline {
+namespace {
+
+constexpr double kNoticeable = 0.04;  // of the step
+
+constexpr std::array kCauses{
+#define CAUSE(name) &diagnoses::name::kCause,
+#include "report/diagnoses/causes.def"
+#undef CAUSE
+};
+
+/// Calls `take(cause, symptom)` for each that shows. No time is charged both to a fault and to a
+/// cause after it.
+template <typename Take>
+void examine(const Job& job, const Replay& replay, bool looks_at_gpu, Take take) {
+  std::optional<Job> cured;
+  std::optional<Replay> cured_replay;
+  for (const Cause* cause : kCauses) {
+    if (cause->lies == Cause::Lies::kOnGpu && !looks_at_gpu) continue;
+    std::optional<Symptom> symptom =
+        cured && cured_replay ? cause->detect(*cured, *cured_replay) : cause->detect(job, replay);
+    if (!symptom) continue;
+    if (symptom->cured && symptom->cost_ms >= kNoticeable * replay.step_ms()) {
+      cured_replay.reset();
+      cured = Job{std::move(*symptom->cured), job.machine, job.memory, job.known};
+      cured_replay.emplace(cured->program, cured->machine);
+    }
+    symptom->cured.reset();
+    take(*cause, std::move(*symptom));
+  }
+}
+
+}  // namespace
+
+std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay) {
+  std::vector<Symptom> found;
+  examine(job, replay, false,
+          [&](const Cause&, Symptom symptom) { found.push_back(std::move(symptom)); });
+  return found;
+}
+
+std::optional<Symptom> cause_of_idleness(const Job& job, const Replay& replay, double idle_ms) {
+  Symptom dearest;
+  double launches_ms = 0;
+  examine(job, replay, false, [&](const Cause& cause, Symptom symptom) {
+    if (&cause == &diagnoses::launches::kCause) launches_ms = symptom.cost_ms;
+    if (!symptom.bound.empty() && symptom.cost_ms > dearest.cost_ms) dearest = std::move(symptom);
+  });
+  // Instant launches would also close the gap after a sync, so half of the idle time is enough.
+  const double least_ms = std::max(kNoticeable * replay.step_ms(), launches_ms);
+  if (dearest.cost_ms <= std::min(least_ms, idle_ms / 2)) return std::nullopt;
+  return dearest;
+}
+
+std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay) {
+  std::vector<Diagnosis> found;
+  examine(job, replay, true, [&](const Cause& cause, const Symptom& symptom) {
+    if (symptom.cost_ms >= kNoticeable * replay.step_ms())
+      found.push_back(
+          {std::string(cause.id), symptom.evidence, symptom.place, symptom.cost_ms, symptom.how});
+  });
+  std::ranges::stable_sort(found, std::greater(), &Diagnosis::cost_ms);
+  return found;
+}
+
+}  // namespace ridgeline

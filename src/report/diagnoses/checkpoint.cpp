@@ -1,0 +1,21 @@
+#include "report/diagnoses/removal.h"
+
+namespace ridgeline::diagnoses::checkpoint {
+namespace {
+
+std::optional<Symptom> detect(const Job& job, const Replay& replay) {
+  std::optional<Symptom> found =
+      symptom_of_chore(job, replay, Chore::kSaving, Pause::Kind::kCheckpoint);
+  if (!found) return std::nullopt;
+  found->evidence = "the job stops to write checkpoints" + how_often(job.program, Chore::kSaving);
+  found->how =
+      "Save less often, or in the background, as torch.distributed.checkpoint.async_save does.";
+  found->why_idle = " while the job writes checkpoints.";
+  return found;
+}
+
+}  // namespace
+
+const Cause kCause{"checkpoint", detect};
+
+}  // namespace ridgeline::diagnoses::checkpoint

@@ -1,0 +1,25 @@
+#include "job/editing.h"
+#include "report/diagnoses/removal.h"
+
+namespace ridgeline::diagnoses::empty_cache {
+namespace {
+
+std::optional<Symptom> detect(const Job& job, const Replay& replay) {
+  std::optional<Symptom> found = symptom_of_chore(job, replay, Chore::kEmptyingCache);
+  if (!found) return std::nullopt;
+  found->evidence = "the allocator gives its cached blocks back to the driver" +
+                    how_often(job.program, Chore::kEmptyingCache) +
+                    ", and must then ask for each again";
+  found->place = place_of(
+      job.program, [](const Op& op) { return op.called.empty() && op.has(Chore::kEmptyingCache); });
+  found->how = "Take torch.cuda.empty_cache() out of the loop.";
+  found->bound = "sync";
+  found->why_idle = " while the host frees its cached memory, and allocates it again.";
+  return found;
+}
+
+}  // namespace
+
+const Cause kCause{"empty-cache", detect};
+
+}  // namespace ridgeline::diagnoses::empty_cache

@@ -1,0 +1,19 @@
+#include "report/diagnoses/pauses.h"
+
+namespace ridgeline::diagnoses::evaluation {
+namespace {
+
+std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
+  std::optional<Symptom> found = symptom_of_pause(job, Pause::Kind::kEvaluation);
+  if (!found) return std::nullopt;
+  found->evidence = "the job stops training to evaluate its model";
+  found->how = "Evaluate less often, on fewer samples, or in larger batches.";
+  found->why_idle = ", as far as training goes, while the job evaluates its model.";
+  return found;
+}
+
+}  // namespace
+
+const Cause kCause{"evaluation", detect};
+
+}  // namespace ridgeline::diagnoses::evaluation

@@ -1,0 +1,94 @@
+#include "report/diagnoses/removal.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/lists.h"
+#include "base/numbers.h"
+
+namespace ridgeline {
+
+double saving_ms(const Job& job, const Replay& replay, const Program& changed) {
+  return replay.step_ms() - Replay(changed, job.machine).step_ms();
+}
+
+double saving_ms(const Job& job, const Replay& replay, const Fix& fix) {
+  Job changed = job;
+  return apply_fix({&fix}, changed).changed_program() ? saving_ms(job, replay, changed.program) : 0;
+}
+
+Symptom cured_by(const Job& job, const Replay& replay, Program changed) {
+  const double cost_ms = saving_ms(job, replay, changed);
+  return {.cost_ms = cost_ms, .cured = std::move(changed)};
+}
+
+Program without(Program program, Chore chore) {
+  for (Op& op : program.ops)
+    std::erase_if(op.actions, [chore](const Action& action) { return action.chore == chore; });
+  std::erase_if(program.pauses, [chore](const Pause& pause) { return pause.chore == chore; });
+  return program;
+}
+
+std::optional<Symptom> symptom_of_chore(const Job& job, const Replay& replay, Chore chore,
+                                        std::optional<Pause::Kind> kind) {
+  const Origin* origin = nullptr;
+  double most_ns = -1;
+  const auto weigh = [&](double ns, const Origin* own) {
+    if (ns > most_ns) std::tie(most_ns, origin) = std::pair(ns, own);
+  };
+  for (const Op& op : job.program.ops) {
+    for (const Action& action : op.actions) {
+      if (action.chore == chore)
+        weigh(action.host_ns, action.origin->file.empty() ? op.origin : action.origin);
+    }
+  }
+  for (const Pause& pause : job.program.pauses) {
+    if (pause.chore == chore || pause.kind == kind) weigh(pause.ns, pause.origin);
+  }
+  if (origin == nullptr) return std::nullopt;
+
+  Program changed = without(job.program, chore);
+  std::erase_if(changed.pauses, [kind](const Pause& pause) { return pause.kind == kind; });
+  Symptom symptom = cured_by(job, replay, std::move(changed));
+  symptom.place = origin->describe();
+  symptom.bound = "host";
+  return symptom;
+}
+
+std::string how_often(const Program& program, Chore chore) {
+  const auto pause = std::ranges::find(program.pauses, chore, &Pause::chore);
+  if (pause == program.pauses.end() || pause->slow_steps == pause->all_steps) return "";
+  return fmt::format(" in {:g} of {:g} steps", pause->slow_steps, pause->all_steps);
+}
+
+std::optional<Removal> remove_actions(const Job& job, const Replay& replay,
+                                      const ActionTest& test) {
+  Removal removal;
+  double most_ns = -1;
+  for (const Op& op : job.program.ops) {
+    for (const Action& action : op.actions) {
+      if (!test(op, action)) continue;
+      ++removal.actions;
+      removal.host_ms += action.host_ns / kNsPerMs;
+      if (action.host_ns <= most_ns) continue;
+      most_ns = action.host_ns;
+      removal.culprit = &op;
+      removal.origin = action.origin;
+    }
+  }
+  if (removal.culprit == nullptr) return std::nullopt;
+
+  Program rest = job.program;
+  for (size_t i = 0; i < rest.ops.size(); ++i) {
+    std::erase_if(rest.ops[i].actions,
+                  [&](const Action& action) { return test(job.program.ops[i], action); });
+  }
+  // Loader workers set the pace only while something waits for them.
+  if (!any_in(rest.ops, [](const Op& op) { return op.has(Action::Kind::kLoad); }))
+    rest.batch_period_ns = 0;
+  removal.saved_ms = saving_ms(job, replay, rest);
+  return removal;
+}
+
+}  // namespace ridgeline

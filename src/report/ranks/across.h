@@ -1,0 +1,18 @@
+#pragma once
+
+#include <span>
+
+#include "report/ranks/alignment.h"
+
+// Both fill in a report that describes the leading rank, and whose `ranks` follow the digests.
+namespace ridgeline {
+
+/// Splits collectives into waiting and transfer, and holds their rate against the link's.
+void describe_collectives(std::span<const RankDigest> ranks, const Alignment& alignment,
+                          const std::optional<Gpu>& gpu, Report& report);
+
+/// Names the ranks that others wait for. Prices their cure, and the fixes to collectives, by one
+/// replay of all.
+void find_stragglers(std::span<const RankDigest> ranks, const Alignment& alignment, Report& report);
+
+}  // namespace ridgeline

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "report/results/common_fields.h"
+#include "search/plan/estimates.h"
+
+namespace ridgeline {
+
+template <typename List>
+void list_fields(List& field, const Estimated& of) {
+  field.of_type("Estimate");
+  field("predicted_us", of.time_us);
+  field("predicted_us_range", of.time_us_range);
+  field("basis", of.basis);
+  field("power_w", of.reading(&MeasuredPower::power_w), "this and the rest are for a transformer");
+  field("energy_j", of.reading(&MeasuredPower::energy_j));
+  field("sm_mhz", of.reading(&MeasuredPower::sm_mhz));
+  field("parameters", of.parameters);
+  field("memory_gib", of.memory_gib);
+  field("fits", of.fits);
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,108 @@
+#include "search/plan/ranking.h"
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "base/numbers.h"
+#include "base/units.h"
+#include "job/basis.h"
+#include "job/memory/fit.h"
+#include "machine/hardware/rates.h"
+
+namespace ridgeline {
+namespace {
+
+/// Whether the runs that engines.def was fitted to have a GPU of its generation and kind of link.
+bool is_like_fitted(const Gpu& gpu) {
+  const double capability = compute_capability(gpu);
+  return (capability == 8 || (capability >= 9 && capability < 12)) &&
+         gpu.link.starts_with("nvlink");
+}
+
+bool is_fitted(const Gpu& gpu, Engine engine) {
+  const bool is_listed =
+      is_one_of(gpu.name, {"H100-SXM", "B200"}) ||
+      (!serves(engine) && is_one_of(gpu.name, {"A100-SXM-40", "A100-SXM-80", "GB200", "H200"}));
+  return is_listed && is_like_fitted(gpu);
+}
+
+}  // namespace
+
+Breach memory_breach(const MemoryUse& use, const Gpu& gpu) {
+  constexpr double kWorseThanAnyDelay = 1e6;
+  if (fits(use, gpu)) return {};
+  const double room = use.total_mib() + spare_mib(use, gpu);
+  return {kWorseThanAnyDelay * use.total_mib() / std::max(1.0, room),
+          fmt::format("a GPU needs {} GiB of memory, and has room for {}",
+                      format_figure(use.total_mib() / 1024), format_figure(room / 1024))};
+}
+
+void run_on_all_cores(size_t count, const std::function<void(size_t)>& task) {
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t number = next++; number < count; number = next++) task(number);
+  };
+  // With no policy given, a thread that cannot be had is no error.
+  std::vector<std::future<void>> others;
+  while (others.size() + 1 < std::min<size_t>(count, std::thread::hardware_concurrency()))
+    others.push_back(std::async(work));
+  work();
+  for (std::future<void>& other : others) other.get();
+}
+
+std::vector<double> choices(Given given, double most) {
+  if (given) return {*given};
+  std::vector<double> powers{1};
+  while (2 * powers.back() <= most) powers.push_back(2 * powers.back());
+  return powers;
+}
+
+void complete(PlanCase& found, const Offer& offer, const PlanRequest& request, Breach breach) {
+  constexpr double kSecondsPerHour = 3600;
+  found.gpu = offer.gpu().name;
+  found.engine = engine_name(request.engine());
+  found.memory_gib = (found.memory.total_mib() + found.memory.fragmentation_mib) / 1024;
+  found.fits = fits(found.memory, offer.gpu());
+  found.gpu_hours_per_million_tokens = 1e6 / found.tokens_s_gpu / kSecondsPerHour;
+  if (offer.price) {
+    found.cost_per_hour = *offer.price * found.gpus;
+    found.cost_per_million_tokens = *offer.price * found.gpu_hours_per_million_tokens;
+  }
+  if (offer.gpu().tdp_w <= 0) found.power_w.reset();
+  found.obstacle = std::move(breach.text);
+  if (!is_fitted(offer.gpu(), request.engine()) || offer.is_redesigned)
+    found.unchecked.emplace_back(kUncheckedGpu);
+  if (request.model.indexer.keys > 0) found.unchecked.emplace_back("sparse attention");
+  if (request.is_calibrated) found.unchecked.emplace_back("calibration");
+  if (!request.model.doubts.empty()) found.unchecked.emplace_back("this config");
+  found.basis = name_of(found.unchecked.empty() ? Basis::kValidated : Basis::kModelled);
+}
+
+Range range_about(double time_ms, const Gpu& gpu) {
+  const double spread = std::exp(is_like_fitted(gpu) ? kPlanUncertainty : kUnfittedPlanUncertainty);
+  return {time_ms / spread, time_ms * spread};
+}
+
+std::string describe_case(const PlanCase& found) {
+  return fmt::format("{} x {}, as {}", format_count(found.gpus), found.gpu, found.layout);
+}
+
+std::string describe_excess(double ratio, std::string_view more, std::string_view as_much) {
+  return ratio < 2 ? fmt::format("{} {}", format_percent(ratio - 1), more)
+                   : fmt::format("{:.1f} times {}", ratio, as_much);
+}
+
+std::string describe_loss(const PlanCase& rival, const PlanCase& best) {
+  if (best.cost_per_hour && !rival.cost_per_hour) return "it has no price";
+  const double ratio = best.cost_per_hour
+                           ? share(*rival.cost_per_million_tokens, *best.cost_per_million_tokens)
+                           : rival.gpu_hours_per_million_tokens / best.gpu_hours_per_million_tokens;
+  if (ratio < 1 + 1e-6) return "";
+  return best.cost_per_hour ? "costs " + describe_excess(ratio, "more", "as much")
+                            : describe_excess(ratio, "more GPU-hours", "the GPU-hours");
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,357 @@
+#include "search/plan/request.h"
+
+#include "base/lists.h"
+#include "base/numbers.h"
+#include "predict/prices.h"
+#include "search/plan/estimate_case.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr auto kPlanColumns = std::to_array<EstimateColumn>({
+    {"model", "FILE|NAME", "", "A Hugging Face config.json, or a name such as llama3-70b"},
+    {"engine", "NAME", "",
+     "vllm (default), sglang or trtllm; megatron (default), torchtitan, nanotron or fsdp"},
+    {"weights", "TYPE,...", "",
+     "bf16, fp8, int8, fp4, mxfp4 or int4 (default: the config's); fp32 (default) or bf16 to "
+     "train"},
+    {"gpu", "NAME|FILE,...", "", "The GPUs to choose among (default: the catalogue)"},
+    {"gpus", "N", "", "How many, in all"},
+    {"tensor_parallel", "N", "", "Split each layer over so many"},
+    {"pipeline_parallel", "N", "", "Split the layers into so many stages"},
+    {"expert_parallel", "N", "", "Share the experts among so many"},
+    {"goal", "GOAL", "", "cost (default) or time: what to rank by"},
+    {"gpus_per_node", "N", "", "That the fast link joins (default: the GPU's usual number)"},
+    {"network_gb_s", "X", "", "Between nodes, for each GPU (default: 50 from Hopper on, else 25)"},
+    {"cluster", "FILE", "", "The nodes, the network and the failure rate"},
+    {"set", "KEY=VALUE;...", "", "Change the GPU's fields"},
+    {"power_limit", "W", "", "A power cap"},
+    {"calibrate", "PATH", "", "A recording of this model, to correct the plan by"},
+    {"rate", "X", "serve", "Requests a second, at random times"},
+    {"concurrency", "N", "serve", "Requests kept in flight, in place of a rate"},
+    {"input_len", "N", "serve", "Tokens of a prompt"},
+    {"output_len", "N", "serve", "Tokens of an answer"},
+    {"length_spread", "X", "serve", "Both vary by up to this share either way (default: 0.1)"},
+    {"max_ttft_ms", "MS", "serve", "The limit on the time to the first token"},
+    {"max_tpot_ms", "MS", "serve", "The limit on the time for each later token"},
+    {"percentile", "N", "serve",
+     "Of the requests, that must keep to the limits: 50, 90 (default) or 99"},
+    {"kv_dtype", "TYPE", "serve", "bf16 or fp8 (default: fp8 if the arithmetic is narrow)"},
+    {"max_batch_tokens", "N", "serve", "In one pass; a longer prompt is cut (default: 8192)"},
+    {"max_requests", "N", "serve", "That one server runs at once (default: 1024 for each batch)"},
+    {"prefix_len", "N", "serve", "Tokens that all prompts begin with, and that are cached"},
+    {"draft_tokens", "N", "serve", "Decode speculatively, with so many drafts for each pass"},
+    {"acceptance", "X", "serve", "The chance that a draft is accepted (default: 0.7)"},
+    {"draft_model", "FILE|NAME", "serve", "That drafts (default: a head of one layer, as EAGLE's)"},
+    {"prefill_gpus", "N|auto", "serve", "Prefill on so many GPUs of their own"},
+    {"seq_len", "N", "train", "Tokens of a sample"},
+    {"batch", "N", "train", "Samples in a step, on all GPUs together"},
+    {"tokens", "COUNT", "train", "To train on, as in 2e12, 300B or 2T"},
+    {"max_days", "X", "train", "The limit on the time for those"},
+    {"microbatch", "N", "train", "Samples that a replica takes at once"},
+    {"dtype", "TYPE", "train", "Of the products: bf16 (default), fp16, fp8 or fp4"},
+    {"zero", "N", "train", "Shard nothing (0), the optimiser (1), gradients too (2), or all (3)"},
+    {"shard_gpus", "N", "train", "Shard within groups of so many, and replicate the groups"},
+    {"context_parallel", "N", "train", "Split each sample over so many"},
+    {"chunks", "N", "train", "Of the model in each stage, in an interleaved pipeline"},
+    {"recompute", "WHAT", "train", "none, selective or layers"},
+    {"compile", "yes|no", "train", "torch.compile, in torchtitan (default: yes) or fsdp (no)"},
+    {"lora_rank", "N", "train", "Train only adapters of this rank"},
+});
+
+const std::vector<std::string> kServers{"vllm", "sglang", "trtllm"};
+const std::vector<std::string> kTrainers{"megatron", "torchtitan", "nanotron", "fsdp"};
+const std::vector<std::string> kRecomputations{"none", "selective", "layers"};
+
+Given at_most(const Case& given, std::string_view column, double most) {
+  const Given value = given.maybe(column);
+  if (value > most) throw Error(fmt::format("{} may be up to {:.0f}.", flag_of(column), most));
+  return value;
+}
+
+Given from_zero(const Case& given, std::string_view column, double most) {
+  return is_one_of(given.text(column), {"0", "0.0"}) ? 0 : at_most(given, column, most);
+}
+
+double required(const Case& given, std::string_view column, double most) {
+  if (const Given value = at_most(given, column, most)) return *value;
+  throw Error(fmt::format("{} is missing. Give it as a flag, or as a column.", flag_of(column)));
+}
+
+void refuse_unless(bool has_use, const Case& given, std::string_view column, std::string_view why) {
+  if (!has_use && !given.text(column).empty())
+    throw Error(fmt::format("{} has no effect here: {}. Leave it out.", flag_of(column), why));
+}
+
+void check_columns(const Cells& cells, std::string_view kind) {
+  for (const auto& [name, value] : cells) {
+    const auto* known = std::ranges::find(kPlanColumns, name, &EstimateColumn::name);
+    if (known == kPlanColumns.end())
+      throw Error(fmt::format("plan has no flag {}.", flag_of(name)));
+    refuse_unless(known->kinds.empty() || known->kinds == kind, Case(cells), name,
+                  fmt::format("it is for plan {}", known->kinds));
+  }
+}
+
+Platform platform_of(const Gpu& listed, Engine engine, const Case& given) {
+  std::vector<std::string> settings;
+  for (const std::string_view setting : split(given.text("set"), ';')) {
+    if (!setting.empty()) settings.emplace_back(setting);
+  }
+  Platform platform{
+      .machine = {redesigned(listed, settings)}, .engine = engine, .costs = costs_of(engine)};
+  const Gpu& gpu = *platform.machine.gpu;
+  for (const std::string& setting : settings) refuse_multiple_of_nothing(gpu, setting);
+  platform.machine.clock_policy.power_limit_w = given.maybe("power_limit");
+  if (given.maybe("power_limit")) check_policy(platform.machine.clock_policy, gpu);
+  Cluster& cluster = platform.cluster =
+      read_cluster(std::string(given.text("cluster")), usual_cluster(gpu));
+  cluster.gpus_per_node = given.maybe("gpus_per_node").value_or(cluster.gpus_per_node);
+  cluster.network_gb_s = given.maybe("network_gb_s").value_or(cluster.network_gb_s);
+  platform.machine.gpu = as_linked(gpu, cluster);
+  return platform;
+}
+
+std::vector<Gpu> gpus_named(std::string_view names) {
+  std::vector<Gpu> named;
+  for (const std::string_view name : split(names, ',')) {
+    Gpu gpu = find_gpu(std::string(trimmed(name)));
+    if (std::ranges::count(named, gpu.name, &Gpu::name) == 0) named.push_back(std::move(gpu));
+  }
+  return named;
+}
+
+/// None runs on a card with no tensor cores, and TensorRT-LLM only on NVIDIA's, from Ampere on.
+bool runs_on(Engine engine, const Gpu& gpu) {
+  return engine == Engine::kTrtllm ? compute_capability(gpu) >= 8
+                                   : tensor_flop_per_ns(gpu, Dtype::kFp16) > 0;
+}
+
+void keep_gpus_with(Dtype dtype, PlanRequest& request) {
+  std::erase_if(request.offers, [&](const Offer& offer) {
+    const bool lacks = element_bytes(dtype) < 2 && tensor_flop_per_ns(offer.gpu(), dtype) == 0;
+    if (lacks && request.names_gpus)
+      throw Error(
+          fmt::format("{} has no {}. Give another --dtype.", offer.gpu().name, dtype_name(dtype)));
+    return lacks;
+  });
+  if (request.offers.empty())
+    throw Error(fmt::format("no GPU has {}. Give another --dtype.", dtype_name(dtype)));
+}
+
+void read_shared(const Case& given, Engine engine, std::span<const std::string> price_entries,
+                 PlanRequest& request) {
+  constexpr double kMostGpus = 1e6;
+  request.model_name = given.text("model");
+  if (request.model_name.empty())
+    throw Error(
+        "the model is missing. Give --model, with its config.json or a name such as llama3-8b.");
+  request.model = read_transformer(request.model_name);
+  request.names_gpus = !is_one_of(lower_case(given.text("gpu")), {"", "all"});
+  const Prices prices(price_entries);
+  for (const Gpu& gpu : request.names_gpus ? gpus_named(given.text("gpu")) : gpus()) {
+    if (!runs_on(engine, gpu)) {
+      if (!request.names_gpus) continue;
+      request.warnings.push_back(
+          {"unsupported-gpu", 1,
+           fmt::format("{} is not known to run on {}. It is planned as if it did.",
+                       engine_name(engine), gpu.name)});
+    }
+    request.offers.push_back(
+        {platform_of(gpu, engine, given), prices.of(gpu.name), !given.text("set").empty()});
+  }
+  if (!price_entries.empty() &&
+      !any_in(request.offers, [](const Offer& offer) { return offer.price.has_value(); }))
+    request.warnings.push_back(
+        {"unused-flag", 1, "--price was not used: it has none for the GPUs that were tried."});
+  request.is_calibrated = !given.text("calibrate").empty();
+  request.wants_speed = given.choice("goal", {"cost", "time"}) == 1;
+  request.gpus = at_most(given, "gpus", kMostGpus);
+  request.tensor = at_most(given, "tensor_parallel", kMostGpus);
+  request.pipeline = at_most(given, "pipeline_parallel", kMostGpus);
+  request.expert = at_most(given, "expert_parallel", kMostGpus);
+
+  const Transformer& model = request.model;
+  if (request.tensor > model.heads)
+    throw Error(fmt::format(
+        "{:.0f} heads cannot be split over {:.0f} GPUs. Give a smaller --tensor-parallel.",
+        model.heads, *request.tensor));
+  // The embedding and the head may each have a stage.
+  if (request.pipeline > model.layers + 2)
+    throw Error(
+        fmt::format("{:.0f} layers cannot fill {:.0f} stages. Give a smaller --pipeline-parallel.",
+                    model.layers, *request.pipeline));
+  if (request.expert > model.experts)
+    throw Error(model.experts == 1 ? "the model has no experts. Leave out --expert-parallel."
+                                   : fmt::format("{:.0f} experts cannot be shared among {:.0f} "
+                                                 "GPUs. Give a smaller --expert-parallel.",
+                                                 model.experts, *request.expert));
+}
+
+void warn_of_length(double tokens, PlanRequest& request) {
+  const double allowed = request.model.positions;
+  if (allowed == 0 || tokens <= allowed) return;
+  request.warnings.push_back({"too-long", 1,
+                              fmt::format("{} allows sequences of {:.0f} tokens, and these have "
+                                          "{:.0f}. The plan takes its positions to be extended.",
+                                          request.model_name, allowed, tokens)});
+}
+
+Precision precision_named(std::string_view name, const Transformer& model) {
+  const std::vector<std::string> names{"bf16", "fp16",  "fp32",  "fp8", "int8",
+                                       "fp4",  "nvfp4", "mxfp4", "int4"};
+  constexpr std::array kTypes{Dtype::kBf16, Dtype::kFp16, Dtype::kFp32, Dtype::kFp8, Dtype::kInt8,
+                              Dtype::kFp4,  Dtype::kFp4,  Dtype::kFp4,  Dtype::kInt4};
+  const size_t place = Case({{"weights", std::string(trimmed(name))}}).choice("weights", names);
+  const Dtype type = kTypes[place];
+  const bool is_packed = is_one_of(names[place], {"mxfp4", "int4"});
+  // Published 4-bit models with experts leave all else wide.
+  const bool is_experts_only = element_bytes(type) < 1 && model.experts > 1;
+  return {names[place],
+          is_packed ? Dtype::kBf16 : type,
+          {is_experts_only ? Dtype::kBf16 : type, type, !is_packed}};
+}
+
+Precision own_precision(const Transformer& model) {
+  Quantisation own = model.quantisation;
+  if (own.expert_weights == Dtype::kUnknown) return precision_named("bf16", model);
+  if (own.weights == Dtype::kUnknown) own.weights = Dtype::kBf16;
+  const bool is_mx = own.expert_weights == Dtype::kFp4 && !own.narrows_inputs;
+  return {is_mx ? "mxfp4" : std::string(dtype_name(own.expert_weights)),
+          own.narrows_inputs ? own.expert_weights : Dtype::kBf16, own};
+}
+
+void read_drafting(const Case& given, ServingRequest& request) {
+  constexpr double kMostDrafts = 15;
+  request.draft_tokens = from_zero(given, "draft_tokens", kMostDrafts).value_or(0);
+  for (const char* column : {"acceptance", "draft_model"})
+    refuse_unless(request.draft_tokens > 0, given, column, "it goes with --draft-tokens");
+  request.acceptance = at_most(given, "acceptance", 1).value_or(0.7);
+  if (given.text("draft_model").empty()) return;
+  request.draft_model = read_transformer(std::string(given.text("draft_model")));
+  append(request.model.doubts, request.draft_model->doubts);
+}
+
+Given token_count(std::string_view text) {
+  if (text.empty()) return std::nullopt;
+  double count = 0;
+  const std::string unit =
+      lower_case(trimmed({std::from_chars(text.begin(), text.end(), count).ptr, text.end()}));
+  count *= unit.empty() ? 1 : unit == "m" ? 1e6 : unit == "b" ? 1e9 : unit == "t" ? 1e12 : 0;
+  if (count >= 1 && count <= 1e18 && (!unit.empty() || count == std::floor(count))) return count;
+  throw Error(fmt::format("--tokens takes a count such as 2e12, 300B or 2T, and not '{}'.", text));
+}
+
+void read_trained_weights(const Case& given, TrainingRequest& request) {
+  const std::string_view weights = given.text("weights");
+  if (request.lora_rank > 0) {
+    request.model.quantisation =
+        (weights.empty() ? own_precision(request.model) : precision_named(weights, request.model))
+            .quantisation;
+    return;
+  }
+  request.has_fp32_state = given.choice("weights", {"fp32", "bf16"}) == 0;
+  if (request.model.quantisation != Quantisation())
+    request.assumptions.emplace_back(
+        "The config's quantisation is left out, as all weights are trained.");
+  request.model.quantisation = {};
+}
+
+}  // namespace
+
+std::span<const EstimateColumn> plan_columns() { return kPlanColumns; }
+
+std::string engine_name(Engine engine) {
+  const auto place = static_cast<size_t>(engine);
+  return serves(engine) ? kServers[place] : kTrainers[place - kServers.size()];
+}
+
+std::string recomputation_name(Recomputation recompute) {
+  return kRecomputations[static_cast<size_t>(recompute)];
+}
+
+ServingRequest serving_request(const Cells& cells, std::span<const std::string> prices) {
+  constexpr double kMostTokens = 1e7;
+  constexpr double kMostRequests = 1e5;
+  constexpr double kUsualBatchTokens = 8192;
+  constexpr double kUsualSpread = 0.1;
+  check_columns(cells, "serve");
+  const Case given(cells);
+  ServingRequest request;
+  read_shared(given, static_cast<Engine>(given.choice("engine", kServers)), prices, request);
+  if (!request.model.is_causal)
+    throw Error(request.model_name +
+                " does not generate tokens. Use `ridgeline estimate transformer --mode forward`.");
+  request.rate_per_s = at_most(given, "rate", kMostRequests);
+  request.concurrency = at_most(given, "concurrency", kMostRequests);
+  if (request.rate_per_s.has_value() == request.concurrency.has_value())
+    throw Error("give the load as --rate or as --concurrency, and not both.");
+  request.input_tokens = required(given, "input_len", kMostTokens);
+  request.output_tokens = required(given, "output_len", kMostTokens);
+  warn_of_length(request.input_tokens + request.output_tokens, request);
+  request.prefix_tokens = from_zero(given, "prefix_len", request.input_tokens - 1).value_or(0);
+  request.length_spread = from_zero(given, "length_spread", 1).value_or(kUsualSpread);
+  request.most_requests = at_most(given, "max_requests", kMostRequests);
+  request.most_ttft_ms = given.maybe("max_ttft_ms").value_or(INFINITY);
+  request.most_tpot_ms = given.maybe("max_tpot_ms").value_or(INFINITY);
+  request.percentile = std::array{90, 50, 99}[given.choice("percentile", {"90", "50", "99"})];
+  if (given.text("weights").empty()) {
+    request.precisions = {own_precision(request.model)};
+  } else {
+    for (const std::string_view name : split(given.text("weights"), ','))
+      request.precisions.push_back(precision_named(name, request.model));
+  }
+  if (!given.text("kv_dtype").empty())
+    request.kv_dtype = std::array{Dtype::kBf16, Dtype::kFp16,
+                                  Dtype::kFp8}[given.choice("kv_dtype", {"bf16", "fp16", "fp8"})];
+  request.batch_tokens =
+      at_most(given, "max_batch_tokens", kMostTokens).value_or(kUsualBatchTokens);
+  if (request.batch_tokens < 256) throw Error("--max-batch-tokens must be at least 256.");
+  read_drafting(given, request);
+  refuse_unless(request.rate_per_s.has_value(), given, "prefill_gpus", "it goes with --rate");
+  request.prefills_apart = !is_one_of(given.text("prefill_gpus"), {"", "0"});
+  if (request.prefills_apart && lower_case(given.text("prefill_gpus")) != "auto")
+    request.prefill_gpus = at_most(given, "prefill_gpus", request.gpus.value_or(kMostRequests) - 1);
+  if (request.prefills_apart && request.output_tokens == 1)
+    throw Error("an answer of one token needs no GPUs to decode. Leave out --prefill-gpus.");
+  return request;
+}
+
+TrainingRequest training_request(const Cells& cells, std::span<const std::string> prices) {
+  constexpr double kMostSamples = 1e7;
+  check_columns(cells, "train");
+  const Case given(cells);
+  TrainingRequest request;
+  request.lora_rank = from_zero(given, "lora_rank", 4096).value_or(0);
+  const auto engine =
+      given.text("engine").empty() && request.lora_rank > 0
+          ? Engine::kFsdp
+          : static_cast<Engine>(kServers.size() + given.choice("engine", kTrainers));
+  read_shared(given, engine, prices, request);
+  request.length = required(given, "seq_len", kMostSamples);
+  warn_of_length(request.length, request);
+  request.batch = required(given, "batch", kMostSamples);
+  request.tokens = token_count(given.text("tokens"));
+  refuse_unless(request.tokens.has_value(), given, "max_days", "it goes with --tokens");
+  request.most_days = given.maybe("max_days").value_or(INFINITY);
+  request.dtype = std::array{Dtype::kBf16, Dtype::kFp16, Dtype::kFp8,
+                             Dtype::kFp4}[given.choice("dtype", {"bf16", "fp16", "fp8", "fp4"})];
+  keep_gpus_with(request.dtype, request);
+  read_trained_weights(given, request);
+  request.compiles = given.text("compile").empty() ? engine == Engine::kTorchtitan
+                                                   : given.choice("compile", {"no", "yes"}) == 1;
+  if (request.compiles && (engine == Engine::kMegatron || engine == Engine::kNanotron))
+    request.assumptions.push_back("--compile changes nothing, as " + engine_name(engine) +
+                                  " has fused kernels of its own.");
+  request.microbatch = at_most(given, "microbatch", request.batch);
+  request.context = at_most(given, "context_parallel", request.length);
+  request.chunks = at_most(given, "chunks", request.model.layers);
+  if (!given.text("zero").empty()) request.zero = given.choice("zero", {"0", "1", "2", "3"});
+  refuse_unless(request.zero != 0, given, "shard_gpus", "--zero 0 shards nothing");
+  request.shard_gpus = at_most(given, "shard_gpus", request.gpus.value_or(kMostSamples));
+  if (!given.text("recompute").empty())
+    request.recompute = static_cast<Recomputation>(given.choice("recompute", kRecomputations));
+  return request;
+}
+
+}  // namespace ridgeline

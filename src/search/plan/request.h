@@ -1,0 +1,99 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "frontends/config/engine_job.h"
+#include "search/plan/estimates.h"
+
+namespace ridgeline {
+
+/// The flags of `plan`, which are also its table's columns. Their kinds are "serve" and "train".
+std::span<const EstimateColumn> plan_columns();
+
+/// Fixed by the user, or else to be searched.
+using Given = std::optional<double>;
+
+struct Offer {
+  Platform platform;
+  std::optional<double> price;  // of an hour on one GPU
+  bool is_redesigned = false;
+
+  const Gpu& gpu() const { return *platform.machine.gpu; }
+};
+
+struct PlanRequest {
+  std::string model_name;
+  Transformer model;
+  std::vector<Offer> offers;
+  bool names_gpus = false;
+  bool is_calibrated = false;
+  bool wants_speed = false;  // rather than the least cost
+  Given gpus;
+  Given tensor;
+  Given pipeline;
+  Given expert;
+  std::vector<std::string> assumptions;
+  std::vector<Warning> warnings;
+
+  Engine engine() const { return offers[0].platform.engine; }
+  /// Such a layout is priced even if it breaks a limit.
+  bool is_whole() const { return offers.size() == 1 && gpus && (tensor || gpus == 1); }
+};
+
+struct Precision {
+  std::string name;
+  Dtype dtype = Dtype::kBf16;  // of the arithmetic
+  Quantisation quantisation;
+};
+
+struct ServingRequest : PlanRequest {
+  Given rate_per_s;
+  Given concurrency;
+  double input_tokens = 0;
+  double output_tokens = 0;
+  double prefix_tokens = 0;
+  double length_spread = 0;
+  double most_ttft_ms = INFINITY;
+  double most_tpot_ms = INFINITY;
+  double percentile = 90;
+  std::vector<Precision> precisions;
+  std::optional<Dtype> kv_dtype;
+  double batch_tokens = 0;
+  Given most_requests;  // that one replica runs at once
+  double draft_tokens = 0;
+  double acceptance = 0;
+  std::optional<Transformer> draft_model;
+  bool prefills_apart = false;
+  Given prefill_gpus;
+};
+
+enum class Recomputation : uint8_t { kNothing, kSelective, kLayers };
+
+struct TrainingRequest : PlanRequest {
+  double length = 0;
+  double batch = 0;
+  Given tokens;
+  double most_days = INFINITY;
+  Dtype dtype = Dtype::kBf16;
+  bool has_fp32_state = true;
+  bool compiles = false;
+  double lora_rank = 0;
+  Given microbatch;
+  Given context;
+  Given chunks;
+  Given zero;
+  Given shard_gpus;
+  std::optional<Recomputation> recompute;
+};
+
+/// `prices` are as `--price` takes them. Both throw `Error`.
+ServingRequest serving_request(const Cells& cells, std::span<const std::string> prices);
+TrainingRequest training_request(const Cells& cells, std::span<const std::string> prices);
+
+std::string engine_name(Engine engine);
+std::string recomputation_name(Recomputation recompute);
+
+}  // namespace ridgeline

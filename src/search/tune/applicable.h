@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "predict/fixes/fix.h"
+
+namespace ridgeline {
+
+/// The fixes that have an applier, with the riskiest first.
+std::vector<const Fix*> applicable_fixes();
+
+/// "workers" of "workers=4".
+std::string_view id_of(std::string_view choice);
+
+/// Checks lists such as "amp,workers=4", or the tune.json that holds one, and gives one fix a word,
+/// in order. Throws `Error`.
+std::vector<std::string> applicable_choices(std::span<const std::string> lists);
+
+}  // namespace ridgeline

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "search/tune/trial_notes.h"
+
+namespace ridgeline {
+
+/// Holds a trial's results against the untouched job's. Empty if there is nothing to compare.
+/// docs/tuning.md states the tolerances.
+std::vector<NumericsCheck> check_numerics(const Results& untouched, const Results& trial,
+                                          bool is_lossy = false);
+
+/// Whether the checks fail only by as much as a job's own steps may amplify rounding.
+bool may_be_rounding(std::span<const NumericsCheck> checks);
+
+/// Widens the tolerances by how far the untouched job differs from itself, once its weights have
+/// been nudged by a rounding error.
+void allow_for_rounding(std::span<const NumericsCheck> nudged, std::span<NumericsCheck> checks);
+
+}  // namespace ridgeline

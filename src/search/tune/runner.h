@@ -1,0 +1,64 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/io/scratch.h"
+#include "capture/record/child.h"
+#include "capture/record/sampler.h"
+#include "search/tune/secrets.h"
+#include "search/tune/trial_notes.h"
+
+namespace ridgeline {
+
+/// One start of the job. With no fixes it may be a control, which is listed as no trial.
+struct TrialRequest {
+  std::vector<std::string> apply;
+  bool nudges_weights = false;  // by a rounding error
+  double least_steps = 0;
+
+  bool is_control() const { return nudges_weights || least_steps > 0; }
+};
+
+/// What one start of the job came to.
+struct TrialRun {
+  enum class End : uint8_t { kTimed, kCrashed, kTooShort, kOutOfTime, kInterrupted };
+  End end = End::kTimed;
+  std::string error;  // the telling line of the log
+  TrialNotes notes;   // of the lowest rank
+  std::optional<double> power_w;
+  double seconds = 0;
+  std::string log;
+  std::string recording;
+};
+
+/// Starts the job isolated and apart from our terminal, and ends every process of it once it has
+/// been timed.
+class TrialRunner {
+ public:
+  /// Throws `Error` if the settings cannot be met.
+  TrialRunner(const TuneSettings& settings, std::string folder, const Isolation& isolation);
+
+  TrialRun run(const TrialRequest& request);
+  size_t trials_run() const { return trials_run_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  TrialRun::End wait_for(Child& job, const std::string& spool) const;
+  void collect(const std::string& spool, const std::string& name, TrialRun& run) const;
+
+  const TuneSettings& settings_;
+  const Isolation& isolation_;
+  Secrets secrets_;
+  HeldSignals signals_;
+  std::optional<Sampler> sampler_;
+  std::string folder_;
+  Scratch untouched_{Scratch::Removal::kEvenIfKilled};  // what the first trial leaves for the rest
+  Clock::time_point start_ = Clock::now();
+  size_t trials_run_ = 0;
+  size_t controls_run_ = 0;
+};
+
+}  // namespace ridgeline

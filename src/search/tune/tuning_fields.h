@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+
+#include "report/results/common_fields.h"
+#include "search/tune/tuning.h"
+
+namespace ridgeline {
+
+// A note's text has a name of its own in each list.
+struct AppliedLine : FixNote {};
+struct RefusedFix : FixNote {};
+
+template <typename Named>
+std::vector<Named> notes_as(const std::vector<FixNote>& notes) {
+  std::vector<Named> named;
+  named.reserve(notes.size());
+  for (const FixNote& note : notes) named.push_back({note});
+  return named;
+}
+
+template <typename List>
+void list_fields(List& field, const AppliedLine& of) {
+  field.of_type("AppliedLine");
+  field("id", of.id);
+  field("how", of.text);
+}
+
+template <typename List>
+void list_fields(List& field, const RefusedFix& of) {
+  field.of_type("RefusedFix");
+  field("id", of.id);
+  field("reason", of.text);
+}
+
+template <typename List>
+void list_fields(List& field, const Forecast& of) {
+  field.of_type("Forecast");
+  field("step_ms", of.step_ms);
+  field("step_ms_range", of.step_ms_range);
+}
+
+template <typename List>
+void list_fields(List& field, const MixedForecast& of) {
+  field.of_type("MixedForecast");
+  field("apply", of.apply, "the fixes that it would add; none if none would pay");
+  field("step_ms", of.step_ms);
+  field("step_ms_range", of.step_ms_range);
+}
+
+template <typename List>
+void list_fields(List& field, const NumericsCheck& of) {
+  field.of_type("Check");
+  field("quantity", of.quantity);
+  field("difference", of.difference);
+  field("tolerance", of.tolerance);
+  field("passed", of.passes());
+}
+
+template <typename List>
+void list_fields(List& field, const Trial& of) {
+  field.of_type("Trial");
+  field("apply", of.apply);
+  field("outcome", of.outcome,
+        "`untouched`, `faster`, `no-gain`, `wrong-results`, `crashed`, `out-of-memory` or "
+        "`unfinished`");
+  field("detail", or_null(of.detail));
+  field("predicted", of.predicted);
+  field("step_ms", of.step_ms);
+  field("tokens_per_s", of.tokens_per_s, "in a job that generates");
+  field("ttft_ms", of.ttft_ms, "the median over the trial's later prompts");
+  field("items_per_s", of.items_per_s, "in any other job that does not train");
+  field("energy_j", of.energy_j);
+  field("start_up_s", of.start_up_s, "beyond the untouched job's");
+  field("checks", of.checks);
+  field("log", of.log);
+  field("recording", or_null(of.recording));
+}
+
+template <typename List>
+void list_fields(List& field, const Tuning& of) {
+  field.of_type("Tuning");
+  field("schema", kSchema);
+  field("goal", of.goal, "`time` or `energy`");
+  constexpr std::array kPrecisions{"exact", "mixed", "lossy"};
+  field("precision", std::string(kPrecisions[static_cast<size_t>(of.precision)]),
+        "`exact`, `mixed` or `lossy`, as the flags say");
+  field("apply", of.trials[of.best].apply, "the best trial's fixes");
+  field("speedup", of.speedup());
+  field("start_up_s", of.start_up_s, "their extra time to start, mostly compiling");
+  field("repaid_after_steps", of.steps_to_repay());
+  field("command", of.run_command(), "that applies them, with `REDACTED` in place of each secret");
+  field("lines", notes_as<AppliedLine>(of.lines), "that do the same in the script");
+  field("refused", notes_as<RefusedFix>(of.refused));
+  field("syncs", of.syncs, "lines that wait for the GPU");
+  field("without_syncs_ms", of.without_syncs_ms);
+  field("mixed", of.mixed,
+        "what `--mixed` is predicted to add; null if it was given, or the recording cannot tell");
+  field("ended", of.ended,
+        "`done`, `trials`, `budget` or `interrupted`; `running` in the file meanwhile");
+  field("trials", of.trials, "the first is the untouched job");
+}
+
+}  // namespace ridgeline

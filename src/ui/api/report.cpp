@@ -1,0 +1,181 @@
+#include "ridgeline/report.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "base/io/files.h"
+#include "base/lists.h"
+#include "report/auxiliary_inputs.h"
+#include "report/ranks/across.h"
+#include "ridgeline/error.h"
+#include "ui/api/fleet.h"
+#include "ui/api/traces.h"
+
+namespace ridgeline {
+namespace {
+
+/// Gathers digests, and then sets the leading rank's analysis among them.
+class Gathering {
+ public:
+  /// True if this rank leads so far.
+  bool add(RankDigest digest) {
+    const RankDigest::Facts& facts = digest.facts;
+    const bool leads = ranks_.empty() || digest.score() > lead_score_;
+    if (leads) lead_score_ = digest.score();
+    RankSummary summary{digest.path,       facts.rank,       digest.totals.totals(),
+                        facts.profiled_ms, facts.exposed_ms, digest.bound};
+    pool_.add(std::exchange(digest.totals, {}));
+    const auto place =
+        std::partition_point(summaries_.begin(), summaries_.end(),
+                             [&](const RankSummary& other) { return other.rank <= summary.rank; });
+    ranks_.insert(ranks_.begin() + (place - summaries_.begin()), std::move(digest));
+    summaries_.insert(place, std::move(summary));
+    return leads;
+  }
+
+  /// For files with no timeline.
+  Report finish() && { return complete({}, pool_.totals(), {}); }
+
+  Report finish(const Workload& lead, const AnalysisOptions& options) && {
+    const Totals totals = std::exchange(pool_, {}).totals();  // to make room for the analysis
+    return complete(analyse(lead, options), totals, machine_of(lead, options).gpu);
+  }
+
+  AuxiliaryInputs auxiliary;
+  std::vector<Warning> skipped;
+
+ private:
+  Report complete(Report lead, const Totals& totals, const std::optional<Gpu>& gpu) {
+    lead.totals = totals;
+    ranks_.empty() ? auxiliary.describe_alone(lead) : auxiliary.join_to(lead);
+    lead.warnings.insert(lead.warnings.begin(), skipped.begin(), skipped.end());
+    for (const RankDigest& rank : ranks_) {
+      for (const Warning& warning : rank.damage) {
+        if (rank.path != lead.path)
+          lead.warnings.push_back({warning.id, warning.count, rank.path + ": " + warning.message});
+      }
+    }
+    lead.ranks = std::move(summaries_);
+    if (ranks_.size() == 1) lead.ranks[0].bound = lead.verdict.bound;
+    compare_ranks(lead, gpu);
+    return lead;
+  }
+
+  void compare_ranks(Report& report, const std::optional<Gpu>& gpu) const {
+    std::set<std::optional<int>> numbers;
+    for (const RankDigest& rank : ranks_) numbers.insert(rank.facts.rank);
+    // Nsight's files have no rank. If they all hold collectives, they are taken to be one job's.
+    const bool all_communicate = !any_in(
+        ranks_, [](const RankDigest& rank) { return rank.calls.empty() || rank.facts.rank; });
+    if (numbers.size() < ranks_.size() && !all_communicate) {
+      report.warnings.push_back({"not-ranks", ranks_.size(),
+                                 "These files are not distinct ranks of one job. Totals pool them; "
+                                 "report on each by itself for the rest."});
+      return;
+    }
+    if (!any_in(ranks_, [](const RankDigest& rank) { return !rank.calls.empty(); })) return;
+    const Alignment alignment = align(ranks_);
+    describe_collectives(ranks_, alignment, gpu, report);
+    if (ranks_.size() > 1) find_stragglers(ranks_, alignment, report);
+    if (const uint32_t world = ranks_[0].facts.world_size;
+        ranks_.size() < world && !report.simulation)
+      report.warnings.push_back(
+          {"some-ranks", 1,
+           fmt::format("This is {} of {} ranks, so waiting for the others counts as transfer. Give "
+                       "a folder with every rank's trace.",
+                       ranks_.size(), world)});
+  }
+
+  BusyTime pool_;
+  std::vector<RankDigest> ranks_;  // by rank
+  std::vector<RankSummary> summaries_;
+  RankScore lead_score_;
+};
+
+Report noting_unused(const Options& options, Report report) {
+  const auto note = [&](bool is_unused, std::string_view flag, std::string_view reason) {
+    if (is_unused)
+      report.warnings.push_back(
+          {"unused-flag", 1, fmt::format("{} was not used: {}.", flag, reason)});
+  };
+  for (const auto& [flag, is_given] : {std::pair{"--step-ms", options.step_ms.has_value()},
+                                       {"--gpu", !options.gpu.empty()},
+                                       {"--model", !options.model.empty()},
+                                       {"--kind", !options.kind.empty()}})
+    note(is_given && report.step.count == 0, flag, "these files have no timeline");
+  note(report.simulation && !options.prices.empty() && !report.simulation->cost_per_million_steps,
+       "--price", "it has none for this GPU");
+  note(!options.prices.empty() && !report.simulation &&
+           !(report.serving && report.serving->cost_per_million_tokens),
+       "--price",
+       report.serving ? "it needs the price of this GPU, and steps that count their tokens"
+                      : "a report prices only a served model's tokens. `whatif` prices any step");
+  return report;
+}
+
+}  // namespace
+
+Report report(const std::vector<std::string>& paths, const Options& options) {
+  const AnalysisOptions analysis = analysis_options(options);
+  const bool is_alone = expand_folders(paths).size() == 1;
+  Gathering gathering;
+  std::unique_ptr<Timeline> lead;
+  std::unique_ptr<Workload> lead_workload;
+  gathering.skipped = for_each_timeline(paths, options, [&](Timeline read) {
+    if (read.is_auxiliary()) return gathering.auxiliary.add(read);
+    auto timeline = std::make_unique<Timeline>(std::move(read));
+    auto workload = std::make_unique<Workload>(*timeline, analysis.serving);
+    if (!gathering.add(is_alone ? digest_recording(*workload) : digest_rank(*workload, analysis)))
+      return;
+    lead_workload = std::move(workload);
+    lead = std::move(timeline);
+  });
+  if (!lead) return noting_unused(options, std::move(gathering).finish());
+  return noting_unused(options, std::move(gathering).finish(*lead_workload, analysis));
+}
+
+std::string digest_file(const std::string& path, bool must_read, const Options& options) {
+  const AnalysisOptions analysis = analysis_options(options);
+  Timeline timeline;
+  try {
+    timeline = read_timeline(path, options);
+  } catch (const Error& error) {
+    if (must_read) throw;
+    return serialise({.path = path, .error = error.what()});
+  }
+  if (timeline.is_auxiliary()) return serialise({.path = path, .facts = {.is_auxiliary = true}});
+  return serialise(digest_rank(Workload(timeline, analysis.serving), analysis));
+}
+
+Report report_digests(const std::vector<std::string>& digests, const Options& options) {
+  const AnalysisOptions analysis = analysis_options(options);
+  Gathering gathering;
+  std::string lead_path;
+  std::vector<RankDigest> ranks;
+  std::vector<std::string> files;
+  for (const std::string& bytes : digests)
+    files.push_back(ranks.emplace_back(deserialise(bytes)).path);
+  gathering.skipped = set_predictions_aside(files);
+  const std::set<std::string> kept(files.begin(), files.end());
+  for (RankDigest& digest : ranks) {
+    const std::string path = digest.path;
+    if (!kept.contains(path)) continue;
+    if (!digest.error.empty()) {
+      if (gathering.skipped.size() + 1 == digests.size()) throw Error(digest.error);
+      gathering.skipped.push_back(skipped_file(digest.error));
+    } else if (digest.facts.is_auxiliary) {
+      gathering.auxiliary.add(read_timeline(path, options));
+    } else if (gathering.add(std::move(digest))) {
+      lead_path = path;
+    }
+  }
+  if (lead_path.empty()) return noting_unused(options, std::move(gathering).finish());
+  const Timeline lead = read_timeline(lead_path, options);
+  const Workload workload(lead, analysis.serving);
+  return noting_unused(options, std::move(gathering).finish(workload, analysis));
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "search/plan/estimates.h"
+
+namespace ridgeline::cli {
+
+struct EstimateFlags {
+  std::string kind;
+  std::string table;
+  Cells cells;
+  std::vector<std::string> sweeps;
+  double most_ms = INFINITY;
+  double most_j = INFINITY;
+  bool json = false;
+};
+
+void run_estimate(const EstimateFlags& flags);
+
+}  // namespace ridgeline::cli

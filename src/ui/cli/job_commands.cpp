@@ -1,0 +1,149 @@
+#include "ui/cli/job_commands.h"
+
+#include <fmt/core.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+
+#include "base/environment.h"
+#include "base/io/output_file.h"
+#include "base/lists.h"
+#include "base/text.h"
+#include "capture/record/counters.h"
+#include "capture/record/job_setup.h"
+#include "ridgeline/error.h"
+#include "search/tune/applicable.h"
+#include "search/tune/search.h"
+#include "ui/cli/commands.h"
+#include "ui/cli/console.h"
+#include "ui/cli/environment.h"
+#include "ui/cli/simulate.h"
+#include "ui/render/tuning.h"
+
+namespace ridgeline::cli {
+namespace {
+
+/// So that a shell, or a scheduler, sees what it would have seen without us.
+void die_of(int signal) {
+  constexpr rlimit kNoCore{};
+  setrlimit(RLIMIT_CORE, &kNoCore);
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+/// A write that fails must not kill us, or the job's exit code would be lost. Unlike an ignored
+/// signal, a handler is not handed down to the job.
+void survive_failed_writes() {
+  for (const int signal : {SIGPIPE, SIGXFSZ}) {
+    if (std::signal(signal, [](int) {}) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
+
+bool is_answered_with_yes(const std::string& question) {
+  if (isatty(STDIN_FILENO) == 0 || isatty(STDERR_FILENO) == 0) return false;
+  say(question + " [y/N]");
+  std::string answer;
+  std::getline(std::cin, answer);
+  return is_one_of(lower_case(trimmed(answer)), {"y", "yes"});
+}
+
+using Purpose = IsolationSettings::Purpose;
+
+Isolation isolation_for(const std::vector<std::string>& command, const OutputFolder& output,
+                        const std::string& flag, Purpose purpose = Purpose::kRealRun) {
+  const std::string way = flag.empty() ? environment("RIDGELINE_ISOLATE") : flag;
+  if (!is_one_of(way, {"", "auto", "overlay", "preload", "none"}))
+    throw Error("RIDGELINE_ISOLATE is '" + way + "'. Set it to auto, overlay, preload or none.");
+  return Isolation(
+      {way.empty() ? "auto" : way, command, output.path(), purpose, is_answered_with_yes});
+}
+
+Exit record_and_report(const RunFlags& flags) {
+  const RunSettings& settings = flags.settings;
+  const OutputFolder output(
+      settings.folder, "ridgeline",
+      flags.simulate.empty() ? OutputFolder::Use::kWithOtherRanks : OutputFolder::Use::kAlone);
+  check_page({flags.json, flags.html});
+  if (!flags.simulate.empty())
+    return simulate_and_report(
+        flags, output.path(),
+        isolation_for(settings.command, output, flags.isolate, Purpose::kSimulation));
+  for (const std::string& note : notes_on_environment()) say(note);
+  std::optional<Isolation> isolation;
+  if (settings.stop || flags.counters) {
+    isolation = isolation_for(settings.command, output, flags.isolate);
+  } else if (!flags.isolate.empty()) {
+    throw Error(
+        "--isolate needs --stop or --counters. A job that runs to its end keeps its files.");
+  }
+  if (settings.stop) say(isolation->description());
+
+  RunResult result = run_and_record(settings, output.path(), settings.stop ? &*isolation : nullptr);
+  try {
+    if (result.recordings.empty()) {
+      say("nothing was recorded. A PyTorch job needs about 20 steps of an optimiser or a model; "
+          "for any other loop, "
+          "try --recorder cupti. Python must not run with -I, -E or -S.");
+    } else {
+      if (flags.counters && result.exit.signal == 0)
+        append(result.recordings,
+               collect_counters(settings, result.recordings.front(), *isolation));
+      if (!flags.json) print(stdout, "\n");
+      run_report({{{flags.json, flags.html}, result.recordings}});
+    }
+  } catch (const std::exception& error) {
+    say(error.what());
+  }
+  return result.exit;
+}
+
+Tuning run_trials(const TuneFlags& flags) {
+  const OutputFolder output(flags.settings.folder, "ridgeline-tune");
+  check_page({flags.json, flags.html});
+  const Isolation isolation = isolation_for(flags.settings.command, output, flags.isolate);
+  TrialRunner runner(flags.settings, output.path(), isolation);
+  say(fmt::format(
+      "the job will be started up to {} times, and stopped after a few seconds of steps. Its "
+      "output "
+      "goes to {}/. Whatever it does over the network, such as uploading, will happen each time.",
+      flags.settings.most_trials, output.path()));
+  say(isolation.description());
+  const std::string result = output.path() + "/tune.json";
+  Tuning tuning = search(
+      flags.settings,
+      [&](const TrialRequest& request) {
+        say(request.nudges_weights ? "control: how far do the job's own steps amplify rounding?"
+            : request.is_control() ? "control: the untouched job, over the best trial's steps"
+                                   : describe_trial_start(runner.trials_run(), request.apply));
+        return runner.run(request);
+      },
+      [&](const Tuning& so_far) {
+        say(describe_trial_end(so_far));
+        write_file(result, to_json(so_far));
+      });
+  write_file(result, to_json(tuning));
+  return tuning;
+}
+
+}  // namespace
+
+int run_run(RunFlags flags) {
+  flags.settings.say = say;
+  flags.settings.apply = applicable_choices(flags.settings.apply);
+  survive_failed_writes();
+  const Exit exit = record_and_report(flags);
+  if (exit.signal != 0) die_of(exit.signal);
+  return exit.code;
+}
+
+void run_tune(const TuneFlags& flags) {
+  const Tuning tuning = run_trials(flags);
+  if (!is_stdout(flags.html))
+    print(stdout, flags.json ? to_json(tuning) : render_tuning(tuning, style_for(stdout)));
+  if (!flags.html.empty()) save_page(flags.html, to_html(tuning));
+  if (tuning.ended == "interrupted") die_of(SIGINT);
+}
+
+}  // namespace ridgeline::cli

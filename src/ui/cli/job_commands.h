@@ -1,0 +1,34 @@
+#pragma once
+
+// The commands that start the user's job.
+
+#include <string>
+
+#include "capture/record/run.h"
+#include "search/tune/tuning.h"
+
+namespace ridgeline::cli {
+
+struct RunFlags {
+  RunSettings settings;
+  bool json = false;
+  std::string html;
+  bool counters = false;
+  std::string isolate;                // empty if the flag was not given
+  std::vector<std::string> simulate;  // GPUs
+  std::vector<std::string> prices;
+};
+
+struct TuneFlags {
+  TuneSettings settings;
+  bool json = false;
+  std::string html;
+  std::string isolate;
+};
+
+/// Returns the job's exit code, or dies of the signal that the job died of.
+int run_run(RunFlags flags);
+/// After Ctrl-C it prints the results so far, and then dies of that signal.
+void run_tune(const TuneFlags& flags);
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,115 @@
+#pragma once
+
+// The flags of `run` and `tune`. It is a header so that CLI11 is compiled only once, in main.cpp.
+
+#include <CLI/CLI.hpp>
+
+#include "ridgeline/error.h"
+#include "ui/cli/job_commands.h"
+
+namespace ridgeline::cli {
+
+inline void require_job(const CLI::App& command, const std::vector<std::string>& job) {
+  const std::vector<std::string> strays = command.remaining();
+  if (!job.empty() && strays.empty()) return;
+  if (!job.empty() && strays.front().starts_with('-')) {
+    throw Error(command.get_name() + " has no flag " + strays.front() + ". See ridgeline " +
+                command.get_name() + " --help");
+  }
+  throw Error("give ridgeline's flags, then --, then the job: ridgeline " + command.get_name() +
+              " -- python train.py");
+}
+
+inline void add_isolate(CLI::App& command, std::string& way) {
+  command
+      .add_option("--isolate", way, "How to keep the job from changing its files (default: auto)")
+      ->check(CLI::IsMember({"auto", "overlay", "preload", "none"}));
+}
+
+inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
+  CLI::App& command =
+      *app.add_subcommand("run", "Record a job, with no change to its code, and report");
+  RunSettings& settings = flags.settings;
+  command.allow_extras();  // for a clearer message than CLI11's, when -- is left out
+  command.add_option("--apply", settings.apply, "Fixes to apply to a PyTorch job, or a tune.json")
+      ->allow_extra_args(false)
+      ->type_name("FIX,...");
+  command.add_flag("--stop", settings.stop,
+                   "End the job once it is recorded, and keep nothing that it wrote");
+  CLI::Option* simulate =
+      command.add_option("--simulate", flags.simulate, "Run with no GPU, and predict it on these")
+          ->delimiter(',')
+          ->allow_extra_args(false)
+          ->type_name("GPU,...");
+  command.add_option("--price", flags.prices, "Of an hour on a GPU, or a file of such lines")
+      ->needs(simulate)
+      ->allow_extra_args(false)
+      ->type_name("GPU=X|FILE");
+  command.add_option("--output", settings.folder, "A new folder for the recordings")
+      ->type_name("FOLDER");
+  command.add_option("--recorder", settings.recorder, "cupti: use the collector even for PyTorch")
+      ->check(CLI::IsMember({"auto", "cupti"}));
+  command.add_option("--seconds", settings.seconds, "How long the collector records (default: 10)")
+      ->check(CLI::Range(0.1, 3600.0).description(""))
+      ->type_name("S");
+  command.add_flag("--json", flags.json, "Print the report as JSON");
+  command.add_flag("--tensors", settings.records_tensors,
+                   "Also record which tensors each op touches, for the cache model");
+  command.add_flag("--memory", settings.records_memory,
+                   "Also record each allocation, with its source line");
+  command.add_flag("--graphs", settings.records_graphs,
+                   "Also record each CUDA graph's capture, for its kernels' shapes");
+  command.add_flag("--counters", flags.counters,
+                   "Run the job again under ncu, for its top kernels");
+  add_isolate(command, flags.isolate);
+  command.add_option("--html", flags.html, "Also write the report as a page")->type_name("FILE");
+  command.footer(
+      "The job's command comes after --.\n\nExample: ridgeline run --stop -- python train.py");
+  command.callback([&] {
+    require_job(command, settings.command);
+    exit_code = run_run(flags);
+  });
+}
+
+inline void add_tune(CLI::App& app, TuneFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("tune", "Try fixes on a PyTorch job, check its results, and time it");
+  TuneSettings& settings = flags.settings;
+  command.allow_extras();
+  command.add_option("--budget", settings.budget_s, "Seconds for all trials (default: 900)")
+      ->check(CLI::Range(1.0, 1e6).description(""))
+      ->type_name("S");
+  command
+      .add_option("--trials", settings.most_trials,
+                  "At most this many, the untouched one included (default: 6)")
+      ->check(CLI::Range(2, 100).description(""))
+      ->type_name("N");
+  command.add_option("--goal", settings.goal, "What to make least")
+      ->check(CLI::IsMember({"time", "energy"}));
+  const auto add_level = [&](const char* flag, PrecisionLevel level, const char* help) {
+    return command.add_flag_callback(
+        flag, [&settings, level] { settings.precision = level; }, help);
+  };
+  add_level("--exact", PrecisionLevel::kExact, "Keep the job's precision (the default)");
+  add_level("--mixed", PrecisionLevel::kMixed, "Also try tf32, amp and bf16")->excludes("--exact");
+  add_level("--lossy", PrecisionLevel::kLossy,
+            "Also try those, fp8, 4-bit weights and 2:4 sparsity")
+      ->excludes("--exact", "--mixed");
+  command.add_option("--skip", settings.skip, "Fixes not to try")
+      ->allow_extra_args(false)
+      ->type_name("FIX,...");
+  command
+      .add_option("--output", settings.folder, "A new folder for logs, recordings and the result")
+      ->type_name("FOLDER");
+  add_isolate(command, flags.isolate);
+  command.add_flag("--json", flags.json, "Print JSON");
+  command.add_option("--html", flags.html, "Also write the result as a page")->type_name("FILE");
+  command.footer(
+      "The job's command comes after --.\n\nExample: ridgeline tune --mixed -- python train.py");
+  command.callback([&] {
+    require_job(command, settings.command);
+    run_tune(flags);
+  });
+}
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,420 @@
+// Flags and exit codes. CLI11 is slow to compile, so it stays in this file.
+
+#include <malloc.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <sstream>
+
+#include "base/text.h"
+#include "predict/fixes/fix.h"
+#include "ridgeline/error.h"
+#include "ui/cli/commands.h"
+#include "ui/cli/completion.h"
+#include "ui/cli/console.h"
+#include "ui/cli/device_commands.h"
+#include "ui/cli/estimate.h"
+#include "ui/cli/job_flags.h"
+#include "ui/cli/plan_flags.h"
+#include "ui/cli/values.h"
+
+namespace ridgeline::cli {
+namespace {
+
+constexpr int kGateFailed = 1;
+constexpr int kUnusable = 2;
+
+template <typename T>
+CLI::Option* add_maybe(CLI::App& command, const std::string& flag, std::optional<T>& field,
+                       const std::string& help) {
+  return command.add_option_function<T>(
+      flag, [&field](T value) { field = value; }, help);
+}
+
+void add_paths(CLI::App& command, TraceFlags& flags) {
+  command.add_option("PATH", flags.paths, "A trace, a folder of ranks, or - for stdin")->required();
+  add_maybe(command, "--step-ms", flags.options.step_ms, "The true step, timed with no profiler")
+      ->type_name("MS");
+  command
+      .add_option("--price", flags.options.prices, "Of an hour on a GPU, or a file of such lines")
+      ->allow_extra_args(false)
+      ->type_name("GPU=X|FILE");
+  command
+      .add_option("--model", flags.options.model,
+                  "A served model's config.json, for the shapes inside graphs")
+      ->type_name("FILE|NAME");
+}
+
+void add_trace_flags(CLI::App& command, TraceFlags& flags, const char* main_table) {
+  CLI::Option* json = command.add_flag("--json", flags.json, "Print JSON");
+  command.add_option("--html", flags.html, "Also write a page that works offline")
+      ->type_name("FILE");
+  command
+      .add_option_function<std::string>(
+          "--csv",
+          [&flags, main_table](const std::string& table) {
+            flags.csv = table.empty() ? main_table : table;
+          },
+          std::string("Print one of the JSON's tables as CSV (default: ") + main_table + ")")
+      ->expected(0, 1)
+      ->type_name("TABLE")
+      ->excludes(json);
+  command.add_option("--kind", flags.options.kind, "Which of a served model's steps to describe")
+      ->check(CLI::IsMember({"prefill", "decode", "mixed"}));
+  command.add_option("--gpu", flags.options.gpu, "The GPU that the trace was recorded on")
+      ->type_name("NAME|FILE");
+  command
+      .add_option("--threads", flags.options.threads,
+                  "Threads that read (default: all cores, up to 8)")
+      ->type_name("N");
+  command
+      .add_option("--max-memory", flags.options.max_memory_gib,
+                  "Refuse a trace whose events need more (default: half of the machine's)")
+      ->type_name("GIB");
+}
+
+void add_report(CLI::App& app, ReportFlags& flags) {
+  CLI::App& command = *app.add_subcommand("report", "Say why a job is slow, from its trace");
+  add_paths(command, flags);
+  add_trace_flags(command, flags, "ops");
+  add_maybe(command, "--top", flags.top, "Rows in each table")
+      ->check(CLI::Range(0, 1'000'000).description(""))
+      ->type_name("N");
+  static const std::map<std::string, TableBy> tables{
+      {"op", TableBy::kOp},         {"kernel", TableBy::kKernel},
+      {"class", TableBy::kClass},   {"annotation", TableBy::kAnnotation},
+      {"module", TableBy::kModule}, {"source", TableBy::kSource},
+      {"phase", TableBy::kPhase}};
+  command
+      .add_option_function<std::string>(
+          "--by", [&](const std::string& by) { flags.by = tables.at(by); }, "What the table lists")
+      ->check(CLI::IsMember(tables));
+  command.footer("Example: ridgeline report trace.json.gz --by kernel --top 20");
+  command.callback([&] {
+    const CLI::Option& csv = *command.get_option("--csv");
+    constexpr std::array kListed{"ops",     "kernels", "classes", "annotations",
+                                 "modules", "sources", "phases"};
+    if (csv && csv.results()[0].empty()) flags.csv = kListed[static_cast<size_t>(flags.by)];
+    run_report(flags);
+  });
+}
+
+void add_hardware_flags(CLI::App& command, Changes& changes) {
+  command.add_option("--on", changes.on, "Another GPU, or all to rank the catalogue")
+      ->type_name("GPU|FILE");
+  command.add_option("--set", changes.set, "Change a field of the GPU, as in l2_mib=100 or sms=2x")
+      ->allow_extra_args(false)
+      ->type_name("KEY=VALUE");
+  add_maybe(command, "--power-limit", changes.power_limit_w, "A power cap")->type_name("W");
+  add_maybe(command, "--clock", changes.clock_mhz, "A cap on the SM clock")->type_name("MHZ");
+  command.add_flag("--clock-schedule", changes.clock_schedule,
+                   "Lower the clock in phases that do not need it");
+  command.add_flag("--interleave", changes.interleave, "Spread hot kernels among cool ones");
+  command
+      .add_option("--sweep", changes.sweep, "batch, clock, power-limit or a field, over a range")
+      ->type_name("KEY[=FROM:TO[:COUNT]]");
+  command
+      .add_option_function<std::string>(
+          "--max-slowdown",
+          [&](const std::string& text) {
+            changes.max_slowdown = parse_percent("--max-slowdown", text);
+          },
+          "That a sweep may cost for the least energy (default: 5%)")
+      ->type_name("PERCENT");
+  command.add_flag("--levers", changes.levers,
+                   "Rank what the job would gain from each design lever");
+}
+
+void add_scaling_flags(CLI::App& command, Changes& changes) {
+  add_maybe(command, "--gpus", changes.gpus, "Run on this many, and show the curve up to it")
+      ->type_name("N");
+  command.add_option("--cluster", changes.cluster, "The nodes, the network and the failure rate")
+      ->type_name("FILE");
+  command.add_option("--tensor-parallel", changes.tensor_parallel, "Split each layer over so many")
+      ->type_name("N");
+  command
+      .add_option("--pipeline-parallel", changes.pipeline_parallel,
+                  "Split the layers into so many stages")
+      ->type_name("N");
+  add_maybe(command, "--microbatches", changes.microbatches,
+            "Recorded batches in a step (default: 4 for each stage)")
+      ->type_name("N");
+  command.add_flag("--sharded", changes.sharded, "Shard weights and optimiser state, as FSDP does");
+  command.add_option("--slow-rank", changes.slow_rank, "Make one rank's kernels X times as long")
+      ->type_name("RANK=X");
+  add_maybe(command, "--cure-rank", changes.cure_rank, "Make a straggler as fast as the rest")
+      ->type_name("RANK");
+}
+
+void add_whatif(CLI::App& app, WhatIfFlags& flags) {
+  CLI::App& command = *app.add_subcommand("whatif", "Predict the step after some changes");
+  add_paths(command, flags);
+  add_trace_flags(command, flags, "applied");
+  command.add_option("--apply", flags.changes.apply, "Fixes, in any order")
+      ->allow_extra_args(false)
+      ->type_name("FIX,...");
+  command.add_option("--batch-scale", flags.changes.batch_scale, "Multiply the batch size")
+      ->type_name("X");
+  command
+      .add_option("--context-scale", flags.changes.context_scale,
+                  "Multiply a served model's context")
+      ->type_name("X");
+  command
+      .add_option("--trace-out", flags.changes.trace_out,
+                  "Write the predicted timeline, for Perfetto")
+      ->type_name("FILE");
+  command.add_flag("--check-replay", flags.changes.check_replay,
+                   "Also replay the whole trace as recorded, and compare");
+  command.option_defaults()->group("Other hardware");
+  add_hardware_flags(command, flags.changes);
+  command.option_defaults()->group("Many GPUs");
+  add_scaling_flags(command, flags.changes);
+  std::vector<std::string> ids;
+  for (const Fix* fix : all_fixes()) ids.emplace_back(fix->id);
+  Screen footer({80});
+  footer.paragraph("Fixes: " + join(ids, ", "), Screen::Tone::kPlain, 7);
+  command.footer(std::move(footer).finish() +
+                 "\nExample: ridgeline whatif trace.json.gz --apply amp,compile --batch-scale 2");
+  command.callback([&] { run_whatif(flags); });
+}
+
+void add_diff(CLI::App& app, DiffFlags& flags, int& exit_code) {
+  CLI::App& command = *app.add_subcommand("diff", "Explain what changed between two recordings");
+  flags.paths.resize(2);
+  command.add_option("BEFORE", flags.paths[0], "A trace, or a folder of ranks")->required();
+  command.add_option("AFTER", flags.paths[1], "Likewise")->required();
+  add_trace_flags(command, flags, "causes");
+  command
+      .add_option("--baseline", flags.baselines,
+                  "Further runs like BEFORE, whose spread then gives the noise")
+      ->type_name("PATH...");
+  command.add_option("--by", flags.by, "Explain the change by this, rather than by op")
+      ->check(CLI::IsMember({"module", "source", "phase"}));
+  command.add_flag("--markdown", flags.markdown, "Print Markdown, for a pull request")
+      ->excludes("--json", "--csv");
+  command
+      .add_option("--fail-over", flags.fail_over,
+                  "Exit with 1 if the step is this much longer, beyond the noise")
+      ->type_name("PERCENT");
+  command
+      .add_option("--fail-over-memory", flags.fail_over_memory,
+                  "Exit with 1 if the peak of memory is this much higher")
+      ->type_name("PERCENT");
+  command
+      .add_option("--max-ms", flags.budget_ms,
+                  "Exit with 1 if AFTER's step is longer than this, beyond its range")
+      ->type_name("MS");
+  command.footer("Example: ridgeline diff main.json.gz branch.json.gz --fail-over 5% --markdown");
+  command.callback([&] {
+    const CLI::Option& csv = *command.get_option("--csv");
+    if (csv && csv.results()[0].empty() && !flags.by.empty()) flags.csv = flags.by + "s";
+    exit_code = run_diff(flags) ? 0 : kGateFailed;
+  });
+}
+
+void add_estimate(CLI::App& app, EstimateFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("estimate", "Predict a kernel or a transformer's step, with no trace");
+  command.add_option("KIND", flags.kind, "What to estimate")
+      ->required()
+      ->check(CLI::IsMember({"gemm", "attention", "collectives", "transformer"}));
+  command
+      .add_option("--table", flags.table,
+                  "A CSV file with a case in each row; its columns are named as the flags")
+      ->type_name("FILE");
+  for (const EstimateColumn& column : estimate_columns()) {
+    if (column.help.empty()) continue;
+    const std::string kinds = column.kinds.empty() ? "" : std::string(column.kinds) + ": ";
+    const bool is_switch = column.name == "sharded";  // as it is in whatif
+    command
+        .add_option_function<std::string>(
+            flag_of(column.name),
+            [&flags, key = std::string(column.name)](const std::string& value) {
+              flags.cells[key] = value.empty() ? "yes" : value;
+            },
+            kinds + std::string(column.help))
+        ->expected(is_switch ? 0 : 1, 1)
+        ->type_name(std::string(column.placeholder));
+  }
+  command.add_option("--sweep", flags.sweeps, "Try each value, as in layers=12,24")
+      ->allow_extra_args(false)
+      ->type_name("KEY=A,B,...");
+  command.add_option("--max-ms", flags.most_ms, "Keep the cases that take no longer")
+      ->type_name("MS");
+  command.add_option("--max-joules", flags.most_j, "Keep those that need no more energy")
+      ->type_name("J");
+  command.add_flag("--json", flags.json, "Print JSON");
+  command.footer(
+      "Example: ridgeline estimate gemm --gpu H100 --m 4096 --n 4096 --k 1024\n"
+      "         ridgeline estimate transformer --model llama3-8b --gpu H200 --mode decode "
+      "--batch 8");
+  command.callback([&] { run_estimate(flags); });
+}
+
+void add_gpus(CLI::App& app, bool& json) {
+  CLI::App& command = *app.add_subcommand("gpus", "List the GPUs in the catalogue");
+  command.add_flag("--json", json, "Print JSON");
+  command.footer("Example: ridgeline gpus --json");
+  command.callback([&] { run_gpus(json); });
+}
+
+void add_probe(CLI::App& app, ProbeFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("probe", "Measure this machine's GPU, and describe it for --gpu");
+  command.add_option("--device", flags.device, "Which CUDA device")->type_name("N");
+  command
+      .add_option("--output", flags.output, "Where to write the description (default: gpuN.toml)")
+      ->type_name("FILE");
+  command.footer("Example: ridgeline probe --output my-card.toml");
+  command.callback([&] { run_probe(flags); });
+}
+
+void add_recipes(CLI::App& app, RecipeFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("recipes", "List, show or time CUDA kernels before and after each cure");
+  CLI::Option* names =
+      command.add_option("NAME", flags.names, "Recipes to time on this machine's GPU");
+  command.add_flag("--all", flags.all, "Time every one")->excludes(names);
+  command.add_flag("--source", flags.source, "Print the code; it needs no GPU");
+  command.add_flag("--once", flags.once, "Only launch and check, for ncu or compute-sanitizer");
+  command.add_option("--device", flags.device, "Which CUDA device")->type_name("N");
+  command.add_flag("--json", flags.json, "Print JSON");
+  command.get_option("--source")->excludes("--once", "--json");
+  command.footer("Example: ridgeline recipes bank-conflicts --source");
+  command.callback([&] { run_recipes(flags); });
+}
+
+void add_watch(CLI::App& app, WatchFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("watch", "Show power, clock, throttling, memory and energy, live");
+  command.add_option("--interval", flags.interval_s, "Seconds between readings")
+      ->check(CLI::Range(0.01, 3600.0).description(""))
+      ->type_name("S");
+  command.add_option("--count", flags.count, "Stop after this many readings or requests")
+      ->check(CLI::Range(1, INT32_MAX).description(""))
+      ->type_name("N");
+  CLI::Option* csv = command.add_flag("--csv", flags.csv, "Print CSV");
+  command
+      .add_option("--prometheus", flags.prometheus,
+                  "Serve /metrics; on loopback unless a host is given")
+      ->type_name("[HOST:]PORT")
+      ->excludes(csv);
+  command.footer("Example: ridgeline watch --csv --interval 0.1 > power.csv");
+  command.callback([&] { run_watch(flags); });
+}
+
+std::vector<CommandWords> words_of(const CLI::App& app) {
+  std::vector<CommandWords> commands;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    commands.push_back({command->get_name()});
+    for (const CLI::Option* option : command->get_options()) {
+      for (const std::string& name : option->get_lnames())
+        commands.back().flags.push_back("--" + name);
+    }
+  }
+  return commands;
+}
+
+void add_completion(CLI::App& app, std::string& shell) {
+  CLI::App& command = *app.add_subcommand(
+      "completion", "Print a script that completes commands, flags, fixes and GPUs");
+  command.add_option("SHELL", shell, "The shell that it is for")
+      ->required()
+      ->check(CLI::IsMember({"bash", "zsh", "fish"}));
+  command.footer("Example: source <(ridgeline completion bash)");
+  command.callback([&] { print(stdout, completion_script(shell, words_of(app))); });
+}
+
+void check_every_value(CLI::App& app) {
+  for (CLI::App* command : app.get_subcommands({})) {
+    for (CLI::Option* option : command->get_options()) {
+      if (option->get_lnames().empty()) continue;
+      option->transform([flag = option->get_name(),
+                         placeholder = option->get_type_name()](const std::string& value) {
+        return checked_value(flag, placeholder.substr(0, placeholder.find(':')), value);
+      });
+    }
+  }
+}
+
+int refuse(std::string_view message) {
+  say(message);
+  return kUnusable;
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Says why a GPU job is slow, and what each fix would save.", "ridgeline");
+  app.set_version_flag("--version", "ridgeline " RIDGELINE_VERSION);
+  app.require_subcommand(0, 1);
+  app.footer(R"(Which one answers my question?
+Why is my job slow?                           run, or report on a trace
+What would a fix or another GPU save?         whatif
+Can it be made faster with no edit?           tune
+Will my script fit, before I have the GPU?    run --simulate
+Which GPUs should I rent, and how many?       plan
+Did my change make it slower?                 diff)");
+  ReportFlags report_flags;
+  WhatIfFlags whatif_flags;
+  DiffFlags diff_flags;
+  EstimateFlags estimate_flags;
+  PlanFlags plan_flags;
+  RunFlags run_flags;
+  TuneFlags tune_flags;
+  ProbeFlags probe_flags;
+  RecipeFlags recipe_flags;
+  WatchFlags watch_flags;
+  bool gpus_as_json = false;
+  std::string shell;
+  int exit_code = 0;
+  add_report(app, report_flags);
+  add_whatif(app, whatif_flags);
+  add_diff(app, diff_flags, exit_code);
+  add_estimate(app, estimate_flags);
+  add_plan(app, plan_flags, exit_code);
+  add_run(app, run_flags, exit_code);
+  add_tune(app, tune_flags);
+  add_probe(app, probe_flags);
+  add_recipes(app, recipe_flags);
+  add_watch(app, watch_flags);
+  add_gpus(app, gpus_as_json);
+  add_completion(app, shell);
+  check_every_value(app);
+  // The job's own words must reach it untouched, so CLI11 never sees them.
+  if (argc > 1 && is_one_of(argv[1], {"run", "tune"})) {
+    char** dashes = std::find(argv, argv + argc, std::string_view("--"));
+    if (dashes != argv + argc) run_flags.settings.command.assign(dashes + 1, argv + argc);
+    tune_flags.settings.command = run_flags.settings.command;
+    argc = static_cast<int>(dashes - argv);
+  }
+  const bool lacks_job =
+      argc > 1 && is_one_of(argv[1], {"run", "tune"}) && run_flags.settings.command.empty();
+  if (!lacks_job) {
+    check_spelling({argv + 1, argv + argc}, words_of(app));
+    refuse_empty_words({argv + 1, argv + argc});
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0) return refuse(std::string(error.what()) + ". See --help.");
+    std::ostringstream help;
+    app.exit(error, help);
+    print(stdout, help.str());
+    return 0;
+  }
+  if (!app.get_subcommands().empty()) return exit_code;
+  std::fputs(app.help().c_str(), stderr);
+  return kUnusable;
+}
+
+}  // namespace
+}  // namespace ridgeline::cli
+
+int main(int argc, char** argv) {
+  // Left to itself glibc raises this threshold, and then keeps the large arrays that were freed.
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);  // NOLINT(concurrency-mt-unsafe): no thread has started
+  try {
+    return ridgeline::cli::run(argc, argv);
+  } catch (const std::exception& error) {
+    return ridgeline::cli::refuse(error.what());
+  }
+}

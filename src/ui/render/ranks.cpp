@@ -1,0 +1,116 @@
+#include "ui/render/ranks.h"
+
+#include <fmt/core.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "ui/render/predictions.h"
+
+namespace ridgeline {
+namespace {
+
+using Tone = Screen::Tone;
+
+constexpr size_t kMostRanksShown = 8;
+
+std::string number_of(std::optional<int> rank) { return rank ? std::to_string(*rank) : "?"; }
+
+void write_collectives(Screen& screen, const Report& report) {
+  std::vector<Screen::Cells> rows;
+  for (const CollectiveRow& row : report.collectives) {
+    rows.push_back({row.op + (row.ranks ? fmt::format(" of {}", *row.ranks) : ""),
+                    format_count(row.calls), row.bytes > 0 ? format_bytes(row.bytes) : "",
+                    row.waiting_ms ? format_ms(*row.waiting_ms) : "", format_ms(row.transfer_ms),
+                    format_ms(row.exposed_ms),
+                    row.bus_gb_s ? format_figure(*row.bus_gb_s) + " GB/s" : "",
+                    row.link_fraction ? format_percent(*row.link_fraction) : ""});
+  }
+  screen.gap();
+  std::vector<Screen::Heading> headings{{"Collective", Fit::kLeft}};
+  for (const char* title :
+       {"Calls a step", "Size", "Waiting", "Transfer", "Exposed", "Bus rate", "Of link"})
+    headings.push_back({title, Fit::kRight});
+  screen.table(headings, rows);
+  if (report.pipeline_bubble_ms > 0)
+    screen.paragraph(fmt::format("Pipeline bubbles: a stage waits {} a step for its neighbours.",
+                                 format_ms(report.pipeline_bubble_ms)));
+}
+
+}  // namespace
+
+void write_stragglers(Screen& screen, const Report& report) {
+  if (report.stragglers.empty()) return;
+  const Straggler& worst = report.stragglers.front();
+  const Straggler& last = report.stragglers.back();
+  std::vector<std::string> others;
+  for (const Straggler& other : std::span(report.stragglers).subspan(1))
+    others.push_back(
+        fmt::format("rank {} ({}, {})", other.rank, other.cause, format_ms(other.late_ms)));
+  screen.gap();
+  screen.paragraph(fmt::format("Rank {} holds up the rest ({}): it is {} late in a step.",
+                               worst.rank, worst.cause, format_ms(worst.late_ms)),
+                   Tone::kStrong);
+  screen.paragraph(
+      fmt::format("{} {}, a step would take {} {}: {}.", worst.evidence,
+                  others.empty() ? "If it kept pace"
+                                 : "Also late: " + join(others, ", ") + ". If all kept pace",
+                  format_ms(last.step_ms), describe_range(last.step_ms, last.step_ms_range),
+                  describe_change(report.step.real_ms, last.step_ms)));
+}
+
+void write_ranks(Screen& screen, const Report& report, size_t top) {
+  write_collectives(screen, report);
+  if (report.ranks.size() < 2) return;
+  std::vector<RankSummary> shown = report.ranks;
+  if (shown.size() > std::max(top, kMostRanksShown)) {
+    std::stable_sort(shown.begin(), shown.end(),
+                     [](auto& a, auto& b) { return a.late_ms > b.late_ms; });
+    shown.resize(std::max(top, kMostRanksShown));
+  }
+  std::vector<Screen::Cells> rows;
+  for (const RankSummary& rank : shown) {
+    rows.push_back({number_of(rank.rank), file_name(rank.path), format_ms(rank.profiled_ms),
+                    format_ms(rank.exposed_communication_ms), format_ms(rank.waiting_ms),
+                    format_ms(rank.late_ms), rank.bound});
+  }
+  screen.gap();
+  screen.table({{"Rank", Fit::kRight},
+                {"File", Fit::kCut},
+                {"Profiled step", Fit::kRight},
+                {"Exposed comms", Fit::kRight},
+                {"Waits", Fit::kRight},
+                {"Late by", Fit::kRight},
+                {"Bound", Fit::kLeft}},
+               rows);
+  if (rows.size() < report.ranks.size())
+    screen.paragraph(fmt::format("and {} more that are less late: raise --top",
+                                 report.ranks.size() - rows.size()),
+                     Tone::kQuiet);
+}
+
+void write_ranks(Screen& screen, const WhatIf& whatif) {
+  std::vector<Screen::Cells> rows;
+  for (const RankPrediction& rank : whatif.ranks) {
+    if (rank.recorded_span_ms)
+      rows.push_back({number_of(rank.rank), format_ms(*rank.recorded_span_ms),
+                      format_ms(*rank.replayed_span_ms)});
+  }
+  screen.gap();
+  screen.table(
+      {{"Rank", Fit::kRight}, {"Span", Fit::kRight}, {"Replayed with the others", Fit::kRight}},
+      rows);
+  const std::optional<Reliability>& failures = whatif.reliability;
+  if (!failures) return;
+  screen.gap();
+  screen.paragraph(fmt::format(
+      "A GPU fails every {} hours. Checkpoint every {} minutes: {} of the time is then useful. {}",
+      format_figure(failures->hours_between_failures),
+      format_figure(failures->checkpoint_interval_s / 60),
+      format_percent(failures->restarting_fraction),
+      failures->carrying_on_fraction
+          ? fmt::format("Carrying on without the lost replica, {} is.",
+                        format_percent(*failures->carrying_on_fraction))
+          : "With no second copy of the state, the job cannot carry on."));
+}
+
+}  // namespace ridgeline

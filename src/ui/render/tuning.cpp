@@ -1,0 +1,170 @@
+#include "ui/render/tuning.h"
+
+#include <fmt/core.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "search/tune/secrets.h"
+#include "search/tune/tuning_fields.h"
+#include "ui/render/json.h"
+#include "ui/render/predictions.h"
+
+namespace ridgeline {
+namespace {
+
+using Tone = Screen::Tone;
+
+std::string name_of(const std::vector<std::string>& apply) {
+  return apply.empty() ? "untouched" : join(apply, ", ");
+}
+
+std::string describe_outcome(const Trial& trial) {
+  std::string text = trial.outcome == "untouched" ? "" : trial.outcome;
+  std::replace(text.begin(), text.end(), '-', ' ');
+  return text;
+}
+
+void write_throughput(Screen& screen, const Trial& first, const Trial& best) {
+  const auto write = [&](std::optional<double> Trial::*rate, const char* unit) {
+    if (!(first.*rate) || !(best.*rate)) return;
+    std::string text = fmt::format("That is {} {} a second, from {}.", format_figure(*(best.*rate)),
+                                   unit, format_figure(*(first.*rate)));
+    if (first.ttft_ms && best.ttft_ms)
+      text += fmt::format(" The time to the first token (TTFT) is {}, from {}.",
+                          format_ms(*best.ttft_ms), format_ms(*first.ttft_ms));
+    screen.paragraph(text);
+  };
+  write(&Trial::tokens_per_s, "tokens");
+  write(&Trial::items_per_s, "items");
+}
+
+void write_answer(Screen& screen, const Tuning& tuning) {
+  const Trial& first = tuning.trials.front();
+  const Trial& best = tuning.trials[tuning.best];
+  const std::string trials = format_count(static_cast<double>(tuning.trials.size()), "trial");
+  if (tuning.best == 0) {
+    screen.paragraph(
+        fmt::format("No fix paid, in {}. A step takes {}.", trials, format_ms(*first.step_ms)),
+        Tone::kStrong);
+  } else {
+    screen.paragraph(fmt::format("{}x faster, in {}: a step takes {}, from {}, with {}.",
+                                 format_figure(tuning.speedup()), trials, format_ms(*best.step_ms),
+                                 format_ms(*first.step_ms), name_of(best.apply)),
+                     Tone::kStrong);
+    write_throughput(screen, first, best);
+    std::vector<std::string> checks;
+    for (const NumericsCheck& check : best.checks)
+      checks.push_back(fmt::format("{} by {:.2f}% ({} allowed)", check.quantity,
+                                   100 * check.difference, format_percent(check.tolerance)));
+    screen.paragraph("Against the untouched job, its first steps differ in " + join(checks, ", ") +
+                     ".");
+    if (const std::optional<double> steps = tuning.steps_to_repay();
+        steps && tuning.start_up_s >= 0.5)
+      screen.paragraph(fmt::format("It takes {} s longer to start, which {} repay.",
+                                   format_figure(tuning.start_up_s), format_count(*steps, "step")));
+  }
+  if (tuning.ended == "done") return;
+  screen.paragraph(tuning.ended == "interrupted"
+                       ? "The search was interrupted."
+                       : fmt::format("There was more to try: raise --{}.", tuning.ended),
+                   Tone::kWarning);
+}
+
+void write_mixed(Screen& screen, const Tuning& tuning) {
+  if (tuning.precision != PrecisionLevel::kExact) return;
+  const std::optional<MixedForecast>& mixed = tuning.mixed;
+  std::string text = "The job's precision was kept. ";
+  if (!mixed) {
+    text += "--mixed also tries tf32, amp and bf16, whose gain this recording cannot predict.";
+  } else if (mixed->apply.empty()) {
+    text += "--mixed is predicted to add nothing.";
+  } else {
+    text += fmt::format("--mixed would add {}, for a predicted step of {} {}: {} than this.",
+                        join(mixed->apply, ", "), format_ms(mixed->step_ms),
+                        describe_range(mixed->step_ms, mixed->step_ms_range),
+                        describe_change(*tuning.trials[tuning.best].step_ms, mixed->step_ms));
+  }
+  screen.paragraph(text);
+}
+
+void write_trials(Screen& screen, const Tuning& tuning) {
+  const bool has_energy = tuning.trials.front().energy_j.has_value();
+  std::vector<Screen::Cells> rows;
+  for (const Trial& trial : tuning.trials) {
+    const std::optional<Forecast>& forecast = trial.predicted;
+    rows.push_back({std::to_string(rows.size() + 1),
+                    forecast ? format_ms(forecast->step_ms) + " " +
+                                   describe_range(forecast->step_ms, forecast->step_ms_range)
+                             : "",
+                    trial.step_ms ? format_ms(*trial.step_ms) : "",
+                    trial.energy_j ? format_figure(*trial.energy_j) + " J" : "",
+                    describe_outcome(trial), name_of(trial.apply)});
+  }
+  screen.table({{"Trial", Fit::kRight},
+                {"Predicted", Fit::kRight},
+                {"Measured", Fit::kRight},
+                {has_energy ? "Energy" : "", Fit::kRight},
+                {"Result", Fit::kLeft},
+                {"Fixes", Fit::kWrap}},
+               rows);
+}
+
+void write_syncs(Screen& screen, const Tuning& tuning) {
+  if (tuning.syncs.empty()) return;
+  const double step_ms = tuning.trials[tuning.best].step_ms.value_or(0);
+  const std::string gain =
+      !tuning.without_syncs_ms ? ""
+      : *tuning.without_syncs_ms > 0.98 * step_ms
+          ? " That would gain little."
+          : " Without them a step would take about " + format_ms(*tuning.without_syncs_ms) + ".";
+  screen.paragraph("These lines wait for the GPU, which only a change to them can cure." + gain);
+  constexpr size_t kMostShown = 8;
+  const size_t shown = std::min(kMostShown, tuning.syncs.size());
+  for (size_t i = 0; i < shown; ++i) screen.code("  " + tuning.syncs[i]);
+  if (shown < tuning.syncs.size())
+    screen.code(fmt::format("  and {} more, in tune.json", tuning.syncs.size() - shown));
+}
+
+}  // namespace
+
+std::string describe_trial_start(size_t trials_before, const std::vector<std::string>& apply) {
+  return fmt::format("trial {}: {}", trials_before + 1, name_of(apply));
+}
+
+std::string describe_trial_end(const Tuning& so_far) {
+  const Trial& trial = so_far.trials.back();
+  std::vector<std::string> parts{trial.step_ms ? format_ms(*trial.step_ms) + " a step" : "",
+                                 describe_outcome(trial), trial.detail};
+  std::erase(parts, "");
+  return "  " + join(parts, "; ");
+}
+
+std::string render_tuning(const Tuning& tuning, ScreenStyle style) {
+  Screen screen(style);
+  write_answer(screen, tuning);
+  write_mixed(screen, tuning);
+  screen.gap();
+  write_trials(screen, tuning);
+  screen.gap();
+  for (const FixNote& fix : tuning.refused)
+    screen.paragraph(fmt::format("Not {}: {}.", fix.id, fix.text), Tone::kQuiet, 2);
+  screen.gap();
+  write_syncs(screen, tuning);
+  if (const std::optional<std::string> command = tuning.run_command()) {
+    std::vector<FixAdvice> lines;
+    for (const FixNote& fix : tuning.lines) lines.push_back({.id = fix.id, .how = fix.text});
+    write_how(screen, lines);
+    screen.gap();
+    screen.paragraph("Or, with no change to the script", Tone::kQuiet);
+    screen.code(*command);
+    if (contains(*command, Secrets::kStandIn))
+      screen.paragraph(fmt::format("{} stands for what looked like a secret. Put that back first.",
+                                   Secrets::kStandIn),
+                       Tone::kQuiet);
+  }
+  return std::move(screen).finish();
+}
+
+std::string to_json(const Tuning& tuning) { return json_of(tuning); }
+
+}  // namespace ridgeline
