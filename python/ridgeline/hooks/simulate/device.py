@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..core.state import is_in_backward
 from . import notes, shapes, transfers, values
 from .allocator import MIB, Block
 from .calls import allows_tf32, calls_for, is_channels_last, size_bytes
@@ -249,7 +250,7 @@ class Device(TorchDispatchMode):
         return shapes.made_from(self._seen[key][0]), calls, False
 
     def _launch(self, name: str, every: list[Any], made: list[Any], calls: list[int]) -> None:
-        is_backward = torch._C._current_graph_task_id() != -1
+        is_backward = is_in_backward()
         if name.endswith("mm") and is_backward not in self._workspaces:
             # cuBLAS has one for each thread, and autograd has a thread of its own.
             size = 32 * MIB if target.capability >= 90 else 8 * MIB + 128 * 1024

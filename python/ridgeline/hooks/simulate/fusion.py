@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..core.state import is_in_backward
 from . import notes
 from .calls import call_of
 from .device import device
@@ -58,7 +59,7 @@ def _note_flow(name: str, launches: range, inputs: list[Any], results: list[Any]
 
     is_fusible = log.is_compiled() and not any(part in name for part in _UNFUSED)
     reads = by_storage(inputs[1:] if name == "embedding" else inputs)
-    is_backward = torch._C._current_graph_task_id() != -1
+    is_backward = is_in_backward()
     passes = 2 if "batch_norm" in name else 1
     _flows.append(_Flow(launches, reads, by_storage(results), is_fusible, is_backward, passes))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..core.state import is_in_backward
 from . import places
 from .allocator import Allocator
 from .clock import own_ns
@@ -134,7 +135,7 @@ class Log:
         return entries
 
     def _is_own_work(self, pause_ns: int) -> bool:
-        if pause_ns < _MIN_OWN_WORK_NS or torch._C._current_graph_task_id() != -1:
+        if pause_ns < _MIN_OWN_WORK_NS or is_in_backward():
             return False
         if any(scope[0].startswith("Optimizer.") for scope in self.thread.annotations):
             return False

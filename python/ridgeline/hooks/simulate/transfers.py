@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..core.state import is_in_backward
 from . import notes, shapes, values
 from .calls import call_of, size_bytes
 from .log import log
@@ -124,7 +125,7 @@ def _destination(source: torch.Tensor, kwargs: dict[str, Any], place: Place) -> 
     layout = kwargs.get("memory_format") or torch.preserve_format
     like = shapes.layout_of(source).make()
     to = torch.empty_like(like, dtype=kwargs.get("dtype"), memory_format=layout)
-    is_backward = torch._C._current_graph_task_id() != -1  # which checks a gradient's device
+    is_backward = is_in_backward()  # which checks a gradient's device
     is_real = _place_of(source) is not Place.HOST and (
         size_bytes(to) <= _MAX_REAL_BYTES or is_backward
     )

@@ -13,7 +13,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ..core.models import Call
 from ..core.patches import Function, lasting
-from ..core.state import gpus, is_being_traced, is_capturing
+from ..core.state import gpus, is_being_traced, is_capturing, is_in_backward
 from ..core.tensors import local_part, tensors_in
 from .tokens import NextTokens
 
@@ -96,7 +96,7 @@ class NumericsRecorder:
         return watched
 
     def _note_loss(self, tensors: Any, *_: Any, **__: Any) -> None:
-        if self._wants("losses") and torch._C._current_graph_task_id() == -1:
+        if self._wants("losses") and not is_in_backward():
             self.notes["losses"].append(sum(x.mean().item() for x in tensors_in(tensors)))
 
     def _before_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
