@@ -108,6 +108,47 @@ def test_a_call_that_a_fix_breaks_between_audits_is_made_without_it(apply, fault
     assert "from step 10: AssertionError: out of luck" in apply.said
 
 
+def failing_at_the_end_of_step_10(call, x):
+    output = call(x)
+    assert _progress.step() != 10, "out of luck"
+    return output
+
+
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+def test_a_call_that_is_made_again_writes_only_once(apply, faulty):
+    class Late(Busy):
+        def forward(self, x):
+            if CALLS == 9 and not self.notes["has_warmed_up"]:  # a branch that no audit has seen
+                self.notes["has_warmed_up"] = True
+                self[1].running_var.mul_(3)
+                x = x + 1
+            return super().forward(x.clone())
+
+    def job():
+        global CALLS
+        CALLS = 0
+        random.seed(0)
+        model = Late()
+        model.register_forward_hook(lambda *_: setattr(model, "notes", dict(model.notes)))
+        model.notes = {"has_warmed_up": False}
+        return train(model), model.kept, CALLS, torch.rand(1)
+
+    apply.compare(faulty(failing_at_the_end_of_step_10), job, rtol=0, atol=0)
+    assert "from step 10: AssertionError: out of luck" in apply.said
+
+
+def test_a_call_that_has_written_to_a_weight_is_not_made_again(apply, faulty):
+    class Decaying(nn.Linear):
+        def forward(self, x):
+            self.weight.data.mul_(0.9)
+            return super().forward(x)
+
+    apply(faulty(failing_at_the_end_of_step_10))
+    with pytest.raises(AssertionError, match="out of luck"):
+        train(Decaying(8, 1))
+    assert "a call failed under it, and cannot be repeated, as it writes to" in apply.said
+
+
 def test_the_jobs_own_exception_is_raised_once(apply, faulty):
     class Catcher(nn.Linear):
         def forward(self, x):

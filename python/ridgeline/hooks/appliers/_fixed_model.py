@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import traceback
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from typing import Any
 import torch
 
 from ..audit import loss_probe
+from ..audit.bookmark import Bookmark
 from ..audit.compare import leaves_of
 from ..audit.effects import Irreversible
 from ..audit.schedule import GROWTH, GROWTH_UNDER_ROUNDING, Schedule
@@ -29,8 +31,6 @@ MAX_CALL_KINDS = 16
 MAX_INCONCLUSIVE_AUDITS = 3  # in a row
 MAX_LOSS_STRIKES = 3  # in a row, since a loss may pass through zero
 MAX_REBUILDS = 16
-
-_FAILED = object()
 
 
 @dataclass
@@ -59,6 +59,7 @@ class FixedModel:
         self._lock = threading.RLock()  # a fix's scope changes the model for every thread
         self._thread = threading.get_ident()
         self._builds = 0
+        self._bookmark: Bookmark | None = None  # since the latest audit
         self._fixes: list[ModelApplier] = []
         self._probe: tuple[loss_probe.LossProbe, ModelApplier, _CallKind] | None = None
         self.backward_fixes: list[ModelApplier] = []  # of the latest call that kept a graph
@@ -150,14 +151,12 @@ class FixedModel:
             self._audit(kind, args, kwargs)
         fixes = [fix for fix in kind.fixes if fix.is_in_force]
         compilations = state.compilations()
-        try:
+        # A cache would have taken some of a failed call's tokens already.
+        may_repeat = fixes and not state.is_capturing() and not cache_name(kwargs)
+        if may_repeat and self._bookmark:
+            result, fixes = self._call_or_fall_back(self._bookmark, kind, fixes, args, kwargs)
+        else:
             result = chained(self._call, fixes)(*args, **kwargs)
-        except Exception as error:
-            if not fixes or not self._finds_culprit(error, kind, args, kwargs):
-                raise
-            result = _FAILED
-        if result is _FAILED:  # out here, where the traceback no longer holds the call's memory
-            fixes, result = [], self._call(*args, **kwargs)
         if state.compilations() != compilations and any(fix.COMPILES for fix in fixes):
             kind.schedule.hurry()  # no audit has seen the new code
         if torch.is_grad_enabled():
@@ -167,19 +166,20 @@ class FixedModel:
             self._probe = loss_probe.LossProbe(leaves_of(result, "the output"), errors), fix, kind
         return result
 
-    def _audit(self, kind: _CallKind, args: Any, kwargs: Any) -> bool:
-        """False if it is inconclusive. The call then goes without fixes."""
+    def _audit(self, kind: _CallKind, args: Any, kwargs: Any) -> None:
+        """If it is inconclusive, the call goes without fixes."""
         kind.fixes = []
         try:
             with kind.schedule.auditing():
                 audit = ModelAudit(self._model, self._call, args, kwargs)
                 audit.judge([fix for fix in kind.candidates if fix.is_in_force])
+                self._bookmark = Bookmark(self._model)
         except Irreversible as deed:
             self._put_off(kind, f"an audit cannot repeat a call that {deed}")
-            return False
+            return
         except Exception as error:
             self._put_off(kind, f"an audit cannot run the call: {ledger.first_line(error)}")
-            return False
+            return
         kind.inconclusive_audits, kind.errors = 0, audit.errors
         for fix, evidence in audit.objections.items():
             if state.trains and not torch.is_grad_enabled() and fix in self.backward_fixes:
@@ -187,7 +187,6 @@ class FixedModel:
             else:
                 self._drop([fix], evidence)
         self._accept(kind, [fix for fix in audit.passed if fix.is_in_force])
-        return True
 
     def _put_off(self, kind: _CallKind, reason: str) -> None:
         kind.schedule.hurry()
@@ -203,17 +202,36 @@ class FixedModel:
         for fix in fixes:
             ledger.applied(fix.FIX, fix.lines, self._model)
 
-    def _finds_culprit(self, error: Exception, kind: _CallKind, args: Any, kwargs: Any) -> bool:
-        """After a call has raised: whether it works without a fix that fails an audit now."""
-        if state.is_simulated or state.is_capturing():
-            return False
-        suspects = kind.fixes
-        may_repeat = not cache_name(kwargs)  # a cache has taken some of the call's tokens already
-        if isinstance(error, torch.cuda.OutOfMemoryError):
-            culprits = [fix for fix in suspects if fix.COPIES_WEIGHTS and fix.is_in_force]
-            self._drop(culprits, "the job needs the memory that its copy of the weights takes")
-            return may_repeat and bool(culprits)
-        return may_repeat and self._audit(kind, args, kwargs) and kind.fixes != suspects
+    def _call_or_fall_back(
+        self,
+        bookmark: Bookmark,
+        kind: _CallKind,
+        fixes: list[ModelApplier],
+        args: Any,
+        kwargs: Any,
+    ) -> tuple[Any, list[ModelApplier]]:
+        """The result, and the fixes that it was made with."""
+        bookmark.place(args, kwargs)
+        try:
+            return chained(self._call, fixes)(*args, **kwargs), fixes
+        except Exception as error:
+            copiers = [fix for fix in fixes if fix.COPIES_WEIGHTS]
+            if is_out_of_memory := isinstance(error, torch.cuda.OutOfMemoryError):
+                self._drop(copiers, "the job needs the memory that its copy of the weights takes")
+                if not copiers:
+                    raise
+                traceback.clear_frames(error.__traceback__)  # which hold the call's memory
+            try:
+                if not bookmark.take_back(self._call, args, kwargs):
+                    raise  # the job's own
+            except Irreversible as deed:
+                self._drop(fixes, f"a call failed under it, and cannot be repeated, as it {deed}")
+                raise error from None
+            if not is_out_of_memory:
+                self._audit(kind, args, kwargs)  # which names the culprit
+        finally:
+            bookmark.lift()
+        return self._call(*args, **kwargs), []
 
 
 class FixedModels:

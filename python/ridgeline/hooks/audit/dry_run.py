@@ -18,12 +18,12 @@ import torch.nn.functional as F
 
 from ..core.caches import is_cache
 from ..core.models import Call
-from ..core.patches import Function, Patches
+from ..core.patches import Function, Patches, overriding
 from ..core.tensors import map_tensors
 from ..observe.frames import owner_of
 from ..observe.stacks import reading_frames
 from . import generators
-from .cells import Array, References, TensorValues
+from .cells import Array, Cell, References, TensorValues
 from .compare import Leaves, leaves_of
 from .effects import Irreversible, contained, in_dry_runs
 from .reach import Reach
@@ -42,6 +42,7 @@ class Outcome:
     gradients: Leaves | None = None  # None if the model does not allow `autograd.grad`
     effects: Leaves = field(default_factory=dict)  # what the call wrote to the job's state
     is_random: bool = False
+    written: dict[Any, str] = field(default_factory=dict)  # the changed cells' names, by key
 
 
 @dataclass(frozen=True)
@@ -69,14 +70,17 @@ def _attending_to_all(plain: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _without_dropout() -> Iterator[None]:
+def _without_dropout(model: torch.nn.Module) -> Iterator[None]:
     """A fused kernel draws other masks, which would drown the difference that is looked for."""
     patches = Patches()
     for name in _DROPOUTS:
         patches.add(F, name, in_dry_runs(lambda _plain, input, *_, **__: input))
     patches.add(F, "scaled_dot_product_attention", in_dry_runs(_attending_to_all))
+    # cuDNN keeps its random state to itself.
+    recurrent = [part for part in model.modules() if isinstance(part, torch.nn.RNNBase)]
     try:
-        yield
+        with overriding([(vars(part), "dropout", 0.0) for part in recurrent]):
+            yield
     finally:
         patches.undo()
 
@@ -89,15 +93,24 @@ def _cut_from_history(value: Any) -> Any:
         return value.detach().requires_grad_().clone()
 
 
+def reach_of_call(model: torch.nn.Module, arguments: Any) -> Reach:
+    hooks = vars(torch.nn.modules.module)
+    roots = {name: hooks[name] for name in hooks if name.startswith("_global_")}
+    return Reach({"the model": model, "an argument": arguments, **roots})
+
+
 class DryRuns:
-    """Runs of one call of a model. They share the copies of its tensors."""
+    """Runs of one call of a model. Each ends by going back to the one snapshot that they share."""
 
     def __init__(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
         if _has_other_threads():
             raise Irreversible("runs beside another of the job's threads")
         self._model, self._arguments = model, (args, kwargs)
-        self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._reach = reach_of_call(model, self._arguments)
+        if self._reach.opaque:
+            raise Irreversible(f"uses {self._reach.opaque[0]}, whose state cannot be saved")
         self._spare_bytes: dict[torch.device, float] = {}
+        self._snapshot = Snapshot(self._reach.cells, self._copy)
         # What a key-value cache takes shows in the next token, and it may take another dtype.
         caches = list(filter(is_cache, (*args, *kwargs.values())))
         self._in_caches = {cell.key for cell in Reach({"a cache": caches}).cells}
@@ -106,41 +119,37 @@ class DryRuns:
         """`scope` is for the backward pass. Raises what the call raises, or `Irreversible`."""
         torch.clear_autocast_cache()  # it would hand one run's casts to the next
         inputs: dict[str, torch.Tensor] = {}
-        args, kwargs = self._own_arguments(inputs)
-        hooks = vars(torch.nn.modules.module)
-        roots = {name: hooks[name] for name in hooks if name.startswith("_global_")}
-        reach = Reach({"the model": self._model, "an argument": (args, kwargs), **roots})
-        if reach.opaque:
-            raise Irreversible(f"uses {reach.opaque[0]}, whose state cannot be saved")
-        snapshot = Snapshot(reach.cells, self._copy)
+        args, kwargs = arguments = self._own_arguments(inputs)
         global_generators = generators.everywhere()
         states = generators.States(global_generators)
         try:
-            reach.substitute(_cut_from_history)
-            for part in self._model.modules() if not variant.drops_out else ():
-                if isinstance(part, torch.nn.RNNBase):  # cuDNN keeps its random state to itself
-                    part.dropout = 0.0
+            own_cells = self._reach.substitute(_cut_from_history)
+            if arguments is not self._arguments:
+                own_cells += Reach({"an argument": arguments}, self._reach.__contains__).cells
+            before = self._snapshot.with_readings_of(own_cells)
             if variant.nudge:
                 _nudge(self._model, variant.nudge)
             for generator in global_generators.values() if variant.seed else ():
                 generator.seed(variant.seed or 0)
-            before = Snapshot(reach.cells, self._copy)
             with contextlib.ExitStack() as stack:
                 stack.enter_context(contained(compiles=variant.compiles))
                 stack.enter_context(_compiler_off(not variant.compiles))
-                stack.enter_context(_NOTHING if variant.drops_out else _without_dropout())
+                stack.enter_context(
+                    _NOTHING if variant.drops_out else _without_dropout(self._model)
+                )
                 stack.enter_context(_own_saved_tensors())
-                outputs = leaves_of(call(*args, **kwargs), "the output", reach)
+                outputs = leaves_of(call(*args, **kwargs), "the output", self._reach)
                 weights = {n: w for n, w in self._model.named_parameters() if w.requires_grad}
                 stack.enter_context(scope)
                 gradients = _gradients(outputs, {**weights, **inputs})
-            outputs, effects = (
-                _detached(outputs),
-                _detached(_effects(before, reach, self._in_caches)),
+            changes = list(before.changes())
+            effects = _detached(_effects(changes, self._reach, self._in_caches))
+            written = {cell.key: cell.name for cell, _ in changes}
+            return Outcome(
+                _detached(outputs), gradients, effects, bool(states.drawn_from()), written
             )
-            return Outcome(outputs, gradients, effects, bool(states.drawn_from()))
         finally:
-            snapshot.restore()
+            self._snapshot.restore()
             states.restore()
             torch.clear_autocast_cache()
 
@@ -158,15 +167,12 @@ class DryRuns:
 
         return map_tensors(own, self._arguments)
 
-    def _copy(self, tensor: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
-        if id(tensor) not in self._copies:
-            device = memory.device
-            if device.type == "cuda" and device not in self._spare_bytes:
-                self._spare_bytes[device] = SPARE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]
-            self._spare_bytes[device] = self._spare_bytes.get(device, 0) - memory.nbytes
-            place = device if self._spare_bytes[device] > 0 else "cpu"
-            self._copies[id(tensor)] = tensor, memory.to(place, copy=True)
-        return self._copies[id(tensor)][1]
+    def _copy(self, _tensor: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
+        device = memory.device
+        if device.type == "cuda" and device not in self._spare_bytes:
+            self._spare_bytes[device] = SPARE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]
+        self._spare_bytes[device] = self._spare_bytes.get(device, 0) - memory.nbytes
+        return memory.to(device if self._spare_bytes[device] > 0 else "cpu", copy=True)
 
 
 def _own_saved_tensors() -> AbstractContextManager[Any]:
@@ -225,7 +231,7 @@ def _thinned(gradient: torch.Tensor) -> torch.Tensor:
     )
 
 
-def _effects(before: Snapshot, reach: Reach, skipped: set[Any]) -> Leaves:
+def _effects(changes: list[tuple[Cell, Any]], reach: Reach, skipped: set[Any]) -> Leaves:
     written: Leaves = {}
     uses: Counter[str] = Counter()
 
@@ -235,7 +241,7 @@ def _effects(before: Snapshot, reach: Reach, skipped: set[Any]) -> Leaves:
             leaves_of(value, name + (f" ({uses[name]})" if uses[name] > 1 else ""), reach)
         )
 
-    for cell, saved in before.changes():
+    for cell, saved in changes:
         if cell.key in skipped or cell.holder is os.environ:  # which the compiler writes to
             continue
         if isinstance(cell, References):

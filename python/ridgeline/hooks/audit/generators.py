@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import pickle
 import random
 import sys
@@ -22,10 +23,14 @@ class Generator(NamedTuple):
     draw: Callable[[], Any]
 
 
+def _bytes_of(state: torch.Tensor) -> bytes:
+    return ctypes.string_at(state.data_ptr(), state.nbytes)
+
+
 def _of_torch(source: torch.Generator) -> Generator:
     return Generator(
         source,
-        lambda: bytes(source.get_state().tolist()),
+        lambda: _bytes_of(source.get_state()),
         lambda state: source.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8)),
         source.manual_seed,
         lambda: torch.rand((), generator=source, device=source.device),

@@ -134,8 +134,9 @@ class Reach:
     def __contains__(self, value: Any) -> bool:
         return id(value) in self._seen
 
-    def substitute(self, replace: Callable[[Any], Any]) -> None:
-        """Puts `replace(value)` wherever a cell holds a value, also inside tuples."""
+    def substitute(self, replace: Callable[[Any], Any]) -> list[Cell]:
+        """Puts `replace(value)` wherever a cell holds a value, also inside tuples. Returns the
+        cells that this changes."""
 
         def replaced(value: Any) -> Any:
             new = replace(value)
@@ -144,12 +145,15 @@ class Reach:
             items = tuple(map(replaced, value))
             return value if all(a is b for a, b in zip(items, value)) else items
 
+        changed: list[Cell] = []
         for cell in self.cells:
             if isinstance(cell, References):
                 values = cell.read()
                 new = tuple(value if type(value) in ATOMS else replaced(value) for value in values)
                 if not cell.holds(new):
                     cell.write(new)
+                    changed.append(cell)
+        return changed
 
     def _add(self, value: Any, route: _Route) -> None:
         if type(value) in ATOMS or value is ABSENT:

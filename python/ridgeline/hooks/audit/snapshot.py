@@ -32,10 +32,12 @@ class _QuickCheck:
             else:
                 self._others.append((cell, held))
         self._lengths = list(map(len, self._views))
+        self._filled_views = list(filter(len, self._views))  # most of a module's tables are empty
         self._references = list(self._live_references())
 
     def _live_references(self) -> Iterator[Any]:
-        return itertools.chain([get(name, ABSENT) for get, name in self._lookups], *self._views)
+        looked_up = [get(name, ABSENT) for get, name in self._lookups]
+        return itertools.chain(looked_up, *self._filled_views)
 
     def passes(self) -> bool:
         return (
@@ -58,6 +60,12 @@ class Snapshot:
             for cell in cells
         ]
         self._quick_check: _QuickCheck | None = None
+
+    def with_readings_of(self, cells: list[Cell]) -> Snapshot:
+        """A snapshot that has these cells as they are now, and shares all other readings."""
+        combined, read_anew = Snapshot(cells), set(cells)
+        combined.saved[:0] = [entry for entry in self.saved if entry[0] not in read_anew]
+        return combined
 
     def changes(self) -> Iterator[tuple[Cell, Any]]:
         """Each cell that has changed, with what it held."""
