@@ -2,13 +2,16 @@
 
 import os
 import random
+import time
 import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hooks.loading import file_reads
 from torch.utils.data import DataLoader, Dataset, Sampler, TensorDataset
+from torchvision.io import read_file as read_file_in_c
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
@@ -36,6 +39,12 @@ def passes(loader, after=lambda step: None, count=2):
     return seen
 
 
+def later(change, dataset):
+    """Once the workers are ahead."""
+    time.sleep(0.05)
+    change(dataset)
+
+
 def set_global(_dataset):
     global GAIN
     GAIN += 1
@@ -43,6 +52,10 @@ def set_global(_dataset):
 
 def read_file(dataset, index):
     return index * int(dataset.data.read_text())
+
+
+def read_in_c(dataset, index):
+    return index * int(read_file_in_c(str(dataset.data)).sum())
 
 
 def write_table(dataset):
@@ -92,6 +105,16 @@ CHANGES = {
         read_file,
         lambda self: self.data.write_text(self.data.read_text() + "0"),
     ),
+    "file, by C code": (
+        lambda path: (path.write_text("1"), path)[1],
+        read_in_c,
+        lambda self: self.data.write_text(self.data.read_text() + "0"),
+    ),
+    "whether there is a file": (
+        lambda path: (path.unlink(missing_ok=True), path)[1],
+        lambda self, i: i * os.path.exists(self.data),
+        lambda self: self.data.unlink() if self.data.exists() else self.data.touch(),
+    ),
 }
 
 
@@ -101,10 +124,30 @@ def test_a_change_arrives_with_the_very_next_batch(data, item, change, apply, tm
         global GAIN
         GAIN, dataset = 1, Items(item, data(tmp_path / "gain"))
         loader = DataLoader(dataset, 10, shuffle=True)
-        return passes(loader, lambda step: step in (33, 60, 97) and change(dataset))
+        return passes(loader, lambda step: step in (33, 60, 97) and later(change, dataset))
 
     apply.compare("workers=2", job, rtol=0, atol=0)
     assert apply.holds("workers")
+
+
+@pytest.mark.parametrize(
+    ("kind", "holds"),
+    [("file", True), ("whether there is a file", True), ("file, by C code", False)],
+)
+def test_on_an_old_kernel_only_pythons_own_reads_run_ahead(
+    kind, holds, apply, tmp_path, monkeypatch
+):
+    data, item, change = CHANGES[kind]
+
+    def job():
+        dataset = Items(item, data(tmp_path / "gain"))
+        return passes(
+            DataLoader(dataset, 10), lambda step: step == 33 and later(change, dataset), 1
+        )
+
+    monkeypatch.setattr(file_reads, "FIRST_KERNEL", (1000, 0))
+    apply.compare("workers=2", job, rtol=0, atol=0)
+    assert (apply.holds("workers"), file_reads.UNSEEN_READ in apply.said) == (holds, not holds)
 
 
 def count(dataset, _index):

@@ -26,12 +26,18 @@ class Reads(NamedTuple):
     files: dict[str, Any]  # with the stamp of each
 
 
-def stamp_of(path: str) -> Any:
+class Stamp(NamedTuple):
+    inode: int
+    size_bytes: int
+    changed_ns: int  # which, unlike the time of modification, a copy cannot carry over
+
+
+def stamp_of(path: str) -> Stamp | None:
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    return Stamp(status.st_ino, status.st_size, status.st_ctime_ns)
 
 
 def _defaults(_: Any) -> Any:

@@ -23,12 +23,16 @@ def _memory_of(tensor: torch.Tensor) -> memoryview:
     return memoryview((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())).cast("B")
 
 
+def memory_file(name: str) -> io.FileIO:
+    libc = ctypes.CDLL(None, use_errno=True)  # conda's Python has no os.memfd_create
+    if (descriptor := libc.memfd_create(name.encode(), _CLOSE_ON_EXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return io.FileIO(descriptor, "r+")
+
+
 class Mailbox:
     def __init__(self) -> None:
-        libc = ctypes.CDLL(None, use_errno=True)  # conda's Python has no os.memfd_create
-        if (descriptor := libc.memfd_create(b"ridgeline-batch", _CLOSE_ON_EXEC)) < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        self._file = io.FileIO(descriptor, "r+")
+        self._file = memory_file("ridgeline-batch")
 
     def close(self) -> None:
         self._file.close()

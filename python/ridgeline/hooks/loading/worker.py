@@ -19,7 +19,8 @@ from ..audit.effects import Irreversible, refuse_outside_effects
 from ..audit.natives import is_inert
 from ..core import state
 from ..core.patches import Patches
-from .dataset_state import CannotRunAhead, DatasetState, Reads, stamp_of
+from . import file_reads
+from .dataset_state import CannotRunAhead, DatasetState, Reads
 from .mailbox import Mailbox
 
 DEPTH = 2  # batches that a worker may be ahead
@@ -64,24 +65,20 @@ class _WorkerLoop:
 
     def __init__(self, fetcher: Any, dataset: DatasetState) -> None:
         self._fetcher, self._dataset = fetcher, dataset
-        self._files: dict[str, Any] = {}
+        self._files = file_reads.watch()
         self._is_first = True
         dataset.record_reads(fetcher)
         refuse_outside_effects(Patches())
-        sys.addaudithook(self._note_file)
-
-    def _note_file(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("open", "os.listdir", "os.scandir") and not isinstance(arguments[0], int):
-            path = os.fsdecode(arguments[0] or ".")
-            self._files.setdefault(path, stamp_of(path))
 
     def make(self, indices: Any, seeds: Seeds) -> WorkerResult:
-        self._files = {}
         seed_generators(seeds)
         states = generators.States(generators.on_host())
+        self._files.begin()
         with state.dry_run():
             batch = self._fetcher.fetch(indices)
-        made = WorkerResult(batch, self._dataset.take_reads(dict(self._files)), states.drawn_from())
+        made = WorkerResult(
+            batch, self._dataset.take_reads(self._files.take()), states.drawn_from()
+        )
         if written := self._dataset.first_change():
             raise CannotRunAhead(f"making a batch changes {written}")
         if self._is_first:
@@ -150,10 +147,16 @@ class Worker:
             self._pipe.poll(None)
             reply = self._pipe.recv()
         except (EOFError, OSError):
-            raise CannotRunAhead("a worker has died") from None
+            raise CannotRunAhead(self._cause_of_death()) from None
         if isinstance(reply, str):
             raise CannotRunAhead(reply)
         return box.get(reply)
+
+    def _cause_of_death(self) -> str:
+        with contextlib.suppress(ChildProcessError):
+            if os.waitstatus_to_exitcode(os.waitpid(self._process, 0)[1]) == -signal.SIGSYS:
+                return file_reads.UNSEEN_READ
+        return "a worker has died"
 
     def stop(self) -> None:
         if os.getpid() == self._parent:
