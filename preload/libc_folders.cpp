@@ -132,10 +132,10 @@ STAND_IN(int, glob,
   return NEXT(glob)(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
 }
 /// It walks a folder of the job's own rightly, and an old one as it was.
-STAND_IN(int, nftw, (const char* path, void* visit, int most_open, int flags)) {
+STAND_IN(int, nftw, (const char* path, void* visit, int max_open, int flags)) {
   const Place place(AT_FDCWD, path, Follow::kIfSlash);
   return NEXT(nftw)(place.is_diverted() && place.fault() == 0 ? place.actual() : path, visit,
-                    most_open, flags);
+                    max_open, flags);
 }
 ALSO(scandir64, scandir);
 ALSO(glob64, glob);

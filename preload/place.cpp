@@ -5,7 +5,7 @@
 namespace ridgeline::preload {
 namespace {
 
-constexpr int kMostLinks = 40;  // as in the kernel
+constexpr int kMaxLinks = 40;  // as in the kernel
 
 Place::Side side_of(std::string_view path) {
   bool is_kept = false;
@@ -136,7 +136,7 @@ long Place::walk(Path& rest, Follow follow) {
     const bool follows =
         !is_last || follow == Follow::kYes || (follow == Follow::kIfSlash && !ahead.empty());
     if (S_ISLNK(status_.st_mode) && follows) {
-      if (++links > kMostLinks) return -ELOOP;
+      if (++links > kMaxLinks) return -ELOOP;
       const long result = follow_link(rest, ahead);
       if (result < 0) return result;
       if (result > 0) return ahead.empty() ? 0 : -ENOENT;

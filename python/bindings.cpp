@@ -41,7 +41,7 @@ void bind_questions(nb::module_& module) {
       .def_rw("kind", &Options::kind)
       .def_rw("model", &Options::model)
       .def_rw("price", &Options::prices)
-      .def_rw("draws_pictures", &Options::draws_pictures);
+      .def_rw("draws_timelines", &Options::draws_timelines);
   nb::class_<Changes>(module, "Changes")
       .def(nb::init<>())
       .def_rw("apply", &Changes::apply)
@@ -124,7 +124,7 @@ NB_MODULE(_core, module) {
       if (const std::string reason = why_unused(kind, cells, column); !reason.empty())
         throw Error(fmt::format("{} has no effect here: {}. Leave it out.", column, reason));
     }
-    return std::tuple(json_of(result), result.doubts);
+    return std::tuple(json_of(result), result.warnings);
   });
   module.def("gpus", [] { return to_json(gpus()); });
 

@@ -10,7 +10,6 @@ import keyword
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,52 +25,6 @@ RESULTS = {
     "Tuning": "tune",
 }
 
-# Release 0.1.0 gave these classes a base and positional fields, which programs may rely on. Every
-# other field is passed by keyword, and so needs no entry here.
-POSITIONAL = {
-    "Totals": ("", "kernels kernel_time_us gpu_busy_us gpu_span_us"),
-    "Kind": ("", "name count real_ms real_ms_range verdict fixes"),
-    "Serving": (
-        "",
-        "engine time_to_first_token_ms time_per_token_ms tokens_per_s "
-        "joules_per_million_tokens cost_per_million_tokens decode_bound_ms",
-    ),
-    "Step": ("", "count source kernels profiled_ms real_ms real_ms_range measured kinds"),
-    "Verdict": ("", "bound reason"),
-    "Advice": ("", "id evidence how numerics assumption"),
-    "Fix": ("Advice", "step_ms step_ms_range"),
-    "Combination": ("", "fixes step_ms step_ms_range"),
-    "Declined": ("", "id reason blocked"),
-    "Time": (
-        "",
-        "busy_ms compute_ms memory_ms other_kernels_ms communication_ms transfer_ms idle_ms",
-    ),
-    "MemoryUse": (
-        "",
-        "weights_mib gradients_mib optimizer_mib activations_mib kv_cache_mib other_mib "
-        "fragmentation_mib",
-    ),
-    "Memory": ("", "peak_mib basis at_peak"),
-    "Power": ("", "power_w energy_j sm_mhz temperature_c throttled measured=True"),
-    "Note": ("", "id count message"),
-    "Row": ("", "name calls time_us"),
-    "Op": ("Row", "shapes flop bytes tflop_s gb_s roof_fraction limit tensor_cores"),
-    "Finding": ("", "id saving_fraction saving_fraction_range saving_ms evidence how recipe"),
-    "Kernel": ("Row", "short_name findings"),
-    "Prediction": ("", "step_ms step_ms_range verdict time"),
-    "Outcome": ("Prediction", "power_w energy_j cost_per_million_steps peak_mib fits tokens_per_s"),
-    "Variant": (
-        "",
-        "name step_ms step_ms_range energy_j cost_per_million_steps peak_mib fits tokens_per_s "
-        "efficiency obstacle chosen",
-    ),
-    "Straggler": ("", "rank cause evidence late_ms step_ms step_ms_range"),
-    "Side": ("Prediction", "path measured energy_j peak_mib"),
-    "Cause": ("", "kind name before_ms after_ms change_ms before after"),
-}
-# Bases that no result is made of, and the type whose fields they take.
-ABSTRACT = {"Prediction": "Outcome"}
-
 HEADER = """\
 \"\"\"Typed results, under the names of the command's JSON, which docs/reference.md describes.
 
@@ -80,48 +33,22 @@ scripts/update makes this file from the lists in src/report/results.
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from ._result import Result as Result
 
 Range = tuple[float, float]
-_ABSENT: Any = None  # only in a value that was built by hand
 """
 
 
-def python_class(name: str, fields: Fields, inherited: set[str]) -> Iterator[str]:
-    base, listed = POSITIONAL.get(name, ("Result" if name in RESULTS else "", None))
-    types = {field["name"]: field["type"] for field in fields if field["name"] not in inherited}
-
-    def line(key: str, default: str = "") -> str:
-        spelt = key + "_" * keyword.iskeyword(key)
-        return f"    {spelt}: {types.pop(key)}" + (default and f" = {default}")
-
-    yield f"\n\n@dataclass(frozen=True{', repr=False' * (name in RESULTS)})"
-    yield f"class {name}{base and f'({base})'}:"
-    for key in list(types) if listed is None else listed.split():
-        yield line(*key.split("="))
-    if types and name not in ABSTRACT:
-        yield "    _: KW_ONLY"
-        yield from [line(key, "_ABSENT") for key in list(types)]
-
-
 def python_types(types: dict[str, Fields]) -> str:
-    members: dict[str, set[str]] = {"": set()}
     lines = [HEADER.rstrip()]
-
-    def add(name: str) -> None:
-        if name in members:
-            return
-        base, listed = POSITIONAL.get(name, ("", ""))
-        add(base)
-        fields = types[ABSTRACT.get(name, name)]
-        members[name] = set(listed.split() if name in ABSTRACT else (f["name"] for f in fields))
-        lines.extend(python_class(name, fields, members[base]))
-
-    for name in types:
-        add(name)
+    for name, fields in types.items():
+        options, base = (", repr=False", "(Result)") if name in RESULTS else ("", "")
+        lines.append(f"\n\n@dataclass(frozen=True{options})\nclass {name}{base}:")
+        for field in fields:
+            spelt = field["name"] + "_" * keyword.iskeyword(field["name"])
+            lines.append(f"    {spelt}: {field['type']}")
     return "\n".join(lines) + "\n"
 
 

@@ -61,7 +61,7 @@ extern "C" void predict_pattern(const double* constants, const double* kernels, 
   std::vector<Activity> step;
   for (int i = 0; i < count; ++i, kernels += 3)
     step.push_back({kernels[0], true, kernels[1], 0, kernels[2]});
-  const Governed governed = govern(step, PowerModel(find_gpu("H100-SXM"), family), {});
+  const GovernorResult governed = govern(step, PowerModel(find_gpu("H100-SXM"), family), {});
   double products = 0;
   results[0] = 0;
   for (size_t i = 0; i < step.size(); ++i) {

@@ -22,9 +22,9 @@ namespace ridgeline::collector {
 namespace {
 
 constexpr size_t kBufferBytes = size_t{4} << 20;
-constexpr int kMostBuffers = 32;
-constexpr uint64_t kMostEvents = 400'000;
-constexpr uint32_t kMostCallIds = 1024;
+constexpr int kMaxBuffers = 32;
+constexpr uint64_t kMaxEvents = 400'000;
+constexpr uint32_t kMaxCallIds = 1024;
 constexpr auto kFlushPeriod = std::chrono::milliseconds(500);
 constexpr auto kRecordedKinds = {kDevice,     kConcurrentKernel, kMemcpy,
                                  kPeerMemcpy, kMemset,           kMarker};
@@ -86,7 +86,7 @@ class Collector {
         on ? cupti_.enable(kind) : cupti_.disable(kind);
       return;
     }
-    for (uint32_t id = 1; id < kMostCallIds; ++id) {
+    for (uint32_t id = 1; id < kMaxCallIds; ++id) {
       for (const bool is_driver : {true, false}) {
         const std::string name(cupti_.call_name(is_driver, id));
         if (classify_call(name) == CallKind::kOther && !begins_capture(name) && !ends_capture(name))
@@ -106,7 +106,7 @@ class Collector {
       cupti_.flush(0);
       const std::scoped_lock lock(spool_mutex_);
       const Seen& seen = decoder_.seen();
-      is_open = !failed_ && seen.events < kMostEvents &&
+      is_open = !failed_ && seen.events < kMaxEvents &&
                 (seen.first_kernel_ns == 0 || now_ns() < seen.first_kernel_ns + window_ns);
     }
     close_window();
@@ -145,14 +145,14 @@ class Collector {
       instance().cupti_.finalize();
   }
 
-  static void lend_buffer(uint8_t** buffer, size_t* size, size_t* most_records) {
+  static void lend_buffer(uint8_t** buffer, size_t* size, size_t* max_records) {
     // Given none, CUPTI drops records, and counts them.
-    *buffer = instance().buffers_out_ < kMostBuffers
+    *buffer = instance().buffers_out_ < kMaxBuffers
                   ? static_cast<uint8_t*>(std::malloc(kBufferBytes))
                   : nullptr;
     if (*buffer != nullptr) ++instance().buffers_out_;
     *size = *buffer == nullptr ? 0 : kBufferBytes;
-    *most_records = 0;
+    *max_records = 0;
   }
 
   static void take_buffer(void* context, uint32_t stream, uint8_t* buffer, size_t /*size*/,

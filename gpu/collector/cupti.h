@@ -13,7 +13,7 @@ struct Cupti {
   static Cupti load();
 
   using Callback = void (*)(void* user, uint32_t domain, uint32_t id, const void* data);
-  using BufferRequest = void (*)(uint8_t** buffer, size_t* size, size_t* most_records);
+  using BufferRequest = void (*)(uint8_t** buffer, size_t* size, size_t* max_records);
   using BufferReturn = void (*)(void* context, uint32_t stream, uint8_t* buffer, size_t size,
                                 size_t used);
   static constexpr uint32_t kDriverDomain = 1;

@@ -44,7 +44,7 @@ struct RecordDecoder::Event {
 
 namespace {
 
-constexpr size_t kMostOpenRanges = 100'000;
+constexpr size_t kMaxOpenRanges = 100'000;
 
 uint32_t process_id() { return static_cast<uint32_t>(getpid()); }
 
@@ -147,7 +147,7 @@ void RecordDecoder::decode_marker(const Record& record, std::string& text) {
   const Edge edge{record.u64(8), record.text(40), record.u32(28)};
   const auto other = half_ranges_.find(record.u32(16));
   if (other == half_ranges_.end()) {
-    half_ranges_.size() < kMostOpenRanges ? void(half_ranges_[record.u32(16)] = edge)
+    half_ranges_.size() < kMaxOpenRanges ? void(half_ranges_[record.u32(16)] = edge)
                                           : void(++seen_.dropped);
     return;
   }

@@ -17,14 +17,14 @@ void probe_launches(const Bench& bench, cudaStream_t stream) {
     for (int i = 0; i < kLaunches; ++i) nothing<<<1, 1, 0, stream>>>();
   };
   const auto drain = [&] { check(cudaStreamSynchronize(stream)); };
-  const auto least_us = [&](auto work) {
+  const auto min_us = [&](auto work) {
     return 1e6 * least_of(20, [&] {
              drain();
              return host_seconds(work);
            });
   };
-  bench.put("launch_us", least_us(launch_all) / kLaunches);
-  bench.put("launch_and_sync_us", least_us([&] {
+  bench.put("launch_us", min_us(launch_all) / kLaunches);
+  bench.put("launch_and_sync_us", min_us([&] {
               nothing<<<1, 1, 0, stream>>>();
               drain();
             }));
@@ -35,8 +35,8 @@ void probe_launches(const Bench& bench, cudaStream_t stream) {
   launch_all();
   check(cudaStreamEndCapture(stream, &graph));
   check(cudaGraphInstantiateWithFlags(&replay, graph, 0));
-  bench.put("graph_launch_us", least_us([&] { check(cudaGraphLaunch(replay, stream)); }));
-  bench.put("graph_node_us", least_us([&] {
+  bench.put("graph_launch_us", min_us([&] { check(cudaGraphLaunch(replay, stream)); }));
+  bench.put("graph_node_us", min_us([&] {
                                check(cudaGraphLaunch(replay, stream));
                                drain();
                              }) / kLaunches);

@@ -11,7 +11,7 @@ namespace ridgeline::recipes::occupancy {
 
 constexpr int kRows = 1 << 17;
 constexpr int kLength = 1024;
-constexpr int kLongestLength = 24 * 1024;
+constexpr int kMaxLength = 24 * 1024;
 constexpr int kThreads = 128;
 
 __device__ void normalise(const float* __restrict__ in, float* __restrict__ out) {
@@ -40,12 +40,12 @@ void run(const Bench& bench) {
     const size_t first = i / kLength * kLength;
     return in[i] / std::sqrt(dot(kLength, in, first, in, first) / kLength);
   });
-  constexpr int kLongestBytes = kLongestLength * sizeof(float);
+  constexpr int kMaxBytes = kMaxLength * sizeof(float);
   constexpr int kRowBytes = kLength * sizeof(float);
-  allow_shared_bytes(occupancy_before, kLongestBytes);
+  allow_shared_bytes(occupancy_before, kMaxBytes);
   bench.compare(
       expected, out.get(),
-      [&] { occupancy_before<<<kRows, kThreads, kLongestBytes>>>(in.get(), out.get()); },
+      [&] { occupancy_before<<<kRows, kThreads, kMaxBytes>>>(in.get(), out.get()); },
       [&] { occupancy_after<<<kRows, kThreads, kRowBytes>>>(in.get(), out.get()); });
   bench.put("bytes", 2.0 * kCount * sizeof(float));
 }

@@ -48,7 +48,7 @@ def _filled(question: Question, values: dict[str, Any]) -> Question:
 
 
 def _options(values: dict[str, Any]) -> _core.Options:
-    return _filled(_core.Options(), {**values, "draws_pictures": True})
+    return _filled(_core.Options(), {**values, "draws_timelines": True})
 
 
 def _digest(path: str, must_read: bool, options: dict[str, Any]) -> bytes:

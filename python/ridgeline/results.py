@@ -5,13 +5,11 @@ scripts/update makes this file from the lists in src/report/results.
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from ._result import Result as Result
 
 Range = tuple[float, float]
-_ABSENT: Any = None  # only in a value that was built by hand
 
 
 @dataclass(frozen=True)
@@ -46,36 +44,27 @@ class Utilisation:
 
 
 @dataclass(frozen=True)
-class Advice:
+class Fix:
     id: str
     evidence: str
     how: str
     numerics: str
     assumption: str | None
-    _: KW_ONLY
-    recipe: str | None = _ABSENT
-    place: str | None = _ABSENT
-    basis: str = _ABSENT
-
-
-@dataclass(frozen=True)
-class Fix(Advice):
+    recipe: str | None
+    place: str | None
+    basis: str
     step_ms: float
     step_ms_range: Range
-    _: KW_ONLY
-    well_known: bool = _ABSENT
+    well_known: bool
 
 
 @dataclass(frozen=True)
-class Row:
+class Op:
     name: str
     calls: int
     time_us: float
-
-
-@dataclass(frozen=True)
-class Op(Row):
     shapes: str
+    class_: str
     flop: float | None
     bytes: float | None
     tflop_s: float | None
@@ -83,8 +72,6 @@ class Op(Row):
     roof_fraction: float | None
     limit: str | None
     tensor_cores: bool | None
-    _: KW_ONLY
-    class_: str = _ABSENT
 
 
 @dataclass(frozen=True)
@@ -93,14 +80,13 @@ class Kind:
     count: int
     real_ms: float
     real_ms_range: Range
+    requests: float | None
+    tokens: float | None
+    context_tokens: float | None
     verdict: Verdict
+    utilisation: Utilisation
     fixes: list[Fix]
-    _: KW_ONLY
-    requests: float | None = _ABSENT
-    tokens: float | None = _ABSENT
-    context_tokens: float | None = _ABSENT
-    utilisation: Utilisation = _ABSENT
-    ops: list[Op] = _ABSENT
+    ops: list[Op]
 
 
 @dataclass(frozen=True)
@@ -112,16 +98,27 @@ class Step:
     real_ms: float
     real_ms_range: Range
     measured: bool
+    timed: int
+    median_ms: float | None
+    p99_ms: float | None
+    backward_passes: float | None
+    updates: float | None
+    gpu_busy_fraction: float | None
+    slowest: list[SlowStep]
+    kind: str | None
     kinds: list[Kind]
-    _: KW_ONLY
-    timed: int = _ABSENT
-    median_ms: float | None = _ABSENT
-    p99_ms: float | None = _ABSENT
-    backward_passes: float | None = _ABSENT
-    updates: float | None = _ABSENT
-    gpu_busy_fraction: float | None = _ABSENT
-    slowest: list[SlowStep] = _ABSENT
-    kind: str | None = _ABSENT
+
+
+@dataclass(frozen=True)
+class Advice:
+    id: str
+    evidence: str
+    how: str
+    numerics: str
+    assumption: str | None
+    recipe: str | None
+    place: str | None
+    basis: str
 
 
 @dataclass(frozen=True)
@@ -250,9 +247,8 @@ class Memory:
     peak_mib: float | None
     basis: str | None
     at_peak: MemoryUse | None
-    _: KW_ONLY
-    largest: list[LargeTensor] = _ABSENT
-    curve: list[MemoryUse] = _ABSENT
+    largest: list[LargeTensor]
+    curve: list[MemoryUse]
 
 
 @dataclass(frozen=True)
@@ -294,11 +290,10 @@ class Serving:
     tokens_per_s: float | None
     joules_per_million_tokens: float | None
     cost_per_million_tokens: float | None
+    weight_bytes: float | None
+    kv_cache_bytes: float | None
     decode_bound_ms: float | None
-    _: KW_ONLY
-    weight_bytes: float | None = _ABSENT
-    kv_cache_bytes: float | None = _ABSENT
-    advice: list[str] = _ABSENT
+    advice: list[str]
 
 
 @dataclass(frozen=True)
@@ -308,7 +303,7 @@ class Power:
     sm_mhz: float | None
     temperature_c: float | None
     throttled: list[str]
-    measured: bool = True
+    measured: bool
 
 
 @dataclass(frozen=True)
@@ -378,8 +373,9 @@ class Collective:
     ranks: int | None
     calls: float
     bytes: float
+    total_ms: float
     waiting_ms: float | None
-    transfer_ms: float
+    transfer_ms: float | None
     exposed_ms: float
     bus_gb_s: float | None
     link_fraction: float | None
@@ -425,13 +421,22 @@ class KernelInside:
 
 
 @dataclass(frozen=True)
-class Kernel(Row):
+class Kernel:
+    name: str
+    calls: int
+    time_us: float
     short_name: str
+    class_: str
+    graph_calls: int
     findings: list[Finding]
-    _: KW_ONLY
-    class_: str = _ABSENT
-    graph_calls: int = _ABSENT
-    inside: KernelInside | None = _ABSENT
+    inside: KernelInside | None
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    calls: int
+    time_us: float
 
 
 @dataclass(frozen=True, repr=False)
@@ -476,29 +481,24 @@ class Report(Result):
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Outcome:
     step_ms: float
     step_ms_range: Range
     verdict: Verdict
     time: Time
-
-
-@dataclass(frozen=True)
-class Outcome(Prediction):
+    critical_path: list[PathStretch]
+    gpu: str | None
     power_w: float | None
     energy_j: float | None
+    sm_mhz: float | None
+    temperature_c: float | None
+    throttled: bool
     cost_per_million_steps: float | None
+    gpus: float
+    batches: float
     peak_mib: float | None
     fits: bool | None
     tokens_per_s: float | None
-    _: KW_ONLY
-    critical_path: list[PathStretch] = _ABSENT
-    gpu: str | None = _ABSENT
-    sm_mhz: float | None = _ABSENT
-    temperature_c: float | None = _ABSENT
-    throttled: bool = _ABSENT
-    gpus: float = _ABSENT
-    batches: float = _ABSENT
 
 
 @dataclass(frozen=True)
@@ -506,22 +506,21 @@ class Variant:
     name: str
     step_ms: float
     step_ms_range: Range
+    power_w: float | None
     energy_j: float | None
+    sm_mhz: float | None
+    temperature_c: float | None
+    throttled: bool
     cost_per_million_steps: float | None
+    gpus: float
+    batches: float
     peak_mib: float | None
     fits: bool | None
     tokens_per_s: float | None
-    efficiency: float | None
     obstacle: str | None
+    basis: str
     chosen: bool
-    _: KW_ONLY
-    power_w: float | None = _ABSENT
-    sm_mhz: float | None = _ABSENT
-    temperature_c: float | None = _ABSENT
-    throttled: bool = _ABSENT
-    gpus: float = _ABSENT
-    batches: float = _ABSENT
-    basis: str = _ABSENT
+    efficiency: float | None
 
 
 @dataclass(frozen=True)
@@ -578,27 +577,29 @@ class WhatIf(Result):
 
 
 @dataclass(frozen=True)
-class Side(Prediction):
+class Side:
     path: str
+    gpu: str | None
+    step_ms: float
+    step_ms_range: Range
     measured: bool
+    kernels: float
     energy_j: float | None
     peak_mib: float | None
-    _: KW_ONLY
-    gpu: str | None = _ABSENT
-    kernels: float = _ABSENT
+    verdict: Verdict
+    time: Time
 
 
 @dataclass(frozen=True)
 class Cause:
     kind: str
     name: str
+    class_: str | None
     before_ms: float
     after_ms: float
     change_ms: float
     before: list[str]
     after: list[str]
-    _: KW_ONLY
-    class_: str | None = _ABSENT
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,9 +11,9 @@ namespace ridgeline {
 
 /// A C++ symbol as it was written; any other name as it is.
 inline std::string demangled(std::string_view name) {
-  constexpr size_t kLongest = 4096;  // the demangler works on the stack
+  constexpr size_t kMax = 4096;  // the demangler works on the stack
   std::string text(name);
-  if (!name.starts_with("_Z") || name.size() > kLongest) return text;
+  if (!name.starts_with("_Z") || name.size() > kMax) return text;
   const std::unique_ptr<char, decltype(&std::free)> plain(
       abi::__cxa_demangle(text.c_str(), nullptr, nullptr, nullptr), &std::free);
   return plain ? plain.get() : text;

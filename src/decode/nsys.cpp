@@ -138,7 +138,7 @@ class NsysDatabase {
         });
     read_work(
         "GRAPH_TRACE", GpuKind::kWholeGraph, {}, [](const Row&) { return "(a whole CUDA graph)"; },
-        [&](const Row&, GpuEvent&) { builder_.timeline.oddities.add(Oddity::kWholeGraph); });
+        [&](const Row&, GpuEvent&) { builder_.timeline.defects.add(Defect::kWholeGraph); });
   }
 
   void read_copies() {

@@ -13,7 +13,7 @@ namespace {
 
 StringId intern(Timeline& timeline, std::string_view name) {
   std::string text(name);
-  if (repair_utf8(text)) timeline.oddities.add(Oddity::kGarbageInName);
+  if (repair_utf8(text)) timeline.defects.add(Defect::kGarbageInName);
   return timeline.names.intern(text);
 }
 
@@ -25,9 +25,9 @@ size_t memory_limit_bytes(const ReadSettings& settings) {
 }
 
 void check_size(const Timeline& timeline, size_t limit_bytes) {
-  if (std::max(timeline.threads.size(), timeline.streams.size()) > kMostThreadsOrStreams) {
+  if (std::max(timeline.threads.size(), timeline.streams.size()) > kMaxThreadsOrStreams) {
     throw Error(fmt::format("it has more than {} threads or streams. Give one process's trace.",
-                            format_count(kMostThreadsOrStreams)));
+                            format_count(kMaxThreadsOrStreams)));
   }
   const size_t bytes = timeline.host.bytes() + timeline.gpu.bytes() + timeline.names.bytes() +
                        timeline.inputs.bytes() + timeline.waits.size() * sizeof(RecordedWait) +
@@ -47,7 +47,7 @@ bool TimelineBuilder::admits(Span span) {
   check_size(timeline, limit_bytes_);
   const bool is_usable = span.start_ns >= -kLatestTimeNs && span.start_ns <= span.end_ns &&
                          span.end_ns <= kLatestTimeNs;
-  if (!is_usable) timeline.oddities.add(Oddity::kUnusableTime);
+  if (!is_usable) timeline.defects.add(Defect::kUnusableTime);
   return is_usable;
 }
 

@@ -27,8 +27,8 @@ Basis basis_of(const Job& job) {
   const bool has_policy =
       policy.clock_mhz || policy.power_limit_w || policy.has_schedule || policy.interleaves;
   return validated_if(job.machine.gpu && has_measured_jobs(*job.machine.gpu) && !has_policy &&
-                      job.known.is_recorded && !job.known.has_borrowed_shapes &&
-                      job.program.engine.empty());
+                      job.facts.is_recorded && !job.facts.has_borrowed_shapes &&
+                      job.program.serving.engine.empty());
 }
 
 Basis basis_of_move(const Gpu& to) {

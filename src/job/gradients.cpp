@@ -15,7 +15,7 @@ namespace ridgeline {
 namespace {
 
 constexpr double kLatencyNs = 20'000;
-constexpr double kMostBuckets = 2000;
+constexpr double kMaxBuckets = 2000;
 
 bool reduces(const Action& action) {
   return action.kind == Action::Kind::kLaunch &&
@@ -60,7 +60,7 @@ Reductions find_reductions(Program& program) {
     }
   }
   Reductions found;
-  double most_bytes = 0;
+  double max_bytes = 0;
   for (auto op = first; op != program.ops.end(); ++op) {
     if (contains(op->called, "SyncBatchNorm")) continue;  // the next layer needs its sums
     for (Action& action : op->actions) {
@@ -71,12 +71,12 @@ Reductions find_reductions(Program& program) {
       found.bytes += action.bytes;
       found.time_ns += action.gpu_ns;
       found.late_ns += op >= end ? action.gpu_ns : 0;
-      most_bytes = std::max(most_bytes, action.bytes);
+      max_bytes = std::max(max_bytes, action.bytes);
     }
   }
-  found.ns_per_byte = most_bytes > 0 ? INFINITY : 0;
+  found.ns_per_byte = max_bytes > 0 ? INFINITY : 0;
   for (const Action* launch : found.launches) {
-    if (launch->bytes > most_bytes / 4)
+    if (launch->bytes > max_bytes / 4)
       found.ns_per_byte =
           std::min(found.ns_per_byte, std::max(0.0, launch->gpu_ns - kLatencyNs) / launch->bytes);
   }
@@ -129,7 +129,7 @@ void reduce_in_buckets(Program& program, Exchange exchange, double bytes, double
   for (const Op& op : program.ops) {
     ops.push_back(op);
     ready_bytes += progress(op) * bytes_per_progress;
-    if (ready_bytes >= std::max(bucket_bytes, bytes / kMostBuckets) ||
+    if (ready_bytes >= std::max(bucket_bytes, bytes / kMaxBuckets) ||
         (&op == last && ready_bytes > 0)) {
       Op reduce = collective_op(op, exchange, ready_bytes, time_ns(ready_bytes), side);
       reduce.actions.insert(

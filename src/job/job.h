@@ -12,7 +12,7 @@
 namespace ridgeline {
 
 /// What a job's source says beyond its program, and what it cannot say.
-struct Known {
+struct JobFacts {
   std::string_view path;
   bool is_recorded = false;  // rather than built from a description
   bool is_pytorch = true;
@@ -38,7 +38,7 @@ struct Job {
   Program program;
   Machine machine;
   std::shared_ptr<const MemoryModel> memory = std::make_shared<MemoryModel>();
-  Known known;
+  JobFacts facts;
 
   /// At the peak, for the program as it is now.
   std::optional<MemoryUse> memory_use() const { return memory->predict(program); }

@@ -8,7 +8,7 @@ namespace ridgeline {
 namespace {
 
 bool awaits_trial(const Action& action) {
-  return action.kind == Action::Kind::kSync && action.chore != Chore::kBlocking;
+  return action.kind == Action::Kind::kSync && action.overhead != Overhead::kBlocking;
 }
 
 /// The search times each candidate, so what follows its last wait is the op itself.
@@ -23,12 +23,12 @@ void drop_trials(Op& op) {
 }  // namespace
 
 bool is_replanned(const Op& op) {
-  constexpr double kLeastPlanNs = 10e6;
-  constexpr std::ptrdiff_t kLeastTrials = 3;
+  constexpr double kMinPlanNs = 10e6;
+  constexpr std::ptrdiff_t kMinTrials = 3;
   return op.launches() &&
          contains_any(op.name, {"cudnn_attention", "cudnn_convolution", "convolution_backward"}) &&
-         (op.inner_host_ns > kLeastPlanNs ||
-          std::ranges::count_if(op.actions, awaits_trial) >= kLeastTrials);
+         (op.inner_host_ns > kMinPlanNs ||
+          std::ranges::count_if(op.actions, awaits_trial) >= kMinTrials);
 }
 
 double drop_plans(Program& program, std::string_view of_ops) {

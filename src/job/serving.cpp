@@ -16,11 +16,11 @@ void scale_server_kernel(Action& launch, double ratio) {
   launch.uncertainty = kServerKernelUncertainty;
 }
 
-bool decodes(const Program& program) { return program.batch && program.batch->kind == "decode"; }
+bool decodes(const Program& program) { return program.serving.batch && program.serving.batch->kind == "decode"; }
 
 bool follows_the_cache(const Op& op, const Program& program) {
   const Work& work = *op.work;
-  const double cached_tokens = program.batch->cached_tokens;
+  const double cached_tokens = program.serving.batch->cached_tokens;
   const auto is_weight = [](const Operand& read) { return read.is_weight; };
   if (!op.is_modelled() || cached_tokens <= 0 || any_in(work.reads, is_weight) ||
       std::fmod(work.elements(), cached_tokens) != 0)
@@ -31,8 +31,8 @@ bool follows_the_cache(const Op& op, const Program& program) {
 
 std::string engine_setting(const Program& program, const char* vllm, const char* sglang,
                            const char* otherwise) {
-  if (program.engine == "vLLM") return fmt::format("vllm serve MODEL {}", vllm);
-  return program.engine == "SGLang"
+  if (program.serving.engine == "vLLM") return fmt::format("vllm serve MODEL {}", vllm);
+  return program.serving.engine == "SGLang"
              ? fmt::format("python -m sglang.launch_server --model-path MODEL {}", sglang)
              : otherwise;
 }

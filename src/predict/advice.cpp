@@ -7,13 +7,13 @@ namespace {
 
 constexpr double kWorthIt = 0.04;  // of the step, for a fix alone
 
-using Status = Outcome::Status;
+using Status = RewriteResult::Status;
 
 void try_each(const Job& job, std::span<const FixChoice> choices, Report& report) {
   Job changed;  // kept from fix to fix, so that a copy can reuse its memory
   for (const auto& [fix, amount] : choices) {
     changed = job;
-    const Outcome outcome = apply_fix({fix, amount}, changed);
+    const RewriteResult outcome = apply_fix({fix, amount}, changed);
     if (outcome.status == Status::kBlocked || outcome.status == Status::kCannotTell) {
       report.declined.push_back(
           {std::string(fix->id), outcome.text, outcome.status == Status::kBlocked});
@@ -27,7 +27,7 @@ void try_each(const Job& job, std::span<const FixChoice> choices, Report& report
 
 }  // namespace
 
-FixAdvice describe_fix(const Fix& fix, const Outcome& outcome) {
+Advice describe_fix(const Fix& fix, const RewriteResult& outcome) {
   const char* numerics = outcome.is_lossy ? "lossy" : fix.changes_numerics ? "rounding" : "same";
   return {
       std::string(fix.id),     outcome.text,           outcome.how,  numerics, outcome.assumption,
@@ -59,7 +59,7 @@ void advise(const Job& job, Report& report) {
 
   Basis basis = basis_of(job);
   for (const RankedFix& fix : report.fixes) basis = weakest(basis, basis_named(fix.basis));
-  for (const FixAdvice& fix : report.combination.value_or(Combination()).fixes)
+  for (const Advice& fix : report.combination.value_or(Combination()).fixes)
     basis = weakest(basis, basis_named(fix.basis));
   report.basis = name_of(basis);
 }

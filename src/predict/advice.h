@@ -11,7 +11,7 @@ namespace ridgeline {
 void advise(const Job& job, Report& report);
 
 /// The fields of a result that come from one fix's rewrite.
-FixAdvice describe_fix(const Fix& fix, const Outcome& outcome);
+Advice describe_fix(const Fix& fix, const RewriteResult& outcome);
 
 /// Sorts a report's fixes, and moves those that save little to `not_worth_it`.
 void rank_fixes(Report& report);

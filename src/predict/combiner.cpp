@@ -15,8 +15,8 @@ bool remove(std::vector<FixChoice>& fixes, const Fix* fix) {
 Combiner::Attempt Combiner::attempt(std::vector<FixChoice> fixes) const {
   Attempt made{job_};
   for (const FixChoice choice : fixes) {
-    const Outcome outcome = apply_fix(choice, made.job);
-    const bool is_blocked = outcome.status == Outcome::Status::kBlocked && !rules_.takes_blocked;
+    const RewriteResult outcome = apply_fix(choice, made.job);
+    const bool is_blocked = outcome.status == RewriteResult::Status::kBlocked && !rules_.takes_blocked;
     const bool takes_loss =
         rules_.takes_lossy && choice.fix->applier && choice.fix->applier->is_lossy;
     if (is_blocked || (outcome.is_lossy && !takes_loss)) {

@@ -22,7 +22,7 @@ class Combiner {
   struct Attempt {
     Job job;
     std::vector<FixChoice> fixes;
-    std::vector<FixAdvice> advice;
+    std::vector<Advice> advice;
     double step_ms = 0;
   };
 

@@ -29,16 +29,16 @@ bool has_other_memory_system(const Gpu& a, const Gpu& b) {
 
 Experiment::Experiment(Job given, std::span<const FixChoice> fixes, const Changes& changes)
     : job(std::move(given)), fixes_(fixes), changes_(changes) {
-  if (!(job.known.power_w > 0)) return;
+  if (!(job.facts.power_w > 0)) return;
   // A card at its limit reads the limit, which says nothing of how hungry it is.
-  const std::optional<MeasuredPower> modelled = Replay(job.program, job.machine).power();
+  const std::optional<Power> modelled = Replay(job.program, job.machine).power();
   if (modelled && modelled->throttled.empty())
-    power_scale_ = *job.known.power_w / modelled->power_w;
+    power_scale_ = *job.facts.power_w / modelled->power_w;
 }
 
 Gpu Experiment::recorded_gpu() const {
   if (!job.machine.gpu)
-    throw Error(std::string(job.known.path) +
+    throw Error(std::string(job.facts.path) +
                 ": its GPU is unknown, so other hardware cannot be predicted. Name it with --gpu.");
   return with_watts(*job.machine.gpu, job.machine.family());
 }
@@ -50,7 +50,7 @@ std::string Experiment::why_no_room(const Run& run) const {
                                   : fits(*run.memory, gpu))
     return "";
   // What was recorded did fit, whatever the estimate.
-  if (job.known.is_recorded && run.memory->total_mib() <= job.memory_use()->total_mib() &&
+  if (job.facts.is_recorded && run.memory->total_mib() <= job.memory_use()->total_mib() &&
       gpu.memory_gb >= job.machine.gpu->memory_gb)
     return "";
   return fmt::format("the job needs about {} GiB{}, and it has {:g}",
@@ -66,13 +66,13 @@ Experiment::Run Experiment::run(const Scenario& scenario) const {
   const auto assume = [&](const std::string& text) {
     if (!text.empty()) run.assumptions.push_back(text);
   };
-  const auto rest_on = [&](const Outcome& outcome) {
+  const auto rest_on = [&](const RewriteResult& outcome) {
     assume(outcome.assumption);
     run.basis = weakest(run.basis, outcome.basis);
   };
   if (scenario.gpu) {
-    const Outcome moved = move_to_gpu(run.job, *scenario.gpu);
-    if (moved.status == Outcome::Status::kBlocked) run.obstacle = moved.text;
+    const RewriteResult moved = move_to_gpu(run.job, *scenario.gpu);
+    if (moved.status == RewriteResult::Status::kBlocked) run.obstacle = moved.text;
     assume("The host stays as it is, and the libraries are as well tuned for the other GPU.");
     rest_on(moved);
   }
@@ -83,22 +83,22 @@ Experiment::Run Experiment::run(const Scenario& scenario) const {
         "Hot and cool kernels can be mixed evenly: this is the most that reordering could gain.");
 
   if (changes_.context_scale != 1) {
-    const Outcome outcome = scale_context(run.job, changes_.context_scale);
+    const RewriteResult outcome = scale_context(run.job, changes_.context_scale);
     if (!outcome.changed_program())
-      throw Error(std::string(job.known.path) +
+      throw Error(std::string(job.facts.path) +
                   ": it has no steps of one kind, prefill or decode, whose context could change. "
                   "Give --kind, or leave out --context-scale.");
     rest_on(outcome);
   }
   if (run.batch_scale != 1) rest_on(scale_batch(run.job, run.batch_scale));
   for (const FixChoice& choice : fixes_) {
-    Outcome outcome = apply_fix(choice, run.job);
+    RewriteResult outcome = apply_fix(choice, run.job);
     if (any_in(fixes_,
                [&](const FixChoice& other) { return other.fix->id == outcome.measured_with; }))
       outcome.basis = basis_of(run.job);
-    if (outcome.status != Outcome::Status::kApplied)
+    if (outcome.status != RewriteResult::Status::kApplied)
       run.declined.push_back(
-          {std::string(choice.fix->id), outcome.text, outcome.status == Outcome::Status::kBlocked});
+          {std::string(choice.fix->id), outcome.text, outcome.status == RewriteResult::Status::kBlocked});
     if (!outcome.changed_program()) continue;
     run.applied.push_back(describe_fix(*choice.fix, outcome));
     rest_on(outcome);
@@ -130,7 +130,7 @@ void Experiment::change_memory_system(Run& run) const {
       run.applied.empty() && run.batch_scale == 1 && changes_.context_scale == 1;
   run.cache = apply_memory_system(
       run.job, *job.machine.gpu,
-      is_as_recorded ? std::span(job.known.accesses) : std::span<const OpAccesses>());
+      is_as_recorded ? std::span(job.facts.accesses) : std::span<const OpAccesses>());
   run.assumptions.emplace_back(run.cache->is_recorded
                                    ? "The cache is simulated over the recorded tensors."
                                    : "The cache is simulated over tensors inferred from shapes. "
@@ -138,19 +138,19 @@ void Experiment::change_memory_system(Run& run) const {
   if (!run.cache->is_recorded && !has_enough_shapes(run.job.program)) run.cache.reset();
 }
 
-StepPrediction Experiment::time(const Run& run, const Replay& replay) const {
-  StepPrediction step{.step_ms = replay.step_ms(),
+Outcome Experiment::time(const Run& run, const Replay& replay) const {
+  Outcome step{.step_ms = replay.step_ms(),
                       .step_ms_range = replay.step_ms_range(),
                       .gpu = run.job.machine.gpu ? run.job.machine.gpu->name : "",
                       .power = replay.power()};
   step.gpus = run.layout ? run.layout->gpus() : std::max(1U, job.program.world_size);
   step.batches =
       run.batch_scale * (run.layout ? run.layout->sizes[Layout::kData] * run.layout->microbatches
-                         : job.program.engine.empty() ? step.gpus
+                         : job.program.serving.engine.empty() ? step.gpus
                                                       : 1);
   if (run.memory) step.peak_mib = run.memory->total_mib();
   if (run.memory && run.job.machine.gpu) step.fits = why_no_room(run).empty();
-  const std::optional<ServedBatch>& batch = run.job.program.batch;
+  const std::optional<ServedBatch>& batch = run.job.program.serving.batch;
   if (batch && batch->tokens > 0)
     step.tokens_per_s = share(
         1e3 * batch->tokens * (run.layout ? step.batches / run.batch_scale : 1), step.step_ms);

@@ -24,7 +24,7 @@ class Experiment {
 
   struct Run {
     Job job;
-    std::vector<FixAdvice> applied;
+    std::vector<Advice> applied;
     std::vector<DeclinedFix> declined;
     std::vector<std::string> assumptions;
     std::string obstacle;
@@ -37,7 +37,7 @@ class Experiment {
   Run run(const Scenario& scenario) const;
 
   /// The step and its power, without the verdict, which takes several more replays.
-  StepPrediction time(const Run& run, const Replay& replay) const;
+  Outcome time(const Run& run, const Replay& replay) const;
   /// The recorded GPU, with its watts filled in. Throws `Error` if it is unknown.
   Gpu recorded_gpu() const;
 

@@ -65,7 +65,7 @@ std::optional<double> Prices::of(const std::string& gpu) const {
   return price == by_gpu_.end() ? std::nullopt : std::optional(price->second);
 }
 
-void Prices::charge(StepPrediction& step) const {
+void Prices::charge(Outcome& step) const {
   constexpr double kMsPerHour = 3.6e6;
   if (const std::optional<double> price = of(step.gpu))
     step.cost_per_million_steps = 1e6 * step.step_ms / kMsPerHour * *price * step.gpus;

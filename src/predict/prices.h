@@ -16,7 +16,7 @@ class Prices {
   /// for one GPU.
   explicit Prices(std::span<const std::string> entries);
   std::optional<double> of(const std::string& gpu) const;
-  void charge(StepPrediction& step) const;
+  void charge(Outcome& step) const;
 
  private:
   std::map<std::string, double> by_gpu_;

@@ -16,7 +16,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kMostPoints = 64;
+constexpr double kMaxPoints = 64;
 constexpr double kMicrobatchesForEachStage = 4;
 
 Variant try_one(const Experiment& experiment, std::string name, const Scenario& scenario) {
@@ -106,12 +106,12 @@ std::vector<double> points_of(std::string_view sweep) {
       range.push_back(number_in(part, sweep));
   }
   if (range.size() == 2) range.push_back(kUsualPoints);
-  if (range.size() != 3 || range[2] < 2 || range[2] > kMostPoints ||
+  if (range.size() != 3 || range[2] < 2 || range[2] > kMaxPoints ||
       range[2] != std::floor(range[2]))
     throw Error(
         fmt::format("--sweep takes KEY=FROM:TO or KEY=FROM:TO:COUNT, with up to {} points, as in "
                     "l2_mib=50:400:8.",
-                    kMostPoints));
+                    kMaxPoints));
   std::vector<double> points;
   for (int point = 0; point < range[2]; ++point)
     points.push_back(std::lerp(range[0], range[1], point / (range[2] - 1)));
@@ -120,7 +120,7 @@ std::vector<double> points_of(std::string_view sweep) {
 
 /// A served model's batch counts requests. Any other counts multiples of the one recorded.
 std::optional<double> recorded_requests(const Experiment& experiment) {
-  const std::optional<ServedBatch>& served = experiment.job.program.batch;
+  const std::optional<ServedBatch>& served = experiment.job.program.serving.batch;
   return served && served->requests > 0 ? std::optional(served->requests) : std::nullopt;
 }
 
@@ -146,12 +146,12 @@ std::vector<Variant> sweep_batch_range(const Experiment& experiment, const Chang
 
 /// Doubles the batch, and ends on the largest that fits.
 std::vector<Variant> sweep_batch(const Experiment& experiment, const Changes& changes) {
-  constexpr double kMostScale = 4096;
+  constexpr double kMaxScale = 4096;
   const double requests = recorded_requests(experiment).value_or(1);
   const Scenario scenario = scenario_of(experiment, changes);
   const auto attempt = [&](double count) { return try_batch(experiment, scenario, count); };
   std::vector<Variant> variants{attempt(1)};
-  const double most = requests * (variants[0].step.fits ? kMostScale : 8);
+  const double most = requests * (variants[0].step.fits ? kMaxScale : 8);
   double count = 1;
   while (count < most && variants.back().obstacle.empty()) variants.push_back(attempt(count *= 2));
   if (variants.back().obstacle.empty() || variants.size() == 1) return variants;

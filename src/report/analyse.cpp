@@ -30,10 +30,10 @@
 namespace ridgeline {
 namespace {
 
-std::optional<MeasuredPower> measured_power(const Timeline& timeline, double step_ms) {
+std::optional<Power> measured_power(const Timeline& timeline, double step_ms) {
   if (!timeline.recording || !timeline.recording->power_w) return std::nullopt;
   const Recording& recording = *timeline.recording;
-  return MeasuredPower{
+  return Power{
       *recording.power_w, *recording.power_w * step_ms / 1e3, recording.sm_mhz,
       recording.temperature_c,
       throttle_names(static_cast<uint64_t>(recording.throttle_reasons.value_or(0)))};
@@ -42,8 +42,8 @@ std::optional<MeasuredPower> measured_power(const Timeline& timeline, double ste
 /// Advice would rest on the same idle time that the verdict could not trust.
 bool is_trusted(const Job& job, const Report& report) {
   const bool is_start_up =
-      job.known.lacks_steady_state && is_large_part(report.real_time.idle_ms, report.real_time);
-  return !job.known.misses_kernels && !is_start_up;
+      job.facts.lacks_steady_state && is_large_part(report.real_time.idle_ms, report.real_time);
+  return !job.facts.misses_kernels && !is_start_up;
 }
 
 void describe_real_step(const Workload& workload, const Job& job, const AnalysisOptions& options,
@@ -70,7 +70,7 @@ void describe_real_step(const Workload& workload, const Job& job, const Analysis
 }
 
 /// The real step counts such time as busy, so the recorded one must too.
-std::optional<Warning> count_unrecorded_work(Report& report) {
+std::optional<Note> count_unrecorded_work(Report& report) {
   constexpr double kLargePartOfStep = 0.05;
   const auto row = std::ranges::find(report.idle, kUnrecordedWork, &IdleCause::cause);
   if (row == report.idle.end()) return std::nullopt;
@@ -79,7 +79,7 @@ std::optional<Warning> count_unrecorded_work(Report& report) {
   report.profiled_time.idle_ms -= ms;
   report.profiled_time.other_kernels_ms += ms;
   if (ms < kLargePartOfStep * report.profiled_time.total_ms()) return std::nullopt;
-  return Warning{"unrecorded-graph-nodes", 1,
+  return Note{"unrecorded-graph-nodes", 1,
                  fmt::format("For {} a step a graph is running and the trace has none of its "
                              "kernels. That counts as busy, and is in no table.",
                              format_ms(ms))};
@@ -89,8 +89,8 @@ void describe_memory(const MemoryModel& model, Report& report) {
   report.memory.basis = model.basis();
   const std::optional<Footprint>& footprint = model.footprint();
   if (!footprint) return;
-  report.memory = {model.basis(), footprint->peak, footprint->curve, footprint->largest};
-  if (!report.peak_memory_mib) report.peak_memory_mib = footprint->peak.total_mib();
+  report.memory = {report.memory.peak_mib.value_or(footprint->peak.total_mib()), model.basis(),
+                   footprint->peak, footprint->curve, footprint->largest};
 }
 
 /// The parts of a report that only add up events, and need no replay.
@@ -101,7 +101,7 @@ Report describe_recording(const Workload& workload, const std::optional<Gpu>& gp
   report.step = summarise_steps(workload);
   const RecordedTime recorded = split_recorded_time(workload, gpu);
   report.profiled_time = recorded.split;
-  report.communication_total_ms = recorded.communication_total_ms;
+  report.communication = {recorded.communication_total_ms, recorded.split.communication_ms};
   report.ops = time_by_op(workload, gpu);
   report.kernels = time_by_kernel(workload);
   report.classes = time_by_class(workload);
@@ -125,28 +125,28 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
   Report report = described.get();
   report.basis = name_of(basis_of(job));
   report.idle = explain_idle_time(workload);
-  const std::optional<Warning> unrecorded = count_unrecorded_work(report);
+  const std::optional<Note> unrecorded = count_unrecorded_work(report);
 
   describe_real_step(workload, job, options, wants_advice, report);
   if (wants_advice && is_trusted(job, report) && !timeline.gpu.empty()) advise(job, report);
 
-  if (wants_advice && options.draws_pictures) {
-    const std::shared_ptr<Pictures> pictures = blank_pictures(job, timeline);
-    draw_fixes(job, timeline, report, *pictures);
-    report.pictures = pictures;
+  if (wants_advice && options.draws_timelines) {
+    const std::shared_ptr<TimelineViews> views = blank_views(job, timeline);
+    draw_fixes(job, timeline, report, *views);
+    report.views = views;
   }
   report.utilisation = measure_utilisation(workload, gpu, report.step.real_ms);
   if (timeline.peak_allocated_bytes) {
-    report.peak_memory_mib = *timeline.peak_allocated_bytes / kBytesPerMib;
+    report.memory.peak_mib = *timeline.peak_allocated_bytes / kBytesPerMib;
   }
   if (wants_advice) describe_memory(*job.memory, report);
   if (wants_advice) describe_simulation(timeline, job, options, report);
   if (wants_advice) judge_launches(workload, gpu, report);
-  report.warnings = reading_warnings(timeline, Harm::kLost);
+  report.warnings = reading_warnings(timeline, Severity::kLost);
   if (unrecorded) report.warnings.push_back(*unrecorded);
   if (gpu && !options.gpu) append(report.warnings, match_warnings(recorded_device(workload), *gpu));
   append(report.warnings, analysis_warnings(workload, report));
-  append(report.warnings, reading_warnings(timeline, Harm::kRepaired));
+  append(report.warnings, reading_warnings(timeline, Severity::kRepaired));
   return report;
 }
 

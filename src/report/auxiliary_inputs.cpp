@@ -102,8 +102,8 @@ void AuxiliaryInputs::add(const Timeline& file) {
          "Skipped " + file.path + ": a report has one memory snapshot. Give it alone."});
   if (!snapshot_) snapshot_ = file.snapshot;
   if (file.crash && !crash_) crash_ = explain_crash(*file.crash);
-  for (const Harm harm : {Harm::kLost, Harm::kRepaired}) {
-    for (const Warning& warning : reading_warnings(file, harm))
+  for (const Severity severity : {Severity::kLost, Severity::kRepaired}) {
+    for (const Note& warning : reading_warnings(file, severity))
       warnings_.push_back({warning.id, warning.count, file.path + ": " + warning.message});
   }
   if (file.counters.empty()) return;
@@ -147,13 +147,13 @@ void AuxiliaryInputs::describe_alone(Report& report) const {
   report = {.path = path_,
             .device_name = device_name_,
             .gpu = gpu ? gpu->name : "",
-            .basis = name_of(Basis::kModelled),
             .step = {.source = "none"},
-            .kernels = kernel_rows(),
+            .basis = name_of(Basis::kModelled),
+            .diagnoses = find_card_faults(samples_, 0),
             .warnings = warnings_,
+            .kernels = kernel_rows(),
             .logs = logs_,
-            .out_of_memory = crash_,
-            .diagnoses = find_card_faults(samples_, 0)};
+            .out_of_memory = crash_};
   for (const KernelRow& row : report.kernels) {
     report.totals.kernels += row.calls;
     report.totals.kernel_time_us += row.time_us;
@@ -193,7 +193,7 @@ void AuxiliaryInputs::join_to(Report& report) const {
       report.verdict = {counted.bound,
                         "Counters show that this limits the kernels that take most of the time."};
   }
-  std::erase_if(report.warnings, [](const Warning& warning) { return warning.id == "no-shapes"; });
+  std::erase_if(report.warnings, [](const Note& warning) { return warning.id == "no-shapes"; });
   if (strangers > 0)
     report.warnings.push_back({"unmatched-kernels", strangers,
                                "Counted kernels match no one kernel of the trace. Report on the "

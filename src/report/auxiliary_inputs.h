@@ -26,7 +26,7 @@ class AuxiliaryInputs {
   std::vector<LoggedSample> samples_;
   std::optional<OutOfMemory> crash_;
   std::optional<MemorySnapshot> snapshot_;
-  std::vector<Warning> warnings_;
+  std::vector<Note> warnings_;
 };
 
 }  // namespace ridgeline

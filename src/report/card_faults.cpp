@@ -14,7 +14,7 @@ namespace {
 
 using CardSamples = std::vector<const LoggedSample*>;
 
-constexpr double kLeastOfLog = 0.05;
+constexpr double kMinOfLog = 0.05;
 constexpr double kLoadedPercent = 30;
 // NVML's bits.
 constexpr uint64_t kThermalBits = 0x60;
@@ -35,7 +35,7 @@ std::optional<Diagnosis> slowdown(const CardSamples& samples, double compute_ms,
   const double part = share(static_cast<double>(std::ranges::count_if(
                                 samples, [&](const LoggedSample* one) { return is_slowed(*one); })),
                             static_cast<double>(samples.size()));
-  if (part < kLeastOfLog) return std::nullopt;
+  if (part < kMinOfLog) return std::nullopt;
   const double mhz = usual_reading(samples, &LoggedSample::sm_mhz, is_slowed);
   const double free_mhz = usual_reading(samples, &LoggedSample::sm_mhz, std::not_fn(is_slowed));
   const double celsius = usual_reading(samples, &LoggedSample::temperature_c, is_slowed);
@@ -84,10 +84,10 @@ std::optional<Diagnosis> narrow_link(const CardSamples& samples, double /*comput
     return usual_reading(samples, reading, [](const LoggedSample&) { return true; });
   };
   const double lanes = usual(&LoggedSample::link_lanes);
-  const double most_lanes = usual(&LoggedSample::most_link_lanes);
+  const double max_lanes = usual(&LoggedSample::max_link_lanes);
   const double generation = usual(&LoggedSample::link_generation);
-  const double newest = usual(&LoggedSample::most_link_generation);
-  const bool is_narrow = lanes > 0 && (most_lanes > 0 ? lanes < most_lanes : lanes <= 4);
+  const double newest = usual(&LoggedSample::max_link_generation);
+  const bool is_narrow = lanes > 0 && (max_lanes > 0 ? lanes < max_lanes : lanes <= 4);
   const bool shows_load = usual(&LoggedSample::busy_percent) > 0;
   if (!is_narrow && !(shows_load && generation > 0 && generation < newest)) return std::nullopt;
   return Diagnosis{
@@ -98,7 +98,7 @@ std::optional<Diagnosis> narrow_link(const CardSamples& samples, double /*comput
                     "under load its PCIe link runs at generation {:g}, and could run at {:g}",
                     generation, newest)
               : fmt::format("under load its PCIe link has {}{}", format_count(lanes, "lane"),
-                            most_lanes > 0 ? fmt::format(" of {:g}", most_lanes) : ""),
+                            max_lanes > 0 ? fmt::format(" of {:g}", max_lanes) : ""),
       .how =
           "Copies to and from the host are that much slower. Check the slot, any riser, and the "
           "BIOS's settings for it."};

@@ -8,7 +8,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostSources = 200;
+constexpr size_t kMaxSources = 200;
 
 void add_share(GpuShare& total, const GpuShare& part) {
   total.gpu_ms += part.gpu_ms;
@@ -86,7 +86,7 @@ std::vector<SourceRow> GpuPlaces::by_source() const {
     rows.push_back({sum, std::string(file), line, std::string(function)});
   }
   std::ranges::stable_sort(rows, std::greater(), &SourceRow::gpu_ms);
-  rows.resize(std::min(rows.size(), kMostSources));
+  rows.resize(std::min(rows.size(), kMaxSources));
   return rows;
 }
 

@@ -17,7 +17,7 @@ std::vector<std::string> frames_around(const Op& op, bool trains, const Timeline
   }
   if (trains) frames.emplace_back(kPassNames[static_cast<size_t>(op.pass)]);
   std::ranges::reverse(frames);
-  frames.resize(std::min(frames.size(), kMostFrames - 1));
+  frames.resize(std::min(frames.size(), kMaxFrames - 1));
   if (!op.origin->file.empty()) frames.push_back(op.origin->source());
   return frames;
 }

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "frontends/trace/frame_stacks.h"
-#include "frontends/trace/host_account.h"
+#include "frontends/trace/run_profile_fit.h"
 
 namespace ridgeline {
 namespace {
@@ -13,9 +13,9 @@ namespace {
 constexpr std::array<std::string_view, 8> kPhases{
     "input", "forward", "backward", "optimizer", "evaluation", "checkpoint", "compile", "other"};
 constexpr std::array kPasses{Pass::kForward, Pass::kBackward, Pass::kOptimizer};
-constexpr size_t kMostFunctions = 100;
-constexpr size_t kMostLines = 12;
-constexpr double kLeastListed = 0.002;  // of the step
+constexpr size_t kMaxFunctions = 100;
+constexpr size_t kMaxLines = 12;
+constexpr double kMinListed = 0.002;  // of the step
 
 using PhaseTimes = std::map<std::string_view, double>;
 
@@ -95,7 +95,7 @@ double take_out_waits(StackSamples& samples, const Replay& replay) {
   return taken_ms + read_back_ms;
 }
 
-std::vector<HostRow> time_by_function(const StackSamples& samples, double step_ms) {
+std::vector<HostFunction> time_by_function(const StackSamples& samples, double step_ms) {
   struct Sum {
     double ms = 0;
     double own_ms = 0;
@@ -117,34 +117,34 @@ std::vector<HostRow> time_by_function(const StackSamples& samples, double step_m
       sum.own_ms += own_ms;
     }
   }
-  std::vector<HostRow> rows;
+  std::vector<HostFunction> rows;
   for (const auto& [place, sum] : sums) {
-    if (sum.ms < kLeastListed * step_ms) continue;
+    if (sum.ms < kMinListed * step_ms) continue;
     const auto& [file, first_line, function] = place;
-    HostRow& row = rows.emplace_back(
-        HostRow{std::string(function), std::string(file), first_line, sum.ms, sum.own_ms});
+    HostFunction& row = rows.emplace_back(
+        HostFunction{std::string(function), std::string(file), first_line, sum.ms, sum.own_ms});
     for (const auto& [number, line] : sum.lines) {
-      if (number != first_line && line.step_ms >= kLeastListed * step_ms) row.lines.push_back(line);
+      if (number != first_line && line.step_ms >= kMinListed * step_ms) row.lines.push_back(line);
     }
     std::ranges::stable_sort(row.lines, std::greater(), &HostLine::step_ms);
-    row.lines.resize(std::min(row.lines.size(), kMostLines));
+    row.lines.resize(std::min(row.lines.size(), kMaxLines));
   }
-  std::ranges::stable_sort(rows, std::greater(), &HostRow::step_ms);
-  rows.resize(std::min(rows.size(), kMostFunctions));
+  std::ranges::stable_sort(rows, std::greater(), &HostFunction::step_ms);
+  rows.resize(std::min(rows.size(), kMaxFunctions));
   return rows;
 }
 
-void describe_steps(const Workload& workload, const Account& account, StepSummary& step) {
-  step.timed = static_cast<uint64_t>(account.steps);
-  step.median_ms = account.median_ms;
-  step.p99_ms = account.p99_ms;
-  step.backward_passes = account.backward_passes;
-  step.updates = account.updates;
-  for (const Account::Step& slow : account.slowest) {
+void describe_steps(const Workload& workload, const RunProfile& run_profile, StepSummary& step) {
+  step.timed = static_cast<uint64_t>(run_profile.steps);
+  step.median_ms = run_profile.median_ms;
+  step.p99_ms = run_profile.p99_ms;
+  step.backward_passes = run_profile.backward_passes;
+  step.updates = run_profile.updates;
+  for (const RunProfile::Step& slow : run_profile.slowest) {
     const SampledStack stack{slow.frames, 1};
     step.slowest.push_back(
         {static_cast<int64_t>(slow.number), slow.ms, slow.phase,
-         workload.origins.hottest(account.samples, std::array{&stack}).describe()});
+         workload.origins.hottest(run_profile.samples, std::array{&stack}).describe()});
   }
 }
 
@@ -152,13 +152,13 @@ void describe_steps(const Workload& workload, const Account& account, StepSummar
 
 void describe_host(const Workload& workload, const Job& job, const Replay& replay,
                    const GpuPlaces& gpu, Report& report) {
-  const Account* account = account_of(workload);
+  const RunProfile* run_profile = run_profile_of(workload);
   StackSamples samples;
   PhaseTimes phase_ms;
-  if (account != nullptr) describe_steps(workload, *account, report.step);
-  if (account != nullptr && account->ms_per_sampled_second() > 0) {
-    samples = account->samples;
-    const double scale = account->ms_per_sampled_second() / 1e3;
+  if (run_profile != nullptr) describe_steps(workload, *run_profile, report.step);
+  if (run_profile != nullptr && run_profile->ms_per_sampled_second() > 0) {
+    samples = run_profile->samples;
+    const double scale = run_profile->ms_per_sampled_second() / 1e3;
     for (SampledStack& stack : samples.stacks) stack.seconds *= scale;
     const double waits_ms = take_out_waits(samples, replay);
     for (const SampledStack& stack : samples.stacks)

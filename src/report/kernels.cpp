@@ -12,9 +12,9 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostKernelsJudged = 100;
-constexpr size_t kMostShapes = 64;
-constexpr double kLeastSaving = 0.05;
+constexpr size_t kMaxKernelsJudged = 100;
+constexpr size_t kMaxShapes = 64;
+constexpr double kMinSaving = 0.05;
 
 double time_in_all(const Counters& launch) {
   return launch.calls * std::max(known_or(launch.time_ns, 1), 1.0);
@@ -32,7 +32,7 @@ Counters counters_of(const Workload& workload, uint32_t index, const Residency& 
   launch.blocks_by_registers = residency.by_registers;
   launch.blocks_by_shared = residency.by_shared;
   launch.occupancy_ceiling =
-      residency.blocks() * std::ceil(event.block_threads / 32.0) / residency.most_warps;
+      residency.blocks() * std::ceil(event.block_threads / 32.0) / residency.max_warps;
   // A library's products are tuned for few, large warps, whichever unit they use.
   if (is_matrix_class(workload.traits(event).op_class)) launch.tensor_use = 0.05;
   if (const OpCall* call = workload.call_of(index); call != nullptr && call->gpu_ns > 0)
@@ -66,7 +66,7 @@ void judge_kernel(std::span<const Counters> launches, KernelRow& row) {
     }
   }
   std::erase_if(row.findings,
-                [](const Finding& finding) { return finding.saving_fraction < kLeastSaving; });
+                [](const Finding& finding) { return finding.saving_fraction < kMinSaving; });
   std::stable_sort(row.findings.begin(), row.findings.end(),
                    [](auto& a, auto& b) { return a.saving_fraction > b.saving_fraction; });
 }
@@ -86,7 +86,7 @@ void judge_launches(const Workload& workload, const std::optional<Gpu>& gpu, Rep
     std::map<std::tuple<uint32_t, uint16_t, uint16_t>, Counters> by_shape;
   };
   std::map<std::string_view, Kernel> by_name;
-  for (size_t i = 0; i < std::min(report.kernels.size(), kMostKernelsJudged); ++i)
+  for (size_t i = 0; i < std::min(report.kernels.size(), kMaxKernelsJudged); ++i)
     by_name[report.kernels[i].name].row = &report.kernels[i];
   std::vector<Kernel*> by_id(timeline.names.size());
   for (StringId id = 0; id < by_id.size(); ++id) {
@@ -105,7 +105,7 @@ void judge_launches(const Workload& workload, const std::optional<Gpu>& gpu, Rep
     auto launch = kernel->by_shape.find(shape);
     if (launch == kernel->by_shape.end()) {
       const std::optional<Residency> residency = residency_of(event.shape(), *gpu);
-      if (!residency || kernel->by_shape.size() == kMostShapes) continue;
+      if (!residency || kernel->by_shape.size() == kMaxShapes) continue;
       launch = kernel->by_shape.emplace(shape, counters_of(workload, i, *residency, *gpu)).first;
     }
     Counters& sum = launch->second;

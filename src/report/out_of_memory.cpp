@@ -17,7 +17,7 @@ constexpr double kUnseenShare =
     0.2;  // on top of the layers' activations: the head, and the backward pass's own
 constexpr double kLogitCopies = 3;       // the log-softmax, and the gradients on either side of it
 constexpr double kHalfSizeShare = 0.45;  // logits in 16 bits, perhaps less the last token
-constexpr double kMostParts = 1024;
+constexpr double kMaxParts = 1024;
 
 class OomAdvisor {
  public:
@@ -98,12 +98,12 @@ class OomAdvisor {
             state_mib_ * (mib("fp32_bytes") > 0 ? 0.17 : 0.33) + batch_mib_, "accuracy",
             "# load a 4-bit checkpoint (AWQ or GPTQ)");
     if (!found.empty()) return found;
-    const double least_mib =
+    const double min_mib =
         (can_checkpoint ? kept_mib : batch_mib_) / std::max(1.0, crash_.fact("batch"));
     const double gpus = std::exp2(
-        std::ceil(std::log2(std::max(2.0, state_mib_ / std::max(1.0, room_mib() - least_mib)))));
-    if (gpus <= kMostParts)
-      offer("more-gpus", state_mib_ / gpus + least_mib,
+        std::ceil(std::log2(std::max(2.0, state_mib_ / std::max(1.0, room_mib() - min_mib)))));
+    if (gpus <= kMaxParts)
+      offer("more-gpus", state_mib_ / gpus + min_mib,
             fmt::format("{:g} GPUs, with one sample at a time on each", gpus),
             trains_ ? "torch.distributed.fsdp.fully_shard(layer)  # for each layer; or train fewer "
                       "weights, as LoRA does"
@@ -117,7 +117,7 @@ class OomAdvisor {
   /// The fewest equal parts of the batch that fit; 0 if none do.
   double parts_for(double batch_mib) const {
     const double batch = crash_.fact("batch");
-    for (int parts = 2; parts <= std::min(kMostParts, batch); ++parts) {
+    for (int parts = 2; parts <= std::min(kMaxParts, batch); ++parts) {
       if (std::fmod(batch, parts) == 0 &&
           state_mib_ + (batch_mib + stranded_mib_) / parts <= room_mib())
         return parts;

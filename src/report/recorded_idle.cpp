@@ -9,13 +9,13 @@
 #include "base/numbers.h"
 #include "decode/timeline/call_kind.h"
 #include "decode/timeline/lookup.h"
-#include "frontends/trace/chores.h"
+#include "frontends/trace/overheads.h"
 #include "report/recorded_step.h"
 
 namespace ridgeline {
 namespace {
 
-enum class Cause : uint8_t {
+enum class GapCause : uint8_t {
   kInput,
   kSync,
   kPageableCopy,
@@ -32,7 +32,7 @@ constexpr std::array<std::string_view, 9> kCauseNames{
 
 constexpr int64_t kClockSkewNs = 5'000;  // between the host's stamps and the GPU's
 constexpr double kLongGapNs = 200'000;   // longer than one op takes to launch
-constexpr double kLongestGraphGapNs = 50'000;
+constexpr double kMaxGraphGapNs = 50'000;
 constexpr double kOwnWorkGapNs = 2'000'000;
 constexpr int64_t kPauseNs = 20'000'000;  // no dispatch takes so long to reach its launch
 constexpr size_t kRowsWithSource = 200;
@@ -41,7 +41,7 @@ constexpr size_t kRowsWithSource = 200;
 struct HostStall {
   Span span;
   uint32_t event;
-  Cause cause;
+  GapCause cause;
   bool drains_gpu;
 };
 
@@ -57,7 +57,7 @@ std::vector<HostStall> find_stalls(const Workload& workload) {
     const KernelTraits& traits = workload.traits(event);
     if (!traits.is_pageable_copy) continue;
     stalls.push_back(
-        {call, event.launch, traits.is_upload ? Cause::kPageableCopy : Cause::kSync, true});
+        {call, event.launch, traits.is_upload ? GapCause::kPageableCopy : GapCause::kSync, true});
     if (traits.is_upload && event.op != kNone) uploads[event.op] = true;
   }
   for (uint32_t i = 0; i < timeline.host.size(); ++i) {
@@ -65,11 +65,11 @@ std::vector<HostStall> find_stalls(const Workload& workload) {
     if (!launches[event.thread]) continue;
     if (is_sync(event.call)) {
       const bool ends_upload = event.parent != kNone && uploads[event.parent];
-      stalls.push_back({event, i, ends_upload ? Cause::kPageableCopy : Cause::kSync, true});
+      stalls.push_back({event, i, ends_upload ? GapCause::kPageableCopy : GapCause::kSync, true});
     } else if (event.call == CallKind::kAllocate || event.call == CallKind::kFree) {
-      stalls.push_back({event, i, Cause::kAllocation, event.call == CallKind::kFree});
+      stalls.push_back({event, i, GapCause::kAllocation, event.call == CallKind::kFree});
     } else if (is_data_loader(timeline, event)) {
-      stalls.push_back({event, i, Cause::kInput, false});
+      stalls.push_back({event, i, GapCause::kInput, false});
     }
   }
   std::stable_sort(stalls.begin(), stalls.end(), [](const HostStall& a, const HostStall& b) {
@@ -84,11 +84,11 @@ class IdleLedger {
       : timeline_(workload.timeline),
         origins_(workload.origins),
         stalls_(find_stalls(workload)),
-        chores_(find_chores(workload)) {}
+        overheads_(find_overheads(workload)) {}
 
   /// Gaps must come in order. `launch` is that of the event after the gap or, if `is_last`, before.
   void charge_gap(Span gap, uint32_t launch, bool is_last) {
-    if (launch == kNone) return charge(Cause::kUnknown, kNone, gap.duration_ns());
+    if (launch == kNone) return charge(GapCause::kUnknown, kNone, gap.duration_ns());
     const bool was_queued = !is_last && timeline_.host[launch].start_ns <= gap.start_ns;
     while (passed_ < stalls_.size() && stalls_[passed_].span.end_ns < gap.start_ns - kClockSkewNs) {
       ++passed_;
@@ -98,7 +98,7 @@ class IdleLedger {
     for (size_t i = passed_; i < stalls_.size() && stalls_[i].span.start_ns < gap.end_ns; ++i) {
       const HostStall& stall = stalls_[i];
       if (stall.drains_gpu && stall.span.end_ns <= gap.end_ns && drain == nullptr) drain = &stall;
-      if (stall.cause == Cause::kSync || (was_queued && stall.event != launch)) continue;
+      if (stall.cause == GapCause::kSync || (was_queued && stall.event != launch)) continue;
       const Span overlap{std::max(gap.start_ns, stall.span.start_ns),
                          std::min(gap.end_ns, stall.span.end_ns)};
       const double charged_ns = std::clamp(overlap.duration_ns(), 0.0, left_ns);
@@ -106,19 +106,19 @@ class IdleLedger {
       left_ns -= charged_ns;
     }
     if (was_queued && timeline_.host[launch].end_ns <= gap.start_ns &&
-        timeline_.host[launch].call == CallKind::kGraphLaunch && left_ns > kLongestGraphGapNs)
-      return charge(Cause::kUnrecorded, kNone, left_ns);
-    if (was_queued) return charge(Cause::kQueued, kNone, left_ns);
+        timeline_.host[launch].call == CallKind::kGraphLaunch && left_ns > kMaxGraphGapNs)
+      return charge(GapCause::kUnrecorded, kNone, left_ns);
+    if (was_queued) return charge(GapCause::kQueued, kNone, left_ns);
     if (charge_own_work(gap, left_ns)) return;
-    if (const ChoreSpan* chore = chore_at(chores_, std::midpoint(gap.start_ns, gap.end_ns)))
-      return charge(is_of_allocator(chore->chore) ? Cause::kAllocation : Cause::kHostWork,
-                    chore->event, left_ns);
+    if (const OverheadSpan* overhead = overhead_at(overheads_, std::midpoint(gap.start_ns, gap.end_ns)))
+      return charge(is_of_allocator(overhead->overhead) ? GapCause::kAllocation : GapCause::kHostWork,
+                    overhead->event, left_ns);
     // To refill the queue takes the host moments, so a sync cannot explain a long gap.
     const bool is_pause = !is_last && timeline_.host[launch].start_ns - gap.start_ns >= kPauseNs;
     if ((drain != nullptr || is_pause) && left_ns >= kOwnWorkGapNs)
-      return charge(Cause::kHostWork, busy_with(launch, gap), left_ns);
+      return charge(GapCause::kHostWork, busy_with(launch, gap), left_ns);
     if (drain != nullptr) return charge(drain->cause, drain->event, left_ns);
-    charge(Cause::kLaunch, busy_with(launch, gap), left_ns);
+    charge(GapCause::kLaunch, busy_with(launch, gap), left_ns);
   }
 
   std::vector<IdleCause> rows(double steps) const {
@@ -141,7 +141,7 @@ class IdleLedger {
   }
 
  private:
-  using Key = std::tuple<Cause, StringId, StringId>;  // the op and its source
+  using Key = std::tuple<GapCause, StringId, StringId>;  // the op and its source
   struct Entry {
     double total_ns = 0;
     double gaps = 0;
@@ -176,13 +176,13 @@ class IdleLedger {
     return frame == kNone ? 0 : timeline_.host[frame].name;
   }
 
-  void charge(Cause cause, uint32_t event, double time_ns) {
+  void charge(GapCause cause, uint32_t event, double time_ns) {
     if (time_ns <= 0) return;
     const uint32_t op =
-        event == kNone || cause == Cause::kInput ? kNone : outermost_op(timeline_, event);
+        event == kNone || cause == GapCause::kInput ? kNone : outermost_op(timeline_, event);
     const uint32_t culprit = op != kNone ? op : event;
     // Launch gaps are too many to look up one by one; a row's longest speaks for it.
-    const StringId source = cause == Cause::kLaunch ? 0 : source_of(event);
+    const StringId source = cause == GapCause::kLaunch ? 0 : source_of(event);
     Entry& entry = entries_[{cause, culprit == kNone ? 0 : timeline_.host[culprit].name, source}];
     entry.total_ns += time_ns;
     ++entry.gaps;
@@ -193,7 +193,7 @@ class IdleLedger {
   const Origins& origins_;
   std::map<std::pair<std::string, std::string>, Entry> own_work_;  // by function and place
   std::vector<HostStall> stalls_;                                  // by end time
-  std::vector<ChoreSpan> chores_;
+  std::vector<OverheadSpan> overheads_;
   size_t passed_ = 0;
   std::map<Key, Entry> entries_;
 };

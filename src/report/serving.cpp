@@ -13,7 +13,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostOpsOfKind = 12;
+constexpr size_t kMaxOpsOfKind = 12;
 constexpr double kFarFromRoof = 0.4;
 
 StepKind kind_of(std::string_view name, const Workload& workload, const Report& report) {
@@ -116,7 +116,7 @@ void describe_serving(const Workload& workload, const AnalysisOptions& options, 
     const Report& answer = is_described ? report : *other_report;
     StepKind& kind = report.step.kinds.emplace_back(kind_of(name, own, answer));
     kind.ops = time_by_op(own, machine_of(own, options).gpu, true);
-    kind.ops.resize(std::min(kind.ops.size(), kMostOpsOfKind));
+    kind.ops.resize(std::min(kind.ops.size(), kMaxOpsOfKind));
     if (name == "unknown") {
       serving.advice.emplace_back(
           "Nothing shows whether these passes decode or take prompts. Record with the engine's own "
@@ -145,14 +145,14 @@ void describe_serving(const Workload& workload, const AnalysisOptions& options, 
     serving.tokens_per_s = 1e3 * tokens / kind.real_ms;
     if (answer.power)
       serving.joules_per_million_tokens = 1e6 * gpus * answer.power->energy_j / tokens;
-    StepPrediction step{.step_ms = kind.real_ms, .gpu = answer.gpu, .gpus = gpus};
+    Outcome step{.step_ms = kind.real_ms, .gpu = answer.gpu, .gpus = gpus};
     Prices(options.prices).charge(step);
     if (step.cost_per_million_steps)
       serving.cost_per_million_tokens = *step.cost_per_million_steps / tokens;
   }
   report.serving = std::move(serving);
   if (const std::optional<ServedBatch>& batch = workload.steps.list[0].batch)
-    report.described_kind = batch->kind;
+    report.step.kind = batch->kind;
 }
 
 }  // namespace ridgeline

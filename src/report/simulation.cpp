@@ -19,10 +19,10 @@ namespace ridgeline {
 namespace {
 
 /// Checkpointing is predicted for one forward and backward pass, and a step may hold several.
-Outcome apply_to_each_microbatch(const FixChoice& choice, Job& job) {
+RewriteResult apply_to_each_microbatch(const FixChoice& choice, Job& job) {
   const std::vector<Op> ops = std::exchange(job.program.ops, {});
   const auto is_backward = [](const Op& op) { return op.pass == Pass::kBackward; };
-  Outcome outcome;
+  RewriteResult outcome;
   for (auto begin = ops.begin(); begin != ops.end();) {
     auto end = std::find_if(std::find_if(begin, ops.end(), is_backward), ops.end(),
                             [](const Op& op) { return op.pass != Pass::kBackward; });
@@ -42,10 +42,10 @@ class RoomFinder {
 
   /// 0 if not even one sample fits.
   double largest_batch() const {
-    constexpr double kMostScale = 4096;
+    constexpr double kMaxScale = 4096;
     double fitting = 0;
     double too_many = batch_;
-    while (too_many < kMostScale * batch_ && fits_with_batch(too_many)) {
+    while (too_many < kMaxScale * batch_ && fits_with_batch(too_many)) {
       fitting = too_many;
       too_many *= 2;
     }
@@ -102,7 +102,7 @@ class RoomFinder {
     std::vector<std::string> how;
     bool changes_numerics = false;
     for (const FixChoice& choice : choose_fixes(ids)) {
-      const Outcome outcome = choice.fix == &fixes::checkpointing::kFix
+      const RewriteResult outcome = choice.fix == &fixes::checkpointing::kFix
                                   ? apply_to_each_microbatch(choice, changed)
                                   : apply_fix(choice, changed);
       if (!outcome.changed_program()) return false;
@@ -137,8 +137,8 @@ class RoomFinder {
   }
 
   void offer_sharding(std::vector<MemoryRemedy>& found) const {
-    constexpr int kMostGpus = 1024;
-    for (int gpus = 2; gpus <= kMostGpus && job_.program.world_size <= 1; gpus *= 2) {
+    constexpr int kMaxGpus = 1024;
+    for (int gpus = 2; gpus <= kMaxGpus && job_.program.world_size <= 1; gpus *= 2) {
       Layout layout = layout_of(gpus, 1, 1);
       layout.is_sharded = true;
       const MemoryUse use = on_one_gpu(*job_.memory_use(), layout);
@@ -161,14 +161,14 @@ void describe_simulation(const Timeline& timeline, const Job& job, const Analysi
                          Report& report) {
   if (!timeline.is_simulated() || !job.machine.gpu) return;
   const Recording& recording = *timeline.recording;
-  const MemoryUse peak{.other_mib = report.peak_memory_mib.value_or(0)};
+  const MemoryUse peak{.other_mib = report.memory.peak_mib.value_or(0)};
   Simulation& simulation = report.simulation.emplace();
   simulation.fits = fits(peak, *job.machine.gpu);
   simulation.room_mib = spare_mib({}, *job.machine.gpu);
   simulation.batch = recording.batch;
   simulation.gpus = std::max(1U, timeline.world_size);
 
-  StepPrediction step{.step_ms = report.step.real_ms, .gpu = report.gpu, .gpus = simulation.gpus};
+  Outcome step{.step_ms = report.step.real_ms, .gpu = report.gpu, .gpus = simulation.gpus};
   Prices(options.prices).charge(step);
   simulation.cost_per_million_steps = step.cost_per_million_steps;
   if (!job.memory_use()) return;

@@ -14,7 +14,7 @@ namespace {
 
 using Block = MemorySnapshot::Block;
 
-constexpr size_t kMostLargeTensors = 20;
+constexpr size_t kMaxLargeTensors = 20;
 
 std::string in_mib(double bytes) { return format_figure(bytes / kBytesPerMib) + " MiB"; }
 
@@ -65,7 +65,7 @@ MemoryReport memory_at(const MemorySnapshot& snapshot, size_t event, double tota
   }
   std::ranges::stable_sort(memory.largest, std::greater(),
                            [](const LargeTensor& of) { return of.each_mib * of.count; });
-  memory.largest.resize(std::min(memory.largest.size(), kMostLargeTensors));
+  memory.largest.resize(std::min(memory.largest.size(), kMaxLargeTensors));
   return memory;
 }
 
@@ -95,7 +95,7 @@ std::vector<uint32_t> steps_of(const std::vector<double>& levels) {
 }
 
 /// What one stack allocated in the history and never freed.
-struct Pile {
+struct LeakSite {
   double bytes = 0;
   double tensors = 0;
   double steps = 0;
@@ -104,8 +104,8 @@ struct Pile {
 
 std::vector<Diagnosis> find_piles(const MemorySnapshot& snapshot,
                                   const std::vector<double>& levels) {
-  constexpr double kLeastSteps = 3;
-  constexpr double kLeastPart = 0.005;  // of the memory at the end
+  constexpr double kMinSteps = 3;
+  constexpr double kMinPart = 0.005;  // of the memory at the end
   const std::vector<uint32_t> steps = steps_of(levels);
   std::map<size_t, const Block*> kept;  // by event
   std::unordered_map<int64_t, size_t> event_at;
@@ -114,9 +114,9 @@ std::vector<Diagnosis> find_piles(const MemorySnapshot& snapshot,
     if (const auto earlier = event_at.extract(block.address)) kept.erase(earlier.mapped());
     if (block.bytes > 0) kept[event_at[block.address] = i] = &block;
   }
-  std::map<uint32_t, Pile> piles;
+  std::map<uint32_t, LeakSite> piles;
   for (const auto& [event, block] : kept) {
-    Pile& pile = piles[block->stack];
+    LeakSite& pile = piles[block->stack];
     pile = {pile.bytes + block->bytes, pile.tensors + 1,
             pile.steps + (pile.tensors == 0 || steps[event] != pile.last_step ? 1 : 0),
             steps[event]};
@@ -125,7 +125,7 @@ std::vector<Diagnosis> find_piles(const MemorySnapshot& snapshot,
   std::multimap<double, Diagnosis, std::greater<>> found;
   for (const auto& [number, pile] : piles) {
     const bool has_stopped = pile.last_step + 1 < steps.back() * 3 / 4;
-    if (pile.steps < kLeastSteps || has_stopped || pile.bytes < kLeastPart * levels.back())
+    if (pile.steps < kMinSteps || has_stopped || pile.bytes < kMinPart * levels.back())
       continue;
     const MemorySnapshot::Stack& stack = snapshot.stacks[number];
     found.emplace(
@@ -151,7 +151,7 @@ std::string describe_snapshot(const MemorySnapshot& snapshot, Report& report) {
   const std::vector<double> levels = levels_of(snapshot);
   const auto peak = std::ranges::max_element(levels);
   report.memory = memory_at(snapshot, static_cast<size_t>(peak - levels.begin()), *peak);
-  report.peak_memory_mib = *peak / kBytesPerMib;
+  report.memory.peak_mib = *peak / kBytesPerMib;
   append(report.diagnoses, find_piles(snapshot, levels));
 
   std::string summary =

@@ -12,7 +12,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostTensorsShown = 6;
+constexpr size_t kMaxTensorsShown = 6;
 // A kernel this short, and this far under its roofs, spends its time starting and stopping.
 constexpr double kShortKernelNs = 10'000;
 constexpr double kFarUnderRoof = 0.3;
@@ -45,8 +45,8 @@ std::string describe_shapes(std::string_view inputs) {
       parts.push_back((is_new_type ? std::string(dtype_name(dtype)) + " " : "") + join(sizes, "x"));
     }
   }
-  if (parts.size() > kMostTensorsShown) {
-    parts.resize(kMostTensorsShown);
+  if (parts.size() > kMaxTensorsShown) {
+    parts.resize(kMaxTensorsShown);
     parts.emplace_back("...");
   }
   return join(parts, ", ");

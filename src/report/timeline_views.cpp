@@ -17,31 +17,31 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostSlices = 7500;      // in a picture
-constexpr size_t kMostFrameSlices = 600;  // in each of its lanes of frames
-constexpr size_t kMostStreams = 6;
-constexpr size_t kMostNames = 3000;
-constexpr size_t kLongestName = 120;
-constexpr size_t kMostSamples = 600;
+constexpr size_t kMaxSlices = 7500;      // in a view
+constexpr size_t kMaxFrameSlices = 600;  // in each of its lanes of frames
+constexpr size_t kMaxStreams = 6;
+constexpr size_t kMaxNames = 3000;
+constexpr size_t kMaxName = 120;
+constexpr size_t kMaxSamples = 600;
 constexpr double kFarAhead = 0.1;  // of a step
 
 constexpr std::array<std::string_view, 5> kResourceNames{"compute", "memory", "other",
                                                          "communication", "transfer"};
 
 /// Joins neighbours into runs, each named after its longest event, until there are few enough.
-void coarsen(std::vector<PictureSlice>& slices, size_t most) {
+void coarsen(std::vector<ViewSlice>& slices, size_t most) {
   if (slices.size() <= most) return;
   const double width_ns =
       2 * (slices.back().end_ns - slices.front().start_ns) / static_cast<double>(most);
-  std::vector<PictureSlice> runs;
+  std::vector<ViewSlice> runs;
   double longest_ns = 0;
-  for (const PictureSlice& slice : slices) {
+  for (const ViewSlice& slice : slices) {
     if (runs.empty() || slice.end_ns - runs.back().start_ns > width_ns) {
       runs.push_back(slice);
       longest_ns = slice.busy_ns;
       continue;
     }
-    PictureSlice& run = runs.back();
+    ViewSlice& run = runs.back();
     run.end_ns = std::max(run.end_ns, slice.end_ns);
     run.is_critical |= slice.is_critical;
     run.busy_ns += slice.busy_ns;
@@ -54,23 +54,23 @@ void coarsen(std::vector<PictureSlice>& slices, size_t most) {
   slices = std::move(runs);
 }
 
-class Painter {
+class ViewBuilder {
  public:
-  Painter(const Program& program, const Replay& replay, StringTable& names)
+  ViewBuilder(const Program& program, const Replay& replay, StringTable& names)
       : program_(program), replay_(replay), names_(names), is_critical_(replay.graph().size()) {
     for (const Schedule::Link& link : replay.schedule().critical_path())
       is_critical_[link.node] = true;
   }
 
   /// With a timeline, the frames around the host's ops come first.
-  std::vector<PictureLane> lanes(const Timeline* timeline) {
-    std::vector<PictureLane> lanes = streams();
+  std::vector<ViewLane> lanes(const Timeline* timeline) {
+    std::vector<ViewLane> lanes = streams();
     if (!lanes.empty()) lanes.push_back(idle());
     double start_ns = INFINITY;
-    for (const PictureLane& lane : lanes)
+    for (const ViewLane& lane : lanes)
       start_ns = lane.slices.empty() ? start_ns : std::min(start_ns, lane.slices.front().start_ns);
 
-    PictureLane host = this->host();
+    ViewLane host = this->host();
     const double host_start_ns = host.slices.empty() ? start_ns : host.slices.front().start_ns;
     if (!lanes.empty() && start_ns - host_start_ns > kFarAhead * replay_.schedule().step_ns()) {
       host.name = "Host (ahead)";
@@ -81,30 +81,30 @@ class Painter {
       start_ns = std::min(start_ns, host_start_ns);
     }
     lanes.insert(lanes.begin(), std::move(host));
-    for (PictureLane& lane : lanes) shift(lane, -start_ns);
-    std::vector<PictureLane> frames;
+    for (ViewLane& lane : lanes) shift(lane, -start_ns);
+    std::vector<ViewLane> frames;
     if (timeline != nullptr) frames = frames_over(lanes.front(), *timeline);
-    for (PictureLane& lane : frames) coarsen(lane.slices, kMostFrameSlices);
-    for (PictureLane& lane : lanes) coarsen(lane.slices, kMostSlices / lanes.size());
+    for (ViewLane& lane : frames) coarsen(lane.slices, kMaxFrameSlices);
+    for (ViewLane& lane : lanes) coarsen(lane.slices, kMaxSlices / lanes.size());
     append(frames, std::move(lanes));
     return frames;
   }
 
  private:
-  static void shift(PictureLane& lane, double by_ns) {
-    for (PictureSlice& slice : lane.slices) {
+  static void shift(ViewLane& lane, double by_ns) {
+    for (ViewSlice& slice : lane.slices) {
       slice.start_ns += by_ns;
       slice.end_ns += by_ns;
     }
   }
 
   /// Shows what the host does during the GPU's step, part of which is for the next one.
-  void wrap(PictureLane& lane, double start_ns) const {
+  void wrap(ViewLane& lane, double start_ns) const {
     const double step_ns = replay_.schedule().step_ns();
-    std::vector<PictureSlice> wrapped;
+    std::vector<ViewSlice> wrapped;
     const double first_lap = std::floor((start_ns - lane.slices.front().start_ns) / step_ns);
     for (const double lap : {first_lap, first_lap + 1}) {
-      for (PictureSlice slice : lane.slices) {
+      for (ViewSlice slice : lane.slices) {
         slice.start_ns = std::max(slice.start_ns + lap * step_ns, start_ns);
         slice.end_ns = std::min(slice.end_ns + lap * step_ns, start_ns + step_ns);
         slice.busy_ns = slice.end_ns - slice.start_ns;
@@ -114,10 +114,10 @@ class Painter {
     lane.slices = std::move(wrapped);
   }
 
-  PictureSlice slice(double start_ns, double end_ns, std::string_view name, std::string_view kind,
+  ViewSlice slice(double start_ns, double end_ns, std::string_view name, std::string_view kind,
                      bool is_critical, const Op* op = nullptr) {
     const StringId id =
-        names_.intern(names_.size() < kMostNames ? name.substr(0, kLongestName) : "(one of many)");
+        names_.intern(names_.size() < kMaxNames ? name.substr(0, kMaxName) : "(one of many)");
     return {start_ns,    end_ns,        id, names_.intern(kind),
             is_critical, number_of(op), 1,  end_ns - start_ns};
   }
@@ -128,18 +128,18 @@ class Painter {
   }
 
   /// A frame lasts for as long as the host's ops stay inside it, and inside those around it.
-  std::vector<PictureLane> frames_over(const PictureLane& host, const Timeline& timeline) {
+  std::vector<ViewLane> frames_over(const ViewLane& host, const Timeline& timeline) {
     const bool trains = program_.trains();
-    std::vector<PictureLane> lanes;
+    std::vector<ViewLane> lanes;
     std::vector<std::string> open;
-    for (const PictureSlice& inner : host.slices) {
+    for (const ViewSlice& inner : host.slices) {
       const std::vector<std::string> frames =
           frames_around(program_.ops[inner.op - 1], trains, timeline);
       const auto kept =
           static_cast<size_t>(std::ranges::mismatch(frames, open).in1 - frames.begin());
       lanes.resize(std::max(lanes.size(), frames.size()));
       for (size_t depth = 0; depth < frames.size(); ++depth) {
-        std::vector<PictureSlice>& slices = lanes[depth].slices;
+        std::vector<ViewSlice>& slices = lanes[depth].slices;
         if (depth >= kept)
           slices.push_back(slice(inner.start_ns, inner.end_ns, frames[depth], "frame", false));
         slices.back().end_ns = inner.end_ns;
@@ -151,8 +151,8 @@ class Painter {
     return lanes;
   }
 
-  PictureLane host() {
-    PictureLane lane{"Host"};
+  ViewLane host() {
+    ViewLane lane{"Host"};
     double now_ns = 0;
     const Op* open = nullptr;
     for (const uint32_t step : {kShownStep - 1, kShownStep}) {
@@ -170,7 +170,7 @@ class Painter {
         if (std::exchange(open, node.op) != node.op)
           lane.slices.push_back(
               slice(slot.start_ns, slot.start_ns, node.op->name, "host", false, node.op));
-        PictureSlice& last = lane.slices.back();
+        ViewSlice& last = lane.slices.back();
         last.end_ns = slot.end_ns;
         last.busy_ns = last.end_ns - last.start_ns;
         last.is_critical |= is_critical_[i];
@@ -179,38 +179,38 @@ class Painter {
     return lane;
   }
 
-  std::vector<PictureLane> streams() {
-    std::vector<PictureLane> lanes;
+  std::vector<ViewLane> streams() {
+    std::vector<ViewLane> lanes;
     std::map<uint16_t, size_t> lane_of;
     std::map<std::string_view, std::string> short_names;
     for (uint32_t i = 0; i < replay_.graph().size(); ++i) {
       const Node& node = replay_.graph()[i];
       if (!is_gpu_work(node)) continue;
       const size_t number = lane_of.try_emplace(node.action->stream, lane_of.size()).first->second;
-      if (number == lanes.size() && number < kMostStreams)
+      if (number == lanes.size() && number < kMaxStreams)
         lanes.push_back({fmt::format("Stream {}", number + 1)});
-      if (number == kMostStreams) lanes.back().name = "Other streams";
+      if (number == kMaxStreams) lanes.back().name = "Other streams";
       const auto [name, is_new] = short_names.try_emplace(node.action->name);
       if (is_new)
         name->second =
             node.action->name.empty() ? "(not recorded)" : short_kernel_name(node.action->name);
       const bool has_op = node.op->work->is_modelled() && node.op->name != node.action->name;
       const Schedule::Slot& slot = replay_.schedule().at(kShownStep, i);
-      lanes[std::min(number, kMostStreams - 1)].slices.push_back(slice(
+      lanes[std::min(number, kMaxStreams - 1)].slices.push_back(slice(
           slot.start_ns, slot.end_ns,
           has_op ? fmt::format("{}: {}", without_prefix(node.op->name, "aten::"), name->second)
                  : name->second,
           kResourceNames[static_cast<size_t>(node.resource)], is_critical_[i], node.op));
     }
-    for (PictureLane& lane : lanes)
+    for (ViewLane& lane : lanes)
       std::stable_sort(lane.slices.begin(), lane.slices.end(),
                        [](auto& a, auto& b) { return a.start_ns < b.start_ns; });
     if (lanes.size() == 1) lanes[0].name = "GPU";
     return lanes;
   }
 
-  PictureLane idle() {
-    PictureLane lane{"GPU idle"};
+  ViewLane idle() {
+    ViewLane lane{"GPU idle"};
     for (const IdleGap& gap : find_idle_gaps(replay_))
       lane.slices.push_back(slice(gap.start_ns, gap.end_ns, gap.op, gap.cause, false));
     return lane;
@@ -222,41 +222,41 @@ class Painter {
   std::vector<bool> is_critical_;
 };
 
-std::vector<std::string> ids_of(const std::vector<FixAdvice>& fixes) {
+std::vector<std::string> ids_of(const std::vector<Advice>& fixes) {
   std::vector<std::string> ids;
-  for (const FixAdvice& fix : fixes) ids.push_back(fix.id);
+  for (const Advice& fix : fixes) ids.push_back(fix.id);
   return ids;
 }
 
 }  // namespace
 
-std::shared_ptr<Pictures> blank_pictures(const Job& job, const Timeline& timeline) {
+std::shared_ptr<TimelineViews> blank_views(const Job& job, const Timeline& timeline) {
   const auto& samples = timeline.samples;
-  auto pictures = std::make_shared<Pictures>();
-  pictures->gpu = job.machine.gpu;
-  for (size_t i = 0; i < samples.size(); i += 1 + samples.size() / kMostSamples)
-    pictures->samples.push_back(samples[i]);
-  if (timeline.account) pictures->series = timeline.account->series;
-  return pictures;
+  auto views = std::make_shared<TimelineViews>();
+  views->gpu = job.machine.gpu;
+  for (size_t i = 0; i < samples.size(); i += 1 + samples.size() / kMaxSamples)
+    views->samples.push_back(samples[i]);
+  if (timeline.run_profile) views->series = timeline.run_profile->series;
+  return views;
 }
 
 void draw_step(const Job& job, const Timeline& timeline, std::vector<std::string> fixes,
-               Pictures& pictures) {
+               TimelineViews& views) {
   const Replay replay(job.program, job.machine);
   const TimeSplit time = split_time(replay);
   const Timeline* with_frames = fixes.empty() ? &timeline : nullptr;
-  pictures.list.push_back({std::move(fixes), replay.step_ms(), replay.step_ms_range(),
+  views.list.push_back({std::move(fixes), replay.step_ms(), replay.step_ms_range(),
                            judge(job, replay, time), time,
-                           Painter(job.program, replay, pictures.names).lanes(with_frames)});
+                           ViewBuilder(job.program, replay, views.names).lanes(with_frames)});
 }
 
 void draw_fixes(const Job& job, const Timeline& timeline, const Report& report,
-                Pictures& pictures) {
+                TimelineViews& views) {
   const auto draw = [&](const std::vector<std::string>& ids) {
-    if (any_in(pictures.list, [&](const Picture& drawn) { return drawn.fixes == ids; })) return;
+    if (any_in(views.list, [&](const TimelineView& drawn) { return drawn.fixes == ids; })) return;
     Job changed = job;
     for (const FixChoice& choice : choose_fixes(ids)) apply_fix(choice, changed);
-    draw_step(changed, timeline, ids, pictures);
+    draw_step(changed, timeline, ids, views);
   };
   draw({});
   for (const RankedFix& fix : report.fixes) draw({fix.id});
@@ -265,7 +265,7 @@ void draw_fixes(const Job& job, const Timeline& timeline, const Report& report,
 
   // For those who may not change their numerics.
   if (!any_in(report.combination->fixes,
-              [](const FixAdvice& fix) { return fix.numerics != "same"; }))
+              [](const Advice& fix) { return fix.numerics != "same"; }))
     return;
   std::vector<FixChoice> exact;
   for (const Fix* fix : all_fixes()) {

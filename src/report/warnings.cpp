@@ -20,21 +20,21 @@ bool has_ops(const Timeline& timeline) {
                      [](const HostEvent& event) { return event.kind == HostKind::kOp; });
 }
 
-std::optional<Warning> roofline_warning(const Workload& workload, const Utilisation& utilisation) {
+std::optional<Note> roofline_warning(const Workload& workload, const Utilisation& utilisation) {
   if (workload.model && !workload.has_model_shapes) {
-    return Warning{"model-unused", 1,
+    return Note{"model-unused", 1,
                    "--model gave no shapes: either no step says how many tokens it has, or the "
                    "model's layers do not match the kernels."};
   }
   if (utilisation.unmodelled_fraction < kWorthSaying || workload.has_model_shapes)
     return std::nullopt;
   if (workload.served.is_server())
-    return Warning{"graph-shapes-unknown", 1,
+    return Note{"graph-shapes-unknown", 1,
                    "A server's kernels have no shapes. For a roofline, the bound on decoding and "
                    "its memory, give --model with the config.json."};
   if (workload.timeline.is_pytorch && workload.timeline.captures.empty() &&
       utilisation.graph_fraction > utilisation.unmodelled_fraction / 2) {
-    return Warning{
+    return Note{
         "graph-shapes-unknown", 1,
         fmt::format("{} of kernel time is inside graphs, where shapes are unknown: those "
                     "kernels are classed by name. For a roofline, record with `run --graphs`, or "
@@ -42,7 +42,7 @@ std::optional<Warning> roofline_warning(const Workload& workload, const Utilisat
                     format_percent(utilisation.graph_fraction))};
   }
   if (!workload.timeline.is_pytorch)
-    return Warning{"no-shapes", 1,
+    return Note{"no-shapes", 1,
                    std::string("What limits each kernel is unknown. ") +
                        (is_from_amd(workload.timeline)
                             ? "For a roofline, record with torch.profiler and record_shapes=True, "
@@ -50,23 +50,23 @@ std::optional<Warning> roofline_warning(const Workload& workload, const Utilisat
                             : "Add the CSV of `ncu --set full --csv --page raw`, or use `run "
                               "--counters`.")};
   if (workload.timeline.inputs.size() == 1) {
-    return Warning{
+    return Note{
         "no-shapes", 1,
         fmt::format("No shapes in this trace, so no roofline: record with {}record_shapes=True.",
                     has_ops(workload.timeline) ? "" : "ProfilerActivity.CPU too, and ")};
   }
-  return Warning{
+  return Note{
       "unmodelled", 1,
       fmt::format("{} of kernel time has no cost model, and is left out of the roofline.",
                   format_percent(utilisation.unmodelled_fraction))};
 }
 
-std::optional<Warning> pause_warning(const Timeline& timeline, double step_ms) {
+std::optional<Note> pause_warning(const Timeline& timeline, double step_ms) {
   if (!timeline.recording) return std::nullopt;
   const double pause_ms = timeline.recording->epoch_pause_ms.value_or(0);
   const double steps = timeline.recording->steps_per_epoch.value_or(0);
   if (share(pause_ms, steps * step_ms) < kWorthSaying / 2) return std::nullopt;
-  return Warning{
+  return Note{
       "epoch-pause", 1,
       fmt::format("After every {} the job also pauses for {}, which is {} a step, as a loader "
                   "starts its workers anew. "
@@ -74,29 +74,29 @@ std::optional<Warning> pause_warning(const Timeline& timeline, double step_ms) {
                   format_count(steps, "step"), format_ms(pause_ms), format_ms(pause_ms / steps))};
 }
 
-std::optional<Warning> first_time_warning(const Timeline& timeline) {
+std::optional<Note> first_time_warning(const Timeline& timeline) {
   constexpr double kWorthSayingMs = 500;
-  if (!timeline.account || timeline.account->first_time_ms < kWorthSayingMs) return std::nullopt;
-  return Warning{
+  if (!timeline.run_profile || timeline.run_profile->first_time_ms < kWorthSayingMs) return std::nullopt;
+  return Note{
       "first-time-work", 1,
       fmt::format("Steps that met new shapes took {} in all, to compile, capture or "
                   "search for kernels. That happens once, so the timing began after them.",
-                  format_ms(timeline.account->first_time_ms))};
+                  format_ms(timeline.run_profile->first_time_ms))};
 }
 
-std::optional<Warning> short_run_warning(const Timeline& timeline) {
-  if (!timeline.account || !timeline.recording || !(timeline.recording->was_stopped > 0))
+std::optional<Note> short_run_warning(const Timeline& timeline) {
+  if (!timeline.run_profile || !timeline.recording || !(timeline.recording->was_stopped > 0))
     return std::nullopt;
-  const Account& account = *timeline.account;
+  const RunProfile& run_profile = *timeline.run_profile;
   const std::string stopped =
-      fmt::format("The job was stopped after {}", format_ms(account.steps * account.mean_ms));
-  if (account.loader && account.loader->steps_per_epoch > 0 && account.loader->epoch_ends == 0)
-    return Warning{
+      fmt::format("The job was stopped after {}", format_ms(run_profile.steps * run_profile.mean_ms));
+  if (run_profile.loader && run_profile.loader->steps_per_epoch > 0 && run_profile.loader->epoch_ends == 0)
+    return Note{
         "no-epoch-end", 1,
         fmt::format("{}, before an epoch of {} had ended. What it does between epochs, such as "
                     "evaluating or saving, is not counted. Leave out --stop to see that.",
-                    stopped, format_count(account.loader->steps_per_epoch, "step"))};
-  return Warning{"stopped-early", 1,
+                    stopped, format_count(run_profile.loader->steps_per_epoch, "step"))};
+  return Note{"stopped-early", 1,
                  stopped + " of timing, so what it does more rarely than that is not counted."};
 }
 
@@ -111,16 +111,16 @@ uint64_t count_unlike_steps(const Workload& workload) {
 
 }  // namespace
 
-std::vector<Warning> reading_warnings(const Timeline& timeline, Harm harm) {
-  std::vector<Warning> warnings;
-  if (timeline.recording && harm == Harm::kLost) {
+std::vector<Note> reading_warnings(const Timeline& timeline, Severity severity) {
+  std::vector<Note> warnings;
+  if (timeline.recording && severity == Severity::kLost) {
     for (const auto& [id, message] : timeline.recording->notes)
       warnings.push_back({id, 1, message});
   }
-  for (size_t i = 0; i < kOddityCount; ++i) {
-    const OddityText text = describe(static_cast<Oddity>(i));
-    const Oddities::Tally& tally = timeline.oddities[static_cast<Oddity>(i)];
-    if (tally.count == 0 || text.loses_data != (harm == Harm::kLost)) continue;
+  for (size_t i = 0; i < kDefectCount; ++i) {
+    const DefectText text = describe(static_cast<Defect>(i));
+    const Defects::Tally& tally = timeline.defects[static_cast<Defect>(i)];
+    if (tally.count == 0 || text.loses_data != (severity == Severity::kLost)) continue;
     std::string message(text.message);
     if (tally.first_byte) message += fmt::format(" See byte {}.", *tally.first_byte);
     warnings.push_back({std::string(text.id), tally.count, std::move(message)});
@@ -128,12 +128,12 @@ std::vector<Warning> reading_warnings(const Timeline& timeline, Harm harm) {
   return warnings;
 }
 
-std::vector<Warning> analysis_warnings(const Workload& workload, const Report& report) {
+std::vector<Note> analysis_warnings(const Workload& workload, const Report& report) {
   const Timeline& timeline = workload.timeline;
   if (timeline.gpu.empty()) {
-    if (timeline.account)
+    if (timeline.run_profile)
       return short_run_warning(timeline) ? std::vector{*short_run_warning(timeline)}
-                                         : std::vector<Warning>();
+                                         : std::vector<Note>();
     if (!timeline.is_pytorch)
       return {{"no-gpu-activity", 1,
                std::string("There are no kernels in this file. ") +
@@ -143,7 +143,7 @@ std::vector<Warning> analysis_warnings(const Workload& workload, const Report& r
              "There is no GPU activity in this trace. If the job uses a GPU, record with "
              "ProfilerActivity.CUDA."}};
   }
-  std::vector<Warning> warnings;
+  std::vector<Note> warnings;
   if (report.gpu.empty()) {
     const std::string what = report.device_name.empty()
                                  ? "The trace does not name its GPU"

@@ -7,12 +7,12 @@
 
 namespace ridgeline {
 
-enum class Harm : uint8_t { kLost, kRepaired };
+enum class Severity : uint8_t { kLost, kRepaired };
 
 /// What reading a file lost, or what it repaired or found odd.
-std::vector<Warning> reading_warnings(const Timeline& timeline, Harm harm);
+std::vector<Note> reading_warnings(const Timeline& timeline, Severity severity);
 
 /// What a report could not know, and what to record so that it can.
-std::vector<Warning> analysis_warnings(const Workload& workload, const Report& report);
+std::vector<Note> analysis_warnings(const Workload& workload, const Report& report);
 
 }  // namespace ridgeline

@@ -22,9 +22,9 @@
 namespace ridgeline {
 namespace {
 
-StepPrediction describe(const Experiment& experiment, const Experiment::Run& run,
+Outcome describe(const Experiment& experiment, const Experiment::Run& run,
                         const Replay& replay) {
-  StepPrediction step = experiment.time(run, replay);
+  Outcome step = experiment.time(run, replay);
   step.time = split_time(replay);
   step.verdict = judge(run.job, replay, step.time);
   step.critical_path = trace_critical_path(replay);
@@ -102,7 +102,7 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
                 .applied = run.applied,
                 .declined = run.declined,
                 .assumptions = run.assumptions,
-                .warnings = reading_warnings(timeline, Harm::kLost),
+                .warnings = reading_warnings(timeline, Severity::kLost),
                 .hardware = name_hardware(changes, scenario)};
 
   result.before = describe(experiment, {.job = job, .memory = job.memory_use()},
@@ -113,12 +113,12 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
     result.before.step_ms_range = measured->range;
   }
   const Replay after(run.job.program, run.job.machine);
-  if (const std::optional<MeasuredPower> power = after.power())
+  if (const std::optional<Power> power = after.power())
     check_cap_is_kept(run.job.machine.clock_policy, power->power_w);
   const bool is_unchanged =
       result.applied.empty() && changes.batch_scale == 1 && result.hardware.empty();
   result.after = is_unchanged ? result.before : describe(experiment, run, after);
-  for (StepPrediction* step : {&result.before, &result.after}) prices.charge(*step);
+  for (Outcome* step : {&result.before, &result.after}) prices.charge(*step);
   result.variants = try_variants(experiment, changes, prices);
   if (!options.prices.empty() && !has_cost(result))
     result.warnings.push_back(
@@ -131,7 +131,7 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
   if (!result.variants.empty() && !scenario.gpu)
     result.assumptions.emplace_back("The host stays as it is.");
   if (const std::optional<Layout>& layout = run.layout) {
-    const auto rate = [](const StepPrediction& step) {
+    const auto rate = [](const Outcome& step) {
       return share(step.batches, step.gpus * step.step_ms);
     };
     for (Variant& variant : result.variants)
@@ -165,11 +165,11 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
   }
   note_assumptions(result, after, measured.has_value(), timeline.is_simulated());
 
-  if (options.draws_pictures) {
-    const std::shared_ptr<Pictures> pictures = blank_pictures(job, timeline);
-    draw_step(job, timeline, {}, *pictures);
-    if (!is_unchanged) draw_step(run.job, timeline, {"after"}, *pictures);
-    result.pictures = pictures;
+  if (options.draws_timelines) {
+    const std::shared_ptr<TimelineViews> views = blank_views(job, timeline);
+    draw_step(job, timeline, {}, *views);
+    if (!is_unchanged) draw_step(run.job, timeline, {"after"}, *views);
+    result.views = views;
   }
   if (changes.check_replay) result.replay_check = check_replay(workload, job.machine);
   if (!changes.trace_out.empty())

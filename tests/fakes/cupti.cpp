@@ -142,9 +142,9 @@ int cuptiActivityFlushAll(uint32_t /*forced*/) {
   const std::scoped_lock lock(state.mutex);
   uint8_t* buffer = nullptr;
   size_t size = 0;
-  size_t most_records = 0;
+  size_t max_records = 0;
   if (state.pending.empty()) return 0;
-  state.request(&buffer, &size, &most_records);
+  state.request(&buffer, &size, &max_records);
   const size_t used = std::min(size / sizeof(Record), state.pending.size()) * sizeof(Record);
   std::memcpy(buffer, state.pending.data(), used);
   state.pending.clear();

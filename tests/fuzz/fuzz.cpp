@@ -30,7 +30,7 @@ std::string as_file(const uint8_t* bytes, size_t size, int slot = 0) {
 
 void use_recording(const std::vector<std::string>& paths) {
   const Options options{
-      .threads = 1, .max_memory_gib = 0.25, .draws_pictures = paths.size() > 1, .model = "gpt2"};
+      .threads = 1, .max_memory_gib = 0.25, .draws_timelines = paths.size() > 1, .model = "gpt2"};
   const Report result = report(paths, options);
   render_report(result, {}, {});
   to_json(result);

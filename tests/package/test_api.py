@@ -2,6 +2,7 @@
 
 import html
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,19 @@ def test_a_report_is_typed_and_agrees_with_the_command():
     assert low < result.fixes[0].step_ms < high
     assert "A step takes" in str(result)
     assert result.table("ops")["time_us"].iloc[0] == result.ops[0].time_us
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("trace", "old1", "old2", "new"):
+        Path(f"{name}.json.gz").symlink_to(GPT2)
+    example = (ROOT / "docs/reference.md").read_text().split("```python")[1].split("```")[0]
+    train = torch.nn.Linear(4, 4)
+    with torch.profiler.profile() as profiler:
+        train(torch.ones(4))
+    names = {"profiler": profiler, "train": train, "batches": torch.ones(70, 4)}
+    exec(re.sub(r"(?m)^ridgeline\.(run|tune)\(.*", "", example), names)  # these start a job
+    assert names["recording"].report().step.measured
 
 
 def test_whatif_takes_a_string_or_a_list():

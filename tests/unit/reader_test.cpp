@@ -39,8 +39,8 @@ std::string read_and_dump(const std::string& text, const ReadSettings& settings)
     for (const GpuEvent& e : timeline.gpu) {
       out << timeline.names[e.name] << e.start_ns << ' ' << e.stream << ' ' << e.launch << '\n';
     }
-    for (size_t i = 0; i < kOddityCount; ++i) {
-      const Oddities::Tally& tally = timeline.oddities[static_cast<Oddity>(i)];
+    for (size_t i = 0; i < kDefectCount; ++i) {
+      const Defects::Tally& tally = timeline.defects[static_cast<Defect>(i)];
       out << tally.count << '@' << tally.first_byte.value_or(0) << ' ';
     }
     out << timeline.origin_ns << ' ' << timeline.devices.size();
@@ -128,7 +128,7 @@ RC_GTEST_PROP(Reader, WhatItHasLearntDoesNotChangeAnEvent, ()) {
     const std::string text = padded(event);
     JsonCursor json({text.data(), event.size()});
     const kineto::Fields& fields = reader.read(json);
-    if (!json.good()) return std::to_string(static_cast<int>(json.outcome()));
+    if (!json.good()) return std::to_string(static_cast<int>(json.status()));
     std::ostringstream out;
     out << fields.name << '|' << fields.ts << '|' << fields.stream << '|' << json.bare_values()
         << '|' << json.rest();

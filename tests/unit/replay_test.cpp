@@ -83,8 +83,8 @@ TEST(Fixes, LeaveAPartlyQuantisedServerAsItIs) {
     }
   }
   Job job{.program = program_of(actions), .machine = {find_gpu("H100")}};
-  job.program.engine = "vllm";
-  job.program.batch = ServedBatch{.kind = "decode"};
+  job.program.serving.engine = "vllm";
+  job.program.serving.batch = ServedBatch{.kind = "decode"};
   const std::vector<std::string> ids{"fp8", "int4-weights", "fp8-kv-cache"};
   for (const FixChoice& choice : choose_fixes(ids)) {
     EXPECT_FALSE(apply_fix(choice, job).changed_program()) << choice.fix->id;

@@ -36,7 +36,7 @@ TEST(Server, OneRequestAtATimeQueuesAsPollaczekAndKhinchineSay) {
   const Load load{.rate_per_s = 5, .prompt_tokens = 900};
   // Half of the time is used, so the mean wait is half of the 100 ms of service.
   EXPECT_NEAR(mean(serve(load, single, plain_pass).ttft_ms), 150, 12);
-  EXPECT_NEAR(most_rate_per_s(load, single, plain_pass), 10, 1e-6);
+  EXPECT_NEAR(max_rate_per_s(load, single, plain_pass), 10, 1e-6);
 }
 
 TEST(Server, OthersPromptsSlowDecodingByTheirShareOfTheTime) {
@@ -83,7 +83,7 @@ TEST(Server, PromptsThatJoinTogetherShareAPassAndWaitOnlyIfTheyAreHeld) {
 
 TEST(Server, ItsFullRateIsWhatEndlessClientsGet) {
   const Load load{.concurrency = 256, .prompt_tokens = 500, .output_tokens = 300};
-  const double full_per_s = most_rate_per_s(load, kRoomy, plain_pass);
+  const double full_per_s = max_rate_per_s(load, kRoomy, plain_pass);
   EXPECT_NEAR(serve(load, kRoomy, plain_pass).requests_per_s, full_per_s, 0.03 * full_per_s);
 }
 

@@ -82,7 +82,7 @@ TEST(Search, TimesTheUntouchedJobAgainOverAPauseThatOnlyTheFasterTrialMet) {
   };
   const auto longer = [](const TrialRequest& request, TrialRun& run) {
     run.notes.is_fully_timed = true;
-    run.notes.step_ms = request.least_steps / 100;
+    run.notes.step_ms = request.min_steps / 100;
   };
   EXPECT_EQ(search_with(kMixed, pauses, longer).trials[0].step_ms, 9);
   EXPECT_EQ(search_with(

@@ -57,7 +57,7 @@ struct Utilisation {
   double compiled_fraction = 0;
 };
 
-struct MeasuredPower {
+struct Power {
   double power_w = 0;
   double energy_j = 0;  // a step
   std::optional<double> sm_mhz;
@@ -66,13 +66,13 @@ struct MeasuredPower {
   bool is_measured = true;  // rather than modelled
 };
 
-struct Warning {
+struct Note {
   std::string id;
   uint64_t count = 0;
   std::string message;
 };
 
 /// What a page draws, beyond the figures.
-struct Pictures;
+struct TimelineViews;
 
 }  // namespace ridgeline

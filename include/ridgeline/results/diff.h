@@ -12,13 +12,13 @@ struct DiffSide {
   bool is_measured = false;
   double kernels = 0;
   std::optional<double> energy_j;
-  std::optional<double> peak_memory_mib;
+  std::optional<double> peak_mib;
   Verdict verdict;
   TimeSplit time;
 };
 
 /// A part of the real step that changed.
-struct DiffCause {
+struct Cause {
   std::string kind;  // "op", "kernel", "idle" or "class"
   std::string name;
   std::string op_class;
@@ -35,13 +35,13 @@ struct Diff {
   double change_fraction = 0;  // 0.1: a tenth longer
   double noise_fraction = 0;
   bool is_significant = false;
-  std::vector<DiffCause> causes;  // largest first
-  std::vector<DiffCause> classes;
-  std::vector<Warning> warnings;
-  std::shared_ptr<const Pictures> pictures;
-  std::vector<DiffCause> modules;
-  std::vector<DiffCause> sources;
-  std::vector<DiffCause> phases;
+  std::vector<Cause> causes;  // largest first
+  std::vector<Cause> classes;
+  std::vector<Note> warnings;
+  std::shared_ptr<const TimelineViews> views;
+  std::vector<Cause> modules;
+  std::vector<Cause> sources;
+  std::vector<Cause> phases;
 };
 
 }  // namespace ridgeline

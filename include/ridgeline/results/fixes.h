@@ -7,7 +7,7 @@
 
 namespace ridgeline {
 
-struct FixAdvice {
+struct Advice {
   std::string id;
   std::string evidence;
   std::string how;
@@ -18,14 +18,14 @@ struct FixAdvice {
   std::string place;
 };
 
-struct RankedFix : FixAdvice {
+struct RankedFix : Advice {
   double step_ms = 0;
   Range step_ms_range;
   bool is_well_known = false;  // so a reader would ask why it is not advised
 };
 
 struct Combination {
-  std::vector<FixAdvice> fixes;
+  std::vector<Advice> fixes;
   double step_ms = 0;
   Range step_ms_range;
 };

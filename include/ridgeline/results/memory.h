@@ -29,6 +29,7 @@ struct LargeTensor {
 };
 
 struct MemoryReport {
+  std::optional<double> peak_mib;
   std::string basis;  // "allocator", "peak" or "estimate"; empty if nothing is known
   std::optional<MemoryUse> at_peak;
   std::vector<MemoryUse> curve;

@@ -42,7 +42,7 @@ struct HostLine {
   double own_ms = 0;
 };
 
-struct HostRow {
+struct HostFunction {
   std::string function;
   std::string file;
   uint32_t line = 0;

@@ -91,7 +91,7 @@ struct Plan {
   std::vector<Case> ruled_out;
   std::string impossible;
   std::vector<std::string> assumptions;
-  std::vector<Warning> warnings;
+  std::vector<Note> warnings;
 };
 using ServingPlan = Plan<ServingCase>;
 using TrainingPlan = Plan<TrainingCase>;

@@ -9,6 +9,12 @@
 
 namespace ridgeline {
 
+struct Communication {
+  double total_ms = 0;
+  double exposed_ms = 0;  // with no other kernel running
+  double pipeline_bubble_ms = 0;
+};
+
 /// Collectives of one kind and size of group. The figures are for one rank in one step.
 struct CollectiveRow {
   std::string op;

@@ -46,8 +46,9 @@ struct StepSummary {
   double real_ms = 0;  // with no profiler
   Range real_ms_range;
   bool is_measured = false;
+  std::string kind;  // of a served model's steps, if the report is about one kind
   std::vector<StepKind> kinds;
-  // From the account of a whole run.
+  // From the run profile of a whole run.
   uint64_t timed = 0;
   std::optional<double> median_ms;
   std::optional<double> p99_ms;
@@ -74,43 +75,51 @@ struct Report {
   std::string path;  // of several ranks, the one that the rest of the report describes
   std::string device_name;
   std::string gpu;  // empty if it is not in the catalogue
-  std::string basis;
   Totals totals;
+
+  // The answer.
   StepSummary step;
   Verdict verdict;
+  std::string basis;
   std::vector<RankedFix> fixes;
   std::optional<Combination> combination;
   std::vector<RankedFix> not_worth_it;
   std::vector<DeclinedFix> declined;
+  std::vector<Diagnosis> diagnoses;
+  std::vector<Note> warnings;
+
+  // Where the real step goes.
+  std::vector<PhaseRow> phases;
+  std::vector<HostFunction> host;
+  std::vector<ModuleRow> modules;
+  std::vector<SourceRow> sources;
   TimeSplit real_time;
   std::vector<PathStretch> critical_path;
-  TimeSplit profiled_time;
-  double communication_total_ms = 0;
-  std::vector<IdleCause> idle;
   Utilisation utilisation;
-  std::optional<double> peak_memory_mib;
-  std::optional<MeasuredPower> power;
+  MemoryReport memory;
+  std::optional<Power> power;
+
+  // As recorded.
+  TimeSplit profiled_time;
+  Communication communication;
+  std::vector<IdleCause> idle;
   std::vector<OpRow> ops;
   std::vector<KernelRow> kernels;
   std::vector<Row> classes;
   std::vector<Row> annotations;
-  std::vector<RankSummary> ranks;
-  std::vector<Warning> warnings;
-  std::shared_ptr<const Pictures> pictures;
   std::vector<GpuLog> logs;
-  std::vector<CollectiveRow> collectives;
+
+  // Across ranks.
+  std::vector<RankSummary> ranks;
   std::vector<Straggler> stragglers;
-  double pipeline_bubble_ms = 0;
+  std::vector<CollectiveRow> collectives;
+
+  // Only for some kinds of job.
   std::optional<Serving> serving;
-  std::string described_kind;  // if the rest is about one kind of step
-  MemoryReport memory;
-  std::optional<OutOfMemory> out_of_memory;
-  std::vector<Diagnosis> diagnoses;
-  std::vector<PhaseRow> phases;
-  std::vector<HostRow> host;
-  std::vector<ModuleRow> modules;
-  std::vector<SourceRow> sources;
   std::optional<Simulation> simulation;
+  std::optional<OutOfMemory> out_of_memory;
+
+  std::shared_ptr<const TimelineViews> views;
 };
 
 }  // namespace ridgeline

@@ -4,14 +4,14 @@
 
 namespace ridgeline {
 
-struct StepPrediction {
+struct Outcome {
   double step_ms = 0;
   Range step_ms_range;
   Verdict verdict;
   TimeSplit time;
   std::vector<PathStretch> critical_path;
   std::string gpu;
-  std::optional<MeasuredPower> power;
+  std::optional<Power> power;
   std::optional<double> cost_per_million_steps;  // on all GPUs
   double gpus = 1;
   double batches = 1;  // of the recorded size, in a step on all GPUs
@@ -35,7 +35,7 @@ struct CacheUse {
 /// One row of a ranking or a sweep.
 struct Variant {
   std::string name;
-  StepPrediction step;
+  Outcome step;
   std::string obstacle;  // why the job cannot run so
   std::string basis;
   bool is_chosen = false;
@@ -61,15 +61,15 @@ struct Reliability {
 struct WhatIf {
   std::string path;
   double batch_scale = 1;
-  StepPrediction before;
-  StepPrediction after;
-  std::vector<FixAdvice> applied;
+  Outcome before;
+  Outcome after;
+  std::vector<Advice> applied;
   std::vector<DeclinedFix> declined;
   std::string basis;
   std::vector<std::string> assumptions;
   std::optional<ReplayCheck> replay_check;
-  std::vector<Warning> warnings;
-  std::shared_ptr<const Pictures> pictures;
+  std::vector<Note> warnings;
+  std::shared_ptr<const TimelineViews> views;
   std::vector<std::string> hardware;  // the changes to it, in words
   std::vector<Variant> variants;
   std::optional<CacheUse> cache_before;

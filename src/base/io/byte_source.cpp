@@ -116,7 +116,7 @@ class GzipStream final : public ByteStream {
       if (between_members_) {
         inflateReset(&zlib_);
       } else if (status != Z_OK) {
-        state_.damage = input.empty() ? Oddity::kTruncated : Oddity::kCorruptCompression;
+        state_.damage = input.empty() ? Defect::kTruncated : Defect::kCorruptCompression;
       }
     }
     return room - zlib_.avail_out;
@@ -147,9 +147,9 @@ class ZstdStream final : public ByteStream {
       source_->skip(in.pos);
       between_frames_ = status == 0;
       if (ZSTD_isError(status) != 0) {
-        state_.damage = Oddity::kCorruptCompression;
+        state_.damage = Defect::kCorruptCompression;
       } else if (input.empty() && out.pos == 0 && !between_frames_) {
-        state_.damage = Oddity::kTruncated;
+        state_.damage = Defect::kTruncated;
       }
     }
     return out.pos;
@@ -241,10 +241,10 @@ ByteSource::~ByteSource() = default;
 size_t ByteSource::read(std::span<char> buffer) {
   const size_t got = stream_->read(buffer);
   text_bytes_read_ += got;
-  if (text_bytes_read_ > kFreeExpansionBytes + kMostExpansion * state_.stored_bytes_read) {
+  if (text_bytes_read_ > kFreeExpansionBytes + kMaxExpansion * state_.stored_bytes_read) {
     throw Error(fmt::format(
         "it expands more than {} times, which no real trace does. If it is one, unpack it first.",
-        kMostExpansion));
+        kMaxExpansion));
   }
   return got;
 }

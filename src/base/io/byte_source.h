@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "base/io/oddities.h"
+#include "base/io/defects.h"
 
 namespace ridgeline {
 
@@ -29,12 +29,12 @@ class ByteSource {
   /// How much of the stored file has been read, if its size is known.
   std::optional<double> fraction_read() const;
   /// Why the text ended early, if it did.
-  std::optional<Oddity> damage() const { return state_.damage; }
+  std::optional<Defect> damage() const { return state_.damage; }
 
   struct State {
     uint64_t stored_bytes = 0;
     uint64_t stored_bytes_read = 0;
-    std::optional<Oddity> damage;
+    std::optional<Defect> damage;
   };
 
  private:

@@ -71,14 +71,14 @@ std::vector<std::string> files_in(const fs::path& folder, std::set<fs::path>& se
 
 }  // namespace
 
-std::string read_whole(ByteSource& source, size_t most_bytes) {
+std::string read_whole(ByteSource& source, size_t max_bytes) {
   std::string bytes;
   constexpr size_t kPieceBytes = size_t{1} << 20;
   for (size_t got = kPieceBytes; got == kPieceBytes;) {
     const size_t size = bytes.size();
-    if (size > most_bytes)
+    if (size > max_bytes)
       throw Error(fmt::format("it is over the limit of {} for its kind. Give a part of it.",
-                              format_bytes(static_cast<double>(most_bytes))));
+                              format_bytes(static_cast<double>(max_bytes))));
     bytes.resize(size + kPieceBytes);
     got = source.read({bytes.data() + size, kPieceBytes});
     bytes.resize(size + got);

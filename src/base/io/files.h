@@ -8,7 +8,7 @@
 namespace ridgeline {
 
 /// All that is left of a source. Throws `Error` past the limit.
-std::string read_whole(ByteSource& source, size_t most_bytes);
+std::string read_whole(ByteSource& source, size_t max_bytes);
 
 /// A small file, or stdin, as UTF-8. Throws `Error`, naming it.
 std::string read_text(const std::string& path);

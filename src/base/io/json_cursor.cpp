@@ -109,11 +109,11 @@ std::string_view JsonCursor::container() {
       --at_;
       fail();
     }
-    if (brackets + braces > kMostJsonNesting) {
+    if (brackets + braces > kMaxJsonNesting) {
       throw Error(
           fmt::format("its JSON nests more than {} deep, which no trace does. "
                       "Check that it is the profiler's export.",
-                      kMostJsonNesting));
+                      kMaxJsonNesting));
     }
   } while (brackets + braces > 0 && good());
   return {start, static_cast<size_t>(at_ - start)};
@@ -132,7 +132,7 @@ std::string_view JsonCursor::rest_of_raw_string() {
       ++at_;
       return text;
     }
-    if (after.outcome() == Outcome::kNeedsMore) {
+    if (after.status() == Status::kNeedsMore) {
       at_ = end_;
       break;
     }

@@ -18,7 +18,7 @@ namespace ridgeline {
 /// The text must be followed by `scan::kPadding` zero bytes.
 class JsonCursor {
  public:
-  enum class Outcome : uint8_t { kGood, kMalformed, kNeedsMore };
+  enum class Status : uint8_t { kGood, kMalformed, kNeedsMore };
   enum class Quotes : uint8_t {
     kEscaped,
     kRaw,  // a member's string value ends only where the next member or a brace follows
@@ -27,9 +27,9 @@ class JsonCursor {
   explicit JsonCursor(std::string_view text, Quotes quotes = Quotes::kEscaped)
       : at_(text.data()), end_(text.data() + text.size()), quotes_(quotes) {}
 
-  Outcome outcome() const { return outcome_; }
+  Status status() const { return status_; }
   Quotes quotes() const { return quotes_; }
-  bool good() const { return outcome_ == Outcome::kGood; }
+  bool good() const { return status_ == Status::kGood; }
   const char* position() const { return at_; }
   std::string_view rest() const { return {at_, end_}; }
   /// For a caller that has read the text up to there by itself.
@@ -96,12 +96,12 @@ class JsonCursor {
 
   /// Calls what has been read malformed, though it parsed.
   void reject() {
-    if (good()) outcome_ = Outcome::kMalformed;
+    if (good()) status_ = Status::kMalformed;
   }
 
  private:
   bool fail() {
-    if (good()) outcome_ = at_ >= end_ ? Outcome::kNeedsMore : Outcome::kMalformed;
+    if (good()) status_ = at_ >= end_ ? Status::kNeedsMore : Status::kMalformed;
     return false;
   }
 
@@ -132,7 +132,7 @@ class JsonCursor {
   const char* at_;
   const char* end_;
   Quotes quotes_;
-  Outcome outcome_ = Outcome::kGood;
+  Status status_ = Status::kGood;
   int bare_values_ = 0;
 };
 

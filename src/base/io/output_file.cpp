@@ -69,10 +69,10 @@ std::optional<int> descriptor_named(std::string_view path) {
 }
 
 fs::path link_target(const std::string& path) {
-  constexpr int kMostLinks = 40;
+  constexpr int kMaxLinks = 40;
   fs::path target = fs::absolute(path);
   std::error_code absent;
-  for (int links = 0; links < kMostLinks && fs::is_symlink(target, absent); ++links)
+  for (int links = 0; links < kMaxLinks && fs::is_symlink(target, absent); ++links)
     target = target.parent_path() / fs::read_symlink(target);
   const fs::path plain = fs::weakly_canonical(target, absent);
   return absent ? target : plain;

@@ -153,11 +153,11 @@ class Additions {
 
   /// As in "resnet18-f37072fd.pth".
   void add_torch_downloads() const {
-    constexpr size_t kLeastDigits = 8;
+    constexpr size_t kMinDigits = 8;
     for (const auto& [name, own] : files_) {
       const std::string stem = name.stem();
       const std::string digest = stem.substr(stem.rfind('-') + 1);
-      if (digest.size() >= kLeastDigits && is_hex(digest) && has_own_content(own) &&
+      if (digest.size() >= kMinDigits && is_hex(digest) && has_own_content(own) &&
           has_digest(own, kSha256, digest))
         add(name, own);
     }
@@ -170,8 +170,8 @@ class Additions {
   }
 
   void add_kernels(size_t key_letters, bool was_cut_short) const {
-    constexpr auto kLongestWrite = std::chrono::seconds(3);
-    const auto settled = fs::file_time_type::clock::now() - kLongestWrite;
+    constexpr auto kMaxWrite = std::chrono::seconds(3);
+    const auto settled = fs::file_time_type::clock::now() - kMaxWrite;
     std::error_code gone;
     for (const auto& [name, own] : files_) {
       if (holds_key(name.string(), key_letters) &&

@@ -35,7 +35,7 @@ class Changes {
   /// False if there is no more room.
   bool add(Fact fact, std::string_view path) {
     const uint64_t key = key_of(static_cast<uint64_t>(fact), path);
-    for (size_t probe = 0; probe < kMostProbes; ++probe) {
+    for (size_t probe = 0; probe < kMaxProbes; ++probe) {
       uint64_t found = 0;
       if (slots_[(key + probe) % kSlots].compare_exchange_strong(found, key) || found == key) {
         set_bit(key);
@@ -48,7 +48,7 @@ class Changes {
   bool has(Fact fact, std::string_view path) const {
     const uint64_t key = key_of(static_cast<uint64_t>(fact), path);
     if (!has_bit(key)) return false;
-    for (size_t probe = 0; probe < kMostProbes; ++probe) {
+    for (size_t probe = 0; probe < kMaxProbes; ++probe) {
       const uint64_t found = slots_[(key + probe) % kSlots];
       if (found == key || found == 0) return found == key;
     }
@@ -64,7 +64,7 @@ class Changes {
 
  private:
   static constexpr size_t kSlots = size_t{1} << 21;
-  static constexpr size_t kMostProbes = 4096;
+  static constexpr size_t kMaxProbes = 4096;
   static constexpr size_t kWords = size_t{1} << 15;
   static constexpr uint64_t kName = 255;
 

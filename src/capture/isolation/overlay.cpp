@@ -23,8 +23,8 @@ namespace {
 namespace fs = std::filesystem;
 using Status = struct stat;
 
-constexpr int kMostMounts = 1000;             // more would take too long to make
-constexpr off_t kMostCopiedBytes = 32 << 20;  // likewise
+constexpr int kMaxMounts = 1000;             // more would take too long to make
+constexpr off_t kMaxCopiedBytes = 32 << 20;  // likewise
 
 /// In the order of their merit. Only the first three can rename an old folder, and they need the
 /// real root. `volatile` spares a sync of the whole disk at the end.
@@ -128,7 +128,7 @@ class Tree {
     return faccessat(AT_FDCWD, inside(path).c_str(), F_OK, AT_SYMLINK_NOFOLLOW) == 0;
   }
   std::string new_folder() {
-    if (++folders_made_ > kMostMounts) throw Error("there are too many folders to cover.");
+    if (++folders_made_ > kMaxMounts) throw Error("there are too many folders to cover.");
     return layer_.folder(std::to_string(folders_made_));
   }
 
@@ -247,7 +247,7 @@ class Tree {
   bool copy_if_small(const std::string& file, const std::string& copy) {
     Status status{};
     if (access(file.c_str(), W_OK) < 0 || stat(file.c_str(), &status) < 0 ||
-        !S_ISREG(status.st_mode) || copied_bytes_ + status.st_size > kMostCopiedBytes)
+        !S_ISREG(status.st_mode) || copied_bytes_ + status.st_size > kMaxCopiedBytes)
       return false;
     copied_bytes_ += status.st_size;
     std::error_code fault;

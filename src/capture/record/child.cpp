@@ -95,19 +95,19 @@ Child::Child(const std::vector<std::string>& command, const Variables& variables
     to_us = Channel();
     return job;
   };
-  pid_ = is_ours ? keeper_.emplace(start).job() : start();
+  pid_ = is_ours ? subreaper_.emplace(start).job() : start();
   to_us = Channel();
   // The witness must not be older than the job's process, nor younger than its program.
   if (!is_apart) witness_.emplace(command);
   to_job.send("go");
   const std::string fault = to_job.receive().value_or("");
   if (fault.empty()) return;
-  if (!keeper_) waitpid(pid_, nullptr, 0);
+  if (!subreaper_) waitpid(pid_, nullptr, 0);
   throw Error(fault);
 }
 
 Child::~Child() {
-  keeper_.reset();
+  subreaper_.reset();
   if (!layer_ || was_interrupted_) return;
   try {
     layer_->add_to_caches(!has_ended_well_);
@@ -136,7 +136,7 @@ std::optional<Exit> Child::wait_briefly() {
 }
 
 std::optional<Exit> Child::exit_so_far() const {
-  if (keeper_) return keeper_->exit_so_far();
+  if (subreaper_) return subreaper_->exit_so_far();
   int status = 0;
   if (waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
   return Exit::of(status);

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "capture/isolation/isolation.h"
-#include "capture/record/keeper.h"
+#include "capture/record/subreaper.h"
 #include "capture/record/signals.h"
 
 namespace ridgeline {
@@ -47,8 +47,8 @@ class Child {
 
   const HeldSignals& signals_;
   std::optional<Layer> layer_;
-  std::optional<Witness> witness_;
-  std::optional<Keeper> keeper_;  // after the layer, so that the job ends before that goes
+  std::optional<SignalSentinel> witness_;
+  std::optional<Subreaper> subreaper_;  // after the layer, so that the job ends before that goes
   pid_t pid_ = 0;
   bool was_interrupted_ = false;
   bool has_ended_well_ = false;

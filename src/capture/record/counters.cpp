@@ -17,9 +17,9 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostFunctions = 5;
-constexpr size_t kMostLaunches = 24;  // each takes ncu about half a second
-constexpr auto kLongestRun = std::chrono::minutes(10);
+constexpr size_t kMaxFunctions = 5;
+constexpr size_t kMaxLaunches = 24;  // each takes ncu about half a second
+constexpr auto kMaxRun = std::chrono::minutes(10);
 
 struct Function {
   double time_ns = 0;
@@ -53,15 +53,15 @@ std::vector<std::string> choice_of_kernels(const Timeline& timeline) {
   std::vector<std::string> names;
   size_t launches = 0;
   for (const auto& [time_ns, function] : ranked) {
-    if (names.size() == kMostFunctions ||
-        (!names.empty() && launches + function.second > kMostLaunches))
+    if (names.size() == kMaxFunctions ||
+        (!names.empty() && launches + function.second > kMaxLaunches))
       continue;
     names.push_back(function.first);
     launches += function.second;
   }
   if (names.empty()) throw Error("no kernel runs twice.");
   return {"--kernel-id", fmt::format("::regex:^({})$:2", join(names, "|")), "--launch-count",
-          std::to_string(std::min(launches, kMostLaunches))};
+          std::to_string(std::min(launches, kMaxLaunches))};
 }
 
 }  // namespace
@@ -85,7 +85,7 @@ std::vector<std::string> collect_counters(const RunSettings& settings, const std
     settings.say("starting the job again under ncu. Its output goes to " + log);
     settings.say(isolation.description());
     Child job(command, variables, signals, {log, &isolation, {scratch.path()}});
-    const auto deadline = std::chrono::steady_clock::now() + kLongestRun;
+    const auto deadline = std::chrono::steady_clock::now() + kMaxRun;
     while (!job.wait_briefly() && !job.was_interrupted() &&
            std::chrono::steady_clock::now() < deadline) {
     }

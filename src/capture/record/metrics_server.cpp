@@ -16,7 +16,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kLongestRequest = 8192;
+constexpr size_t kMaxRequest = 8192;
 
 sockaddr_in parse_address(const std::string& text) {
   const size_t colon = text.rfind(':');
@@ -42,7 +42,7 @@ std::string read_request(int client) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
   std::string request;
   std::array<char, 1024> buffer{};
-  while (!contains(request, "\r\n\r\n") && request.size() < kLongestRequest &&
+  while (!contains(request, "\r\n\r\n") && request.size() < kMaxRequest &&
          std::chrono::steady_clock::now() < deadline) {
     const ssize_t got = recv(client, buffer.data(), buffer.size(), 0);
     if (got <= 0) break;

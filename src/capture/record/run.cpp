@@ -42,9 +42,9 @@ Variables install_recorders(const Scratch& scratch, const RunSettings& settings)
   return variables;
 }
 
-class Harvest {
+class SpoolCollector {
  public:
-  Harvest(const RunSettings& settings, std::string spool, std::string folder)
+  SpoolCollector(const RunSettings& settings, std::string spool, std::string folder)
       : settings_(settings), spool_(std::move(spool)), folder_(std::move(folder)) {
     try {
       sampler_.emplace();
@@ -66,7 +66,7 @@ class Harvest {
         } else if (seen_.try_emplace(spooled.stem).second) {
           save(spooled, job_has_ended);
         } else if (job_has_ended) {
-          bring_account_up_to_date(spooled);
+          bring_run_profile_up_to_date(spooled);
         }
       }
     } catch (const std::exception& error) {
@@ -83,18 +83,18 @@ class Harvest {
   struct Saved {
     std::string path;
     std::vector<GpuSample> samples;  // the sampler forgets them
-    fs::file_time_type account_time;
+    fs::file_time_type run_profile_time;
   };
 
-  static fs::file_time_type account_time(const Spooled& spooled) {
+  static fs::file_time_type run_profile_time(const Spooled& spooled) {
     std::error_code absent;
     return fs::last_write_time(spooled.stem + ".account", absent);
   }
 
-  /// The account has gone on to the job's end.
-  void bring_account_up_to_date(const Spooled& spooled) const {
+  /// The run profile has gone on to the job's end.
+  void bring_run_profile_up_to_date(const Spooled& spooled) const {
     const Saved& saved = seen_.at(spooled.stem);
-    if (!saved.path.empty() && account_time(spooled) != saved.account_time)
+    if (!saved.path.empty() && run_profile_time(spooled) != saved.run_profile_time)
       write_recording(spooled, saved.samples, saved.path);
   }
 
@@ -103,11 +103,11 @@ class Harvest {
     const std::optional<double> rank = spooled.recording.rank;
     std::string name = rank ? fmt::format("rank{:.0f}", *rank) : "process" + process;
     if (fs::exists(fmt::format("{}/{}.json.gz", folder_, name))) name = "process" + process;
-    const fs::file_time_type accounted = account_time(spooled);
+    const fs::file_time_type profile_time = run_profile_time(spooled);
     std::vector<GpuSample> samples = samples_of(spooled, sampler_ ? &*sampler_ : nullptr);
     const std::string path = save_recording(spooled, samples, folder_, name);
     paths_.push_back(path);
-    seen_[spooled.stem] = {path, std::move(samples), accounted};
+    seen_[spooled.stem] = {path, std::move(samples), profile_time};
     const bool runs_on = !job_has_ended && !settings_.stop && !process.ends_with("out-of-memory");
     settings_.say("saved " + path +
                   (runs_on && paths_.size() == 1
@@ -135,7 +135,7 @@ RunResult run_and_record(const RunSettings& settings, const std::string& folder,
   const Variables variables = install_recorders(scratch, settings);
   Child job(settings.command, variables, signals,
             {.isolation = isolation, .kept = {scratch.path()}});
-  Harvest harvest(settings, scratch.folder("spool"), folder);
+  SpoolCollector harvest(settings, scratch.folder("spool"), folder);
 
   std::optional<Exit> exit;
   bool was_stopped = false;

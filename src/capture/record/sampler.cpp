@@ -6,7 +6,7 @@ namespace ridgeline {
 namespace {
 
 constexpr auto kPeriod = std::chrono::milliseconds(100);  // NVML's readings change no faster
-constexpr size_t kMostSamples = 6000;
+constexpr size_t kMaxSamples = 6000;
 
 }  // namespace
 
@@ -20,7 +20,7 @@ void Sampler::sample_until(const std::stop_token& stop) {
       const GpuSample sample = nvml_.sample(nvml_.cards()[i]);
       const std::scoped_lock lock(mutex_);
       by_card_[i].push_back(sample);
-      if (by_card_[i].size() > kMostSamples) by_card_[i].pop_front();
+      if (by_card_[i].size() > kMaxSamples) by_card_[i].pop_front();
     }
   }
 }

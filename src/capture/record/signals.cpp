@@ -94,18 +94,18 @@ void suspend() {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 }
 
-Witness::Witness(const std::vector<std::string>& command) : group_(getpgrp()) {
+SignalSentinel::SignalSentinel(const std::vector<std::string>& command) : group_(getpgrp()) {
   auto ends = Channel::pair();
   pid_ = fork_to("witness of " + join(command, " "), [&] { bear_witness(ends.second); });
   channel_ = std::move(ends.first);
 }
 
-Witness::~Witness() {
+SignalSentinel::~SignalSentinel() {
   kill(pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
 }
 
-std::vector<siginfo_t> Witness::missed_by(pid_t job, std::vector<siginfo_t> signals) {
+std::vector<siginfo_t> SignalSentinel::missed_by(pid_t job, std::vector<siginfo_t> signals) {
   constexpr int kPatienceMs = 2000;
   channel_.send("?");
   std::string fresh = channel_.receive(kPatienceMs).value_or("");

@@ -37,13 +37,13 @@ void suspend();
 
 /// A signal does not say whether it was sent to us alone, or to our whole process group or service,
 /// and so to the job as well. A process that stands beside the job and does nothing can tell.
-class Witness {
+class SignalSentinel {
  public:
   /// Its title holds the command, so that `pkill -f` finds it when it finds the job.
-  explicit Witness(const std::vector<std::string>& command);
-  Witness(const Witness&) = delete;
-  Witness& operator=(const Witness&) = delete;
-  ~Witness();
+  explicit SignalSentinel(const std::vector<std::string>& command);
+  SignalSentinel(const SignalSentinel&) = delete;
+  SignalSentinel& operator=(const SignalSentinel&) = delete;
+  ~SignalSentinel();
 
   /// Those of our signals that the job has not had. Call it after each wait, even with none.
   std::vector<siginfo_t> missed_by(pid_t job, std::vector<siginfo_t> signals);

@@ -24,8 +24,8 @@ void add_means(Spooled& spooled, const std::vector<GpuSample>& samples) {
       samples.begin(), samples.end(), std::back_inserter(steady), [&](const GpuSample& sample) {
         return sample.time_ns >= spooled.steady_from_ns && sample.time_ns <= spooled.steady_to_ns;
       });
-  constexpr size_t kLeastSamples = 3;  // with fewer, the reading still shows what came before
-  if (steady.size() < kLeastSamples) return;
+  constexpr size_t kMinSamples = 3;  // with fewer, the reading still shows what came before
+  if (steady.size() < kMinSamples) return;
   const auto mean = [&](std::optional<double> GpuSample::*reading) -> std::optional<double> {
     double total = 0;
     for (const GpuSample& sample : steady) {

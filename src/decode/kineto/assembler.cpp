@@ -14,14 +14,14 @@ uint16_t Assembler::TrackNumbers::number(const Track& track) {
 
 StringId Assembler::enter_name(StringId local, LocalStrings& strings) {
   StringId& id = strings.timeline_names[local];
-  std::optional<Oddity>& fault = strings.name_faults[local];
+  std::optional<Defect>& fault = strings.name_faults[local];
   if (id == kNone) {
     const Unescaped name = unescape(strings.names[local]);
     id = timeline_.names.intern(name.text);
-    if (name.had_unknown_escape) fault = Oddity::kUnknownEscape;
-    if (name.had_garbage) fault = Oddity::kGarbageInName;
+    if (name.had_unknown_escape) fault = Defect::kUnknownEscape;
+    if (name.had_garbage) fault = Defect::kGarbageInName;
   }
-  if (fault) timeline_.oddities.add(*fault);
+  if (fault) timeline_.defects.add(*fault);
   return id;
 }
 
@@ -57,17 +57,17 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
   ridgeline::append(timeline_.samples, batch.samples);
   timeline_.peak_allocated_bytes =
       std::max(timeline_.peak_allocated_bytes, batch.peak_allocated_bytes);
-  timeline_.oddities.merge(batch.oddities);
+  timeline_.defects.merge(batch.defects);
 
   const Envelope& envelope = batch.envelope;
   ridgeline::append(timeline_.devices, envelope.devices);
   if (const std::optional<Recording>& recording = envelope.recording) {
     timeline_.recording = recording;
-    timeline_.account = envelope.account;
+    timeline_.run_profile = envelope.run_profile;
     timeline_.peak_allocated_bytes =
         std::max(timeline_.peak_allocated_bytes, recording->peak_allocated_bytes);
     if (recording->dropped > 0)
-      timeline_.oddities.add(Oddity::kDroppedRecord, {},
+      timeline_.defects.add(Defect::kDroppedRecord, {},
                              static_cast<uint64_t>(*recording->dropped));
   }
   ridgeline::append(timeline_.accesses, envelope.accesses);

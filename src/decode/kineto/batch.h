@@ -22,7 +22,7 @@ struct Envelope {
   uint32_t world_size = 0;
   std::optional<int64_t> base_time_ns;
   std::optional<Recording> recording;
-  std::optional<Account> account;
+  std::optional<RunProfile> run_profile;
   std::vector<OpAccesses> accesses;
   std::optional<MemoryCrash> crash;
 };
@@ -34,7 +34,7 @@ struct LocalStrings {
   StringTable inputs;
   std::vector<StringId> timeline_names;  // by local id; kNone until entered
   std::vector<StringId> timeline_inputs;
-  std::vector<std::optional<Oddity>> name_faults;
+  std::vector<std::optional<Defect>> name_faults;
   FieldReader fields;  // with the text that it has seen between values
 };
 
@@ -49,7 +49,7 @@ struct Batch {
   std::vector<PowerSample> samples;
   std::optional<double> peak_allocated_bytes;
   Envelope envelope;
-  Oddities oddities;
+  Defects defects;
   uint64_t records = 0;  // objects with a phase, kept or not
 
   /// Empties the batch and keeps its memory.

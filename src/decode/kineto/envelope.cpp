@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "decode/kineto/account.h"
+#include "decode/kineto/run_profile.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline::kineto {
@@ -108,7 +108,7 @@ void read_member(JsonCursor& json, std::string_view key, Envelope& envelope) {
     json.members(
         [&](std::string_view name) { read_recording_fact(name, json.value(), recording); });
   } else if (key == "runAccount") {
-    envelope.account = read_account(json);
+    envelope.run_profile = read_run_profile(json);
   } else if (key == "outOfMemory") {
     envelope.crash = read_crash(json);
   } else if (key == "tensorAccesses") {

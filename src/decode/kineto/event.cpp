@@ -96,12 +96,12 @@ double amount(std::string_view text) {
 }
 
 uint32_t product_of(std::string_view grid) {
-  constexpr uint64_t kMost = 4'000'000'000;
+  constexpr uint64_t kMax = 4'000'000'000;
   uint64_t blocks = grid.starts_with('[') ? 1 : 0;
   uint64_t size = 0;
   for (const char c : grid) {
-    if (is_digit(c)) size = std::min(size * 10 + static_cast<uint64_t>(c - '0'), kMost);
-    if (c == ',' || c == ']') blocks = std::min(blocks * std::exchange(size, 0), kMost);
+    if (is_digit(c)) size = std::min(size * 10 + static_cast<uint64_t>(c - '0'), kMax);
+    if (c == ',' || c == ']') blocks = std::min(blocks * std::exchange(size, 0), kMax);
   }
   return static_cast<uint32_t>(blocks);
 }
@@ -149,7 +149,7 @@ void EventReader::read(JsonCursor& json, uint64_t byte) {
     json.reject();
   if (!json.good() || fields.phase.empty()) return;
   ++batch_.records;
-  if (json.bare_values() > 0) batch_.oddities.add(Oddity::kBareValue, byte);
+  if (json.bare_values() > 0) batch_.defects.add(Defect::kBareValue, byte);
   if (is(fields.phase, "X")) {
     add(fields, byte);
     if (!fields.collective.empty() && link_id(fields.correlation) != kNone)
@@ -164,7 +164,7 @@ void EventReader::read(JsonCursor& json, uint64_t byte) {
     batch_.samples.push_back({static_cast<double>(parse_scaled(fields.ts).value_or(0)) / 1e6,
                               amount(fields.power_w), amount(fields.sm_mhz)});
   } else if (is(fields.phase, "B") || is(fields.phase, "E")) {
-    batch_.oddities.add(Oddity::kUnpairedEvent, byte);
+    batch_.defects.add(Defect::kUnpairedEvent, byte);
   } else if (!fields.total_allocated.empty()) {
     add_allocation(fields);
   }
@@ -195,7 +195,7 @@ void EventReader::add(const Fields& fields, uint64_t byte) {
   if (category == Category::kIgnored) return;
   const int64_t start_ns = is_rocprof ? integer(fields.begin_ns) : us_to_ns(fields.ts);
   const int64_t duration_ns = is_rocprof ? integer(fields.duration_ns) : us_to_ns(fields.dur);
-  if (!is_usable(start_ns, duration_ns)) return batch_.oddities.add(Oddity::kUnusableTime, byte);
+  if (!is_usable(start_ns, duration_ns)) return batch_.defects.add(Defect::kUnusableTime, byte);
   const Span span{start_ns, start_ns + duration_ns};
   switch (category) {
     case Category::kOp:
@@ -207,7 +207,7 @@ void EventReader::add(const Fields& fields, uint64_t byte) {
     case Category::kKernel: return add_gpu(fields, span, GpuKind::kKernel);
     case Category::kCopy: return add_gpu(fields, span, GpuKind::kCopy);
     case Category::kMemset: return add_gpu(fields, span, GpuKind::kMemset);
-    case Category::kOtherDevice: return batch_.oddities.add(Oddity::kOtherDeviceEvent);
+    case Category::kOtherDevice: return batch_.defects.add(Defect::kOtherDeviceEvent);
     case Category::kSync:
       if (link_id(fields.wait_record) == kNone) return;
       batch_.waits.push_back({link_id(fields.correlation), link_id(fields.wait_record),

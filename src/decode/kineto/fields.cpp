@@ -8,8 +8,8 @@
 namespace ridgeline::kineto {
 namespace {
 
-constexpr size_t kMostJoints = 4096;
-constexpr int kMostAlternatives = 32;
+constexpr size_t kMaxJoints = 4096;
+constexpr int kMaxAlternatives = 32;
 
 struct Key {
   std::string_view text;
@@ -153,7 +153,7 @@ void FieldReader::learn() {
     for (int tried = 1; *place != 0; ++tried) {
       Joint& joint = joints_[*place];
       if (std::string_view(joint.text.data(), joint.size) == text) break;
-      if (tried == kMostAlternatives) return;
+      if (tried == kMaxAlternatives) return;
       place = &joint.alternative;
     }
     before = *place;
@@ -162,7 +162,7 @@ void FieldReader::learn() {
                 .size = static_cast<uint16_t>(text.size()),
                 .opens_string = text.ends_with('"')};
     const bool fits = text.size() <= joint.text.size() && text.find('\0') == std::string_view::npos;
-    if (!fits || joints_.size() == kMostJoints) return;
+    if (!fits || joints_.size() == kMaxJoints) return;
     text.copy(joint.text.data(), text.size());
     before = *place = static_cast<uint16_t>(joints_.size());
     joints_.push_back(joint);

@@ -46,7 +46,7 @@ class FieldReader {
     uint16_t next = 0;         // the first that may follow the value; 0 for none
     uint16_t alternative = 0;  // to this one
   };
-  struct Sighting {
+  struct ObservedField {
     std::string_view text;
     Field field = nullptr;
   };
@@ -60,7 +60,7 @@ class FieldReader {
   Fields fields_;
   std::vector<Field> filled_;  // few, so that to empty them is quicker than to empty all
   std::vector<Joint> joints_{1};
-  std::vector<Sighting> sightings_;  // of the last event that `read_any` read
+  std::vector<ObservedField> sightings_;  // of the last event that `read_any` read
 };
 
 }  // namespace ridgeline::kineto

@@ -9,7 +9,7 @@
 namespace ridgeline::kineto {
 namespace {
 
-using Outcome = JsonCursor::Outcome;
+using Status = JsonCursor::Status;
 constexpr size_t kNowhere = std::string_view::npos;
 
 /// Whether `}` and `,` come just before `at`, white space aside.
@@ -65,7 +65,7 @@ class PieceParser {
   bool after() {
     if (*at() == '}' || *at() == '\0') return move(1, Place::kAfter);
     if (*at() == '"') return move(0, Place::kEnvelope);
-    batch_.oddities.add(Oddity::kBrokenEnvelope, byte());
+    batch_.defects.add(Defect::kBrokenEnvelope, byte());
     return move(0, Place::kLost);
   }
 
@@ -80,15 +80,15 @@ class PieceParser {
       Envelope envelope = batch_.envelope;
       if (json.good()) read_member(json, key, envelope);
       if (json.good() && json.peek() != '}') json.expect(',');
-      if (json.outcome() == Outcome::kNeedsMore) return false;
+      if (json.status() == Status::kNeedsMore) return false;
       if (!json.good()) continue;
-      if (json.bare_values() > 0) batch_.oddities.add(Oddity::kBareValue, byte());
+      if (json.bare_values() > 0) batch_.defects.add(Defect::kBareValue, byte());
       batch_.envelope = std::move(envelope);
       return move(json, Place::kEnvelope);
     }
     const size_t events = rest().find("\"traceEvents\"", 1);
     if (events == kNowhere && !piece_.is_last) return false;
-    batch_.oddities.add(Oddity::kBrokenEnvelope, byte());
+    batch_.defects.add(Defect::kBrokenEnvelope, byte());
     return events == kNowhere ? move(0, Place::kLost) : move(events, Place::kEnvelope);
   }
 
@@ -98,16 +98,16 @@ class PieceParser {
     JsonCursor json(rest());
     events_.read(json, byte());
     if (json.good()) return move(json, Place::kEvents);
-    if (json.outcome() == Outcome::kNeedsMore && !piece_.is_last) return false;
+    if (json.status() == Status::kNeedsMore && !piece_.is_last) return false;
 
     JsonCursor raw(rest(), JsonCursor::Quotes::kRaw);
     events_.read(raw, byte());
     if (raw.good()) {
-      batch_.oddities.add(Oddity::kRawQuoteInName, byte());
+      batch_.defects.add(Defect::kRawQuoteInName, byte());
       return move(raw, Place::kEvents);
     }
-    if (raw.outcome() == Outcome::kNeedsMore && !piece_.is_last) return false;
-    return skip_broken_event(json.outcome() == Outcome::kNeedsMore);
+    if (raw.status() == Status::kNeedsMore && !piece_.is_last) return false;
+    return skip_broken_event(json.status() == Status::kNeedsMore);
   }
 
   bool skip_broken_event(bool ran_out = false) {
@@ -118,7 +118,7 @@ class PieceParser {
       if (!piece_.is_last || ran_out) return false;
       next = std::min(text.rfind(']'), text.size());  // it was the last event
     }
-    batch_.oddities.add(Oddity::kBrokenEvent, byte());
+    batch_.defects.add(Defect::kBrokenEvent, byte());
     return move(next, Place::kEvents);
   }
 

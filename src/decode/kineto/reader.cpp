@@ -17,8 +17,8 @@
 namespace ridgeline::kineto {
 namespace {
 
-constexpr unsigned kMostDefaultThreads = 8;
-constexpr size_t kMostLocalStringBytes = size_t{8} << 20;
+constexpr unsigned kMaxDefaultThreads = 8;
+constexpr size_t kMaxLocalStringBytes = size_t{8} << 20;
 
 struct Chunk {
   std::vector<char> buffer;
@@ -32,7 +32,7 @@ class ChunkedRead {
       : source_(source), settings_(settings), assembler_(timeline_, memory_limit_bytes(settings)) {}
 
   Timeline run() && {
-    const unsigned cores = std::clamp(std::thread::hardware_concurrency(), 1U, kMostDefaultThreads);
+    const unsigned cores = std::clamp(std::thread::hardware_concurrency(), 1U, kMaxDefaultThreads);
     const int threads = settings_.threads > 0 ? settings_.threads : static_cast<int>(cores);
     {
       std::vector<std::jthread> helpers;
@@ -51,7 +51,7 @@ class ChunkedRead {
       LocalStrings strings;
       Batch batch;
       while (cut(chunk)) {
-        if (strings.names.bytes() + strings.inputs.bytes() > kMostLocalStringBytes) strings = {};
+        if (strings.names.bytes() + strings.inputs.bytes() > kMaxLocalStringBytes) strings = {};
         std::optional<Parsed> guess;
         try {
           batch.clear();
@@ -123,9 +123,9 @@ class ChunkedRead {
 
   void finish() {
     const bool closed = place_ == Place::kAfter || place_ == Place::kLost;
-    std::optional<Oddity> damage = source_.damage();
-    if (!damage && !closed) damage = Oddity::kTruncated;
-    if (damage) timeline_.oddities.add(*damage, bytes_cut_ - unfinished_.size());
+    std::optional<Defect> damage = source_.damage();
+    if (!damage && !closed) damage = Defect::kTruncated;
+    if (damage) timeline_.defects.add(*damage, bytes_cut_ - unfinished_.size());
     if (!timeline_.host.empty() || !timeline_.gpu.empty() || timeline_.crash) return;
     if (damage) throw Error("it is damaged or cut short before its first event. Copy it again.");
     if (assembler_.records() > 0) {

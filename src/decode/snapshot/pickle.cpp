@@ -47,8 +47,8 @@ void require_intact(bool holds) {
 
 }  // namespace
 
-Pickle::Pickle(std::string_view bytes, size_t most_memory_bytes)
-    : rest_(bytes), most_values_(std::min<size_t>(most_memory_bytes / sizeof(Value), UINT32_MAX)) {
+Pickle::Pickle(std::string_view bytes, size_t max_memory_bytes)
+    : rest_(bytes), max_values_(std::min<size_t>(max_memory_bytes / sizeof(Value), UINT32_MAX)) {
   while (step()) {
   }
   require_intact(!stack_.empty());
@@ -133,7 +133,7 @@ int64_t Pickle::take_signed(uint64_t bytes) {
 }
 
 void Pickle::push(Value value) {
-  if (values_.size() >= most_values_)
+  if (values_.size() >= max_values_)
     throw Error("it is a pickle that needs more memory than the limit. Raise --max-memory.");
   stack_.push_back(static_cast<Id>(values_.size()));
   values_.push_back(std::move(value));

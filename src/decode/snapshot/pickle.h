@@ -16,7 +16,7 @@ class Pickle {
   static constexpr Id kNothing = 0;
 
   /// Throws `Error` if it is damaged, or would call any code to be loaded.
-  Pickle(std::string_view bytes, size_t most_memory_bytes);
+  Pickle(std::string_view bytes, size_t max_memory_bytes);
 
   Id root() const { return stack_.back(); }
   // Asked of a value of another type, these give 0, "", none and kNothing.
@@ -46,7 +46,7 @@ class Pickle {
   void recall(uint64_t slot);
 
   std::string_view rest_;
-  size_t most_values_;
+  size_t max_values_;
   std::vector<Value> values_{1};
   std::vector<Id> stack_;
   std::vector<size_t> marks_;

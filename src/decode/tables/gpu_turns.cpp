@@ -13,7 +13,7 @@ namespace {
 
 using Turn = std::vector<LoggedSample*>;
 
-constexpr size_t kMostGpusInLog = 16;
+constexpr size_t kMaxGpusInLog = 16;
 
 /// The samples in bursts, by time. Empty if they come at an even pace, as one GPU's do.
 std::vector<Turn> bursts_of(Turn timed) {
@@ -40,7 +40,7 @@ std::vector<Turn> whole_turns(std::vector<Turn> bursts) {
   const size_t odd = std::erase_if(bursts, [&](const Turn& one) { return one.size() != usual; });
   // The first and the last may be cut.
   const bool is_steady = bursts.size() > 1 && odd <= 2 + bursts.size() / 5;
-  return is_steady && usual > 1 && usual <= kMostGpusInLog ? bursts : std::vector<Turn>();
+  return is_steady && usual > 1 && usual <= kMaxGpusInLog ? bursts : std::vector<Turn>();
 }
 
 /// How much more a reading varies between the places of a turn than within them: Fisher's F.
@@ -72,7 +72,7 @@ double contrast(const Turn& samples, size_t gpus, double LoggedSample::*reading)
 std::vector<Turn> repeating_turns(const Turn& samples) {
   double best = 30;  // which chance passes less than once in a hundred logs, however short
   size_t period = 0;
-  for (size_t gpus = 2; gpus <= kMostGpusInLog; ++gpus) {
+  for (size_t gpus = 2; gpus <= kMaxGpusInLog; ++gpus) {
     for (const auto reading : {&LoggedSample::power_w, &LoggedSample::memory_mib,
                                &LoggedSample::busy_percent, &LoggedSample::temperature_c}) {
       if (const double found = contrast(samples, gpus, reading); found > best)
@@ -86,7 +86,7 @@ std::vector<Turn> repeating_turns(const Turn& samples) {
 }
 
 /// Adds the samples of one name to `kept`.
-void keep_in_turns(const Turn& samples, std::vector<LoggedSample>& kept, Oddities& oddities) {
+void keep_in_turns(const Turn& samples, std::vector<LoggedSample>& kept, Defects& defects) {
   Turn timed = samples;
   std::erase_if(timed, [](const LoggedSample* one) { return !std::isfinite(one->time_s); });
   const std::vector<Turn> bursts = timed.size() < 2 ? std::vector<Turn>() : bursts_of(timed);
@@ -98,11 +98,11 @@ void keep_in_turns(const Turn& samples, std::vector<LoggedSample>& kept, Odditie
   std::vector<Turn> turns = has_fine_times ? whole_turns(bursts) : std::vector<Turn>();
   if (turns.empty() && may_be_several) turns = repeating_turns(samples);
   if (turns.empty()) {
-    if (may_be_several) oddities.add(Oddity::kPooledGpus);
+    if (may_be_several) defects.add(Defect::kPooledGpus);
     for (const LoggedSample* sample : samples) kept.push_back(*sample);
     return;
   }
-  oddities.add(Oddity::kUnnumberedGpus);
+  defects.add(Defect::kUnnumberedGpus);
   size_t left_out = samples.size();
   for (const Turn& turn : turns) {
     left_out -= turn.size();
@@ -111,16 +111,16 @@ void keep_in_turns(const Turn& samples, std::vector<LoggedSample>& kept, Odditie
       gpu = gpu.empty() ? std::to_string(place) : fmt::format("{} ({})", gpu, place);
     }
   }
-  oddities.add(Oddity::kBrokenTurn, {}, left_out);
+  defects.add(Defect::kBrokenTurn, {}, left_out);
 }
 
 }  // namespace
 
-void tell_gpus_apart(std::vector<LoggedSample>& samples, Oddities& oddities) {
+void tell_gpus_apart(std::vector<LoggedSample>& samples, Defects& defects) {
   std::map<std::string, Turn> by_name;
   for (LoggedSample& sample : samples) by_name[sample.gpu].push_back(&sample);
   std::vector<LoggedSample> kept;
-  for (const auto& [name, own] : by_name) keep_in_turns(own, kept, oddities);
+  for (const auto& [name, own] : by_name) keep_in_turns(own, kept, defects);
   samples = std::move(kept);
 }
 

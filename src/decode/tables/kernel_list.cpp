@@ -17,7 +17,7 @@ class KernelListReader {
       : table_(table), numbers_(table), builder_(builder) {}
 
   void read() {
-    if (table_.has({"Num Calls"})) return builder_.timeline.oddities.add(Oddity::kHostSummary);
+    if (table_.has({"Num Calls"})) return builder_.timeline.defects.add(Defect::kHostSummary);
     if (total_ && calls_) return read_sums();
     for (const std::optional<size_t> stamps : {start_, end_}) {
       if (stamps) refuse_rounded(*stamps);
@@ -37,14 +37,14 @@ class KernelListReader {
  private:
   /// A spreadsheet saves 8819330200067564 as it shows it: 8.81933E+15.
   void refuse_rounded(size_t column) const {
-    constexpr long kMostZerosInStamp = 3;
+    constexpr long kMaxZerosInStamp = 3;
     const auto is_rounded = [&](const Row& row) {
       const std::string& text = row[column];
       const size_t point = text.find_first_of(".,");
       const size_t exponent = text.find_first_of("eE", point);
       return exponent != std::string::npos &&
              std::strtol(&text[exponent + 1], nullptr, 10) >
-                 static_cast<long>(exponent - point - 1) + kMostZerosInStamp;
+                 static_cast<long>(exponent - point - 1) + kMaxZerosInStamp;
     };
     if (2 * std::ranges::count_if(table_.rows, is_rounded) <= std::ssize(table_.rows)) return;
     throw Error(
@@ -88,7 +88,7 @@ class KernelListReader {
       calls >= 1 && calls < 1e15 && total_ns >= 0
           ? void(builder_.timeline.counters.push_back(
                 {name, calls, static_cast<double>(*total_ns) / calls}))
-          : builder_.timeline.oddities.add(Oddity::kBrokenRow);
+          : builder_.timeline.defects.add(Defect::kBrokenRow);
     }
   }
 

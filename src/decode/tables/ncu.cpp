@@ -156,7 +156,7 @@ class NcuReader {
     std::set<std::tuple<size_t, std::string_view, std::string_view>> seen;
     for (const Row& row : table_.rows) {
       if (cell(row, name_).empty()) {
-        timeline_.oddities.add(Oddity::kBrokenRow);
+        timeline_.defects.add(Defect::kBrokenRow);
         continue;
       }
       const auto [launch, is_new] =
@@ -184,7 +184,7 @@ class NcuReader {
   void set(Counters& launch, std::string_view metric, std::string_view unit,
            std::string_view text) {
     if (!set_metric(launch, metric, unit, text, numbers_))
-      timeline_.oddities.add(Oddity::kUnreadableCell);
+      timeline_.defects.add(Defect::kUnreadableCell);
   }
 
   Counters& open(const Row& row) {
@@ -219,7 +219,7 @@ void read_ncu(const Table& table, TimelineBuilder& builder) {
   NcuReader reader(table, timeline);
   table.has({"Metric Name"}) ? reader.read_details() : reader.read_raw();
   for (const Counters& launch : std::span(timeline.counters).subspan(first)) {
-    if (std::isnan(launch.time_ns)) timeline.oddities.add(Oddity::kNoDuration);
+    if (std::isnan(launch.time_ns)) timeline.defects.add(Defect::kNoDuration);
   }
 }
 

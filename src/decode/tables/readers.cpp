@@ -37,8 +37,8 @@ std::optional<Timeline> read_tables(std::string_view text, const ReadSettings& s
     (is_ncu(table)           ? read_ncu
      : is_kernel_list(table) ? read_kernel_list
                              : read_smi)(table, builder);
-    builder.timeline.oddities.add(Oddity::kBrokenRow, {}, table.skipped_rows);
-    builder.timeline.oddities.add(Oddity::kTotalRow, {}, table.total_rows);
+    builder.timeline.defects.add(Defect::kBrokenRow, {}, table.skipped_rows);
+    builder.timeline.defects.add(Defect::kTotalRow, {}, table.total_rows);
     rows += table.rows.size();
     check_size(builder.timeline, memory_limit_bytes(settings));
   }
@@ -61,10 +61,10 @@ namespace {
 bool recognises(const ReaderInput& input) { return input.head.find('\0') == std::string::npos; }
 
 std::optional<Timeline> read(const ReaderInput& input) {
-  const size_t most_bytes = std::min(kLargestTableBytes, memory_limit_bytes(input.settings) / 8);
+  const size_t max_bytes = std::min(kLargestTableBytes, memory_limit_bytes(input.settings) / 8);
   std::optional<Timeline> timeline =
-      ridgeline::tables::read_tables(read_whole(input.source, most_bytes), input.settings);
-  if (timeline && input.source.damage()) timeline->oddities.add(*input.source.damage());
+      ridgeline::tables::read_tables(read_whole(input.source, max_bytes), input.settings);
+  if (timeline && input.source.damage()) timeline->defects.add(*input.source.damage());
   return timeline;
 }
 

@@ -53,9 +53,9 @@ class LogReader {
     const auto memory = table_.column({"memory.used", "fb"});
     const auto memory_bytes = table_.column({"memory_used_bytes"});
     const auto lanes = table_.column({"pcie.link.width.current"});
-    const auto most_lanes = table_.column({"pcie.link.width.max"});
+    const auto max_lanes = table_.column({"pcie.link.width.max"});
     const auto generation = table_.column({"pcie.link.gen.current", "pcie.link.gen.gpucurrent"});
-    const auto most_generation = table_.column({"pcie.link.gen.max"});
+    const auto max_generation = table_.column({"pcie.link.gen.max"});
     const bool has_unlike_gpus = any_in(table_.rows, [&](const Row& row) {
       return !cell(row, name).empty() && cell(row, name) != cell(table_.rows[0], name);
     });
@@ -66,20 +66,20 @@ class LogReader {
       const Row& row = table_.rows[i];
       // Every sample has its time, so this is some sum of the others.
       if (has_times && cell(row, time_).empty()) {
-        timeline_.oddities.add(Oddity::kBrokenRow);
+        timeline_.defects.add(Defect::kBrokenRow);
         continue;
       }
-      if (time_ && std::isnan(times_s[i])) timeline_.oddities.add(Oddity::kUnreadableStamp);
+      if (time_ && std::isnan(times_s[i])) timeline_.defects.add(Defect::kUnreadableStamp);
       samples.push_back({std::string(cell(row, !gpu && has_unlike_gpus ? name : gpu)), times_s[i],
                          reading(row, power), reading(row, clock, true), reading(row, temperature),
                          reading(row, busy),
                          memory_bytes ? reading(row, memory_bytes, true) / kBytesPerMib
                                       : reading(row, memory, true),
-                         throttle_reasons(row), reading(row, lanes), reading(row, most_lanes),
-                         reading(row, generation), reading(row, most_generation)});
+                         throttle_reasons(row), reading(row, lanes), reading(row, max_lanes),
+                         reading(row, generation), reading(row, max_generation)});
       if (name && timeline_.devices.empty()) timeline_.devices.push_back({.name = row[*name]});
     }
-    if (!gpu) tell_gpus_apart(samples, timeline_.oddities);
+    if (!gpu) tell_gpus_apart(samples, timeline_.defects);
     append(timeline_.log, std::move(samples));
   }
 
@@ -120,7 +120,7 @@ class LogReader {
     const bool may_be_grouped = is_whole && value != std::floor(value) && value < 1000 &&
                                 text.find_last_of(".,") + 3 == last_digit;
     if (!std::isnan(value) && !may_be_grouped) return value;
-    timeline_.oddities.add(Oddity::kUnreadableCell);
+    timeline_.defects.add(Defect::kUnreadableCell);
     return kNotCounted;
   }
 

@@ -5,8 +5,8 @@
 namespace ridgeline::tables {
 namespace {
 
-constexpr size_t kMostLinesBeforeHeader = 1'000'000;
-constexpr size_t kLongestQuote = 1 << 16;
+constexpr size_t kMaxLinesBeforeHeader = 1'000'000;
+constexpr size_t kMaxQuote = 1 << 16;
 
 bool is_ascii(std::string_view text) {
   return std::ranges::all_of(text, [](char c) { return static_cast<unsigned char>(c) < 0x80; });
@@ -61,7 +61,7 @@ Row take_row(std::string_view& text, char separator) {
       continue;
     }
     if (text[at] == '"' && trimmed(row.back()).empty()) {
-      const std::string_view near = text.substr(0, at + kLongestQuote);
+      const std::string_view near = text.substr(0, at + kMaxQuote);
       size_t close = near.find('"', at + 1);
       while (close != std::string_view::npos && near.substr(close, 2) == "\"\"")
         close = near.find('"', close + 2);
@@ -145,7 +145,7 @@ std::optional<size_t> Table::column(Words names) const {
 std::vector<Table> find_tables(std::string_view text,
                                const std::function<bool(const Table&)>& is_known, Author author) {
   std::vector<Table> tables;
-  for (size_t lines = 0; !text.empty() && !(tables.empty() && lines > kMostLinesBeforeHeader);
+  for (size_t lines = 0; !text.empty() && !(tables.empty() && lines > kMaxLinesBeforeHeader);
        ++lines) {
     const std::string_view line = first_line(text);
     const std::string_view start = trimmed(without_prefix(line, "\""));

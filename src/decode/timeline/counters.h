@@ -37,9 +37,9 @@ struct LoggedSample {
   uint64_t throttle_reasons = 0;
   // Of PCIe.
   double link_lanes = kNotCounted;
-  double most_link_lanes = kNotCounted;
+  double max_link_lanes = kNotCounted;
   double link_generation = kNotCounted;
-  double most_link_generation = kNotCounted;
+  double max_link_generation = kNotCounted;
 };
 
 }  // namespace ridgeline

@@ -9,7 +9,7 @@ namespace ridgeline {
 namespace {
 
 constexpr char kSeparator = '\x1f';
-constexpr double kMostElements = 1e15;
+constexpr double kMaxElements = 1e15;
 
 /// The items of a JSON list, as text. Strings lose their quotes.
 std::vector<std::string_view> items_of(std::string_view list) {
@@ -109,7 +109,7 @@ std::vector<Argument> unpack_inputs(std::string_view packed) {
     const InputsText one{dims[i], item_at(types, i), item_at(strides, i), item_at(values, i)};
     arguments.push_back(unpack_argument(one, !types.empty()));
     for (const Tensor& tensor : arguments.back().tensors) {
-      if (!(tensor.elements() < kMostElements)) return {};
+      if (!(tensor.elements() < kMaxElements)) return {};
     }
   }
   return arguments;

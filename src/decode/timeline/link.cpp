@@ -92,7 +92,7 @@ void nest(Timeline& timeline, const std::vector<uint32_t>& order) {
       const HostEvent& parent = host[event.parent];
       if (event.end_ns > parent.end_ns && event.kind == HostKind::kOp) {
         event.end_ns = parent.end_ns;
-        timeline.oddities.add(Oddity::kChildOutlastsParent);
+        timeline.defects.add(Defect::kChildOutlastsParent);
       }
     }
     if (event.kind != HostKind::kCall && open.size() < kDeepestNesting) open.push_back(index);
@@ -149,7 +149,7 @@ void link_launches(Timeline& timeline) {
   for (GpuEvent& event : timeline.gpu) {
     event.launch = calls.find(event.correlation, event.end_ns);
     if (event.launch == kNone) {
-      timeline.oddities.add(Oddity::kKernelWithoutLaunch);
+      timeline.defects.add(Defect::kKernelWithoutLaunch);
       continue;
     }
     HostEvent& call = timeline.host[event.launch];
@@ -216,7 +216,7 @@ void count_launches_without_kernels(Timeline& timeline) {
         if (!event.holds(timeline.host[thread.events[j]].start_ns)) break;
         found = has_kernel[thread.events[j]];
       }
-      if (!found && !is_captured(event)) timeline.oddities.add(Oddity::kLaunchWithoutKernel);
+      if (!found && !is_captured(event)) timeline.defects.add(Defect::kLaunchWithoutKernel);
     }
   }
 }
@@ -239,7 +239,7 @@ void count_kernels_spanning_others(Timeline& timeline) {
     const bool graph_branches = event.launch != kNone && event.launch == open.launch &&
                                 timeline.host[event.launch].call == CallKind::kGraphLaunch &&
                                 open.end_ns - event.end_ns < 1'000'000;
-    if (!graph_branches && ++open.outlasted == 2) timeline.oddities.add(Oddity::kKernelSpansOthers);
+    if (!graph_branches && ++open.outlasted == 2) timeline.defects.add(Defect::kKernelSpansOthers);
   }
 }
 

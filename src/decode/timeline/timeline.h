@@ -9,10 +9,10 @@
 
 #include "base/column.h"
 #include "base/index.h"
-#include "base/io/oddities.h"
+#include "base/io/defects.h"
 #include "base/span.h"
 #include "base/string_table.h"
-#include "decode/timeline/account.h"
+#include "decode/timeline/run_profile.h"
 #include "decode/timeline/counters.h"
 #include "decode/timeline/memory_snapshot.h"
 #include "decode/timeline/recording.h"
@@ -141,10 +141,10 @@ struct Timeline {
   uint32_t world_size = 0;  // 0 if unknown
   std::optional<double> peak_allocated_bytes;
   std::optional<Recording> recording;  // if `ridgeline run` made it
-  std::optional<Account> account;      // likewise
+  std::optional<RunProfile> run_profile;      // likewise
   std::optional<MemoryCrash> crash;
   std::optional<MemorySnapshot> snapshot;
-  Oddities oddities;
+  Defects defects;
 
   /// Counters, a log, a crash or a snapshot, which add to a trace rather than stand for a process.
   bool is_auxiliary() const {

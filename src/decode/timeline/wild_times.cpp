@@ -48,7 +48,7 @@ void set_aside_wild_times(Timeline& timeline) {
     });
     const auto kept = static_cast<size_t>(end - events.begin());
     if (kept < events.size()) {
-      timeline.oddities.add(Oddity::kUnusableTime, {}, events.size() - kept);
+      timeline.defects.add(Defect::kUnusableTime, {}, events.size() - kept);
     }
     events.truncate(kept);
   };

@@ -12,7 +12,7 @@ namespace ridgeline::readers::xla_json {
 namespace {
 
 // XLA drops all but the earliest, and leaves no sign of it.
-constexpr size_t kMostExportedEvents = 1'000'000;
+constexpr size_t kMaxExportedEvents = 1'000'000;
 
 struct Record {
   std::string_view phase;
@@ -73,8 +73,8 @@ std::optional<Timeline> read(const ReaderInput& input) {
   });
 
   xla::Profile profile(input.settings);
-  const bool is_at_limit = events >= kMostExportedEvents;
-  if (is_at_limit) profile.timeline().oddities.add(Oddity::kEventLimit);
+  const bool is_at_limit = events >= kMaxExportedEvents;
+  if (is_at_limit) profile.timeline().defects.add(Defect::kEventLimit);
   const bool is_whole = for_each_record(file, [&](const Record& record) {
     if (record.phase != "X") return;
     xla::Event event{record.name, span_from(record.start_ns, record.duration_ns)};
@@ -86,7 +86,7 @@ std::optional<Timeline> read(const ReaderInput& input) {
     profile.add(planes[record.pid], record.tid, lines[{record.pid, record.tid}], event);
   });
   if (!is_whole)
-    profile.timeline().oddities.add(input.source.damage().value_or(Oddity::kTruncated));
+    profile.timeline().defects.add(input.source.damage().value_or(Defect::kTruncated));
   return std::move(profile).finish();
 }
 

@@ -184,7 +184,7 @@ std::optional<Timeline> read(const ReaderInput& input) {
   if (space.is_damaged || input.source.damage()) {
     if (profile.timeline().gpu.empty())
       throw Error("it is an xplane file of JAX or TensorFlow that is cut short. Copy it again.");
-    profile.timeline().oddities.add(input.source.damage().value_or(Oddity::kTruncated));
+    profile.timeline().defects.add(input.source.damage().value_or(Defect::kTruncated));
   }
   return std::move(profile).finish();
 }

@@ -16,7 +16,7 @@ struct Platform {
   // What a recording of the user's own job has shown.
   double kernel_scale = 1;
   double host_scale = 1;
-  double least_pass_ns = 0;  // of a server that its host holds back
+  double min_pass_ns = 0;  // of a server that its host holds back
 
   EngineKernels kernels() const { return {engine, costs, machine}; }
 };

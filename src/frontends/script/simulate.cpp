@@ -19,8 +19,8 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostStepsKept = 3;
-constexpr double kMostLaunchesKept = 30'000;
+constexpr size_t kMaxStepsKept = 3;
+constexpr double kMaxLaunchesKept = 30'000;
 
 /// What python/ridgeline/hooks/simulate/target.py reads.
 std::string describe_target(const Gpu& gpu) {
@@ -85,8 +85,8 @@ std::vector<const LoggedStep*> choose_steps(StepLog& log, const Playback& playba
   std::vector<const LoggedStep*> kept;
   for (const TimedStep& step : usual) {
     kept.push_back(&log.steps[step.number]);
-    if (kept.size() == kMostStepsKept ||
-        launches * static_cast<double>(kept.size() + 1) > kMostLaunchesKept)
+    if (kept.size() == kMaxStepsKept ||
+        launches * static_cast<double>(kept.size() + 1) > kMaxLaunchesKept)
       break;
   }
   std::ranges::sort(kept);

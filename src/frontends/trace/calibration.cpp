@@ -15,9 +15,9 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kMostBias = 25;
+constexpr double kMaxBias = 25;
 constexpr double kUsualBias = 2;  // past this, both sides must be wrong
-constexpr double kMostSlowerHost = 1.5;
+constexpr double kMaxSlowerHost = 1.5;
 
 void scale_host(Program& program, double scale) {
   program.host_slowness *= scale;
@@ -36,7 +36,7 @@ double host_sensitivity(Program program, const Machine& machine) {
 /// The time that the model's call took shows the host's speed even when the GPU is slower, unless
 /// the call had to wait: for a sync, or for room in the queue of launches.
 bool calibrate_host(Program& program, const Timing& timing) {
-  constexpr double kMostOfStep = 0.92;
+  constexpr double kMaxOfStep = 0.92;
   const double call_ns = timing.model_call_ms.value_or(0) * kNsPerMs;
   double host_ns = 0;
   double unqueued_ns = 0;  // of the kernels that must have run before the last is launched
@@ -47,11 +47,11 @@ bool calibrate_host(Program& program, const Timing& timing) {
     if (op.launches() && ++launches > kLaunchQueueDepth) unqueued_ns += op.gpu_ns();
   }
   if (host_ns <= 0 || unqueued_ns >= 0.8 * call_ns ||
-      call_ns > kMostOfStep * timing.step_ms * kNsPerMs)
+      call_ns > kMaxOfStep * timing.step_ms * kNsPerMs)
     return false;
   // A call that is far slower than its trace has work of its own, such as planning for new shapes.
   const double scale = call_ns / host_ns;
-  const double everywhere = std::min(scale, kMostSlowerHost);
+  const double everywhere = std::min(scale, kMaxSlowerHost);
   scale_host(program, everywhere);
   for (Op& op : std::span(program.ops).first(program.ops_through_head()))
     scale_untimed(op, scale / everywhere);
@@ -67,7 +67,7 @@ void solve(Program& program, const Machine& machine, const Timing& timing,
                            bias - (1 - gpu_weight) * usual};
     return Replay(program, machine).step_ms();
   };
-  double low = -kMostBias - kUsualBias;
+  double low = -kMaxBias - kUsualBias;
   double high = -low;
   const Range reach{step_ms_at(low), step_ms_at(high)};
   if (timing.must_fit && !(timing.step_ms >= reach.low && timing.step_ms <= reach.high)) {
@@ -88,7 +88,7 @@ void set_aside_unexplained(Program& program, const Machine& machine, const Timin
   const double estimate_ms = Replay(program, machine).step_ms();
   if (timing.step_ms <= kFarLonger * std::max(estimate_ms, timing.profiled_ms)) return;
   const double explained_ms =
-      std::clamp(timing.profiled_ms, estimate_ms, kMostSlowerHost * estimate_ms);
+      std::clamp(timing.profiled_ms, estimate_ms, kMaxSlowerHost * estimate_ms);
   program.pauses.push_back({Pause::Kind::kUnexplained, (timing.step_ms - explained_ms) * kNsPerMs});
 }
 

@@ -10,7 +10,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostCells = size_t{1} << 28;  // of all alignments together; each takes a byte
+constexpr size_t kMaxCells = size_t{1} << 28;  // of all alignments together; each takes a byte
 
 /// An op that may have launched kernels.
 struct Candidate {
@@ -166,7 +166,7 @@ class Aligner {
   std::span<const KernelTraits> traits_;
   std::map<std::pair<const Capture*, std::vector<StringId>>, std::vector<const HostEvent*>>
       aligned_;
-  size_t cells_left_ = kMostCells;
+  size_t cells_left_ = kMaxCells;
 };
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "decode/timeline/inputs.h"
 #include "decode/timeline/lookup.h"
-#include "frontends/trace/chores.h"
+#include "frontends/trace/overheads.h"
 #include "frontends/trace/marks.h"
 #include "frontends/trace/waits.h"
 #include "machine/cost/constants.h"
@@ -227,7 +227,7 @@ class Extractor {
       add_kernel(event, event == events[0] ? std::max(host_ns, 1.0) : 0);
     }
     if (workload_.launches_block && !copies_in_call && awaits(call, first)) {
-      push({.kind = Kind::kSync, .stream = first.stream, .chore = Chore::kBlocking});
+      push({.kind = Kind::kSync, .stream = first.stream, .overhead = Overhead::kBlocking});
       return skip_until(cost_ != nullptr ? call.end_ns
                                          : first.end_ns + int64_t(program_.latencies.wake_ns));
     }
@@ -336,7 +336,7 @@ class Extractor {
                            ? span.duration_ns()
                            : cost_->real_loader_ns(span.duration_ns(), marks_.recorded_in(span))});
     program_.ops.back().actions.back().origin = &workload_.origins.filling(span);
-    program_.has_loader_workers |= contains(timeline_.names[load.name], "MultiProcessing");
+    program_.loader.has_workers |= contains(timeline_.names[load.name], "MultiProcessing");
   }
 
   void add_gradient(const HostEvent& store) {
@@ -393,8 +393,8 @@ Program extract_real_step(const Workload& workload, const Step& step, const Mach
   Extractor extractor(workload, step.host, step.gpu_events, &cost,
                       machine.gpu ? &*machine.gpu : nullptr);
   Program program = extractor.extract();
-  program.batch = step.batch;
-  if (workload.served.is_server()) program.engine = workload.served.engine;
+  program.serving.batch = step.batch;
+  if (workload.served.is_server()) program.serving.engine = workload.served.engine;
   program.host_slowness = cost.host_slowness();
   program.backward_host_factor = constants.backward_host_factor;
   const double gap_ns = extractor.waits().usual_kernel_gap_ns() * constants.kernel_gap_share;

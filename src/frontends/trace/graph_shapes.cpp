@@ -44,9 +44,9 @@ std::vector<NamedWork> by_layer(const std::vector<NamedWork>& works, size_t laye
   return merged;
 }
 
-class Deriver {
+class ShapeInference {
  public:
-  Deriver(Workload& workload, const Transformer& model) : workload_(workload), model_(model) {}
+  ShapeInference(Workload& workload, const Transformer& model) : workload_(workload), model_(model) {}
 
   bool derive(const Step& step) {
     std::array<std::vector<NamedWork>, kParts> works;
@@ -153,7 +153,7 @@ double tensor_ways_of(const Workload& workload) {
 }
 
 bool derive_shapes(Workload& workload, const Transformer& model) {
-  Deriver deriver(workload, model);
+  ShapeInference deriver(workload, model);
   bool matches = false;
   for (const Step& step : workload.steps.list)
     matches |= step.batch && step.batch->tokens > 0 && deriver.derive(step);

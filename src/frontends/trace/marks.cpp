@@ -37,17 +37,17 @@ void mark_thread(const Timeline& timeline, std::span<const uint32_t> events, Mar
 
 }  // namespace
 
-Moments::Moments(std::vector<int64_t> times_ns) : times_ns_(std::move(times_ns)) {
+Timestamps::Timestamps(std::vector<int64_t> times_ns) : times_ns_(std::move(times_ns)) {
   sort_runs(times_ns_);
 }
 
-size_t Moments::count_before(int64_t time_ns) {
+size_t Timestamps::count_before(int64_t time_ns) {
   while (place_ > 0 && times_ns_[place_ - 1] >= time_ns) --place_;
   while (place_ < times_ns_.size() && times_ns_[place_] < time_ns) ++place_;
   return place_;
 }
 
-double Moments::count_in(Span span) {
+double Timestamps::count_in(Span span) {
   const size_t before = count_before(span.start_ns);
   return static_cast<double>(count_before(span.end_ns + 1) - before);
 }
@@ -68,7 +68,7 @@ Marks find_marks(const Workload& workload, Span window, std::span<const uint32_t
     marks.list.push_back({Mark::Kind::kLaunch, call, events.subspan(first, end - first)});
     ++launches[timeline.host[call].thread];
   }
-  const double least_launches = kForegroundShare * static_cast<double>(marks.list.size());
+  const double min_launches = kForegroundShare * static_cast<double>(marks.list.size());
   std::vector<int64_t> call_starts_ns;
   std::vector<int64_t> op_starts_ns;
   for (size_t i = 0; i < timeline.threads.size(); ++i) {
@@ -79,15 +79,15 @@ Marks find_marks(const Workload& workload, Span window, std::span<const uint32_t
     const auto runs_backward = [&](uint32_t index) {
       return is_backward_node(timeline.name_of(index));
     };
-    if (launches[i] < least_launches && std::ranges::none_of(own, runs_backward)) continue;
+    if (launches[i] < min_launches && std::ranges::none_of(own, runs_backward)) continue;
     mark_thread(timeline, own, marks);
     for (const uint32_t index : own) {
       const HostEvent& event = timeline.host[index];
       (event.kind == HostKind::kCall ? call_starts_ns : op_starts_ns).push_back(event.start_ns);
     }
   }
-  marks.call_starts = Moments(std::move(call_starts_ns));
-  marks.op_starts = Moments(std::move(op_starts_ns));
+  marks.call_starts = Timestamps(std::move(call_starts_ns));
+  marks.op_starts = Timestamps(std::move(op_starts_ns));
   sort_runs(marks.list, [&](const Mark& a, const Mark& b) {
     return timeline.host[a.host_event].end_ns < timeline.host[b.host_event].end_ns;
   });

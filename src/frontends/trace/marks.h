@@ -18,10 +18,10 @@ struct Mark {
 };
 
 /// Counts the moments in a span. It is quick if each span lies near the one before.
-class Moments {
+class Timestamps {
  public:
-  Moments() = default;
-  explicit Moments(std::vector<int64_t> times_ns);
+  Timestamps() = default;
+  explicit Timestamps(std::vector<int64_t> times_ns);
 
   /// With both ends included.
   double count_in(Span span);
@@ -35,8 +35,8 @@ class Moments {
 
 struct Marks {
   std::vector<Mark> list;  // by end time, across threads
-  Moments call_starts;
-  Moments op_starts;
+  Timestamps call_starts;
+  Timestamps op_starts;
   int64_t host_end_ns = 0;  // the window may go on past this, while the GPU finishes
   std::string_view optimizer;
 

@@ -49,9 +49,9 @@ ProfilerCost::ProfilerCost(const Timeline& timeline, Span window, const Constant
     stretch_ += constants.stretch_by_cupti * (by_collector ? kCollectorShare : 1);
   if (has_ops_) stretch_ += constants.stretch_by_ops;
   if (timeline.inputs.size() > 1) stretch_ += constants.stretch_by_shapes;
-  // `run` notes few frames, and only since it has kept an account.
+  // `run` notes few frames, and only since it has kept a run profile.
   if (has_frames)
-    stretch_ += constants.stretch_by_stacks * (timeline.account ? kOwnFramesShare : 1);
+    stretch_ += constants.stretch_by_stacks * (timeline.run_profile ? kOwnFramesShare : 1);
 }
 
 RealTime ProfilerCost::real_time(double recorded_ns, Recorded events, const Op& op) const {

@@ -8,9 +8,9 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostMarkersTried = 24;
-constexpr double kLeastAlike = 0.9;    // of a turn's symbols, counted against the last full turn
-constexpr double kLeastCovered = 0.5;  // of the sequence, by the turns
+constexpr size_t kMaxMarkersTried = 24;
+constexpr double kMinAlike = 0.9;    // of a turn's symbols, counted against the last full turn
+constexpr double kMinCovered = 0.5;  // of the sequence, by the turns
 
 using Symbols = std::span<const uint32_t>;
 using Weights = std::span<const double>;
@@ -26,7 +26,7 @@ class Turn {
     const auto shared = std::count_if(symbols.begin(), symbols.end(),
                                       [&](uint32_t symbol) { return left[symbol]-- > 0; });
     return static_cast<double>(shared) >=
-           kLeastAlike * static_cast<double>(std::max(length_, symbols.size()));
+           kMinAlike * static_cast<double>(std::max(length_, symbols.size()));
   }
 
  private:
@@ -59,7 +59,7 @@ std::vector<size_t> turns_marked_by(Symbols symbols, Weights weights, uint32_t m
     return weights.empty() ? static_cast<double>(symbols.size() - first)
                            : sum_over(weights.subspan(first), [](double weight) { return weight; });
   };
-  if (starts.size() < 2 || weight_from(end) < kLeastCovered * weight_from(0)) return {};
+  if (starts.size() < 2 || weight_from(end) < kMinCovered * weight_from(0)) return {};
   std::reverse(starts.begin(), starts.end());
   return starts;
 }
@@ -79,7 +79,7 @@ std::vector<size_t> find_repeats(Symbols symbols, Weights weights) {
   for (const auto& [count, marker] : marker_by_count) {
     std::vector<size_t> starts = turns_marked_by(symbols, weights, marker);
     if (!starts.empty()) return starts;
-    if (++tried == kMostMarkersTried) break;
+    if (++tried == kMaxMarkersTried) break;
   }
   return {};
 }

@@ -29,11 +29,11 @@ bool lacks_steady_state(const Workload& workload) {
 bool misses_kernels(const Workload& workload) {
   constexpr double kManyMissing = 0.2;
   const Timeline& timeline = workload.timeline;
-  if (timeline.oddities[Oddity::kTruncated].count +
-          timeline.oddities[Oddity::kCorruptCompression].count >
+  if (timeline.defects[Defect::kTruncated].count +
+          timeline.defects[Defect::kCorruptCompression].count >
       0)
     return true;
-  const auto missing = static_cast<double>(timeline.oddities[Oddity::kLaunchWithoutKernel].count);
+  const auto missing = static_cast<double>(timeline.defects[Defect::kLaunchWithoutKernel].count);
   if (missing == 0) return false;
   double launches = 0;
   double graph_launches = 0;
@@ -50,7 +50,7 @@ bool misses_kernels(const Workload& workload) {
          graphs_missing > kManyMissing * graph_launches;
 }
 
-Known known_of(const Workload& workload) {
+JobFacts facts_of(const Workload& workload) {
   const Timeline& timeline = workload.timeline;
   return {.path = timeline.path,
           .is_recorded = !timeline.is_simulated(),
@@ -65,8 +65,8 @@ Known known_of(const Workload& workload) {
           .has_models =
               timeline.recording && has_frames(timeline) && timeline.recording->recorder != "cupti",
           .has_array_dataset =
-              timeline.account && timeline.account->loader && timeline.account->loader->is_array,
-          .searches_convolutions = timeline.account && timeline.account->searches_convolutions,
+              timeline.run_profile && timeline.run_profile->loader && timeline.run_profile->loader->is_array,
+          .searches_convolutions = timeline.run_profile && timeline.run_profile->searches_convolutions,
           .power_w = timeline.recording ? timeline.recording->power_w : std::nullopt,
           .accesses = timeline.accesses};
 }
@@ -111,7 +111,7 @@ Job timed_job_of(const Workload& workload, const AnalysisOptions& options) {
   const Machine machine = machine_of(workload, options);
   return {.program = real_step(workload, machine, options.step_ms),
           .machine = machine,
-          .known = known_of(workload)};
+          .facts = facts_of(workload)};
 }
 
 Job job_of(const Workload& workload, const AnalysisOptions& options) {

@@ -9,7 +9,7 @@ namespace ridgeline {
 struct AnalysisOptions {
   std::optional<Gpu> gpu;  // otherwise the recorded device is looked up in the catalogue
   std::optional<double> step_ms;
-  bool draws_pictures = false;
+  bool draws_timelines = false;
   ServingOptions serving;
   std::vector<std::string> prices;
 };

@@ -13,7 +13,7 @@ namespace ridgeline {
 namespace {
 
 constexpr double kTimesAsLong = 2.5;
-constexpr double kLeastExcessNs = 20e6;  // the profiler itself pauses for less
+constexpr double kMinExcessNs = 20e6;  // the profiler itself pauses for less
 constexpr double kMoreLaunches = 1.1;
 
 /// The code, or else the op, that fills a step's longest stretch with no launch.
@@ -43,19 +43,19 @@ const Origin& origin_of_stall(const Workload& workload, const Step& step) {
 
 /// With no Python frames, a checkpoint still shows: tensor after tensor is copied to the host.
 bool copies_state_out(const Workload& workload, const Step& step) {
-  constexpr std::ptrdiff_t kLeastTensors = 8;
-  constexpr uint64_t kLeastBytes = 64 << 10;
+  constexpr std::ptrdiff_t kMinTensors = 8;
+  constexpr uint64_t kMinBytes = 64 << 10;
   return std::ranges::count_if(step.gpu_events, [&](uint32_t index) {
            const GpuEvent& event = workload.timeline.gpu[index];
            const KernelTraits& traits = workload.traits(event);
-           return traits.is_pageable_copy && !traits.is_upload && event.bytes >= kLeastBytes;
-         }) >= kLeastTensors;
+           return traits.is_pageable_copy && !traits.is_upload && event.bytes >= kMinBytes;
+         }) >= kMinTensors;
 }
 
 }  // namespace
 
 UnevenSteps::UnevenSteps(const Workload& workload)
-    : workload_(workload), chores_(find_chores(workload)) {
+    : workload_(workload), overheads_(find_overheads(workload)) {
   if (workload.steps.source != StepSource::kProfilerStep || !workload.served.list.empty() ||
       workload.launched.empty() || workload.steps.list.size() < 2)
     return;
@@ -68,12 +68,12 @@ UnevenSteps::UnevenSteps(const Workload& workload)
       if (workload.traits(event).op_class < OpClass::kCommunication)
         time.kernel_ns += event.duration_ns();
     }
-    for (const ChoreSpan& span : chores_in(chores_, step.host)) {
+    for (const OverheadSpan& span : overheads_in(overheads_, step.host)) {
       if (!step.host.holds(span.start_ns)) continue;
-      ChoreTime& chore = time.chores[span.chore];
-      chore.host_ns += span.duration_ns();
-      chore.idle_ns += span.duration_ns() - clock.within(span);
-      if (span.duration_ns() > chore.longest.duration_ns()) chore.longest = span;
+      OverheadTime& overhead = time.overheads[span.overhead];
+      overhead.host_ns += span.duration_ns();
+      overhead.idle_ns += span.duration_ns() - clock.within(span);
+      if (span.duration_ns() > overhead.longest.duration_ns()) overhead.longest = span;
     }
   }
   find_slow_steps();
@@ -93,7 +93,7 @@ void UnevenSteps::find_slow_steps() {
                            kMoreLaunches * static_cast<double>(steps[middle].gpu_events.size());
     const double excess_ns =
         does_more ? total_ns(i) - total_ns(middle) : times_[i].idle_ns - times_[middle].idle_ns;
-    if (excess_ns > std::max(kLeastExcessNs, (kTimesAsLong - 1) * total_ns(middle)))
+    if (excess_ns > std::max(kMinExcessNs, (kTimesAsLong - 1) * total_ns(middle)))
       times_[i].excess_ns = excess_ns;
   }
 }
@@ -110,33 +110,33 @@ void UnevenSteps::average_into(Program& program, const Step& usual) const {
   if (times_.empty()) return;
   const auto place = std::ranges::find(workload_.steps.list, usual.host.start_ns,
                                        [](const Step& step) { return step.host.start_ns; });
-  std::set<Chore> met;
+  std::set<Overhead> met;
   for (const StepTime& time : times_) {
-    for (const auto& entry : time.chores) met.insert(entry.first);
+    for (const auto& entry : time.overheads) met.insert(entry.first);
   }
-  for (const Chore chore : met)
-    average_chore(chore, times_[static_cast<size_t>(place - workload_.steps.list.begin())],
+  for (const Overhead overhead : met)
+    average_overhead(overhead, times_[static_cast<size_t>(place - workload_.steps.list.begin())],
                   program);
   average_the_rest(program);
 }
 
-void UnevenSteps::average_chore(Chore chore, const StepTime& usual, Program& program) const {
-  const auto in = [chore](const StepTime& time) {
-    return time.chores.contains(chore) ? time.chores.at(chore) : ChoreTime();
+void UnevenSteps::average_overhead(Overhead overhead, const StepTime& usual, Program& program) const {
+  const auto in = [overhead](const StepTime& time) {
+    return time.overheads.contains(overhead) ? time.overheads.at(overhead) : OverheadTime();
   };
   const auto has_it = [&](const StepTime& time) { return in(time).host_ns > 0; };
   std::span<const StepTime> counted = times_;
   if (!any_in(counted.subspan(1), has_it)) counted = counted.subspan(1);
-  const auto mean_of = [&](double ChoreTime::*member) {
+  const auto mean_of = [&](double OverheadTime::*member) {
     return sum_over(counted, [&](const StepTime& time) { return in(time).*member; }) /
            static_cast<double>(counted.size());
   };
 
-  const double scale = std::min(1.0, share(mean_of(&ChoreTime::host_ns), in(usual).host_ns));
+  const double scale = std::min(1.0, share(mean_of(&OverheadTime::host_ns), in(usual).host_ns));
   for (Op& op : program.ops) {
-    for (Action& action : op.actions) action.host_ns *= action.chore == chore ? scale : 1;
+    for (Action& action : op.actions) action.host_ns *= action.overhead == overhead ? scale : 1;
   }
-  const double pause_ns = mean_of(&ChoreTime::idle_ns) - in(usual).idle_ns;
+  const double pause_ns = mean_of(&OverheadTime::idle_ns) - in(usual).idle_ns;
   if (pause_ns <= 0) return;
   const StepTime& worst = *std::ranges::max_element(
       counted, {}, [&](const StepTime& time) { return in(time).idle_ns; });
@@ -144,7 +144,7 @@ void UnevenSteps::average_chore(Chore chore, const StepTime& usual, Program& pro
       {.kind = Pause::Kind::kSlowSteps,
        .ns = pause_ns,
        .origin = &workload_.origins.filling(in(worst).longest),
-       .chore = chore,
+       .overhead = overhead,
        .slow_steps = static_cast<double>(std::ranges::count_if(counted, has_it)),
        .all_steps = static_cast<double>(counted.size())});
 }
@@ -154,7 +154,7 @@ void UnevenSteps::average_the_rest(Program& program) const {
   size_t worst = 0;
   double worst_ns = 0;
   for (size_t i = times_.size(); i-- > 0;) {
-    const double unnamed_ns = times_[i].excess_ns - sum_over(times_[i].chores, [](auto& entry) {
+    const double unnamed_ns = times_[i].excess_ns - sum_over(times_[i].overheads, [](auto& entry) {
                                 return entry.second.idle_ns;
                               });
     if (unnamed_ns <= times_[i].excess_ns / 2 || (i == 0 && pause.slow_steps == 0)) continue;
@@ -166,10 +166,10 @@ void UnevenSteps::average_the_rest(Program& program) const {
   const Step& step = workload_.steps.list[worst];
   pause.origin = &origin_of_stall(workload_, step);
   // An evaluation copies its results out too, but runs more kernels than a usual step.
-  const double least_kernel_ns = std::ranges::min(times_, {}, &StepTime::kernel_ns).kernel_ns;
-  if (times_[worst].kernel_ns < kMoreLaunches * least_kernel_ns &&
+  const double min_kernel_ns = std::ranges::min(times_, {}, &StepTime::kernel_ns).kernel_ns;
+  if (times_[worst].kernel_ns < kMoreLaunches * min_kernel_ns &&
       copies_state_out(workload_, step))
-    pause.chore = Chore::kSaving;
+    pause.overhead = Overhead::kSaving;
   program.pauses.push_back(pause);
 }
 

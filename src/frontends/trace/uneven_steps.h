@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "frontends/trace/chores.h"
+#include "frontends/trace/overheads.h"
 
 namespace ridgeline {
 
@@ -17,14 +17,14 @@ class UnevenSteps {
  public:
   explicit UnevenSteps(const Workload& workload);
 
-  std::span<const ChoreSpan> chores() const { return chores_; }
+  std::span<const OverheadSpan> overheads() const { return overheads_; }
   /// All but those that take several times as long as the median one.
   std::vector<Step> quick_steps() const;
   /// Makes the program of the usual step stand for the mean one.
   void average_into(Program& program, const Step& usual) const;
 
  private:
-  struct ChoreTime {
+  struct OverheadTime {
     double host_ns = 0;
     double idle_ns = 0;  // of the GPU meanwhile
     Span longest;
@@ -33,15 +33,15 @@ class UnevenSteps {
     double idle_ns = 0;
     double kernel_ns = 0;
     double excess_ns = 0;  // over the median step, if it is a slow one
-    std::map<Chore, ChoreTime> chores;
+    std::map<Overhead, OverheadTime> overheads;
   };
 
   void find_slow_steps();
-  void average_chore(Chore chore, const StepTime& usual, Program& program) const;
+  void average_overhead(Overhead overhead, const StepTime& usual, Program& program) const;
   void average_the_rest(Program& program) const;
 
   const Workload& workload_;
-  std::vector<ChoreSpan> chores_;
+  std::vector<OverheadSpan> overheads_;
   std::vector<StepTime> times_;  // empty if the steps were not marked, or are a server's
 };
 

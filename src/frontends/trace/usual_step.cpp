@@ -7,7 +7,7 @@
 #include "base/numbers.h"
 #include "frontends/trace/calibration.h"
 #include "frontends/trace/extract.h"
-#include "frontends/trace/host_account.h"
+#include "frontends/trace/run_profile_fit.h"
 #include "frontends/trace/op_context.h"
 #include "frontends/trace/uneven_steps.h"
 #include "job/replanning.h"
@@ -16,10 +16,10 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostStepsReplayed = 5;
+constexpr size_t kMaxStepsReplayed = 5;
 constexpr double kLongStall = 0.1;  // of a step
 constexpr double kSustainedAfterNs = 500e6;
-constexpr double kMostEarlyThrottle = 1.15;
+constexpr double kMaxEarlyThrottle = 1.15;
 
 /// Steps that launch about as much as the median one, spread over the trace.
 std::vector<const Step*> usual_steps(const std::vector<Step>& steps) {
@@ -33,7 +33,7 @@ std::vector<const Step*> usual_steps(const std::vector<Step>& steps) {
     if (std::abs(static_cast<double>(step.gpu_events.size()) - usual) <= 0.1 * usual)
       alike.push_back(&step);
   }
-  const size_t count = std::min(alike.size(), kMostStepsReplayed);
+  const size_t count = std::min(alike.size(), kMaxStepsReplayed);
   std::vector<const Step*> chosen;
   for (size_t i = 0; i < count; ++i)
     chosen.push_back(alike[(2 * i + 1) * alike.size() / (2 * count)]);
@@ -43,7 +43,7 @@ std::vector<const Step*> usual_steps(const std::vector<Step>& steps) {
 /// Workers deliver in bursts, so one step says little. If the host waits long for them on average
 /// even when the profiler has slowed it, they set the pace, and the recorded step is their period.
 void read_loader_pace(const Workload& workload, Program& program) {
-  if (!program.has_loader_workers) return;
+  if (!program.loader.has_workers) return;
   const Timeline& timeline = workload.timeline;
   const std::vector<Step>& steps = workload.steps.list;
   const Span window{steps.front().host.start_ns, steps.back().host.end_ns};
@@ -53,7 +53,7 @@ void read_loader_pace(const Workload& workload, Program& program) {
       waits_ns.push_back(event.duration_ns());
   }
   if (sum_over(waits_ns, [](double ns) { return ns; }) < kLongStall * window.duration_ns()) return;
-  program.batch_period_ns = window.duration_ns() / static_cast<double>(steps.size());
+  program.loader.period_ns = window.duration_ns() / static_cast<double>(steps.size());
   for (Op& op : program.ops) {
     for (Action& action : op.actions) {
       if (action.kind == Action::Kind::kLoad)
@@ -89,7 +89,7 @@ double throttle_since_start(const Workload& workload, const Program& program) {
 /// Neither its kernels nor its host were measured.
 void mark_simulated(const Recording& recording, Program& program) {
   program.host_uncertainty = eager_host::kUncertainty;
-  program.batch_period_ns = recording.batch_period_ms.value_or(0) * kNsPerMs;
+  program.loader.period_ns = recording.batch_period_ms.value_or(0) * kNsPerMs;
   if (recording.pause_ms > 0)
     program.pauses.push_back({Pause::Kind::kOtherCode, *recording.pause_ms * kNsPerMs});
   for (Op& op : program.ops) {
@@ -102,9 +102,9 @@ void mark_simulated(const Recording& recording, Program& program) {
 std::optional<MeasuredStep> measured_step(const Workload& workload,
                                           std::optional<double> given_ms) {
   if (given_ms) return MeasuredStep{*given_ms, {*given_ms, *given_ms}};
-  if (const Account* account = account_of(workload)) {
-    const double ms = account->mean_ms;
-    return MeasuredStep{ms, {std::max(0.0, ms - account->spread_ms), ms + account->spread_ms}};
+  if (const RunProfile* run_profile = run_profile_of(workload)) {
+    const double ms = run_profile->mean_ms;
+    return MeasuredStep{ms, {std::max(0.0, ms - run_profile->spread_ms), ms + run_profile->spread_ms}};
   }
   const Timeline& timeline = workload.timeline;
   if (!workload.is_as_timed || !timeline.recording || !(timeline.recording->step_ms > 0))
@@ -136,7 +136,7 @@ Program real_step(const Workload& workload, const Machine& machine,
   program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
   program.is_whole_trace = workload.steps.source == StepSource::kWholeTrace;
   note_context(workload, program);
-  note_chores(workload, uneven.chores(), usual, program);
+  note_overheads(workload, uneven.overheads(), usual, program);
   program.shapes_vary |= !program.is_whole_trace && any_in(program.ops, is_replanned);
   // A cache that grows shows in any two passes, even if only one of them is a usual step.
   program.shapes_vary |= usual.batch && workload.served.engine == "Transformers" &&
@@ -145,7 +145,7 @@ Program real_step(const Workload& workload, const Machine& machine,
                          });
   read_loader_pace(workload, program);
   // A timing, or the loader's pace, is a mean that holds the slow steps already.
-  if (program.batch_period_ns == 0 && !measured_step(workload, true_step_ms))
+  if (program.loader.period_ns == 0 && !measured_step(workload, true_step_ms))
     uneven.average_into(program, usual);
   if (workload.timeline.is_simulated()) mark_simulated(*workload.timeline.recording, program);
   // A long trace was recorded at the sustained clock already.
@@ -157,11 +157,11 @@ Program real_step(const Workload& workload, const Machine& machine,
   }
   if (const double throttle = is_sustained ? 1 : Replay(program, machine).throttle(); throttle > 1)
     program.recorded_throttle =
-        std::min(throttle_since_start(workload, program), kMostEarlyThrottle);
+        std::min(throttle_since_start(workload, program), kMaxEarlyThrottle);
   if (true_step_ms) {
     calibrate(program, machine, {.step_ms = *true_step_ms, .must_fit = true});
-  } else if (account_of(workload) != nullptr) {
-    fit_to_account(workload, usual, machine, program);
+  } else if (run_profile_of(workload) != nullptr) {
+    fit_to_run_profile(workload, usual, machine, program);
   } else if (const auto measured = measured_step(workload, std::nullopt)) {
     calibrate(program, machine,
               {.step_ms = measured->ms,

@@ -12,9 +12,9 @@ namespace {
 constexpr int64_t kClockSkewNs = 20'000;
 constexpr int64_t kPromptlyNs = 300'000;  // a kernel that starts within this of an end followed it
 constexpr int64_t kLateNs = 15'000;       // more than a launch or a kernel gap takes
-constexpr double kLongestGapNs = 300'000;
-constexpr double kLongestGraphGapNs = 50'000;
-constexpr size_t kMostStreamsSearched = 256;
+constexpr double kMaxGapNs = 300'000;
+constexpr double kMaxGraphGapNs = 50'000;
+constexpr size_t kMaxStreamsSearched = 256;
 // For a window that shows none of its own.
 constexpr Latencies kUsualLatencies{2000, 1200, 300, 3000};
 
@@ -31,7 +31,7 @@ Waits::Waits(const Workload& workload, Span window, std::span<const uint32_t> ev
       window_start_ns_(window.start_ns),
       by_stream_(timeline_.streams.size()) {
   collect(window, events);
-  if (by_stream_.size() <= kMostStreamsSearched) infer_stream_waits(events);
+  if (by_stream_.size() <= kMaxStreamsSearched) infer_stream_waits(events);
   add_recorded_waits(events);
   measure_latencies(events);
 }
@@ -111,7 +111,7 @@ double Waits::stall_ns(uint32_t index) const {
   const int64_t launched_ns = event.launch == kNone ? 0 : timeline_.host[event.launch].end_ns;
   const double waited_ns =
       Span{std::max({free_ns(index), launched_ns, window_start_ns_}), event.start_ns}.duration_ns();
-  return waited_ns > (follows_in_graph(index) ? kLongestGraphGapNs : kLongestGapNs) ? waited_ns : 0;
+  return waited_ns > (follows_in_graph(index) ? kMaxGraphGapNs : kMaxGapNs) ? waited_ns : 0;
 }
 
 std::optional<double> Waits::mean_gap_ns(StringId kernel) const {
@@ -254,7 +254,7 @@ uint32_t Waits::awaited_by(const HostEvent& sync) const {
     if (after != record_calls_.begin()) launched_before_ns = timeline_.host[*(after - 1)].start_ns;
   }
   uint32_t latest = kNone;
-  for (size_t stream = 0; stream < std::min(by_stream_.size(), kMostStreamsSearched); ++stream) {
+  for (size_t stream = 0; stream < std::min(by_stream_.size(), kMaxStreamsSearched); ++stream) {
     const uint32_t done = last_done(stream, launched_before_ns, sync.end_ns + kClockSkewNs);
     // A stream that still had work was not the one that was drained.
     const bool drained =

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/lists.h"
-#include "frontends/trace/chores.h"
+#include "frontends/trace/overheads.h"
 #include "frontends/trace/graph_shapes.h"
 #include "ridgeline/error.h"
 

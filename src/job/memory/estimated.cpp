@@ -216,12 +216,12 @@ class Lives {
   }
 
   void add_cache() {
-    const std::optional<ServedBatch>& batch = program_.batch;
+    const std::optional<ServedBatch>& batch = program_.serving.batch;
     for (const CacheGrowth& growth : batch
                                          ? std::vector{CacheGrowth{0, cache_bytes_of(ops_, *batch)}}
                                          : find_cache_growth(ops_))
       lives_.push_back(
-          {growth.bytes * program_.kv_scale, growth.place, end(), &MemoryUse::kv_cache_mib});
+          {growth.bytes * program_.serving.kv_scale, growth.place, end(), &MemoryUse::kv_cache_mib});
     if (batch && batch->kind == "decode")
       hold(prompt_bytes(ops_, *batch), &MemoryUse::activations_mib);
   }

@@ -11,26 +11,26 @@ bool attends(const Op& op) { return op.is(OpClass::kAttention) || op.is(OpClass:
 /// A layer appends to its keys, then to its values, and then attends.
 class Joins {
  public:
-  explicit Joins(double least_elements = 0) : least_elements_(least_elements) {}
+  explicit Joins(double min_elements = 0) : min_elements_(min_elements) {}
 
   /// Takes each op in turn. Gives a layer's cache as it attends, and otherwise 0.
   double cache_bytes_at(const Op& op) {
     const std::vector<Operand>& writes = op.work->writes;
-    if (op.name == "aten::cat" && !writes.empty() && writes[0].elements >= least_elements_)
+    if (op.name == "aten::cat" && !writes.empty() && writes[0].elements >= min_elements_)
       joined_bytes_ = writes[0].bytes();
     return attends(op) ? 2 * std::exchange(joined_bytes_, 0) : 0;
   }
 
  private:
-  double least_elements_;
+  double min_elements_;
   double joined_bytes_ = 0;
 };
 
 }  // namespace
 
 double cache_bytes_of(const std::vector<const Op*>& ops, const ServedBatch& batch) {
-  constexpr double kLeastHeadSize = 32;
-  Joins joins(kLeastHeadSize * batch.cached_tokens);
+  constexpr double kMinHeadSize = 32;
+  Joins joins(kMinHeadSize * batch.cached_tokens);
   double cache_bytes = 0;
   for (const Op* op : ops) {
     // A join tells the size even after a fix has fused or dropped it.

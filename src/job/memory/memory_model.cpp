@@ -16,9 +16,9 @@ void MemoryModel::calibrate(const Program& program, const MeasuredMemory& measur
   footprint_ = std::move(recorded);
   is_measured_ = measured.peak_mib.has_value();
   // A server takes all the room there is for its cache, so its peak says nothing of its needs.
-  if (estimate_ && is_measured_ && program.engine.empty()) {
+  if (estimate_ && is_measured_ && program.serving.engine.empty()) {
     if (measured.resident_mib)
-      calibrate_to_both(measured, program.batch.has_value());
+      calibrate_to_both(measured, program.serving.batch.has_value());
     else
       calibrate_to_peak(*measured.peak_mib);
   }
@@ -72,19 +72,19 @@ void MemoryModel::calibrate_to_both(const MeasuredMemory& measured, bool has_cac
       peak_mib - guess.total_mib() - tables_mib - results_mib - unexplained_mib_;
   // A step makes its results while the last one's are held. The cache of a long answer follows the
   // batch too, and may dwarf its prompt's activations.
-  const double most_scale = has_cache ? HUGE_VAL : 2 + share(results_mib, guess.activations_mib);
+  const double max_scale = has_cache ? HUGE_VAL : 2 + share(results_mib, guess.activations_mib);
   activation_scale_ =
-      std::clamp(1 + share(missing_mib, guess.activations_mib), has_cache ? 0.0 : 0.5, most_scale);
+      std::clamp(1 + share(missing_mib, guess.activations_mib), has_cache ? 0.0 : 0.5, max_scale);
   unexplained_mib_ += missing_mib - (activation_scale_ - 1) * guess.activations_mib;
 }
 
 std::optional<Footprint> MemoryModel::estimate(const Program& program) const {
-  if (program.engine.empty()) return estimate_footprint(program);
-  if (!served_ || !program.batch) return std::nullopt;
-  const TransformerStep step = step_for(*program.batch, served_->tensor_ways * program.tensor_ways);
+  if (program.serving.engine.empty()) return estimate_footprint(program);
+  if (!served_ || !program.serving.batch) return std::nullopt;
+  const TransformerStep step = step_for(*program.serving.batch, served_->tensor_ways * program.tensor_ways);
   MemoryUse use = use_of(memory_of(served_->model, step));
   use.weights_mib *= program.weight_scale;
-  use.kv_cache_mib *= program.kv_scale;
+  use.kv_cache_mib *= program.serving.kv_scale;
   return Footprint{use};
 }
 

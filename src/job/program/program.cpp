@@ -9,8 +9,8 @@ bool Op::has(Action::Kind kind) const {
   return any_in(actions, [kind](const Action& action) { return action.kind == kind; });
 }
 
-bool Op::has(Chore chore) const {
-  return any_in(actions, [chore](const Action& action) { return action.chore == chore; });
+bool Op::has(Overhead overhead) const {
+  return any_in(actions, [overhead](const Action& action) { return action.overhead == overhead; });
 }
 
 bool Op::launches() const { return has(Action::Kind::kLaunch); }
@@ -67,7 +67,8 @@ bool Program::recomputes() const {
 }
 
 bool Program::generates() const {
-  return batch && engine.empty() && (shapes_vary || batch->kind != "decode");
+  return serving.batch && serving.engine.empty() &&
+         (shapes_vary || serving.batch->kind != "decode");
 }
 
 size_t Program::ops_through_head() const {

@@ -20,7 +20,7 @@ inline constexpr uint16_t kEveryStream = UINT16_MAX;
 inline constexpr uint32_t kLaunchQueueDepth = 1024;
 
 /// What the host or the GPU does that is no part of the model's own work, where a trace shows it.
-enum class Chore : uint8_t {
+enum class Overhead : uint8_t {
   kNothing,
   kBlocking,  // each launch waits for its kernel
   kCheckingNans,
@@ -33,8 +33,8 @@ enum class Chore : uint8_t {
   kRetryingAllocation,
 };
 
-inline bool is_of_allocator(Chore chore) {
-  return chore == Chore::kEmptyingCache || chore == Chore::kRetryingAllocation;
+inline bool is_of_allocator(Overhead overhead) {
+  return overhead == Overhead::kEmptyingCache || overhead == Overhead::kRetryingAllocation;
 }
 
 /// One thing that the host does. Each takes `host_ns` of its time first.
@@ -58,7 +58,7 @@ struct Action {
 
   bool is_timed = false;                   // `host_ns` was measured with no profiler
   const Origin* origin = &kUnknownOrigin;  // of the job's own work, or of a load
-  Chore chore = Chore::kNothing;
+  Overhead overhead = Overhead::kNothing;
 
   // Of a launch.
   std::string_view name;
@@ -118,7 +118,7 @@ struct Op {
   bool is_modelled() const { return work->is_modelled() && launches(); }
   bool is(OpClass op_class) const { return work->op_class == op_class && is_modelled(); }
   bool has(Action::Kind kind) const;
-  bool has(Chore chore) const;
+  bool has(Overhead overhead) const;
   bool is_in_graph() const;
   double host_ns() const;
   double gpu_ns() const;
@@ -165,9 +165,25 @@ struct Pause {
   double model_ns = 0;    // and in the step's models
 
   // Of slow steps.
-  Chore chore = Chore::kNothing;
+  Overhead overhead = Overhead::kNothing;
   double slow_steps = 0;
   double all_steps = 0;
+};
+
+/// Where the job's batches come from.
+struct LoaderState {
+  double period_ns = 0;  // the workers deliver a batch no more often than this
+  bool has_workers = false;
+  double workers = 0;          // 0 if unknown
+  bool workers_added = false;  // by a fix
+  bool is_data_on_gpu = false;
+};
+
+/// The part of a program that only a served language model has.
+struct ServingState {
+  std::string_view engine;  // empty if the loop is the user's own
+  std::optional<ServedBatch> batch;
+  double kv_scale = 1;  // of the cache's size, after a change that the ops do not show
 };
 
 /// One step, as the ops that the host runs in order. Fixes rewrite it; `lower` makes it a graph.
@@ -178,15 +194,11 @@ struct Program {
   std::vector<Op> ops;
   std::vector<Pause> pauses;
   Latencies latencies;
+  LoaderState loader;
+  ServingState serving;
   uint16_t streams = 0;
   uint32_t events = 0;
   uint32_t world_size = 0;  // as recorded
-  /// Loader workers deliver a batch no more often than this.
-  double batch_period_ns = 0;
-  bool has_loader_workers = false;
-  double loader_workers = 0;  // 0 if unknown
-  bool has_resident_data = false;
-  bool loader_workers_added = false;
   std::string_view optimizer;   // as in "Optimizer.step#AdamW.step"
   bool is_whole_trace = false;  // so it may hold start-up, which does not recur
   bool shapes_vary = false;     // from step to step
@@ -203,13 +215,8 @@ struct Program {
   /// By how much the power limit had slowed compute-bound kernels in the trace itself.
   double recorded_throttle = 1;
 
-  // Of a served model.
-  std::string_view engine;  // empty if the loop is the user's own
-  std::optional<ServedBatch> batch;
-
   // Changes to its memory that its ops do not show.
   double weight_scale = 1;
-  double kv_scale = 1;
   double tensor_ways = 1;
   bool accumulates = false;  // gradients last from one microbatch to the next
 

@@ -35,13 +35,13 @@ Ops longest_repeated(Ops forward, Ops later) {
 }  // namespace
 
 std::vector<const Op*> recomputed_originals(const Program& program) {
-  constexpr size_t kLeastOps = 6;  // fewer may be alike by chance
+  constexpr size_t kMinOps = 6;  // fewer may be alike by chance
   const std::vector<const Op*> forward = launching_in(program, Pass::kForward);
   const std::vector<const Op*> backward = launching_in(program, Pass::kBackward);
   std::vector<const Op*> originals(program.ops.size());
   for (size_t at = 0; at < backward.size();) {
     const Ops repeated = longest_repeated(forward, Ops(backward).subspan(at));
-    if (repeated.size() < kLeastOps) {
+    if (repeated.size() < kMinOps) {
       ++at;
       continue;
     }

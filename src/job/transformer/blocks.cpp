@@ -125,7 +125,7 @@ class Builder {
     if (step_.mode != Mode::kForward) {
       const double rows = step_.mode == Mode::kTrain
                               ? tokens_
-                              : step_.batch + step_.riders.requests * step_.riders.queries;
+                              : step_.batch + step_.piggybacked.requests * step_.piggybacked.queries;
       const double words = 64 * std::ceil(model_.vocabulary / ways_ / 64);
       product("head", rows, words, model_.hidden, dtype_);
       stream("loss", rows * words, 1, OpClass::kSoftmax);
@@ -235,7 +235,7 @@ class Builder {
       all.push_back({step_.batch, queries_in(step_), step_.length,
                      step_.cached_tokens > 0 ? step_.cached_tokens : step_.batch * step_.length,
                      step_.mode == Mode::kDecode});
-    if (const auto& [count, length, queries] = step_.riders; count > 0)
+    if (const auto& [count, length, queries] = step_.piggybacked; count > 0)
       all.push_back({count, queries, length, count * length, true});
     return all;
   }
@@ -470,7 +470,7 @@ Dtype activation_type(const TransformerStep& step) {
 
 double tokens_in(const TransformerStep& step) {
   return step.batch * queries_in(step) / step.context_ways +
-         step.riders.requests * step.riders.queries;
+         step.piggybacked.requests * step.piggybacked.queries;
 }
 
 }  // namespace ridgeline

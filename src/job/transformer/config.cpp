@@ -74,7 +74,7 @@ void read_feed_forward(const ConfigKeys& keys, Transformer& model) {
   if (model.experts == 1) return;
   const std::optional<double> active =
       keys.size({"num_experts_per_tok", "num_experts_per_token", "moe_k", "moe_top_k", "moe_topk"});
-  if (!active) model.doubts.emplace_back("it has no 'num_experts_per_tok', which is taken to be 1");
+  if (!active) model.warnings.emplace_back("it has no 'num_experts_per_tok', which is taken to be 1");
   model.active_experts = std::min(model.experts, active.value_or(1));
   const double shared =
       keys.size({"n_shared_experts", "num_shared_experts", "moe_num_shared_experts"})
@@ -92,14 +92,14 @@ double longest_sequence(const ConfigKeys& keys) {
                               scaling.size({"original_max_position_embeddings"}).value_or(listed));
 }
 
-void note_doubts(const ConfigKeys& keys, Transformer& model) {
+void note_warnings(const ConfigKeys& keys, Transformer& model) {
   for (const std::string_view key : split(kUnmodelledKeys, ' ')) {
     if (keys.has({key}) && !is_one_of(keys.text({key}), {"0", "[]", "{}"}))
-      model.doubts.push_back(fmt::format("its '{}' is not modelled", key));
+      model.warnings.push_back(fmt::format("its '{}' is not modelled", key));
   }
   const std::string_view type = keys.text({"model_type"});
   if (!type.empty() && !contains(kCheckedTypes, fmt::format(" {} ", type)))
-    model.doubts.push_back(fmt::format(
+    model.warnings.push_back(fmt::format(
         "models of the type '{}' have not been checked. Its usual keys give {:.3g} billion "
         "parameters: compare that with its card",
         type, model.parameters() / 1e9));
@@ -129,7 +129,7 @@ Transformer read_transformer(const std::string& name_or_path) {
 }
 
 Transformer parse_transformer(std::string_view config, const std::string& source) {
-  constexpr double kMostLayers = 1000;
+  constexpr double kMaxLayers = 1000;
   constexpr double kGemmaVocabulary = 262'208;  // which Gemma 3's published configs leave out
   ConfigKeys keys(config);
   if (!keys.is_json()) throw Error(source + ": it is not JSON. Give a model's config.json.");
@@ -149,8 +149,8 @@ Transformer parse_transformer(std::string_view config, const std::string& source
       listed > 0 ? listed : needed({"num_hidden_layers", "n_layer", "n_layers", "num_layers"}),
       needed({"hidden_size", "n_embd", "n_embed", "d_model", "dim"}),
       needed({"num_attention_heads", "n_head", "n_heads"})};
-  if (model.layers > kMostLayers)
-    throw Error(fmt::format("{}: a model may have up to {} layers.", source, kMostLayers));
+  if (model.layers > kMaxLayers)
+    throw Error(fmt::format("{}: a model may have up to {} layers.", source, kMaxLayers));
   const std::string_view type = keys.text({"model_type"});
   model.vocabulary =
       keys.size({"vocab_size"}).value_or(type.starts_with("gemma3") ? kGemmaVocabulary : 1);
@@ -166,9 +166,9 @@ Transformer parse_transformer(std::string_view config, const std::string& source
   read_layers(keys, model);
   read_quantisation(keys.object({"quantization_config", "compression_config"}), model);
   if (model.is_causal && model.vocabulary == 1)
-    model.doubts.emplace_back("it has no 'vocab_size', so its embedding and head are left out");
-  note_doubts(keys, model);
-  for (std::string& doubt : model.doubts) doubt = fmt::format("{}: {}.", source, doubt);
+    model.warnings.emplace_back("it has no 'vocab_size', so its embedding and head are left out");
+  note_warnings(keys, model);
+  for (std::string& warning : model.warnings) warning = fmt::format("{}: {}.", source, warning);
   return model;
 }
 

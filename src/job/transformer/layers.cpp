@@ -137,7 +137,7 @@ void read_layers(const ConfigKeys& keys, Transformer& model) {
   for (size_t number = 0; number < static_cast<size_t>(model.layers); ++number)
     model.pattern.push_back(reader.layer(number));
   for (const std::string& kind : reader.unknown_kinds)
-    model.doubts.push_back(
+    model.warnings.push_back(
         fmt::format("its '{}' layers are not modelled, and are taken for full attention", kind));
 }
 

@@ -37,7 +37,7 @@ Scheme scheme_of(const ConfigKeys& method, Transformer& model) {
     if (any_in(groups.all(), [&](const auto& group) {
           return scheme_of_group(ConfigKeys(group.second)).bits != first.bits;
         }))
-      model.doubts.emplace_back(
+      model.warnings.emplace_back(
           "its 'config_groups' have unlike widths, and all are taken to be as the first");
     return first;
   }
@@ -64,13 +64,13 @@ void read_quantisation(const ConfigKeys& method, Transformer& model) {
   const Scheme scheme = scheme_of(method, model);
   const std::string_view name = method.text({"quant_method"});
   if (scheme.bits == 0 || scheme.bits > 8) {
-    model.doubts.push_back(fmt::format(
+    model.warnings.push_back(fmt::format(
         "its quantisation, '{}', is not modelled, so its weights are taken to have 16 bits", name));
     return;
   }
   const bool is_byte = scheme.bits > 4;
   if (scheme.bits != 4 && scheme.bits != 8)
-    model.doubts.push_back(
+    model.warnings.push_back(
         fmt::format("its weights of {:g} bits are taken to have {}", scheme.bits, is_byte ? 8 : 4));
   const Dtype type = scheme.is_float ? (is_byte ? Dtype::kFp8 : Dtype::kFp4)
                                      : (is_byte ? Dtype::kInt8 : Dtype::kInt4);

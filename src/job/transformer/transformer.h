@@ -72,7 +72,7 @@ struct Transformer {
   std::vector<Layer> pattern{{}};  // which repeats, if there are more layers
   Quantisation quantisation;
   /// What its config says that is not modelled. Whoever shows a result must show these.
-  std::vector<std::string> doubts;
+  std::vector<std::string> warnings;
 
   Layer layer(size_t number) const { return pattern[number % pattern.size()]; }
   double parameters() const;
@@ -108,12 +108,12 @@ struct TransformerStep {
   double cached_tokens = 0;          // of all requests, if not the batch times the length
 
   /// Requests that decode in the same pass as the batch's prompts.
-  struct Riders {
+  struct PiggybackedDecodes {
     double requests = 0;
     double length = 1;
     double queries = 1;  // more with drafts to verify
   };
-  Riders riders;
+  PiggybackedDecodes piggybacked;
 
   double context_ways = 1;
   /// The experts lie across the GPUs of a tensor group or, if these are more, of several.

@@ -91,7 +91,7 @@ double EngineKernels::served_ns(const Work& work) const {
 }
 
 double EngineKernels::served_attention_ns(const Work& work) const {
-  constexpr double kMostDrafts = 16;
+  constexpr double kMaxDrafts = 16;
   constexpr double kTileDepth = 128;
   if (!work.is_tuned) return 2 * short_kernel_ns_ + kernel_time_ns(work, 1, gpu_, constants_);
   const Product& p = work.product;
@@ -101,7 +101,7 @@ double EngineKernels::served_attention_ns(const Work& work) const {
                        .kv_heads = work.reads[1].elements / (p.n * p.k),
                        .head_size = p.k,
                        .kv_dtype = work.reads[1].dtype,
-                       .is_decode = p.m <= kMostDrafts};
+                       .is_decode = p.m <= kMaxDrafts};
   if (shape.is_decode) return tuned_attention_ns(shape, gpu_, family_);
   // A window is like short prompts, each with half a window before it.
   if (p.n < p.m)

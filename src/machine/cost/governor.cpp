@@ -14,18 +14,18 @@ namespace {
 
 constexpr double kPeriodNs = 20e6;
 constexpr size_t kHistoryPeriods = 4;
-constexpr double kLeastRunNs = 600e6;
-constexpr double kMostPeriodsInStep = 2000;
-constexpr double kShortestPhaseNs = 2e6;  // that a schedule can give a clock of its own
+constexpr double kMinRunNs = 600e6;
+constexpr double kMaxPeriodsInStep = 2000;
+constexpr double kMinPhaseNs = 2e6;  // that a schedule can give a clock of its own
 constexpr double kScheduleSlowdown = 1.03;
 constexpr size_t kLevels = 33;
 constexpr double kLowestClock = 0.2;
 
 /// The step's running time and energy at each level of the clock, worked out when first needed. A
 /// place in the job counts activities, and may lie inside one, or many steps on.
-class Ladder {
+class ClockTable {
  public:
-  Ladder(std::span<const Activity> step, const PowerModel& model, double top)
+  ClockTable(std::span<const Activity> step, const PowerModel& model, double top)
       : step_(step), model_(model), top_(top), caps_(step.size(), top) {}
 
   double clock(size_t level) const {
@@ -101,7 +101,7 @@ class Ladder {
       const auto phase_ns = [&](size_t level) {
         return sums(level)[end].time_ns - sums(level)[first].time_ns;
       };
-      if (end < step_.size() && phase_ns(0) < kShortestPhaseNs) continue;
+      if (end < step_.size() && phase_ns(0) < kMinPhaseNs) continue;
       size_t level = 0;
       while (level + 1 < kLevels && phase_ns(level + 1) <= kScheduleSlowdown * phase_ns(0)) ++level;
       for (; first < end; ++first) caps[first] = clock(level);
@@ -119,8 +119,8 @@ class Ladder {
 };
 
 /// Adds a stretch of the job to the result, at a weight.
-void add(Ladder& ladder, std::span<const Activity> step, double from, double to, double level,
-         double weight, Governed& result) {
+void add(ClockTable& ladder, std::span<const Activity> step, double from, double to, double level,
+         double weight, GovernorResult& result) {
   const auto lower = static_cast<size_t>(level);
   for (const auto& [whole, part] : {std::pair(lower, 1 - (level - std::floor(level))),
                                     {lower + 1, level - std::floor(level)}}) {
@@ -142,11 +142,11 @@ void add(Ladder& ladder, std::span<const Activity> step, double from, double to,
   result.is_throttled |= level > 0;
 }
 
-void run_in_periods(Ladder& ladder, std::span<const Activity> step, const PowerModel& model,
-                    double limit_w, Governed& result) {
+void run_in_periods(ClockTable& ladder, std::span<const Activity> step, const PowerModel& model,
+                    double limit_w, GovernorResult& result) {
   const double step_ns = ladder.sums(0).back().time_ns;
-  const double period_ns = std::max(kPeriodNs, step_ns / kMostPeriodsInStep);
-  const double laps = std::ceil(kLeastRunNs / step_ns);
+  const double period_ns = std::max(kPeriodNs, step_ns / kMaxPeriodsInStep);
+  const double laps = std::ceil(kMinRunNs / step_ns);
   const double end = (1 + laps) * ladder.size();
   std::deque<double> places{0};
   double temperature_c = model.settled_c(std::min(limit_w, ladder.power_w(0, ladder.size(), 0)));
@@ -188,11 +188,11 @@ void check_cap_is_kept(const ClockPolicy& policy, double power_w) {
                     power_w, *policy.power_limit_w));
 }
 
-Governed govern(std::span<const Activity> step, const PowerModel& model,
+GovernorResult govern(std::span<const Activity> step, const PowerModel& model,
                 const ClockPolicy& policy) {
   const Gpu& gpu = model.gpu();
-  Governed result{.stretches = std::vector<double>(step.size()), .clock = 0};
-  Ladder ladder(step, model,
+  GovernorResult result{.stretches = std::vector<double>(step.size()), .clock = 0};
+  ClockTable ladder(step, model,
                 std::min(1.0, policy.clock_mhz.value_or(gpu.boost_mhz) / gpu.boost_mhz));
   const double step_ns = ladder.sums(0).back().time_ns;
   if (!(step_ns > 0 && step_ns < 1e18)) return {std::vector<double>(step.size(), 1)};
@@ -206,7 +206,7 @@ Governed govern(std::span<const Activity> step, const PowerModel& model,
     run_in_periods(ladder, step, model, limit_w, result);
   }
   result.clock /= result.time_ns;
-  if (policy.power_limit_w) result.least_w = ladder.power_w(0, ladder.size(), kLevels - 1);
+  if (policy.power_limit_w) result.min_w = ladder.power_w(0, ladder.size(), kLevels - 1);
   return result;
 }
 

@@ -21,19 +21,19 @@ void check_policy(const ClockPolicy& policy, const Gpu& gpu);
 /// Throws `Error` if a step draws more than its cap, which it does only if no clock keeps to that.
 void check_cap_is_kept(const ClockPolicy& policy, double power_w);
 
-struct Governed {
+struct GovernorResult {
   std::vector<double> stretches;  // of each activity
   double time_ns = 0;
   double energy_j = 0;
   double clock = 1;  // the mean, as a share of the top one
   double peak_c = 0;
   bool is_throttled = false;
-  double least_w = 0;  // that it draws at the lowest clock, if a cap was set
+  double min_w = 0;  // that it draws at the lowest clock, if a cap was set
 };
 
 /// Runs a step again and again. Every 20 ms the governor takes the highest clock at which the last
 /// 80 ms of work would have kept to the limit. So a product runs at full speed for a while after a
 /// cool phase, and a step that is shorter than the history runs at one clock throughout.
-Governed govern(std::span<const Activity> step, const PowerModel& model, const ClockPolicy& policy);
+GovernorResult govern(std::span<const Activity> step, const PowerModel& model, const ClockPolicy& policy);
 
 }  // namespace ridgeline

@@ -78,11 +78,11 @@ class Launcher {
 
   /// A deep product with few tiles is split, and its parts are then added.
   Kernels product() const {
-    constexpr double kLeastSplit = 4096;
+    constexpr double kMinSplit = 4096;
     const Product& p = work_.product;
     const double tiles = p.batch * std::ceil(p.m / 128) * std::ceil(p.n / 128);
-    if (p.k < kLeastSplit || 2 * tiles > gpu_.sms || p.m <= 16) return {main_};
-    const double splits = std::min(gpu_.sms / tiles, p.k / kLeastSplitDepth);
+    if (p.k < kMinSplit || 2 * tiles > gpu_.sms || p.m <= 16) return {main_};
+    const double splits = std::min(gpu_.sms / tiles, p.k / kMinSplitDepth);
     return {main_, pass_over("splitkreduce", 2 * splits * p.batch * p.m * p.n * sizeof(float))};
   }
 
@@ -137,8 +137,8 @@ class Launcher {
   Kernels over_lists() const {
     constexpr double kChunkElements = 65'536;
     constexpr double kChunkNs = 10'000;
-    constexpr double kMostBlocks = 320;
-    constexpr double kMostTensors = 110;
+    constexpr double kMaxBlocks = 320;
+    constexpr double kMaxTensors = 110;
     double blocks = 0;
     double largest = 0;
     const std::vector<Tensor>& tensors = op_.arguments[0].tensors;
@@ -148,12 +148,12 @@ class Launcher {
     }
     const double lists = static_cast<double>(std::max<size_t>(1, work_.reads.size()));
     const double launches = std::ceil(
-        std::max({1.0, blocks / kMostBlocks,
-                  static_cast<double>(tensors.size()) * std::sqrt(lists) / kMostTensors}));
-    const double least_ns =
+        std::max({1.0, blocks / kMaxBlocks,
+                  static_cast<double>(tensors.size()) * std::sqrt(lists) / kMaxTensors}));
+    const double min_ns =
         constants_.kernel_floor_ns + kChunkNs * std::min(1.0, largest / kChunkElements);
     return Kernels(static_cast<size_t>(launches),
-                   {main_.name, overlapped(main_.ns / launches, least_ns, 3)});
+                   {main_.name, overlapped(main_.ns / launches, min_ns, 3)});
   }
 
   /// Rows that the cache holds still take their instructions, each time that they are picked.
@@ -165,11 +165,11 @@ class Launcher {
 
   /// Few indices are summed by one kernel. Many are sorted first, in many short ones.
   Kernels table_gradient() const {
-    constexpr double kMostUnsorted = 3072;
+    constexpr double kMaxUnsorted = 3072;
     constexpr size_t kSortingKernels = 26;
     constexpr double kSortingKernelNs = 4000;
     const double indices = op_.tensor(1) == nullptr ? 0 : op_.tensor(1)->elements();
-    if (indices <= kMostUnsorted) return one_block_over(indices, 40);
+    if (indices <= kMaxUnsorted) return one_block_over(indices, 40);
     Kernels kernels(kSortingKernels, {name_of("sort", Dtype::kInt64), kSortingKernelNs});
     kernels.insert(kernels.end(), 2, {main_.name, 2 * main_.ns});
     return kernels;
@@ -179,7 +179,7 @@ class Launcher {
   Kernels recurrent() const {
     constexpr double kStepNs = 5500;
     constexpr double kCellNs = 2000;
-    constexpr double kMostSteps = 20'000;
+    constexpr double kMaxSteps = 20'000;
     const Tensor& state = *op_.tensor(4);
     const Product& whole = work_.product;
     const double layers = std::max(1.0, state.dim(0));
@@ -197,7 +197,7 @@ class Launcher {
     const double at_once_ns =
         product_ns(whole.m, whole.n, work_.is_backward ? 2 * depth + hidden : depth);
     const double steps = layers * std::ceil(whole.m / batch);
-    const double shown = std::min(steps, kMostSteps);
+    const double shown = std::min(steps, kMaxSteps);
     const double step_ns =
         (kStepNs + product_ns(batch, whole.n, hidden)) * (work_.is_backward ? 1.6 : 1);
     const double cell_ns =
@@ -228,9 +228,9 @@ std::vector<LibraryKernel> library_kernels(const OpFacts& op, const Work& work, 
 
 double transfer_ns(double bytes, bool is_pinned, const Gpu& gpu) {
   // Read from traces on an H100. The driver stages pageable memory through a buffer of its own.
-  constexpr double kShortestNs = 1500;
+  constexpr double kMinNs = 1500;
   constexpr double kStagingBytesPerNs = 6;
-  return kShortestNs + bytes / (is_pinned ? pcie_bytes_per_ns(gpu) : kStagingBytesPerNs);
+  return kMinNs + bytes / (is_pinned ? pcie_bytes_per_ns(gpu) : kStagingBytesPerNs);
 }
 
 }  // namespace ridgeline

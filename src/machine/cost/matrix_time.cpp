@@ -58,8 +58,8 @@ double tiled_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
       constants.tile_overhead_depth * (tensor_flop_per_ns(gpu, work.dtype) > 0 ? 1 : 0.2);
   // On the ordinary cores a small tile reuses too little of what it loads.
   const bool reuses_in_registers = is_tiled_on_ordinary_cores(work, gpu);
-  const double most_splits =
-      reuses_in_registers && product.a_runs_along_k ? constants.most_vector_splits : INFINITY;
+  const double max_splits =
+      reuses_in_registers && product.a_runs_along_k ? constants.max_vector_splits : INFINITY;
   double best_ns = std::numeric_limits<double>::infinity();
   for (const Tile& tile : kTiles) {
     const double tiles =
@@ -67,7 +67,7 @@ double tiled_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
     // With too few tiles to fill the GPU, the depth is shared out as well.
     const double splits = std::max(
         1.0,
-        std::min(most_splits, std::floor(std::min(gpu.sms / tiles, product.k / kLeastSplitDepth))));
+        std::min(max_splits, std::floor(std::min(gpu.sms / tiles, product.k / kMinSplitDepth))));
     const double area = tile.m * tile.n + (reuses_in_registers ? constants.half_rate_tile_area : 0);
     const double waves = std::ceil(tiles * splits / gpu.sms);
     const double step_ns = std::max(
@@ -133,8 +133,8 @@ double attention_ns(const Work& work, const Gpu& gpu, const Constants& constants
 }  // namespace
 
 bool has_few_channels(const Work& work) {
-  constexpr double kLeastChannels = 8;
-  return work.product.batch == 1 && work.product.k / work.taps < kLeastChannels;
+  constexpr double kMinChannels = 8;
+  return work.product.batch == 1 && work.product.k / work.taps < kMinChannels;
 }
 
 bool is_tiled_on_ordinary_cores(const Work& work, const Gpu& gpu) {

@@ -7,7 +7,7 @@
 namespace ridgeline {
 
 /// A product with few tiles is also split along k, into parts no shallower than this.
-inline constexpr double kLeastSplitDepth = 256;
+inline constexpr double kMinSplitDepth = 256;
 
 /// The time of a matrix product, a convolution or attention, without the launch floor.
 ///

@@ -14,7 +14,7 @@ struct Residency {
   double by_warps = 0;
   double by_registers = 0;
   double by_shared = 0;
-  double most_warps = 0;
+  double max_warps = 0;
 
   double blocks() const { return std::min({by_slots, by_warps, by_registers, by_shared}); }
 };

@@ -71,10 +71,10 @@ double decode_ns(const AttentionShape& shape, const Gpu& gpu, const Family& fami
   const double key_ns =
       (pick(family.lone_key_cycles, family.decode_key_cycles) + element_cycles * shape.head_size) /
       (gpu.boost_mhz / 1e3);
-  const double most_parts =
+  const double max_parts =
       std::min(pick(family.lone_most_parts, family.decode_most_parts),
                shape.keys / pick(family.lone_split_keys, family.decode_split_keys));
-  const double parts = splits ? std::max(1.0, std::min(gpu.sms / blocks, most_parts)) : 1;
+  const double parts = splits ? std::max(1.0, std::min(gpu.sms / blocks, max_parts)) : 1;
   const double waves = std::max(1.0, blocks * parts / gpu.sms);
   const double block_ns =
       pick(family.lone_block_ns, family.decode_block_ns) * std::sqrt(shape.head_size / kTile) +

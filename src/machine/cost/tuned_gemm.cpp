@@ -38,9 +38,9 @@ double tiled_ns(const Product& product, Dtype dtype, const Gpu& gpu, const Famil
           std::max({2 * loaded_rows * columns / sm_flop_per_ns, load_ns, latency_ns});
       const double tile_ns =
           family.gemm_tile_ns + 2 * rows * columns / (family.gemm_store_bytes_per_cycle * ghz);
-      const double most_parts =
-          std::max(1.0, std::floor(std::min(gpu.sms / tiles, product.k / kLeastSplitDepth)));
-      for (const double parts : {1.0, most_parts}) {
+      const double max_parts =
+          std::max(1.0, std::floor(std::min(gpu.sms / tiles, product.k / kMinSplitDepth)));
+      for (const double parts : {1.0, max_parts}) {
         const double exact = std::max(1.0, tiles * parts / gpu.sms);
         const double waves = exact + family.gemm_wave_rounding * (std::ceil(exact) - exact);
         const double split_ns = parts == 1  ? 0

@@ -100,7 +100,7 @@ std::optional<Gpu> match_gpu(const Device& device) {
   return best == nullptr ? std::nullopt : std::optional(with_memory_of(*best, device));
 }
 
-std::vector<Warning> match_warnings(const Device& device, const Gpu& gpu) {
+std::vector<Note> match_warnings(const Device& device, const Gpu& gpu) {
   if (is_named(gpu, device)) return {};
   return {
       {"gpu-guessed", 1,

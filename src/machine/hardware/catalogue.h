@@ -18,6 +18,6 @@ Gpu find_gpu(const std::string& name_or_file);
 /// is the device's.
 std::optional<Gpu> match_gpu(const Device& device);
 /// What to tell the user of such a match; empty if it was by the exact name.
-std::vector<Warning> match_warnings(const Device& device, const Gpu& gpu);
+std::vector<Note> match_warnings(const Device& device, const Gpu& gpu);
 
 }  // namespace ridgeline

@@ -11,11 +11,11 @@
 namespace ridgeline {
 
 Cluster usual_cluster(const Gpu& gpu) {
-  constexpr double kLeastHopperLinkGbS = 400;
+  constexpr double kMinHopperLinkGbS = 400;
   Cluster cluster;
   if (gpu.linked_gpus > 0 && !gpu.link.ends_with("bridge")) cluster.gpus_per_node = gpu.linked_gpus;
   // Such servers have a port of 400 Gb/s for each GPU.
-  if (gpu.link_gb_s >= kLeastHopperLinkGbS) cluster.network_gb_s = 50;
+  if (gpu.link_gb_s >= kMinHopperLinkGbS) cluster.network_gb_s = 50;
   return cluster;
 }
 

@@ -105,15 +105,15 @@ std::string plain_architecture(const std::string& given, const std::string& sour
 }
 
 void check_sizes(const Gpu& gpu, const std::string& source) {
-  constexpr double kMostSms = 100'000;
-  constexpr double kLeastMhz = 100;
-  if (gpu.sms != std::floor(gpu.sms) || gpu.sms > kMostSms)
+  constexpr double kMaxSms = 100'000;
+  constexpr double kMinMhz = 100;
+  if (gpu.sms != std::floor(gpu.sms) || gpu.sms > kMaxSms)
     throw Error(source + ": 'sms' must be a whole number, up to 100,000.");
   if (gpu.reserved_gb >= gpu.memory_gb)
     throw Error(source + ": 'reserved_gb' is a part of 'memory_gb', and must be less.");
   if (gpu.linked_gpus != std::floor(gpu.linked_gpus))
     throw Error(source + ": 'linked_gpus' must be a whole number.");
-  if (gpu.boost_mhz < kLeastMhz)
+  if (gpu.boost_mhz < kMinMhz)
     throw Error(source + ": 'boost_mhz' is in MHz, and must be at least 100.");
 }
 

@@ -13,14 +13,14 @@ namespace ridgeline {
 namespace {
 
 constexpr size_t kLargestFileBytes = 32 << 10;
-constexpr std::ptrdiff_t kMostBrackets = 100;  // toml11 recurses for each
+constexpr std::ptrdiff_t kMaxBrackets = 100;  // toml11 recurses for each
 
 }  // namespace
 
 TomlTable parse_toml_table(std::string_view text, const std::string& source) {
   const auto opens = [](char c) { return c == '[' || c == '{'; };
   if (text.size() > kLargestFileBytes ||
-      std::count_if(text.begin(), text.end(), opens) > kMostBrackets) {
+      std::count_if(text.begin(), text.end(), opens) > kMaxBrackets) {
     throw Error(fmt::format("{}: it is too large. Give a short list of key = value.", source));
   }
   std::string valid(text);

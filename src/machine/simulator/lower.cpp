@@ -52,7 +52,7 @@ class Linker {
   uint32_t add(Node node) {
     if (is_counting_) return counted_nodes_++;
     const bool is_timed = node.lane == Lane::kLoaderWorkers
-                              ? program_.loader_workers > 0
+                              ? program_.loader.workers > 0
                               : node.lane == Lane::kHost && node.action->is_timed;
     if (is_timed) {
       node.uncertainty = kCalibratedHostUncertainty;
@@ -72,9 +72,9 @@ class Linker {
   void add_step() {
     undrained_.resize(streams_.size());
     std::iota(undrained_.begin(), undrained_.end(), 0);
-    if (program_.batch_period_ns > 0) {
+    if (program_.loader.period_ns > 0) {
       const uint32_t node = add(
-          {Lane::kLoaderWorkers, Resource::kUnknown, program_.batch_period_ns, kHostUncertainty});
+          {Lane::kLoaderWorkers, Resource::kUnknown, program_.loader.period_ns, kHostUncertainty});
       wait_for(workers_, Wait::kLoaderWorkers);
       workers_ = {node};
     }

@@ -13,7 +13,7 @@ struct Place {
   uint32_t stop = 0;
 };
 /// Stops that become one node: a collective's members, or any other stop alone.
-struct Meeting {
+struct Rendezvous {
   std::vector<Place> members;
   double duration_ns = 0;
   size_t arrived = 0;
@@ -31,7 +31,7 @@ class Joiner {
   Graph graph() const {
     Graph graph;
     for (const size_t index : order_) {
-      const Meeting& meeting = meetings_[index];
+      const Rendezvous& meeting = meetings_[index];
       graph.add({.duration_ns = meeting.duration_ns});
       const bool has_others = any_in(
           meeting.members, [&](const Place& member) { return !excused_.contains(member.rank); });
@@ -105,7 +105,7 @@ class Joiner {
       for (size_t rank = 0; rank < ranks_.size(); ++rank) {
         for (; next[rank] < meeting_of_[rank].size(); ++next[rank]) {
           const size_t index = meeting_of_[rank][next[rank]];
-          Meeting& meeting = meetings_[index];
+          Rendezvous& meeting = meetings_[index];
           if (!is_waiting[rank] && meeting.node == kNone &&
               ++meeting.arrived == meeting.members.size())
             release(index);
@@ -121,7 +121,7 @@ class Joiner {
 
   std::span<const Outline* const> ranks_;
   const std::set<size_t>& excused_;
-  std::vector<Meeting> meetings_;
+  std::vector<Rendezvous> meetings_;
   std::vector<std::vector<size_t>> meeting_of_;  // by rank and stop
   std::vector<size_t> order_;
 };

@@ -5,7 +5,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostPaths = 24;  // into one node; beyond that the oldest are dropped
+constexpr size_t kMaxPaths = 24;  // into one node; beyond that the oldest are dropped
 
 using Link = Outline::Link;
 using Paths = std::vector<Link>;  // the longest from each earlier stop
@@ -31,13 +31,13 @@ void prune(Paths& paths, std::span<const Paths> into_stop) {
              });
     });
   });
-  if (paths.size() <= kMostPaths) return;
+  if (paths.size() <= kMaxPaths) return;
   const auto age = [](const Link& path) {
     return path.steps_back > 0 || path.from == 0 ? kNone : path.from;
   };
   std::sort(paths.begin(), paths.end(),
             [&](const Link& a, const Link& b) { return age(a) > age(b); });
-  paths.resize(kMostPaths);
+  paths.resize(kMaxPaths);
 }
 
 std::optional<Exchange> exchange_of(const Node& node) {

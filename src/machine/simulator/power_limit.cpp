@@ -92,7 +92,7 @@ std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
   hide_transfers(step, busy_ns - schedule.step_ns());
 
   const PowerModel model(*machine.gpu, machine.family());
-  const Governed governed = govern(step, model, policy);
+  const GovernorResult governed = govern(step, model, policy);
   double compute_ns = 0;
   double slowed_ns = 0;
   for (const auto& [node, place] : places) {
@@ -109,7 +109,7 @@ std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
                     governed.clock * machine.gpu->boost_mhz,
                     governed.peak_c,
                     governed.is_throttled,
-                    std::max(governed.least_w, policy.power_limit_w.value_or(machine.gpu->tdp_w))};
+                    std::max(governed.min_w, policy.power_limit_w.value_or(machine.gpu->tdp_w))};
 }
 
 }  // namespace ridgeline

@@ -17,12 +17,12 @@ Replay::Replay(const Program& program, const Machine& machine)
 
 double Replay::step_ms() const { return schedule_.step_ns() / kNsPerMs + paused_ms_; }
 
-std::optional<MeasuredPower> Replay::power() const {
+std::optional<Power> Replay::power() const {
   if (!power_ || step_ms() <= 0) return std::nullopt;
   // Kernels on several streams are each charged for the whole chip, and can add up to too much.
   const double energy_j = std::min(power_->active_j + power_->idle_w * step_ms() / 1e3,
                                    power_->limit_w * step_ms() / 1e3);
-  return MeasuredPower{
+  return Power{
       1e3 * energy_j / step_ms(),
       energy_j,
       power_->sm_mhz,

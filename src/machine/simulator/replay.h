@@ -25,7 +25,7 @@ class Replay {
   /// By how much the governor slows compute-bound kernels; 1 if it does not.
   double throttle() const { return power_ ? power_->throttle : 1; }
   /// As modelled. Nothing for a GPU with no rated power.
-  std::optional<MeasuredPower> power() const;
+  std::optional<Power> power() const;
 
  private:
   Graph graph_;

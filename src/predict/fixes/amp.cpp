@@ -169,7 +169,7 @@ class Autocast {
   std::vector<Op> ops_;
 };
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   const Dtype half = half_type(*job.machine.gpu);
   if (half == Dtype::kUnknown) return nothing_to_do("this GPU has no tensor cores");

@@ -10,7 +10,7 @@
 namespace ridgeline::fixes::attention_backend {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   const double planning_ns = job.program.is_whole_trace ? 0 : drop_plans(job.program, "attention");
   if (planning_ns == 0) return nothing_to_do("cuDNN plans no attention in the step");
   return applied(fmt::format("cuDNN takes {} a step to plan attention for new shapes",

@@ -16,7 +16,7 @@ double upcast_logits(const Program& program) {
   return loss == program.ops.end() ? -1 : loss->work->elements();
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (half_type(*job.machine.gpu) != Dtype::kBf16) return nothing_to_do("this GPU has no bf16");
   const Tally wide = tally(program, is_fp32_matrix_op);
@@ -42,7 +42,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
       charge_half_batch_norm(program, op, job.machine.constants);
     }
   }
-  Outcome outcome = validated(applied(
+  RewriteResult outcome = validated(applied(
       is_autocast ? fmt::format("autocast casts {} a step, and keeps norms and sums in fp32",
                                 format_count(casts.ops, "weight"))
                   : fmt::format("every tensor is fp32, and {} of GPU time is matrix ops",

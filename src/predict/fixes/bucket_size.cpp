@@ -10,7 +10,7 @@
 namespace ridgeline::fixes::bucket_size {
 namespace {
 
-Outcome rewrite(Job& job, double amount) {
+RewriteResult rewrite(Job& job, double amount) {
   Program& program = job.program;
   constexpr double kBuckets =
       12;  // few enough to amortise latency, and the last one is still short
@@ -21,7 +21,7 @@ Outcome rewrite(Job& job, double amount) {
   if (reductions.launches[0]->exchange.op != Collective::kAllReduce)
     return nothing_to_do("a sharded model's buckets are its layers");
   if (reductions.bytes == 0)
-    return {Outcome::Status::kCannotTell,
+    return {RewriteResult::Status::kCannotTell,
             "the collectives have no sizes: record with record_shapes=True"};
   const double mib =
       amount > 0 ? amount

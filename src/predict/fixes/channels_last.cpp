@@ -23,7 +23,7 @@ double drop_transposes(const Program& program, Op& op) {
   return dropped;
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   const auto is_nchw = [](const Op& op) {
     return op.is(OpClass::kConvolution) && !op.work->is_channels_last;

@@ -41,12 +41,12 @@ std::vector<std::vector<Op*>> find_stretches(Program& program) {
   for (Op& op : program.ops) {
     const bool is_owed = can_be_owed(program, op, main_stream);
     if (is_owed) stretches.back().push_back(&op);
-    if (is_owed ? stretches.back().size() == replay::kLongestStretchOps
+    if (is_owed ? stretches.back().size() == replay::kMaxStretchOps
                 : op.launches() || breaks_graph(op))
       stretches.emplace_back();
   }
   std::erase_if(stretches,
-                [](const auto& stretch) { return stretch.size() < replay::kShortestStretchOps; });
+                [](const auto& stretch) { return stretch.size() < replay::kMinStretchOps; });
   return stretches;
 }
 
@@ -76,12 +76,12 @@ double forward_ns(const Program& program) {
 
 }  // namespace
 
-Outcome replay_checked(Job& job) {
+RewriteResult replay_checked(Job& job) {
   Program& program = job.program;
-  if (program.generates() && program.batch->kind != "decode")
+  if (program.generates() && program.serving.batch->kind != "decode")
     return nothing_to_do("a prompt's shapes seldom recur");
   if (program.shapes_vary && !program.generates())
-    return {Outcome::Status::kBlocked,
+    return {RewriteResult::Status::kBlocked,
             "shapes change from step to step: pad them to a few fixed sizes"};
   const std::vector<std::vector<Op*>> stretches = find_stretches(program);
   if (stretches.empty())

@@ -5,6 +5,6 @@
 namespace ridgeline::fixes::cuda_graphs {
 
 /// Rewrites the job as the engine in replay/ would run it.
-Outcome replay_checked(Job& job);
+RewriteResult replay_checked(Job& job);
 
 }  // namespace ridgeline::fixes::cuda_graphs

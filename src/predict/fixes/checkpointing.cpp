@@ -47,7 +47,7 @@ std::vector<size_t> block_edges(const Program& program) {
   return edges;
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (!program.trains()) return nothing_to_do("nothing is kept for a backward pass");
   if (program.recomputes()) return nothing_to_do("the job recomputes its activations already");
@@ -84,7 +84,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
   }
   if (waiting > 0) {
     for (Op& op : program.ops) op.discards_activations = false;
-    return {Outcome::Status::kCannotTell,
+    return {RewriteResult::Status::kCannotTell,
             "the backward pass cannot be tied to the layers: record without torch.compile"};
   }
   program.ops = std::move(ops);

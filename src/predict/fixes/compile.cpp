@@ -45,7 +45,7 @@ std::optional<Op> pad(const Program& program, Op& op, const Constants& constants
                 triton_host_ns(program, op, constants));
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   const auto is_model = [](const Op& op) { return op.pass != Pass::kOptimizer && op.launches(); };
   const Tally eager = tally(program, [&](const Op& op) { return is_model(op) && !op.is_compiled; });

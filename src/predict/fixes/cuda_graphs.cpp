@@ -50,7 +50,7 @@ void make_optimizer_capturable(Program& program) {
   }
 }
 
-Outcome capture_step(Job& job) {
+RewriteResult capture_step(Job& job) {
   Program& program = job.program;
   double eager = 0;
   double captured = 0;
@@ -66,7 +66,7 @@ Outcome capture_step(Job& job) {
   if (eager <= 1 || captured > eager / 4 || in_graphs.gpu_share > 0.25)
     return nothing_to_do("the job uses graphs already, or launches too little");
 
-  Outcome outcome = validated(
+  RewriteResult outcome = validated(
       applied(fmt::format("the host takes {} for {}, which a graph would replay in one call",
                           format_ms(host_ns / kNsPerMs), format_count(eager) + " launches"),
               "with torch.cuda.graph(g := torch.cuda.CUDAGraph()): step()  # once, after warm-up\n"
@@ -75,18 +75,18 @@ Outcome capture_step(Job& job) {
   if (program.trains()) outcome.how += "\n# an Adam optimiser needs capturable=True";
   if (program.generates()) {
     outcome.basis = Basis::kModelled;
-    outcome.status = Outcome::Status::kBlocked;
+    outcome.status = RewriteResult::Status::kBlocked;
     outcome.text = "the cache grows with each token: static-cache fixes its length, and captures";
     outcome.how = "model.generate(..., cache_implementation=\"static\")  # this also compiles it";
     outcome.assumption =
         "A cache of fixed length costs no more to read. This has not been checked against a "
         "measurement.";
-    if (program.batch->kind != "decode") return nothing_to_do("`generate` captures only decoding");
+    if (program.serving.batch->kind != "decode") return nothing_to_do("`generate` captures only decoding");
   } else if (program.shapes_vary) {
-    outcome.status = Outcome::Status::kBlocked;
+    outcome.status = RewriteResult::Status::kBlocked;
     outcome.text = "shapes change from step to step: pad them to a few fixed sizes";
   } else if (const Op* sync = break_in_the_middle(program)) {
-    outcome.status = Outcome::Status::kBlocked;
+    outcome.status = RewriteResult::Status::kBlocked;
     outcome.text =
         fmt::format("a sync in mid-step ({}) cannot be captured: remove it first", sync->place());
     outcome.assumption = "The step is captured in pieces, between its syncs.";
@@ -98,14 +98,14 @@ Outcome capture_step(Job& job) {
 
 /// From a recording by `run`, the prediction is of what the applier does. What more an edit by
 /// hand would give is said apart.
-Outcome rewrite(Job& job, double /*amount*/) {
-  if (job.known.misses_launches)
-    return {Outcome::Status::kCannotTell, "the trace does not show the host's launches"};
-  if (!job.known.has_models) return capture_step(job);
+RewriteResult rewrite(Job& job, double /*amount*/) {
+  if (job.facts.misses_launches)
+    return {RewriteResult::Status::kCannotTell, "the trace does not show the host's launches"};
+  if (!job.facts.has_models) return capture_step(job);
   Job by_hand = job;
-  Outcome outcome = replay_checked(job);
-  if (outcome.status != Outcome::Status::kApplied ||
-      capture_step(by_hand).status != Outcome::Status::kApplied)
+  RewriteResult outcome = replay_checked(job);
+  if (outcome.status != RewriteResult::Status::kApplied ||
+      capture_step(by_hand).status != RewriteResult::Status::kApplied)
     return outcome;
   constexpr double kWorthAnEdit = 0.8;
   const double by_hand_ms = Replay(by_hand.program, job.machine).step_ms();
@@ -116,11 +116,11 @@ Outcome rewrite(Job& job, double /*amount*/) {
   return outcome;
 }
 
-Outcome rewrite_server(Job& job, double /*amount*/) {
+RewriteResult rewrite_server(Job& job, double /*amount*/) {
   const Program& program = job.program;
-  Outcome outcome = capture_step(job);
+  RewriteResult outcome = capture_step(job);
   if (outcome.changed_program()) {
-    outcome.status = Outcome::Status::kApplied;  // an engine pads to the sizes it captured
+    outcome.status = RewriteResult::Status::kApplied;  // an engine pads to the sizes it captured
     outcome.text = "the step's kernels are launched one by one, outside the engine's graphs";
   }
   outcome.how =

@@ -45,7 +45,7 @@ FixChoice choose(std::string_view word) {
 std::string_view missing_for_kernels(const Job& job) {
   const Program& program = job.program;
   if (!job.machine.gpu) return "the GPU is unknown: give --gpu";
-  if (!job.known.has_shapes) return "the trace has no shapes: record with record_shapes=True";
+  if (!job.facts.has_shapes) return "the trace has no shapes: record with record_shapes=True";
   double graph_ns = 0;
   for (const Op& op : program.ops) {
     for (const Action& action : op.actions)
@@ -93,25 +93,25 @@ std::vector<FixChoice> choose_fixes(std::span<const std::string> ids) {
   return choices;
 }
 
-Outcome apply_fix(const FixChoice& choice, Job& job) {
+RewriteResult apply_fix(const FixChoice& choice, Job& job) {
   const Fix& fix = *choice.fix;
-  if (!job.program.engine.empty()) {
+  if (!job.program.serving.engine.empty()) {
     if (fix.rewrite_server == nullptr) return nothing_to_do("a serving engine has no such setting");
-    Outcome outcome = fix.rewrite_server(job, choice.amount);
+    RewriteResult outcome = fix.rewrite_server(job, choice.amount);
     outcome.basis = weakest(outcome.basis, basis_of(job));
     return outcome;
   }
   if (fix.needs == Needs::kShapesAndGpu) {
-    if (!job.known.is_pytorch) return nothing_to_do("it is predicted only for PyTorch jobs");
+    if (!job.facts.is_pytorch) return nothing_to_do("it is predicted only for PyTorch jobs");
     const std::string_view missing = missing_for_kernels(job);
-    if (!missing.empty()) return {Outcome::Status::kCannotTell, std::string(missing)};
+    if (!missing.empty()) return {RewriteResult::Status::kCannotTell, std::string(missing)};
   }
   std::string place =
       fix.concerns != nullptr ? place_of(job.program, fix.concerns) : place_of_model(job.program);
-  Outcome outcome = fix.rewrite(job, choice.amount);
+  RewriteResult outcome = fix.rewrite(job, choice.amount);
   if (outcome.place.empty()) outcome.place = std::move(place);
   outcome.basis = weakest(outcome.basis, basis_of(job));
-  if (!job.known.is_pytorch && fix.needs != Needs::kCollectives) {
+  if (!job.facts.is_pytorch && fix.needs != Needs::kCollectives) {
     outcome.how = fix.recipe.empty() ? "// keep results on the GPU, and read them every few steps"
                                      : fmt::format("ridgeline recipes {} --source", fix.recipe);
   }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "job/job.h"
-#include "job/outcome.h"
+#include "job/rewrite_result.h"
 
 namespace ridgeline {
 
@@ -32,7 +32,7 @@ struct Applier {
 /// One change to a job. Each is defined in the file of its name, and listed in fixes.def.
 struct Fix {
   /// `amount` is the N of `workers=N`, or 0 if none was given.
-  using Rewrite = Outcome (*)(Job& job, double amount);
+  using Rewrite = RewriteResult (*)(Job& job, double amount);
 
   std::string_view id;
   Rewrite rewrite = nullptr;
@@ -71,6 +71,6 @@ struct FixChoice {
 std::vector<FixChoice> choose_fixes(std::span<const std::string> ids);
 
 /// The outcome's basis is the weaker of the job's and the rewrite's.
-Outcome apply_fix(const FixChoice& choice, Job& job);
+RewriteResult apply_fix(const FixChoice& choice, Job& job);
 
 }  // namespace ridgeline

@@ -16,7 +16,7 @@ bool suits_fp8(const Op& op) {
          std::fmod(op.work->product.k, 16) == 0;
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (tensor_flop_per_ns(*job.machine.gpu, Dtype::kFp8) == 0)
     return nothing_to_do("this GPU has no fp8");
@@ -47,7 +47,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
     ops.push_back(std::move(op));
   }
   program.ops = std::move(ops);
-  Outcome outcome =
+  RewriteResult outcome =
       applied(fmt::format("{} of GPU time is linear layers that fp8 tensor cores take",
                           format_percent(found.gpu_share)),
               trains ? "torchao.float8.convert_to_float8_training(model)"
@@ -64,7 +64,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
   return outcome;
 }
 
-Outcome rewrite_server(Job& job, double /*amount*/) {
+RewriteResult rewrite_server(Job& job, double /*amount*/) {
   return narrow_server_weights(job, Dtype::kFp8);
 }
 

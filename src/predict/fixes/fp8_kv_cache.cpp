@@ -7,9 +7,9 @@
 namespace ridgeline::fixes::fp8_kv_cache {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
-  if (!program.batch) return nothing_to_do("the job has no KV cache");
+  if (!program.serving.batch) return nothing_to_do("the job has no KV cache");
   if (!decodes(program))
     return nothing_to_do("a prompt's attention is limited by arithmetic, not by the cache");
   if (runs_quantised(program, OpClass::kAttention))
@@ -26,8 +26,8 @@ Outcome rewrite(Job& job, double /*amount*/) {
     }
   }
   if (attention_ns == 0) return nothing_to_do("no kernel reads a KV cache");
-  program.kv_scale = 0.5;
-  Outcome outcome =
+  program.serving.kv_scale = 0.5;
+  RewriteResult outcome =
       applied(fmt::format("reading the cache takes {}, and twice the requests would fit",
                           format_ms(attention_ns / 1e6)),
               engine_setting(program, "--kv-cache-dtype fp8", "--kv-cache-dtype fp8_e4m3",

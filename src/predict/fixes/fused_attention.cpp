@@ -98,7 +98,7 @@ bool has_fallen_back(const Program& program) {
   });
 }
 
-Outcome fuse_attention(Job& job) {
+RewriteResult fuse_attention(Job& job) {
   Program& program = job.program;
   std::vector<Op>& ops = program.ops;
   std::map<std::pair<double, double>, double> calls_by_size;
@@ -126,9 +126,9 @@ Outcome fuse_attention(Job& job) {
                  "F.scaled_dot_product_attention(q, k, v)  # or attn_implementation=\"sdpa\"");
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   const bool is_called_already = has_fallen_back(job.program);
-  Outcome outcome = fuse_attention(job);
+  RewriteResult outcome = fuse_attention(job);
   if (is_called_already && outcome.changed_program())
     outcome.how =
         "# scaled_dot_product_attention fell back to plain ops: give it 16-bit inputs, or as many "

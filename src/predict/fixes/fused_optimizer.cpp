@@ -9,7 +9,7 @@
 namespace ridgeline::fixes::fused_optimizer {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   const auto updates = [](const Op& op) { return op.pass == Pass::kOptimizer && op.launches(); };
   const auto first = std::find_if(program.ops.begin(), program.ops.end(), updates);
@@ -35,7 +35,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
     if (op.work->is_modelled() && is_half(op.work->dtype)) parameters.dtype = op.work->dtype;
   }
   if (parameters.elements == 0 || moved_bytes == 0) {
-    return {Outcome::Status::kCannotTell, "the parameters' sizes are not in the trace"};
+    return {RewriteResult::Status::kCannotTell, "the parameters' sizes are not in the trace"};
   }
   // Parameters, gradients and the state are read once, and all but the gradients written.
   const double passes = moved_bytes / parameters.bytes();

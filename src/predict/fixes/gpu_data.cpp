@@ -24,9 +24,9 @@ void drop_uploads(Program& program) {
   }
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
-  if (!job.known.has_array_dataset || program.has_resident_data)
+  if (!job.facts.has_array_dataset || program.loader.is_data_on_gpu)
     return nothing_to_do("no dataset is known to be an array in memory, with the usual transforms");
   double load_ns = 0;
   std::string place;
@@ -38,15 +38,15 @@ Outcome rewrite(Job& job, double /*amount*/) {
       place = action.origin->describe();
     }
   }
-  load_ns = std::max(load_ns, program.batch_period_ns);
+  load_ns = std::max(load_ns, program.loader.period_ns);
   drop_uploads(program);
-  program.batch_period_ns = 0;
-  program.has_loader_workers = false;
-  program.has_resident_data = true;
+  program.loader.period_ns = 0;
+  program.loader.has_workers = false;
+  program.loader.is_data_on_gpu = true;
   std::erase_if(program.pauses,
                 [](const Pause& pause) { return pause.kind == Pause::Kind::kEpochStart; });
   for (Pause& pause : program.pauses) pause.ns -= std::exchange(pause.loading_ns, 0);
-  Outcome outcome =
+  RewriteResult outcome =
       applied(fmt::format("the CPU takes {} to make a step's input, one item at a time",
                           format_ms(load_ns / kNsPerMs)),
               "data = torch.as_tensor(dataset.data).cuda()  # once\nbatch = "

@@ -7,7 +7,7 @@
 namespace ridgeline::fixes::grad_accumulation {
 namespace {
 
-Outcome rewrite(Job& job, double amount) {
+RewriteResult rewrite(Job& job, double amount) {
   Program& program = job.program;
   const double parts = amount > 0 ? amount : 2;
   if (!program.trains() || parts == 1) return nothing_to_do("there are no gradients to accumulate");
@@ -38,7 +38,7 @@ Outcome rewrite(Job& job, double amount) {
     ops.back().is_repeat = true;
   }
   program.ops = std::move(ops);
-  program.batch_period_ns *= parts;
+  program.loader.period_ns *= parts;
   program.accumulates = true;
   return validated(
       applied(fmt::format("the batch goes through in {:g} parts", parts),

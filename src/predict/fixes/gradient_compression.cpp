@@ -9,7 +9,7 @@
 namespace ridgeline::fixes::gradient_compression {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   const Reductions reductions = find_reductions(program);
   if (reductions.launches.empty()) return nothing_to_do(kNoReductions);

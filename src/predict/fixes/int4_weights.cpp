@@ -8,7 +8,7 @@
 namespace ridgeline::fixes::int4_weights {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (program.trains()) return nothing_to_do("4-bit weights are for inference");
   if (half_type(*job.machine.gpu) != Dtype::kBf16)
@@ -24,7 +24,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
   }
   if (weight_bytes == 0)
     return nothing_to_do("no linear layer runs in half precision; bf16 comes first");
-  Outcome outcome = validated(
+  RewriteResult outcome = validated(
       applied(fmt::format("linear layers read {} of weights a step", format_bytes(weight_bytes)),
               "torchao.quantization.quantize_(model, Int4WeightOnlyConfig(group_size=128))",
               "4-bit weights use PyTorch's own kernel, which pays only for a few rows. "
@@ -33,7 +33,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
   return outcome;
 }
 
-Outcome rewrite_server(Job& job, double /*amount*/) {
+RewriteResult rewrite_server(Job& job, double /*amount*/) {
   return narrow_server_weights(job, Dtype::kInt4);
 }
 

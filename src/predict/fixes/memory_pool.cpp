@@ -9,11 +9,11 @@
 namespace ridgeline::fixes::memory_pool {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (program.is_whole_trace &&
       any_in(program.ops, [](const Op& op) { return op.has(Action::Kind::kAllocate); }))
-    return {Outcome::Status::kCannotTell,
+    return {RewriteResult::Status::kCannotTell,
             "with no steps, allocations may be start-up's: record a loop"};
   double calls = 0;
   double host_ns = 0;
@@ -27,7 +27,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
       return true;
     });
   }
-  std::erase_if(program.pauses, [](const Pause& pause) { return is_of_allocator(pause.chore); });
+  std::erase_if(program.pauses, [](const Pause& pause) { return is_of_allocator(pause.overhead); });
   if (calls == 0) return nothing_to_do("the step makes no call to allocate or free");
   return validated(
       applied(fmt::format("{} to allocate and free take {} a step",

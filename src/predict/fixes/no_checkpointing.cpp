@@ -10,7 +10,7 @@
 namespace ridgeline::fixes::no_checkpointing {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (!program.recomputes() || any_in(program.ops, [](const Op& op) { return op.is_recomputed; }))
     return nothing_to_do("the job recomputes no activations");

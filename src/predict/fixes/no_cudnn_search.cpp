@@ -10,10 +10,10 @@
 namespace ridgeline::fixes::no_cudnn_search {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   const double planning_ns =
       job.program.is_whole_trace ? 0 : drop_plans(job.program, "convolution");
-  if (planning_ns == 0 && job.known.searches_convolutions) {
+  if (planning_ns == 0 && job.facts.searches_convolutions) {
     return applied("cuDNN searches again for an epoch's last batch, and for an evaluation's",
                    "torch.backends.cudnn.benchmark = False  # after the first steps",
                    "That stalls the job once for each shape, so the usual step stays as it is.");

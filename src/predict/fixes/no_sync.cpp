@@ -12,7 +12,7 @@ namespace {
 /// A read of a result, or an explicit sync. Ops such as `nonzero` sync to learn a size, and must.
 bool is_avoidable_sync(const Op& op) {
   const auto is_own_wait = [](const Action& action) {
-    return action.kind == Action::Kind::kSync && action.chore == Chore::kNothing;
+    return action.kind == Action::Kind::kSync && action.overhead == Overhead::kNothing;
   };
   if (!any_in(op.actions, is_own_wait) || op.has(Action::Kind::kAllocate) || op.uploads() ||
       op.pass == Pass::kBackward)
@@ -22,7 +22,7 @@ bool is_avoidable_sync(const Op& op) {
                                          "equal", "allclose"});
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (program.generates())
     return nothing_to_do("`generate` must read each token to know when to stop");

@@ -8,7 +8,7 @@
 namespace ridgeline::fixes::overlap_communication {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   Reductions reductions = find_reductions(program);
   if (reductions.launches.empty()) return nothing_to_do(kNoReductions);

@@ -8,14 +8,14 @@
 namespace ridgeline::fixes::pad_matrices {
 namespace {
 
-constexpr double kLeastFlop = 0x1p33;  // of a product that saves more than its copies cost
+constexpr double kMinFlop = 0x1p33;  // of a product that saves more than its copies cost
 
 bool is_worth_padding(const Op& op) {
   return is_half_linear(op) && !op.is_compiled && !is_aligned(*op.work) &&
-         op.work->product.flop() >= kLeastFlop;
+         op.work->product.flop() >= kMinFlop;
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   const Tally found = tally(program, is_worth_padding);
   if (found.ops == 0) return nothing_to_do("no large product in half precision is misaligned");

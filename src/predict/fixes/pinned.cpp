@@ -12,7 +12,7 @@ namespace {
 constexpr double kCopyFloorNs = 2000;
 constexpr double kUsualBytesPerNs = 24;
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   double copies = 0;
   double bytes = 0;

@@ -9,17 +9,17 @@
 namespace ridgeline::fixes::prefetch {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   const auto computes = std::find_if(program.ops.begin(), program.ops.end(), [](const Op& op) {
     return op.launches() && !op.uploads() && op.work->op_class != OpClass::kCommunication;
   });
   if (computes == program.ops.end() || program.streams + 1 >= kEveryStream)
     return nothing_to_do("there are no kernels to hide a copy");
-  constexpr double kLeastCopyNs = 10'000;  // anything shorter is a scalar, not a batch
+  constexpr double kMinCopyNs = 10'000;  // anything shorter is a scalar, not a batch
   const uint16_t main = computes->stream();
   const auto holds_up_kernels = [main](const Action& action) {
-    return is_upload(action) && action.stream == main && action.gpu_ns > kLeastCopyNs;
+    return is_upload(action) && action.stream == main && action.gpu_ns > kMinCopyNs;
   };
   const auto fetches = [&](const Op& op) { return any_in(op.actions, holds_up_kernels); };
   if (!any_in(program.ops, fetches))

@@ -10,8 +10,8 @@
 
 namespace ridgeline {
 
-Outcome narrow_server_weights(Job& job, Dtype dtype) {
-  if (!job.machine.gpu) return {Outcome::Status::kCannotTell, "the GPU is unknown: give --gpu"};
+RewriteResult narrow_server_weights(Job& job, Dtype dtype) {
+  if (!job.machine.gpu) return {RewriteResult::Status::kCannotTell, "the GPU is unknown: give --gpu"};
   Program& program = job.program;
   const Gpu& gpu = *job.machine.gpu;
   const bool is_fp8 = dtype == Dtype::kFp8;
@@ -32,7 +32,7 @@ Outcome narrow_server_weights(Job& job, Dtype dtype) {
     }
   }
   program.weight_scale = element_bytes(dtype) / 2;
-  Outcome outcome =
+  RewriteResult outcome =
       applied(fmt::format("products with 16-bit weights take {}", format_ms(wide_ns / 1e6)),
               is_fp8 ? engine_setting(program, "--quantization fp8", "--quantization fp8",
                                       "# serve an fp8 checkpoint")

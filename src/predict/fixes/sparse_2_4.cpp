@@ -18,7 +18,7 @@ bool suits_sparsity(const Op& op) {
          std::fmod(op.work->product.k, 64) == 0;
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (!has_sparsity(*job.machine.gpu))
     return nothing_to_do("PyTorch has no 2:4 kernels for this GPU");
@@ -46,7 +46,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
     ops.push_back(std::move(op));
   }
   program.ops = std::move(ops);
-  Outcome outcome = validated(applied(
+  RewriteResult outcome = validated(applied(
       fmt::format("{} of GPU time is linear layers that could skip half of their weights",
                   format_percent(found.gpu_share)),
       "linear.weight = nn.Parameter(torch.sparse.to_sparse_semi_structured(pruned_weight))"));

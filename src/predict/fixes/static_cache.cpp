@@ -13,7 +13,7 @@
 namespace ridgeline::fixes::static_cache {
 namespace {
 
-constexpr double kShortestCache = 512;
+constexpr double kMinCache = 512;
 constexpr double kLargestCacheMib = 4096;  // that the applier makes
 
 Op tiny_op(const Program& program, const Op& beside, std::string_view name) {
@@ -23,7 +23,7 @@ Op tiny_op(const Program& program, const Op& beside, std::string_view name) {
 }
 
 double fixed_length(double tokens) {
-  return std::max(kShortestCache, std::exp2(std::ceil(std::log2(tokens))));
+  return std::max(kMinCache, std::exp2(std::ceil(std::log2(tokens))));
 }
 
 /// The ops since the layer's last product. A growing cache is copied whole for each token, and a
@@ -92,9 +92,9 @@ void fuse_into_products(Program& program) {
   }
 }
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
-  if (!program.generates() || program.batch->kind != "decode")
+  if (!program.generates() || program.serving.batch->kind != "decode")
     return nothing_to_do("the step is not a token of `generate`");
   const Tally eager =
       tally(program, [](const Op& op) { return op.launches() && !op.is_in_graph(); });
@@ -108,7 +108,7 @@ Outcome rewrite(Job& job, double /*amount*/) {
                   [](const Action& action) { return action.kind == Action::Kind::kSync; });
   }
   capture(program);
-  Outcome outcome = applied(
+  RewriteResult outcome = applied(
       fmt::format("the host launches {} for each token, as the growing cache rules out a graph",
                   format_count(eager.ops, "op")),
       "model.generate(..., cache_implementation=\"static\")  # this also compiles it",

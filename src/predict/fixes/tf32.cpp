@@ -8,7 +8,7 @@
 namespace ridgeline::fixes::tf32 {
 namespace {
 
-Outcome rewrite(Job& job, double /*amount*/) {
+RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   const Gpu& gpu = *job.machine.gpu;
   if (tensor_flop_per_ns(gpu, Dtype::kTf32) == 0) return nothing_to_do("this GPU has no tf32");

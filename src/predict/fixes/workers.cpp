@@ -25,27 +25,27 @@ const Action* longest_load(const Program& program) {
   return longest;
 }
 
-Outcome add_more(Program& program, double amount) {
-  if (program.batch_period_ns == 0) return nothing_to_do("the loader's workers keep up");
-  const double period_ns = program.batch_period_ns;
+RewriteResult add_more(Program& program, double amount) {
+  if (program.loader.period_ns == 0) return nothing_to_do("the loader's workers keep up");
+  const double period_ns = program.loader.period_ns;
   const std::string evidence = fmt::format(
       "the loader's workers deliver a step's input only every {}", format_ms(period_ns / kNsPerMs));
-  if (program.loader_workers == 0) {
-    program.batch_period_ns /= 2;
+  if (program.loader.workers == 0) {
+    program.loader.period_ns /= 2;
     return applied(evidence, "DataLoader(..., num_workers=2 * current, persistent_workers=True)",
                    "The trace does not show how many workers there are, so their number is "
                    "doubled. Each has a free CPU core.");
   }
-  const double count = amount > 0 ? amount : std::max(kDefaultWorkers, 2 * program.loader_workers);
-  if (count <= program.loader_workers)
+  const double count = amount > 0 ? amount : std::max(kDefaultWorkers, 2 * program.loader.workers);
+  if (count <= program.loader.workers)
     return nothing_to_do("the loader has that many workers already");
-  program.batch_period_ns *= program.loader_workers / count;
+  program.loader.period_ns *= program.loader.workers / count;
   return applied(evidence,
                  fmt::format("DataLoader(..., num_workers={:.0f}, persistent_workers=True)", count),
                  "Each loader worker has a free CPU core.");
 }
 
-Outcome add_first(Job& job, double count) {
+RewriteResult add_first(Job& job, double count) {
   Program& program = job.program;
   double load_ns = 0;
   for (Op& op : program.ops) {
@@ -55,7 +55,7 @@ Outcome add_first(Job& job, double count) {
       action.host_ns = std::min(action.host_ns, program.host_ns(kCollectBatchNs));
     }
   }
-  program.batch_period_ns = load_ns * job.machine.constants.worker_slowdown / count;
+  program.loader.period_ns = load_ns * job.machine.constants.worker_slowdown / count;
   return validated(
       applied(fmt::format("the main process spends {} a step making its batch",
                           format_ms(load_ns / kNsPerMs)),
@@ -63,29 +63,29 @@ Outcome add_first(Job& job, double count) {
               "Each loader worker has a free CPU core, and the disk keeps up."));
 }
 
-Outcome rewrite(Job& job, double amount) {
+RewriteResult rewrite(Job& job, double amount) {
   Program& program = job.program;
-  if (program.loader_workers_added)
+  if (program.loader.workers_added)
     return nothing_to_do("the loader has been given workers already");
-  if (program.has_resident_data) return nothing_to_do("the data is on the GPU");
+  if (program.loader.is_data_on_gpu) return nothing_to_do("the data is on the GPU");
   const Action* load = longest_load(program);
-  if (load == nullptr || (load->host_ns == 0 && !program.has_loader_workers))
+  if (load == nullptr || (load->host_ns == 0 && !program.loader.has_workers))
     return nothing_to_do("no DataLoader shows in the trace");
-  Outcome outcome = program.has_loader_workers
+  RewriteResult outcome = program.loader.has_workers
                         ? add_more(program, amount)
                         : add_first(job, amount > 0 ? amount : kDefaultWorkers);
   if (!outcome.changed_program()) return outcome;
-  program.has_loader_workers = program.loader_workers_added = true;
+  program.loader.has_workers = program.loader.workers_added = true;
   outcome.place = load->origin->describe();
   return outcome;
 }
 
 /// Two cores stay free, for the main thread and autograd's.
 int workers_for_this_host() {
-  constexpr int kMostWorkers = 16;
+  constexpr int kMaxWorkers = 16;
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return 2;
-  return std::clamp(CPU_COUNT(&cores) - 2, 2, kMostWorkers);
+  return std::clamp(CPU_COUNT(&cores) - 2, 2, kMaxWorkers);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace ridgeline {
 namespace {
 
 constexpr double kBlocksInCache = 100;
-constexpr double kMostTouches = 1e6;
+constexpr double kMaxTouches = 1e6;
 
 struct Touch {
   uint64_t block = 0;
@@ -35,7 +35,7 @@ std::vector<Touch> touches_of(std::span<const OpAccesses> step, double capacity_
     for (const Access& access : op.accesses) total_bytes += access.bytes;
   }
   const double block_bytes = std::exp2(std::ceil(
-      std::log2(std::max({capacity_bytes / kBlocksInCache, total_bytes / kMostTouches, 512.0}))));
+      std::log2(std::max({capacity_bytes / kBlocksInCache, total_bytes / kMaxTouches, 512.0}))));
   std::vector<Touch> touches;
   std::vector<std::pair<double, Touch>> by_progress;
   for (uint32_t op = 0; op < step.size(); ++op) {

@@ -35,8 +35,8 @@ std::string Layout::describe() const {
 }
 
 Layout layout_of(double gpus, double tensor, double pipeline) {
-  constexpr double kMostGpus = 1e6;
-  if (std::min({gpus, tensor, pipeline}) < 1 || gpus > kMostGpus)
+  constexpr double kMaxGpus = 1e6;
+  if (std::min({gpus, tensor, pipeline}) < 1 || gpus > kMaxGpus)
     throw Error("the GPUs, and each split of them, must be from 1 to a million.");
   const double data = gpus / tensor / pipeline;
   for (const double size : {tensor, pipeline, data}) {

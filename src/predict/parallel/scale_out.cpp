@@ -57,7 +57,7 @@ bool attends(const Op& op) {
 
 /// Of any attention, fused or as a batch of products. 0 if no shape says. Its shape counts heads
 /// times samples, and the linear layers that feed it count the tokens of all samples.
-double most_heads(const Program& program) {
+double max_heads(const Program& program) {
   constexpr size_t kProjections = 3;
   std::vector<double> rows;
   double heads = 0;
@@ -67,7 +67,7 @@ double most_heads(const Program& program) {
     if (op.is(OpClass::kAttention) || (op.is(OpClass::kGemm) && product.batch > 1)) {
       const auto recent = std::span(rows).last(std::min(rows.size(), kProjections));
       // A server's requests have lengths of their own, which one shape does not give.
-      const double samples = recent.empty() || !program.engine.empty()
+      const double samples = recent.empty() || !program.serving.engine.empty()
                                  ? 1
                                  : std::max(1.0, share(std::ranges::min(recent), product.m));
       heads = std::max(heads, std::ceil(product.batch / samples - 1e-6));
@@ -79,12 +79,12 @@ double most_heads(const Program& program) {
 }
 
 /// A transformer is cut between its blocks, and any other model between layers with weights.
-double most_stages(const Program& program) {
-  constexpr ptrdiff_t kMostLayersInBlock = 10;
+double max_stages(const Program& program) {
+  constexpr ptrdiff_t kMaxLayersInBlock = 10;
   const ptrdiff_t layers = std::ranges::count_if(program.ops, is_forward_layer);
   const ptrdiff_t blocks = std::ranges::count_if(
       program.ops, [](const Op& op) { return op.pass == Pass::kForward && attends(op); });
-  return static_cast<double>(blocks * kMostLayersInBlock >= layers ? std::min(blocks, layers)
+  return static_cast<double>(blocks * kMaxLayersInBlock >= layers ? std::min(blocks, layers)
                                                                    : layers);
 }
 
@@ -170,7 +170,7 @@ void add_pipeline(Program& program, const Layout& layout, const Machine& machine
   const double bytes = stages > 1 ? residual_of(program).bytes() / layout.sizes[kTensor] : 0;
   for (Op& op : program.ops) repeat(op, 1 / stages);
   if (stages == 1) return;
-  if (const double layers = most_stages(program); stages > layers)
+  if (const double layers = max_stages(program); stages > layers)
     throw Error(fmt::format(
         "a pipeline of {:.0f} stages needs as many layers, and the step has {:.0f}. Give fewer.",
         stages, layers));
@@ -196,11 +196,11 @@ void split_tensors(Program& program, const Layout& layout) {
     throw Error(
         "tensor parallelism is predicted only for transformers, and this trace has no attention.");
 
-  if (const double heads = most_heads(program); heads > 0 && ways > heads)
+  if (const double heads = max_heads(program); heads > 0 && ways > heads)
     throw Error(fmt::format(
         "attention cannot be split {:.0f} ways: it has {:.0f} heads. Give fewer.", ways, heads));
 
-  if (!program.engine.empty() && any_in(program.ops, [](const Op& op) {
+  if (!program.serving.engine.empty() && any_in(program.ops, [](const Op& op) {
         return op.work->op_class == OpClass::kCommunication;
       }))
     throw Error(

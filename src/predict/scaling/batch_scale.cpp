@@ -67,7 +67,7 @@ void scale_blindly(Action& launch, double scale, const Constants& constants) {
 
 }  // namespace
 
-Outcome scale_batch(Job& job, double scale) {
+RewriteResult scale_batch(Job& job, double scale) {
   Program& program = job.program;
   const Machine& machine = job.machine;
   const Shapes weights = weight_shapes(program);
@@ -82,7 +82,7 @@ Outcome scale_batch(Job& job, double scale) {
     const bool is_modelled = op.is_modelled() && machine.gpu;
     if (is_modelled) scale_work(op.edit_work(), scale, weights);
     for (Action& action : op.actions) {
-      if (action.kind == Action::Kind::kLoad && !program.has_loader_workers)
+      if (action.kind == Action::Kind::kLoad && !program.loader.has_workers)
         action.host_ns *= scale;
       if (action.kind == Action::Kind::kLaunch && !is_modelled &&
           action.traits.op_class != OpClass::kCommunication) {
@@ -90,8 +90,8 @@ Outcome scale_batch(Job& job, double scale) {
       }
     }
   }
-  program.batch_period_ns *= scale;
-  if (std::optional<ServedBatch>& batch = program.batch) {
+  program.loader.period_ns *= scale;
+  if (std::optional<ServedBatch>& batch = program.serving.batch) {
     for (double* count :
          {&batch->requests, &batch->decoding, &batch->tokens, &batch->cached_tokens})
       *count *= scale;

@@ -8,7 +8,7 @@ namespace {
 void scale_cache(Op& op, const Program& program, double scale) {
   if (!op.is(OpClass::kAttention) && !follows_the_cache(op, program)) return;
   Work& work = op.edit_work();
-  const double context = program.batch->cached_tokens / std::max(1.0, program.batch->requests);
+  const double context = program.serving.batch->cached_tokens / std::max(1.0, program.serving.batch->requests);
   const bool attends = work.op_class == OpClass::kAttention;
   work.flop *= scale;
   (attends || work.product.n == context ? work.product.n : work.product.k) *= scale;
@@ -24,10 +24,10 @@ void scale_cache(Op& op, const Program& program, double scale) {
 
 }  // namespace
 
-Outcome scale_context(Job& job, double scale) {
+RewriteResult scale_context(Job& job, double scale) {
   Program& program = job.program;
   const Machine& machine = job.machine;
-  if (!program.batch) return nothing_to_do("no prefill or decode steps were found");
+  if (!program.serving.batch) return nothing_to_do("no prefill or decode steps were found");
   const bool is_prompt = !decodes(program);
   for (Op& op : program.ops) {
     const bool is_scores = op.is(OpClass::kAttention) || op.is(OpClass::kSoftmax) ||
@@ -39,11 +39,11 @@ Outcome scale_context(Job& job, double scale) {
     }
   }
   // A prompt has more queries too, which for all but attention is the same as a larger batch.
-  const ServedBatch batch = *program.batch;
+  const ServedBatch batch = *program.serving.batch;
   if (is_prompt) scale_batch(job, scale);
-  program.batch = {batch.kind, batch.requests, batch.decoding,
+  program.serving.batch = {batch.kind, batch.requests, batch.decoding,
                    batch.tokens * (is_prompt ? scale : 1), batch.cached_tokens * scale};
-  const Outcome outcome = applied("", "", "A longer context runs the same kernels.");
+  const RewriteResult outcome = applied("", "", "A longer context runs the same kernels.");
   return program.generates() && !is_prompt ? validated(outcome) : outcome;
 }
 

@@ -91,14 +91,14 @@ void move_copy(Op& op, const Gpu& from, const Gpu& to) {
 
 }  // namespace
 
-Outcome move_to_gpu(Job& job, const Gpu& to) {
+RewriteResult move_to_gpu(Job& job, const Gpu& to) {
   Program& program = job.program;
   const Machine from = job.machine;
   job.machine.gpu = to;
   Gpu same_cache = to;  // apply_memory_system sees to the cache
   same_cache.l2_mib = from.gpu->l2_mib;
   same_cache.l3_mib = from.gpu->l3_mib;
-  Outcome outcome = applied("", "");
+  RewriteResult outcome = applied("", "");
   outcome.basis = basis_of_move(to);
   for (Op& op : program.ops) {
     const Op before = op;
@@ -119,7 +119,7 @@ Outcome move_to_gpu(Job& job, const Gpu& to) {
     const Dtype dtype = op.work->dtype;
     if (!is_matrix_class(op.work->op_class) || tensor_flop_per_ns(to, dtype) > 0) continue;
     if (dtype == Dtype::kFp8 || dtype == Dtype::kFp4) {
-      outcome.status = Outcome::Status::kBlocked;
+      outcome.status = RewriteResult::Status::kBlocked;
       outcome.text = fmt::format("it has no {}, which the job uses", dtype_name(dtype));
     } else if (dtype == Dtype::kBf16 || dtype == Dtype::kTf32) {
       outcome.assumption = fmt::format("{} has no {}, so the job uses {} there.", to.name,

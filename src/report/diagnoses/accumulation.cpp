@@ -78,6 +78,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"accumulation", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"accumulation", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::accumulation

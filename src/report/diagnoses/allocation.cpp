@@ -14,12 +14,12 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                (action.kind == Action::Kind::kAllocate || action.kind == Action::Kind::kSync);
       });
   if (!found) return std::nullopt;
-  const bool may_be_start_up = job.known.is_one_step;
+  const bool may_be_start_up = job.facts.is_one_step;
   return Symptom{.cost_ms = found->saved_ms,
                  .evidence = fmt::format("the driver takes {} a step to allocate and free memory",
                                          format_ms(found->host_ms)),
                  .place = found->culprit->place(),
-                 .how = job.known.is_pytorch
+                 .how = job.facts.is_pytorch
                             ? "Take torch.cuda.empty_cache() out of the loop. If sizes vary, set "
                               "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
                             : "Allocate once, or from a pool, as cudaMallocAsync does.",
@@ -33,6 +33,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"allocation", detect};
+const Detector kDetector{"allocation", detect};
 
 }  // namespace ridgeline::diagnoses::allocation

@@ -11,9 +11,9 @@ namespace ridgeline::diagnoses::anomaly_mode {
 namespace {
 
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
-  const auto checks = [](const Op& op) { return op.has(Chore::kCheckingNans); };
+  const auto checks = [](const Op& op) { return op.has(Overhead::kCheckingNans); };
   if (!any_in(job.program.ops, checks)) return std::nullopt;
-  Program normal = without(job.program, Chore::kCheckingNans);
+  Program normal = without(job.program, Overhead::kCheckingNans);
   // Each node of the forward pass also keeps a Python traceback, which no event shows.
   const double usual_ns = normal.host_ns(2 * job.machine.constants.eager_op_host_ns);
   for (Op& op : normal.ops) {
@@ -38,6 +38,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"anomaly-mode", detect};
+const Detector kDetector{"anomaly-mode", detect};
 
 }  // namespace ridgeline::diagnoses::anomaly_mode

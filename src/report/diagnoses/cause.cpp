@@ -8,8 +8,8 @@ namespace {
 
 constexpr double kNoticeable = 0.04;  // of the step
 
-constexpr std::array kCauses{
-#define CAUSE(name) &diagnoses::name::kCause,
+constexpr std::array kDetectors{
+#define CAUSE(name) &diagnoses::name::kDetector,
 #include "report/diagnoses/causes.def"
 #undef CAUSE
 };
@@ -20,14 +20,14 @@ template <typename Take>
 void examine(const Job& job, const Replay& replay, bool looks_at_gpu, Take take) {
   std::optional<Job> cured;
   std::optional<Replay> cured_replay;
-  for (const Cause* cause : kCauses) {
-    if (cause->lies == Cause::Lies::kOnGpu && !looks_at_gpu) continue;
+  for (const Detector* cause : kDetectors) {
+    if (cause->side == Detector::Side::kGpu && !looks_at_gpu) continue;
     std::optional<Symptom> symptom =
         cured && cured_replay ? cause->detect(*cured, *cured_replay) : cause->detect(job, replay);
     if (!symptom) continue;
     if (symptom->cured && symptom->cost_ms >= kNoticeable * replay.step_ms()) {
       cured_replay.reset();
-      cured = Job{std::move(*symptom->cured), job.machine, job.memory, job.known};
+      cured = Job{std::move(*symptom->cured), job.machine, job.memory, job.facts};
       cured_replay.emplace(cured->program, cured->machine);
     }
     symptom->cured.reset();
@@ -40,26 +40,26 @@ void examine(const Job& job, const Replay& replay, bool looks_at_gpu, Take take)
 std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay) {
   std::vector<Symptom> found;
   examine(job, replay, false,
-          [&](const Cause&, Symptom symptom) { found.push_back(std::move(symptom)); });
+          [&](const Detector&, Symptom symptom) { found.push_back(std::move(symptom)); });
   return found;
 }
 
 std::optional<Symptom> cause_of_idleness(const Job& job, const Replay& replay, double idle_ms) {
   Symptom dearest;
   double launches_ms = 0;
-  examine(job, replay, false, [&](const Cause& cause, Symptom symptom) {
-    if (&cause == &diagnoses::launches::kCause) launches_ms = symptom.cost_ms;
+  examine(job, replay, false, [&](const Detector& cause, Symptom symptom) {
+    if (&cause == &diagnoses::launches::kDetector) launches_ms = symptom.cost_ms;
     if (!symptom.bound.empty() && symptom.cost_ms > dearest.cost_ms) dearest = std::move(symptom);
   });
   // Instant launches would also close the gap after a sync, so half of the idle time is enough.
-  const double least_ms = std::max(kNoticeable * replay.step_ms(), launches_ms);
-  if (dearest.cost_ms <= std::min(least_ms, idle_ms / 2)) return std::nullopt;
+  const double min_ms = std::max(kNoticeable * replay.step_ms(), launches_ms);
+  if (dearest.cost_ms <= std::min(min_ms, idle_ms / 2)) return std::nullopt;
   return dearest;
 }
 
 std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay) {
   std::vector<Diagnosis> found;
-  examine(job, replay, true, [&](const Cause& cause, const Symptom& symptom) {
+  examine(job, replay, true, [&](const Detector& cause, const Symptom& symptom) {
     if (symptom.cost_ms >= kNoticeable * replay.step_ms())
       found.push_back(
           {std::string(cause.id), symptom.evidence, symptom.place, symptom.cost_ms, symptom.how});

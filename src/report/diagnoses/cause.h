@@ -26,18 +26,18 @@ struct Symptom {
 };
 
 /// One cause of a slow step. Each is defined in the file of its name, and listed in causes.def.
-struct Cause {
-  enum class Lies : uint8_t { kOnHost, kOnGpu };
+struct Detector {
+  enum class Side : uint8_t { kHost, kGpu };
 
   std::string_view id;
   /// `replay` is that of the job as it is.
   std::optional<Symptom> (*detect)(const Job& job, const Replay& replay);
-  Lies lies = Lies::kOnHost;
+  Side side = Side::kHost;
 };
 
 #define CAUSE(name)           \
   namespace diagnoses::name { \
-  extern const Cause kCause;  \
+  extern const Detector kDetector;  \
   }
 #include "report/diagnoses/causes.def"
 #undef CAUSE

@@ -27,6 +27,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"channels-first", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"channels-first", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::channels_first

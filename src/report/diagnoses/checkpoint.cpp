@@ -5,9 +5,9 @@ namespace {
 
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   std::optional<Symptom> found =
-      symptom_of_chore(job, replay, Chore::kSaving, Pause::Kind::kCheckpoint);
+      symptom_of_overhead(job, replay, Overhead::kSaving, Pause::Kind::kCheckpoint);
   if (!found) return std::nullopt;
-  found->evidence = "the job stops to write checkpoints" + how_often(job.program, Chore::kSaving);
+  found->evidence = "the job stops to write checkpoints" + how_often(job.program, Overhead::kSaving);
   found->how =
       "Save less often, or in the background, as torch.distributed.checkpoint.async_save does.";
   found->why_idle = " while the job writes checkpoints.";
@@ -16,6 +16,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"checkpoint", detect};
+const Detector kDetector{"checkpoint", detect};
 
 }  // namespace ridgeline::diagnoses::checkpoint

@@ -16,11 +16,11 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   for (const Op& op : job.program.ops) {
     for (const Action& action : op.actions)
       gradient_bytes +=
-          action.chore == Chore::kOptimizingOnCpu && !is_upload(action) ? action.bytes : 0;
+          action.overhead == Overhead::kOptimizingOnCpu && !is_upload(action) ? action.bytes : 0;
   }
   // With no gradients from the GPU, it is some other model's optimiser.
   if (gradient_bytes == 0) return std::nullopt;
-  std::optional<Symptom> found = symptom_of_chore(job, replay, Chore::kOptimizingOnCpu);
+  std::optional<Symptom> found = symptom_of_overhead(job, replay, Overhead::kOptimizingOnCpu);
   if (!found) return std::nullopt;
   if (job.machine.gpu)
     found->cost_ms -=
@@ -38,6 +38,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"cpu-optimizer", detect};
+const Detector kDetector{"cpu-optimizer", detect};
 
 }  // namespace ridgeline::diagnoses::cpu_optimizer

@@ -42,6 +42,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"data-parallel", detect};
+const Detector kDetector{"data-parallel", detect};
 
 }  // namespace ridgeline::diagnoses::data_parallel

@@ -8,8 +8,8 @@ namespace ridgeline::diagnoses::deterministic {
 namespace {
 
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
-  const auto fills = [](const Op& op) { return op.has(Chore::kFillingEmpty); };
-  std::optional<Symptom> found = symptom_of_chore(job, replay, Chore::kFillingEmpty);
+  const auto fills = [](const Op& op) { return op.has(Overhead::kFillingEmpty); };
+  std::optional<Symptom> found = symptom_of_overhead(job, replay, Overhead::kFillingEmpty);
   if (!found) return std::nullopt;
   found->evidence = fmt::format("deterministic mode fills {} a step before they are written",
                                 format_count(tally(job.program, fills).ops, "new tensor"));
@@ -23,6 +23,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"deterministic", detect};
+const Detector kDetector{"deterministic", detect};
 
 }  // namespace ridgeline::diagnoses::deterministic

@@ -51,6 +51,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"duplicate-indices", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"duplicate-indices", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::duplicate_indices

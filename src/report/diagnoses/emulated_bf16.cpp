@@ -31,6 +31,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"emulated-bf16", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"emulated-bf16", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::emulated_bf16

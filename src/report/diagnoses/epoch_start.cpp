@@ -16,6 +16,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
 
 }  // namespace
 
-const Cause kCause{"epoch-start", detect};
+const Detector kDetector{"epoch-start", detect};
 
 }  // namespace ridgeline::diagnoses::epoch_start

@@ -14,6 +14,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
 
 }  // namespace
 
-const Cause kCause{"evaluation", detect};
+const Detector kDetector{"evaluation", detect};
 
 }  // namespace ridgeline::diagnoses::evaluation

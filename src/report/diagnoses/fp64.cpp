@@ -23,7 +23,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
     return is_wide(op) || any_in(op.actions, is_wide_product);
   };
   // Other programs than PyTorch's mostly choose fp64 on purpose.
-  if (!job.machine.gpu || !job.known.is_pytorch || !any_in(job.program.ops, concerns))
+  if (!job.machine.gpu || !job.facts.is_pytorch || !any_in(job.program.ops, concerns))
     return std::nullopt;
   const Gpu& gpu = *job.machine.gpu;
   const double rate =
@@ -53,6 +53,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"fp64", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"fp64", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::fp64

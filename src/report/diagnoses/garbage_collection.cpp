@@ -4,9 +4,9 @@ namespace ridgeline::diagnoses::garbage_collection {
 namespace {
 
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
-  std::optional<Symptom> found = symptom_of_chore(job, replay, Chore::kCollectingGarbage);
+  std::optional<Symptom> found = symptom_of_overhead(job, replay, Overhead::kCollectingGarbage);
   if (!found) return std::nullopt;
-  found->evidence = "Python collects garbage" + how_often(job.program, Chore::kCollectingGarbage);
+  found->evidence = "Python collects garbage" + how_often(job.program, Overhead::kCollectingGarbage);
   found->how =
       "Take gc.collect() out of the loop. If Python starts it by itself, call gc.freeze() after "
       "setting up.";
@@ -16,6 +16,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"garbage-collection", detect};
+const Detector kDetector{"garbage-collection", detect};
 
 }  // namespace ridgeline::diagnoses::garbage_collection

@@ -26,14 +26,14 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                                           format_ms(found->host_ms)),
                   .place = found->origin->describe(),
                   .how = "Do that work once, in loader workers, or on the GPU.",
-                  .bound = job.known.is_one_step ? "unknown" : "launch",
+                  .bound = job.facts.is_one_step ? "unknown" : "launch",
                   .why_idle = " during long pauses on the CPU" + found->in_brackets() +
                               ". If they are compiling or first use, record after a warm-up."};
   const bool is_at_edge = is_between_steps(*found->culprit, job.program);
   if (!symptom.place.empty()) {
     symptom.bound = is_at_edge ? "input" : "host";
     symptom.why_idle = " while the CPU runs the job's own code (" + symptom.place + ").";
-  } else if (!job.known.is_one_step && is_at_edge) {
+  } else if (!job.facts.is_one_step && is_at_edge) {
     symptom.bound = "input";
     symptom.why_idle = " while the CPU works between steps, probably preparing input.";
   }
@@ -42,6 +42,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"host-work", detect};
+const Detector kDetector{"host-work", detect};
 
 }  // namespace ridgeline::diagnoses::host_work

@@ -12,7 +12,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
       job, replay,
       [](const Op&, const Action& action) { return action.kind == Action::Kind::kLoad; });
   if (!found) return std::nullopt;
-  const bool has_workers = job.program.has_loader_workers;
+  const bool has_workers = job.program.loader.has_workers;
   return Symptom{
       .cost_ms = found->saved_ms,
       .evidence = has_workers
@@ -28,6 +28,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"input", detect};
+const Detector kDetector{"input", detect};
 
 }  // namespace ridgeline::diagnoses::input

@@ -5,7 +5,7 @@ namespace ridgeline::diagnoses::launch_blocking {
 namespace {
 
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
-  std::optional<Symptom> found = symptom_of_chore(job, replay, Chore::kBlocking);
+  std::optional<Symptom> found = symptom_of_overhead(job, replay, Overhead::kBlocking);
   if (!found) return std::nullopt;
   found->evidence =
       "each launch returns only when its kernel has ended, so the host and the GPU take turns";
@@ -20,6 +20,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"launch-blocking", detect};
+const Detector kDetector{"launch-blocking", detect};
 
 }  // namespace ridgeline::diagnoses::launch_blocking

@@ -25,7 +25,7 @@ double dispatch_ns(const Op& op) {
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   const double launches =
       tally(job.program, [](const Op& op) { return op.launches() && !op.is_in_graph(); }).ops;
-  if (launches == 0 || job.known.misses_launches) return std::nullopt;
+  if (launches == 0 || job.facts.misses_launches) return std::nullopt;
   Program instant = job.program;
   for (size_t i = 0; i < instant.ops.size(); ++i) {
     for (Action& action : instant.ops[i].actions) {
@@ -44,6 +44,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"launches", detect};
+const Detector kDetector{"launches", detect};
 
 }  // namespace ridgeline::diagnoses::launches

@@ -75,6 +75,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"misaligned", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"misaligned", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::misaligned

@@ -49,6 +49,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"needless-bias", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"needless-bias", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::needless_bias

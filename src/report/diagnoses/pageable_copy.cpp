@@ -28,6 +28,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"pageable-copy", detect};
+const Detector kDetector{"pageable-copy", detect};
 
 }  // namespace ridgeline::diagnoses::pageable_copy

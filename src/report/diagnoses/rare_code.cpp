@@ -17,6 +17,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
 
 }  // namespace
 
-const Cause kCause{"rare-code", detect};
+const Detector kDetector{"rare-code", detect};
 
 }  // namespace ridgeline::diagnoses::rare_code

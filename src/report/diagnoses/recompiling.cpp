@@ -7,9 +7,9 @@ namespace {
 
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   std::optional<Symptom> found =
-      symptom_of_chore(job, replay, Chore::kCompiling, Pause::Kind::kCompiling);
+      symptom_of_overhead(job, replay, Overhead::kCompiling, Pause::Kind::kCompiling);
   if (!found) return std::nullopt;
-  if (job.known.is_one_step &&
+  if (job.facts.is_one_step &&
       std::ranges::count(job.program.pauses, Pause::Kind::kCompiling, &Pause::kind) == 0) {
     found->evidence = "the job compiles in the only step that was recorded";
     found->how =
@@ -19,7 +19,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
     return found;
   }
   found->evidence =
-      "the job compiles again after it has warmed up" + how_often(job.program, Chore::kCompiling);
+      "the job compiles again after it has warmed up" + how_often(job.program, Overhead::kCompiling);
   found->how =
       "Run with TORCH_LOGS=recompiles to see why. If shapes vary, pad them, or compile with "
       "dynamic=True.";
@@ -29,6 +29,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"recompiling", detect};
+const Detector kDetector{"recompiling", detect};
 
 }  // namespace ridgeline::diagnoses::recompiling

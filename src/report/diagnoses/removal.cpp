@@ -23,32 +23,32 @@ Symptom cured_by(const Job& job, const Replay& replay, Program changed) {
   return {.cost_ms = cost_ms, .cured = std::move(changed)};
 }
 
-Program without(Program program, Chore chore) {
+Program without(Program program, Overhead overhead) {
   for (Op& op : program.ops)
-    std::erase_if(op.actions, [chore](const Action& action) { return action.chore == chore; });
-  std::erase_if(program.pauses, [chore](const Pause& pause) { return pause.chore == chore; });
+    std::erase_if(op.actions, [overhead](const Action& action) { return action.overhead == overhead; });
+  std::erase_if(program.pauses, [overhead](const Pause& pause) { return pause.overhead == overhead; });
   return program;
 }
 
-std::optional<Symptom> symptom_of_chore(const Job& job, const Replay& replay, Chore chore,
+std::optional<Symptom> symptom_of_overhead(const Job& job, const Replay& replay, Overhead overhead,
                                         std::optional<Pause::Kind> kind) {
   const Origin* origin = nullptr;
-  double most_ns = -1;
+  double max_ns = -1;
   const auto weigh = [&](double ns, const Origin* own) {
-    if (ns > most_ns) std::tie(most_ns, origin) = std::pair(ns, own);
+    if (ns > max_ns) std::tie(max_ns, origin) = std::pair(ns, own);
   };
   for (const Op& op : job.program.ops) {
     for (const Action& action : op.actions) {
-      if (action.chore == chore)
+      if (action.overhead == overhead)
         weigh(action.host_ns, action.origin->file.empty() ? op.origin : action.origin);
     }
   }
   for (const Pause& pause : job.program.pauses) {
-    if (pause.chore == chore || pause.kind == kind) weigh(pause.ns, pause.origin);
+    if (pause.overhead == overhead || pause.kind == kind) weigh(pause.ns, pause.origin);
   }
   if (origin == nullptr) return std::nullopt;
 
-  Program changed = without(job.program, chore);
+  Program changed = without(job.program, overhead);
   std::erase_if(changed.pauses, [kind](const Pause& pause) { return pause.kind == kind; });
   Symptom symptom = cured_by(job, replay, std::move(changed));
   symptom.place = origin->describe();
@@ -56,8 +56,8 @@ std::optional<Symptom> symptom_of_chore(const Job& job, const Replay& replay, Ch
   return symptom;
 }
 
-std::string how_often(const Program& program, Chore chore) {
-  const auto pause = std::ranges::find(program.pauses, chore, &Pause::chore);
+std::string how_often(const Program& program, Overhead overhead) {
+  const auto pause = std::ranges::find(program.pauses, overhead, &Pause::overhead);
   if (pause == program.pauses.end() || pause->slow_steps == pause->all_steps) return "";
   return fmt::format(" in {:g} of {:g} steps", pause->slow_steps, pause->all_steps);
 }
@@ -65,14 +65,14 @@ std::string how_often(const Program& program, Chore chore) {
 std::optional<Removal> remove_actions(const Job& job, const Replay& replay,
                                       const ActionTest& test) {
   Removal removal;
-  double most_ns = -1;
+  double max_ns = -1;
   for (const Op& op : job.program.ops) {
     for (const Action& action : op.actions) {
       if (!test(op, action)) continue;
       ++removal.actions;
       removal.host_ms += action.host_ns / kNsPerMs;
-      if (action.host_ns <= most_ns) continue;
-      most_ns = action.host_ns;
+      if (action.host_ns <= max_ns) continue;
+      max_ns = action.host_ns;
       removal.culprit = &op;
       removal.origin = action.origin;
     }
@@ -86,7 +86,7 @@ std::optional<Removal> remove_actions(const Job& job, const Replay& replay,
   }
   // Loader workers set the pace only while something waits for them.
   if (!any_in(rest.ops, [](const Op& op) { return op.has(Action::Kind::kLoad); }))
-    rest.batch_period_ns = 0;
+    rest.loader.period_ns = 0;
   removal.saved_ms = saving_ms(job, replay, rest);
   return removal;
 }

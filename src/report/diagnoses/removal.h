@@ -29,14 +29,14 @@ double saving_ms(const Job& job, const Replay& replay, const Fix& fix);
 /// With its cost and its cure filled in.
 Symptom cured_by(const Job& job, const Replay& replay, Program changed);
 
-/// With no action and no pause for the chore.
-Program without(Program program, Chore chore);
-/// With its cost, its cure and its place filled in. Nothing if the job has no such chore. The
-/// account of a whole run may have it as a pause of that `kind`.
-std::optional<Symptom> symptom_of_chore(const Job& job, const Replay& replay, Chore chore,
+/// With no action and no pause for the overhead.
+Program without(Program program, Overhead overhead);
+/// With its cost, its cure and its place filled in. Nothing if the job has no such overhead. The
+/// run profile of a whole run may have it as a pause of that `kind`.
+std::optional<Symptom> symptom_of_overhead(const Job& job, const Replay& replay, Overhead overhead,
                                         std::optional<Pause::Kind> kind = std::nullopt);
 /// " in 2 of 10 steps", or "" if the trace does not show it in only some.
-std::string how_often(const Program& program, Chore chore);
+std::string how_often(const Program& program, Overhead overhead);
 
 using ActionTest = std::function<bool(const Op&, const Action&)>;
 

@@ -37,6 +37,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"replanning", detect};
+const Detector kDetector{"replanning", detect};
 
 }  // namespace ridgeline::diagnoses::replanning

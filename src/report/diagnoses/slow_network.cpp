@@ -12,7 +12,7 @@
 namespace ridgeline::diagnoses::slow_network {
 namespace {
 
-constexpr size_t kLeastCollectives = 3;
+constexpr size_t kMinCollectives = 3;
 constexpr double kSlowGbS = 6;  // sockets stay below this, and RDMA at 100 Gb/s gives twice as much
 constexpr double kSoundGbS = 20;  // RDMA at 200 Gb/s
 
@@ -38,7 +38,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
     }
   }
   std::erase_if(rates, [](auto& group) {
-    return group.second.size() < kLeastCollectives || std::ranges::max(group.second) > kSlowGbS;
+    return group.second.size() < kMinCollectives || std::ranges::max(group.second) > kSlowGbS;
   });
   if (rates.empty()) return std::nullopt;
   const uint32_t ranks = rates.rbegin()->first;
@@ -61,6 +61,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"slow-network", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"slow-network", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::slow_network

@@ -47,6 +47,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"slow-pcie", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"slow-pcie", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::slow_pcie

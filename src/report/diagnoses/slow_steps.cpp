@@ -10,7 +10,7 @@ namespace ridgeline::diagnoses::slow_steps {
 namespace {
 
 bool is_unnamed(const Pause& pause) {
-  return pause.kind == Pause::Kind::kSlowSteps && pause.chore == Chore::kNothing;
+  return pause.kind == Pause::Kind::kSlowSteps && pause.overhead == Overhead::kNothing;
 }
 
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
@@ -34,6 +34,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"slow-steps", detect};
+const Detector kDetector{"slow-steps", detect};
 
 }  // namespace ridgeline::diagnoses::slow_steps

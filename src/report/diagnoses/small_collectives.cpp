@@ -35,6 +35,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"small-collectives", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"small-collectives", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::small_collectives

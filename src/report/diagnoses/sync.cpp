@@ -31,6 +31,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"sync", detect};
+const Detector kDetector{"sync", detect};
 
 }  // namespace ridgeline::diagnoses::sync

@@ -8,7 +8,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
   if (!found) return std::nullopt;
   found->evidence =
       std::string("the real step is this much longer than the profiled steps can account for") +
-      (job.program.has_loader_workers ? ", perhaps as the loader's queue had filled before them"
+      (job.program.loader.has_workers ? ", perhaps as the loader's queue had filled before them"
                                       : "");
   found->how = "Record the job again with `ridgeline run`, which samples the whole run.";
   found->why_idle = ", mostly at times that the profiled steps do not show.";
@@ -18,6 +18,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
 
 }  // namespace
 
-const Cause kCause{"unexplained", detect};
+const Detector kDetector{"unexplained", detect};
 
 }  // namespace ridgeline::diagnoses::unexplained

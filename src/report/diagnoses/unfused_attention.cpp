@@ -27,6 +27,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"unfused-attention", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"unfused-attention", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::unfused_attention

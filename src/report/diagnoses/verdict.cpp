@@ -20,16 +20,16 @@ double count_kernels(const Replay& replay) {
 }
 
 Verdict judge_host(const Job& job, const Replay& replay, const TimeSplit& time) {
-  if (job.known.misses_kernels) {
+  if (job.facts.misses_kernels) {
     return {"unknown",
             "Many kernels are missing from the trace, so the GPU only seems idle. If the file is "
             "whole, record again with a newer profiler, or without graphs."};
   }
   const std::string idle =
       fmt::format("The GPU is idle {} of the step", format_percent(time.idle_ms / time.total_ms()));
-  if (job.known.misses_launches)
+  if (job.facts.misses_launches)
     return {"unknown", idle + ", and the trace has no launches to show why."};
-  if (job.known.lacks_steady_state)
+  if (job.facts.lacks_steady_state)
     return {"unknown", idle +
                            ", but this does not look like a loop that has warmed up. Record one "
                            "with `ridgeline run`."};
@@ -44,7 +44,7 @@ Verdict judge_host(const Job& job, const Replay& replay, const TimeSplit& time) 
 
 /// Only its shape says whether a product of a few dozen rows waits for its weights.
 bool decodes_without_shapes(const Program& program) {
-  return program.batch && program.batch->kind == "decode" &&
+  return program.serving.batch && program.serving.batch->kind == "decode" &&
          !any_in(program.ops, [](const Op& op) { return op.is(OpClass::kGemm); });
 }
 

@@ -45,6 +45,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Cause kCause{"zeroed-gradients", detect, Cause::Lies::kOnGpu};
+const Detector kDetector{"zeroed-gradients", detect, Detector::Side::kGpu};
 
 }  // namespace ridgeline::diagnoses::zeroed_gradients

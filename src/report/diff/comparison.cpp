@@ -20,7 +20,7 @@ namespace ridgeline {
 namespace {
 
 constexpr double kOtherSize = 0.1;
-constexpr double kLeastNoise = 0.02;  // between two runs of a job that the GPU limits
+constexpr double kMinNoise = 0.02;  // between two runs of a job that the GPU limits
 
 /// One standard deviation. A predicted range spans about two either way. A stall stretches a
 /// measured one only upwards, so there the end that faces the other step counts.
@@ -59,7 +59,7 @@ double ratio_of(double after, double before) {
 }  // namespace
 
 void Comparison::add(const Timeline& timeline) {
-  const std::vector<Warning> lost = reading_warnings(timeline, Harm::kLost);
+  const std::vector<Note> lost = reading_warnings(timeline, Severity::kLost);
   if (timeline.gpu.empty() && !(timeline.recording && timeline.recording->step_ms))
     throw Error(timeline.path + ": it has no GPU activity to compare. " +
                 (lost.empty() ? "Record with ProfilerActivity.CUDA."
@@ -69,7 +69,7 @@ void Comparison::add(const Timeline& timeline) {
   Side side{{report.path, report.gpu.empty() ? report.device_name : report.gpu, report.step.real_ms,
              report.step.real_ms_range, report.step.is_measured, report.step.kernels,
              report.power ? std::optional(report.power->energy_j) : std::nullopt,
-             report.peak_memory_mib, report.verdict, report.real_time}};
+             report.memory.peak_mib, report.verdict, report.real_time}};
 
   const Job job = timed_job_of(workload, options_);
   const Replay replay(job.program, job.machine);
@@ -111,19 +111,19 @@ void Comparison::add(const Timeline& timeline) {
     side.marked_steps = workload.steps.list.size();
   sides_.push_back(std::move(side));
 
-  for (const Warning& warning : lost)
+  for (const Note& warning : lost)
     warnings_.push_back({warning.id, warning.count, timeline.path + ": " + warning.message});
   if (workload.steps.source == StepSource::kWholeTrace)
     warnings_.push_back(
         {"no-steps", 1,
          timeline.path + ": no steps were found, so the whole trace counts as one."});
-  if (!options_.draws_pictures) return;
-  if (!pictures_) pictures_ = blank_pictures(job, timeline);
-  draw_step(job, timeline, {}, *pictures_);
+  if (!options_.draws_timelines) return;
+  if (!views_) views_ = blank_views(job, timeline);
+  draw_step(job, timeline, {}, *views_);
 }
 
 void Comparison::set_odd_runs_aside() {
-  constexpr double kLeastOddShare = 0.1;
+  constexpr double kMinOddShare = 0.1;
   constexpr double kOddDeviations = 5;
   std::vector<double> steps_ms;
   for (const Side& side : std::span(sides_.begin(), sides_.end() - 1))
@@ -131,16 +131,16 @@ void Comparison::set_odd_runs_aside() {
   const double usual_ms = median(steps_ms);
   std::vector<double> deviations_ms;
   for (const double ms : steps_ms) deviations_ms.push_back(std::abs(ms - usual_ms));
-  const double most_ms =
-      usual_ms + std::max(kLeastOddShare * usual_ms, kOddDeviations * median(deviations_ms));
+  const double max_ms =
+      usual_ms + std::max(kMinOddShare * usual_ms, kOddDeviations * median(deviations_ms));
   for (auto i = std::ssize(steps_ms) - 1; i >= 0; --i) {
     const DiffSide& run = sides_[static_cast<size_t>(i)].summary;
-    if (run.step_ms <= most_ms) continue;
+    if (run.step_ms <= max_ms) continue;
     warnings_.push_back({"odd-baseline", 1,
                          fmt::format("{} was set aside: its step takes {}, and the usual one {}.",
                                      run.path, format_ms(run.step_ms), format_ms(usual_ms))});
     sides_.erase(sides_.begin() + i);
-    if (pictures_) pictures_->list.erase(pictures_->list.begin() + i);
+    if (views_) views_->list.erase(views_->list.begin() + i);
   }
 }
 
@@ -174,14 +174,14 @@ Diff Comparison::finish() && {
   const size_t median = median_baseline();
   const Side& before = sides_[median];
   const Side& after = sides_.back();
-  if (pictures_) pictures_->list = {pictures_->list[median], pictures_->list.back()};
+  if (views_) views_->list = {views_->list[median], views_->list.back()};
   Diff diff{.before = before.summary,
             .after = after.summary,
             .warnings = warnings_,
-            .pictures = pictures_};
+            .views = views_};
   diff.change_fraction = share(diff.after.step_ms - diff.before.step_ms, diff.before.step_ms);
   const auto as_noise = [&](double ms) {
-    return std::max(kLeastNoise, share(ms, diff.before.step_ms));
+    return std::max(kMinNoise, share(ms, diff.before.step_ms));
   };
   const double expected_ms =
       sides_.size() > kRunsThatShowNoise
@@ -196,7 +196,7 @@ Diff Comparison::finish() && {
                       : match_work(before.kernels, after.kernels, "kernel", step_ms);
   // The noise is mostly the host's, which moves idle time but no kernel's.
   const double work_ms = sum_over(
-      diff.causes, [](const DiffCause& cause) { return cause.after_ms - cause.before_ms; });
+      diff.causes, [](const Cause& cause) { return cause.after_ms - cause.before_ms; });
   if (diff.change_fraction != 0 && work_ms / (diff.after.step_ms - diff.before.step_ms) > 0.5)
     diff.noise_fraction =
         as_noise(spread_ms([](const DiffSide& side) { return side.time.busy_ms(); }));
@@ -207,9 +207,9 @@ Diff Comparison::finish() && {
   diff.modules = match_by_name(before.modules, after.modules, "module", step_ms);
   diff.sources = match_by_name(before.sources, after.sources, "source", step_ms);
   diff.phases = match_by_name(before.phases, after.phases, "phase", step_ms);
-  for (std::vector<DiffCause>* causes :
+  for (std::vector<Cause>* causes :
        {&diff.causes, &diff.classes, &diff.modules, &diff.sources, &diff.phases}) {
-    std::stable_sort(causes->begin(), causes->end(), [](const DiffCause& a, const DiffCause& b) {
+    std::stable_sort(causes->begin(), causes->end(), [](const Cause& a, const Cause& b) {
       return std::abs(a.after_ms - a.before_ms) > std::abs(b.after_ms - b.before_ms);
     });
   }

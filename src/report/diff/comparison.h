@@ -38,8 +38,8 @@ class Comparison {
 
   AnalysisOptions options_;
   std::vector<Side> sides_;
-  std::vector<Warning> warnings_;
-  std::shared_ptr<Pictures> pictures_;
+  std::vector<Note> warnings_;
+  std::shared_ptr<TimelineViews> views_;
 };
 
 }  // namespace ridgeline

@@ -6,27 +6,27 @@
 
 namespace ridgeline {
 
-std::optional<Warning> damage_in(const Timeline& timeline) {
-  const Oddities& oddities = timeline.oddities;
-  const auto exceeds = [&](Oddity oddity, double share_of_kernels) {
-    return static_cast<double>(oddities[oddity].count) >
+std::optional<Note> damage_in(const Timeline& timeline) {
+  const Defects& defects = timeline.defects;
+  const auto exceeds = [&](Defect defect, double share_of_kernels) {
+    return static_cast<double>(defects[defect].count) >
            share_of_kernels * static_cast<double>(timeline.gpu.size());
   };
   // Sound traces have a few wild times, and end before their last launches have run.
   const char* fault =
-      oddities.is_cut_short() ? "is cut short"
-      : exceeds(Oddity::kBrokenEvent, 0) || exceeds(Oddity::kBrokenEnvelope, 0)
+      defects.is_cut_short() ? "is cut short"
+      : exceeds(Defect::kBrokenEvent, 0) || exceeds(Defect::kBrokenEnvelope, 0)
           ? "has text that cannot be read"
-      : exceeds(Oddity::kBrokenRow, 0.01) || exceeds(Oddity::kDroppedRecord, 0.01) ||
-              exceeds(Oddity::kUnusableTime, 0.05) || exceeds(Oddity::kLaunchWithoutKernel, 0.25)
+      : exceeds(Defect::kBrokenRow, 0.01) || exceeds(Defect::kDroppedRecord, 0.01) ||
+              exceeds(Defect::kUnusableTime, 0.05) || exceeds(Defect::kLaunchWithoutKernel, 0.25)
           ? "has lost many of its events"
           : nullptr;
   if (fault == nullptr) return std::nullopt;
-  return Warning{std::string(kUnsoundDiff), 1,
+  return Note{std::string(kUnsoundDiff), 1,
                  fmt::format("{} {}. Copy or record it again.", timeline.path, fault)};
 }
 
-std::optional<Warning> lost_rank(const Warning& skipped, const std::string& read_path) {
+std::optional<Note> lost_rank(const Note& skipped, const std::string& read_path) {
   const auto without_digits = [](std::string text) {
     std::erase_if(text, is_digit);
     return text;
@@ -39,7 +39,7 @@ std::optional<Warning> lost_rank(const Warning& skipped, const std::string& read
       contains_any(cause, {"it is empty", "cut short", "damaged"});
   if (contains(cause, "it is a prediction") || (!is_named_alike && !is_damaged_alike))
     return std::nullopt;
-  return Warning{std::string(kUnsoundDiff), 1, "A rank is missing. " + std::string(cause)};
+  return Note{std::string(kUnsoundDiff), 1, "A rank is missing. " + std::string(cause)};
 }
 
 }  // namespace ridgeline

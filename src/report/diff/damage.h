@@ -9,10 +9,10 @@
 namespace ridgeline {
 
 /// A `kUnsoundDiff` warning, if a trace has lost enough to move its step.
-std::optional<Warning> damage_in(const Timeline& timeline);
+std::optional<Note> damage_in(const Timeline& timeline);
 
 /// Likewise, if a file that a folder's reader skipped is probably a rank beside the one that it
 /// read.
-std::optional<Warning> lost_rank(const Warning& skipped, const std::string& read_path);
+std::optional<Note> lost_rank(const Note& skipped, const std::string& read_path);
 
 }  // namespace ridgeline

@@ -10,10 +10,10 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kLeastOfStep = 0.01;
-constexpr double kLeastOfItself = 0.1;  // the clock moves a kernel's time by less
-constexpr size_t kMostNamed = 3;
-constexpr size_t kLongestListedName = 44;
+constexpr double kMinOfStep = 0.01;
+constexpr double kMinOfItself = 0.1;  // the clock moves a kernel's time by less
+constexpr size_t kMaxNamed = 3;
+constexpr size_t kMaxListedName = 44;
 
 struct Pair {
   std::string name;
@@ -40,15 +40,15 @@ std::vector<Pair> paired(const Parts& before, const Parts& after) {
   return pairs;
 }
 
-void keep_changed(std::vector<DiffCause>& causes, double step_ms) {
-  std::erase_if(causes, [step_ms](const DiffCause& cause) {
+void keep_changed(std::vector<Cause>& causes, double step_ms) {
+  std::erase_if(causes, [step_ms](const Cause& cause) {
     const double change_ms = std::abs(cause.after_ms - cause.before_ms);
-    return change_ms <= kLeastOfStep * step_ms ||
-           change_ms <= kLeastOfItself * std::max(cause.before_ms, cause.after_ms);
+    return change_ms <= kMinOfStep * step_ms ||
+           change_ms <= kMinOfItself * std::max(cause.before_ms, cause.after_ms);
   });
 }
 
-DiffCause cause_of(const Pair& pair, std::string_view kind) {
+Cause cause_of(const Pair& pair, std::string_view kind) {
   return {std::string(kind), pair.name,
           kind == "idle" ? "" : std::string(class_name(pair.op_class)), pair.before_ms,
           pair.after_ms};
@@ -58,19 +58,19 @@ std::string list_names(std::vector<std::string> names) {
   if (names.size() > 1 && names.front().starts_with("triton_"))
     return fmt::format("{} compiled kernels", names.size());
   for (std::string& name : names) {  // cuDNN's spell out every tile
-    if (name.size() > kLongestListedName && name.starts_with("sm"))
-      name = name.substr(0, kLongestListedName) + "..";
+    if (name.size() > kMaxListedName && name.starts_with("sm"))
+      name = name.substr(0, kMaxListedName) + "..";
   }
-  if (names.size() <= kMostNamed) return join(names, ", ");
-  return fmt::format("{} and {} more", join(std::span(names).first(kMostNamed - 1), ", "),
-                     names.size() - kMostNamed + 1);
+  if (names.size() <= kMaxNamed) return join(names, ", ");
+  return fmt::format("{} and {} more", join(std::span(names).first(kMaxNamed - 1), ", "),
+                     names.size() - kMaxNamed + 1);
 }
 
 /// Takes those that pass the test out of `pairs` as one cause, if some went and some came.
 template <typename Test>
 void gather(std::vector<Pair>& pairs, OpClass op_class, const char* kind, Test is_member,
-            std::vector<DiffCause>& causes) {
-  DiffCause group{kind, "", std::string(class_name(op_class))};
+            std::vector<Cause>& causes) {
+  Cause group{kind, "", std::string(class_name(op_class))};
   const auto belongs = [&](const Pair& pair) {
     return (pair.has_gone() || pair.has_come()) && is_member(pair);
   };
@@ -89,7 +89,7 @@ void gather(std::vector<Pair>& pairs, OpClass op_class, const char* kind, Test i
 /// A class that only one side has, standing for other ops on the other.
 template <typename Test>
 void gather_fused(std::vector<Pair>& pairs, OpClass fused, const char* kind, Test is_fusible,
-                  std::vector<DiffCause>& causes) {
+                  std::vector<Cause>& causes) {
   const auto total_ms = [&](double Pair::*side) {
     return sum_over(pairs,
                     [&](const Pair& pair) { return pair.op_class == fused ? pair.*side : 0; });
@@ -106,18 +106,18 @@ void gather_fused(std::vector<Pair>& pairs, OpClass fused, const char* kind, Tes
 
 }  // namespace
 
-std::vector<DiffCause> match_by_name(const Parts& before, const Parts& after, const char* kind,
+std::vector<Cause> match_by_name(const Parts& before, const Parts& after, const char* kind,
                                      double step_ms) {
-  std::vector<DiffCause> causes;
+  std::vector<Cause> causes;
   for (const Pair& pair : paired(before, after)) causes.push_back(cause_of(pair, kind));
   keep_changed(causes, step_ms);
   return causes;
 }
 
-std::vector<DiffCause> match_work(const Parts& before, const Parts& after, const char* kind,
+std::vector<Cause> match_work(const Parts& before, const Parts& after, const char* kind,
                                   double step_ms) {
   std::vector<Pair> pairs = paired(before, after);
-  std::vector<DiffCause> causes;
+  std::vector<Cause> causes;
   gather_fused(
       pairs, OpClass::kAttention, kind,
       [](const Pair& pair) {

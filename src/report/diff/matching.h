@@ -22,7 +22,7 @@ struct Part {
 using Parts = std::map<std::string, Part>;
 
 /// The parts that changed by more than noise, and by enough to matter to the step.
-std::vector<DiffCause> match_by_name(const Parts& before, const Parts& after, const char* kind,
+std::vector<Cause> match_by_name(const Parts& before, const Parts& after, const char* kind,
                                      double step_ms);
 
 /// The same, but work that has changed its name counts once.
@@ -30,7 +30,7 @@ std::vector<DiffCause> match_by_name(const Parts& before, const Parts& after, co
 ///     softmax 4, bmm 3, mm 9   ->   flash_attention 2, mm 9       softmax, bmm -> flash_attention
 ///     add 2, mul 1, gelu 1     ->   triton_a 1, triton_b 1        add, mul, gelu -> 2 compiled
 ///     kernels
-std::vector<DiffCause> match_work(const Parts& before, const Parts& after, const char* kind,
+std::vector<Cause> match_work(const Parts& before, const Parts& after, const char* kind,
                                   double step_ms);
 
 }  // namespace ridgeline

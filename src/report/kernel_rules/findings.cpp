@@ -10,7 +10,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kLeastSaving = 0.12;
+constexpr double kMinSaving = 0.12;
 
 struct Rule {
   std::string_view id;
@@ -58,7 +58,7 @@ std::vector<Finding> find_faults(const Counters& counters) {
         }))
       continue;
     const std::optional<Fault> fault = rule.test(load);
-    if (!fault || !(fault->saving >= kLeastSaving)) continue;
+    if (!fault || !(fault->saving >= kMinSaving)) continue;
     findings.push_back(
         {std::string(rule.id),
          fault->saving,

@@ -13,7 +13,7 @@ namespace {
 constexpr double kBound = 0.6;  // below this no unit is the limit, and so latency is
 constexpr double kAtRoof = 0.8;
 constexpr double kTooShortNs = 6000;
-constexpr size_t kMostStalls = 3;
+constexpr size_t kMaxStalls = 3;
 
 std::optional<double> known(double value) {
   return std::isfinite(value) ? std::optional(value) : std::nullopt;
@@ -49,7 +49,7 @@ std::vector<Stall> top_stalls(const Counters& counters) {
   }
   std::stable_sort(stalls.begin(), stalls.end(),
                    [](auto& a, auto& b) { return a.fraction > b.fraction; });
-  stalls.resize(std::min(stalls.size(), kMostStalls));
+  stalls.resize(std::min(stalls.size(), kMaxStalls));
   return stalls;
 }
 

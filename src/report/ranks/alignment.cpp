@@ -11,8 +11,8 @@ namespace {
 
 using Call = RankDigest::Call;
 
-constexpr std::ptrdiff_t kMostShift = 300;
-constexpr std::ptrdiff_t kMostSamples = 64;
+constexpr std::ptrdiff_t kMaxShift = 300;
+constexpr std::ptrdiff_t kMaxSamples = 64;
 constexpr double kSureSpreadNs = 10'000;
 constexpr int64_t kClockErrorNs = 100'000;
 
@@ -44,7 +44,7 @@ Fit fit(const Run& first, const Run& run, std::ptrdiff_t shift, std::span<const 
     return run.calls[size_t(i)]->end_ns - first.calls[size_t(i + shift)]->end_ns;
   };
   std::vector<double> gaps_ns;
-  for (std::ptrdiff_t i = begin; i < end; i += 1 + (end - begin) / kMostSamples) {
+  for (std::ptrdiff_t i = begin; i < end; i += 1 + (end - begin) / kMaxSamples) {
     const Call& a = *run.calls[size_t(i)];
     const Call& b = *first.calls[size_t(i + shift)];
     const bool is_even =
@@ -62,7 +62,7 @@ Fit fit(const Run& first, const Run& run, std::ptrdiff_t shift, std::span<const 
 /// False if the run has nothing in common with the first.
 bool find_shift(const Run& first, Run& run, std::span<const RankDigest> ranks) {
   Fit best = fit(first, run, 0, ranks);
-  for (std::ptrdiff_t distance = 1; distance <= kMostShift && best.spread_ns > kSureSpreadNs;
+  for (std::ptrdiff_t distance = 1; distance <= kMaxShift && best.spread_ns > kSureSpreadNs;
        ++distance) {
     for (const std::ptrdiff_t shift : {distance, -distance}) {
       const Fit other = fit(first, run, shift, ranks);

@@ -14,8 +14,8 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostSteps = 100;
-constexpr size_t kMostCalls = 8000;  // no further step is begun
+constexpr size_t kMaxSteps = 100;
+constexpr size_t kMaxCalls = 8000;  // no further step is begun
 
 void add_steps(const Workload& workload, RankDigest& digest) {
   const Timeline& timeline = workload.timeline;
@@ -27,7 +27,7 @@ void add_steps(const Workload& workload, RankDigest& digest) {
   Coverage on_host;
   for (const Step& step : workload.steps.list) {
     const auto place = static_cast<uint32_t>(digest.steps.size());
-    if (place == kMostSteps || digest.calls.size() >= kMostCalls) break;
+    if (place == kMaxSteps || digest.calls.size() >= kMaxCalls) break;
     RankDigest::Step& summary = digest.steps.emplace_back(
         RankDigest::Step{step.number.value_or(place), timeline.origin_ns + step.host.start_ns,
                          step.host.duration_ns()});
@@ -64,7 +64,7 @@ Outline outline_as_recorded(const Workload& workload) {
   std::vector<CollectiveCall> calls;
   std::copy_if(workload.collectives.begin(), workload.collectives.end(), std::back_inserter(calls),
                [&](const CollectiveCall& call) { return step.holds(call.issued_ns); });
-  calls.resize(std::min(calls.size(), kMostCalls));
+  calls.resize(std::min(calls.size(), kMaxCalls));
   calls.push_back({{step.end_ns, step.end_ns}});
   Outline outline{{{}}};
   const auto last = static_cast<uint32_t>(calls.size());
@@ -113,7 +113,7 @@ RankDigest digest_recording(const Workload& workload) {
                 .sm_mhz = timeline.recording ? timeline.recording->sm_mhz.value_or(0) : 0,
                 .start_ns = timeline.origin_ns + whole_span(timeline).start_ns},
       .totals = busy_time(timeline),
-      .damage = reading_warnings(timeline, Harm::kLost)};
+      .damage = reading_warnings(timeline, Severity::kLost)};
   digest.facts.exposed_ms = digest.facts.profiled_ms - score_ms;
   if (!workload.collectives.empty()) add_steps(workload, digest);
   // Gloo's collectives are the host's, and no kernel's time shows them.

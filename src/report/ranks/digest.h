@@ -43,7 +43,7 @@ struct RankDigest {
   std::string host_fault;  // the dearest cause on its host, with its place and its remedy
   Facts facts;
   BusyTime totals;
-  std::vector<Warning> damage;
+  std::vector<Note> damage;
   std::vector<Step> steps;
   std::vector<Call> calls;
   /// The real step; then the same after each of `collective_fixes`. None without collectives.

@@ -103,7 +103,7 @@ void JointWhatIf::correct(WhatIf& result) const {
   if (changes_.cure_rank)
     result.hardware.push_back(fmt::format("rank {} as fast as the rest", *changes_.cure_rank));
   if (result.applied.empty() && result.hardware.empty()) return;
-  StepPrediction& step = result.after;
+  Outcome& step = result.after;
   const double ratio = share(slowest_ns(after, cured) * ms_per_ns, step.step_ms);
   for (double* ms : {&step.step_ms, &step.step_ms_range.low, &step.step_ms_range.high,
                      &step.time.compute_ms, &step.time.memory_ms, &step.time.other_kernels_ms,

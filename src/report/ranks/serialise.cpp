@@ -29,7 +29,7 @@ struct Walker {
       all(part.path, part.error, part.bound, part.host_fault, part.facts, part.totals.kernels,
           part.totals.kernel_ns, part.totals.spans, part.damage, part.steps, part.calls,
           part.outlines);
-    } else if constexpr (std::is_same_v<T, Warning>) {
+    } else if constexpr (std::is_same_v<T, Note>) {
       all(part.id, part.count, part.message);
     } else if constexpr (std::is_same_v<T, Outline>) {
       all(part.stops, part.links);

@@ -13,11 +13,11 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kLeastLateness = 0.03;  // of a step
+constexpr double kMinLateness = 0.03;  // of a step
 constexpr double kBeyondUsual = 2;       // times the lateness of the median rank
 constexpr double kExplains = 0.4;        // of the lateness
 constexpr double kLowerClock = 0.95;
-constexpr size_t kMostStragglers = 4;
+constexpr size_t kMaxStragglers = 4;
 
 /// A rank is late by as much as it arrives after the median member. Waiting for it delays the
 /// others' next collective too, so no lateness is counted twice.
@@ -198,7 +198,7 @@ void find_stragglers(std::span<const RankDigest> ranks, const Alignment& alignme
   std::vector<size_t> late;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     const auto stands_out = [&](auto measure) {
-      return measure(rank) > std::max(kLeastLateness * report.ranks[rank].profiled_ms,
+      return measure(rank) > std::max(kMinLateness * report.ranks[rank].profiled_ms,
                                       kBeyondUsual * median_of_others(ranks, rank, measure));
     };
     const auto late_ms = [&](size_t of) { return report.ranks[of].late_ms; };
@@ -210,7 +210,7 @@ void find_stragglers(std::span<const RankDigest> ranks, const Alignment& alignme
   std::stable_sort(late.begin(), late.end(), [&](size_t a, size_t b) {
     return report.ranks[a].late_ms > report.ranks[b].late_ms;
   });
-  late.resize(std::min(late.size(), kMostStragglers));
+  late.resize(std::min(late.size(), kMaxStragglers));
   std::set<size_t> cured;
   for (const size_t rank : late) {
     cured.insert(rank);

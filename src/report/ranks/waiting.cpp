@@ -39,7 +39,7 @@ void describe_collectives(std::span<const RankDigest> ranks, const Alignment& al
       // With no name from PyTorch, NCCL's all-to-all is a send too, but among many.
       if (exchange.op == Collective::kSendRecv && collective.members.size() <= 2 &&
           (exchange.group != 0 || !has_all_to_all))
-        report.pipeline_bubble_ms +=
+        report.communication.pipeline_bubble_ms +=
             a_step_ms(collective.members.size() == 2 ? std::min(waiting_ns, call->exposed_ns)
                                                      : call->exposed_ns);
       if (collective.members.size() == 1) continue;

@@ -50,7 +50,7 @@ void list_fields(List& field, const PathStretch& of) {
 }
 
 template <typename List>
-void list_fields(List& field, const Warning& of) {
+void list_fields(List& field, const Note& of) {
   field.of_type("Note");
   field("id", of.id);
   field("count", of.count);
@@ -58,7 +58,7 @@ void list_fields(List& field, const Warning& of) {
 }
 
 template <typename List>
-void list_fields(List& field, const FixAdvice& of) {
+void list_fields(List& field, const Advice& of) {
   field.of_type("Advice");
   field("id", of.id);
   field("evidence", of.evidence);

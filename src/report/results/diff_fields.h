@@ -15,13 +15,13 @@ void list_fields(List& field, const DiffSide& of) {
   field("measured", of.is_measured);
   field("kernels", of.kernels);
   field("energy_j", of.energy_j);
-  field("peak_mib", of.peak_memory_mib);
+  field("peak_mib", of.peak_mib);
   field("verdict", of.verdict);
   field("time", of.time);
 }
 
 template <typename List>
-void list_fields(List& field, const DiffCause& of) {
+void list_fields(List& field, const Cause& of) {
   field.of_type("Cause");
   field("kind", of.kind, "`op`, `kernel`, `idle`, `class`, `module`, `source` or `phase`");
   field("name", of.name);

@@ -52,7 +52,7 @@ void list_fields(List& field, const HostLine& of) {
 }
 
 template <typename List>
-void list_fields(List& field, const HostRow& of) {
+void list_fields(List& field, const HostFunction& of) {
   field.of_type("HostFunction");
   field("function", of.function);
   field("file", of.file);

@@ -6,19 +6,6 @@
 
 namespace ridgeline {
 
-// These gather some of a report's members under one key.
-struct StepOf : StepSummary {
-  std::string kind;
-};
-struct MemoryOf : MemoryReport {
-  std::optional<double> peak_mib;
-};
-struct CommunicationOf {
-  double total_ms = 0;
-  double exposed_ms = 0;
-  double pipeline_bubble_ms = 0;
-};
-
 template <typename List>
 void list_fields(List& field, const Totals& of) {
   field.of_type("Totals");
@@ -31,7 +18,7 @@ void list_fields(List& field, const Totals& of) {
 template <typename List>
 void list_fields(List& field, const RankedFix& of) {
   field.of_type("Fix");
-  list_fields(field, static_cast<const FixAdvice&>(of));
+  list_fields(field, static_cast<const Advice&>(of));
   field("step_ms", of.step_ms, "with this fix alone");
   field("step_ms_range", of.step_ms_range);
   field("well_known", of.is_well_known, "so a report says so even if it would do harm");
@@ -72,7 +59,7 @@ void list_fields(List& field, const StepKind& of) {
 }
 
 template <typename List>
-void list_fields(List& field, const StepOf& of) {
+void list_fields(List& field, const StepSummary& of) {
   field.of_type("Step");
   field("count", of.count);
   field("source", of.source,
@@ -95,7 +82,7 @@ void list_fields(List& field, const StepOf& of) {
 }
 
 template <typename List>
-void list_fields(List& field, const CommunicationOf& of) {
+void list_fields(List& field, const Communication& of) {
   field.of_type("Communication");
   field("total_ms", of.total_ms);
   field("exposed_ms", of.exposed_ms);
@@ -125,7 +112,7 @@ void list_fields(List& field, const LargeTensor& of) {
 }
 
 template <typename List>
-void list_fields(List& field, const MemoryOf& of) {
+void list_fields(List& field, const MemoryReport& of) {
   field.of_type("Memory");
   field("peak_mib", of.peak_mib, "allocated");
   field("basis", or_null(of.basis), "whether it was [measured or estimated](memory.md)");
@@ -184,7 +171,7 @@ void list_fields(List& field, const Serving& of) {
 }
 
 template <typename List>
-void list_fields(List& field, const MeasuredPower& of) {
+void list_fields(List& field, const Power& of) {
   field.of_type("Power");
   field("power_w", of.power_w);
   field("energy_j", of.energy_j, "of one GPU in one step");
@@ -263,7 +250,7 @@ void list_fields(List& field, const Report& of) {
   field("device_name", or_null(of.device_name));
   field("gpu", or_null(of.gpu), "that device's name in the catalogue");
   field("totals", of.totals, "over whole files, with devices and ranks pooled");
-  field("step", StepOf{of.step, of.described_kind});
+  field("step", of.step);
   field("verdict", of.verdict, "for the real step");
   field("basis", of.basis, "`validated` if the step and every advised fix are, or else `modelled`");
   field("fixes", of.fixes, "each that saves 4% or more alone, best first");
@@ -279,11 +266,10 @@ void list_fields(List& field, const Report& of) {
   field("critical_path", of.critical_path, "it adds up to the real step");
   field("profiled_time", of.profiled_time);
   field("communication",
-        CommunicationOf{of.communication_total_ms, of.profiled_time.communication_ms,
-                        of.pipeline_bubble_ms},
+        of.communication,
         "in a recorded step");
   field("utilisation", of.utilisation);
-  field("memory", MemoryOf{of.memory, of.peak_memory_mib});
+  field("memory", of.memory);
   field("out_of_memory", of.out_of_memory, "of a job that died so");
   field("simulation", of.simulation, "of a recording from `run --simulate`");
   field("serving", of.serving);

@@ -11,8 +11,8 @@ namespace ridgeline {
 inline constexpr std::string_view kUnsoundDiff = "not-comparable";
 
 /// The first such warning, or null.
-inline const Warning* why_unsound(const Diff& diff) {
-  const auto found = std::ranges::find(diff.warnings, kUnsoundDiff, &Warning::id);
+inline const Note* why_unsound(const Diff& diff) {
+  const auto found = std::ranges::find(diff.warnings, kUnsoundDiff, &Note::id);
   return found == diff.warnings.end() ? nullptr : &*found;
 }
 

@@ -6,8 +6,8 @@
 namespace ridgeline {
 
 template <typename List>
-void list_running_costs(List& field, const StepPrediction& of) {
-  const std::optional<MeasuredPower>& power = of.power;
+void list_running_costs(List& field, const Outcome& of) {
+  const std::optional<Power>& power = of.power;
   field("power_w", power ? std::optional(power->power_w) : std::nullopt, "of one GPU");
   field("energy_j", power ? std::optional(power->energy_j) : std::nullopt,
         "of one GPU in one step");
@@ -23,7 +23,7 @@ void list_running_costs(List& field, const StepPrediction& of) {
 }
 
 template <typename List>
-void list_fields(List& field, const StepPrediction& of) {
+void list_fields(List& field, const Outcome& of) {
   field.of_type("Outcome");
   field("step_ms", of.step_ms);
   field("step_ms_range", of.step_ms_range);

@@ -19,7 +19,7 @@ namespace ridgeline {
 namespace {
 
 [[noreturn]] void refuse_recording(const Job& recorded, std::string_view why) {
-  throw Error(fmt::format("{}: it cannot calibrate this plan: {}.", recorded.known.path, why));
+  throw Error(fmt::format("{}: it cannot calibrate this plan: {}.", recorded.facts.path, why));
 }
 
 Platform recorded_platform(const PlanRequest& request, const Job& recorded) {
@@ -50,10 +50,10 @@ double kernels_ms(const TimeSplit& time) {
 
 void calibrate(ServingRequest& request, const Job& recorded) {
   constexpr double kBusyShare = 0.8;  // of a step, under which the host sets the pace
-  const std::optional<ServedBatch>& batch = recorded.program.batch;
+  const std::optional<ServedBatch>& batch = recorded.program.serving.batch;
   if (!batch || batch->decoding == 0 || batch->decoding != batch->requests)
     refuse_recording(recorded, "it has no steps that only decode. Record a server, or generate");
-  if (recorded.known.has_shapes && recorded.program.engine.empty() && request.model.experts == 1 &&
+  if (recorded.facts.has_shapes && recorded.program.serving.engine.empty() && request.model.experts == 1 &&
       feed_forward_rows(recorded.program, request.model).empty())
     refuse_recording(recorded, "its layers are not those of --model");
   const Platform platform = recorded_platform(request, recorded);
@@ -67,7 +67,7 @@ void calibrate(ServingRequest& request, const Job& recorded) {
   model.quantisation = request.precisions[0].quantisation;
   TransformerStep step =
       Replica(as_recorded, platform, request.precisions[0], {ways}).step_of(batch->decoding, 0);
-  if (batch->cached_tokens > 0) step.riders.length = batch->cached_tokens / batch->requests;
+  if (batch->cached_tokens > 0) step.piggybacked.length = batch->cached_tokens / batch->requests;
   const Job modelled = job_of(blocks_of(model, step), step, platform);
   const double kernel_scale =
       kernels_ms(time) / kernels_ms(split_time(Replay(modelled.program, modelled.machine)));
@@ -78,14 +78,14 @@ void calibrate(ServingRequest& request, const Job& recorded) {
       time.idle_ms * kNsPerMs / (usual.scheduling_ns + batch->requests * usual.bookkeeping_ns);
   for (Offer& offer : request.offers) {
     offer.platform.kernel_scale = kernel_scale;
-    if (waits_for_host) offer.platform.least_pass_ns = real.step_ms() * kNsPerMs;
+    if (waits_for_host) offer.platform.min_pass_ns = real.step_ms() * kNsPerMs;
     offer.platform.costs.scheduling_ns *= waits_for_host ? 1 : gap_scale;
     offer.platform.costs.bookkeeping_ns *= waits_for_host ? 1 : gap_scale;
   }
   request.assumptions.push_back(
       fmt::format("As in {}, which is taken to have {} weights, kernels take {:.2f} times the "
                   "model's time, and {}.",
-                  recorded.known.path, request.precisions[0].name, kernel_scale,
+                  recorded.facts.path, request.precisions[0].name, kernel_scale,
                   waits_for_host ? "the host needs " + format_ms(real.step_ms()) + " for a pass"
                                  : "the GPU waits " + format_ms(time.idle_ms) + " between passes"));
 }
@@ -118,7 +118,7 @@ void calibrate(TrainingRequest& request, const Job& recorded) {
   request.assumptions.push_back(fmt::format(
       "As in {}, whose samples are taken to have {} tokens, kernels take {:.2f} times the model's "
       "time, and the host {:.2f} times.",
-      recorded.known.path, format_count(as_recorded.length), kernel_scale, host_scale));
+      recorded.facts.path, format_count(as_recorded.length), kernel_scale, host_scale));
 }
 
 }  // namespace ridgeline

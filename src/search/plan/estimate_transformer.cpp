@@ -16,43 +16,7 @@ namespace {
 
 using Mode = TransformerStep::Mode;
 
-constexpr double kMostLayers = 1000;
-
-/// Spells out the words of `option` as cells of their own.
-Cells with_options(Cells cells) {
-  constexpr auto kPrefixes =
-      std::to_array<std::pair<std::string_view, const char*>>({{"tp", "tensor_parallel"},
-                                                               {"pp", "pipeline_parallel"},
-                                                               {"dp", "data_parallel"},
-                                                               {"micro", "microbatch"},
-                                                               {"interleave", "chunks"}});
-  const std::string option = cells["option"];
-  const auto spell_out = [&](const char* column, std::string_view value) {
-    if (!cells[column].empty() && cells[column] != value)
-      throw Error(fmt::format("'{}' is {}, and {} in 'option'. Give it once.", column,
-                              cells[column], value));
-    cells[column] = value;
-  };
-  for (const std::string_view word : split(option, ' ')) {
-    const auto* known = std::find_if(kPrefixes.begin(), kPrefixes.end(),
-                                     [&](auto& entry) { return word.starts_with(entry.first); });
-    if (known != kPrefixes.end() && word != known->first) {
-      spell_out(known->second, without_prefix(word.substr(0, word.find('_')), known->first));
-    } else if (is_one_of(word, {"recompute-full", "recompute-seqsel"})) {
-      // These are Megatron's recipes from before fused attention.
-      spell_out("recompute", word == "recompute-full" ? "layers" : "attention");
-      cells.try_emplace("attention", "eager");
-    } else if (!word.empty()) {
-      throw Error(
-          fmt::format("'{}' is not an option. They are tpN, ppN, dpN, microN, interleaveN, "
-                      "recompute-full and recompute-seqsel.",
-                      word));
-    }
-  }
-  if (cells["mode"] == "decode_step") cells["mode"] = "decode";
-  if (cells["config"].empty()) cells["config"] = cells["model"];
-  return cells;
-}
+constexpr double kMaxLayers = 1000;
 
 Mode mode_in(const Case& given) {
   return static_cast<Mode>(given.choice("mode", {"train", "forward", "prefill", "decode"}));
@@ -60,17 +24,12 @@ Mode mode_in(const Case& given) {
 
 /// A new width keeps the model's proportions, unless they are given too.
 Transformer model_of(const Case& given) {
-  const bool is_spelt_out = given.maybe("layers") && given.maybe("hidden") &&
-                            given.maybe("heads") && !contains(given.text("config"), ".json");
-  if (given.text("config").empty() && !is_spelt_out)
+  const bool is_spelt_out = given.maybe("layers") && given.maybe("hidden") && given.maybe("heads");
+  if (given.text("model").empty() && !is_spelt_out)
     throw Error(
         "the model is missing. Give --model, with its config.json or a name such as llama3-8b.");
-  const bool has_family =
-      is_spelt_out && (given.text("config").empty() || !given.text("family").empty());
-  Transformer model = read_transformer(!has_family ? std::string(given.text("config"))
-                                       : given.text("family") == "llama" ? "llama2-7b"
-                                       : given.text("family") == "bert"  ? "bert-large"
-                                                                         : "gpt2");
+  Transformer model =
+      read_transformer(given.text("model").empty() ? "gpt2" : std::string(given.text("model")));
   const double widening = given.maybe("hidden").value_or(model.hidden) / model.hidden;
   const double heads =
       given.maybe("heads").value_or(std::max(1.0, std::round(model.heads * widening)));
@@ -85,8 +44,8 @@ Transformer model_of(const Case& given) {
   model.vocabulary = given.maybe("vocab").value_or(model.vocabulary);
   model.hidden = std::round(model.hidden * widening);
   model.heads = heads;
-  if (model.layers > kMostLayers)
-    throw Error(fmt::format("a model may have up to {} layers.", kMostLayers));
+  if (model.layers > kMaxLayers)
+    throw Error(fmt::format("a model may have up to {} layers.", kMaxLayers));
   return model;
 }
 
@@ -94,17 +53,10 @@ Transformer model_of(const Case& given) {
 /// trains.
 Layout layout_in(const Case& given, Mode mode, const Gpu& gpu) {
   const double stages = given.maybe("pipeline_parallel").value_or(1);
-  const double replicas = given.maybe("data_parallel").value_or(1);
   const double ways =
       given.maybe("tensor_parallel")
-          .value_or(mode >= Mode::kPrefill
-                        ? given.maybe("gpus").value_or(stages * replicas) / stages / replicas
-                        : 1);
-  Layout layout = layout_of(given.maybe("gpus").value_or(ways * stages * replicas), ways, stages);
-  if (given.maybe("data_parallel") && replicas != layout.sizes[Layout::kData])
-    throw Error(fmt::format(
-        "{:.0f} GPUs make {:.0f} replicas, and not {:.0f}. Give a number of GPUs that fits.",
-        layout.gpus(), layout.sizes[Layout::kData], replicas));
+          .value_or(mode >= Mode::kPrefill ? given.maybe("gpus").value_or(stages) / stages : 1);
+  Layout layout = layout_of(given.maybe("gpus").value_or(ways * stages), ways, stages);
   const double batch = given.maybe("batch").value_or(layout.sizes[Layout::kData]);
   if (batch < layout.sizes[Layout::kData])
     throw Error(
@@ -140,8 +92,7 @@ void check_split(const Transformer& model, const Layout& layout) {
 }  // namespace
 
 std::string why_unused_by_transformer(const Cells& cells, std::string_view column) {
-  const Cells spelt_out = with_options(cells);
-  const Case given(spelt_out);
+  const Case given(cells);
   const Mode mode = mode_in(given);
   if (is_one_of(column, {"recompute", "sharded"}) && mode != Mode::kTrain &&
       !is_one_of(lower_case(given.text(column)), {"none", "no"}))
@@ -150,14 +101,11 @@ std::string why_unused_by_transformer(const Cells& cells, std::string_view colum
     return "only the modes prefill and decode have a cache";
   if (column == "chunks" && given.maybe("chunks") > 1 && !(given.maybe("pipeline_parallel") > 1))
     return "there is no pipeline, unless --pipeline-parallel gives one";
-  if (column == "model" && given.text("config") != given.text("model"))
-    return "'config' takes its place";
   return "";
 }
 
 Estimated estimate_transformer(const Cells& cells, Machine machine) {
-  const Cells spelt_out = with_options(cells);
-  const Case given(spelt_out);
+  const Case given(cells);
   const Transformer model = model_of(given);
   const Mode mode = mode_in(given);
   const Layout layout = layout_in(given, mode, *machine.gpu);
@@ -179,22 +127,20 @@ Estimated estimate_transformer(const Cells& cells, Machine machine) {
       .kv_dtype = given.text("kv_dtype").empty() || mode < Mode::kPrefill
                       ? Dtype::kUnknown
                       : given.dtype("kv_dtype")};
-  machine.clock_policy = {
-      given.maybe(given.text("power_limit").empty() ? "power_limit_w" : "power_limit"),
-      given.maybe(given.text("clock").empty() ? "clock_mhz" : "clock")};
+  machine.clock_policy = {given.maybe("power_limit"), given.maybe("clock")};
   if (machine.clock_policy.clock_mhz || machine.clock_policy.power_limit_w)
     check_policy(machine.clock_policy, *machine.gpu);
   Job job = job_of(model, step, machine, given.choice("launch", {"eager", "graphs"}) == 1);
   place_on_gpus(job, layout);
   const Replay replay(job.program, machine);
-  if (const std::optional<MeasuredPower> power = replay.power())
+  if (const std::optional<Power> power = replay.power())
     check_cap_is_kept(machine.clock_policy, power->power_w);
   const Range range = replay.step_ms_range();
   const MemoryUse memory = on_one_gpu(use_of(memory_of(model, step)), layout);
   return {1e3 * replay.step_ms(),     {1e3 * range.low, 1e3 * range.high},
           name_of(basis_of(job)),     replay.power(),
           model.parameters(),         memory.total_mib() / 1024,
-          fits(memory, *machine.gpu), model.doubts};
+          fits(memory, *machine.gpu), model.warnings};
 }
 
 }  // namespace ridgeline

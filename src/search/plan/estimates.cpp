@@ -35,7 +35,6 @@ constexpr auto kColumns = std::to_array<EstimateColumn>({
     {"network_gb_s", "X", "collectives, transformer", "between nodes, for each GPU"},
     {"model", "FILE|NAME", "transformer",
      "its Hugging Face config.json, or a name such as llama3-8b"},
-    {"config", "FILE|NAME", "transformer", "another name for --model"},
     {"mode", "MODE", "transformer", "train (default), forward, prefill or decode"},
     {"seq_len", "N", "transformer", "tokens of each sample (default: 1024)"},
     {"layers", "N", "transformer", "its depth, in place of the config's"},
@@ -50,15 +49,9 @@ constexpr auto kColumns = std::to_array<EstimateColumn>({
     {"chunks", "N", "transformer", "of the model in each stage, in an interleaved pipeline"},
     {"recompute", "WHAT", "transformer", "none (default), attention or layers"},
     {"sharded", "[yes|no]", "transformer", "shard weights and optimiser state, as ZeRO-3 does"},
-    {"option", "WORDS", "transformer",
-     "these in short, as in \"tp8 pp8 micro1 interleave3 recompute-full\""},
     {"cluster", "FILE", "transformer", "the nodes and the network"},
     {"clock", "MHZ", "transformer", "a cap on the SM clock"},
     {"power_limit", "W", "transformer", "a power cap"},
-    {"clock_mhz", "MHZ", "transformer"},
-    {"power_limit_w", "W", "transformer"},
-    {"data_parallel", "N", "transformer"},
-    {"family", "NAME", "transformer"},
 });
 
 AttentionShape attention_in(const Case& given) {

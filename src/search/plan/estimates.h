@@ -33,14 +33,14 @@ struct Estimated {
   double time_us = 0;
   Range time_us_range;
   std::string basis;
-  std::optional<MeasuredPower> power;
+  std::optional<Power> power;
   std::optional<double> parameters;
   std::optional<double> memory_gib;
   bool fits = true;
-  std::vector<std::string> doubts;  // about the model's config
+  std::vector<std::string> warnings;  // about the model's config
 
   template <typename Reading>
-  std::optional<double> reading(Reading MeasuredPower::*member) const {
+  std::optional<double> reading(Reading Power::*member) const {
     return power ? std::optional<double>(*power.*member) : std::nullopt;
   }
 };

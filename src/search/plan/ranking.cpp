@@ -31,7 +31,7 @@ bool is_fitted(const Gpu& gpu, Engine engine) {
 
 }  // namespace
 
-Breach memory_breach(const MemoryUse& use, const Gpu& gpu) {
+Violation memory_breach(const MemoryUse& use, const Gpu& gpu) {
   constexpr double kWorseThanAnyDelay = 1e6;
   if (fits(use, gpu)) return {};
   const double room = use.total_mib() + spare_mib(use, gpu);
@@ -60,7 +60,7 @@ std::vector<double> choices(Given given, double most) {
   return powers;
 }
 
-void complete(PlanCase& found, const Offer& offer, const PlanRequest& request, Breach breach) {
+void complete(PlanCase& found, const Offer& offer, const PlanRequest& request, Violation violation) {
   constexpr double kSecondsPerHour = 3600;
   found.gpu = offer.gpu().name;
   found.engine = engine_name(request.engine());
@@ -72,12 +72,12 @@ void complete(PlanCase& found, const Offer& offer, const PlanRequest& request, B
     found.cost_per_million_tokens = *offer.price * found.gpu_hours_per_million_tokens;
   }
   if (offer.gpu().tdp_w <= 0) found.power_w.reset();
-  found.obstacle = std::move(breach.text);
+  found.obstacle = std::move(violation.text);
   if (!is_fitted(offer.gpu(), request.engine()) || offer.is_redesigned)
     found.unchecked.emplace_back(kUncheckedGpu);
   if (request.model.indexer.keys > 0) found.unchecked.emplace_back("sparse attention");
   if (request.is_calibrated) found.unchecked.emplace_back("calibration");
-  if (!request.model.doubts.empty()) found.unchecked.emplace_back("this config");
+  if (!request.model.warnings.empty()) found.unchecked.emplace_back("this config");
   found.basis = name_of(found.unchecked.empty() ? Basis::kValidated : Basis::kModelled);
 }
 
@@ -95,11 +95,11 @@ std::string describe_excess(double ratio, std::string_view more, std::string_vie
                    : fmt::format("{:.1f} times {}", ratio, as_much);
 }
 
-std::string describe_loss(const PlanCase& rival, const PlanCase& best) {
-  if (best.cost_per_hour && !rival.cost_per_hour) return "it has no price";
+std::string describe_loss(const PlanCase& candidate, const PlanCase& best) {
+  if (best.cost_per_hour && !candidate.cost_per_hour) return "it has no price";
   const double ratio = best.cost_per_hour
-                           ? share(*rival.cost_per_million_tokens, *best.cost_per_million_tokens)
-                           : rival.gpu_hours_per_million_tokens / best.gpu_hours_per_million_tokens;
+                           ? share(*candidate.cost_per_million_tokens, *best.cost_per_million_tokens)
+                           : candidate.gpu_hours_per_million_tokens / best.gpu_hours_per_million_tokens;
   if (ratio < 1 + 1e-6) return "";
   return best.cost_per_hour ? "costs " + describe_excess(ratio, "more", "as much")
                             : describe_excess(ratio, "more GPU-hours", "the GPU-hours");

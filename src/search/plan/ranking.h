@@ -18,37 +18,37 @@
 namespace ridgeline {
 
 inline constexpr std::string_view kUncheckedGpu = "this GPU";
-inline constexpr double kMostSearchedGpus = 16384;
+inline constexpr double kMaxSearchedGpus = 16384;
 
 /// A limit that a case breaks. Its factor says how badly, and is 0 for no breach.
-struct Breach {
+struct Violation {
   double factor = 0;
   std::string text;
 
   explicit operator bool() const { return factor > 0; }
 };
 /// Whatever else it does, a case that does not fit is further off than one that does.
-Breach memory_breach(const MemoryUse& use, const Gpu& gpu);
+Violation memory_breach(const MemoryUse& use, const Gpu& gpu);
 
 /// The value that was given, or else the powers of two up to `most`.
 std::vector<double> choices(Given given, double most);
 inline bool divides(double part, double whole) { return std::fmod(whole, part) == 0; }
 
 /// Fills in what follows from a case's GPUs, memory and tokens a second, and gives its basis.
-void complete(PlanCase& found, const Offer& offer, const PlanRequest& request, Breach breach);
+void complete(PlanCase& found, const Offer& offer, const PlanRequest& request, Violation violation);
 /// Of a token's time, or a step's.
 Range range_about(double time_ms, const Gpu& gpu);
 /// "8 x H200, as 2 x TP4"
 std::string describe_case(const PlanCase& found);
 /// "costs 12% more", against the best case.
-std::string describe_loss(const PlanCase& rival, const PlanCase& best);
+std::string describe_loss(const PlanCase& candidate, const PlanCase& best);
 /// "12% more" or "2.1 times as much", with these words.
 std::string describe_excess(double ratio, std::string_view more, std::string_view as_much);
 
 template <typename Case>
 struct Candidate {
   Case found;
-  double breach = 0;
+  double violation = 0;
   double time_ms = 0;
   std::string kind;  // cases of one kind differ too little to be shown side by side
 };
@@ -95,7 +95,7 @@ class Ranking {
     for (const Candidate<Case>& one : all) {
       if (listed[one.found.gpu]++ > 0 && one.found.gpu != all[0].found.gpu) continue;
       const bool is_asked_for = request_.is_whole() && &one == all.data();
-      (one.breach == 0 || is_asked_for ? plan.cases : plan.ruled_out).push_back(one.found);
+      (one.violation == 0 || is_asked_for ? plan.cases : plan.ruled_out).push_back(one.found);
     }
     if (plan.cases.empty())
       plan.impossible = "Nothing keeps to the limits. The nearest is " +
@@ -112,8 +112,8 @@ class Ranking {
                                  ".");
     if (plan.goal == "gpu-hours" && request_.offers.size() > 1)
       plan.assumptions.emplace_back("With no --price, all GPUs are taken to cost the same.");
-    for (const std::string& doubt : request_.model.doubts)
-      plan.warnings.push_back({"unmodelled-config", 1, doubt});
+    for (const std::string& warning : request_.model.warnings)
+      plan.warnings.push_back({"unmodelled-config", 1, warning});
     append(plan.warnings, request_.warnings);
     return plan;
   }
@@ -131,7 +131,7 @@ class Ranking {
     // Rounded, so that a tie goes to the faster.
     const auto cost = static_cast<float>(
         found.cost_per_million_tokens.value_or(found.gpu_hours_per_million_tokens));
-    return std::tuple(one.breach, by_cost && !found.cost_per_hour, by_cost ? cost : 0, one.time_ms);
+    return std::tuple(one.violation, by_cost && !found.cost_per_hour, by_cost ? cost : 0, one.time_ms);
   }
 
   const PlanRequest& request_;

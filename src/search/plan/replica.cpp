@@ -13,7 +13,7 @@ namespace {
 constexpr double kPageTokens = 16;
 constexpr double kFewClients = 8;  // at which they are half as much in step as many are
 constexpr double kUsualMostRequests = 1024;
-constexpr double kMostHeldPasses = 25;
+constexpr double kMaxHeldPasses = 25;
 constexpr double kWorkspaceMib = 2048;  // graphs, the collectives' buffers and the sampler's
 
 /// The points of a geometric grid through `anchor` on each side of a value, and its place between.
@@ -87,7 +87,7 @@ Replica::Replica(const ServingRequest& request, const Platform& platform,
 
 double Replica::cache_bytes(double tokens) const {
   TransformerStep step = step_of(1, 0);
-  step.riders = {1, tokens};
+  step.piggybacked = {1, tokens};
   return (memory_of(model_, step).kv_cache + (drafter_ ? memory_of(*drafter_, step).kv_cache : 0)) /
          layout_.pipeline;
 }
@@ -128,7 +128,7 @@ TransformerStep Replica::step_of(double decoding, double prompt_tokens) const {
           .tensor_ways = layout_.tensor,
           .kv_dtype = kv_dtype_,
           .queries = queries,
-          .riders = {decoding, request_.input_tokens + request_.output_tokens / 2, verified},
+          .piggybacked = {decoding, request_.input_tokens + request_.output_tokens / 2, verified},
           .expert_ways = layout_.expert,
           .routing_evenness = routing_evenness(model_, platform_.costs)};
 }
@@ -136,7 +136,7 @@ TransformerStep Replica::step_of(double decoding, double prompt_tokens) const {
 PassCost Replica::replay(const Transformer& model, const TransformerStep& step) const {
   const Job job = job_of(blocks_of(model, step), step, platform_);
   const Replay replayed(job.program, job.machine);
-  const std::optional<MeasuredPower> power = replayed.power();
+  const std::optional<Power> power = replayed.power();
   return {replayed.step_ms(), power ? power->energy_j - idle_w() * replayed.step_ms() / 1e3 : 0};
 }
 
@@ -148,7 +148,7 @@ PassCost Replica::pass_at(double decoding, double prompt_tokens) {
   cost = replay(model_, step);
   if (layout_.pipeline > 1) {
     const double bytes =
-        2 * (prompt_tokens + decoding * step.riders.queries) * model_.hidden / layout_.tensor;
+        2 * (prompt_tokens + decoding * step.piggybacked.queries) * model_.hidden / layout_.tensor;
     const Group stages =
         group_on(platform_.cluster, layout_.pipeline, layout_.gpus() / layout_.pipeline);
     cost.time_ms += (layout_.pipeline - 1) *
@@ -162,7 +162,7 @@ PassCost Replica::pass_at(double decoding, double prompt_tokens) {
   if (!drafter_) return cost;
   draft(1);
   step = step_of(decoding, 0);
-  step.riders.queries = 1;
+  step.piggybacked.queries = 1;
   if (decoding > 0) draft(request_.draft_tokens - 1);
   return cost;
 }
@@ -208,16 +208,16 @@ Served Replica::serve(Load load) {
   if (layout_.attention_copies() > 1 && clients != 1 && load.prompt_tokens > 0) {
     // A prompt is held until the other copies have one too, or for so many passes.
     const double gap_ms = 1e3 * batches / served.requests_per_s;
-    const double held_ms = std::min(gap_ms / 2, kMostHeldPasses * pass(1, 0).time_ms);
+    const double held_ms = std::min(gap_ms / 2, kMaxHeldPasses * pass(1, 0).time_ms);
     for (double& time_ms : served.ttft_ms) time_ms += held_ms;
   }
   served.active_w *= batches / layout_.batches();
   return served;
 }
 
-double Replica::most_rate_per_s(const Load& load) {
+double Replica::max_rate_per_s(const Load& load) {
   return layout_.batches() *
-         ridgeline::most_rate_per_s(load, scheduler(load), std::bind_front(&Replica::pass, this));
+         ridgeline::max_rate_per_s(load, scheduler(load), std::bind_front(&Replica::pass, this));
 }
 
 }  // namespace ridgeline

@@ -40,7 +40,7 @@ class Replica {
 
   /// Its batches share the load evenly.
   Served serve(Load load);
-  double most_rate_per_s(const Load& load);
+  double max_rate_per_s(const Load& load);
 
   TransformerStep step_of(double decoding, double prompt_tokens) const;
 

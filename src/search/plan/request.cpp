@@ -141,7 +141,7 @@ void keep_gpus_with(Dtype dtype, PlanRequest& request) {
 
 void read_shared(const Case& given, Engine engine, std::span<const std::string> price_entries,
                  PlanRequest& request) {
-  constexpr double kMostGpus = 1e6;
+  constexpr double kMaxGpus = 1e6;
   request.model_name = given.text("model");
   if (request.model_name.empty())
     throw Error(
@@ -166,10 +166,10 @@ void read_shared(const Case& given, Engine engine, std::span<const std::string> 
         {"unused-flag", 1, "--price was not used: it has none for the GPUs that were tried."});
   request.is_calibrated = !given.text("calibrate").empty();
   request.wants_speed = given.choice("goal", {"cost", "time"}) == 1;
-  request.gpus = at_most(given, "gpus", kMostGpus);
-  request.tensor = at_most(given, "tensor_parallel", kMostGpus);
-  request.pipeline = at_most(given, "pipeline_parallel", kMostGpus);
-  request.expert = at_most(given, "expert_parallel", kMostGpus);
+  request.gpus = at_most(given, "gpus", kMaxGpus);
+  request.tensor = at_most(given, "tensor_parallel", kMaxGpus);
+  request.pipeline = at_most(given, "pipeline_parallel", kMaxGpus);
+  request.expert = at_most(given, "expert_parallel", kMaxGpus);
 
   const Transformer& model = request.model;
   if (request.tensor > model.heads)
@@ -222,14 +222,14 @@ Precision own_precision(const Transformer& model) {
 }
 
 void read_drafting(const Case& given, ServingRequest& request) {
-  constexpr double kMostDrafts = 15;
-  request.draft_tokens = from_zero(given, "draft_tokens", kMostDrafts).value_or(0);
+  constexpr double kMaxDrafts = 15;
+  request.draft_tokens = from_zero(given, "draft_tokens", kMaxDrafts).value_or(0);
   for (const char* column : {"acceptance", "draft_model"})
     refuse_unless(request.draft_tokens > 0, given, column, "it goes with --draft-tokens");
   request.acceptance = at_most(given, "acceptance", 1).value_or(0.7);
   if (given.text("draft_model").empty()) return;
   request.draft_model = read_transformer(std::string(given.text("draft_model")));
-  append(request.model.doubts, request.draft_model->doubts);
+  append(request.model.warnings, request.draft_model->warnings);
 }
 
 Given token_count(std::string_view text) {
@@ -271,8 +271,8 @@ std::string recomputation_name(Recomputation recompute) {
 }
 
 ServingRequest serving_request(const Cells& cells, std::span<const std::string> prices) {
-  constexpr double kMostTokens = 1e7;
-  constexpr double kMostRequests = 1e5;
+  constexpr double kMaxTokens = 1e7;
+  constexpr double kMaxRequests = 1e5;
   constexpr double kUsualBatchTokens = 8192;
   constexpr double kUsualSpread = 0.1;
   check_columns(cells, "serve");
@@ -282,18 +282,18 @@ ServingRequest serving_request(const Cells& cells, std::span<const std::string> 
   if (!request.model.is_causal)
     throw Error(request.model_name +
                 " does not generate tokens. Use `ridgeline estimate transformer --mode forward`.");
-  request.rate_per_s = at_most(given, "rate", kMostRequests);
-  request.concurrency = at_most(given, "concurrency", kMostRequests);
+  request.rate_per_s = at_most(given, "rate", kMaxRequests);
+  request.concurrency = at_most(given, "concurrency", kMaxRequests);
   if (request.rate_per_s.has_value() == request.concurrency.has_value())
     throw Error("give the load as --rate or as --concurrency, and not both.");
-  request.input_tokens = required(given, "input_len", kMostTokens);
-  request.output_tokens = required(given, "output_len", kMostTokens);
+  request.input_tokens = required(given, "input_len", kMaxTokens);
+  request.output_tokens = required(given, "output_len", kMaxTokens);
   warn_of_length(request.input_tokens + request.output_tokens, request);
   request.prefix_tokens = from_zero(given, "prefix_len", request.input_tokens - 1).value_or(0);
   request.length_spread = from_zero(given, "length_spread", 1).value_or(kUsualSpread);
-  request.most_requests = at_most(given, "max_requests", kMostRequests);
-  request.most_ttft_ms = given.maybe("max_ttft_ms").value_or(INFINITY);
-  request.most_tpot_ms = given.maybe("max_tpot_ms").value_or(INFINITY);
+  request.most_requests = at_most(given, "max_requests", kMaxRequests);
+  request.max_ttft_ms = given.maybe("max_ttft_ms").value_or(INFINITY);
+  request.max_tpot_ms = given.maybe("max_tpot_ms").value_or(INFINITY);
   request.percentile = std::array{90, 50, 99}[given.choice("percentile", {"90", "50", "99"})];
   if (given.text("weights").empty()) {
     request.precisions = {own_precision(request.model)};
@@ -305,20 +305,20 @@ ServingRequest serving_request(const Cells& cells, std::span<const std::string> 
     request.kv_dtype = std::array{Dtype::kBf16, Dtype::kFp16,
                                   Dtype::kFp8}[given.choice("kv_dtype", {"bf16", "fp16", "fp8"})];
   request.batch_tokens =
-      at_most(given, "max_batch_tokens", kMostTokens).value_or(kUsualBatchTokens);
+      at_most(given, "max_batch_tokens", kMaxTokens).value_or(kUsualBatchTokens);
   if (request.batch_tokens < 256) throw Error("--max-batch-tokens must be at least 256.");
   read_drafting(given, request);
   refuse_unless(request.rate_per_s.has_value(), given, "prefill_gpus", "it goes with --rate");
   request.prefills_apart = !is_one_of(given.text("prefill_gpus"), {"", "0"});
   if (request.prefills_apart && lower_case(given.text("prefill_gpus")) != "auto")
-    request.prefill_gpus = at_most(given, "prefill_gpus", request.gpus.value_or(kMostRequests) - 1);
+    request.prefill_gpus = at_most(given, "prefill_gpus", request.gpus.value_or(kMaxRequests) - 1);
   if (request.prefills_apart && request.output_tokens == 1)
     throw Error("an answer of one token needs no GPUs to decode. Leave out --prefill-gpus.");
   return request;
 }
 
 TrainingRequest training_request(const Cells& cells, std::span<const std::string> prices) {
-  constexpr double kMostSamples = 1e7;
+  constexpr double kMaxSamples = 1e7;
   check_columns(cells, "train");
   const Case given(cells);
   TrainingRequest request;
@@ -328,12 +328,12 @@ TrainingRequest training_request(const Cells& cells, std::span<const std::string
           ? Engine::kFsdp
           : static_cast<Engine>(kServers.size() + given.choice("engine", kTrainers));
   read_shared(given, engine, prices, request);
-  request.length = required(given, "seq_len", kMostSamples);
+  request.length = required(given, "seq_len", kMaxSamples);
   warn_of_length(request.length, request);
-  request.batch = required(given, "batch", kMostSamples);
+  request.batch = required(given, "batch", kMaxSamples);
   request.tokens = token_count(given.text("tokens"));
   refuse_unless(request.tokens.has_value(), given, "max_days", "it goes with --tokens");
-  request.most_days = given.maybe("max_days").value_or(INFINITY);
+  request.max_days = given.maybe("max_days").value_or(INFINITY);
   request.dtype = std::array{Dtype::kBf16, Dtype::kFp16, Dtype::kFp8,
                              Dtype::kFp4}[given.choice("dtype", {"bf16", "fp16", "fp8", "fp4"})];
   keep_gpus_with(request.dtype, request);
@@ -348,7 +348,7 @@ TrainingRequest training_request(const Cells& cells, std::span<const std::string
   request.chunks = at_most(given, "chunks", request.model.layers);
   if (!given.text("zero").empty()) request.zero = given.choice("zero", {"0", "1", "2", "3"});
   refuse_unless(request.zero != 0, given, "shard_gpus", "--zero 0 shards nothing");
-  request.shard_gpus = at_most(given, "shard_gpus", request.gpus.value_or(kMostSamples));
+  request.shard_gpus = at_most(given, "shard_gpus", request.gpus.value_or(kMaxSamples));
   if (!given.text("recompute").empty())
     request.recompute = static_cast<Recomputation>(given.choice("recompute", kRecomputations));
   return request;

@@ -36,7 +36,7 @@ struct PlanRequest {
   Given pipeline;
   Given expert;
   std::vector<std::string> assumptions;
-  std::vector<Warning> warnings;
+  std::vector<Note> warnings;
 
   Engine engine() const { return offers[0].platform.engine; }
   /// Such a layout is priced even if it breaks a limit.
@@ -56,8 +56,8 @@ struct ServingRequest : PlanRequest {
   double output_tokens = 0;
   double prefix_tokens = 0;
   double length_spread = 0;
-  double most_ttft_ms = INFINITY;
-  double most_tpot_ms = INFINITY;
+  double max_ttft_ms = INFINITY;
+  double max_tpot_ms = INFINITY;
   double percentile = 90;
   std::vector<Precision> precisions;
   std::optional<Dtype> kv_dtype;
@@ -76,7 +76,7 @@ struct TrainingRequest : PlanRequest {
   double length = 0;
   double batch = 0;
   Given tokens;
-  double most_days = INFINITY;
+  double max_days = INFINITY;
   Dtype dtype = Dtype::kBf16;
   bool has_fp32_state = true;
   bool compiles = false;

@@ -10,8 +10,8 @@ namespace ridgeline {
 namespace {
 
 constexpr double kRounds = 10;
-constexpr double kLeastArrivals = 1000;
-constexpr double kLeastEdge = 32;
+constexpr double kMinArrivals = 1000;
+constexpr double kMinEdge = 32;
 constexpr double kRounding = 1e-6;
 
 class Server {
@@ -24,9 +24,9 @@ class Server {
       return;
     }
     // Only the middle counts: the first requests meet an empty server, and the last a draining one.
-    const double edge = 2 * most_running();
+    const double edge = 2 * max_running();
     first_ = static_cast<size_t>(edge);
-    end_ = first_ + static_cast<size_t>(std::max(kLeastArrivals, edge));
+    end_ = first_ + static_cast<size_t>(std::max(kMinArrivals, edge));
     total_ = end_ + first_ / 2;
     send_at_random();
   }
@@ -81,11 +81,11 @@ class Server {
   }
 
   /// By Little's law, if prompts take up to two thirds of the time.
-  double most_running() const {
+  double max_running() const {
     double count = std::min(scheduler_.most_requests, scheduler_.cache_requests);
     for (int round = 0; round < 3; ++round) {
       const double answer_ms = 3 * load_.output_tokens * timer_(count, 0).time_ms;
-      count = std::min(count, kLeastEdge + load_.rate_per_s * answer_ms / 1e3);
+      count = std::min(count, kMinEdge + load_.rate_per_s * answer_ms / 1e3);
     }
     return count;
   }
@@ -123,8 +123,8 @@ class Server {
 
   /// False if no request could be taken from the queue.
   bool prefill() {
-    const double riders = scheduler_.mixes ? running() : 0;
-    const double budget = std::max(1.0, scheduler_.batch_tokens - riders);
+    const double piggybacked = scheduler_.mixes ? running() : 0;
+    const double budget = std::max(1.0, scheduler_.batch_tokens - piggybacked);
     const size_t first = next_;
     if (decoding_.empty() || progress_ + kRounding >= next_look_) look_at_queue();
     double tokens = 0;
@@ -144,7 +144,7 @@ class Server {
       request.prompt_left -= taken;
       if (request.prompt_left == 0) ++next_;
     }
-    if (tokens > 0) pass(riders, tokens);
+    if (tokens > 0) pass(piggybacked, tokens);
     for (size_t number = first; number < next_; ++number) {
       requests_[number].first_token_ms = now_ms_;
       requests_[number].lag_ms = scheduler_.first_token_passes * decoding_pass().time_ms;
@@ -208,7 +208,7 @@ Served serve(const Load& load, const Scheduler& scheduler, const PassTimer& time
   return Server(load, scheduler, timer).run();
 }
 
-double most_rate_per_s(const Load& load, const Scheduler& scheduler, const PassTimer& timer) {
+double max_rate_per_s(const Load& load, const Scheduler& scheduler, const PassTimer& timer) {
   const double full = std::max(1.0, std::min(scheduler.most_requests, scheduler.cache_requests));
   const double passes = (load.output_tokens - 1) / scheduler.tokens_per_pass / full;
   double request_ms = passes * timer(full, 0).time_ms;

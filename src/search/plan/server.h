@@ -52,6 +52,6 @@ struct Served {
 Served serve(const Load& load, const Scheduler& scheduler, const PassTimer& timer);
 
 /// The rate at which such a server would be full, and its queue grow without end.
-double most_rate_per_s(const Load& load, const Scheduler& scheduler, const PassTimer& timer);
+double max_rate_per_s(const Load& load, const Scheduler& scheduler, const PassTimer& timer);
 
 }  // namespace ridgeline

@@ -16,8 +16,8 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kMostUse = 0.95;      // of a full server's rate, beyond which no queue settles
-constexpr double kMostClients = 1024;  // that a search gives one replica
+constexpr double kMaxUse = 0.95;      // of a full server's rate, beyond which no queue settles
+constexpr double kMaxClients = 1024;  // that a search gives one replica
 
 double mean_of(const std::vector<double>& values) {
   return sum_over(values, std::identity()) / static_cast<double>(values.size());
@@ -34,7 +34,7 @@ class Pool {
   struct Trial {
     double replicas = 1;
     Served served;
-    Breach breach;
+    Violation violation;
     std::string why_not_fewer;
   };
 
@@ -46,7 +46,7 @@ class Pool {
                   role == Role::kDecode ? 0 : request.input_tokens - request.prefix_tokens,
               .output_tokens = role == Role::kPrefill ? 1 : request.output_tokens,
               .length_spread = request.length_spread},
-        most_rate_(request.rate_per_s ? kMostUse * replica.most_rate_per_s(load_) : 0) {}
+        max_rate_(request.rate_per_s ? kMaxUse * replica.max_rate_per_s(load_) : 0) {}
 
   Trial with(double replicas) {
     Load load = load_;
@@ -57,12 +57,12 @@ class Pool {
     // Where the clients do not divide, some replicas have one fewer.
     if (request_.concurrency)
       trial.served.requests_per_s *= *request_.concurrency / replicas / load.concurrency;
-    if (load.rate_per_s > most_rate_) {
-      trial.breach = {std::max(trial.breach.factor, load.rate_per_s / most_rate_),
+    if (load.rate_per_s > max_rate_) {
+      trial.violation = {std::max(trial.violation.factor, load.rate_per_s / max_rate_),
                       overload(replicas)};
       trial.served.running_requests =
           std::min(trial.served.running_requests, replica_.most_requests());
-      trial.served.requests_per_s = most_rate_;
+      trial.served.requests_per_s = max_rate_;
     }
     return trial;
   }
@@ -71,53 +71,53 @@ class Pool {
   Trial fewest(double most) {
     Load lone = load_;
     lone.concurrency = 1;
-    if (Trial alone = run(lone); alone.breach) {
-      alone.breach.text = "even for a lone request, " + alone.breach.text;
+    if (Trial alone = run(lone); alone.violation) {
+      alone.violation.text = "even for a lone request, " + alone.violation.text;
       return alone;
     }
-    constexpr double kLeastGain = 0.97;  // from twice the replicas, for which to go on
-    const double clients = std::min(kMostClients, replica_.most_requests());
-    const double least = std::ceil(request_.rate_per_s ? *request_.rate_per_s / most_rate_
+    constexpr double kMinGain = 0.97;  // from twice the replicas, for which to go on
+    const double clients = std::min(kMaxClients, replica_.most_requests());
+    const double least = std::ceil(request_.rate_per_s ? *request_.rate_per_s / max_rate_
                                                        : *request_.concurrency / clients);
     double too_few = least - 1;
     std::string why = too_few == 0          ? ""
                       : request_.rate_per_s ? overload(too_few)
                                             : "a replica holds " + format_count(clients, "request");
     Trial enough = with(std::min(least, most));
-    for (double more = std::ceil(least / 8); enough.breach && enough.replicas < most; more *= 2) {
-      std::tie(too_few, why) = std::pair(enough.replicas, enough.breach.text);
+    for (double more = std::ceil(least / 8); enough.violation && enough.replicas < most; more *= 2) {
+      std::tie(too_few, why) = std::pair(enough.replicas, enough.violation.text);
       Trial next = with(std::min(most, too_few + more));
       const bool is_hopeless =
-          more > 2 * least && next.breach.factor > kLeastGain * enough.breach.factor;
+          more > 2 * least && next.violation.factor > kMinGain * enough.violation.factor;
       if (is_hopeless) break;
       enough = std::move(next);
     }
-    while (!enough.breach && enough.replicas - too_few > 1) {
+    while (!enough.violation && enough.replicas - too_few > 1) {
       Trial middle = with(std::floor((too_few + enough.replicas) / 2));
-      middle.breach ? void(std::tie(too_few, why) = std::pair(middle.replicas, middle.breach.text))
+      middle.violation ? void(std::tie(too_few, why) = std::pair(middle.replicas, middle.violation.text))
                     : void(enough = std::move(middle));
     }
-    if (!enough.breach) enough.why_not_fewer = why;
+    if (!enough.violation) enough.why_not_fewer = why;
     return enough;
   }
 
  private:
   std::string overload(double replicas) const {
     return fmt::format("{} full at {} requests/s", role_ == Role::kPrefill ? "prefill is" : "it is",
-                       format_figure(replicas * most_rate_));
+                       format_figure(replicas * max_rate_));
   }
 
-  Breach breach_of(const std::vector<double>& times_ms, double most_ms,
+  Violation breach_of(const std::vector<double>& times_ms, double max_ms,
                    std::string_view what) const {
-    if (std::isinf(most_ms)) return {};
+    if (std::isinf(max_ms)) return {};
     const double usual_ms = mean_of(times_ms);
     const double tail_ms = quantile(times_ms, request_.percentile / 100);
-    if (std::max(usual_ms, tail_ms) <= most_ms) return {};
-    return {std::max(usual_ms, tail_ms) / most_ms,
+    if (std::max(usual_ms, tail_ms) <= max_ms) return {};
+    return {std::max(usual_ms, tail_ms) / max_ms,
             fmt::format(
                 "{} is {} {}, over {:g}", what, format_ms(std::max(usual_ms, tail_ms)),
                 usual_ms > tail_ms ? "on average" : fmt::format("at p{:g}", request_.percentile),
-                most_ms)};
+                max_ms)};
   }
 
   Trial run(const Load& load) {
@@ -127,10 +127,10 @@ class Pool {
       for (double& time_ms : trial.served.ttft_ms) time_ms += transfer_ms;
     }
     if (role_ != Role::kDecode)
-      trial.breach = breach_of(trial.served.ttft_ms, request_.most_ttft_ms, "TTFT");
-    if (Breach slow = breach_of(trial.served.tpot_ms, request_.most_tpot_ms, "TPOT");
-        slow.factor > trial.breach.factor)
-      trial.breach = std::move(slow);
+      trial.violation = breach_of(trial.served.ttft_ms, request_.max_ttft_ms, "TTFT");
+    if (Violation slow = breach_of(trial.served.tpot_ms, request_.max_tpot_ms, "TPOT");
+        slow.factor > trial.violation.factor)
+      trial.violation = std::move(slow);
     return trial;
   }
 
@@ -138,7 +138,7 @@ class Pool {
   Replica& replica_;
   Role role_;
   Load load_;
-  double most_rate_;
+  double max_rate_;
 };
 
 std::vector<ServingLayout> serving_layouts(const ServingRequest& request,
@@ -207,9 +207,9 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& of
                                   const Precision& precision, const ServingLayout& layout,
                                   Replica& replica) {
   using Role = Pool::Role;
-  const Breach no_room = memory_breach(replica.memory(1), offer.gpu());
+  const Violation no_room = memory_breach(replica.memory(1), offer.gpu());
   const double most = std::floor(
-      request.gpus.value_or(std::max(kMostSearchedGpus, 2 * layout.gpus())) / layout.gpus());
+      request.gpus.value_or(std::max(kMaxSearchedGpus, 2 * layout.gpus())) / layout.gpus());
   const auto fill = [&](Role role, Given replicas, double room) {
     Pool pool(request, replica, role);
     return replicas || no_room ? pool.with(replicas.value_or(1)) : pool.fewest(room);
@@ -255,12 +255,12 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& of
   found.why_not_fewer = decode.why_not_fewer.empty() ? prefill.why_not_fewer : decode.why_not_fewer;
   found.launch = launch_line(request, precision, layout, replica);
   found.unchecked = unchecked_in(request, layout, offer.platform, precision);
-  const Breach breach = no_room                                        ? no_room
-                        : prefill.breach.factor > decode.breach.factor ? prefill.breach
-                                                                       : decode.breach;
-  complete(found, offer, request, breach);
+  const Violation violation = no_room                                        ? no_room
+                        : prefill.violation.factor > decode.violation.factor ? prefill.violation
+                                                                       : decode.violation;
+  complete(found, offer, request, violation);
   const double answer_ms = found.ttft_ms + (request.output_tokens - 1) * found.tpot_ms;
-  return {std::move(found), breach.factor, answer_ms,
+  return {std::move(found), violation.factor, answer_ms,
           describe_server(layout, 1, 0) + precision.name};
 }
 
@@ -282,13 +282,13 @@ void search_servers(const ServingRequest& request, const Offer& offer, const Pre
     const MemoryUse least = replica.memory(1);
     if (least.total_mib() < spare_mib(least, offer.gpu()))
       roomy.emplace(layout.tensor, layout.expert);
-    if (const Breach no_room = memory_breach(least, offer.gpu())) {
+    if (const Violation no_room = memory_breach(least, offer.gpu())) {
       if (!nearest || no_room.factor < nearest->first) nearest = {no_room.factor, layout};
       continue;
     }
     has_fitted = true;
     Candidate<ServingCase> candidate = try_server(request, offer, precision, layout, replica);
-    if (candidate.breach == 0) enough_gpus = std::min<double>(enough_gpus, candidate.found.gpus);
+    if (candidate.violation == 0) enough_gpus = std::min<double>(enough_gpus, candidate.found.gpus);
     findings.candidates.push_back(std::move(candidate));
   }
   if (!has_fitted && nearest) {
@@ -297,18 +297,18 @@ void search_servers(const ServingRequest& request, const Offer& offer, const Pre
   }
 }
 
-std::string why_server_lost(const ServingCase& rival, const ServingCase& best,
+std::string why_server_lost(const ServingCase& candidate, const ServingCase& best,
                             const ServingRequest& request) {
   const auto answer_ms = [&](const ServingCase& one) {
     return one.ttft_ms + (request.output_tokens - 1) * one.tpot_ms;
   };
-  const std::string loss = request.wants_speed ? "" : describe_loss(rival, best);
+  const std::string loss = request.wants_speed ? "" : describe_loss(candidate, best);
   if (loss.empty())
     return "an answer takes " +
-           describe_excess(answer_ms(rival) / answer_ms(best), "longer", "as long");
-  if (!rival.why_not_fewer.empty()) return loss + "; with fewer, " + rival.why_not_fewer;
-  return loss + (rival.gpus > best.gpus                     ? "; even one server has room to spare"
-                 : rival.cost_per_hour > best.cost_per_hour ? "; its price is higher"
+           describe_excess(answer_ms(candidate) / answer_ms(best), "longer", "as long");
+  if (!candidate.why_not_fewer.empty()) return loss + "; with fewer, " + candidate.why_not_fewer;
+  return loss + (candidate.gpus > best.gpus                     ? "; even one server has room to spare"
+                 : candidate.cost_per_hour > best.cost_per_hour ? "; its price is higher"
                                                             : "; it outputs fewer tokens");
 }
 

@@ -53,7 +53,7 @@ class TrainingSearch {
         steps_(request, offer.platform) {}
 
   Findings<TrainingCase> run() {
-    for (const double gpus : choices(request_.gpus, kMostSearchedGpus)) {
+    for (const double gpus : choices(request_.gpus, kMaxSearchedGpus)) {
       for (const TrainingLayout& split : splits(gpus)) try_split(split);
     }
     Findings<TrainingCase> findings{.tried = tried_};
@@ -70,8 +70,8 @@ class TrainingSearch {
 
   std::vector<TrainingLayout> splits(double gpus) const {
     constexpr double kWidestTensor = 8;
-    constexpr double kLeastContext = 4096;
-    constexpr double kMost = 64;
+    constexpr double kMinContext = 4096;
+    constexpr double kMax = 64;
     const bool only_shards = engine_ == Engine::kFsdp;
     const bool has_all = engine_ == Engine::kMegatron || engine_ == Engine::kTorchtitan;
     std::vector<TrainingLayout> found;
@@ -81,11 +81,11 @@ class TrainingSearch {
       if (!request_.tensor && !(divides(tensor, model_.heads) && divides(tensor, model_.kv_heads)))
         continue;
       for (const double context :
-           choices(request_.context, has_all ? request_.length / kLeastContext : 1)) {
+           choices(request_.context, has_all ? request_.length / kMinContext : 1)) {
         for (const double stages :
-             choices(request_.pipeline, only_shards ? 1 : std::min(kMost, model_.layers / 2))) {
+             choices(request_.pipeline, only_shards ? 1 : std::min(kMax, model_.layers / 2))) {
           for (const double expert :
-               choices(request_.expert, has_all ? std::min(kMost, model_.experts) : 1)) {
+               choices(request_.expert, has_all ? std::min(kMax, model_.experts) : 1)) {
             const TrainingLayout layout{gpus, tensor, context, expert, stages};
             if (divides(tensor * context * stages, gpus) &&
                 divides(std::max(tensor, expert) * stages, gpus) &&
@@ -129,11 +129,11 @@ class TrainingSearch {
   }
 
   std::vector<double> chunkings(const TrainingLayout& layout) const {
-    constexpr int kMostChunks = 8;
+    constexpr int kMaxChunks = 8;
     if (layout.pipeline == 1) return {1};
     if (request_.chunks) return {*request_.chunks};
     std::vector<double> found{1};
-    for (int chunks = 2; chunks <= kMostChunks && engine_ != Engine::kNanotron; ++chunks) {
+    for (int chunks = 2; chunks <= kMaxChunks && engine_ != Engine::kNanotron; ++chunks) {
       if (divides(layout.pipeline * chunks, model_.layers) &&
           divides(layout.pipeline, steps_.microbatches(layout)))
         found.push_back(chunks);
@@ -142,9 +142,9 @@ class TrainingSearch {
   }
 
   void try_split(TrainingLayout layout) {
-    constexpr double kMostTokens = 65536;  // on one GPU at once: more gains nothing
+    constexpr double kMaxTokens = 65536;  // on one GPU at once: more gains nothing
     const double most = std::min(request_.batch / layout.replicas(),
-                                 kMostTokens * layout.context / request_.length);
+                                 kMaxTokens * layout.context / request_.length);
     for (const auto& [zero, shard_gpus] : shardings(layout)) {
       std::tie(layout.zero, layout.shard_gpus) = std::pair(zero, shard_gpus);
       Best* best = nullptr;
@@ -153,7 +153,7 @@ class TrainingSearch {
         layout.microbatch = microbatch;
         for (const double chunks : chunkings(layout)) {
           layout.chunks = chunks;
-          const Best one = least_recomputing(layout);
+          const Best one = min_recomputing(layout);
           if (best == nullptr) best = &best_.try_emplace(kind_of(layout), one).first->second;
           if (one.rank < best->rank) *best = one;
         }
@@ -162,7 +162,7 @@ class TrainingSearch {
   }
 
   /// Recomputing never gains time, so it is tried only if the layout does not fit without.
-  Best least_recomputing(TrainingLayout layout) {
+  Best min_recomputing(TrainingLayout layout) {
     using enum Recomputation;
     Best best{layout, {INFINITY, 0}};
     double lacking_mib = 0;
@@ -272,13 +272,13 @@ class TrainingSearch {
     if (found.days && offer_.price) found.cost = *found.days * 24 * *offer_.price * layout.gpus;
     found.launch = launch_line(request_, layout, offer_.platform.cluster);
     found.unchecked = unchecked_in(layout);
-    Breach breach = memory_breach(found.memory, gpu);
-    if (!breach && found.days > request_.most_days)
-      breach = {*found.days / request_.most_days,
+    Violation violation = memory_breach(found.memory, gpu);
+    if (!violation && found.days > request_.max_days)
+      violation = {*found.days / request_.max_days,
                 fmt::format("it takes {} days, over {:g}", format_figure(*found.days),
-                            request_.most_days)};
-    complete(found, offer_, request_, breach);
-    return {found, breach.factor, found.step_ms, kind};
+                            request_.max_days)};
+    complete(found, offer_, request_, violation);
+    return {found, violation.factor, found.step_ms, kind};
   }
 
   const TrainingRequest& request_;
@@ -291,30 +291,30 @@ class TrainingSearch {
   double sample_flop_ = 0;
 };
 
-/// The part of the step in which the rival spends the most time, or money, beyond the best.
-std::string why_trainer_lost(const TrainingCase& rival, const TrainingCase& best, bool by_time) {
-  std::string loss = by_time ? describe_excess(rival.step_ms / best.step_ms, "longer", "as long")
-                             : describe_loss(rival, best);
+/// The part of the step in which the candidate spends the most time, or money, beyond the best.
+std::string why_trainer_lost(const TrainingCase& candidate, const TrainingCase& best, bool by_time) {
+  std::string loss = by_time ? describe_excess(candidate.step_ms / best.step_ms, "longer", "as long")
+                             : describe_loss(candidate, best);
   if (loss.empty()) return "it is no faster";
-  const double scale = by_time ? 1 : static_cast<double>(rival.gpus) / best.gpus;
-  const bool is_dearer = !by_time && rival.cost_per_hour && scale * rival.step_ms <= best.step_ms;
+  const double scale = by_time ? 1 : static_cast<double>(candidate.gpus) / best.gpus;
+  const bool is_dearer = !by_time && candidate.cost_per_hour && scale * candidate.step_ms <= best.step_ms;
   if (is_dearer) return loss + ": its speed does not make up for its price";
-  if (scale * rival.step_ms <= best.step_ms) return loss;
+  if (scale * candidate.step_ms <= best.step_ms) return loss;
   const auto excess = [&](double TrainingTime::*part) {
-    return scale * rival.time.*part - best.time.*part;
+    return scale * candidate.time.*part - best.time.*part;
   };
   const auto worst = std::max({&TrainingTime::compute_ms, &TrainingTime::communication_ms,
                                &TrainingTime::bubble_ms, &TrainingTime::host_ms},
                               [&](auto a, auto b) { return excess(a) < excess(b); });
-  const std::string part = format_percent(rival.time.*worst / rival.step_ms);
+  const std::string part = format_percent(candidate.time.*worst / candidate.step_ms);
   if (worst == &TrainingTime::communication_ms) return loss + ": " + part + " is communication";
   if (worst == &TrainingTime::bubble_ms) return loss + ": " + part + " is bubble";
   if (worst == &TrainingTime::host_ms) return loss + ": " + part + " is waiting for the host";
-  return loss + (rival.recompute != "none" && rival.recompute != best.recompute
+  return loss + (candidate.recompute != "none" && candidate.recompute != best.recompute
                      ? ": it recomputes to fit"
-                 : rival.gpu != best.gpu             ? ": its kernels are slower"
-                 : rival.zero == 0 && best.zero > 0  ? ": each GPU updates all weights"
-                 : by_time && rival.gpus < best.gpus ? ": it has fewer GPUs"
+                 : candidate.gpu != best.gpu             ? ": its kernels are slower"
+                 : candidate.zero == 0 && best.zero > 0  ? ": each GPU updates all weights"
+                 : by_time && candidate.gpus < best.gpus ? ": it has fewer GPUs"
                                                      : ": its kernels are less efficient");
 }
 

@@ -15,7 +15,7 @@ constexpr double kBuffersMib = 1024;  // of NCCL and cuBLAS
 // The shares of the room between which retries go from unlikely to likely.
 constexpr Range kRetryingFullness{0.82, 0.92};
 constexpr double kBucketBytes = 25 * kBytesPerMib;
-constexpr double kMostSharedNodes = 64;  // that nanotron was measured on
+constexpr double kMaxSharedNodes = 64;  // that nanotron was measured on
 constexpr double kHostSharpness = 6;
 constexpr double kOverlapSharpness = 4;
 
@@ -69,10 +69,10 @@ class TrainingSteps::Stage {
 
   MemoryUse memory() const {
     const TrainingRequest& request = steps_.request_;
-    const Holding& layer = microbatch_.layer;
-    const double trained = held(&Holding::dense_parameters, &Holding::expert_parameters, false);
-    const double own = held(&Holding::dense_parameters, &Holding::expert_parameters, true);
-    double weights = held(&Holding::dense_bytes, &Holding::expert_bytes, zero_ == 3);
+    const ShardSizes& layer = microbatch_.layer;
+    const double trained = held(&ShardSizes::dense_parameters, &ShardSizes::expert_parameters, false);
+    const double own = held(&ShardSizes::dense_parameters, &ShardSizes::expert_parameters, true);
+    double weights = held(&ShardSizes::dense_bytes, &ShardSizes::expert_bytes, zero_ == 3);
     double gradients = kept_gradient_bytes() * (zero_ >= 2 ? own : trained);
     // Sharded, the fp32 master is the only lasting copy. One layer is gathered ahead of another.
     if (zero_ == 3 && request.has_fp32_state && request.lora_rank == 0) weights = 0;
@@ -124,7 +124,7 @@ class TrainingSteps::Stage {
   }
 
   double update_ns() const {
-    const double own = held(&Holding::dense_parameters, &Holding::expert_parameters, true);
+    const double own = held(&ShardSizes::dense_parameters, &ShardSizes::expert_parameters, true);
     return steps_.platform_.kernel_scale * steps_.kernels_.time_ns(adam_work(own));
   }
 
@@ -146,8 +146,8 @@ class TrainingSteps::Stage {
             layers_ * layer.exchange_ns + head.exchange_ns, layers_ * layer.host_ns + head.host_ns};
   }
 
-  double held(double Holding::*dense, double Holding::*experts, bool is_sharded) const {
-    const Holding& layer = microbatch_.layer;
+  double held(double ShardSizes::*dense, double ShardSizes::*experts, bool is_sharded) const {
+    const ShardSizes& layer = microbatch_.layer;
     return (layers_ * layer.*dense + ends_.*dense) / (is_sharded ? shards_ : 1) +
            layers_ * layer.*experts / (is_sharded ? expert_shards_ : 1);
   }
@@ -177,9 +177,9 @@ class TrainingSteps::Stage {
 
   /// One collective among the shards for each layer, and one for the ends. ZeRO-1 has large
   /// buckets.
-  double among_shards(Collective op, double Holding::*dense, double Holding::*experts,
+  double among_shards(Collective op, double ShardSizes::*dense, double ShardSizes::*experts,
                       double scale) const {
-    const Holding& layer = microbatch_.layer;
+    const ShardSizes& layer = microbatch_.layer;
     if (zero_ < 2)
       return among(op, scale * (layers_ * layer.*dense + ends_.*dense), shards_, layout_.tensor) +
              among(op, scale * layers_ * layer.*experts, expert_shards_, expert_stride());
@@ -188,19 +188,19 @@ class TrainingSteps::Stage {
                       among(op, scale * layer.*experts, expert_shards_, expert_stride()));
   }
   double gathers_ns() const {
-    return zero_ == 3 ? among_shards(Collective::kAllGather, &Holding::dense_bytes,
-                                     &Holding::expert_bytes, 1)
-                      : among_shards(Collective::kAllGather, &Holding::dense_parameters,
-                                     &Holding::expert_parameters, 2);
+    return zero_ == 3 ? among_shards(Collective::kAllGather, &ShardSizes::dense_bytes,
+                                     &ShardSizes::expert_bytes, 1)
+                      : among_shards(Collective::kAllGather, &ShardSizes::dense_parameters,
+                                     &ShardSizes::expert_parameters, 2);
   }
   double scatters_ns() const {
-    return among_shards(Collective::kReduceScatter, &Holding::dense_parameters,
-                        &Holding::expert_parameters, sent_gradient_bytes());
+    return among_shards(Collective::kReduceScatter, &ShardSizes::dense_parameters,
+                        &ShardSizes::expert_parameters, sent_gradient_bytes());
   }
 
   /// Among the GPUs that hold the same shard.
   double reduce_ns(double shards, double expert_shards) const {
-    const Holding& layer = microbatch_.layer;
+    const ShardSizes& layer = microbatch_.layer;
     const double dense = layers_ * layer.dense_parameters + ends_.dense_parameters;
     // DistributedDataParallel closes a bucket at 25 MiB, so a large matrix has one of its own.
     const double bytes = sent_gradient_bytes() * dense / shards;
@@ -232,7 +232,7 @@ class TrainingSteps::Stage {
   double shards_;
   double expert_shards_;
   double zero_;
-  Holding ends_;
+  ShardSizes ends_;
 };
 
 TrainingSteps::TrainingSteps(const TrainingRequest& request, const Platform& platform)
@@ -268,7 +268,7 @@ TrainingSteps::Microbatch& TrainingSteps::sized(const TrainingLayout& layout) {
   Microbatch& microbatch = entry->second;
   if (!is_new) return microbatch;
   const bool is_frozen = request_.lora_rank > 0;
-  const auto add = [&](Holding& sum, const Block& block, double weight) {
+  const auto add = [&](ShardSizes& sum, const Block& block, double weight) {
     const double bytes = is_frozen ? block.weight_bytes : 2 * block.parameters;
     const double in_experts = share(block.expert_parameters, block.parameters);
     sum.dense_parameters += weight * (is_frozen ? block.adapter_parameters
@@ -319,7 +319,7 @@ TrainingSteps::Microbatch& TrainingSteps::timed(const TrainingLayout& layout) {
                                                           : part.backward_ns) +=
         node.duration_ns / (is_layer ? request_.model.layers : 1);
   }
-  if (const std::optional<MeasuredPower> power = replay.power())
+  if (const std::optional<Power> power = replay.power())
     microbatch.active_j = power->energy_j - job.machine.gpu->idle_w * replay.step_ms() / 1e3;
   return microbatch;
 }
@@ -393,7 +393,7 @@ TrainingSteps::Step TrainingSteps::step(const TrainingLayout& layout) {
   step.time.compute_ms += fullest.update_ns() / kNsPerMs;
   step.time.communication_ms += fullest.closing_ns() / kNsPerMs;
   const bool is_nanotron = platform_.engine == Engine::kNanotron;
-  const double nodes = std::min(kMostSharedNodes, group_on(platform_.cluster, layout.gpus).nodes);
+  const double nodes = std::min(kMaxSharedNodes, group_on(platform_.cluster, layout.gpus).nodes);
   step.time.communication_ms +=
       step.total_ms() * (straggling(layout.gpus, platform_.costs) +
                          (is_nanotron ? platform_.costs.nanotron_node_loss * (nodes - 1) : 0));

@@ -65,7 +65,7 @@ class TrainingSteps {
 
  private:
   /// What one GPU holds of a layer, on average, or of an end of the model.
-  struct Holding {
+  struct ShardSizes {
     double dense_parameters = 0;  // that are trained
     double expert_parameters = 0;
     double dense_bytes = 0;  // of the weights, as they are multiplied
@@ -73,9 +73,9 @@ class TrainingSteps {
     double saved_bytes = 0;
   };
   struct Microbatch {
-    Holding embedding;
-    Holding layer;
-    Holding head;
+    ShardSizes embedding;
+    ShardSizes layer;
+    ShardSizes head;
     double recomputed_bytes = 0;  // that a layer adds while its backward pass runs
     double head_in_layers = 0;    // by their arithmetic
     // Once it has been replayed.

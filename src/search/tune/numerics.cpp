@@ -19,7 +19,7 @@ constexpr double kLossyOddsTolerance = 0.35;
 constexpr double kRandomOutputTolerance = 0.2;  // of their size alone
 constexpr double kBatchTolerance = 0.25;
 constexpr double kStandardErrors = 3;
-constexpr double kMostWidening = 8;
+constexpr double kMaxWidening = 8;
 constexpr double kUnlike = std::numeric_limits<double>::infinity();
 
 using Values = std::span<const double>;
@@ -179,7 +179,7 @@ bool may_be_rounding(std::span<const NumericsCheck> checks) {
   return any_in(checks, [](const NumericsCheck& check) { return !check.passes(); }) &&
          std::ranges::all_of(checks, [](const NumericsCheck& check) {
            return check.passes() ||
-                  (is_amplified(check) && check.difference <= kMostWidening * check.tolerance);
+                  (is_amplified(check) && check.difference <= kMaxWidening * check.tolerance);
          });
 }
 
@@ -188,7 +188,7 @@ void allow_for_rounding(std::span<const NumericsCheck> nudged, std::span<Numeric
     const auto own = std::ranges::find(nudged, check.quantity, &NumericsCheck::quantity);
     if (own == nudged.end() || !is_amplified(check) || !std::isfinite(own->difference)) continue;
     check.tolerance = std::min(check.tolerance + kStandardErrors * own->difference,
-                               kMostWidening * check.tolerance);
+                               kMaxWidening * check.tolerance);
   }
 }
 

@@ -37,13 +37,13 @@ bool is_recorded(const std::string& spool) {
 
 /// The last line that names an exception, other than a launcher's report of one; or else the last.
 std::string telling_line(const std::string& log) {
-  constexpr size_t kLongest = 300;
+  constexpr size_t kMax = 300;
   std::ifstream file(log);
   std::string last;
   std::string telling;
   for (std::string line; std::getline(file, line);) {
     if (trimmed(line).empty() || line.starts_with("ridgeline:")) continue;
-    last = trimmed(line).substr(0, kLongest);
+    last = trimmed(line).substr(0, kMax);
     if (contains_any(last, {"Error: ", "Exception: ", "Failed: "}) &&
         !contains(last, "ChildFailed"))
       telling = last;
@@ -96,7 +96,7 @@ TrialRun TrialRunner::run(const TrialRequest& request) {
   variables.insert({{"RIDGELINE_TRIAL", "1"},
                     {"RIDGELINE_UNTOUCHED", untouched_.path()},
                     {"RIDGELINE_NUDGE", request.nudges_weights ? "1" : ""},
-                    {"RIDGELINE_LEAST_STEPS", fmt::format("{:.0f}", request.least_steps)},
+                    {"RIDGELINE_MIN_STEPS", fmt::format("{:.0f}", request.min_steps)},
                     {"PYTHONHASHSEED", "0"},
                     {"PYTHONUNBUFFERED", "1"},
                     {"TEARDOWN_CUPTI", "0"},

@@ -17,9 +17,9 @@ namespace ridgeline {
 struct TrialRequest {
   std::vector<std::string> apply;
   bool nudges_weights = false;  // by a rounding error
-  double least_steps = 0;
+  double min_steps = 0;
 
-  bool is_control() const { return nudges_weights || least_steps > 0; }
+  bool is_control() const { return nudges_weights || min_steps > 0; }
 };
 
 /// What one start of the job came to.

@@ -22,7 +22,7 @@ constexpr double kHostDrift = 0.15;
 constexpr double kWorthTrying = 0.05;
 constexpr double kSureToPay = 0.1;  // by prediction alone
 constexpr double kWeightyPause = 0.1;
-constexpr double kMostTimedAlikeS = 40;
+constexpr double kMaxTimedAlikeS = 40;
 
 using End = TrialRun::End;
 
@@ -134,7 +134,7 @@ class Search {
   bool try_next() {
     const std::optional<Plan> plan = next_plan();
     if (!plan) return end("done");
-    if (starts() >= settings_.most_trials) return end("trials");
+    if (starts() >= settings_.max_trials) return end("trials");
     tried_.insert(plan->apply);
     const TrialRun run = start({plan->apply});
     Trial trial = describe(run, plan->apply);
@@ -166,12 +166,12 @@ class Search {
   void time_untouched_alike() {
     const double timed_s = best_notes_.last_step * *untouched_.notes.step_ms / 1e3;
     if (std::max(best_notes_.pause_share, untouched_.notes.pause_share) < kWeightyPause ||
-        best_notes_.last_step <= untouched_.notes.last_step || timed_s > kMostTimedAlikeS ||
-        starts() >= settings_.most_trials ||
+        best_notes_.last_step <= untouched_.notes.last_step || timed_s > kMaxTimedAlikeS ||
+        starts() >= settings_.max_trials ||
         spent_s_ + untouched_.seconds + timed_s > settings_.budget_s)
       return;
     Trial& first = tuning_.trials.front();
-    const TrialRun run = start({.apply = first.apply, .least_steps = best_notes_.last_step});
+    const TrialRun run = start({.apply = first.apply, .min_steps = best_notes_.last_step});
     if (run.end == End::kInterrupted) tuning_.ended = "interrupted";
     if (run.end != End::kTimed || !run.notes.is_fully_timed) return;
     const Trial again = describe(run, first.apply);
@@ -300,7 +300,7 @@ class Search {
       return choice.fix->applier->is_lossy;
     });
     trial.checks = check_numerics(untouched_.notes.results, results, is_lossy);
-    if (!nudged_end_ && may_be_rounding(trial.checks) && starts() + 1 < settings_.most_trials) {
+    if (!nudged_end_ && may_be_rounding(trial.checks) && starts() + 1 < settings_.max_trials) {
       const TrialRun nudged =
           start({.apply = tuning_.trials.front().apply, .nudges_weights = true});
       nudged_end_ = nudged.end;

@@ -38,14 +38,14 @@ bool names_secret(std::string_view name) {
 }
 
 bool gives_secret(std::string_view name, std::string_view value) {
-  constexpr size_t kLongestField = 24;
+  constexpr size_t kMaxField = 24;
   if (value.empty() || value.starts_with("--") || value.starts_with('$') || !names_secret(name) ||
       is_one_of(lower_case(value), {"true", "false", "none", "null", "yes", "no", "0", "1"}))
     return false;
   // As in --label-key text, a key is often a field of the data.
   const std::string lower = lower_case(name);
   const bool is_field =
-      lower.ends_with("key") && value.size() <= kLongestField &&
+      lower.ends_with("key") && value.size() <= kMaxField &&
       value.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") == std::string_view::npos &&
       contains_any(lower, {"input", "output", "label", "text", "image", "prompt", "answer",
                            "target", "data", "model", "state", "sort", "metric", "group", "split"});
@@ -54,15 +54,15 @@ bool gives_secret(std::string_view name, std::string_view value) {
 
 /// Hexadecimal, or as irregular as random letters and digits are. A run's name is neither.
 bool looks_random(std::string_view run) {
-  constexpr size_t kLeastHexadecimal = 32;
-  constexpr size_t kLeastMixed = 20;
-  if (run.size() >= kLeastHexadecimal &&
+  constexpr size_t kMinHexadecimal = 32;
+  constexpr size_t kMinMixed = 20;
+  if (run.size() >= kMinHexadecimal &&
       run.find_first_not_of("0123456789abcdefABCDEF") == std::string_view::npos)
     return true;
   const auto kind = [](char c) { return is_digit(c) ? 0 : c >= 'a' ? 1 : 2; };
   size_t changes = 0;
   for (size_t i = 1; i < run.size(); ++i) changes += kind(run[i]) != kind(run[i - 1]) ? 1 : 0;
-  return run.size() >= kLeastMixed && 5 * changes >= 2 * run.size() && any_in(run, is_digit);
+  return run.size() >= kMinMixed && 5 * changes >= 2 * run.size() && any_in(run, is_digit);
 }
 
 bool has_secret_form(std::string_view word) {
@@ -172,10 +172,10 @@ std::string masked(std::string_view text, Found parts) {
 
 Secrets::Secrets(std::span<const std::string> command) {
   // A shorter one would also match ordinary words and numbers.
-  constexpr size_t kLeastKnown = 6;
+  constexpr size_t kMinKnown = 6;
   const auto learn = [&](const Found& found) {
     for (const std::string_view secret : found) {
-      if (secret.size() >= kLeastKnown) known_.emplace_back(secret);
+      if (secret.size() >= kMinKnown) known_.emplace_back(secret);
     }
   };
   for (char* const* variable = environ; *variable != nullptr; ++variable) {

@@ -14,7 +14,7 @@ namespace {
 // not known, a blocked fix may yet apply: a sync blocks one graph of the whole step, but not
 // checked replay.
 CombinationRules rules_for(const Job& job) {
-  return {.worth_adding = 0.02, .takes_blocked = !job.known.has_models, .takes_lossy = true};
+  return {.worth_adding = 0.02, .takes_blocked = !job.facts.has_models, .takes_lossy = true};
 }
 
 }  // namespace
@@ -39,7 +39,7 @@ Choices TrialPredictor::best_of(const Choices& choices) const {
       Job changed = job_;
       return !apply_fix(fix, changed).changed_program();
     }
-    return !any_in(best->fixes, [&](const FixAdvice& kept) { return kept.id == fix.fix->id; });
+    return !any_in(best->fixes, [&](const Advice& kept) { return kept.id == fix.fix->id; });
   });
   return chosen;
 }
@@ -49,7 +49,7 @@ Choices TrialPredictor::unknown_of(const Choices& choices) const {
   std::erase_if(unknown, [&](const std::string& choice) {
     Job changed = job_;
     return apply_fix(choose_fixes({&choice, 1}).front(), changed).status !=
-           Outcome::Status::kCannotTell;
+           RewriteResult::Status::kCannotTell;
   });
   return unknown;
 }

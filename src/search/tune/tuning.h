@@ -20,7 +20,7 @@ struct TuneSettings {
   std::vector<std::string> skip;
   std::string goal = "time";  // or "energy"
   double budget_s = 900;
-  size_t most_trials = 6;
+  size_t max_trials = 6;
   PrecisionLevel precision = PrecisionLevel::kExact;
 };
 

@@ -20,8 +20,8 @@ Diff diff_runs(const std::vector<std::string>& baselines, const std::string& aft
   if (baselines.empty()) throw Error("there is no run to compare with. Give at least one.");
   if (options.step_ms) throw Error("one step time cannot stand for two traces. Leave it out.");
   Comparison comparison(analysis_options(options));
-  std::vector<Warning> notes;
-  const auto note = [&](std::optional<Warning> warning) {
+  std::vector<Note> notes;
+  const auto note = [&](std::optional<Note> warning) {
     if (warning) notes.push_back(std::move(*warning));
   };
   std::vector<std::string> paths{baselines[0]};
@@ -41,7 +41,7 @@ Diff diff_runs(const std::vector<std::string>& baselines, const std::string& aft
     Lead lead =
         lead_timeline({path}, options, [&](const Timeline& rank) { note(damage_in(rank)); });
     comparison.add(lead.timeline);
-    for (const Warning& skipped : lead.skipped) note(lost_rank(skipped, lead.timeline.path));
+    for (const Note& skipped : lead.skipped) note(lost_rank(skipped, lead.timeline.path));
     append(notes, std::move(lead.skipped));
   }
   Diff result = std::move(comparison).finish();

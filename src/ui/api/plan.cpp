@@ -18,7 +18,7 @@ template <typename Request>
 auto answer(Request request, const PlanQuestion& question) {
   if (const auto recording = question.find("calibrate"); recording != question.end()) {
     const Timeline timeline = lead_timeline({recording->second}, {}).timeline;
-    if (const std::optional<Warning> damage = damage_in(timeline)) throw Error(damage->message);
+    if (const std::optional<Note> damage = damage_in(timeline)) throw Error(damage->message);
     const AnalysisOptions options{.serving = {decodes(timeline) ? "decode" : "", request.model}};
     const Workload workload(timeline, options.serving);
     calibrate(request, timed_job_of(workload, options));

@@ -18,7 +18,7 @@ namespace ridgeline {
 namespace {
 
 /// Gathers digests, and then sets the leading rank's analysis among them.
-class Gathering {
+class RankAggregator {
  public:
   /// True if this rank leads so far.
   bool add(RankDigest digest) {
@@ -45,7 +45,7 @@ class Gathering {
   }
 
   AuxiliaryInputs auxiliary;
-  std::vector<Warning> skipped;
+  std::vector<Note> skipped;
 
  private:
   Report complete(Report lead, const Totals& totals, const std::optional<Gpu>& gpu) {
@@ -53,7 +53,7 @@ class Gathering {
     ranks_.empty() ? auxiliary.describe_alone(lead) : auxiliary.join_to(lead);
     lead.warnings.insert(lead.warnings.begin(), skipped.begin(), skipped.end());
     for (const RankDigest& rank : ranks_) {
-      for (const Warning& warning : rank.damage) {
+      for (const Note& warning : rank.damage) {
         if (rank.path != lead.path)
           lead.warnings.push_back({warning.id, warning.count, rank.path + ": " + warning.message});
       }
@@ -121,20 +121,20 @@ Report noting_unused(const Options& options, Report report) {
 Report report(const std::vector<std::string>& paths, const Options& options) {
   const AnalysisOptions analysis = analysis_options(options);
   const bool is_alone = expand_folders(paths).size() == 1;
-  Gathering gathering;
+  RankAggregator aggregator;
   std::unique_ptr<Timeline> lead;
   std::unique_ptr<Workload> lead_workload;
-  gathering.skipped = for_each_timeline(paths, options, [&](Timeline read) {
-    if (read.is_auxiliary()) return gathering.auxiliary.add(read);
+  aggregator.skipped = for_each_timeline(paths, options, [&](Timeline read) {
+    if (read.is_auxiliary()) return aggregator.auxiliary.add(read);
     auto timeline = std::make_unique<Timeline>(std::move(read));
     auto workload = std::make_unique<Workload>(*timeline, analysis.serving);
-    if (!gathering.add(is_alone ? digest_recording(*workload) : digest_rank(*workload, analysis)))
+    if (!aggregator.add(is_alone ? digest_recording(*workload) : digest_rank(*workload, analysis)))
       return;
     lead_workload = std::move(workload);
     lead = std::move(timeline);
   });
-  if (!lead) return noting_unused(options, std::move(gathering).finish());
-  return noting_unused(options, std::move(gathering).finish(*lead_workload, analysis));
+  if (!lead) return noting_unused(options, std::move(aggregator).finish());
+  return noting_unused(options, std::move(aggregator).finish(*lead_workload, analysis));
 }
 
 std::string digest_file(const std::string& path, bool must_read, const Options& options) {
@@ -152,30 +152,30 @@ std::string digest_file(const std::string& path, bool must_read, const Options& 
 
 Report report_digests(const std::vector<std::string>& digests, const Options& options) {
   const AnalysisOptions analysis = analysis_options(options);
-  Gathering gathering;
+  RankAggregator aggregator;
   std::string lead_path;
   std::vector<RankDigest> ranks;
   std::vector<std::string> files;
   for (const std::string& bytes : digests)
     files.push_back(ranks.emplace_back(deserialise(bytes)).path);
-  gathering.skipped = set_predictions_aside(files);
+  aggregator.skipped = set_predictions_aside(files);
   const std::set<std::string> kept(files.begin(), files.end());
   for (RankDigest& digest : ranks) {
     const std::string path = digest.path;
     if (!kept.contains(path)) continue;
     if (!digest.error.empty()) {
-      if (gathering.skipped.size() + 1 == digests.size()) throw Error(digest.error);
-      gathering.skipped.push_back(skipped_file(digest.error));
+      if (aggregator.skipped.size() + 1 == digests.size()) throw Error(digest.error);
+      aggregator.skipped.push_back(skipped_file(digest.error));
     } else if (digest.facts.is_auxiliary) {
-      gathering.auxiliary.add(read_timeline(path, options));
-    } else if (gathering.add(std::move(digest))) {
+      aggregator.auxiliary.add(read_timeline(path, options));
+    } else if (aggregator.add(std::move(digest))) {
       lead_path = path;
     }
   }
-  if (lead_path.empty()) return noting_unused(options, std::move(gathering).finish());
+  if (lead_path.empty()) return noting_unused(options, std::move(aggregator).finish());
   const Timeline lead = read_timeline(lead_path, options);
   const Workload workload(lead, analysis.serving);
-  return noting_unused(options, std::move(gathering).finish(workload, analysis));
+  return noting_unused(options, std::move(aggregator).finish(workload, analysis));
 }
 
 }  // namespace ridgeline

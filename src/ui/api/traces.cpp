@@ -34,12 +34,12 @@ Timeline read_timeline(const std::string& path, const Options& options) {
   return load_timeline(path, read_settings(options, path));
 }
 
-Warning skipped_file(const std::string& error) { return {"skipped-file", 1, "Skipped " + error}; }
+Note skipped_file(const std::string& error) { return {"skipped-file", 1, "Skipped " + error}; }
 
-std::vector<Warning> set_predictions_aside(std::vector<std::string>& files) {
+std::vector<Note> set_predictions_aside(std::vector<std::string>& files) {
   if (files.size() < 2) return {};
   std::vector<std::string> others;
-  std::vector<Warning> skipped;
+  std::vector<Note> skipped;
   for (const std::string& file : files) {
     is_file_of_kind(file, OutputKind::kPrediction)
         ? skipped.push_back(skipped_file(file + ": it is a prediction. To read it, give it alone."))
@@ -50,12 +50,12 @@ std::vector<Warning> set_predictions_aside(std::vector<std::string>& files) {
   return skipped;
 }
 
-std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
+std::vector<Note> for_each_timeline(const std::vector<std::string>& paths,
                                        const Options& options,
                                        const std::function<void(Timeline)>& visit) {
   if (paths.empty()) throw Error("no trace was given. Give a file, a folder, or - for stdin.");
   std::vector<std::string> files = expand_folders(paths);
-  std::vector<Warning> skipped = set_predictions_aside(files);
+  std::vector<Note> skipped = set_predictions_aside(files);
   size_t unreadable = 0;
   for (const std::string& file : files) {
     Timeline timeline;
@@ -112,7 +112,7 @@ AnalysisOptions analysis_options(const Options& options) {
   if (gpu) check_watts(*gpu);
   return {gpu,
           options.step_ms,
-          options.draws_pictures,
+          options.draws_timelines,
           {options.kind,
            options.model.empty() ? std::nullopt : std::optional(read_transformer(options.model))},
           options.prices};

@@ -12,22 +12,22 @@
 namespace ridgeline {
 
 Timeline read_timeline(const std::string& path, const Options& options);
-Warning skipped_file(const std::string& error);
+Note skipped_file(const std::string& error);
 
 /// Takes what `whatif` predicted from among other files, where it would count as a rank. Returns a
 /// warning for each.
-std::vector<Warning> set_predictions_aside(std::vector<std::string>& files);
+std::vector<Note> set_predictions_aside(std::vector<std::string>& files);
 
 /// Reads the files one after another, so that only one is in memory. A file of a folder that
 /// cannot be read is skipped, and returned as a warning. Throws `Error` if a named file cannot be
 /// read, or no file can.
-std::vector<Warning> for_each_timeline(const std::vector<std::string>& paths,
+std::vector<Note> for_each_timeline(const std::vector<std::string>& paths,
                                        const Options& options,
                                        const std::function<void(Timeline)>& visit);
 
 struct Lead {
   Timeline timeline;
-  std::vector<Warning> skipped;
+  std::vector<Note> skipped;
 };
 /// Of several ranks, the one that sets the step. `visit` sees each of them.
 Lead lead_timeline(const std::vector<std::string>& paths, const Options& options,

@@ -51,7 +51,7 @@ WhatIf whatif(const std::vector<std::string>& paths, const Changes& changes,
   const auto [lead, skipped] = lead_timeline(paths, options, [&](const Timeline& rank) {
     if (joins) joint.add(rank);
   });
-  if (lead.oddities.is_cut_short() && lead.oddities[Oddity::kEventLimit].count == 0)
+  if (lead.defects.is_cut_short() && lead.defects[Defect::kEventLimit].count == 0)
     throw Error(lead.path +
                 ": it is cut short, so its steps may lack kernels, and a prediction would be "
                 "wrong. Copy or record it again.");

@@ -115,7 +115,7 @@ struct NumberCell {
   bool is_whole;
 
   /// Of a number such as 4.000: its mark, and whether only zeros follow that.
-  char doubtful_mark() const { return digits.body[digits.body.size() - 4]; }
+  char ambiguous_mark() const { return digits.body[digits.body.size() - 4]; }
   bool is_round() const { return digits.body.ends_with("000"); }
 };
 
@@ -144,7 +144,7 @@ class Locale {
     for (const NumberCell& cell : cells) {
       const char mark = tables::mark_of(cell.digits);
       if (mark == kEitherMark && cell.is_whole) {
-        const char other = tables::other_mark(cell.doubtful_mark());
+        const char other = tables::other_mark(cell.ambiguous_mark());
         if (!cell.is_round()) marks.insert(other);
         groups_as_usual |= other == usual_;
       } else if (mark != kEitherMark && mark != kNoMark) {
@@ -159,7 +159,7 @@ class Locale {
   /// Throws `Error` if nothing decides it.
   char decimal_mark_of(const NumberCell& cell) const {
     if (const char own = tables::mark_of(cell.digits); own != kEitherMark) return own;
-    const char mark = cell.doubtful_mark();
+    const char mark = cell.ambiguous_mark();
     const char other = tables::other_mark(mark);
     if (shown_ == other || (cell.is_whole && !cell.is_round())) return other;
     // A count has three decimals only if a program wrote all of them so.

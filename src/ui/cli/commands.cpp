@@ -33,7 +33,7 @@ auto analysed(const TraceFlags& flags, Analyse analyse) {
   check_page(flags);
   ProgressBar bar;
   Options options = flags.options;
-  options.draws_pictures = !flags.html.empty();
+  options.draws_timelines = !flags.html.empty();
   options.on_progress = [&bar](const std::string& path, std::optional<double> fraction) {
     bar.show(path, fraction);
   };

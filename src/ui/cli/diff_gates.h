@@ -25,7 +25,7 @@ class DiffGates {
 
   /// Names every limit that is passed. Throws `Error` if one cannot be checked.
   bool pass(const Diff& diff) const {
-    if (const Warning* fault = why_unsound(diff);
+    if (const Note* fault = why_unsound(diff);
         fault != nullptr && (step_ || memory_ || flags_.budget_ms))
       throw Error("the gate cannot be checked. " + fault->message);
     const bool is_as_fast = !step_ || passes_step(diff);
@@ -37,9 +37,9 @@ class DiffGates {
  private:
   /// Beyond the noise that any host makes, a pass would say nothing.
   void refuse_blind_pass(const Diff& diff) const {
-    constexpr double kMostUsualNoise = 0.25;
+    constexpr double kMaxUsualNoise = 0.25;
     const bool has_baselines = !flags_.baselines.empty();
-    if (diff.is_significant || diff.noise_fraction <= std::max(kMostUsualNoise, 2 * *step_) ||
+    if (diff.is_significant || diff.noise_fraction <= std::max(kMaxUsualNoise, 2 * *step_) ||
         (diff.change_fraction <= *step_ && !has_baselines))
       return;
     throw Error(fmt::format("the gate cannot be checked, as the noise of {} is far over {}. {}",
@@ -67,12 +67,12 @@ class DiffGates {
 
   bool passes_memory(const Diff& diff) const {
     for (const DiffSide* side : {&diff.before, &diff.after}) {
-      if (side->peak_memory_mib.value_or(0) <= 0)
+      if (side->peak_mib.value_or(0) <= 0)
         throw Error(side->path +
                     ": it has no peak of memory for --fail-over-memory to check. Record it with "
                     "`ridgeline run`.");
     }
-    const double growth = *diff.after.peak_memory_mib / *diff.before.peak_memory_mib - 1;
+    const double growth = *diff.after.peak_mib / *diff.before.peak_mib - 1;
     if (growth <= *memory_) return true;
     say(fmt::format("the peak of memory is {} higher, which is over {}.", format_percent(growth),
                     flags_.fail_over_memory));

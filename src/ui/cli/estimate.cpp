@@ -14,7 +14,7 @@
 namespace ridgeline::cli {
 namespace {
 
-constexpr size_t kMostCases = 100'000;
+constexpr size_t kMaxCases = 100'000;
 
 void multiply(EstimateTable& table, std::string_view sweep) {
   const size_t equals = sweep.find('=');
@@ -31,8 +31,8 @@ void multiply(EstimateTable& table, std::string_view sweep) {
   for (const EstimateTable::Row& row : table.rows) {
     for (const std::string_view value : values) {
       rows.emplace_back(row).cells.emplace_back(trimmed(value));
-      if (rows.size() > kMostCases)
-        throw Error(fmt::format("a sweep may have up to {} cases.", kMostCases));
+      if (rows.size() > kMaxCases)
+        throw Error(fmt::format("a sweep may have up to {} cases.", kMaxCases));
     }
   }
   table.rows = std::move(rows);
@@ -92,7 +92,7 @@ void refuse_unused_flags(const EstimateTable& table, size_t table_columns,
       refuse(column, "every row of the table gives its own");
     }
   }
-  if (std::isfinite(flags.most_j) && !any_in(table.rows, [](const EstimateTable::Row& row) {
+  if (std::isfinite(flags.max_j) && !any_in(table.rows, [](const EstimateTable::Row& row) {
         return row.result && row.result->power;
       }))
     refuse("max_joules", "energy is predicted only for a transformer, on a GPU with a tdp_w");
@@ -107,18 +107,18 @@ void note_unused_columns(const EstimateTable& table, const EstimateFlags& flags)
     say(fmt::format("{}: not used, as {}: {}.", flags.table, reason, join(headings, ", ")));
 }
 
-void note_doubts(const EstimateTable& table) {
-  std::set<std::string> doubts;
+void note_warnings(const EstimateTable& table) {
+  std::set<std::string> warnings;
   for (const EstimateTable::Row& row : table.rows) {
-    if (row.result) doubts.insert(row.result->doubts.begin(), row.result->doubts.end());
+    if (row.result) warnings.insert(row.result->warnings.begin(), row.result->warnings.end());
   }
-  for (const std::string& doubt : doubts) say(doubt);
+  for (const std::string& warning : warnings) say(warning);
 }
 
 void keep_within_budget(EstimateTable& table, const EstimateFlags& flags) {
   std::erase_if(table.rows, [&](const EstimateTable::Row& row) {
-    return !row.result || !row.result->fits || row.result->time_us > 1e3 * flags.most_ms ||
-           (row.result->power ? row.result->power->energy_j : INFINITY) > flags.most_j;
+    return !row.result || !row.result->fits || row.result->time_us > 1e3 * flags.max_ms ||
+           (row.result->power ? row.result->power->energy_j : INFINITY) > flags.max_j;
   });
   std::stable_sort(table.rows.begin(), table.rows.end(),
                    [](auto& a, auto& b) { return a.result->parameters > b.result->parameters; });
@@ -127,7 +127,7 @@ void keep_within_budget(EstimateTable& table, const EstimateFlags& flags) {
 }  // namespace
 
 void run_estimate(const EstimateFlags& flags) {
-  if (std::min(flags.most_ms, flags.most_j) <= 0)
+  if (std::min(flags.max_ms, flags.max_j) <= 0)
     throw Error("--max-ms and --max-joules take a positive number.");
   EstimateTable table =
       flags.table.empty() ? EstimateTable{{}, {{}}} : read_cases(flags.table, estimate_columns());
@@ -137,8 +137,8 @@ void run_estimate(const EstimateFlags& flags) {
   refuse_unused_flags(table, table_columns, flags);
   note_unused_columns(table, flags);
   if (!failures.empty()) say(failures);
-  note_doubts(table);
-  if (std::isfinite(flags.most_ms) || std::isfinite(flags.most_j)) keep_within_budget(table, flags);
+  note_warnings(table);
+  if (std::isfinite(flags.max_ms) || std::isfinite(flags.max_j)) keep_within_budget(table, flags);
   if (!flags.json && !flags.table.empty()) return print_csv(to_csv(table));
   print(stdout, flags.json ? to_json(table) : render_estimates(table, style_for(stdout)));
 }

@@ -13,8 +13,8 @@ struct EstimateFlags {
   std::string table;
   Cells cells;
   std::vector<std::string> sweeps;
-  double most_ms = INFINITY;
-  double most_j = INFINITY;
+  double max_ms = INFINITY;
+  double max_j = INFINITY;
   bool json = false;
 };
 

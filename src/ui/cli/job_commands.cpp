@@ -108,7 +108,7 @@ Tuning run_trials(const TuneFlags& flags) {
       "the job will be started up to {} times, and stopped after a few seconds of steps. Its "
       "output "
       "goes to {}/. Whatever it does over the network, such as uploading, will happen each time.",
-      flags.settings.most_trials, output.path()));
+      flags.settings.max_trials, output.path()));
   say(isolation.description());
   const std::string result = output.path() + "/tune.json";
   Tuning tuning = search(

@@ -80,7 +80,7 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
       ->check(CLI::Range(1.0, 1e6).description(""))
       ->type_name("S");
   command
-      .add_option("--trials", settings.most_trials,
+      .add_option("--trials", settings.max_trials,
                   "At most this many, the untouched one included (default: 6)")
       ->check(CLI::Range(2, 100).description(""))
       ->type_name("N");

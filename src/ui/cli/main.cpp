@@ -239,9 +239,9 @@ void add_estimate(CLI::App& app, EstimateFlags& flags) {
   command.add_option("--sweep", flags.sweeps, "Try each value, as in layers=12,24")
       ->allow_extra_args(false)
       ->type_name("KEY=A,B,...");
-  command.add_option("--max-ms", flags.most_ms, "Keep the cases that take no longer")
+  command.add_option("--max-ms", flags.max_ms, "Keep the cases that take no longer")
       ->type_name("MS");
-  command.add_option("--max-joules", flags.most_j, "Keep those that need no more energy")
+  command.add_option("--max-joules", flags.max_j, "Keep those that need no more energy")
       ->type_name("J");
   command.add_flag("--json", flags.json, "Print JSON");
   command.footer(

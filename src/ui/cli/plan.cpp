@@ -47,8 +47,8 @@ bool show_rows(const PlanFlags& flags, Ask<Case> ask) {
       const Plan<Case> plan = ask(cells, flags.prices);
       plan.cases.empty() ? void(best.refused = plan.impossible) : void(best = plan.cases[0]);
       all.tried += plan.tried;
-      for (const Warning& warning : plan.warnings) {
-        if (std::ranges::count(all.warnings, warning.message, &Warning::message) == 0)
+      for (const Note& warning : plan.warnings) {
+        if (std::ranges::count(all.warnings, warning.message, &Note::message) == 0)
           all.warnings.push_back(warning);
       }
     } catch (const Error& error) {

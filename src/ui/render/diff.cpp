@@ -13,7 +13,7 @@ namespace ridgeline {
 namespace {
 
 using Rows = std::vector<Screen::Cells>;
-constexpr size_t kMostCausesShown = 12;
+constexpr size_t kMaxCausesShown = 12;
 
 std::string headline(const Diff& diff) {
   const std::string times =
@@ -42,23 +42,23 @@ Rows summary_rows(const Diff& diff) {
   add("Kernels", [](const DiffSide& side) { return format_count(side.kernels); });
   if (diff.before.energy_j && diff.after.energy_j)
     add("Energy", [](const DiffSide& side) { return format_figure(*side.energy_j) + " J"; });
-  if (diff.before.peak_memory_mib && diff.after.peak_memory_mib)
+  if (diff.before.peak_mib && diff.after.peak_mib)
     add("Memory",
-        [](const DiffSide& side) { return format_count(*side.peak_memory_mib) + " MiB"; });
+        [](const DiffSide& side) { return format_count(*side.peak_mib) + " MiB"; });
   return rows;
 }
 
-const std::vector<DiffCause>& causes_by(const Diff& diff, std::string_view by) {
+const std::vector<Cause>& causes_by(const Diff& diff, std::string_view by) {
   return by == "module"   ? diff.modules
          : by == "source" ? diff.sources
          : by == "phase"  ? diff.phases
                           : diff.causes;
 }
 
-Rows cause_rows(const std::vector<DiffCause>& causes, std::string (*shown)(std::string_view)) {
+Rows cause_rows(const std::vector<Cause>& causes, std::string (*shown)(std::string_view)) {
   Rows rows;
-  for (const DiffCause& cause : causes) {
-    if (rows.size() == kMostCausesShown) break;
+  for (const Cause& cause : causes) {
+    if (rows.size() == kMaxCausesShown) break;
     const double change_ms = cause.after_ms - cause.before_ms;
     rows.push_back({(change_ms > 0 ? "+" : "-") + format_ms(std::abs(change_ms)),
                     format_ms(cause.before_ms), format_ms(cause.after_ms),

@@ -42,9 +42,9 @@ std::string render_estimates(const EstimateTable& table, ScreenStyle style) {
         describe_range(ms, {result->time_us_range.low / 1e3, result->time_us_range.high / 1e3}));
     if (result->parameters) {
       append(row, {format_figure(*result->parameters / 1e9) + "B", figure(result->memory_gib),
-                   figure(result->reading(&MeasuredPower::power_w)),
-                   figure(result->reading(&MeasuredPower::energy_j)),
-                   figure(result->reading(&MeasuredPower::sm_mhz))});
+                   figure(result->reading(&Power::power_w)),
+                   figure(result->reading(&Power::energy_j)),
+                   figure(result->reading(&Power::sm_mhz))});
     }
     row.push_back(result->basis + (result->fits ? "" : "; does not fit"));
   }

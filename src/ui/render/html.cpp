@@ -1,11 +1,11 @@
-// A page is the files of page/ around a result's own JSON and its pictures. Its script makes every
+// A page is the files of page/ around a result's own JSON and its views. Its script makes every
 // element, and only ever sets names as text.
 
 #include <cmath>
 
 #include "base/embedded.h"
 #include "base/numbers.h"
-#include "report/results/pictures.h"
+#include "report/results/view_types.h"
 #include "ridgeline/diff.h"
 #include "ridgeline/results/diff.h"
 #include "ridgeline/results/whatif.h"
@@ -16,16 +16,16 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostRows = 500;
-constexpr size_t kMostHeatCells = 8000;
-constexpr size_t kMostInsides = 50;
-constexpr size_t kLongestText = 300;
+constexpr size_t kMaxRows = 500;
+constexpr size_t kMaxHeatCells = 8000;
+constexpr size_t kMaxInsides = 50;
+constexpr size_t kMaxText = 300;
 
-void write_lane(JsonWriter& json, const PictureLane& lane) {
+void write_lane(JsonWriter& json, const ViewLane& lane) {
   const auto microseconds = [](double ns) { return std::round(ns / 10) / 100; };
   json.field("name", lane.name);
   json.key("slices").array([&] {
-    for (const PictureSlice& slice : lane.slices) {
+    for (const ViewSlice& slice : lane.slices) {
       std::vector<double> numbers{
           microseconds(slice.start_ns),    microseconds(slice.end_ns - slice.start_ns),
           static_cast<double>(slice.name), static_cast<double>(slice.kind),
@@ -38,31 +38,31 @@ void write_lane(JsonWriter& json, const PictureLane& lane) {
   });
 }
 
-std::string to_json(const Pictures& pictures) {
+std::string to_json(const TimelineViews& views) {
   JsonWriter json(0);
   json.object([&] {
     json.key("names").array([&] {
-      for (StringId id = 0; id < pictures.names.size(); ++id) json.value(pictures.names[id]);
+      for (StringId id = 0; id < views.names.size(); ++id) json.value(views.names[id]);
     });
-    json.key("gpu").object_or_null(pictures.gpu, [&](const Gpu& gpu) { write_gpu(json, gpu); });
-    json.key("samples").objects(pictures.samples, [&](const PowerSample& sample) {
+    json.key("gpu").object_or_null(views.gpu, [&](const Gpu& gpu) { write_gpu(json, gpu); });
+    json.key("samples").objects(views.samples, [&](const PowerSample& sample) {
       json.field("time_s", sample.time_s);
       json.field("power_w", sample.power_w);
       json.field("sm_mhz", sample.sm_mhz);
     });
     json.key("series").object([&] {
-      json.field("steps_each", pictures.series.steps_each);
-      json.field("mean_ms", pictures.series.mean_ms);
-      json.field("longest_ms", pictures.series.longest_ms);
+      json.field("steps_each", views.series.steps_each);
+      json.field("mean_ms", views.series.mean_ms);
+      json.field("longest_ms", views.series.longest_ms);
     });
-    json.key("list").objects(pictures.list, [&](const Picture& picture) {
-      json.field("fixes", picture.fixes);
-      json.field("step_ms", picture.step_ms);
-      write_field(json, "step_ms_range", picture.step_ms_range);
-      write_field(json, "verdict", picture.verdict);
-      write_field(json, "time", picture.time);
-      json.key("lanes").objects(picture.lanes,
-                                [&](const PictureLane& lane) { write_lane(json, lane); });
+    json.key("list").objects(views.list, [&](const TimelineView& view) {
+      json.field("fixes", view.fixes);
+      json.field("step_ms", view.step_ms);
+      write_field(json, "step_ms_range", view.step_ms_range);
+      write_field(json, "verdict", view.verdict);
+      write_field(json, "time", view.time);
+      json.key("lanes").objects(view.lanes,
+                                [&](const ViewLane& lane) { write_lane(json, lane); });
     });
   });
   return std::move(json).finish();
@@ -76,11 +76,11 @@ std::string sources_ending(std::string_view suffix) {
   return text;
 }
 
-std::string page(const std::string& kind, const std::string& result, const Pictures* pictures) {
+std::string page(const std::string& kind, const std::string& result, const TimelineViews* views) {
   std::string data;
   // With no `<` in it, nothing in the data can end its element.
-  for (const char c : R"({"kind": ")" + kind + R"(", "result": )" + result + R"(, "pictures": )" +
-                          (pictures != nullptr ? to_json(*pictures) : "null") + "}")
+  for (const char c : R"({"kind": ")" + kind + R"(", "result": )" + result + R"(, "views": )" +
+                          (views != nullptr ? to_json(*views) : "null") + "}")
     c == '<' ? data.append("\\u003c") : data.append(1, c);
   std::string html = sources_ending(".html");
   // From the last slot to the first, so that no slot is looked for in what was put in.
@@ -93,8 +93,8 @@ std::string page(const std::string& kind, const std::string& result, const Pictu
 
 template <typename Rows, typename... Members>
 void shorten(Rows& rows, Members... texts) {
-  rows.resize(std::min(rows.size(), kMostRows));
-  for (auto& row : rows) (((row.*texts).resize(std::min((row.*texts).size(), kLongestText))), ...);
+  rows.resize(std::min(rows.size(), kMaxRows));
+  for (auto& row : rows) (((row.*texts).resize(std::min((row.*texts).size(), kMaxText))), ...);
 }
 
 }  // namespace
@@ -105,20 +105,20 @@ std::string to_html(const Report& report) {
   shown.idle.clear();
   shorten(shown.ops, &OpRow::name, &OpRow::shapes);
   shorten(shown.kernels, &KernelRow::name, &KernelRow::short_name);
-  for (size_t i = kMostInsides; i < shown.kernels.size(); ++i) shown.kernels[i].inside.reset();
+  for (size_t i = kMaxInsides; i < shown.kernels.size(); ++i) shown.kernels[i].inside.reset();
   shorten(shown.annotations, &Row::name);
-  shorten(shown.host, &HostRow::function, &HostRow::file);
+  shorten(shown.host, &HostFunction::function, &HostFunction::file);
   shorten(shown.sources, &SourceRow::function, &SourceRow::file);
   for (RankSummary& rank : shown.ranks)
-    rank.steps.resize(std::min(rank.steps.size(), 1 + kMostHeatCells / shown.ranks.size()));
-  return page("report", to_json(shown), report.pictures.get());
+    rank.steps.resize(std::min(rank.steps.size(), 1 + kMaxHeatCells / shown.ranks.size()));
+  return page("report", to_json(shown), report.views.get());
 }
 
 std::string to_html(const WhatIf& whatif) {
   WhatIf shown = whatif;
   shown.before.critical_path.clear();
   shown.after.critical_path.clear();
-  return page("whatif", to_json(shown), whatif.pictures.get());
+  return page("whatif", to_json(shown), whatif.views.get());
 }
 
 std::string to_html(const Tuning& tuning) {
@@ -128,6 +128,6 @@ std::string to_html(const Tuning& tuning) {
   return page("tune", to_json(shown), nullptr);
 }
 
-std::string to_html(const Diff& diff) { return page("diff", to_json(diff), diff.pictures.get()); }
+std::string to_html(const Diff& diff) { return page("diff", to_json(diff), diff.views.get()); }
 
 }  // namespace ridgeline

@@ -53,7 +53,7 @@ void write_out_of_memory(Screen& screen, const OutOfMemory& crash) {
       fmt::format("It asked for {} more{}, and held {}.", format_mib(crash.requested_mib),
                   crash.source.empty() ? "" : " at " + crash.source, describe_memory(crash.held)));
   std::vector<Screen::Cells> rows;
-  std::vector<FixAdvice> changes;
+  std::vector<Advice> changes;
   for (const MemoryRemedy& remedy : crash.remedies) {
     rows.push_back({remedy.id, format_mib(remedy.peak_mib), remedy.cost});
     changes.push_back({.id = remedy.id, .how = remedy.how});

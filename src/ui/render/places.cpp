@@ -14,7 +14,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr size_t kMostDiagnosesShown = 4;
+constexpr size_t kMaxDiagnosesShown = 4;
 constexpr const char* kNoStacks =
     "This trace has no Python stacks. Record with `ridgeline run`, or with_stack=True.";
 
@@ -39,9 +39,9 @@ Screen::Cells with_gpu_cells(Screen::Cells cells, const GpuShare& of) {
 
 /// The end of a path says most.
 std::string last_of(const std::string& path) {
-  constexpr size_t kLongest = 36;
+  constexpr size_t kMax = 36;
   const size_t dot =
-      path.size() <= kLongest ? std::string::npos : path.find('.', path.size() - kLongest);
+      path.size() <= kMax ? std::string::npos : path.find('.', path.size() - kMax);
   return dot == std::string::npos ? path : ".." + path.substr(dot);
 }
 
@@ -94,7 +94,7 @@ void write_hot_spot(Screen& screen, const Report& report) {
 void write_diagnoses(Screen& screen, const std::vector<Diagnosis>& diagnoses) {
   std::vector<Screen::Cells> rows;
   for (const Diagnosis& found : diagnoses) {
-    if (rows.size() == kMostDiagnosesShown) break;
+    if (rows.size() == kMaxDiagnosesShown) break;
     std::string text =
         found.evidence + (found.place.empty() ? "" : ": " + found.place) + ". " + found.how;
     rows.push_back({found.id, found.cost_ms > 0 ? format_ms(found.cost_ms) : "", std::move(text)});
@@ -115,16 +115,16 @@ std::string describe_phases(const Report& report) {
 }
 
 void write_host(Screen& screen, const Report& report, size_t top) {
-  constexpr double kLeastShown = 0.03;  // of the step
+  constexpr double kMinShown = 0.03;  // of the step
   std::multimap<double, std::string, std::greater<>> places;
-  for (const HostRow& row : report.host) {
+  for (const HostFunction& row : report.host) {
     if (row.lines.empty()) places.emplace(row.own_ms, place_in(row.file, row.line, row.function));
     for (const HostLine& line : row.lines)
       places.emplace(line.own_ms, place_in(row.file, line.line, row.function));
   }
   std::vector<Screen::Cells> rows;
   for (const auto& [ms, place] : places) {
-    if (rows.size() == top || ms < kLeastShown * report.step.real_ms) break;
+    if (rows.size() == top || ms < kMinShown * report.step.real_ms) break;
     rows.push_back({format_ms(ms), format_percent(share(ms, report.step.real_ms)), place});
   }
   screen.table({{"Host time", Fit::kRight}, {"Of the step", Fit::kRight}, {"Line", Fit::kWrap}},

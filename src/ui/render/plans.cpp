@@ -15,8 +15,8 @@ namespace plan_text {
 
 using Tone = Screen::Tone;
 
-constexpr size_t kMostRivals = 5;  // of each sort: other GPUs, and other layouts
-constexpr size_t kMostRuledOut = 4;
+constexpr size_t kMaxAlternatives = 5;  // of each sort: other GPUs, and other layouts
+constexpr size_t kMaxRuledOut = 4;
 
 std::string gpus_of(const PlanCase& one) {
   return fmt::format("{} x {}", format_count(one.gpus), one.gpu);
@@ -131,10 +131,10 @@ std::array<Measure, 3> measures_of(const TrainingCase& one, bool is_priced) {
 }
 
 template <typename Case>
-void write_rivals(Screen& screen, const std::vector<Case>& cases) {
+void write_alternatives(Screen& screen, const std::vector<Case>& cases) {
   const bool is_priced = cases[0].cost_per_hour.has_value();
   const bool has_one_gpu = !any_in(cases, [&](const Case& one) { return one.gpu != cases[0].gpu; });
-  std::array<size_t, 2> room{kMostRivals, 1 + (has_one_gpu ? 2 : 1) * kMostRivals};
+  std::array<size_t, 2> room{kMaxAlternatives, 1 + (has_one_gpu ? 2 : 1) * kMaxAlternatives};
   std::vector<Screen::Cells> rows;
   std::vector<ScatterPoint> points;
   for (const Case& one : cases) {
@@ -170,7 +170,7 @@ void write_rivals(Screen& screen, const std::vector<Case>& cases) {
 template <typename Case>
 void write_ruled_out(Screen& screen, const std::vector<Case>& cases) {
   std::vector<Screen::Cells> rows;
-  for (const Case& one : std::span(cases).first(std::min(cases.size(), kMostRuledOut)))
+  for (const Case& one : std::span(cases).first(std::min(cases.size(), kMaxRuledOut)))
     rows.push_back({gpus_of(one), one.layout, one.obstacle});
   screen.gap();
   screen.table({{"Ruled out", Fit::kLeft}, {"Layout", Fit::kLeft}, {"Why", Fit::kWrap}}, rows);
@@ -189,7 +189,7 @@ std::string render(const Plan<Case>& plan, ScreenStyle style) {
     write_fact(screen, "Memory", describe_memory(best));
     screen.gap();
     screen.code(best.launch);
-    write_rivals(screen, plan.cases);
+    write_alternatives(screen, plan.cases);
   }
   write_ruled_out(screen, plan.ruled_out);
   screen.gap();

@@ -16,9 +16,9 @@ namespace {
 
 using Tone = Screen::Tone;
 
-void write_modelled(Screen& screen, const std::vector<FixAdvice>& fixes) {
+void write_modelled(Screen& screen, const std::vector<Advice>& fixes) {
   std::vector<std::string> ids;
-  for (const FixAdvice& fix : fixes) {
+  for (const Advice& fix : fixes) {
     if (fix.basis != "validated") ids.push_back(fix.id);
   }
   if (ids.empty()) return;
@@ -29,13 +29,13 @@ void write_modelled(Screen& screen, const std::vector<FixAdvice>& fixes) {
 
 }  // namespace
 
-std::string marked_id(const FixAdvice& fix) {
+std::string marked_id(const Advice& fix) {
   return fix.id + (fix.numerics == "lossy" ? " **" : fix.numerics == "rounding" ? " *" : "");
 }
 
-void write_numerics_key(Screen& screen, const std::vector<FixAdvice>& fixes) {
+void write_numerics_key(Screen& screen, const std::vector<Advice>& fixes) {
   const auto has = [&](std::string_view numerics) {
-    return any_in(fixes, [&](const FixAdvice& fix) { return fix.numerics == numerics; });
+    return any_in(fixes, [&](const Advice& fix) { return fix.numerics == numerics; });
   };
   std::vector<std::string> parts;
   if (has("rounding")) parts.emplace_back("* changes numerics");
@@ -53,13 +53,13 @@ void write_declined(Screen& screen, const std::vector<DeclinedFix>& declined) {
   }
 }
 
-void write_how(Screen& screen, const std::vector<FixAdvice>& fixes) {
+void write_how(Screen& screen, const std::vector<Advice>& fixes) {
   if (fixes.empty()) return;
   screen.gap();
   screen.paragraph("What to change", Tone::kQuiet);
   size_t width = 0;
-  for (const FixAdvice& fix : fixes) width = std::max(width, fix.id.size());
-  for (const FixAdvice& fix : fixes) {
+  for (const Advice& fix : fixes) width = std::max(width, fix.id.size());
+  for (const Advice& fix : fixes) {
     std::string label = fix.id;
     if (!fix.place.empty())
       screen.code(fmt::format("{:{}}  # {}", std::exchange(label, ""), width, fix.place));
@@ -100,7 +100,7 @@ std::string describe_time(const TimeSplit& time) {
 
 void write_fixes(Screen& screen, const Report& report) {
   std::vector<Screen::Cells> rows;
-  std::vector<FixAdvice> shown;
+  std::vector<Advice> shown;
   for (const RankedFix& fix : report.fixes) {
     rows.push_back({marked_id(fix), format_ms(fix.step_ms),
                     describe_range(fix.step_ms, fix.step_ms_range), fix.evidence});
@@ -108,9 +108,9 @@ void write_fixes(Screen& screen, const Report& report) {
   }
   const std::optional<Combination>& best = report.combination;
   std::vector<std::string> together;
-  for (const FixAdvice& fix : best ? best->fixes : std::vector<FixAdvice>()) {
+  for (const Advice& fix : best ? best->fixes : std::vector<Advice>()) {
     together.push_back(marked_id(fix));
-    if (!any_in(shown, [&](const FixAdvice& other) { return other.id == fix.id; }))
+    if (!any_in(shown, [&](const Advice& other) { return other.id == fix.id; }))
       shown.push_back(fix);
   }
   if (together.size() > 1) {

@@ -18,11 +18,11 @@ std::string describe_bound(const Verdict& verdict);
 std::string describe_time(const TimeSplit& time);
 
 /// With a star for a fix that changes numerics, and two for a lossy one.
-std::string marked_id(const FixAdvice& fix);
-void write_numerics_key(Screen& screen, const std::vector<FixAdvice>& fixes);
+std::string marked_id(const Advice& fix);
+void write_numerics_key(Screen& screen, const std::vector<Advice>& fixes);
 /// One line for each reason, since many fixes often share one.
 void write_declined(Screen& screen, const std::vector<DeclinedFix>& declined);
-void write_how(Screen& screen, const std::vector<FixAdvice>& fixes);
+void write_how(Screen& screen, const std::vector<Advice>& fixes);
 void write_fixes(Screen& screen, const Report& report);
 
 }  // namespace ridgeline

@@ -11,7 +11,7 @@ namespace {
 
 using Tone = Screen::Tone;
 
-constexpr size_t kMostRanksShown = 8;
+constexpr size_t kMaxRanksShown = 8;
 
 std::string number_of(std::optional<int> rank) { return rank ? std::to_string(*rank) : "?"; }
 
@@ -31,9 +31,9 @@ void write_collectives(Screen& screen, const Report& report) {
        {"Calls a step", "Size", "Waiting", "Transfer", "Exposed", "Bus rate", "Of link"})
     headings.push_back({title, Fit::kRight});
   screen.table(headings, rows);
-  if (report.pipeline_bubble_ms > 0)
+  if (report.communication.pipeline_bubble_ms > 0)
     screen.paragraph(fmt::format("Pipeline bubbles: a stage waits {} a step for its neighbours.",
-                                 format_ms(report.pipeline_bubble_ms)));
+                                 format_ms(report.communication.pipeline_bubble_ms)));
 }
 
 }  // namespace
@@ -62,10 +62,10 @@ void write_ranks(Screen& screen, const Report& report, size_t top) {
   write_collectives(screen, report);
   if (report.ranks.size() < 2) return;
   std::vector<RankSummary> shown = report.ranks;
-  if (shown.size() > std::max(top, kMostRanksShown)) {
+  if (shown.size() > std::max(top, kMaxRanksShown)) {
     std::stable_sort(shown.begin(), shown.end(),
                      [](auto& a, auto& b) { return a.late_ms > b.late_ms; });
-    shown.resize(std::max(top, kMostRanksShown));
+    shown.resize(std::max(top, kMaxRanksShown));
   }
   std::vector<Screen::Cells> rows;
   for (const RankSummary& rank : shown) {

@@ -40,7 +40,7 @@ void write_simulation(Screen& screen, const Report& report) {
   screen.paragraph(fmt::format("It {} on {}{}: the peak is {}, and there is room for {}.{}",
                                simulation.fits ? "fits" : "would run out of memory",
                                simulation.gpus > 1 ? format_count(simulation.gpus) + " x " : "",
-                               report.gpu, format_mib(report.peak_memory_mib.value_or(0)),
+                               report.gpu, format_mib(report.memory.peak_mib.value_or(0)),
                                format_mib(simulation.room_mib), describe_largest_batch(simulation)),
                    Screen::Tone::kStrong);
   if (!simulation.fits) write_remedies(screen, simulation.remedies);
@@ -65,7 +65,7 @@ std::string render_simulations(std::span<const Report> reports, ScreenStyle styl
     const StepSummary& step = report.step;
     rows.push_back({report.gpu, format_ms(step.real_ms),
                     describe_range(step.real_ms, step.real_ms_range), report.verdict.bound,
-                    format_mib(report.peak_memory_mib.value_or(0)), simulation.fits ? "yes" : "no",
+                    format_mib(report.memory.peak_mib.value_or(0)), simulation.fits ? "yes" : "no",
                     simulation.largest_batch ? format_count(*simulation.largest_batch) : "",
                     report.combination ? format_ms(report.combination->step_ms) : ""});
     if (has_cost)

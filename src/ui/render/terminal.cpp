@@ -25,11 +25,11 @@ namespace {
 using Tone = Screen::Tone;
 
 constexpr std::string_view kAutogradPrefix = "autograd::engine::evaluate_function: ";
-constexpr size_t kMostClassesShown = 5;
+constexpr size_t kMaxClassesShown = 5;
 constexpr double kMuchLonger = 1.2;
 
-constexpr double kLeastIdleShown = 0.02;  // of the step
-constexpr double kLeastUnmodelledShown = 0.005;
+constexpr double kMinIdleShown = 0.02;  // of the step
+constexpr double kMinUnmodelledShown = 0.005;
 
 template <typename AnyRow>
 std::span<const AnyRow> first(const std::vector<AnyRow>& rows, size_t count) {
@@ -61,7 +61,7 @@ void write_answer(Screen& screen, const Report& report) {
   else if (step.profiled_ms > 0)
     screen.paragraph(
         fmt::format("A {}step takes {}{} {} under the profiler. {}",
-                    report.described_kind.empty() ? "" : report.described_kind + " ", real,
+                    report.step.kind.empty() ? "" : report.step.kind + " ", real,
                     is_uneven ? " on average, though the median one took" : ", or",
                     format_ms(step.profiled_ms), describe_bound(report.verdict)),
         Tone::kStrong);
@@ -79,7 +79,7 @@ std::string part_of_gpu_time(const Report& report, const Row& row) {
 /// A report's own tables pool every kind of step. Null unless there are several.
 const StepKind* described_among_kinds(const Report& report) {
   for (const StepKind& kind : report.step.kinds) {
-    if (kind.name == report.described_kind && report.step.kinds.size() > 1) return &kind;
+    if (kind.name == report.step.kind && report.step.kinds.size() > 1) return &kind;
   }
   return nullptr;
 }
@@ -92,7 +92,7 @@ void write_facts(Screen& screen, const Report& report) {
   fact("Time", describe_time(report.real_time));
   if (report.phases.size() > 1) fact("Phases", describe_phases(report));
   std::vector<std::string> classes;
-  for (const Row& row : first(report.classes, kMostClassesShown)) {
+  for (const Row& row : first(report.classes, kMaxClassesShown)) {
     classes.push_back(row.name + " " + part_of_gpu_time(report, row));
   }
   fact("Kernels", join(classes, ", ") + (report.step.kinds.size() > 1 ? ", over all kinds" : ""));
@@ -101,31 +101,31 @@ void write_facts(Screen& screen, const Report& report) {
     fact("Rates",
          fmt::format("MFU {} (of peak FLOP/s), MBU {} (of peak bandwidth){}",
                      format_percent(*use.flop_fraction), format_percent(*use.bandwidth_fraction),
-                     use.unmodelled_fraction < kLeastUnmodelledShown
+                     use.unmodelled_fraction < kMinUnmodelledShown
                          ? ""
                          : fmt::format(", not counting {} of kernel time whose work is unknown",
                                        format_percent(use.unmodelled_fraction))));
   }
-  if (report.communication_total_ms > 0) {
+  if (report.communication.total_ms > 0) {
     fact("Comms",
-         fmt::format("{} a step, of which {} is exposed", format_ms(report.communication_total_ms),
+         fmt::format("{} a step, of which {} is exposed", format_ms(report.communication.total_ms),
                      format_ms(report.profiled_time.communication_ms)));
   } else if (report.ranks.size() > 1) {
     fact("Comms", "no communication");
   }
-  if (const std::optional<MeasuredPower>& power = report.power) {
+  if (const std::optional<Power>& power = report.power) {
     std::string text = fmt::format("{}{} W, {} J a step", power->is_measured ? "" : "about ",
                                    format_count(power->power_w), format_figure(power->energy_j));
     if (power->sm_mhz) text += fmt::format(", at {} MHz", format_count(*power->sm_mhz));
     fact("Power",
          power->throttled.empty() ? text : text + "; throttled by " + join(power->throttled, ", "));
   }
-  if (!report.peak_memory_mib) return;
+  if (!report.memory.peak_mib) return;
   const MemoryReport& memory = report.memory;
   const bool is_estimate = memory.basis == "estimate";
   fact("Memory",
        fmt::format("{}{} at the peak{}{}{}", is_estimate ? "about " : "",
-                   format_mib(*report.peak_memory_mib), is_estimate ? ", from shapes" : "",
+                   format_mib(*report.memory.peak_mib), is_estimate ? ", from shapes" : "",
                    !memory.at_peak          ? ""
                    : memory.basis == "peak" ? "; from shapes, "
                                             : ": ",
@@ -139,7 +139,7 @@ void write_idle(Screen& screen, const Report& report) {
   for (const IdleCause& idle : report.idle) {
     // The first row of a cause is its largest, and names the culprit.
     const double ms = std::exchange(cause_ms[idle.cause], 0);
-    if (ms <= kLeastIdleShown * report.profiled_time.total_ms()) continue;
+    if (ms <= kMinIdleShown * report.profiled_time.total_ms()) continue;
     const std::string where =
         idle.source.empty() || idle.source == idle.op ? "" : " in " + idle.source;
     causes.push_back({ms,
@@ -165,7 +165,7 @@ std::string rate_of(const OpRow& op) {
 std::vector<OpRow> ops_of_the_trace(const Report& report) {
   const auto is_unattributed = [](const OpRow& op) { return op.name == "(unattributed)"; };
   std::vector<OpRow> ops = report.ops;
-  if (std::ranges::count(report.warnings, "kernel-without-launch", &Warning::id) > 0 &&
+  if (std::ranges::count(report.warnings, "kernel-without-launch", &Note::id) > 0 &&
       !std::ranges::all_of(ops, is_unattributed))
     std::erase_if(ops, is_unattributed);
   return ops;
@@ -262,7 +262,7 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   screen.gap();
   write_facts(screen, report);
   screen.gap();
-  // An account has said more of the real steps than the profiled ones could.
+  // A run profile has said more of the real steps than the profiled ones could.
   if (report.step.timed == 0 && !report.simulation) write_idle(screen, report);
   screen.gap();
   write_host(screen, report, view.top);
@@ -282,9 +282,9 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   return std::move(screen).finish();
 }
 
-std::string render_warnings(const std::vector<Warning>& warnings, ScreenStyle style) {
+std::string render_warnings(const std::vector<Note>& warnings, ScreenStyle style) {
   Screen screen(style);
-  for (const Warning& warning : warnings) {
+  for (const Note& warning : warnings) {
     const std::string count =
         warning.count > 1 ? " (" + format_count(double(warning.count)) + ")" : "";
     screen.paragraph("note: " + warning.message + count, Tone::kWarning, 6);

@@ -19,7 +19,7 @@ struct ReportView {
 
 std::string render_report(const Report& report, ReportView view, ScreenStyle style);
 std::string render_whatif(const WhatIf& whatif, ScreenStyle style);
-std::string render_warnings(const std::vector<Warning>& warnings, ScreenStyle style);
+std::string render_warnings(const std::vector<Note>& warnings, ScreenStyle style);
 std::string render_gpus(const std::vector<Gpu>& gpus, ScreenStyle style);
 
 }  // namespace ridgeline

@@ -118,8 +118,8 @@ void write_syncs(Screen& screen, const Tuning& tuning) {
           ? " That would gain little."
           : " Without them a step would take about " + format_ms(*tuning.without_syncs_ms) + ".";
   screen.paragraph("These lines wait for the GPU, which only a change to them can cure." + gain);
-  constexpr size_t kMostShown = 8;
-  const size_t shown = std::min(kMostShown, tuning.syncs.size());
+  constexpr size_t kMaxShown = 8;
+  const size_t shown = std::min(kMaxShown, tuning.syncs.size());
   for (size_t i = 0; i < shown; ++i) screen.code("  " + tuning.syncs[i]);
   if (shown < tuning.syncs.size())
     screen.code(fmt::format("  and {} more, in tune.json", tuning.syncs.size() - shown));
@@ -151,7 +151,7 @@ std::string render_tuning(const Tuning& tuning, ScreenStyle style) {
   screen.gap();
   write_syncs(screen, tuning);
   if (const std::optional<std::string> command = tuning.run_command()) {
-    std::vector<FixAdvice> lines;
+    std::vector<Advice> lines;
     for (const FixNote& fix : tuning.lines) lines.push_back({.id = fix.id, .how = fix.text});
     write_how(screen, lines);
     screen.gap();

@@ -14,18 +14,18 @@ namespace {
 
 using Tone = Screen::Tone;
 
-std::string describe_gain(const StepPrediction& before, const StepPrediction& after) {
+std::string describe_gain(const Outcome& before, const Outcome& after) {
   return describe_change(before.step_ms / before.batches, after.step_ms / after.batches);
 }
 
 /// A row for each step, with only the columns that some step has a figure for.
 class StepTable {
  public:
-  void add(std::string name, std::string time, const StepPrediction& step, std::string note) {
+  void add(std::string name, std::string time, const Outcome& step, std::string note) {
     const auto figure = [](std::optional<double> value) {
       return value ? format_figure(*value) : "";
     };
-    const std::optional<MeasuredPower>& power = step.power;
+    const std::optional<Power>& power = step.power;
     std::optional<double> cost = step.cost_per_million_steps;
     if (cost && step.tokens_per_s) {
       cost = share(*cost, *step.tokens_per_s * step.step_ms / 1e3);
@@ -72,7 +72,7 @@ void write_cache(Screen& screen, const WhatIf& whatif) {
 void write_variants(Screen& screen, const WhatIf& whatif) {
   StepTable table;
   for (const Variant& variant : whatif.variants) {
-    const StepPrediction& step = variant.step;
+    const Outcome& step = variant.step;
     std::vector<std::string> notes{describe_gain(whatif.before, step)};
     if (variant.efficiency) notes.push_back(format_percent(*variant.efficiency) + " efficient");
     if (variant.is_chosen)
@@ -90,11 +90,11 @@ void write_variants(Screen& screen, const WhatIf& whatif) {
 
 std::string render_whatif(const WhatIf& whatif, ScreenStyle style) {
   Screen screen(style);
-  const StepPrediction& after = whatif.after;
+  const Outcome& after = whatif.after;
   std::vector<std::string> changes;
   if (whatif.batch_scale != 1)
     changes.push_back(fmt::format("{:g}x the batch", whatif.batch_scale));
-  for (const FixAdvice& fix : whatif.applied) changes.push_back(marked_id(fix));
+  for (const Advice& fix : whatif.applied) changes.push_back(marked_id(fix));
   append(changes, whatif.hardware);
   std::string answer = fmt::format(
       "{} a step takes {} {}", changes.empty() ? "With no change" : "With " + join(changes, ", "),

@@ -48,7 +48,7 @@ class Trial(Recorder):
             yield from self._stopwatch.time_at_length()
         else:
             yield from self._keep_run_profile(MIN_TIMED_S, MAX_TIMED_S)
-            while self.steps < int(os.environ["RIDGELINE_LEAST_STEPS"]):
+            while self.steps < int(os.environ["RIDGELINE_MIN_STEPS"]):
                 yield
             self._end_run_profile()
             self._last_timed_step = self.steps

@@ -30,24 +30,24 @@ function chart(label, heightPx, draw) {
 }
 
 function roofline(ops, gpu, totalUs, onPick) {
-  const HEIGHT_PX = 400, LEAST_INTENSITY = 0.01, LEAST_TFLOP_S = 0.001;
+  const HEIGHT_PX = 400, MIN_INTENSITY = 0.01, MIN_TFLOP_S = 0.001;
   // An op that only moves data has no arithmetic to place it by, so it stands at the left edge.
   const points = ops.filter((op) => op.bytes > 0 && op.gb_s > 0 && op.time_us > 3e-4 * totalUs).map((op) => {
-    const intensity = Math.max(op.flop / op.bytes, LEAST_INTENSITY);
+    const intensity = Math.max(op.flop / op.bytes, MIN_INTENSITY);
     return { op, intensity, tflopS: intensity * op.gb_s / 1e3 };
   });
   if (!gpu || sum(points.map(({ op }) => op.time_us)) < 0.15 * totalUs) return null;
   const roofs = [["fp32", gpu.fp32_tflops], ["tf32", gpu.tf32_tflops], ["16-bit", gpu.fp16_tflops],
     ["fp8", points.some((point) => point.tflopS > gpu.fp16_tflops) && gpu.fp8_tflops]].filter(([, peak]) => peak > 0);
   const tbS = gpu.memory_gb_s / 1e3, top = 10 ** Math.ceil(Math.log10(1.3 * Math.max(...roofs.map(([, peak]) => peak))));
-  const bottom = Math.max(10 ** Math.floor(Math.log10(Math.min(...points.map((p) => p.tflopS), 1))), LEAST_TFLOP_S);
+  const bottom = Math.max(10 ** Math.floor(Math.log10(Math.min(...points.map((p) => p.tflopS), 1))), MIN_TFLOP_S);
 
   const radiusOf = (op) => 3 + 36 * Math.sqrt(op.time_us / totalUs);
   const apart = (places) => places.filter((at, i) => places.slice(0, i).every((other) => Math.abs(other.x - at.x) > 90 || Math.abs(other.y - at.y) > 26));
 
   const plot = chart("Roofline", HEIGHT_PX, (widthPx) => {
-    const x = logScale(LEAST_INTENSITY, 1e4, 56, widthPx - 24), y = logScale(bottom, top, HEIGHT_PX - 42, 24);
-    const from = Math.max(LEAST_INTENSITY, bottom / tbS);
+    const x = logScale(MIN_INTENSITY, 1e4, 56, widthPx - 24), y = logScale(bottom, top, HEIGHT_PX - 42, 24);
+    const from = Math.max(MIN_INTENSITY, bottom / tbS);
     const point = ({ op, intensity, tflopS }) => {
       const label = `${op.name} ${op.shapes}: ${percent(op.time_us / totalUs)} of GPU time, at ${percent(op.roof_fraction)} of its roof`;
       return svg("circle", {
@@ -58,7 +58,7 @@ function roofline(ops, gpu, totalUs, onPick) {
       }, svg("title", {}, label));
     };
     return [
-      decades(LEAST_INTENSITY, 1e4).map((tick) => [
+      decades(MIN_INTENSITY, 1e4).map((tick) => [
         svg("line", { class: "grid", x1: x(tick), x2: x(tick), y1: y(top), y2: y(bottom) }),
         svg("text", { x: x(tick), y: y(bottom) + 18, "text-anchor": "middle" }, String(tick))]),
       decades(bottom, top).map((tick) => [

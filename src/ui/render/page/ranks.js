@@ -22,9 +22,9 @@ function heatMap(ranks) {
 
 /** Each rank's recorded step, on one scale. Of many ranks, those that wait least come first, as they hold up the rest. */
 function ranksSideBySide(ranks) {
-  const MOST_SHOWN = 32, longestMs = Math.max(...ranks.map((rank) => rank.profiled_ms)) || 1;
+  const MAX_SHOWN = 32, longestMs = Math.max(...ranks.map((rank) => rank.profiled_ms)) || 1;
   const parts = [["compute", "Its own work"], ["launch", "Waiting for other ranks"], ["communication", "Exposed transfer"]];
-  const shown = ranks.length > MOST_SHOWN ? [...ranks].sort((a, b) => a.waiting_ms - b.waiting_ms).slice(0, MOST_SHOWN) : ranks;
+  const shown = ranks.length > MAX_SHOWN ? [...ranks].sort((a, b) => a.waiting_ms - b.waiting_ms).slice(0, MAX_SHOWN) : ranks;
   return [html("div", { class: "ranks", id: "ranks" }, shown.map((rank) => {
     const exposedMs = Math.min(rank.exposed_communication_ms, rank.profiled_ms), waitingMs = Math.min(rank.waiting_ms ?? 0, exposedMs);
     const times = [rank.profiled_ms - exposedMs, waitingMs, exposedMs - waitingMs];
@@ -32,7 +32,7 @@ function ranksSideBySide(ranks) {
       html("div", { class: "split" }, parts.map(([colour, label], i) =>
         html("div", { title: `${label}: ${duration(times[i])}`, style: { width: `${100 * times[i] / longestMs}%`, background: `var(--${colour})` } }))),
       html("span", { class: "number" }, duration(rank.profiled_ms))];
-  })), legend(parts), shown !== ranks && html("p", { class: "note" }, `The ${MOST_SHOWN} of ${count(ranks.length)} ranks that wait least.`)];
+  })), legend(parts), shown !== ranks && html("p", { class: "note" }, `The ${MAX_SHOWN} of ${count(ranks.length)} ranks that wait least.`)];
 }
 
 function rankSections({ ranks, stragglers, collectives, step }) {

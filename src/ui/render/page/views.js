@@ -1,31 +1,31 @@
 // The pages of a report, a what-if and a diff, and how every page starts.
 
-function timelineSection(pictures, steps) {
-  const timeline = new Timeline(pictures.names);
+function timelineSection(views, steps) {
+  const timeline = new Timeline(views.names);
   timeline.show(steps);
   const note = "As it runs with no profiler. Point at anything for its name and time, and for the link between a launch and its kernels.";
   return [section("One step", note, timeline.element), timeline];
 }
 
-function reportSteps(result, pictures) {
+function reportSteps(result, views) {
   const known = [...result.fixes, ...(result.combination?.fixes ?? []), ...result.not_worth_it];
-  const [now, ...changed] = pictures.list;
-  const steps = changed.map((picture) => {
-    const advice = picture.fixes.map((id) => known.find((fix) => fix.id === id)).filter(Boolean);
-    const isAlone = picture.fixes.length === 1;
+  const [now, ...changed] = views.list;
+  const steps = changed.map((drawn) => {
+    const advice = drawn.fixes.map((id) => known.find((fix) => fix.id === id)).filter(Boolean);
+    const isAlone = drawn.fixes.length === 1;
     return {
-      ...picture, advice, tag: caveatsOf(advice),
-      label: isAlone ? picture.fixes[0] : changed.find((other) => other.fixes.length > 1) === picture ? "Together" : "Same numerics",
-      why: isAlone ? advice[0].evidence : picture.fixes.join(", "),
+      ...drawn, advice, tag: caveatsOf(advice),
+      label: isAlone ? drawn.fixes[0] : changed.find((other) => other.fixes.length > 1) === drawn ? "Together" : "Same numerics",
+      why: isAlone ? advice[0].evidence : drawn.fixes.join(", "),
     };
   }).sort((a, b) => (a.fixes.length > 1) - (b.fixes.length > 1));
   const { real_ms, real_ms_range, measured } = result.step;
   return [{ ...now, step_ms: real_ms, step_ms_range: real_ms_range, measured, label: "As it is", why: "", advice: [] }, ...steps];
 }
 
-function fixSections(result, pictures) {
-  const steps = reportSteps(result, pictures);
-  const [timelineView, timeline] = timelineSection(pictures, [steps[0]]);
+function fixSections(result, views) {
+  const steps = reportSteps(result, views);
+  const [timelineView, timeline] = timelineSection(views, [steps[0]]);
   const outcome = html("div", { class: "outcome", id: "outcome", "aria-live": "polite" });
   function choose(index) {
     const step = steps[index];
@@ -83,7 +83,7 @@ function logSection(logs) {
     { title: "Throttled", value: (log) => log.throttled.join(", ") }], logs));
 }
 
-function tableSections(result, pictures) {
+function tableSections(result, views) {
   const totalUs = sum(result.classes.map((row) => row.time_us)) || result.totals.kernel_time_us || 1;
   const timeColumns = [
     { title: "GPU time", value: (row) => row.time_us / totalUs, format: (share) => `${(100 * share).toFixed(1)}%` },
@@ -109,14 +109,14 @@ function tableSections(result, pictures) {
   const note = (rows) => (rows.length >= 500 ? "The 500 largest. --csv gives them all." : "");
   const hasOps = result.ops.some((op) => !op.name.startsWith("("));
   return [
-    roofline(result.ops, pictures?.gpu, totalUs, ops.reveal),
+    roofline(result.ops, views?.gpu, totalUs, ops.reveal),
     insideSection(result.kernels, totalUs),
     hasOps && section("Ops", note(result.ops), ops),
     result.kernels.length > 0 && section("Kernels", note(result.kernels), kernels),
   ];
 }
 
-function reportView(result, pictures) {
+function reportView(result, views) {
   const { step, verdict, utilisation, power, memory } = result, hasWork = result.classes.length > 0;
   if (result.out_of_memory) return [heading(fileName(result.path)), outOfMemoryView(result.out_of_memory)];
   if (step.count === 0) {
@@ -143,31 +143,31 @@ function reportView(result, pictures) {
     causeSection(result.diagnoses),
     rankSections(result),
     servingSection(result),
-    pictures && hasWork && [fixSections(result, pictures), powerChart(pictures.samples)],
-    runSection(result, pictures?.series),
+    views && hasWork && [fixSections(result, views), powerChart(views.samples)],
+    runSection(result, views?.series),
     placeSections(result),
     memorySection(memory),
-    tableSections(result, pictures),
+    tableSections(result, views),
     logSection(result.logs),
     caveats(result),
   ];
 }
 
-function beforeAndAfter(result, pictures, tag = "") {
+function beforeAndAfter(result, views, tag = "") {
   const steps = [["Before", result.before], ["After", result.after]].map(([label, side], index) =>
-    ({ ...side, label, why: `${describeBound(side.verdict)} ${side.verdict.reason}`, tag: index && tag, lanes: pictures?.list.at(-index).lanes }));
+    ({ ...side, label, why: `${describeBound(side.verdict)} ${side.verdict.reason}`, tag: index && tag, lanes: views?.list.at(-index).lanes }));
   const both = Object.fromEntries(Object.keys(steps[0].time).map((key) => [key, steps[0].time[key] + steps[1].time[key]]));
-  return [[stepRows(steps), legend(partsOf(both).map((part) => part.slice(1)))], pictures && timelineSection(pictures, steps)[0]];
+  return [[stepRows(steps), legend(partsOf(both).map((part) => part.slice(1)))], views && timelineSection(views, steps)[0]];
 }
 
 const changeOf = ({ before, after }, name, key, format) =>
   before[key] !== null && after[key] !== null && [name, `${format(before[key])} → ${format(after[key])}`];
 
-function whatifView(result, pictures) {
+function whatifView(result, views) {
   const { before, after, applied, batch_scale } = result;
   const changes = [batch_scale !== 1 && `${batch_scale}× the batch`, ...applied.map((fix) => fix.id), ...result.hardware].filter(Boolean);
   const isOnlySweep = changes.length === 0 && result.variants.length > 0;
-  const [rows, timeline] = isOnlySweep ? [] : beforeAndAfter(result, pictures, caveatsOf(applied));
+  const [rows, timeline] = isOnlySweep ? [] : beforeAndAfter(result, views, caveatsOf(applied));
   const gainOf = (step) =>
     describeChange(before.step_ms, step.step_ms * before.batches / step.batches) + (step.batches === before.batches ? "" : " for each sample");
   return [
@@ -193,8 +193,8 @@ function whatifView(result, pictures) {
   ];
 }
 
-function diffView(result, pictures) {
-  const { before, after } = result, [rows, timeline] = beforeAndAfter(result, pictures);
+function diffView(result, views) {
+  const { before, after } = result, [rows, timeline] = beforeAndAfter(result, views);
   const signed = (ms) => (ms > 0 ? "+" : "−") + duration(Math.abs(ms));
   const causes = (name, title, list) => list.length > 0 && section(title, "", dataTable(name, [
     { title: "What", value: (cause) => (cause.kind === "idle" ? "GPU idle: " : "") + cause.name.replace(" -> ", " → "), long: true },
@@ -227,11 +227,11 @@ function navigation(main) {
     sections.map((part) => html("a", { href: `#${part.id}` }, part.querySelector("h2").textContent)));
 }
 
-function start({ kind, result, pictures }) {
+function start({ kind, result, views }) {
   const view = { report: reportView, whatif: whatifView, diff: diffView, tune: tuneView }[kind];
   const path = result.path ?? result.after?.path;
   document.title = `${path ? `${fileName(path)} · ` : ""}ridgeline ${kind}`;
-  const main = html("main", {}, view(result, pictures));
+  const main = html("main", {}, view(result, views));
   main.querySelector("header").after(navigation(main) || "");
   document.body.append(main);
 }

@@ -9,7 +9,7 @@
 namespace ridgeline {
 
 /// What a rewrite found, and did.
-struct Outcome {
+struct RewriteResult {
   enum class Status : uint8_t {
     kApplied,
     kBlocked,      // applied as far as it can be, but `text` says what stands in its way
@@ -31,15 +31,15 @@ struct Outcome {
   bool changed_program() const { return status == Status::kApplied || status == Status::kBlocked; }
 };
 
-inline Outcome nothing_to_do(std::string why) {
-  return {Outcome::Status::kNothingToDo, std::move(why)};
+inline RewriteResult nothing_to_do(std::string why) {
+  return {RewriteResult::Status::kNothingToDo, std::move(why)};
 }
-inline Outcome applied(std::string evidence, std::string how, std::string assumption = "") {
-  return {Outcome::Status::kApplied, std::move(evidence), std::move(how), std::move(assumption)};
+inline RewriteResult applied(std::string evidence, std::string how, std::string assumption = "") {
+  return {RewriteResult::Status::kApplied, std::move(evidence), std::move(how), std::move(assumption)};
 }
 
 /// For a rewrite that a recording in bench/ has been held against.
-inline Outcome validated(Outcome outcome) {
+inline RewriteResult validated(RewriteResult outcome) {
   outcome.basis = Basis::kValidated;
   return outcome;
 }

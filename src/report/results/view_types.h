@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/string_table.h"
-#include "decode/timeline/account.h"
+#include "decode/timeline/run_profile.h"
 #include "machine/hardware/device.h"
 #include "ridgeline/gpu.h"
 #include "ridgeline/results/common.h"
@@ -13,7 +13,7 @@
 namespace ridgeline {
 
 /// One event, or a run of events too short to tell apart.
-struct PictureSlice {
+struct ViewSlice {
   double start_ns = 0;
   double end_ns = 0;
   StringId name = 0;
@@ -24,24 +24,24 @@ struct PictureSlice {
   double busy_ns = 0;
 };
 
-struct PictureLane {
+struct ViewLane {
   std::string name;
-  std::vector<PictureSlice> slices;
+  std::vector<ViewSlice> slices;
 };
 
 /// A real step, with or without some fixes.
-struct Picture {
+struct TimelineView {
   std::vector<std::string> fixes;
   double step_ms = 0;
   Range step_ms_range;
   Verdict verdict;
   TimeSplit time;
-  std::vector<PictureLane> lanes;
+  std::vector<ViewLane> lanes;
 };
 
 /// Their size is bounded, however long the step.
-struct Pictures {
-  std::vector<Picture> list;
+struct TimelineViews {
+  std::vector<TimelineView> list;
   StringTable names;
   std::optional<Gpu> gpu;
   std::vector<PowerSample> samples;

@@ -19,14 +19,14 @@ struct Exit {
 
 /// A process between us and a job. When we go, however that happens, it ends every process that
 /// descends from the job, even those in sessions of their own.
-class Keeper {
+class Subreaper {
  public:
   /// `start` is called in that process, and returns the child that it has forked.
-  explicit Keeper(const std::function<pid_t()>& start);
-  Keeper(const Keeper&) = delete;
-  Keeper& operator=(const Keeper&) = delete;
+  explicit Subreaper(const std::function<pid_t()>& start);
+  Subreaper(const Subreaper&) = delete;
+  Subreaper& operator=(const Subreaper&) = delete;
   /// Returns once they have all ended.
-  ~Keeper();
+  ~Subreaper();
 
   pid_t job() const { return job_; }
   /// We get SIGCHLD when there is one.

@@ -8,7 +8,7 @@
 namespace ridgeline {
 
 /// Every way in which a usable profile can be damaged or strange. Each is counted and reported.
-enum class Oddity : uint8_t {
+enum class Defect : uint8_t {
   kTruncated,
   kCorruptCompression,
   kEventLimit,
@@ -37,31 +37,31 @@ enum class Oddity : uint8_t {
   kKernelWithoutLaunch,
   kLaunchWithoutKernel,
 };
-inline constexpr size_t kOddityCount = static_cast<size_t>(Oddity::kLaunchWithoutKernel) + 1;
+inline constexpr size_t kDefectCount = static_cast<size_t>(Defect::kLaunchWithoutKernel) + 1;
 
-struct OddityText {
+struct DefectText {
   std::string_view id;
   std::string_view message;
   bool loses_data;
 };
-OddityText describe(Oddity oddity);
+DefectText describe(Defect defect);
 
-class Oddities {
+class Defects {
  public:
   struct Tally {
     uint64_t count = 0;
     std::optional<uint64_t> first_byte;  // in the decoded text
   };
 
-  void add(Oddity oddity, std::optional<uint64_t> byte = {}, uint64_t count = 1);
+  void add(Defect defect, std::optional<uint64_t> byte = {}, uint64_t count = 1);
   /// Adds tallies from later in the same file.
-  void merge(const Oddities& later);
+  void merge(const Defects& later);
   /// Whether the file ends before the profile did, so that any amount of it may be missing.
   bool is_cut_short() const;
-  const Tally& operator[](Oddity oddity) const { return tallies_[static_cast<size_t>(oddity)]; }
+  const Tally& operator[](Defect defect) const { return tallies_[static_cast<size_t>(defect)]; }
 
  private:
-  std::array<Tally, kOddityCount> tallies_;
+  std::array<Tally, kDefectCount> tallies_;
 };
 
 }  // namespace ridgeline

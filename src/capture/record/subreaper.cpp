@@ -1,4 +1,4 @@
-#include "capture/record/keeper.h"
+#include "capture/record/subreaper.h"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -69,7 +69,7 @@ Exit Exit::of(int status) {
                              : Exit{WEXITSTATUS(status)};
 }
 
-Keeper::Keeper(const std::function<pid_t()>& start) {
+Subreaper::Subreaper(const std::function<pid_t()>& start) {
   auto ends = Channel::pair();
   const pid_t owner = getpid();
   pid_ = fork_to("keeper", [&] {
@@ -87,15 +87,15 @@ Keeper::Keeper(const std::function<pid_t()>& start) {
   if (job_ <= 0) throw Error("cannot start a process.");
 }
 
-Keeper::~Keeper() {
+Subreaper::~Subreaper() {
   channel_.send("end");  // a later copy of us may hold the channel open
   waitpid(pid_, nullptr, 0);
 }
 
-std::optional<Exit> Keeper::exit_so_far() const {
+std::optional<Exit> Subreaper::exit_so_far() const {
   const std::optional<std::string> status = channel_.receive(0);
   if (!status) return std::nullopt;
-  return Exit::of(status->empty() ? SIGKILL : std::stoi(*status));  // the job dies with its keeper
+  return Exit::of(status->empty() ? SIGKILL : std::stoi(*status));  // the job dies with its subreaper
 }
 
 }  // namespace ridgeline

@@ -10,7 +10,7 @@
 
 namespace ridgeline {
 
-// The light account that `ridgeline run` keeps of a whole run. docs/recording.md describes it.
+// The run profile that `ridgeline run` keeps of a whole run. docs/recording.md describes it.
 
 struct SampledFrame {
   std::string file;
@@ -39,7 +39,7 @@ struct StackSamples {
   std::vector<SampledStack> stacks;
 };
 
-struct LoaderAccount {
+struct LoaderProfile {
   double workers = 0;
   double batches = 0;  // in a step
   double steps_per_epoch = 0;
@@ -56,7 +56,7 @@ struct StepSeries {
   std::vector<double> longest_ms;
 };
 
-struct Account {
+struct RunProfile {
   struct Step {
     double number = 0;
     double ms = 0;
@@ -76,7 +76,7 @@ struct Account {
   std::vector<Step> slowest;
   StepSeries series;
   StackSamples samples;
-  std::optional<LoaderAccount> loader;
+  std::optional<LoaderProfile> loader;
 
   /// What a second of samples comes to in one step.
   double ms_per_sampled_second() const {

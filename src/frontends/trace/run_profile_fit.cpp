@@ -1,4 +1,4 @@
-#include "frontends/trace/host_account.h"
+#include "frontends/trace/run_profile_fit.h"
 
 #include <map>
 #include <set>
@@ -35,31 +35,31 @@ class Fitter {
  public:
   Fitter(const Workload& workload, const Step& step, Program& program)
       : workload_(workload),
-        account_(*account_of(workload)),
+        run_profile_(*run_profile_of(workload)),
         lines_(workload, step),
         program_(program),
         profiled_ns_(step.host.duration_ns()),
-        ns_per_second_(account_.ms_per_sampled_second() * kNsPerMs) {
+        ns_per_second_(run_profile_.ms_per_sampled_second() * kNsPerMs) {
     std::set<uint32_t> loader_callers;  // their own time goes to freeing the last batch
-    for (const SampledStack& stack : account_.samples.stacks) {
+    for (const SampledStack& stack : run_profile_.samples.stacks) {
       const auto inner = std::ranges::find_if(stack.frames, [&](uint32_t number) {
-        return account_.samples.frames[number].is_plumbing();
+        return run_profile_.samples.frames[number].is_plumbing();
       });
       if (stack.awaits == "workers" && inner != stack.frames.begin())
         loader_callers.insert(*std::prev(inner));
     }
-    for (const SampledStack& stack : account_.samples.stacks) {
+    for (const SampledStack& stack : run_profile_.samples.stacks) {
       if (stack.is_profiled) loop_.insert(stack.frames.begin(), stack.frames.end());
       if (const std::optional<Pause::Kind> kind = pause_of(stack)) {
         pauses_[*kind].push_back(&stack);
       } else if (stack.phase == "input" ||
                  (!stack.frames.empty() && loader_callers.contains(stack.frames.back()))) {
         (stack.awaits == "workers" ? waiting_ : loading_).push_back(&stack);
-      } else if (const std::optional<Line> line = lines_.quiet_line(stack, account_.samples);
+      } else if (const std::optional<Line> line = lines_.quiet_line(stack, run_profile_.samples);
                  line && stack.phase == "other" && stack.awaits.empty()) {
         own_work_[*line].push_back(&stack);
       } else if (const std::optional<Stretch> stretch =
-                     lines_.stretch_of(stack, account_.samples)) {
+                     lines_.stretch_of(stack, run_profile_.samples)) {
         stretches_[*stretch].push_back(&stack);
       }
     }
@@ -68,16 +68,16 @@ class Fitter {
   void fit(const Machine& machine) {
     for (const auto& [kind, stacks] : pauses_)
       program_.pauses.push_back({kind, ns_in(stacks),
-                                 &workload_.origins.hottest(account_.samples, stacks, loop_),
+                                 &workload_.origins.hottest(run_profile_.samples, stacks, loop_),
                                  ns_in_loader(stacks), ns_in_model(stacks)});
     set_own_work();
-    const double steady_ns = account_.mean_ms * kNsPerMs - program_.paused_ns();
-    const bool is_paced = program_.has_loader_workers && ns_in(waiting_) > kLongWait * steady_ns;
+    const double steady_ns = run_profile_.mean_ms * kNsPerMs - program_.paused_ns();
+    const bool is_paced = program_.loader.has_workers && ns_in(waiting_) > kLongWait * steady_ns;
     set_input(ns_in(loading_) + (is_paced ? 0 : ns_in(waiting_)));
 
     // A wait for input can hide the GPU's own time, and then nothing shows the host's speed.
-    program_.batch_period_ns = 0;
-    const double fed_ms = account_.mean_ms - (is_paced ? ns_in(waiting_) / kNsPerMs : 0);
+    program_.loader.period_ns = 0;
+    const double fed_ms = run_profile_.mean_ms - (is_paced ? ns_in(waiting_) / kNsPerMs : 0);
     const double gpu_ns = sum_over(program_.ops, [](const Op& op) { return op.gpu_ns(); });
     if (gpu_ns > 0 && gpu_ns < kFullQueue * (fed_ms * kNsPerMs - program_.paused_ns()))
       set_launching();
@@ -88,12 +88,12 @@ class Fitter {
       absorb_host_bias(program_);
     }
 
-    if (!account_.loader || !program_.has_loader_workers) return;
-    const LoaderAccount& loader = *account_.loader;
-    program_.loader_workers = loader.workers;
+    if (!run_profile_.loader || !program_.loader.has_workers) return;
+    const LoaderProfile& loader = *run_profile_.loader;
+    program_.loader.workers = loader.workers;
     const double pace_ns = share(loader.batch_ms * kNsPerMs * loader.batches, loader.workers);
-    const double step_ns = account_.mean_ms * kNsPerMs - program_.paused_ns();
-    program_.batch_period_ns = is_paced ? step_ns : std::min(pace_ns, 0.98 * step_ns);
+    const double step_ns = run_profile_.mean_ms * kNsPerMs - program_.paused_ns();
+    program_.loader.period_ns = is_paced ? step_ns : std::min(pace_ns, 0.98 * step_ns);
   }
 
  private:
@@ -109,13 +109,13 @@ class Fitter {
 
   double ns_in_model(Stacks stacks) const {
     std::erase_if(stacks, [&](const SampledStack* stack) {
-      return stack->is_in_loader || !lines_.is_in_model(*stack, account_.samples);
+      return stack->is_in_loader || !lines_.is_in_model(*stack, run_profile_.samples);
     });
     return ns_in(stacks);
   }
 
   const Origin& origin_of(const Stacks& stacks) const {
-    return workload_.origins.hottest(account_.samples, stacks);
+    return workload_.origins.hottest(run_profile_.samples, stacks);
   }
 
   void set_own_work() {
@@ -168,12 +168,12 @@ class Fitter {
       }
     }
     for (const auto& [stretch, ops] : ops_in) {
-      constexpr double kLeastScale = 0.1;
+      constexpr double kMinScale = 0.1;
       const auto sampled = stretches_.find(stretch);
       const double sampled_ns = sampled == stretches_.end() ? 0 : ns_in(sampled->second);
       const double traced_ns = sum_over(ops, [](const Op* op) { return untimed_ns(*op); });
       const bool waits = any_in(ops, [](const Op* op) { return op->has(Action::Kind::kSync); });
-      const double scale = std::max(kLeastScale, share(sampled_ns, traced_ns));
+      const double scale = std::max(kMinScale, share(sampled_ns, traced_ns));
       for (Op* op : ops) scale_untimed(*op, waits ? std::min(scale, 1.0) : scale);
     }
     for (const auto& [stretch, stacks] : stretches_) {
@@ -204,8 +204,8 @@ class Fitter {
   const Origin& input_origin() const {
     Stacks here = loading_;
     append(here, waiting_);
-    if (!account_.loader || account_.loader->worker.stacks.empty()) return origin_of(here);
-    const StackSamples& samples = account_.loader->worker;
+    if (!run_profile_.loader || run_profile_.loader->worker.stacks.empty()) return origin_of(here);
+    const StackSamples& samples = run_profile_.loader->worker;
     Stacks there;
     for (const SampledStack& stack : samples.stacks) there.push_back(&stack);
     const Origin& in_worker = workload_.origins.hottest(samples, there);
@@ -219,7 +219,7 @@ class Fitter {
   }
 
   const Workload& workload_;
-  const Account& account_;
+  const RunProfile& run_profile_;
   TracedLines lines_;
   Program& program_;
   double profiled_ns_;
@@ -235,12 +235,12 @@ class Fitter {
 
 }  // namespace
 
-const Account* account_of(const Workload& workload) {
-  const std::optional<Account>& account = workload.timeline.account;
-  return account && workload.is_as_timed ? &*account : nullptr;
+const RunProfile* run_profile_of(const Workload& workload) {
+  const std::optional<RunProfile>& run_profile = workload.timeline.run_profile;
+  return run_profile && workload.is_as_timed ? &*run_profile : nullptr;
 }
 
-void fit_to_account(const Workload& workload, const Step& step, const Machine& machine,
+void fit_to_run_profile(const Workload& workload, const Step& step, const Machine& machine,
                     Program& program) {
   Fitter(workload, step, program).fit(machine);
 }

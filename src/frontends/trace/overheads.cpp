@@ -1,4 +1,4 @@
-#include "frontends/trace/chores.h"
+#include "frontends/trace/overheads.h"
 
 #include <algorithm>
 #include <cmath>
@@ -13,23 +13,23 @@ namespace ridgeline {
 namespace {
 
 /// Each release of PyTorch names its ranges differently, and with_stack adds Python's frames.
-Chore chore_named(std::string_view name) {
-  if (name.starts_with("Optimizer.step")) return Chore::kOptimizingOnCpu;
+Overhead overhead_named(std::string_view name) {
+  if (name.starts_with("Optimizer.step")) return Overhead::kOptimizingOnCpu;
   if (is_one_of(name, {"<built-in function collect>", "Python GC"}))
-    return Chore::kCollectingGarbage;
+    return Overhead::kCollectingGarbage;
   if (name == "dynamo" || contains_any(name, {"compile_inner", "entire_frame_compile",
                                               "call_user_compiler", "compile_fx_inner"}))
-    return Chore::kCompiling;
+    return Overhead::kCompiling;
   const bool saves = name.ends_with(": save")
                          ? contains_any(name, {"serialization.py", "state_dict_saver.py"})
                          : name.ends_with(": save_file") || name.ends_with(": save_pretrained");
-  return saves ? Chore::kSaving : Chore::kNothing;
+  return saves ? Overhead::kSaving : Overhead::kNothing;
 }
 
 /// An optimiser on the CPU takes long, and may copy, but runs no kernel.
 bool runs_on_cpu(const Workload& workload, Span optimizer) {
-  constexpr double kLeastNs = 1e6;
-  if (optimizer.duration_ns() < kLeastNs || workload.launched.empty()) return false;
+  constexpr double kMinNs = 1e6;
+  if (optimizer.duration_ns() < kMinNs || workload.launched.empty()) return false;
   const Timeline& timeline = workload.timeline;
   const auto first_from = [&](int64_t time_ns) {
     return std::ranges::partition_point(workload.launched, [&](uint32_t index) {
@@ -50,9 +50,9 @@ bool is_allocator_call(const Timeline& timeline, const HostEvent& event) {
 
 /// PyTorch's allocator frees its blocks for two reasons. It is asked to, outside any op; or an op's
 /// cudaMalloc has just failed.
-Chore reason_for_freeing(const Timeline& timeline) {
+Overhead reason_for_freeing(const Timeline& timeline) {
   if (!any_in(timeline.host, [](const HostEvent& event) { return event.call == CallKind::kFree; }))
-    return Chore::kNothing;
+    return Overhead::kNothing;
   double asked = 0;
   double forced = 0;
   bool has_ops = false;
@@ -73,66 +73,66 @@ Chore reason_for_freeing(const Timeline& timeline) {
       }
     }
   }
-  if (!has_ops || asked + forced < 2) return Chore::kNothing;
-  return asked > forced ? Chore::kEmptyingCache : Chore::kRetryingAllocation;
+  if (!has_ops || asked + forced < 2) return Overhead::kNothing;
+  return asked > forced ? Overhead::kEmptyingCache : Overhead::kRetryingAllocation;
 }
 
 /// What other streams wait for must stay, whatever it was part of.
-void mark_whole(Op& op, Chore chore) {
+void mark_whole(Op& op, Overhead overhead) {
   for (Action& action : op.actions) {
     if (action.kind != Action::Kind::kRecord && action.kind != Action::Kind::kStreamWait)
-      action.chore = chore;
+      action.overhead = overhead;
   }
 }
 
-/// The time that leads up to an op is its first actions. Chores get their share of it.
-void mark_lead_up(const Workload& workload, std::span<const ChoreSpan> chores, Span gap, Op& op) {
+/// The time that leads up to an op is its first actions. Overheads get their share of it.
+void mark_lead_up(const Workload& workload, std::span<const OverheadSpan> overheads, Span gap, Op& op) {
   const auto glue = std::ranges::find(op.actions, Action::Kind::kGlue, &Action::kind);
   if (glue == op.actions.end() || gap.duration_ns() <= 0) return;
   const std::span lead_up(op.actions.begin(), glue + 1);
   const double lead_up_ns = sum_over(lead_up, [](const Action& action) { return action.host_ns; });
   std::vector<Action> parts;
   double left = 1;
-  for (const ChoreSpan& chore : chores_in(chores, gap)) {
-    if (is_of_allocator(chore.chore)) continue;
-    const Span within{std::max(chore.start_ns, gap.start_ns), std::min(chore.end_ns, gap.end_ns)};
+  for (const OverheadSpan& overhead : overheads_in(overheads, gap)) {
+    if (is_of_allocator(overhead.overhead)) continue;
+    const Span within{std::max(overhead.start_ns, gap.start_ns), std::min(overhead.end_ns, gap.end_ns)};
     const double part = within.duration_ns() / gap.duration_ns();
     left -= part;
     parts.push_back({.kind = Action::Kind::kOwnWork,
                      .host_ns = part * lead_up_ns,
                      .origin = &workload.origins.filling(within),
-                     .chore = chore.chore});
+                     .overhead = overhead.overhead});
   }
   if (parts.empty()) return;
   for (Action& action : lead_up) action.host_ns *= std::max(0.0, left);
   op.actions.insert(op.actions.begin(), parts.begin(), parts.end());
 }
 
-void mark_spans(const Workload& workload, std::span<const ChoreSpan> chores, const Step& step,
+void mark_spans(const Workload& workload, std::span<const OverheadSpan> overheads, const Step& step,
                 Program& program) {
   int64_t now_ns = step.host.start_ns;
   for (Op& op : program.ops) {
     if (op.host_event == kNone && &op != &program.ops.back()) continue;
     const Span own = op.host_event == kNone ? Span{step.host.end_ns, step.host.end_ns}
                                             : Span(workload.timeline.host[op.host_event]);
-    const ChoreSpan* around = chore_at(chores, own.start_ns);
-    if (around != nullptr && !is_of_allocator(around->chore) && around->start_ns <= now_ns) {
-      mark_whole(op, around->chore);
+    const OverheadSpan* around = overhead_at(overheads, own.start_ns);
+    if (around != nullptr && !is_of_allocator(around->overhead) && around->start_ns <= now_ns) {
+      mark_whole(op, around->overhead);
     } else {
-      if (around != nullptr && !is_of_allocator(around->chore)) {
+      if (around != nullptr && !is_of_allocator(around->overhead)) {
         for (Action& action : op.actions) {
           if (action.kind == Action::Kind::kLaunch || action.kind == Action::Kind::kSync)
-            action.chore = around->chore;
+            action.overhead = around->overhead;
         }
       }
-      mark_lead_up(workload, chores, {now_ns, own.start_ns}, op);
+      mark_lead_up(workload, overheads, {now_ns, own.start_ns}, op);
     }
-    for (const ChoreSpan& call : chores_in(chores, own)) {
-      if (!is_of_allocator(call.chore)) continue;
+    for (const OverheadSpan& call : overheads_in(overheads, own)) {
+      if (!is_of_allocator(call.overhead)) continue;
       for (Action& action : op.actions) {
         if (action.kind == Action::Kind::kAllocate ||
-            (action.kind == Action::Kind::kSync && action.chore == Chore::kNothing))
-          action.chore = call.chore;
+            (action.kind == Action::Kind::kSync && action.overhead == Overhead::kNothing))
+          action.overhead = call.overhead;
       }
       break;
     }
@@ -142,18 +142,18 @@ void mark_spans(const Workload& workload, std::span<const ChoreSpan> chores, con
 
 /// The gradients go to an optimiser on the CPU, and the weights come back.
 void mark_optimizer_copies(Program& program) {
-  if (!any_in(program.ops, [](const Op& op) { return op.has(Chore::kOptimizingOnCpu); })) return;
+  if (!any_in(program.ops, [](const Op& op) { return op.has(Overhead::kOptimizingOnCpu); })) return;
   const auto backward = std::ranges::find(program.ops, Pass::kBackward, &Op::pass);
   bool has_begun = false;
   for (Op& op : std::span(backward, program.ops.end())) {
-    has_begun |= op.has(Chore::kOptimizingOnCpu);
+    has_begun |= op.has(Overhead::kOptimizingOnCpu);
     const bool awaits_gradients = !has_begun && op.called.empty() && !op.launches();
     const bool copies =
         op.work->op_class == OpClass::kTransfer && op.name != "aten::_local_scalar_dense";
     if (!copies && !awaits_gradients) continue;
     for (Action& action : op.actions) {
       if (action.kind == Action::Kind::kLaunch || action.kind == Action::Kind::kSync)
-        action.chore = Chore::kOptimizingOnCpu;
+        action.overhead = Overhead::kOptimizingOnCpu;
     }
   }
 }
@@ -170,7 +170,7 @@ std::string_view called_by_engine(const Timeline& timeline, uint32_t event) {
 
 /// In anomaly mode the engine tests each node's gradients, and reads the answer back.
 void mark_nan_checks(const Timeline& timeline, Program& program) {
-  constexpr size_t kLeastChecks = 4;
+  constexpr size_t kMinChecks = 4;
   std::vector<Op*> checks;
   size_t tests = 0;
   size_t reads = 0;
@@ -183,8 +183,8 @@ void mark_nan_checks(const Timeline& timeline, Program& program) {
     if (called == "isnan" || called == "ne") ++tests;
     if (op.name == "aten::_local_scalar_dense") ++reads;
   }
-  if (std::min(tests, reads) < kLeastChecks) return;
-  for (Op* op : checks) mark_whole(*op, Chore::kCheckingNans);
+  if (std::min(tests, reads) < kMinChecks) return;
+  for (Op* op : checks) mark_whole(*op, Overhead::kCheckingNans);
 }
 
 /// Only with deterministic algorithms does an empty tensor get values.
@@ -196,7 +196,7 @@ void mark_fills(const Timeline& timeline, Program& program) {
                                       {"aten::empty", "aten::empty_strided", "aten::resize_"}))
       continue;
     for (Action& action : op.actions) {
-      if (action.kind == Action::Kind::kLaunch) action.chore = Chore::kFillingEmpty;
+      if (action.kind == Action::Kind::kLaunch) action.overhead = Overhead::kFillingEmpty;
     }
   }
 }
@@ -223,43 +223,43 @@ void note_parallelism(const Workload& workload, Program& program) {
 
 }  // namespace
 
-std::vector<ChoreSpan> find_chores(const Workload& workload) {
+std::vector<OverheadSpan> find_overheads(const Workload& workload) {
   const Timeline& timeline = workload.timeline;
   if (!timeline.is_pytorch) return {};
-  std::vector<Chore> by_name(timeline.names.size());
+  std::vector<Overhead> by_name(timeline.names.size());
   for (StringId name = 0; name < by_name.size(); ++name)
-    by_name[name] = chore_named(timeline.names[name]);
+    by_name[name] = overhead_named(timeline.names[name]);
   // In a single step, allocations may be start-up's.
-  const Chore freeing =
-      workload.steps.list.size() > 1 ? reason_for_freeing(timeline) : Chore::kNothing;
+  const Overhead freeing =
+      workload.steps.list.size() > 1 ? reason_for_freeing(timeline) : Overhead::kNothing;
 
-  std::vector<ChoreSpan> found;
+  std::vector<OverheadSpan> found;
   for (uint32_t i = 0; i < timeline.host.size(); ++i) {
     const HostEvent& event = timeline.host[i];
-    const Chore chore = is_allocator_call(timeline, event) ? freeing : by_name[event.name];
-    if (chore != Chore::kNothing &&
-        (chore != Chore::kOptimizingOnCpu || runs_on_cpu(workload, event)))
-      found.push_back({event, chore, i});
+    const Overhead overhead = is_allocator_call(timeline, event) ? freeing : by_name[event.name];
+    if (overhead != Overhead::kNothing &&
+        (overhead != Overhead::kOptimizingOnCpu || runs_on_cpu(workload, event)))
+      found.push_back({event, overhead, i});
   }
   std::ranges::sort(found, {},
                     [](const Span& span) { return std::pair(span.start_ns, -span.end_ns); });
-  std::vector<ChoreSpan> outermost;
-  for (const ChoreSpan& span : found) {
+  std::vector<OverheadSpan> outermost;
+  for (const OverheadSpan& span : found) {
     if (outermost.empty() || span.start_ns >= outermost.back().end_ns) outermost.push_back(span);
   }
   return outermost;
 }
 
-std::span<const ChoreSpan> chores_in(std::span<const ChoreSpan> chores, Span window) {
+std::span<const OverheadSpan> overheads_in(std::span<const OverheadSpan> overheads, Span window) {
   const auto first = std::ranges::partition_point(
-      chores, [&](const Span& chore) { return chore.end_ns <= window.start_ns; });
-  return {first, std::partition_point(first, chores.end(), [&](const Span& chore) {
-            return chore.start_ns < window.end_ns;
+      overheads, [&](const Span& overhead) { return overhead.end_ns <= window.start_ns; });
+  return {first, std::partition_point(first, overheads.end(), [&](const Span& overhead) {
+            return overhead.start_ns < window.end_ns;
           })};
 }
 
-const ChoreSpan* chore_at(std::span<const ChoreSpan> chores, int64_t time_ns) {
-  const std::span<const ChoreSpan> found = chores_in(chores, {time_ns, time_ns + 1});
+const OverheadSpan* overhead_at(std::span<const OverheadSpan> overheads, int64_t time_ns) {
+  const std::span<const OverheadSpan> found = overheads_in(overheads, {time_ns, time_ns + 1});
   return found.empty() ? nullptr : found.data();
 }
 
@@ -272,7 +272,7 @@ bool awaits(const HostEvent& call, const GpuEvent& event) {
 bool do_launches_block(const Timeline& timeline) {
   // A short kernel may end within any launch. Only one that outlasts a usual launch tells.
   constexpr double kTellingNs = 15'000;
-  constexpr double kLeastTelling = 4;
+  constexpr double kMinTelling = 4;
   constexpr double kNearlyAll = 0.9;
   double telling = 0;
   double awaited = 0;
@@ -282,12 +282,12 @@ bool do_launches_block(const Timeline& timeline) {
     ++telling;
     if (awaits(timeline.host[event.launch], event)) ++awaited;
   }
-  return telling >= kLeastTelling && awaited >= kNearlyAll * telling;
+  return telling >= kMinTelling && awaited >= kNearlyAll * telling;
 }
 
-void note_chores(const Workload& workload, std::span<const ChoreSpan> chores, const Step& step,
+void note_overheads(const Workload& workload, std::span<const OverheadSpan> overheads, const Step& step,
                  Program& program) {
-  mark_spans(workload, chores, step, program);
+  mark_spans(workload, overheads, step, program);
   mark_optimizer_copies(program);
   mark_nan_checks(workload.timeline, program);
   mark_fills(workload.timeline, program);

@@ -1,11 +1,11 @@
-#include "decode/kineto/account.h"
+#include "decode/kineto/run_profile.h"
 
 #include <algorithm>
 
 namespace ridgeline::kineto {
 namespace {
 
-/// No count or time in an account is negative, or anywhere near this large.
+/// No count or time in a run profile is negative, or anywhere near this large.
 double amount_in(std::string_view value) {
   constexpr double kMillion = 1e6;
   constexpr int kDecimals = 6;
@@ -66,8 +66,8 @@ void drop_unknown_frames(StackSamples& samples) {
   for (SampledStack& stack : samples.stacks) drop_unknown_frames(stack.frames, samples);
 }
 
-Account::Step read_slow_step(JsonCursor& json) {
-  Account::Step step;
+RunProfile::Step read_slow_step(JsonCursor& json) {
+  RunProfile::Step step;
   json.members([&](std::string_view key) {
     if (key == "frames") {
       step.frames = read_numbers(json);
@@ -82,7 +82,7 @@ Account::Step read_slow_step(JsonCursor& json) {
 }
 
 StepSeries read_series(JsonCursor& json) {
-  constexpr size_t kMostStretches = 1024;
+  constexpr size_t kMaxStretches = 1024;
   StepSeries series;
   json.members([&](std::string_view key) {
     if (key == "mean_ms" || key == "longest_ms") {
@@ -93,14 +93,14 @@ StepSeries read_series(JsonCursor& json) {
     const double amount = amount_in(json.value());
     if (key == "steps_each") series.steps_each = amount;
   });
-  const size_t size = std::min({series.mean_ms.size(), series.longest_ms.size(), kMostStretches});
+  const size_t size = std::min({series.mean_ms.size(), series.longest_ms.size(), kMaxStretches});
   series.mean_ms.resize(size);
   series.longest_ms.resize(size);
   return series;
 }
 
-LoaderAccount read_loader(JsonCursor& json) {
-  LoaderAccount loader;
+LoaderProfile read_loader(JsonCursor& json) {
+  LoaderProfile loader;
   json.members([&](std::string_view key) {
     if (read_samples(json, key, loader.worker)) return;
     const double amount = amount_in(json.value());
@@ -117,34 +117,34 @@ LoaderAccount read_loader(JsonCursor& json) {
 
 }  // namespace
 
-std::optional<Account> read_account(JsonCursor& json) {
-  Account account;
+std::optional<RunProfile> read_run_profile(JsonCursor& json) {
+  RunProfile run_profile;
   json.members([&](std::string_view key) {
-    if (read_samples(json, key, account.samples)) return;
+    if (read_samples(json, key, run_profile.samples)) return;
     if (key == "slowest")
-      return json.items([&] { account.slowest.push_back(read_slow_step(json)); });
+      return json.items([&] { run_profile.slowest.push_back(read_slow_step(json)); });
     if (key == "series") {
-      account.series = read_series(json);
+      run_profile.series = read_series(json);
       return;
     }
     if (key == "loader") {
-      account.loader = read_loader(json);
+      run_profile.loader = read_loader(json);
       return;
     }
     const double amount = amount_in(json.value());
-    if (key == "steps") account.steps = amount;
-    if (key == "mean_ms") account.mean_ms = amount;
-    if (key == "spread_ms") account.spread_ms = amount;
-    if (key == "median_ms") account.median_ms = amount;
-    if (key == "p99_ms") account.p99_ms = amount;
-    if (key == "backward_passes") account.backward_passes = amount;
-    if (key == "updates") account.updates = amount;
-    if (key == "first_time_ms") account.first_time_ms = amount;
-    if (key == "cudnn_benchmark") account.searches_convolutions = amount > 0;
+    if (key == "steps") run_profile.steps = amount;
+    if (key == "mean_ms") run_profile.mean_ms = amount;
+    if (key == "spread_ms") run_profile.spread_ms = amount;
+    if (key == "median_ms") run_profile.median_ms = amount;
+    if (key == "p99_ms") run_profile.p99_ms = amount;
+    if (key == "backward_passes") run_profile.backward_passes = amount;
+    if (key == "updates") run_profile.updates = amount;
+    if (key == "first_time_ms") run_profile.first_time_ms = amount;
+    if (key == "cudnn_benchmark") run_profile.searches_convolutions = amount > 0;
   });
-  drop_unknown_frames(account.samples);
-  for (Account::Step& step : account.slowest) drop_unknown_frames(step.frames, account.samples);
-  return account.steps > 0 && account.mean_ms > 0 ? std::optional(std::move(account))
+  drop_unknown_frames(run_profile.samples);
+  for (RunProfile::Step& step : run_profile.slowest) drop_unknown_frames(step.frames, run_profile.samples);
+  return run_profile.steps > 0 && run_profile.mean_ms > 0 ? std::optional(std::move(run_profile))
                                                   : std::nullopt;
 }
 
