@@ -148,7 +148,7 @@ void RecordDecoder::decode_marker(const Record& record, std::string& text) {
   const auto other = half_ranges_.find(record.u32(16));
   if (other == half_ranges_.end()) {
     half_ranges_.size() < kMaxOpenRanges ? void(half_ranges_[record.u32(16)] = edge)
-                                          : void(++seen_.dropped);
+                                         : void(++seen_.dropped);
     return;
   }
   const Edge& start = (flags & kStart) != 0 ? edge : other->second;

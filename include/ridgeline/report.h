@@ -20,7 +20,7 @@ struct Options {
   /// Called during a read, one call at a time, with the fraction done if it is known.
   std::function<void(const std::string& path, std::optional<double> fraction)> on_progress;
   bool draws_timelines = false;  // of the step before and after each fix, for `to_html`
-  std::string kind;             // of the served steps to describe: "prefill", "decode" or "mixed"
+  std::string kind;              // of the served steps to describe: "prefill", "decode" or "mixed"
   std::string model;  // a config.json or a name, for the shapes that a server's graphs hide
   std::vector<std::string> prices;  // of an hour: "GPU=X", or files of such lines
 };

@@ -25,6 +25,10 @@ struct JobFacts {
   bool misses_kernels = false;
   bool misses_launches = false;
 
+  /// Some of the job's ranks were not given. A collective's time holds its wait for them, which
+  /// cannot be told from its transfer, so no saving may be predicted from that time.
+  bool misses_ranks = false;
+
   bool has_models = false;  // every op's module is known, as the hooks would find it
   bool has_array_dataset = false;
   bool searches_convolutions = false;

@@ -35,7 +35,8 @@ inline RewriteResult nothing_to_do(std::string why) {
   return {RewriteResult::Status::kNothingToDo, std::move(why)};
 }
 inline RewriteResult applied(std::string evidence, std::string how, std::string assumption = "") {
-  return {RewriteResult::Status::kApplied, std::move(evidence), std::move(how), std::move(assumption)};
+  return {RewriteResult::Status::kApplied, std::move(evidence), std::move(how),
+          std::move(assumption)};
 }
 
 /// For a rewrite that a recording in bench/ has been held against.

@@ -16,7 +16,9 @@ void scale_server_kernel(Action& launch, double ratio) {
   launch.uncertainty = kServerKernelUncertainty;
 }
 
-bool decodes(const Program& program) { return program.serving.batch && program.serving.batch->kind == "decode"; }
+bool decodes(const Program& program) {
+  return program.serving.batch && program.serving.batch->kind == "decode";
+}
 
 bool follows_the_cache(const Op& op, const Program& program) {
   const Work& work = *op.work;

@@ -16,7 +16,8 @@ Combiner::Attempt Combiner::attempt(std::vector<FixChoice> fixes) const {
   Attempt made{job_};
   for (const FixChoice choice : fixes) {
     const RewriteResult outcome = apply_fix(choice, made.job);
-    const bool is_blocked = outcome.status == RewriteResult::Status::kBlocked && !rules_.takes_blocked;
+    const bool is_blocked =
+        outcome.status == RewriteResult::Status::kBlocked && !rules_.takes_blocked;
     const bool takes_loss =
         rules_.takes_lossy && choice.fix->applier && choice.fix->applier->is_lossy;
     if (is_blocked || (outcome.is_lossy && !takes_loss)) {

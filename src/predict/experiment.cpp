@@ -97,8 +97,8 @@ Experiment::Run Experiment::run(const Scenario& scenario) const {
                [&](const FixChoice& other) { return other.fix->id == outcome.measured_with; }))
       outcome.basis = basis_of(run.job);
     if (outcome.status != RewriteResult::Status::kApplied)
-      run.declined.push_back(
-          {std::string(choice.fix->id), outcome.text, outcome.status == RewriteResult::Status::kBlocked});
+      run.declined.push_back({std::string(choice.fix->id), outcome.text,
+                              outcome.status == RewriteResult::Status::kBlocked});
     if (!outcome.changed_program()) continue;
     run.applied.push_back(describe_fix(*choice.fix, outcome));
     rest_on(outcome);
@@ -140,14 +140,14 @@ void Experiment::change_memory_system(Run& run) const {
 
 Outcome Experiment::time(const Run& run, const Replay& replay) const {
   Outcome step{.step_ms = replay.step_ms(),
-                      .step_ms_range = replay.step_ms_range(),
-                      .gpu = run.job.machine.gpu ? run.job.machine.gpu->name : "",
-                      .power = replay.power()};
+               .step_ms_range = replay.step_ms_range(),
+               .gpu = run.job.machine.gpu ? run.job.machine.gpu->name : "",
+               .power = replay.power()};
   step.gpus = run.layout ? run.layout->gpus() : std::max(1U, job.program.world_size);
   step.batches =
       run.batch_scale * (run.layout ? run.layout->sizes[Layout::kData] * run.layout->microbatches
                          : job.program.serving.engine.empty() ? step.gpus
-                                                      : 1);
+                                                              : 1);
   if (run.memory) step.peak_mib = run.memory->total_mib();
   if (run.memory && run.job.machine.gpu) step.fits = why_no_room(run).empty();
   const std::optional<ServedBatch>& batch = run.job.program.serving.batch;

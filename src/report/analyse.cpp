@@ -33,10 +33,9 @@ namespace {
 std::optional<Power> measured_power(const Timeline& timeline, double step_ms) {
   if (!timeline.recording || !timeline.recording->power_w) return std::nullopt;
   const Recording& recording = *timeline.recording;
-  return Power{
-      *recording.power_w, *recording.power_w * step_ms / 1e3, recording.sm_mhz,
-      recording.temperature_c,
-      throttle_names(static_cast<uint64_t>(recording.throttle_reasons.value_or(0)))};
+  return Power{*recording.power_w, *recording.power_w * step_ms / 1e3, recording.sm_mhz,
+               recording.temperature_c,
+               throttle_names(static_cast<uint64_t>(recording.throttle_reasons.value_or(0)))};
 }
 
 /// Advice would rest on the same idle time that the verdict could not trust.
@@ -66,7 +65,8 @@ void describe_real_step(const Workload& workload, const Job& job, const Analysis
   report.modules = places.by_module();
   report.sources = places.by_source();
   describe_host(workload, job, replay, places, report);
-  if (wants_advice && is_trusted(job, report)) report.diagnoses = diagnose(job, replay);
+  if (wants_advice && is_trusted(job, report))
+    report.diagnoses = diagnose(job, replay, report.warnings);
 }
 
 /// The real step counts such time as busy, so the recorded one must too.
@@ -80,9 +80,9 @@ std::optional<Note> count_unrecorded_work(Report& report) {
   report.profiled_time.other_kernels_ms += ms;
   if (ms < kLargePartOfStep * report.profiled_time.total_ms()) return std::nullopt;
   return Note{"unrecorded-graph-nodes", 1,
-                 fmt::format("For {} a step a graph is running and the trace has none of its "
-                             "kernels. That counts as busy, and is in no table.",
-                             format_ms(ms))};
+              fmt::format("For {} a step a graph is running and the trace has none of its "
+                          "kernels. That counts as busy, and is in no table.",
+                          format_ms(ms))};
 }
 
 void describe_memory(const MemoryModel& model, Report& report) {
@@ -142,7 +142,8 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
   if (wants_advice) describe_memory(*job.memory, report);
   if (wants_advice) describe_simulation(timeline, job, options, report);
   if (wants_advice) judge_launches(workload, gpu, report);
-  report.warnings = reading_warnings(timeline, Severity::kLost);
+  const std::vector<Note> lost = reading_warnings(timeline, Severity::kLost);
+  report.warnings.insert(report.warnings.begin(), lost.begin(), lost.end());
   if (unrecorded) report.warnings.push_back(*unrecorded);
   if (gpu && !options.gpu) append(report.warnings, match_warnings(recorded_device(workload), *gpu));
   append(report.warnings, analysis_warnings(workload, report));

@@ -110,9 +110,11 @@ class IdleLedger {
       return charge(GapCause::kUnrecorded, kNone, left_ns);
     if (was_queued) return charge(GapCause::kQueued, kNone, left_ns);
     if (charge_own_work(gap, left_ns)) return;
-    if (const OverheadSpan* overhead = overhead_at(overheads_, std::midpoint(gap.start_ns, gap.end_ns)))
-      return charge(is_of_allocator(overhead->overhead) ? GapCause::kAllocation : GapCause::kHostWork,
-                    overhead->event, left_ns);
+    if (const OverheadSpan* overhead =
+            overhead_at(overheads_, std::midpoint(gap.start_ns, gap.end_ns)))
+      return charge(
+          is_of_allocator(overhead->overhead) ? GapCause::kAllocation : GapCause::kHostWork,
+          overhead->event, left_ns);
     // To refill the queue takes the host moments, so a sync cannot explain a long gap.
     const bool is_pause = !is_last && timeline_.host[launch].start_ns - gap.start_ns >= kPauseNs;
     if ((drain != nullptr || is_pause) && left_ns >= kOwnWorkGapNs)

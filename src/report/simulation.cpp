@@ -103,8 +103,8 @@ class RoomFinder {
     bool changes_numerics = false;
     for (const FixChoice& choice : choose_fixes(ids)) {
       const RewriteResult outcome = choice.fix == &fixes::checkpointing::kFix
-                                  ? apply_to_each_microbatch(choice, changed)
-                                  : apply_fix(choice, changed);
+                                        ? apply_to_each_microbatch(choice, changed)
+                                        : apply_fix(choice, changed);
       if (!outcome.changed_program()) return false;
       how.push_back(outcome.how);
       changes_numerics |= choice.fix->changes_numerics;

@@ -125,8 +125,7 @@ std::vector<Diagnosis> find_piles(const MemorySnapshot& snapshot,
   std::multimap<double, Diagnosis, std::greater<>> found;
   for (const auto& [number, pile] : piles) {
     const bool has_stopped = pile.last_step + 1 < steps.back() * 3 / 4;
-    if (pile.steps < kMinSteps || has_stopped || pile.bytes < kMinPart * levels.back())
-      continue;
+    if (pile.steps < kMinSteps || has_stopped || pile.bytes < kMinPart * levels.back()) continue;
     const MemorySnapshot::Stack& stack = snapshot.stacks[number];
     found.emplace(
         pile.bytes,

@@ -115,7 +115,7 @@ class ViewBuilder {
   }
 
   ViewSlice slice(double start_ns, double end_ns, std::string_view name, std::string_view kind,
-                     bool is_critical, const Op* op = nullptr) {
+                  bool is_critical, const Op* op = nullptr) {
     const StringId id =
         names_.intern(names_.size() < kMaxNames ? name.substr(0, kMaxName) : "(one of many)");
     return {start_ns,    end_ns,        id, names_.intern(kind),
@@ -246,8 +246,8 @@ void draw_step(const Job& job, const Timeline& timeline, std::vector<std::string
   const TimeSplit time = split_time(replay);
   const Timeline* with_frames = fixes.empty() ? &timeline : nullptr;
   views.list.push_back({std::move(fixes), replay.step_ms(), replay.step_ms_range(),
-                           judge(job, replay, time), time,
-                           ViewBuilder(job.program, replay, views.names).lanes(with_frames)});
+                        judge(job, replay, time), time,
+                        ViewBuilder(job.program, replay, views.names).lanes(with_frames)});
 }
 
 void draw_fixes(const Job& job, const Timeline& timeline, const Report& report,
@@ -264,8 +264,7 @@ void draw_fixes(const Job& job, const Timeline& timeline, const Report& report,
   draw(ids_of(report.combination->fixes));
 
   // For those who may not change their numerics.
-  if (!any_in(report.combination->fixes,
-              [](const Advice& fix) { return fix.numerics != "same"; }))
+  if (!any_in(report.combination->fixes, [](const Advice& fix) { return fix.numerics != "same"; }))
     return;
   std::vector<FixChoice> exact;
   for (const Fix* fix : all_fixes()) {

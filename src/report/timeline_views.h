@@ -15,6 +15,7 @@ std::shared_ptr<TimelineViews> blank_views(const Job& job, const Timeline& timel
 void draw_step(const Job& job, const Timeline& timeline, std::vector<std::string> fixes,
                TimelineViews& views);
 /// The step as it is, after each of a report's fixes, and after the best combinations.
-void draw_fixes(const Job& job, const Timeline& timeline, const Report& report, TimelineViews& views);
+void draw_fixes(const Job& job, const Timeline& timeline, const Report& report,
+                TimelineViews& views);
 
 }  // namespace ridgeline

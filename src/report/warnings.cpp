@@ -23,15 +23,15 @@ bool has_ops(const Timeline& timeline) {
 std::optional<Note> roofline_warning(const Workload& workload, const Utilisation& utilisation) {
   if (workload.model && !workload.has_model_shapes) {
     return Note{"model-unused", 1,
-                   "--model gave no shapes: either no step says how many tokens it has, or the "
-                   "model's layers do not match the kernels."};
+                "--model gave no shapes: either no step says how many tokens it has, or the "
+                "model's layers do not match the kernels."};
   }
   if (utilisation.unmodelled_fraction < kWorthSaying || workload.has_model_shapes)
     return std::nullopt;
   if (workload.served.is_server())
     return Note{"graph-shapes-unknown", 1,
-                   "A server's kernels have no shapes. For a roofline, the bound on decoding and "
-                   "its memory, give --model with the config.json."};
+                "A server's kernels have no shapes. For a roofline, the bound on decoding and "
+                "its memory, give --model with the config.json."};
   if (workload.timeline.is_pytorch && workload.timeline.captures.empty() &&
       utilisation.graph_fraction > utilisation.unmodelled_fraction / 2) {
     return Note{
@@ -43,22 +43,21 @@ std::optional<Note> roofline_warning(const Workload& workload, const Utilisation
   }
   if (!workload.timeline.is_pytorch)
     return Note{"no-shapes", 1,
-                   std::string("What limits each kernel is unknown. ") +
-                       (is_from_amd(workload.timeline)
-                            ? "For a roofline, record with torch.profiler and record_shapes=True, "
-                              "or use AMD's rocprof-compute."
-                            : "Add the CSV of `ncu --set full --csv --page raw`, or use `run "
-                              "--counters`.")};
+                std::string("What limits each kernel is unknown. ") +
+                    (is_from_amd(workload.timeline)
+                         ? "For a roofline, record with torch.profiler and record_shapes=True, "
+                           "or use AMD's rocprof-compute."
+                         : "Add the CSV of `ncu --set full --csv --page raw`, or use `run "
+                           "--counters`.")};
   if (workload.timeline.inputs.size() == 1) {
     return Note{
         "no-shapes", 1,
         fmt::format("No shapes in this trace, so no roofline: record with {}record_shapes=True.",
                     has_ops(workload.timeline) ? "" : "ProfilerActivity.CPU too, and ")};
   }
-  return Note{
-      "unmodelled", 1,
-      fmt::format("{} of kernel time has no cost model, and is left out of the roofline.",
-                  format_percent(utilisation.unmodelled_fraction))};
+  return Note{"unmodelled", 1,
+              fmt::format("{} of kernel time has no cost model, and is left out of the roofline.",
+                          format_percent(utilisation.unmodelled_fraction))};
 }
 
 std::optional<Note> pause_warning(const Timeline& timeline, double step_ms) {
@@ -76,28 +75,29 @@ std::optional<Note> pause_warning(const Timeline& timeline, double step_ms) {
 
 std::optional<Note> first_time_warning(const Timeline& timeline) {
   constexpr double kWorthSayingMs = 500;
-  if (!timeline.run_profile || timeline.run_profile->first_time_ms < kWorthSayingMs) return std::nullopt;
-  return Note{
-      "first-time-work", 1,
-      fmt::format("Steps that met new shapes took {} in all, to compile, capture or "
-                  "search for kernels. That happens once, so the timing began after them.",
-                  format_ms(timeline.run_profile->first_time_ms))};
+  if (!timeline.run_profile || timeline.run_profile->first_time_ms < kWorthSayingMs)
+    return std::nullopt;
+  return Note{"first-time-work", 1,
+              fmt::format("Steps that met new shapes took {} in all, to compile, capture or "
+                          "search for kernels. That happens once, so the timing began after them.",
+                          format_ms(timeline.run_profile->first_time_ms))};
 }
 
 std::optional<Note> short_run_warning(const Timeline& timeline) {
   if (!timeline.run_profile || !timeline.recording || !(timeline.recording->was_stopped > 0))
     return std::nullopt;
   const RunProfile& run_profile = *timeline.run_profile;
-  const std::string stopped =
-      fmt::format("The job was stopped after {}", format_ms(run_profile.steps * run_profile.mean_ms));
-  if (run_profile.loader && run_profile.loader->steps_per_epoch > 0 && run_profile.loader->epoch_ends == 0)
+  const std::string stopped = fmt::format("The job was stopped after {}",
+                                          format_ms(run_profile.steps * run_profile.mean_ms));
+  if (run_profile.loader && run_profile.loader->steps_per_epoch > 0 &&
+      run_profile.loader->epoch_ends == 0)
     return Note{
         "no-epoch-end", 1,
         fmt::format("{}, before an epoch of {} had ended. What it does between epochs, such as "
                     "evaluating or saving, is not counted. Leave out --stop to see that.",
                     stopped, format_count(run_profile.loader->steps_per_epoch, "step"))};
   return Note{"stopped-early", 1,
-                 stopped + " of timing, so what it does more rarely than that is not counted."};
+              stopped + " of timing, so what it does more rarely than that is not counted."};
 }
 
 uint64_t count_unlike_steps(const Workload& workload) {

@@ -22,8 +22,7 @@
 namespace ridgeline {
 namespace {
 
-Outcome describe(const Experiment& experiment, const Experiment::Run& run,
-                        const Replay& replay) {
+Outcome describe(const Experiment& experiment, const Experiment::Run& run, const Replay& replay) {
   Outcome step = experiment.time(run, replay);
   step.time = split_time(replay);
   step.verdict = judge(run.job, replay, step.time);

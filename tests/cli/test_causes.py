@@ -10,7 +10,6 @@ from pytest import approx
 from traces import BINARY, EXAMPLES, FIXTURES, ROOT, report, run
 
 T4 = {"id": 0, "name": "Tesla T4", "numSms": 40}
-RANK = {"distributedInfo": {"rank": 0, "world_size": 2}}
 SOUND_STEP_MS = 8.1
 
 
@@ -139,8 +138,8 @@ def test_a_narrow_link_shows_in_pinned_copies(gb_s, expected):
     assert first_cause(loop) == expected
 
 
-def replica(gb_s, passes=1, reduced=(0,), elements=10_000_000, each=1):
-    loop = Loop(**RANK)
+def replica(gb_s, passes=1, reduced=(0,), elements=10_000_000, each=1, rank=0):
+    loop = Loop(distributedInfo={"rank": rank, "world_size": 2})
 
     def reduce():
         for _ in range(each):
@@ -153,13 +152,25 @@ def replica(gb_s, passes=1, reduced=(0,), elements=10_000_000, each=1):
     return loop
 
 
-def test_collectives_have_their_own_causes():
-    assert first_cause(replica(40)) is None
-    assert first_cause(replica(40, passes=3, reduced={2})) is None
-    assert first_cause(replica(40, 3, {0, 1, 2})) == ("accumulation", approx(8.2, rel=0.03))
-    assert first_cause(replica(2)) == ("slow-network", approx(72, rel=0.02))
-    assert first_cause(replica(40, elements=20_000, each=40))[0] == "small-collectives"
+def test_collectives_have_their_own_causes(tmp_path):
+    def of_both_ranks(*job, **options):
+        for rank in range(2):
+            (tmp_path / f"{rank}.json").write_text(replica(*job, **options, rank=rank).text())
+        return first_cause(tmp_path)
+
+    assert of_both_ranks(40) is None
+    assert of_both_ranks(40, passes=3, reduced={2}) is None
+    assert of_both_ranks(40, 3, {0, 1, 2}) == ("accumulation", approx(8.2, rel=0.03))
+    assert of_both_ranks(2) == ("slow-network", approx(72, rel=0.02))
+    assert of_both_ranks(40, elements=20_000, each=40)[0] == "small-collectives"
     assert "all_reduce" in [row["name"] for row in report(replica(40).text())["ops"]]
+
+
+def test_one_rank_cannot_tell_a_slow_network_from_a_late_peer():
+    result = report(replica(2).text())
+    (note,) = (row["message"] for row in result["warnings"] if row["id"] == "possible-cause")
+    assert result["diagnoses"] == []
+    assert "slow-network" in note
 
 
 def test_data_parallel_is_not_told_of_hooks_that_it_lacks():

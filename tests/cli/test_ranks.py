@@ -63,6 +63,28 @@ def test_a_subset_of_ranks_that_begin_at_other_steps(tmp_path):
     assert [rank["clock_offset_ms"] for rank in result["ranks"]] == [0, 0, 0]
 
 
+@pytest.mark.parametrize("given", [[0], [0, 1, 3]])
+def test_waiting_for_a_missing_rank_is_not_taken_for_transfer(tmp_path, given):
+    write_job(tmp_path, pause_us={2: 60_000})
+    files = [tmp_path / f"rank{rank}.json" for rank in given]
+    result = report(files[0], *files[1:])
+    (row,) = result["collectives"]
+    assert (row["total_ms"], row["transfer_ms"], row["bus_gb_s"]) == (approx(62, abs=1), None, None)
+    assert "unknown how much of that is waiting" in result["verdict"]["reason"]
+    assert "gradient-compression" in [fix["id"] for fix in result["declined"]]
+    for change in (("--apply", "gradient-compression"), ("--set", "link_gb_s=4x")):
+        changed = whatif(files[0], *files[1:], *change)
+        assert changed["after"]["step_ms"] == approx(changed["before"]["step_ms"])
+
+
+def test_a_missing_rank_may_be_as_late_as_the_straggler(tmp_path):
+    write_job(tmp_path, kernel_scales={1: 2, 2: 2})
+    (tmp_path / "rank1.json").unlink()
+    result, cured = report(tmp_path), whatif(tmp_path, "--cure-rank", 2)
+    assert result["stragglers"][0]["step_ms_range"][1] >= result["step"]["real_ms"]
+    assert cured["after"]["step_ms_range"][1] >= 0.999 * cured["before"]["step_ms"]
+
+
 def test_a_stage_that_waits_for_its_neighbour_has_a_bubble_and_is_no_straggler(tmp_path):
     for rank, start_us in enumerate((4000, 1000)):
         passing = kernel(start_us, 4100 - start_us, 2, "ncclDevKernel_SendRecv")

@@ -21,8 +21,10 @@ struct CollectiveRow {
   std::optional<uint32_t> ranks;
   double calls = 0;
   double bytes = 0;
-  std::optional<double> waiting_ms;  // for the last rank; unknown from one trace
-  double transfer_ms = 0;
+  double total_ms = 0;
+  // Unknown, with the rates, unless every member of the group was given.
+  std::optional<double> waiting_ms;  // for the last rank
+  std::optional<double> transfer_ms;
   double exposed_ms = 0;
   std::optional<double> bus_gb_s;
   std::optional<double> link_fraction;

@@ -48,7 +48,7 @@ struct StepSummary {
   bool is_measured = false;
   std::string kind;  // of a served model's steps, if the report is about one kind
   std::vector<StepKind> kinds;
-  // From the run profile of a whole run.
+  // From the run profile.
   uint64_t timed = 0;
   std::optional<double> median_ms;
   std::optional<double> p99_ms;

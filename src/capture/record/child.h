@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "capture/isolation/isolation.h"
-#include "capture/record/subreaper.h"
 #include "capture/record/signals.h"
+#include "capture/record/subreaper.h"
 
 namespace ridgeline {
 

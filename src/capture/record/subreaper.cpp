@@ -95,7 +95,8 @@ Subreaper::~Subreaper() {
 std::optional<Exit> Subreaper::exit_so_far() const {
   const std::optional<std::string> status = channel_.receive(0);
   if (!status) return std::nullopt;
-  return Exit::of(status->empty() ? SIGKILL : std::stoi(*status));  // the job dies with its subreaper
+  return Exit::of(status->empty() ? SIGKILL
+                                  : std::stoi(*status));  // the job dies with its subreaper
 }
 
 }  // namespace ridgeline

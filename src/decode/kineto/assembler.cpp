@@ -67,8 +67,7 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
     timeline_.peak_allocated_bytes =
         std::max(timeline_.peak_allocated_bytes, recording->peak_allocated_bytes);
     if (recording->dropped > 0)
-      timeline_.defects.add(Defect::kDroppedRecord, {},
-                             static_cast<uint64_t>(*recording->dropped));
+      timeline_.defects.add(Defect::kDroppedRecord, {}, static_cast<uint64_t>(*recording->dropped));
   }
   ridgeline::append(timeline_.accesses, envelope.accesses);
   timeline_.world_size = std::max(timeline_.world_size, envelope.world_size);

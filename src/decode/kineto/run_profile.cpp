@@ -143,9 +143,10 @@ std::optional<RunProfile> read_run_profile(JsonCursor& json) {
     if (key == "cudnn_benchmark") run_profile.searches_convolutions = amount > 0;
   });
   drop_unknown_frames(run_profile.samples);
-  for (RunProfile::Step& step : run_profile.slowest) drop_unknown_frames(step.frames, run_profile.samples);
+  for (RunProfile::Step& step : run_profile.slowest)
+    drop_unknown_frames(step.frames, run_profile.samples);
   return run_profile.steps > 0 && run_profile.mean_ms > 0 ? std::optional(std::move(run_profile))
-                                                  : std::nullopt;
+                                                          : std::nullopt;
 }
 
 }  // namespace ridgeline::kineto

@@ -12,10 +12,10 @@
 #include "base/io/defects.h"
 #include "base/span.h"
 #include "base/string_table.h"
-#include "decode/timeline/run_profile.h"
 #include "decode/timeline/counters.h"
 #include "decode/timeline/memory_snapshot.h"
 #include "decode/timeline/recording.h"
+#include "decode/timeline/run_profile.h"
 #include "job/ops/accesses.h"
 #include "job/ops/exchange.h"
 #include "job/ops/launch.h"
@@ -140,8 +140,8 @@ struct Timeline {
   std::optional<int> rank;
   uint32_t world_size = 0;  // 0 if unknown
   std::optional<double> peak_allocated_bytes;
-  std::optional<Recording> recording;  // if `ridgeline run` made it
-  std::optional<RunProfile> run_profile;      // likewise
+  std::optional<Recording> recording;     // if `ridgeline run` made it
+  std::optional<RunProfile> run_profile;  // likewise
   std::optional<MemoryCrash> crash;
   std::optional<MemorySnapshot> snapshot;
   Defects defects;

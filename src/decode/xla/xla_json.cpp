@@ -85,8 +85,7 @@ std::optional<Timeline> read(const ReaderInput& input) {
     if (is_at_limit && event.step && event.span.end_ns > last_start_ns) return;
     profile.add(planes[record.pid], record.tid, lines[{record.pid, record.tid}], event);
   });
-  if (!is_whole)
-    profile.timeline().defects.add(input.source.damage().value_or(Defect::kTruncated));
+  if (!is_whole) profile.timeline().defects.add(input.source.damage().value_or(Defect::kTruncated));
   return std::move(profile).finish();
 }
 

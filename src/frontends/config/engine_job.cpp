@@ -101,8 +101,8 @@ Job job_of(const std::vector<Block>& blocks, const TransformerStep& step,
     program.ops.back().actions.push_back(
         {.kind = Action::Kind::kStall,
          .host_ns = platform.min_pass_ns,
-         .gpu_ns =
-             costs.scheduling_ns + (step.batch + step.piggybacked.requests) * costs.bookkeeping_ns});
+         .gpu_ns = costs.scheduling_ns +
+                   (step.batch + step.piggybacked.requests) * costs.bookkeeping_ns});
   }
   return {std::move(program), platform.machine};
 }

@@ -46,7 +46,8 @@ std::vector<NamedWork> by_layer(const std::vector<NamedWork>& works, size_t laye
 
 class ShapeInference {
  public:
-  ShapeInference(Workload& workload, const Transformer& model) : workload_(workload), model_(model) {}
+  ShapeInference(Workload& workload, const Transformer& model)
+      : workload_(workload), model_(model) {}
 
   bool derive(const Step& step) {
     std::array<std::vector<NamedWork>, kParts> works;

@@ -86,7 +86,8 @@ void mark_whole(Op& op, Overhead overhead) {
 }
 
 /// The time that leads up to an op is its first actions. Overheads get their share of it.
-void mark_lead_up(const Workload& workload, std::span<const OverheadSpan> overheads, Span gap, Op& op) {
+void mark_lead_up(const Workload& workload, std::span<const OverheadSpan> overheads, Span gap,
+                  Op& op) {
   const auto glue = std::ranges::find(op.actions, Action::Kind::kGlue, &Action::kind);
   if (glue == op.actions.end() || gap.duration_ns() <= 0) return;
   const std::span lead_up(op.actions.begin(), glue + 1);
@@ -95,7 +96,8 @@ void mark_lead_up(const Workload& workload, std::span<const OverheadSpan> overhe
   double left = 1;
   for (const OverheadSpan& overhead : overheads_in(overheads, gap)) {
     if (is_of_allocator(overhead.overhead)) continue;
-    const Span within{std::max(overhead.start_ns, gap.start_ns), std::min(overhead.end_ns, gap.end_ns)};
+    const Span within{std::max(overhead.start_ns, gap.start_ns),
+                      std::min(overhead.end_ns, gap.end_ns)};
     const double part = within.duration_ns() / gap.duration_ns();
     left -= part;
     parts.push_back({.kind = Action::Kind::kOwnWork,
@@ -285,8 +287,8 @@ bool do_launches_block(const Timeline& timeline) {
   return telling >= kMinTelling && awaited >= kNearlyAll * telling;
 }
 
-void note_overheads(const Workload& workload, std::span<const OverheadSpan> overheads, const Step& step,
-                 Program& program) {
+void note_overheads(const Workload& workload, std::span<const OverheadSpan> overheads,
+                    const Step& step, Program& program) {
   mark_spans(workload, overheads, step, program);
   mark_optimizer_copies(program);
   mark_nan_checks(workload.timeline, program);

@@ -27,7 +27,7 @@ bool awaits(const HostEvent& call, const GpuEvent& event);
 bool do_launches_block(const Timeline& timeline);
 
 /// Marks the actions of a step that belong to overheads, and notes how it uses its GPUs.
-void note_overheads(const Workload& workload, std::span<const OverheadSpan> overheads, const Step& step,
-                 Program& program);
+void note_overheads(const Workload& workload, std::span<const OverheadSpan> overheads,
+                    const Step& step, Program& program);
 
 }  // namespace ridgeline

@@ -241,7 +241,7 @@ const RunProfile* run_profile_of(const Workload& workload) {
 }
 
 void fit_to_run_profile(const Workload& workload, const Step& step, const Machine& machine,
-                    Program& program) {
+                        Program& program) {
   Fitter(workload, step, program).fit(machine);
 }
 

@@ -15,6 +15,6 @@ const RunProfile* run_profile_of(const Workload& workload);
 /// take. Those are set as they were measured. What is left of the step is launching and waiting for
 /// the GPU, which the profile tells apart.
 void fit_to_run_profile(const Workload& workload, const Step& step, const Machine& machine,
-                    Program& program);
+                        Program& program);
 
 }  // namespace ridgeline

@@ -50,25 +50,27 @@ bool misses_kernels(const Workload& workload) {
          graphs_missing > kManyMissing * graph_launches;
 }
 
-JobFacts facts_of(const Workload& workload) {
+JobFacts facts_of(const Workload& workload, const AnalysisOptions& options) {
   const Timeline& timeline = workload.timeline;
-  return {.path = timeline.path,
-          .is_recorded = !timeline.is_simulated(),
-          .is_pytorch = timeline.is_pytorch,
-          .has_shapes = timeline.inputs.size() > 1,
-          .has_borrowed_shapes = !workload.ops.shape_sources.empty(),
-          .is_one_step = workload.steps.list.size() == 1 && !workload.served.is_server(),
-          .lacks_steady_state = lacks_steady_state(workload),
-          .misses_kernels = misses_kernels(workload),
-          .misses_launches =
-              !any_in(timeline.gpu, [](const GpuEvent& event) { return event.launch != kNone; }),
-          .has_models =
-              timeline.recording && has_frames(timeline) && timeline.recording->recorder != "cupti",
-          .has_array_dataset =
-              timeline.run_profile && timeline.run_profile->loader && timeline.run_profile->loader->is_array,
-          .searches_convolutions = timeline.run_profile && timeline.run_profile->searches_convolutions,
-          .power_w = timeline.recording ? timeline.recording->power_w : std::nullopt,
-          .accesses = timeline.accesses};
+  return {
+      .path = timeline.path,
+      .is_recorded = !timeline.is_simulated(),
+      .is_pytorch = timeline.is_pytorch,
+      .has_shapes = timeline.inputs.size() > 1,
+      .has_borrowed_shapes = !workload.ops.shape_sources.empty(),
+      .is_one_step = workload.steps.list.size() == 1 && !workload.served.is_server(),
+      .lacks_steady_state = lacks_steady_state(workload),
+      .misses_kernels = misses_kernels(workload),
+      .misses_launches =
+          !any_in(timeline.gpu, [](const GpuEvent& event) { return event.launch != kNone; }),
+      .misses_ranks = misses_ranks(workload, options.ranks_given),
+      .has_models =
+          timeline.recording && has_frames(timeline) && timeline.recording->recorder != "cupti",
+      .has_array_dataset = timeline.run_profile && timeline.run_profile->loader &&
+                           timeline.run_profile->loader->is_array,
+      .searches_convolutions = timeline.run_profile && timeline.run_profile->searches_convolutions,
+      .power_w = timeline.recording ? timeline.recording->power_w : std::nullopt,
+      .accesses = timeline.accesses};
 }
 
 MeasuredMemory measured_memory(const Timeline& timeline) {
@@ -94,6 +96,13 @@ MemoryModel memory_model_of(const Workload& workload, const Program& program) {
 
 }  // namespace
 
+bool misses_ranks(const Workload& workload, size_t ranks_given) {
+  const Timeline& timeline = workload.timeline;
+  // A trace that does not give the job's size, but has collectives, has at least one peer.
+  const size_t world_size = timeline.world_size > 0 ? timeline.world_size : 2;
+  return !workload.collectives.empty() && !timeline.is_simulated() && ranks_given < world_size;
+}
+
 Device recorded_device(const Workload& workload) {
   const std::vector<Device>& devices = workload.timeline.devices;
   const auto same = std::find_if(devices.begin(), devices.end(), [&](const Device& device) {
@@ -111,7 +120,7 @@ Job timed_job_of(const Workload& workload, const AnalysisOptions& options) {
   const Machine machine = machine_of(workload, options);
   return {.program = real_step(workload, machine, options.step_ms),
           .machine = machine,
-          .facts = facts_of(workload)};
+          .facts = facts_of(workload, options)};
 }
 
 Job job_of(const Workload& workload, const AnalysisOptions& options) {

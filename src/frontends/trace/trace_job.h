@@ -12,7 +12,11 @@ struct AnalysisOptions {
   bool draws_timelines = false;
   ServingOptions serving;
   std::vector<std::string> prices;
+  size_t ranks_given = 1;  // this trace among them
 };
+
+/// Whether the job's collectives have members beyond so many ranks.
+bool misses_ranks(const Workload& workload, size_t ranks_given);
 
 Device recorded_device(const Workload& workload);
 Machine machine_of(const Workload& workload, const AnalysisOptions& options);

@@ -116,11 +116,12 @@ void UnevenSteps::average_into(Program& program, const Step& usual) const {
   }
   for (const Overhead overhead : met)
     average_overhead(overhead, times_[static_cast<size_t>(place - workload_.steps.list.begin())],
-                  program);
+                     program);
   average_the_rest(program);
 }
 
-void UnevenSteps::average_overhead(Overhead overhead, const StepTime& usual, Program& program) const {
+void UnevenSteps::average_overhead(Overhead overhead, const StepTime& usual,
+                                   Program& program) const {
   const auto in = [overhead](const StepTime& time) {
     return time.overheads.contains(overhead) ? time.overheads.at(overhead) : OverheadTime();
   };
@@ -167,8 +168,7 @@ void UnevenSteps::average_the_rest(Program& program) const {
   pause.origin = &origin_of_stall(workload_, step);
   // An evaluation copies its results out too, but runs more kernels than a usual step.
   const double min_kernel_ns = std::ranges::min(times_, {}, &StepTime::kernel_ns).kernel_ns;
-  if (times_[worst].kernel_ns < kMoreLaunches * min_kernel_ns &&
-      copies_state_out(workload_, step))
+  if (times_[worst].kernel_ns < kMoreLaunches * min_kernel_ns && copies_state_out(workload_, step))
     pause.overhead = Overhead::kSaving;
   program.pauses.push_back(pause);
 }

@@ -7,8 +7,8 @@
 #include "base/numbers.h"
 #include "frontends/trace/calibration.h"
 #include "frontends/trace/extract.h"
-#include "frontends/trace/run_profile_fit.h"
 #include "frontends/trace/op_context.h"
+#include "frontends/trace/run_profile_fit.h"
 #include "frontends/trace/uneven_steps.h"
 #include "job/replanning.h"
 #include "machine/cost/eager_host.h"
@@ -104,7 +104,8 @@ std::optional<MeasuredStep> measured_step(const Workload& workload,
   if (given_ms) return MeasuredStep{*given_ms, {*given_ms, *given_ms}};
   if (const RunProfile* run_profile = run_profile_of(workload)) {
     const double ms = run_profile->mean_ms;
-    return MeasuredStep{ms, {std::max(0.0, ms - run_profile->spread_ms), ms + run_profile->spread_ms}};
+    return MeasuredStep{ms,
+                        {std::max(0.0, ms - run_profile->spread_ms), ms + run_profile->spread_ms}};
   }
   const Timeline& timeline = workload.timeline;
   if (!workload.is_as_timed || !timeline.recording || !(timeline.recording->step_ms > 0))

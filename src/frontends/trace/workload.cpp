@@ -4,8 +4,8 @@
 #include <map>
 
 #include "base/lists.h"
-#include "frontends/trace/overheads.h"
 #include "frontends/trace/graph_shapes.h"
+#include "frontends/trace/overheads.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {

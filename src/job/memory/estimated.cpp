@@ -220,8 +220,8 @@ class Lives {
     for (const CacheGrowth& growth : batch
                                          ? std::vector{CacheGrowth{0, cache_bytes_of(ops_, *batch)}}
                                          : find_cache_growth(ops_))
-      lives_.push_back(
-          {growth.bytes * program_.serving.kv_scale, growth.place, end(), &MemoryUse::kv_cache_mib});
+      lives_.push_back({growth.bytes * program_.serving.kv_scale, growth.place, end(),
+                        &MemoryUse::kv_cache_mib});
     if (batch && batch->kind == "decode")
       hold(prompt_bytes(ops_, *batch), &MemoryUse::activations_mib);
   }

@@ -81,7 +81,8 @@ void MemoryModel::calibrate_to_both(const MeasuredMemory& measured, bool has_cac
 std::optional<Footprint> MemoryModel::estimate(const Program& program) const {
   if (program.serving.engine.empty()) return estimate_footprint(program);
   if (!served_ || !program.serving.batch) return std::nullopt;
-  const TransformerStep step = step_for(*program.serving.batch, served_->tensor_ways * program.tensor_ways);
+  const TransformerStep step =
+      step_for(*program.serving.batch, served_->tensor_ways * program.tensor_ways);
   MemoryUse use = use_of(memory_of(served_->model, step));
   use.weights_mib *= program.weight_scale;
   use.kv_cache_mib *= program.serving.kv_scale;

@@ -198,7 +198,7 @@ struct Program {
   ServingState serving;
   uint16_t streams = 0;
   uint32_t events = 0;
-  uint32_t world_size = 0;  // as recorded
+  uint32_t world_size = 0;      // as recorded
   std::string_view optimizer;   // as in "Optimizer.step#AdamW.step"
   bool is_whole_trace = false;  // so it may hold start-up, which does not recur
   bool shapes_vary = false;     // from step to step

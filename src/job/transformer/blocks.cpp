@@ -123,9 +123,9 @@ class Builder {
     norm();
     hold(model_.vocabulary * model_.hidden / ways_, dtype_);
     if (step_.mode != Mode::kForward) {
-      const double rows = step_.mode == Mode::kTrain
-                              ? tokens_
-                              : step_.batch + step_.piggybacked.requests * step_.piggybacked.queries;
+      const double rows = step_.mode == Mode::kTrain ? tokens_
+                                                     : step_.batch + step_.piggybacked.requests *
+                                                                         step_.piggybacked.queries;
       const double words = 64 * std::ceil(model_.vocabulary / ways_ / 64);
       product("head", rows, words, model_.hidden, dtype_);
       stream("loss", rows * words, 1, OpClass::kSoftmax);

@@ -74,7 +74,8 @@ void read_feed_forward(const ConfigKeys& keys, Transformer& model) {
   if (model.experts == 1) return;
   const std::optional<double> active =
       keys.size({"num_experts_per_tok", "num_experts_per_token", "moe_k", "moe_top_k", "moe_topk"});
-  if (!active) model.warnings.emplace_back("it has no 'num_experts_per_tok', which is taken to be 1");
+  if (!active)
+    model.warnings.emplace_back("it has no 'num_experts_per_tok', which is taken to be 1");
   model.active_experts = std::min(model.experts, active.value_or(1));
   const double shared =
       keys.size({"n_shared_experts", "num_shared_experts", "moe_num_shared_experts"})

@@ -189,11 +189,11 @@ void check_cap_is_kept(const ClockPolicy& policy, double power_w) {
 }
 
 GovernorResult govern(std::span<const Activity> step, const PowerModel& model,
-                const ClockPolicy& policy) {
+                      const ClockPolicy& policy) {
   const Gpu& gpu = model.gpu();
   GovernorResult result{.stretches = std::vector<double>(step.size()), .clock = 0};
   ClockTable ladder(step, model,
-                std::min(1.0, policy.clock_mhz.value_or(gpu.boost_mhz) / gpu.boost_mhz));
+                    std::min(1.0, policy.clock_mhz.value_or(gpu.boost_mhz) / gpu.boost_mhz));
   const double step_ns = ladder.sums(0).back().time_ns;
   if (!(step_ns > 0 && step_ns < 1e18)) return {std::vector<double>(step.size(), 1)};
   if (policy.has_schedule) ladder.schedule();

@@ -147,9 +147,9 @@ class Launcher {
       largest = std::max(largest, tensor.elements());
     }
     const double lists = static_cast<double>(std::max<size_t>(1, work_.reads.size()));
-    const double launches = std::ceil(
-        std::max({1.0, blocks / kMaxBlocks,
-                  static_cast<double>(tensors.size()) * std::sqrt(lists) / kMaxTensors}));
+    const double launches =
+        std::ceil(std::max({1.0, blocks / kMaxBlocks,
+                            static_cast<double>(tensors.size()) * std::sqrt(lists) / kMaxTensors}));
     const double min_ns =
         constants_.kernel_floor_ns + kChunkNs * std::min(1.0, largest / kChunkElements);
     return Kernels(static_cast<size_t>(launches),

@@ -81,7 +81,8 @@ RewriteResult capture_step(Job& job) {
     outcome.assumption =
         "A cache of fixed length costs no more to read. This has not been checked against a "
         "measurement.";
-    if (program.serving.batch->kind != "decode") return nothing_to_do("`generate` captures only decoding");
+    if (program.serving.batch->kind != "decode")
+      return nothing_to_do("`generate` captures only decoding");
   } else if (program.shapes_vary) {
     outcome.status = RewriteResult::Status::kBlocked;
     outcome.text = "shapes change from step to step: pad them to a few fixed sizes";

@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::array kFixes{
 #define FIX(name) &fixes::name::kFix,
+#include "job/gradients.h"
 #include "predict/fixes/fixes.def"
 #undef FIX
 };
@@ -106,6 +107,10 @@ RewriteResult apply_fix(const FixChoice& choice, Job& job) {
     const std::string_view missing = missing_for_kernels(job);
     if (!missing.empty()) return {RewriteResult::Status::kCannotTell, std::string(missing)};
   }
+  if (fix.needs == Needs::kCollectives && job.facts.misses_ranks &&
+      !find_reductions(job.program).launches.empty())
+    return {RewriteResult::Status::kCannotTell,
+            "transfer cannot be told from waiting for the ranks that are missing: give them all"};
   std::string place =
       fix.concerns != nullptr ? place_of(job.program, fix.concerns) : place_of_model(job.program);
   RewriteResult outcome = fix.rewrite(job, choice.amount);

@@ -11,7 +11,8 @@
 namespace ridgeline {
 
 RewriteResult narrow_server_weights(Job& job, Dtype dtype) {
-  if (!job.machine.gpu) return {RewriteResult::Status::kCannotTell, "the GPU is unknown: give --gpu"};
+  if (!job.machine.gpu)
+    return {RewriteResult::Status::kCannotTell, "the GPU is unknown: give --gpu"};
   Program& program = job.program;
   const Gpu& gpu = *job.machine.gpu;
   const bool is_fp8 = dtype == Dtype::kFp8;

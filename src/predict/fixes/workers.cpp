@@ -72,8 +72,8 @@ RewriteResult rewrite(Job& job, double amount) {
   if (load == nullptr || (load->host_ns == 0 && !program.loader.has_workers))
     return nothing_to_do("no DataLoader shows in the trace");
   RewriteResult outcome = program.loader.has_workers
-                        ? add_more(program, amount)
-                        : add_first(job, amount > 0 ? amount : kDefaultWorkers);
+                              ? add_more(program, amount)
+                              : add_first(job, amount > 0 ? amount : kDefaultWorkers);
   if (!outcome.changed_program()) return outcome;
   program.loader.has_workers = program.loader.workers_added = true;
   outcome.place = load->origin->describe();

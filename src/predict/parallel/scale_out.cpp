@@ -85,7 +85,7 @@ double max_stages(const Program& program) {
   const ptrdiff_t blocks = std::ranges::count_if(
       program.ops, [](const Op& op) { return op.pass == Pass::kForward && attends(op); });
   return static_cast<double>(blocks * kMaxLayersInBlock >= layers ? std::min(blocks, layers)
-                                                                   : layers);
+                                                                  : layers);
 }
 
 Exchange exchange_of(Collective op, const Layout& layout, Layout::Axis axis,

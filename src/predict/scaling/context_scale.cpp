@@ -8,7 +8,8 @@ namespace {
 void scale_cache(Op& op, const Program& program, double scale) {
   if (!op.is(OpClass::kAttention) && !follows_the_cache(op, program)) return;
   Work& work = op.edit_work();
-  const double context = program.serving.batch->cached_tokens / std::max(1.0, program.serving.batch->requests);
+  const double context =
+      program.serving.batch->cached_tokens / std::max(1.0, program.serving.batch->requests);
   const bool attends = work.op_class == OpClass::kAttention;
   work.flop *= scale;
   (attends || work.product.n == context ? work.product.n : work.product.k) *= scale;
@@ -42,7 +43,7 @@ RewriteResult scale_context(Job& job, double scale) {
   const ServedBatch batch = *program.serving.batch;
   if (is_prompt) scale_batch(job, scale);
   program.serving.batch = {batch.kind, batch.requests, batch.decoding,
-                   batch.tokens * (is_prompt ? scale : 1), batch.cached_tokens * scale};
+                           batch.tokens * (is_prompt ? scale : 1), batch.cached_tokens * scale};
   const RewriteResult outcome = applied("", "", "A longer context runs the same kernels.");
   return program.generates() && !is_prompt ? validated(outcome) : outcome;
 }

@@ -100,16 +100,23 @@ RewriteResult move_to_gpu(Job& job, const Gpu& to) {
   same_cache.l3_mib = from.gpu->l3_mib;
   RewriteResult outcome = applied("", "");
   outcome.basis = basis_of_move(to);
+  const bool has_links = from.gpu->link_gb_s > 0 && to.link_gb_s > 0;
+  double link_ratio = has_links ? from.gpu->link_gb_s / to.link_gb_s : 1;
+  if (job.facts.misses_ranks && link_ratio < 1) {
+    link_ratio = 1;
+    outcome.assumption =
+        "Collectives gain nothing from the faster link, since their time may be waiting for the "
+        "ranks that are missing.";
+  }
+  std::string other_type;
   for (Op& op : program.ops) {
     const Op before = op;
     for (Action& action : op.actions) {
       const OpClass kind = action.traits.op_class;
       if (action.kind != Action::Kind::kLaunch || kind == OpClass::kTransfer) continue;
-      const bool has_links = from.gpu->link_gb_s > 0 && to.link_gb_s > 0;
-      const double ratio = kind != OpClass::kCommunication
-                               ? kernel_ratio(before, action, from, same_cache)
-                           : has_links ? from.gpu->link_gb_s / to.link_gb_s
-                                       : 1;
+      const double ratio = kind == OpClass::kCommunication
+                               ? link_ratio
+                               : kernel_ratio(before, action, from, same_cache);
       action.gpu_ns *= ratio;
       action.uncertainty = std::max(
           action.uncertainty, kOtherGpuUncertainty * std::min(2.0, std::abs(std::log2(ratio))));
@@ -122,10 +129,12 @@ RewriteResult move_to_gpu(Job& job, const Gpu& to) {
       outcome.status = RewriteResult::Status::kBlocked;
       outcome.text = fmt::format("it has no {}, which the job uses", dtype_name(dtype));
     } else if (dtype == Dtype::kBf16 || dtype == Dtype::kTf32) {
-      outcome.assumption = fmt::format("{} has no {}, so the job uses {} there.", to.name,
-                                       dtype_name(dtype), dtype == Dtype::kBf16 ? "fp16" : "fp32");
+      other_type = fmt::format("{} has no {}, so the job uses {} there.", to.name,
+                               dtype_name(dtype), dtype == Dtype::kBf16 ? "fp16" : "fp32");
     }
   }
+  if (!other_type.empty())
+    outcome.assumption += (outcome.assumption.empty() ? "" : " ") + other_type;
   return outcome;
 }
 

@@ -78,6 +78,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Detector kDetector{"accumulation", detect, Detector::Side::kGpu};
+const Detector kDetector{"accumulation", detect, Detector::Side::kCollectives};
 
 }  // namespace ridgeline::diagnoses::accumulation

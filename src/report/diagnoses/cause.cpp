@@ -1,5 +1,7 @@
 #include "report/diagnoses/cause.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 
@@ -21,7 +23,7 @@ void examine(const Job& job, const Replay& replay, bool looks_at_gpu, Take take)
   std::optional<Job> cured;
   std::optional<Replay> cured_replay;
   for (const Detector* cause : kDetectors) {
-    if (cause->side == Detector::Side::kGpu && !looks_at_gpu) continue;
+    if (cause->side != Detector::Side::kHost && !looks_at_gpu) continue;
     std::optional<Symptom> symptom =
         cured && cured_replay ? cause->detect(*cured, *cured_replay) : cause->detect(job, replay);
     if (!symptom) continue;
@@ -57,12 +59,17 @@ std::optional<Symptom> cause_of_idleness(const Job& job, const Replay& replay, d
   return dearest;
 }
 
-std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay) {
+std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay, std::vector<Note>& unpriced) {
   std::vector<Diagnosis> found;
   examine(job, replay, true, [&](const Detector& cause, const Symptom& symptom) {
-    if (symptom.cost_ms >= kNoticeable * replay.step_ms())
-      found.push_back(
-          {std::string(cause.id), symptom.evidence, symptom.place, symptom.cost_ms, symptom.how});
+    if (symptom.cost_ms < kNoticeable * replay.step_ms()) return;
+    if (cause.side == Detector::Side::kCollectives && job.facts.misses_ranks)
+      return unpriced.push_back({"possible-cause", 1,
+                                 fmt::format("Unless the time is spent waiting for the missing "
+                                             "ranks, a cause is {}: {}. {}",
+                                             cause.id, symptom.evidence, symptom.how)});
+    found.push_back(
+        {std::string(cause.id), symptom.evidence, symptom.place, symptom.cost_ms, symptom.how});
   });
   std::ranges::stable_sort(found, std::greater(), &Diagnosis::cost_ms);
   return found;

@@ -27,7 +27,7 @@ struct Symptom {
 
 /// One cause of a slow step. Each is defined in the file of its name, and listed in causes.def.
 struct Detector {
-  enum class Side : uint8_t { kHost, kGpu };
+  enum class Side : uint8_t { kHost, kGpu, kCollectives };
 
   std::string_view id;
   /// `replay` is that of the job as it is.
@@ -35,9 +35,9 @@ struct Detector {
   Side side = Side::kHost;
 };
 
-#define CAUSE(name)           \
-  namespace diagnoses::name { \
-  extern const Detector kDetector;  \
+#define CAUSE(name)                \
+  namespace diagnoses::name {      \
+  extern const Detector kDetector; \
   }
 #include "report/diagnoses/causes.def"
 #undef CAUSE
@@ -48,7 +48,8 @@ std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay);
 /// The cause on the host that best explains `idle_ms`. Nothing if the launches themselves do.
 std::optional<Symptom> cause_of_idleness(const Job& job, const Replay& replay, double idle_ms);
 
-/// The causes that cost a noticeable part of the step, dearest first.
-std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay);
+/// The causes that cost a noticeable part of the step, dearest first. One whose cost may be only
+/// waiting for missing ranks is added to `unpriced` instead.
+std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay, std::vector<Note>& unpriced);
 
 }  // namespace ridgeline

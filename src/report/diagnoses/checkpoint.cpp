@@ -7,7 +7,8 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   std::optional<Symptom> found =
       symptom_of_overhead(job, replay, Overhead::kSaving, Pause::Kind::kCheckpoint);
   if (!found) return std::nullopt;
-  found->evidence = "the job stops to write checkpoints" + how_often(job.program, Overhead::kSaving);
+  found->evidence =
+      "the job stops to write checkpoints" + how_often(job.program, Overhead::kSaving);
   found->how =
       "Save less often, or in the background, as torch.distributed.checkpoint.async_save does.";
   found->why_idle = " while the job writes checkpoints.";

@@ -10,8 +10,9 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   found->evidence = "the allocator gives its cached blocks back to the driver" +
                     how_often(job.program, Overhead::kEmptyingCache) +
                     ", and must then ask for each again";
-  found->place = place_of(
-      job.program, [](const Op& op) { return op.called.empty() && op.has(Overhead::kEmptyingCache); });
+  found->place = place_of(job.program, [](const Op& op) {
+    return op.called.empty() && op.has(Overhead::kEmptyingCache);
+  });
   found->how = "Take torch.cuda.empty_cache() out of the loop.";
   found->bound = "sync";
   found->why_idle = " while the host frees its cached memory, and allocates it again.";

@@ -18,8 +18,8 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
     found->why_idle = " while the job compiles, which may be only start-up.";
     return found;
   }
-  found->evidence =
-      "the job compiles again after it has warmed up" + how_often(job.program, Overhead::kCompiling);
+  found->evidence = "the job compiles again after it has warmed up" +
+                    how_often(job.program, Overhead::kCompiling);
   found->how =
       "Run with TORCH_LOGS=recompiles to see why. If shapes vary, pad them, or compile with "
       "dynamic=True.";

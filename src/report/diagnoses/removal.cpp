@@ -25,13 +25,15 @@ Symptom cured_by(const Job& job, const Replay& replay, Program changed) {
 
 Program without(Program program, Overhead overhead) {
   for (Op& op : program.ops)
-    std::erase_if(op.actions, [overhead](const Action& action) { return action.overhead == overhead; });
-  std::erase_if(program.pauses, [overhead](const Pause& pause) { return pause.overhead == overhead; });
+    std::erase_if(op.actions,
+                  [overhead](const Action& action) { return action.overhead == overhead; });
+  std::erase_if(program.pauses,
+                [overhead](const Pause& pause) { return pause.overhead == overhead; });
   return program;
 }
 
 std::optional<Symptom> symptom_of_overhead(const Job& job, const Replay& replay, Overhead overhead,
-                                        std::optional<Pause::Kind> kind) {
+                                           std::optional<Pause::Kind> kind) {
   const Origin* origin = nullptr;
   double max_ns = -1;
   const auto weigh = [&](double ns, const Origin* own) {

@@ -32,9 +32,9 @@ Symptom cured_by(const Job& job, const Replay& replay, Program changed);
 /// With no action and no pause for the overhead.
 Program without(Program program, Overhead overhead);
 /// With its cost, its cure and its place filled in. Nothing if the job has no such overhead. The
-/// run profile of a whole run may have it as a pause of that `kind`.
+/// run profile may have it as a pause of that `kind`.
 std::optional<Symptom> symptom_of_overhead(const Job& job, const Replay& replay, Overhead overhead,
-                                        std::optional<Pause::Kind> kind = std::nullopt);
+                                           std::optional<Pause::Kind> kind = std::nullopt);
 /// " in 2 of 10 steps", or "" if the trace does not show it in only some.
 std::string how_often(const Program& program, Overhead overhead);
 

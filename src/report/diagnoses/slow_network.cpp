@@ -61,6 +61,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Detector kDetector{"slow-network", detect, Detector::Side::kGpu};
+const Detector kDetector{"slow-network", detect, Detector::Side::kCollectives};
 
 }  // namespace ridgeline::diagnoses::slow_network

@@ -35,6 +35,6 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
 
 }  // namespace
 
-const Detector kDetector{"small-collectives", detect, Detector::Side::kGpu};
+const Detector kDetector{"small-collectives", detect, Detector::Side::kCollectives};
 
 }  // namespace ridgeline::diagnoses::small_collectives

@@ -175,10 +175,8 @@ Diff Comparison::finish() && {
   const Side& before = sides_[median];
   const Side& after = sides_.back();
   if (views_) views_->list = {views_->list[median], views_->list.back()};
-  Diff diff{.before = before.summary,
-            .after = after.summary,
-            .warnings = warnings_,
-            .views = views_};
+  Diff diff{
+      .before = before.summary, .after = after.summary, .warnings = warnings_, .views = views_};
   diff.change_fraction = share(diff.after.step_ms - diff.before.step_ms, diff.before.step_ms);
   const auto as_noise = [&](double ms) {
     return std::max(kMinNoise, share(ms, diff.before.step_ms));
@@ -195,8 +193,8 @@ Diff Comparison::finish() && {
   diff.causes = by_op ? match_work(before.ops, after.ops, "op", step_ms)
                       : match_work(before.kernels, after.kernels, "kernel", step_ms);
   // The noise is mostly the host's, which moves idle time but no kernel's.
-  const double work_ms = sum_over(
-      diff.causes, [](const Cause& cause) { return cause.after_ms - cause.before_ms; });
+  const double work_ms =
+      sum_over(diff.causes, [](const Cause& cause) { return cause.after_ms - cause.before_ms; });
   if (diff.change_fraction != 0 && work_ms / (diff.after.step_ms - diff.before.step_ms) > 0.5)
     diff.noise_fraction =
         as_noise(spread_ms([](const DiffSide& side) { return side.time.busy_ms(); }));

@@ -23,7 +23,7 @@ std::optional<Note> damage_in(const Timeline& timeline) {
           : nullptr;
   if (fault == nullptr) return std::nullopt;
   return Note{std::string(kUnsoundDiff), 1,
-                 fmt::format("{} {}. Copy or record it again.", timeline.path, fault)};
+              fmt::format("{} {}. Copy or record it again.", timeline.path, fault)};
 }
 
 std::optional<Note> lost_rank(const Note& skipped, const std::string& read_path) {

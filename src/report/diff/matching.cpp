@@ -107,7 +107,7 @@ void gather_fused(std::vector<Pair>& pairs, OpClass fused, const char* kind, Tes
 }  // namespace
 
 std::vector<Cause> match_by_name(const Parts& before, const Parts& after, const char* kind,
-                                     double step_ms) {
+                                 double step_ms) {
   std::vector<Cause> causes;
   for (const Pair& pair : paired(before, after)) causes.push_back(cause_of(pair, kind));
   keep_changed(causes, step_ms);
@@ -115,7 +115,7 @@ std::vector<Cause> match_by_name(const Parts& before, const Parts& after, const 
 }
 
 std::vector<Cause> match_work(const Parts& before, const Parts& after, const char* kind,
-                                  double step_ms) {
+                              double step_ms) {
   std::vector<Pair> pairs = paired(before, after);
   std::vector<Cause> causes;
   gather_fused(

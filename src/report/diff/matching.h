@@ -23,7 +23,7 @@ using Parts = std::map<std::string, Part>;
 
 /// The parts that changed by more than noise, and by enough to matter to the step.
 std::vector<Cause> match_by_name(const Parts& before, const Parts& after, const char* kind,
-                                     double step_ms);
+                                 double step_ms);
 
 /// The same, but work that has changed its name counts once.
 ///
@@ -31,6 +31,6 @@ std::vector<Cause> match_by_name(const Parts& before, const Parts& after, const 
 ///     add 2, mul 1, gelu 1     ->   triton_a 1, triton_b 1        add, mul, gelu -> 2 compiled
 ///     kernels
 std::vector<Cause> match_work(const Parts& before, const Parts& after, const char* kind,
-                                  double step_ms);
+                              double step_ms);
 
 }  // namespace ridgeline

@@ -141,6 +141,7 @@ RankDigest digest_rank(const Workload& workload, const AnalysisOptions& options)
   digest.outlines.push_back(outline_step(workload, job.program, job.machine));
   for (const Fix* fix : collective_fixes()) {
     Job changed = job;
+    changed.facts.misses_ranks = false;  // the leading rank's report declines the fix if any are
     const bool applies = apply_fix({fix}, changed).changed_program();
     digest.outlines.push_back(applies ? outline_step(workload, changed.program, job.machine)
                                       : digest.outlines[0]);

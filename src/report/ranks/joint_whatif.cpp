@@ -15,7 +15,15 @@
 namespace ridgeline {
 namespace {
 
-enum OutlineOf : size_t { kBefore, kAfter, kRecording };
+// Whether any rank is missing, which limits what a change may claim, is known only after the last.
+enum OutlineOf : size_t { kBefore, kAfter, kAfterIfRanksAreMissing, kRecording };
+
+void slow_kernels(Program& program, double times) {
+  for (Op& op : program.ops) {
+    for (Action& action : op.actions)
+      action.time_scale *= action.traits.op_class < OpClass::kCommunication ? times : 1;
+  }
+}
 
 }  // namespace
 
@@ -43,22 +51,19 @@ bool JointWhatIf::is_needed() const {
 
 void JointWhatIf::add(const Timeline& timeline) {
   const Workload workload(timeline, options_.serving);
-  const Experiment experiment(timed_job_of(workload, options_), fixes_, changes_);
-  Experiment::Run run = experiment.run(scenario_of(experiment, changes_));
-  for (Op& op : run.job.program.ops) {
-    for (Action& action : op.actions) {
-      if (slowed_rank_ && timeline.rank == slowed_rank_ &&
-          action.traits.op_class < OpClass::kCommunication)
-        action.time_scale *= slowdown_;
-    }
-  }
+  Job job = timed_job_of(workload, options_);
   RankDigest& digest = ranks_.emplace_back(digest_recording(workload));
   digest.totals = {};
-  digest.outlines = {outline_step(workload, experiment.job.program, experiment.job.machine),
-                     outline_step(workload, run.job.program, run.job.machine)};
+  digest.outlines = {outline_step(workload, job.program, job.machine)};
+  for (const bool misses_ranks : {false, true}) {
+    job.facts.misses_ranks = misses_ranks;
+    const Experiment experiment(job, fixes_, changes_);
+    Experiment::Run run = experiment.run(scenario_of(experiment, changes_));
+    if (slowed_rank_ && timeline.rank == slowed_rank_) slow_kernels(run.job.program, slowdown_);
+    digest.outlines.push_back(outline_step(workload, run.job.program, run.job.machine));
+  }
   if (changes_.check_replay)
-    digest.outlines.push_back(
-        outline_of(lower(extract_recording(workload), experiment.job.machine)));
+    digest.outlines.push_back(outline_of(lower(extract_recording(workload), job.machine)));
   spans_ns_.push_back(whole_span(timeline).duration_ns());
 }
 
@@ -79,7 +84,7 @@ std::vector<RankTimes> JointWhatIf::replay(size_t outline, const std::set<size_t
   return replay_together(outlines, excused);
 }
 
-void JointWhatIf::correct(WhatIf& result) const {
+void JointWhatIf::correct(WhatIf& result, size_t ranks_given) const {
   if (slowed_rank_) place_of(*slowed_rank_);
   const std::set<size_t> cured =
       changes_.cure_rank ? std::set{place_of(*changes_.cure_rank)} : std::set<size_t>();
@@ -87,7 +92,9 @@ void JointWhatIf::correct(WhatIf& result) const {
       !any_in(ranks_, [](const RankDigest& rank) { return !rank.calls.empty(); }))
     return;
   const std::vector<RankTimes> before = replay(kBefore);
-  const std::vector<RankTimes> after = replay(kAfter, cured);
+  const bool misses_ranks = ranks_given < ranks_[0].facts.world_size;
+  const OutlineOf changed = misses_ranks ? kAfterIfRanksAreMissing : kAfter;
+  const std::vector<RankTimes> after = replay(changed, cured);
   const double ms_per_ns = share(result.before.step_ms, slowest_ns(before, {}));
   for (size_t i = 0; i < ranks_.size(); ++i)
     result.ranks.push_back(
@@ -118,8 +125,14 @@ void JointWhatIf::correct(WhatIf& result) const {
       fmt::format("{} ranks are replayed together. A collective takes as long as it did for the "
                   "rank that waited least. The split of time and the power are the leading rank's.",
                   ranks_.size()));
+  if (misses_ranks && changes_.cure_rank) {
+    result.assumptions.emplace_back(
+        "The ranks that are missing are on time. If one is as late, the cure saves nothing.");
+    step.step_ms_range.high =
+        std::max(step.step_ms_range.high, slowest_ns(replay(changed), {}) * ms_per_ns);
+  }
   constexpr double kNoGain = 0.99;
-  if (changes_.cure_rank && slowest_ns(after, cured) > kNoGain * slowest_ns(replay(kAfter), {}))
+  if (changes_.cure_rank && slowest_ns(after, cured) > kNoGain * slowest_ns(replay(changed), {}))
     result.assumptions.push_back(
         fmt::format("Rank {} is no slower than the slowest of the rest once the ranks are in step. "
                     "If it is late in the trace, it began late, or others are as slow.",

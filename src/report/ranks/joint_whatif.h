@@ -16,7 +16,7 @@ class JointWhatIf {
   bool is_needed() const;
   void add(const Timeline& timeline);
   /// Moves the leading rank's prediction by what the joint replay shows. Throws `Error`.
-  void correct(WhatIf& result) const;
+  void correct(WhatIf& result, size_t ranks_given) const;
 
  private:
   std::vector<RankTimes> replay(size_t outline, const std::set<size_t>& excused = {}) const;

@@ -14,8 +14,8 @@ namespace ridgeline {
 namespace {
 
 constexpr double kMinLateness = 0.03;  // of a step
-constexpr double kBeyondUsual = 2;       // times the lateness of the median rank
-constexpr double kExplains = 0.4;        // of the lateness
+constexpr double kBeyondUsual = 2;     // times the lateness of the median rank
+constexpr double kExplains = 0.4;      // of the lateness
 constexpr double kLowerClock = 0.95;
 constexpr size_t kMaxStragglers = 4;
 
@@ -180,7 +180,7 @@ double joined_step_ns(std::span<const RankDigest> ranks, size_t outline,
 }  // namespace
 
 void find_stragglers(std::span<const RankDigest> ranks, const Alignment& alignment,
-                     Report& report) {
+                     bool misses_ranks, Report& report) {
   measure_lateness(ranks, alignment, report);
   note_uneven_start(ranks, alignment, report);
   const double before_ns = joined_step_ns(ranks, 0);
@@ -217,6 +217,10 @@ void find_stragglers(std::span<const RankDigest> ranks, const Alignment& alignme
     Straggler& straggler =
         report.stragglers.emplace_back(explain(ranks, rank, report.ranks[rank].late_ms));
     predict(joined_step_ns(ranks, 0, cured), straggler.step_ms, straggler.step_ms_range);
+    if (!misses_ranks) continue;
+    // A missing rank may be just as late, and then the cure saves nothing.
+    straggler.evidence += " The ranks that are missing are taken to be on time.";
+    straggler.step_ms_range.high = std::max(straggler.step_ms_range.high, report.step.real_ms);
   }
 
   append(report.fixes, std::exchange(report.not_worth_it, {}));

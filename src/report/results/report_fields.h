@@ -70,7 +70,7 @@ void list_fields(List& field, const StepSummary& of) {
   field("real_ms", of.real_ms, "the mean step with no profiler, pauses included");
   field("real_ms_range", of.real_ms_range);
   field("measured", of.is_measured, "whether `real_ms` was timed");
-  field("timed", of.timed, "the steps in `run`'s account, which the next fields need");
+  field("timed", of.timed, "the steps in the run profile, which the next fields need");
   field("median_ms", of.median_ms);
   field("p99_ms", of.p99_ms);
   field("backward_passes", of.backward_passes, "in a step");
@@ -235,8 +235,9 @@ void list_fields(List& field, const CollectiveRow& of) {
   field("ranks", of.ranks);
   field("calls", of.calls);
   field("bytes", of.bytes);
-  field("waiting_ms", of.waiting_ms, "for the last rank; unknown from one trace");
-  field("transfer_ms", of.transfer_ms);
+  field("total_ms", of.total_ms);
+  field("waiting_ms", of.waiting_ms, "for the last rank; unknown unless the whole group is given");
+  field("transfer_ms", of.transfer_ms, "the rest; likewise");
   field("exposed_ms", of.exposed_ms);
   field("bus_gb_s", of.bus_gb_s);
   field("link_fraction", of.link_fraction);
@@ -265,9 +266,7 @@ void list_fields(List& field, const Report& of) {
   field("real_time", of.real_time);
   field("critical_path", of.critical_path, "it adds up to the real step");
   field("profiled_time", of.profiled_time);
-  field("communication",
-        of.communication,
-        "in a recorded step");
+  field("communication", of.communication, "in a recorded step");
   field("utilisation", of.utilisation);
   field("memory", of.memory);
   field("out_of_memory", of.out_of_memory, "of a job that died so");

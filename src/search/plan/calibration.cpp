@@ -53,8 +53,8 @@ void calibrate(ServingRequest& request, const Job& recorded) {
   const std::optional<ServedBatch>& batch = recorded.program.serving.batch;
   if (!batch || batch->decoding == 0 || batch->decoding != batch->requests)
     refuse_recording(recorded, "it has no steps that only decode. Record a server, or generate");
-  if (recorded.facts.has_shapes && recorded.program.serving.engine.empty() && request.model.experts == 1 &&
-      feed_forward_rows(recorded.program, request.model).empty())
+  if (recorded.facts.has_shapes && recorded.program.serving.engine.empty() &&
+      request.model.experts == 1 && feed_forward_rows(recorded.program, request.model).empty())
     refuse_recording(recorded, "its layers are not those of --model");
   const Platform platform = recorded_platform(request, recorded);
   const Replay real(recorded.program, recorded.machine);

@@ -60,7 +60,8 @@ std::vector<double> choices(Given given, double most) {
   return powers;
 }
 
-void complete(PlanCase& found, const Offer& offer, const PlanRequest& request, Violation violation) {
+void complete(PlanCase& found, const Offer& offer, const PlanRequest& request,
+              Violation violation) {
   constexpr double kSecondsPerHour = 3600;
   found.gpu = offer.gpu().name;
   found.engine = engine_name(request.engine());
@@ -97,9 +98,10 @@ std::string describe_excess(double ratio, std::string_view more, std::string_vie
 
 std::string describe_loss(const PlanCase& candidate, const PlanCase& best) {
   if (best.cost_per_hour && !candidate.cost_per_hour) return "it has no price";
-  const double ratio = best.cost_per_hour
-                           ? share(*candidate.cost_per_million_tokens, *best.cost_per_million_tokens)
-                           : candidate.gpu_hours_per_million_tokens / best.gpu_hours_per_million_tokens;
+  const double ratio =
+      best.cost_per_hour
+          ? share(*candidate.cost_per_million_tokens, *best.cost_per_million_tokens)
+          : candidate.gpu_hours_per_million_tokens / best.gpu_hours_per_million_tokens;
   if (ratio < 1 + 1e-6) return "";
   return best.cost_per_hour ? "costs " + describe_excess(ratio, "more", "as much")
                             : describe_excess(ratio, "more GPU-hours", "the GPU-hours");

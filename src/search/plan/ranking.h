@@ -131,7 +131,8 @@ class Ranking {
     // Rounded, so that a tie goes to the faster.
     const auto cost = static_cast<float>(
         found.cost_per_million_tokens.value_or(found.gpu_hours_per_million_tokens));
-    return std::tuple(one.violation, by_cost && !found.cost_per_hour, by_cost ? cost : 0, one.time_ms);
+    return std::tuple(one.violation, by_cost && !found.cost_per_hour, by_cost ? cost : 0,
+                      one.time_ms);
   }
 
   const PlanRequest& request_;

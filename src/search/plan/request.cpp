@@ -304,8 +304,7 @@ ServingRequest serving_request(const Cells& cells, std::span<const std::string> 
   if (!given.text("kv_dtype").empty())
     request.kv_dtype = std::array{Dtype::kBf16, Dtype::kFp16,
                                   Dtype::kFp8}[given.choice("kv_dtype", {"bf16", "fp16", "fp8"})];
-  request.batch_tokens =
-      at_most(given, "max_batch_tokens", kMaxTokens).value_or(kUsualBatchTokens);
+  request.batch_tokens = at_most(given, "max_batch_tokens", kMaxTokens).value_or(kUsualBatchTokens);
   if (request.batch_tokens < 256) throw Error("--max-batch-tokens must be at least 256.");
   read_drafting(given, request);
   refuse_unless(request.rate_per_s.has_value(), given, "prefill_gpus", "it goes with --rate");

@@ -59,7 +59,7 @@ class Pool {
       trial.served.requests_per_s *= *request_.concurrency / replicas / load.concurrency;
     if (load.rate_per_s > max_rate_) {
       trial.violation = {std::max(trial.violation.factor, load.rate_per_s / max_rate_),
-                      overload(replicas)};
+                         overload(replicas)};
       trial.served.running_requests =
           std::min(trial.served.running_requests, replica_.most_requests());
       trial.served.requests_per_s = max_rate_;
@@ -84,7 +84,8 @@ class Pool {
                       : request_.rate_per_s ? overload(too_few)
                                             : "a replica holds " + format_count(clients, "request");
     Trial enough = with(std::min(least, most));
-    for (double more = std::ceil(least / 8); enough.violation && enough.replicas < most; more *= 2) {
+    for (double more = std::ceil(least / 8); enough.violation && enough.replicas < most;
+         more *= 2) {
       std::tie(too_few, why) = std::pair(enough.replicas, enough.violation.text);
       Trial next = with(std::min(most, too_few + more));
       const bool is_hopeless =
@@ -94,8 +95,9 @@ class Pool {
     }
     while (!enough.violation && enough.replicas - too_few > 1) {
       Trial middle = with(std::floor((too_few + enough.replicas) / 2));
-      middle.violation ? void(std::tie(too_few, why) = std::pair(middle.replicas, middle.violation.text))
-                    : void(enough = std::move(middle));
+      middle.violation
+          ? void(std::tie(too_few, why) = std::pair(middle.replicas, middle.violation.text))
+          : void(enough = std::move(middle));
     }
     if (!enough.violation) enough.why_not_fewer = why;
     return enough;
@@ -108,7 +110,7 @@ class Pool {
   }
 
   Violation breach_of(const std::vector<double>& times_ms, double max_ms,
-                   std::string_view what) const {
+                      std::string_view what) const {
     if (std::isinf(max_ms)) return {};
     const double usual_ms = mean_of(times_ms);
     const double tail_ms = quantile(times_ms, request_.percentile / 100);
@@ -255,9 +257,10 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& of
   found.why_not_fewer = decode.why_not_fewer.empty() ? prefill.why_not_fewer : decode.why_not_fewer;
   found.launch = launch_line(request, precision, layout, replica);
   found.unchecked = unchecked_in(request, layout, offer.platform, precision);
-  const Violation violation = no_room                                        ? no_room
-                        : prefill.violation.factor > decode.violation.factor ? prefill.violation
-                                                                       : decode.violation;
+  const Violation violation = no_room ? no_room
+                              : prefill.violation.factor > decode.violation.factor
+                                  ? prefill.violation
+                                  : decode.violation;
   complete(found, offer, request, violation);
   const double answer_ms = found.ttft_ms + (request.output_tokens - 1) * found.tpot_ms;
   return {std::move(found), violation.factor, answer_ms,
@@ -307,9 +310,9 @@ std::string why_server_lost(const ServingCase& candidate, const ServingCase& bes
     return "an answer takes " +
            describe_excess(answer_ms(candidate) / answer_ms(best), "longer", "as long");
   if (!candidate.why_not_fewer.empty()) return loss + "; with fewer, " + candidate.why_not_fewer;
-  return loss + (candidate.gpus > best.gpus                     ? "; even one server has room to spare"
+  return loss + (candidate.gpus > best.gpus ? "; even one server has room to spare"
                  : candidate.cost_per_hour > best.cost_per_hour ? "; its price is higher"
-                                                            : "; it outputs fewer tokens");
+                                                                : "; it outputs fewer tokens");
 }
 
 void add_serving_assumptions(const ServingRequest& request, ServingPlan& plan) {

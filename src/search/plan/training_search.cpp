@@ -143,8 +143,8 @@ class TrainingSearch {
 
   void try_split(TrainingLayout layout) {
     constexpr double kMaxTokens = 65536;  // on one GPU at once: more gains nothing
-    const double most = std::min(request_.batch / layout.replicas(),
-                                 kMaxTokens * layout.context / request_.length);
+    const double most =
+        std::min(request_.batch / layout.replicas(), kMaxTokens * layout.context / request_.length);
     for (const auto& [zero, shard_gpus] : shardings(layout)) {
       std::tie(layout.zero, layout.shard_gpus) = std::pair(zero, shard_gpus);
       Best* best = nullptr;
@@ -275,8 +275,8 @@ class TrainingSearch {
     Violation violation = memory_breach(found.memory, gpu);
     if (!violation && found.days > request_.max_days)
       violation = {*found.days / request_.max_days,
-                fmt::format("it takes {} days, over {:g}", format_figure(*found.days),
-                            request_.max_days)};
+                   fmt::format("it takes {} days, over {:g}", format_figure(*found.days),
+                               request_.max_days)};
     complete(found, offer_, request_, violation);
     return {found, violation.factor, found.step_ms, kind};
   }
@@ -292,12 +292,15 @@ class TrainingSearch {
 };
 
 /// The part of the step in which the candidate spends the most time, or money, beyond the best.
-std::string why_trainer_lost(const TrainingCase& candidate, const TrainingCase& best, bool by_time) {
-  std::string loss = by_time ? describe_excess(candidate.step_ms / best.step_ms, "longer", "as long")
-                             : describe_loss(candidate, best);
+std::string why_trainer_lost(const TrainingCase& candidate, const TrainingCase& best,
+                             bool by_time) {
+  std::string loss = by_time
+                         ? describe_excess(candidate.step_ms / best.step_ms, "longer", "as long")
+                         : describe_loss(candidate, best);
   if (loss.empty()) return "it is no faster";
   const double scale = by_time ? 1 : static_cast<double>(candidate.gpus) / best.gpus;
-  const bool is_dearer = !by_time && candidate.cost_per_hour && scale * candidate.step_ms <= best.step_ms;
+  const bool is_dearer =
+      !by_time && candidate.cost_per_hour && scale * candidate.step_ms <= best.step_ms;
   if (is_dearer) return loss + ": its speed does not make up for its price";
   if (scale * candidate.step_ms <= best.step_ms) return loss;
   const auto excess = [&](double TrainingTime::*part) {
@@ -315,7 +318,7 @@ std::string why_trainer_lost(const TrainingCase& candidate, const TrainingCase& 
                  : candidate.gpu != best.gpu             ? ": its kernels are slower"
                  : candidate.zero == 0 && best.zero > 0  ? ": each GPU updates all weights"
                  : by_time && candidate.gpus < best.gpus ? ": it has fewer GPUs"
-                                                     : ": its kernels are less efficient");
+                                                         : ": its kernels are less efficient");
 }
 
 }  // namespace

@@ -70,7 +70,8 @@ class TrainingSteps::Stage {
   MemoryUse memory() const {
     const TrainingRequest& request = steps_.request_;
     const ShardSizes& layer = microbatch_.layer;
-    const double trained = held(&ShardSizes::dense_parameters, &ShardSizes::expert_parameters, false);
+    const double trained =
+        held(&ShardSizes::dense_parameters, &ShardSizes::expert_parameters, false);
     const double own = held(&ShardSizes::dense_parameters, &ShardSizes::expert_parameters, true);
     double weights = held(&ShardSizes::dense_bytes, &ShardSizes::expert_bytes, zero_ == 3);
     double gradients = kept_gradient_bytes() * (zero_ >= 2 ? own : trained);

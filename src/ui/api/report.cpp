@@ -39,7 +39,9 @@ class RankAggregator {
   /// For files with no timeline.
   Report finish() && { return complete({}, pool_.totals(), {}); }
 
-  Report finish(const Workload& lead, const AnalysisOptions& options) && {
+  Report finish(const Workload& lead, AnalysisOptions options) && {
+    options.ranks_given = are_one_job() ? ranks_.size() : 1;
+    misses_ranks_ = misses_ranks(lead, options.ranks_given);
     const Totals totals = std::exchange(pool_, {}).totals();  // to make room for the analysis
     return complete(analyse(lead, options), totals, machine_of(lead, options).gpu);
   }
@@ -64,13 +66,17 @@ class RankAggregator {
     return lead;
   }
 
-  void compare_ranks(Report& report, const std::optional<Gpu>& gpu) const {
+  bool are_one_job() const {
     std::set<std::optional<int>> numbers;
     for (const RankDigest& rank : ranks_) numbers.insert(rank.facts.rank);
     // Nsight's files have no rank. If they all hold collectives, they are taken to be one job's.
-    const bool all_communicate = !any_in(
-        ranks_, [](const RankDigest& rank) { return rank.calls.empty() || rank.facts.rank; });
-    if (numbers.size() < ranks_.size() && !all_communicate) {
+    return numbers.size() == ranks_.size() || !any_in(ranks_, [](const RankDigest& rank) {
+             return rank.calls.empty() || rank.facts.rank;
+           });
+  }
+
+  void compare_ranks(Report& report, const std::optional<Gpu>& gpu) const {
+    if (!are_one_job()) {
       report.warnings.push_back({"not-ranks", ranks_.size(),
                                  "These files are not distinct ranks of one job. Totals pool them; "
                                  "report on each by itself for the rest."});
@@ -78,14 +84,13 @@ class RankAggregator {
     }
     if (!any_in(ranks_, [](const RankDigest& rank) { return !rank.calls.empty(); })) return;
     const Alignment alignment = align(ranks_);
-    describe_collectives(ranks_, alignment, gpu, report);
-    if (ranks_.size() > 1) find_stragglers(ranks_, alignment, report);
-    if (const uint32_t world = ranks_[0].facts.world_size;
-        ranks_.size() < world && !report.simulation)
+    describe_collectives(ranks_, alignment, misses_ranks_, gpu, report);
+    if (ranks_.size() > 1) find_stragglers(ranks_, alignment, misses_ranks_, report);
+    if (const uint32_t world = ranks_[0].facts.world_size; misses_ranks_ && world > 0)
       report.warnings.push_back(
           {"some-ranks", 1,
-           fmt::format("This is {} of {} ranks, so waiting for the others counts as transfer. Give "
-                       "a folder with every rank's trace.",
+           fmt::format("This is {} of {} ranks, so transfer cannot be told from waiting for the "
+                       "others. Give a folder with every rank's trace.",
                        ranks_.size(), world)});
   }
 
@@ -93,6 +98,7 @@ class RankAggregator {
   std::vector<RankDigest> ranks_;  // by rank
   std::vector<RankSummary> summaries_;
   RankScore lead_score_;
+  bool misses_ranks_ = false;
 };
 
 Report noting_unused(const Options& options, Report report) {

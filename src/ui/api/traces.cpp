@@ -1,6 +1,7 @@
 #include "ui/api/traces.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/io/files.h"
 #include "base/io/output_check.h"
@@ -50,9 +51,8 @@ std::vector<Note> set_predictions_aside(std::vector<std::string>& files) {
   return skipped;
 }
 
-std::vector<Note> for_each_timeline(const std::vector<std::string>& paths,
-                                       const Options& options,
-                                       const std::function<void(Timeline)>& visit) {
+std::vector<Note> for_each_timeline(const std::vector<std::string>& paths, const Options& options,
+                                    const std::function<void(Timeline)>& visit) {
   if (paths.empty()) throw Error("no trace was given. Give a file, a folder, or - for stdin.");
   std::vector<std::string> files = expand_folders(paths);
   std::vector<Note> skipped = set_predictions_aside(files);
@@ -79,9 +79,11 @@ Lead lead_timeline(const std::vector<std::string>& paths, const Options& options
                    const std::function<void(const Timeline&)>& visit) {
   Lead lead;
   std::optional<RankScore> lead_score;
+  std::set<int> numbered;
   lead.skipped = for_each_timeline(paths, options, [&](Timeline timeline) {
     if (timeline.is_auxiliary()) return;
     if (visit) visit(timeline);
+    if (!timeline.rank || numbered.insert(*timeline.rank).second) ++lead.ranks;
     const RankScore score = score_rank(Workload(timeline));
     if (score <= lead_score) return;
     lead.timeline = std::move(timeline);

@@ -21,13 +21,13 @@ std::vector<Note> set_predictions_aside(std::vector<std::string>& files);
 /// Reads the files one after another, so that only one is in memory. A file of a folder that
 /// cannot be read is skipped, and returned as a warning. Throws `Error` if a named file cannot be
 /// read, or no file can.
-std::vector<Note> for_each_timeline(const std::vector<std::string>& paths,
-                                       const Options& options,
-                                       const std::function<void(Timeline)>& visit);
+std::vector<Note> for_each_timeline(const std::vector<std::string>& paths, const Options& options,
+                                    const std::function<void(Timeline)>& visit);
 
 struct Lead {
   Timeline timeline;
   std::vector<Note> skipped;
+  size_t ranks = 0;  // distinct ones that were read
 };
 /// Of several ranks, the one that sets the step. `visit` sees each of them.
 Lead lead_timeline(const std::vector<std::string>& paths, const Options& options,

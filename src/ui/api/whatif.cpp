@@ -44,19 +44,20 @@ WhatIf whatif(const std::vector<std::string>& paths, const Changes& changes,
   check_changes(changes);
   if (!changes.trace_out.empty())
     check_output(changes.trace_out, OutputKind::kPrediction, inputs_of(paths, options, changes));
-  const AnalysisOptions analysis = analysis_options(options);
+  AnalysisOptions analysis = analysis_options(options);
 
   JointWhatIf joint(fixes, changes, analysis);
   const bool joins = joint.is_needed() && expand_folders(paths).size() > 1;
-  const auto [lead, skipped] = lead_timeline(paths, options, [&](const Timeline& rank) {
+  const auto [lead, skipped, ranks] = lead_timeline(paths, options, [&](const Timeline& rank) {
     if (joins) joint.add(rank);
   });
   if (lead.defects.is_cut_short() && lead.defects[Defect::kEventLimit].count == 0)
     throw Error(lead.path +
                 ": it is cut short, so its steps may lack kernels, and a prediction would be "
                 "wrong. Copy or record it again.");
+  analysis.ranks_given = ranks;
   WhatIf result = predict(lead, fixes, changes, analysis);
-  joint.correct(result);
+  joint.correct(result, ranks);
   if (changes_one_rank(changes) && result.ranks.empty())
     throw Error(
         "these ranks have no collectives, so none waits for another. Leave out --slow-rank and "

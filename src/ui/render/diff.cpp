@@ -43,8 +43,7 @@ Rows summary_rows(const Diff& diff) {
   if (diff.before.energy_j && diff.after.energy_j)
     add("Energy", [](const DiffSide& side) { return format_figure(*side.energy_j) + " J"; });
   if (diff.before.peak_mib && diff.after.peak_mib)
-    add("Memory",
-        [](const DiffSide& side) { return format_count(*side.peak_mib) + " MiB"; });
+    add("Memory", [](const DiffSide& side) { return format_count(*side.peak_mib) + " MiB"; });
   return rows;
 }
 

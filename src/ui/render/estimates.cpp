@@ -41,10 +41,10 @@ std::string render_estimates(const EstimateTable& table, ScreenStyle style) {
         format_ms(ms) + " " +
         describe_range(ms, {result->time_us_range.low / 1e3, result->time_us_range.high / 1e3}));
     if (result->parameters) {
-      append(row, {format_figure(*result->parameters / 1e9) + "B", figure(result->memory_gib),
-                   figure(result->reading(&Power::power_w)),
-                   figure(result->reading(&Power::energy_j)),
-                   figure(result->reading(&Power::sm_mhz))});
+      append(row,
+             {format_figure(*result->parameters / 1e9) + "B", figure(result->memory_gib),
+              figure(result->reading(&Power::power_w)), figure(result->reading(&Power::energy_j)),
+              figure(result->reading(&Power::sm_mhz))});
     }
     row.push_back(result->basis + (result->fits ? "" : "; does not fit"));
   }

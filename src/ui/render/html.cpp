@@ -61,8 +61,7 @@ std::string to_json(const TimelineViews& views) {
       write_field(json, "step_ms_range", view.step_ms_range);
       write_field(json, "verdict", view.verdict);
       write_field(json, "time", view.time);
-      json.key("lanes").objects(view.lanes,
-                                [&](const ViewLane& lane) { write_lane(json, lane); });
+      json.key("lanes").objects(view.lanes, [&](const ViewLane& lane) { write_lane(json, lane); });
     });
   });
   return std::move(json).finish();

@@ -40,8 +40,7 @@ Screen::Cells with_gpu_cells(Screen::Cells cells, const GpuShare& of) {
 /// The end of a path says most.
 std::string last_of(const std::string& path) {
   constexpr size_t kMax = 36;
-  const size_t dot =
-      path.size() <= kMax ? std::string::npos : path.find('.', path.size() - kMax);
+  const size_t dot = path.size() <= kMax ? std::string::npos : path.find('.', path.size() - kMax);
   return dot == std::string::npos ? path : ".." + path.substr(dot);
 }
 

@@ -15,12 +15,14 @@ constexpr size_t kMaxRanksShown = 8;
 
 std::string number_of(std::optional<int> rank) { return rank ? std::to_string(*rank) : "?"; }
 
+std::string known_ms(std::optional<double> ms) { return ms ? format_ms(*ms) : "unknown"; }
+
 void write_collectives(Screen& screen, const Report& report) {
   std::vector<Screen::Cells> rows;
   for (const CollectiveRow& row : report.collectives) {
     rows.push_back({row.op + (row.ranks ? fmt::format(" of {}", *row.ranks) : ""),
                     format_count(row.calls), row.bytes > 0 ? format_bytes(row.bytes) : "",
-                    row.waiting_ms ? format_ms(*row.waiting_ms) : "", format_ms(row.transfer_ms),
+                    format_ms(row.total_ms), known_ms(row.waiting_ms), known_ms(row.transfer_ms),
                     format_ms(row.exposed_ms),
                     row.bus_gb_s ? format_figure(*row.bus_gb_s) + " GB/s" : "",
                     row.link_fraction ? format_percent(*row.link_fraction) : ""});
@@ -28,7 +30,7 @@ void write_collectives(Screen& screen, const Report& report) {
   screen.gap();
   std::vector<Screen::Heading> headings{{"Collective", Fit::kLeft}};
   for (const char* title :
-       {"Calls a step", "Size", "Waiting", "Transfer", "Exposed", "Bus rate", "Of link"})
+       {"Calls a step", "Size", "Time", "Waiting", "Transfer", "Exposed", "Bus rate", "Of link"})
     headings.push_back({title, Fit::kRight});
   screen.table(headings, rows);
   if (report.communication.pipeline_bubble_ms > 0)

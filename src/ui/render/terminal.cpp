@@ -59,12 +59,11 @@ void write_answer(Screen& screen, const Report& report) {
   if (report.simulation)
     write_simulation(screen, report);
   else if (step.profiled_ms > 0)
-    screen.paragraph(
-        fmt::format("A {}step takes {}{} {} under the profiler. {}",
-                    report.step.kind.empty() ? "" : report.step.kind + " ", real,
-                    is_uneven ? " on average, though the median one took" : ", or",
-                    format_ms(step.profiled_ms), describe_bound(report.verdict)),
-        Tone::kStrong);
+    screen.paragraph(fmt::format("A {}step takes {}{} {} under the profiler. {}",
+                                 report.step.kind.empty() ? "" : report.step.kind + " ", real,
+                                 is_uneven ? " on average, though the median one took" : ", or",
+                                 format_ms(step.profiled_ms), describe_bound(report.verdict)),
+                     Tone::kStrong);
   screen.paragraph(report.verdict.reason);
   write_hot_spot(screen, report);
   write_run(screen, step);

@@ -38,8 +38,8 @@ function ranksSideBySide(ranks) {
 function rankSections({ ranks, stragglers, collectives, step }) {
   const straggler = (late, index) => html("p", {}, html("b", {}, `Rank ${late.rank} holds up the rest (${late.cause}). `),
     `${late.evidence} If it${index ? " and those above" : ""} kept pace, a step would take ${duration(late.step_ms)} (${rangeOf(late)}): ${describeChange(step.real_ms, late.step_ms)}.`);
-  const columns = [["Ranks", "ranks", count], ["Calls", "calls", count], ["Waiting", "waiting_ms", duration], ["Transfer", "transfer_ms", duration],
-    ["Exposed", "exposed_ms", duration], ["Bus GB/s", "bus_gb_s", figure], ["Of the link's peak", "link_fraction", percent]];
+  const columns = [["Ranks", "ranks", count], ["Calls", "calls", count], ["Time", "total_ms", duration], ["Waiting", "waiting_ms", duration],
+    ["Transfer", "transfer_ms", duration], ["Exposed", "exposed_ms", duration], ["Bus GB/s", "bus_gb_s", figure], ["Of the link's peak", "link_fraction", percent]];
   return [
     ranks.some((rank) => rank.steps.length > 0) && section("Ranks", "Each rank's step as recorded, and then how late it came to each step's collectives.",
       stragglers.map(straggler), ranks.length > 1 && ranksSideBySide(ranks), heatMap(ranks)),
