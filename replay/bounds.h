@@ -11,6 +11,9 @@ constexpr int64_t kMib = 1 << 20;
 /// An op on more than this keeps the GPU busy for longer than its launch takes, so it runs eagerly.
 constexpr int64_t kLargestOpBytes = 256 * kMib;
 
+/// Owing an op on more tensors, such as a whole update, saves nothing and keeps them all alive.
+constexpr size_t kMaxListItems = 128;
+
 /// A stretch is launched at this length at the latest, so that the GPU works while Python goes on.
 constexpr size_t kMaxStretchOps = 64;
 /// Nothing but the job's own need ends a stretch before this length.
@@ -24,8 +27,15 @@ constexpr int64_t kMaxHeldBytes = 512 * kMib;
 constexpr uint32_t kVisitsToCapture = 3;
 /// A tensor of this size is as good as free to copy.
 constexpr int64_t kSmallTensorBytes = kMib / 4;
+/// Copying this much for each op of a stretch takes a tenth of the time of its kernels, at most.
+constexpr int64_t kCheapStagedBytesPerOp = kMib / 2;
 /// Copying more than this for each op of a stretch would cost what its graph saves.
 constexpr int64_t kMaxStagedBytesPerOp = 4 * kMib;
+
+/// A backward pass is recorded when its graph comes for this time, and is not dispatched again.
+constexpr uint64_t kPassesToPlan = 4;
+/// No more passes are recorded once their graphs take this many words.
+constexpr size_t kMaxPlanWords = 8'000'000;
 
 /// Where the tape has this many branches for one operator, a new form of it runs eagerly.
 constexpr size_t kMaxBranches = 8;

@@ -1,7 +1,6 @@
 #include "call.h"
 
 #include <bit>
-#include <cstring>
 
 #include "allocations.h"
 #include "bounds.h"
@@ -58,12 +57,15 @@ bool Call::read(const c10::OperatorHandle& op, const Traits& traits,
   operands_.clear();
   operand_bytes_ = 0;
 
-  const ThreadMode mode = ThreadMode::now();
-  add(reinterpret_cast<uintptr_t>(schema_), device.index(), settings, bits_of(mode.included),
-      bits_of(mode.excluded), mode.autocast_dtype, mode.has_grad);
+  add(reinterpret_cast<uintptr_t>(schema_), device.index(), settings);
+  ThreadMode::now().describe(words_);
+  size_t items = 0;
   for (const c10::IValue& value : arguments) {
-    if (value.isList()) add(&value - arguments.data(), value.toListRef().size());
+    if (!value.isList()) continue;
+    add(&value - arguments.data(), value.toListRef().size());
+    items += value.toListRef().size();
   }
+  if (items > kMaxListItems) return false;
   bool is_read = true;
   for_each_leaf(arguments, [&](Position position, const c10::IValue& value) {
     is_read = is_read && add_value(position, value);
@@ -85,10 +87,10 @@ bool Call::add_value(Position position, const c10::IValue& value) {
   } else if (value.isComplexDouble()) {
     const c10::complex<double> number = value.toComplexDouble();
     add(Kind::kComplex);
-    add_bytes(&number, sizeof number);
+    append_bytes(words_, &number, sizeof number);
   } else if (value.isString()) {
     add(Kind::kString);
-    add_bytes(value.toStringRef().data(), value.toStringRef().size());
+    append_bytes(words_, value.toStringRef().data(), value.toStringRef().size());
   } else if (value.isDevice() && value.toDevice().type() == backend::kType) {
     add(Kind::kDevice);
     return with_index(value.toDevice()) == device_;
@@ -106,10 +108,8 @@ bool Call::add_tensor(Position position, const at::Tensor& tensor) {
       schema_->arguments()[position.value].name() == "indices")
     return false;
   if (tensor.numel() > 0 && !is_allocators(tensor.storage())) return false;
-  add(Kind::kTensor, tensor.scalar_type(), tensor.dim(),
-      reinterpret_cast<uintptr_t>(address_of(tensor)) % kAlignmentBytes);
-  words_.insert(words_.end(), tensor.sizes().begin(), tensor.sizes().end());
-  words_.insert(words_.end(), tensor.strides().begin(), tensor.strides().end());
+  add(Kind::kTensor);
+  append_layout(words_, tensor);
   operands_.push_back({position, &tensor});
   operand_bytes_ += std::min(tensor.numel() * tensor.element_size(),
                              static_cast<int64_t>(tensor.storage().nbytes()));
@@ -123,15 +123,8 @@ bool Call::add_number(Position position, const at::Tensor& tensor) {
     return true;
   }
   add(Kind::kNumber, tensor.scalar_type(), tensor.unsafeGetTensorImpl()->is_wrapped_number());
-  add_bytes(address_of(tensor), tensor.itemsize());
+  append_bytes(words_, address_of(tensor), tensor.itemsize());
   return true;
-}
-
-void Call::add_bytes(const void* data, size_t bytes) {
-  add(bytes);
-  const size_t first = words_.size();
-  words_.resize(first + (bytes + sizeof(uint64_t) - 1) / sizeof(uint64_t));
-  std::memcpy(words_.data() + first, data, bytes);
 }
 
 /// Some ops lay out their results by whether their operands share a storage, or refuse such

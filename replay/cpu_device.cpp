@@ -14,7 +14,7 @@ class CpuDevice final : public Device {
 
   bool is_on_default_stream() const override { return true; }
   void on_default_stream(c10::function_ref<void()> work) override { work(); }
-  Graph capture(const std::function<void()>& work) override { return work; }
+  Graph capture(const std::function<void()>& work, bool /*has_draws*/) override { return work; }
 
   void copy(std::span<const Copy> copies) override {
     for (const Copy& one : copies) std::memcpy(one.to, one.from, static_cast<size_t>(one.bytes));

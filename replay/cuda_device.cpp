@@ -43,6 +43,17 @@ struct Pool {
   c10::cuda::MempoolId_t id = at::cuda::graph_pool_handle();
 };
 
+/// PyTorch's own way first launches two kernels for the generator, whether it is used or not.
+void launch(auto& graph, bool has_draws) {
+  if constexpr (requires { graph.raw_cuda_graph_exec(); }) {
+    if (!has_draws) {
+      C10_CUDA_CHECK(cudaGraphLaunch(graph.raw_cuda_graph_exec(), nullptr));
+      return;
+    }
+  }
+  graph.replay();
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(c10::Device id)
@@ -59,7 +70,7 @@ class CudaDevice final : public Device {
     work();
   }
 
-  Graph capture(const std::function<void()>& work) override {
+  Graph capture(const std::function<void()>& work, bool has_draws) override {
     if (!copy_kernel_) copy_kernel_.emplace();
     std::shared_ptr<Pool> pool = pool_.lock();
     if (!pool) pool_ = pool = std::make_shared<Pool>(id().index());
@@ -71,7 +82,7 @@ class CudaDevice final : public Device {
     // A library has taken a loan for its workspace on this stream.
     if (AllocationWatch::open_loans() != loans) pool_.reset();
     if (!graph) return {};
-    return [pool, graph] { graph->replay(); };
+    return [pool, graph, has_draws] { launch(*graph, has_draws); };
   }
 
   void copy(std::span<const Copy> copies) override { copy_kernel_->launch(copies); }

@@ -42,7 +42,7 @@ class Device {
   virtual void on_default_stream(c10::function_ref<void()> work) = 0;
 
   /// Does none of the work. Empty if it cannot be captured.
-  virtual Graph capture(const std::function<void()>& work) = 0;
+  virtual Graph capture(const std::function<void()>& work, bool has_draws) = 0;
   virtual void copy(std::span<const Copy> copies) = 0;
 
   /// Nothing if the generator does not count its draws. Then random ops run eagerly.

@@ -100,6 +100,8 @@ struct Image {
     return images;
   }
 
+  std::string name() const { return path.substr(path.rfind('/') + 1); }
+
   template <typename T>
   T* at(uintptr_t offset) const {
     return reinterpret_cast<T*>(base + offset);  // NOLINT(performance-no-int-to-ptr)
@@ -133,6 +135,25 @@ struct Image {
 
   std::span<const Elf64_Rela> relocations(Elf64_Sxword tag, Elf64_Sxword size_tag) const {
     return {table<Elf64_Rela>(tag), value(size_tag) / sizeof(Elf64_Rela)};
+  }
+
+  /// Calls `visit(name, slot, is_lazy)` for each pointer to a function that the loader fills in.
+  template <typename Visit>
+  void for_each_import(const Visit& visit) const {
+    const auto* symbols = table<Elf64_Sym>(DT_SYMTAB);
+    const auto* names = table<char>(DT_STRTAB);
+    // The relative relocations come first. There may be millions, and they name no symbol.
+    const auto eager = relocations(DT_RELA, DT_RELASZ).subspan(value(DT_RELACOUNT));
+    for (const auto& group : {eager, relocations(DT_JMPREL, DT_PLTRELSZ)}) {
+      for (const Elf64_Rela& relocation : group) {
+        const auto type = ELF64_R_TYPE(relocation.r_info);
+        const Elf64_Sym& symbol = symbols[ELF64_R_SYM(relocation.r_info)];
+        const bool is_pointer = type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT ||
+                                (type == R_X86_64_64 && relocation.r_addend == 0);
+        if (is_pointer && ELF64_ST_TYPE(symbol.st_info) != STT_OBJECT)
+          visit(names + symbol.st_name, at<void*>(relocation.r_offset), type == R_X86_64_JUMP_SLOT);
+      }
+    }
   }
 };
 
@@ -172,33 +193,20 @@ void divert_imports(const Image& image, ImportRule rule) {
   // This waits for a library that is still being loaded, and keeps it loaded from now on.
   void* handle = dlopen(image.path.empty() ? nullptr : image.path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (handle == nullptr) return;
-  const std::string library = image.path.substr(image.path.rfind('/') + 1);
-  const auto* symbols = image.table<Elf64_Sym>(DT_SYMTAB);
-  const auto* names = image.table<char>(DT_STRTAB);
-  // The relative relocations come first. There may be millions, and they name no symbol.
-  const auto eager = image.relocations(DT_RELA, DT_RELASZ).subspan(image.value(DT_RELACOUNT));
-  for (const auto& relocations : {eager, image.relocations(DT_JMPREL, DT_PLTRELSZ)}) {
-    for (const Elf64_Rela& relocation : relocations) {
-      const auto type = ELF64_R_TYPE(relocation.r_info);
-      const Elf64_Sym& symbol = symbols[ELF64_R_SYM(relocation.r_info)];
-      const bool is_pointer = type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT ||
-                              (type == R_X86_64_64 && relocation.r_addend == 0);
-      if (!is_pointer || ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT) continue;
-      const char* name = names + symbol.st_name;
-      const Handler handler = rule(library, name);
-      if (handler == nullptr) continue;
-      void** slot = image.at<void*>(relocation.r_offset);
-      void* function = *slot;
-      // Until its first call an import leads to the loader, which would then write over the stub.
-      if (type == R_X86_64_JUMP_SLOT && image.segment_with(PT_LOAD, function) != nullptr) {
-        function = dlsym(handle, name);
-        if (function == nullptr) function = dlsym(RTLD_DEFAULT, name);
-      }
-      if (function == nullptr) continue;
-      store(image, slot, stub_for({handler, function}));
-      diverted_imports.emplace(library, name);
+  const std::string library = image.name();
+  image.for_each_import([&](const char* name, void** slot, bool is_lazy) {
+    const Handler handler = rule(library, name);
+    if (handler == nullptr) return;
+    void* function = *slot;
+    // Until its first call an import leads to the loader, which would then write over the stub.
+    if (is_lazy && image.segment_with(PT_LOAD, function) != nullptr) {
+      function = dlsym(handle, name);
+      if (function == nullptr) function = dlsym(RTLD_DEFAULT, name);
     }
-  }
+    if (function == nullptr) return;
+    store(image, slot, stub_for({handler, function}));
+    diverted_imports.emplace(library, name);
+  });
 }
 
 }  // namespace
@@ -225,6 +233,16 @@ bool is_import_diverted(std::string_view library_prefix, std::string_view symbol
   return std::ranges::any_of(diverted_imports, [&](const auto& import) {
     return import.first.starts_with(library_prefix) && import.second == symbol;
   });
+}
+
+void replace_import(std::string_view library_prefix, std::string_view symbol_prefix,
+                    void* function) {
+  for (const Image& image : Image::all()) {
+    if (!image.name().starts_with(library_prefix)) continue;
+    image.for_each_import([&](std::string_view name, void** slot, bool /*is_lazy*/) {
+      if (name.starts_with(symbol_prefix)) store(image, slot, function);
+    });
+  }
 }
 
 void divert(void** slot, Handler handler) { overwrite(slot, stub_for({handler, *slot})); }

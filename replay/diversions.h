@@ -18,6 +18,10 @@ using ImportRule = Handler (*)(std::string_view library, std::string_view symbol
 void divert_new_imports(ImportRule rule);
 bool is_import_diverted(std::string_view library_prefix, std::string_view symbol);
 
+/// The library then calls `function` in place of its import. Nothing is done if it has none such.
+void replace_import(std::string_view library_prefix, std::string_view symbol_prefix,
+                    void* function);
+
 /// For those who look the function up by name from now on. Nothing is done if it is not there.
 void divert_export(const char* library, const char* name, Handler handler);
 

@@ -7,11 +7,6 @@
 
 #include "interception.h"
 
-// Its header brings in all of autograd.
-namespace torch::autograd {
-TORCH_API int get_current_graph_task_id();
-}
-
 namespace ridgeline::replay {
 
 Engine::Engine(std::vector<std::string> library_folders, bool may_rest)
@@ -21,6 +16,7 @@ void Engine::start() {
   is_main_thread_ = true;
   join_dispatcher();
   lay_tripwires(*this);
+  watch_backward_passes(*this);
   watch_allocations([this] { return make_room(); });
 }
 
@@ -41,7 +37,7 @@ void Engine::dispatch(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       OwnWork::is_under_way() || is_stopped_ ? std::nullopt : device_of(arguments);
   if (!device) return run_below(op, keys, stack);
   if (!is_on_duty() || !is_aten(op)) {
-    settle();
+    before_outside_work();
     return run_below(op, keys, stack);
   }
 
@@ -64,9 +60,13 @@ void Engine::dispatch(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   governor_.review(tally);
   if (is_owed) return;
   const OwnWork own;
-  if (!observed_device) return run_below(op, keys, stack);
-  entry->signature = Signature::observe(op, traits, call_, *observed_device, stack,
-                                        [&] { run_below(op, keys, stack); });
+  const auto run = [&] {
+    if (!observed_device) return run_below(op, keys, stack);
+    entry->signature = Signature::observe(op, traits, call_, *observed_device, stack,
+                                          [&] { run_below(op, keys, stack); });
+  };
+  if (recorder_ != nullptr) return recorder_->note(op, traits, stack, run);
+  run();
 }
 
 /// Null if the call must run eagerly, whatever has been learnt.
@@ -86,6 +86,8 @@ bool Engine::serve(c10::Device device) {
     return stretch_->device()->id() == device;
   settle_in_turn();
   if (is_stopped_) return false;
+  spoil_recording();
+  passes_ = {};
   stretch_ = std::make_unique<Stretch>(backend::open(device), tally_);
   generator_mutex_ = stretch_->device()->generator_mutex();
   if (is_full) signatures_ = {};
@@ -116,8 +118,10 @@ void Engine::settle_in_turn() {
   if (!is_owing_) return;
   const auto settled = c10::make_scope_exit([&] {
     is_owing_ = false;
-    if (is_stopped_) stretch_.reset();
+    if (is_stopped_) stretch_->drop_graphs();
   });
+  if (recorder_ != nullptr && is_main_thread_) recorder_->note(*stretch_);
+  if (recorder_ != nullptr && !is_main_thread_) recorder_->spoil();
   stretch_->settle(
       {.may_capture = is_main_thread_ && !is_stopped_, .has_other_streams = have_streams_met()});
 }
@@ -126,7 +130,7 @@ void Engine::attend() {
   if (is_abandoned_ || OwnWork::is_under_way()) return;
   if (calls_ == std::exchange(calls_when_attended_, calls_)) settle();
   // A compiler's guards, and a backward pass, count on the thread's state staying as it is.
-  if (pauses_ > 0 || torch::autograd::get_current_graph_task_id() != -1) return;
+  if (pauses_ > 0 || is_in_backward()) return;
   governor_.wake_if_rested();
   const bool is_wanted = is_on_duty();
   if (!is_wanted) settle();
@@ -157,7 +161,7 @@ void Engine::stop(const std::string& reason) {
 void Engine::stop_in_turn(const std::string& reason) {
   if (!is_stopped_.exchange(true)) stop_reason_ = reason;
   settle_in_turn();
-  stretch_.reset();
+  if (stretch_) stretch_->drop_graphs();
 }
 
 /// A job that runs out of memory beside the engine may fit without it.
@@ -182,8 +186,17 @@ void Engine::abandon() {
   set_thread_intercepted(false);
 }
 
-void Engine::before_settings_change() {
+void Engine::spoil_recording() {
+  if (is_main_thread_ && recorder_ != nullptr) recorder_->spoil();
+}
+
+void Engine::before_outside_work() {
+  spoil_recording();
   settle();
+}
+
+void Engine::before_settings_change() {
+  before_outside_work();
   settings_.note_change();
 }
 
@@ -199,8 +212,9 @@ std::string Engine::report() {
   const Turn turn = take_turn();
   std::ostringstream text;
   text << "replayed\t" << tally_.replayed << "\ncaptured\t" << tally_.captured << "\nlate\t"
-       << tally_.late << "\neager\t" << tally_.eager << "\nrests\t" << governor_.rests()
-       << "\nstopped\t" << stop_reason_;
+       << tally_.late << "\neager\t" << tally_.eager << "\nplanned_passes\t"
+       << tally_.planned_passes << "\nrests\t" << governor_.rests() << "\nstopped\t"
+       << stop_reason_;
   for (const auto& [line, ops] : blame_.ops_by_line()) text << "\nat " << line << '\t' << ops;
   return text.str();
 }

@@ -1,7 +1,7 @@
 // Checked replay: CUDA graphs for any PyTorch program.
 //
-// All of the job's Python runs, and so does autograd. The engine sits below them in the dispatcher,
-// and leaves out only launches. An op that it has seen before is answered at once with new tensors,
+// All of the job's Python runs. The engine sits below it and autograd in the dispatcher, and
+// leaves out only launches. An op that it has seen before is answered at once with new tensors,
 // and its work is owed. Owed ops form a stretch, and a stretch that recurs is launched as a graph.
 //
 // The invariants:
@@ -15,12 +15,16 @@
 //     or library, and before any setting changes.                                 tripwires.h
 //  5. A random op takes its offsets when it is called, as it would eagerly.       stretch.h
 //  6. Owed work can always be done without a graph, by running its ops.           program.h
+//  7. Autograd is passed over only for a graph of PyTorch's own nodes, with no hooks, which equals
+//     one that it has run in every edge, saved value, layout and mode.            autograd.h
 //
 // Ops are owed only on the main thread, and on the default stream of one device.
 #pragma once
 
 #include <atomic>
 
+#include "backward_passes.h"
+#include "backward_recorder.h"
 #include "blame.h"
 #include "exports.h"
 #include "governor.h"
@@ -29,7 +33,7 @@
 
 namespace ridgeline::replay {
 
-class Engine final : public TripwireListener {
+class Engine final : public TripwireListener, public BackwardListener {
  public:
   Engine(std::vector<std::string> library_folders, bool may_rest);
 
@@ -50,7 +54,8 @@ class Engine final : public TripwireListener {
   /// The child of a fork cannot use the device, and the lock may be held for ever.
   void abandon();
 
-  void before_outside_work() override { settle(); }
+  void on_backward(BackwardCall& call) override;
+  void before_outside_work() override;
   void before_settings_change() override;
   void before_export(const c10::Storage& storage) override;
 
@@ -62,6 +67,12 @@ class Engine final : public TripwireListener {
   bool is_on_duty() const;
   const Traits& traits_of(const c10::OperatorHandle& op);
   bool make_room();
+  void spoil_recording();
+
+  // These are in engine_backward.cpp.
+  std::optional<c10::Device> device_for_plans();
+  void record_backward(BackwardCall& call, BackwardGraph graph, c10::Device device);
+  void replay_backward(const BackwardPlan& plan, BackwardGraph graph, c10::Device device);
 
   // These need the turn.
   Signatures::Entry* recognise(const c10::OperatorHandle& op, const Traits& traits,
@@ -81,16 +92,21 @@ class Engine final : public TripwireListener {
   std::atomic<bool> is_abandoned_ = false;
   std::atomic<int> pauses_ = 0;
   Settings settings_;
+  /// A plan sets gradients without autograd's locks, so none is used once this is true.
+  std::atomic<bool> has_backward_on_other_threads_ = false;
+  std::mutex plan_mutex_;  // held while one may be in use
 
   // Under the lock.
   std::unique_ptr<Stretch> stretch_;
   Exports exports_;
+  BackwardRecorder* recorder_ = nullptr;  // which the main thread may read without it
   Tally tally_;
   std::string stop_reason_;
 
   // The main thread's alone.
   std::unordered_map<c10::OperatorHandle, Traits> traits_;
   Signatures signatures_;
+  BackwardPasses passes_;
   Call call_;
   Governor governor_;
   Blame blame_;

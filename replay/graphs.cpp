@@ -53,7 +53,8 @@ Graphs::Outcome Graphs::launch(std::span<const Slot> slots, Conditions condition
 
   auto& usual = *usual_.try_emplace(usual_placement(slots, conditions.has_other_streams)).first;
   const int64_t bytes = staged_bytes(usual.first);
-  if (bytes > kNegligibleBytes) {
+  const auto ops = static_cast<int64_t>(program_.size());
+  if (bytes > std::max(kNegligibleBytes, kCheapStagedBytesPerOp * ops)) {
     auto& exact = *exact_.try_emplace(with_large_slots_fixed(usual.first, slots)).first;
     if (is_ready(exact, exact_graphs_ < kExactGraphsPerUsual * usual_.size())) {
       exact_graphs_ += outcome == Outcome::kCapturedAndLaunched;
@@ -61,8 +62,7 @@ Graphs::Outcome Graphs::launch(std::span<const Slot> slots, Conditions condition
       return outcome;
     }
   }
-  if (!is_ready(usual, bytes <= kMaxStagedBytesPerOp * static_cast<int64_t>(program_.size())))
-    return Outcome::kNone;
+  if (!is_ready(usual, bytes <= kMaxStagedBytesPerOp * ops)) return Outcome::kNone;
   replay(usual.second, slots, device);
   return outcome;
 }
@@ -146,7 +146,8 @@ void Graphs::capture(const Placement& placement, std::span<const Slot> slots, Va
       }
     }
     variant.graph =
-        device.capture([this, bases] { program_.run(bases, Program::Results::kWrittenInPlace); });
+        device.capture([this, bases] { program_.run(bases, Program::Results::kWrittenInPlace); },
+                       program_.has_draws());
   } catch (const std::exception&) {
     // As when memory is short. No work has been done, so the ops can still be run one by one.
   }

@@ -34,6 +34,11 @@ void set_thread_intercepted(bool is_intercepted) {
   if (!kIsKeyShared) c10::impl::tls_set_dispatch_key_included(kKey, is_intercepted);
 }
 
+bool is_thread_intercepted() {
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  return (keys.included_ - keys.excluded_).has(kKey);
+}
+
 void run_below(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack& stack) {
   const c10::impl::ExcludeDispatchKeyGuard unseen(kOwnKeys);
   op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kKey), &stack);

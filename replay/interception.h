@@ -23,6 +23,7 @@ void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::j
 
 /// Spares this thread the detour, if the key allows that.
 void set_thread_intercepted(bool is_intercepted);
+bool is_thread_intercepted();
 
 /// Runs the op as if the engine were not there.
 void run_below(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);

@@ -57,11 +57,13 @@ GilRelease::~GilRelease() {
   if (thread_state_ != nullptr) PyEval_RestoreThread(thread_state_);
 }
 
+GilHold::GilHold() : state_(PyGILState_Ensure()) {}
+
+GilHold::~GilHold() { PyGILState_Release(state_); }
+
 std::string current_line(const std::function<bool(std::string_view)>& is_wanted) {
-  const int state = PyGILState_Ensure();
-  std::string line = innermost_line(is_wanted);
-  PyGILState_Release(state);
-  return line;
+  const GilHold gil;
+  return innermost_line(is_wanted);
 }
 
 void raise_in_python(const char* message) { PyErr_SetString(PyExc_RuntimeError, message); }

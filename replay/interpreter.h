@@ -18,6 +18,17 @@ class GilRelease {
   void* thread_state_;
 };
 
+/// Has the GIL while it lives.
+class GilHold {
+ public:
+  GilHold();
+  GilHold(const GilHold&) = delete;
+  ~GilHold();
+
+ private:
+  int state_;
+};
+
 /// Such as "train.py:31", for the innermost frame whose file is wanted. Empty if there is none.
 std::string current_line(const std::function<bool(std::string_view)>& is_wanted);
 

@@ -46,6 +46,10 @@ void ThreadMode::enter() const {
   c10::GradMode::set_enabled(has_grad);
 }
 
+void ThreadMode::describe(Words& words) const {
+  append(words, bits_of(included), bits_of(excluded), autocast_dtype, has_grad);
+}
+
 bool ThreadMode::is_ordinary() {
   constexpr c10::DispatchKeySet kOrdinary = c10::default_included_set | kOwnKeys;
   const c10::DispatchKeySet included = c10::impl::tls_local_dispatch_key_set().included_;

@@ -10,6 +10,8 @@
 #include <optional>
 #include <string>
 
+#include "words.h"
+
 namespace ridgeline::replay {
 
 /// The thread's part, which is put back when an owed op is run.
@@ -21,6 +23,7 @@ struct ThreadMode {
 
   static ThreadMode now();
   void enter() const;
+  void describe(Words& words) const;
   /// False under a transform, a tracer, a dispatch mode or a ban on TF32.
   static bool is_ordinary();
 };

@@ -82,8 +82,9 @@ bool is_dropout_seed(const c10::Argument& argument) {
 Traits Traits::of(const c10::OperatorHandle& op) {
   const c10::FunctionSchema& schema = op.schema();
   Traits traits;
-  traits.may_be_owed = !hides_what_it_does(op) && !op.hasTag(at::Tag::dynamic_output_shape) &&
-                       !op.hasTag(at::Tag::data_dependent_output);
+  traits.has_static_results =
+      !op.hasTag(at::Tag::dynamic_output_shape) && !op.hasTag(at::Tag::data_dependent_output);
+  traits.may_be_owed = traits.has_static_results && !hides_what_it_does(op);
   // Indexing has that tag for the sake of masks, which a Call refuses.
   if (schema.name() == "aten::index") traits.may_be_owed = true;
   traits.is_random = op.hasTag(at::Tag::nondeterministic_seeded);

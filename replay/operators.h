@@ -18,6 +18,8 @@ bool is_transparent(const c10::OperatorHandle& op);
 struct Traits {
   /// Whether a call may be owed, if a run of it then shows nothing against that.
   bool may_be_owed = false;
+  /// Whether the layouts of its results follow from those of its operands.
+  bool has_static_results = false;
   bool is_random = false;
   /// By argument.
   std::vector<bool> writes;

@@ -64,6 +64,10 @@ Program::Program(std::vector<Step> steps, c10::Device device)
   }
 }
 
+bool Program::has_draws() const {
+  return std::ranges::any_of(steps_, [](const Step& step) { return step.signature->draws > 0; });
+}
+
 void Program::run(std::span<char* const> bases, Results results) const {
   const ThreadModeGuard mode;
   Memory memory(uses_.size());

@@ -59,6 +59,7 @@ class Program {
   Program(std::vector<Step> steps, c10::Device device);
 
   size_t size() const { return steps_.size(); }
+  bool has_draws() const;
   /// By slot.
   const std::vector<Use>& uses() const { return uses_; }
 

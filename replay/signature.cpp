@@ -1,9 +1,6 @@
 #include "signature.h"
 
-#include <c10/core/CPUAllocator.h>
-
 #include <algorithm>
-#include <cstring>
 
 #include "bounds.h"
 #include "interception.h"
@@ -11,33 +8,6 @@
 
 namespace ridgeline::replay {
 namespace {
-
-/// Appends copies that share no list with the originals.
-void append_copies(c10::ArrayRef<c10::IValue> values, torch::jit::Stack& stack) {
-  for (const c10::IValue& value : values)
-    stack.push_back(value.isList() ? c10::IValue(value.toList().copy()) : value);
-}
-
-void put(at::Tensor tensor, Position position, c10::IValue* values) {
-  if (position.item < 0)
-    values[position.value] = std::move(tensor);
-  else
-    values[position.value].toList().set(static_cast<size_t>(position.item), std::move(tensor));
-}
-
-/// Of a single number on the CPU, which the job may go on to change.
-at::Tensor copy_of_number(const at::Tensor& number) {
-  const c10::Storage storage(c10::Storage::use_byte_size_t(), number.itemsize(),
-                             c10::GetCPUAllocator());
-  std::memcpy(address_of(storage), address_of(number), number.itemsize());
-  at::Tensor copy = Layout::of(number).over(storage, 0);
-  copy.unsafeGetTensorImpl()->set_wrapped_number(number.unsafeGetTensorImpl()->is_wrapped_number());
-  return copy;
-}
-
-bool is_defined_tensor(const c10::IValue& value) {
-  return value.isTensor() && value.toTensor().defined();
-}
 
 /// Fills a signature from what is there before an op runs, and from what is there after.
 class Observation {
@@ -52,10 +22,10 @@ class Observation {
       signature_->operands.push_back(
           {position, Layout::of(*tensor), traits.writes[position.value]});
       operands_.emplace_back(*tensor, address_of(*tensor));
-      put({}, position, kept.data());
+      position.put({}, kept.data());
     }
     for_each_leaf(kept, [&](Position position, const c10::IValue& value) {
-      if (is_defined_tensor(value)) put(copy_of_number(value.toTensor()), position, kept.data());
+      if (is_defined_tensor(value)) position.put(copy_of_number(value.toTensor()), kept.data());
     });
   }
 
@@ -72,11 +42,11 @@ class Observation {
     if (!is_understood || !has_effect() || !are_buffers_unshared()) return nullptr;
     append_copies(returns, signature_->returns);
     for (const auto& result : signature_->results)
-      put({}, result.position, signature_->returns.data());
-    for (const auto& echo : signature_->echoes) put({}, echo.position, signature_->returns.data());
+      result.position.put({}, signature_->returns.data());
+    for (const auto& echo : signature_->echoes) echo.position.put({}, signature_->returns.data());
     for_each_leaf(signature_->returns, [&](Position position, const c10::IValue& value) {
       if (is_defined_tensor(value))
-        put(copy_of_number(value.toTensor()), position, signature_->returns.data());
+        position.put(copy_of_number(value.toTensor()), signature_->returns.data());
     });
     return std::move(signature_);
   }
@@ -174,16 +144,16 @@ void Signature::answer(const Call& call, std::span<const c10::Storage> storages,
   append_copies(returns, stack);
   c10::IValue* values = stack.data() + stack.size() - returns.size();
   for (size_t index = 0; index < echoes.size(); ++index)
-    put(std::move(echoed[index]), echoes[index].position, values);
+    echoes[index].position.put(std::move(echoed[index]), values);
   for (const Result& result : results)
-    put(result.layout.over(storages[result.buffer], result.offset_bytes), result.position, values);
+    result.position.put(result.layout.over(storages[result.buffer], result.offset_bytes), values);
 }
 
 torch::jit::Stack Signature::run(std::vector<at::Tensor> tensors) const {
   torch::jit::Stack stack;
   append_copies(arguments, stack);
   for (size_t index = 0; index < operands.size(); ++index)
-    put(std::move(tensors[index]), operands[index].position, stack.data());
+    operands[index].position.put(std::move(tensors[index]), stack.data());
   mode.enter();
   op.callBoxed(stack);
   return stack;
@@ -208,11 +178,6 @@ void Signatures::drop_unlearnt() {
     return !entry.second.signature;
   });
   words_kept_ = words_;
-}
-
-size_t Signatures::Hash::operator()(const Words& words) const {
-  return std::hash<std::string_view>()(
-      {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint64_t)});
 }
 
 }  // namespace ridgeline::replay

@@ -79,13 +79,9 @@ class Signatures {
   bool is_full() const;
 
  private:
-  struct Hash {
-    size_t operator()(const Words& words) const;
-  };
-
   void drop_unlearnt();
 
-  std::unordered_map<Words, Entry, Hash> entries_;
+  std::unordered_map<Words, Entry, WordsHash> entries_;
   size_t words_ = 0;
   size_t words_kept_ = 0;  // when the unlearnt were last dropped
 };

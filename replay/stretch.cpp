@@ -26,7 +26,8 @@ bool Stretch::owe(const Signature& signature, const Call& call, torch::jit::Stac
   if (signature.draws > 0 && !can_draw()) return false;
   c10::SmallVector<c10::Storage, 4> buffers;
   try {
-    const c10::DeviceGuard on_device(device_->id());
+    c10::OptionalDeviceGuard on_device;
+    if (backend::current_index() != device_->id().index()) on_device.reset_device(device_->id());
     for (const Allocation& buffer : signature.buffers) buffers.push_back(new_storage(buffer.bytes));
   } catch (const c10::OutOfMemoryError&) {
     return false;
@@ -54,6 +55,11 @@ bool Stretch::owe(const Signature& signature, const Call& call, torch::jit::Stac
     add_slot(std::move(buffer), base);
   }
   return true;
+}
+
+void Stretch::owe(Tape::Node& end, std::vector<Slot> slots) {
+  end_ = &end;
+  slots_ = std::move(slots);
 }
 
 /// A slot's base goes with its first operand, so that slices of one dataset all look alike.
@@ -107,10 +113,13 @@ void Stretch::settle(Graphs::Conditions conditions) {
 
 void Stretch::do_work(Graphs::Conditions conditions) {
   const size_t ops = end_->length;
-  tape_.note_end(*end_, *first_);
+  if (first_ != nullptr) tape_.note_end(*end_, *first_);
   if (!end_->graphs)
     end_->graphs = std::make_unique<Graphs>(Program(end_->path(), device_->id()), slots_);
-  switch (end_->graphs->launch(slots_, conditions, *device_, staging_)) {
+  is_launching_ = true;
+  const Graphs::Outcome outcome = end_->graphs->launch(slots_, conditions, *device_, staging_);
+  is_launching_ = false;
+  switch (outcome) {
     case Graphs::Outcome::kCapturedAndLaunched:
       captured_ops_ += ops;
       tally_.captured += ops;
@@ -129,14 +138,14 @@ void Stretch::run_late(const Program& program) {
     else
       bases[index] = slots_[index].base;
   }
-  is_running_late_ = true;
   program.run(bases, Program::Results::kCopied);
 }
 
 bool Stretch::drop_graphs() {
-  if (!is_running_late_) return false;
+  if (is_launching_) return false;
   tape_.drop_graphs();
   staging_ = {};
+  captured_ops_ = 0;
   return true;
 }
 
@@ -146,7 +155,8 @@ void Stretch::clear() {
   slot_numbers_.clear();
   held_bytes_ = 0;
   draws_.reset();
-  is_running_late_ = false;
+  first_ = nullptr;
+  is_launching_ = false;
 }
 
 }  // namespace ridgeline::replay

@@ -13,6 +13,7 @@ struct Tally {
   uint64_t captured = 0;  // of those, into a new graph
   uint64_t late = 0;      // owed, and then run one by one
   uint64_t eager = 0;
+  uint64_t planned_passes = 0;  // backward passes that were not dispatched
 
   uint64_t all() const { return replayed + late + eager; }
 };
@@ -26,14 +27,19 @@ class Stretch {
   bool is_empty() const { return end_->length == 0; }
   bool has_graphs() const { return captured_ops_ > 0; }
   bool is_full() const;
+  Tape::Node& end() const { return *end_; }
+  const std::vector<Slot>& slots() const { return slots_; }
+  bool has_draws() const { return draws_.has_value(); }
 
   /// Answers the call on the stack, and owes its work. If false, nothing has changed.
   bool owe(const Signature& signature, const Call& call, torch::jit::Stack& stack);
+  /// Owes a whole stretch that has been settled before, on other slots. It must be empty.
+  void owe(Tape::Node& end, std::vector<Slot> slots);
   bool is_time_to_launch() { return tape_.is_time_to_launch(*end_, held_bytes_); }
 
   /// Queues all owed work on the default stream.
   void settle(Graphs::Conditions conditions);
-  /// Frees the graphs' memory in the middle of settling. False if they are being used for it.
+  /// Frees the graphs' memory. False if they are being launched.
   bool drop_graphs();
 
  private:
@@ -64,7 +70,7 @@ class Stretch {
   ska::flat_hash_map<const c10::StorageImpl*, uint32_t> slot_numbers_;
   int64_t held_bytes_ = 0;
   std::optional<Draws> draws_;
-  bool is_running_late_ = false;
+  bool is_launching_ = false;
   Step step_;  // kept for its capacity
 };
 

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 PARTS = 32 if DEVICE == "cuda" else 1
 STRIDE = 1 if DEVICE == "cuda" else 3
 SAMPLES = 4 if DEVICE == "cuda" else 2
-ROUNDS = 7  # two to learn the ops, three to capture them, and two from the graph
+ROUNDS = 7  # two to learn the ops, three to capture them, and two from the graph and the plan
 
 # Their results hold whatever was in memory.
 UNSET = ("empty", "new_empty", "resize")
@@ -41,8 +41,10 @@ def with_gradients(function, inputs, weights=()):
     outputs, sources = differentiable(results), differentiable([args, kwargs, list(weights)])
     if not outputs or not sources:
         return results, args
-    slopes = [torch.ones_like(output) for output in outputs]
-    return results, args, torch.autograd.grad(outputs, sources, slopes, allow_unused=True)
+    for source in sources:
+        source.grad = None
+    torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+    return results, args, [source.grad for source in sources]
 
 
 def op_jobs(info):

@@ -25,6 +25,7 @@ AUDITED_WEIGHTS = 16
 AUDITED_BYTES = 2**26  # in any one of them
 ROUNDINGS = 4  # by which a weight or a moment may differ
 UPDATE_SHARE = 1e-3  # and by this much of its change
+COUNTS_PER_TABLE = 4096
 
 # The update's positional arguments: weights, gradients, and a list for each kind of state.
 Lists = tuple[list[Any], ...]
@@ -35,11 +36,25 @@ _DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 _OWN_WAYS = ("fused", "capturable", "differentiable", "has_sparse_grad")
 
 
+@functools.lru_cache(maxsize=64)
+def _table_of_counts(device: torch.device, first: int) -> torch.Tensor:
+    """Each lies 16 bytes from the next, so that all steps look alike to cuda-graphs."""
+    counts = torch.arange(first, first + COUNTS_PER_TABLE, device="cpu").float()
+    return counts.repeat_interleave(4).to(device)[::4]
+
+
+def _count_on(device: torch.device, count: float) -> torch.Tensor:
+    if state.is_simulated or count % 1:
+        return torch.full((), count, dtype=torch.float32, device=device)
+    place = int(count) % COUNTS_PER_TABLE
+    return _table_of_counts(device, int(count) - place)[place]
+
+
 def _fused_adam(kernel: str, _: Function, lists: Lists, settings: dict[str, Any]) -> None:
     """The counts of steps stay on the host, where the unfused optimiser keeps them."""
     *tensors, steps = lists
     groups: dict[Any, list[int]] = defaultdict(list)
-    counts = [1] * len(steps) if state.is_simulated else torch.stack(steps).tolist()
+    counts = [1] * len(steps) if state.is_simulated else list(map(torch.Tensor.tolist, steps))
     for place, (weight, count) in enumerate(zip(tensors[0], counts)):
         groups[weight.device, weight.dtype, count + 1].append(place)
     update = getattr(torch, "_fused_adamw_" if settings.get("decoupled_weight_decay") else kernel)
@@ -47,9 +62,8 @@ def _fused_adam(kernel: str, _: Function, lists: Lists, settings: dict[str, Any]
     switches = {key: bool(settings[key]) for key in ("amsgrad", "maximize")}
     for (device, _, count), places in groups.items():
         chosen = [[part[place] for place in places] if part else [] for part in tensors]
-        step = torch.full((), count, dtype=torch.float32, device=device)
-        update(*chosen, [step] * len(places), **numbers, **switches)
-    torch._foreach_add_(steps, 1)
+        update(*chosen, [_count_on(device, count)] * len(places), **numbers, **switches)
+    torch._foreach_add_(steps, [torch.ones((), device="cpu")] * len(steps))  # faster than a number
 
 
 def _fused_sgd(plain: Function, lists: Lists, settings: dict[str, Any]) -> None:

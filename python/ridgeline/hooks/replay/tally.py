@@ -18,6 +18,7 @@ class Tally:
     captured: int  # of those replayed
     late: int  # owed, and then run one by one
     eager: int
+    planned_passes: int  # backward passes that autograd did not have to dispatch
     rests: int
     stopped: str  # the reason, if the engine has stopped by itself
     unreplayed_by_line: dict[str, int]  # by sampling
@@ -29,10 +30,9 @@ class Tally:
     @classmethod
     def parse(cls, report: str) -> Tally:
         values = dict(row.rpartition("\t")[::2] for row in report.splitlines())
-        counts = (int(values[name]) for name in ("replayed", "captured", "late", "eager", "rests"))
-        replayed, captured, late, eager, rests = counts
-        lines = {name[3:]: int(ops) for name, ops in values.items() if name.startswith("at ")}
-        return cls(replayed, captured, late, eager, rests, values["stopped"], lines)
+        counts = {name: int(value) for name, value in values.items() if name != "stopped"}
+        lines = {name[3:]: counts.pop(name) for name in values if name.startswith("at ")}
+        return cls(**counts, stopped=values["stopped"], unreplayed_by_line=lines)
 
     def summary(self) -> str:
         words = f"cuda-graphs replayed {self.replayed / self.ops:.0%} of {self.ops:,} ops."
