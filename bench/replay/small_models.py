@@ -81,23 +81,39 @@ def resnet18() -> Task:
     return _task(torchvision.models.resnet18(num_classes=10), 128, 3, 32, 32)
 
 
+class _DecoderBlock(nn.Module):
+    def __init__(self, width: int, heads: int, length: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.register_buffer("is_later", torch.ones(length, length, dtype=torch.bool).triu(1))
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Sequential(nn.Linear(width, width), nn.Dropout(0.1))
+        self.widen = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4 * width))
+        self.narrow = nn.Sequential(nn.Linear(4 * width, width), nn.Dropout(0.1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = self.project(x).chunk(3, -1)
+        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        scores = (q @ k.mT * q.shape[-1] ** -0.5).masked_fill(self.is_later, -torch.inf)
+        x = x + self.merge((F.dropout(scores.softmax(-1), 0.1) @ v).transpose(1, 2).flatten(2))
+        y = self.widen(x)  # GELU is written out, as in the first GPTs
+        return x + self.narrow(0.5 * y * (1 + torch.tanh(0.7979 * (y + 0.044715 * y**3))))
+
+
+def gpt() -> Task:
+    blocks = (_DecoderBlock(192, 6, 128) for _ in range(6))
+    head = nn.LayerNorm(192), nn.Linear(192, 80), nn.Flatten(0, 1)
+    tokens = torch.randint(80, (64, 128))
+    return nn.Sequential(nn.Embedding(80, 192), *blocks, *head), tokens, tokens.roll(-1).flatten()
+
+
 class _Logits(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.model(tokens).logits.flatten(0, -2)
-
-
-def gpt() -> Task:
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    config = GPT2Config(vocab_size=80, n_positions=128, n_embd=192, n_layer=6, n_head=6)
-    config.bos_token_id = config.eos_token_id = 0
-    config.use_cache, config._attn_implementation = False, "eager"
-    tokens = torch.randint(80, (64, 128))
-    return _Logits(GPT2LMHeadModel(config)), tokens, tokens.roll(-1).flatten()
+        return self.model(tokens).logits
 
 
 def bert() -> Task:

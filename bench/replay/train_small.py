@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from small_models import TASKS
 
 Step = Callable[[], torch.Tensor]
-WARM_UP_STEPS = 50
+WARM_UP_STEPS = 150  # past the steps that `run` records
 TIMED_STEPS = 20
 
 
@@ -63,7 +63,7 @@ def step_ms(step: Callable[[], object]) -> float:
         return (time.perf_counter() - start) / count * 1e3
 
     mean_ms(WARM_UP_STEPS)
-    return round(median(mean_ms(TIMED_STEPS) for _ in range(3)), 3)
+    return round(median(mean_ms(TIMED_STEPS) for _ in range(5)), 3)
 
 
 def measure(way: str, name: str) -> list[float]:

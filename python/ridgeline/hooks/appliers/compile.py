@@ -30,6 +30,7 @@ from ..core.patches import overriding
 from ..core.tensors import tensors_in
 from ..observe.frames import owner_of
 from ._applier import Declined, ModelApplier
+from ._dynamo import without_shortcuts
 
 MIN_BLOCKS = 4
 EARLY_CALLS = 4  # shapes that differ within these will keep changing
@@ -70,33 +71,6 @@ def _may_differentiate_twice() -> bool:
     return False
 
 
-@functools.cache
-def _shortcuts() -> list[tuple[Any, str]]:
-    """Settings that trade safety for speed, and that this release of PyTorch has."""
-    from torch._dynamo import config as dynamo
-    from torch._functorch import config as autograd
-
-    settings = [
-        (dynamo, "skip_nnmodule_hook_guards"),  # misses a hook that is added late
-        (dynamo, "skip_tensor_guards_with_matching_dict_tags"),  # misses a layer that is unfrozen
-        (dynamo, "skip_guards_on_constant_func_defaults"),
-        (autograd, "donated_buffer"),  # makes `retain_graph` fail
-    ]
-    return [(config, name) for config, name in settings if hasattr(config, name)]
-
-
-@contextmanager
-def _without_shortcuts() -> Iterator[None]:
-    taken = [(config, name) for config, name in _shortcuts() if getattr(config, name)]
-    for config, name in taken:
-        setattr(config, name, False)
-    try:
-        yield
-    finally:
-        for config, name in taken:
-            setattr(config, name, True)
-
-
 class Compile(ModelApplier):
     FIX = "compile"
     COMPILES = True
@@ -133,7 +107,7 @@ class Compile(ModelApplier):
     def scope(self) -> Iterator[None]:
         blocks = self._blocks_to_compile()
         overrides = [call_override(block, self._compiled_block(block)) for block in blocks]
-        with _without_shortcuts(), overriding(overrides):
+        with without_shortcuts(), overriding(overrides):
             yield
 
     def run(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:

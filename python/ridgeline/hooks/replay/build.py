@@ -107,7 +107,11 @@ def unit(device_type: str) -> str:
 
 
 def flags(device_type: str) -> list[str]:
-    folders = [TORCH / "include", TORCH / "include/torch/csrc/api/include", *(_cuda_headers() if device_type == "cuda" else [])]
+    folders = [
+        TORCH / "include",
+        TORCH / "include/torch/csrc/api/include",
+        *(_cuda_headers() if device_type == "cuda" else []),
+    ]
     abi = int(torch.compiled_with_cxx11_abi())
     return [
         *("-std=c++20", "-DNDEBUG", "-DAT_PER_OPERATOR_HEADERS", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"),
