@@ -6,9 +6,10 @@ from . import _core
 
 
 def apply(fixes: str | os.PathLike[str]) -> None:
-    """Applies what `ridgeline tune` found to this process. Call it before the model first runs.
+    """Applies fixes to this process. Call it before the model first runs.
 
-    `fixes` is the path of a tune.json, or a list such as "amp,workers=4". Raises `ridgeline.Error`.
+    `fixes` is "auto", the path of a tune.json, or a list such as "amp,workers=4".
+    Raises `ridgeline.Error`.
     """
     choices = _core.applicable_choices([os.fspath(fixes)])
     if os.environ.get("RIDGELINE_TRIAL") or os.environ.get("RIDGELINE_APPLY"):

@@ -3,6 +3,7 @@
 import contextlib
 
 import torch
+from hooks import auto
 from hooks.appliers import Fixes
 from hooks.appliers import _ledger as ledger
 from hooks.core import state
@@ -16,9 +17,13 @@ class InForce:
         self.undo()
 
     def __call__(self, choices):
-        fixes = Fixes(choices)
+        optional = [entry.kind for entry in auto.CANDIDATES if auto.is_among(choices)]
+        fixes = Fixes(auto.named_beside(choices), optional)
         self._stack.callback(fixes.undo)
-        self._stack.callback(ModelCalls(fixes.wraps).remove)
+        self.chooser = auto.Chooser(fixes) if optional else None
+        if self.chooser:
+            self._stack.callback(self.chooser.undo)
+        self._stack.callback(ModelCalls((self.chooser or fixes).wraps).remove)
 
     def undo(self):
         """What follows is a new job."""

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 
-from . import appliers
+from . import appliers, auto
 from .core.messages import warn
 from .core.models import ModelCalls, Wrap
 from .core.patches import Patches
@@ -55,6 +55,9 @@ class Session:
         self._marks_steps = False
         self.has_recording = False
         self.steps = 0
+
+    def is_recording_in_detail(self) -> bool:
+        return self._recorder is not None and not self._recorder.has_trace
 
     def mark_step(self) -> None:
         """For a job that marks its own steps, which then are the only ones."""
@@ -155,13 +158,17 @@ def _end_job(code: int, *, at_once: bool) -> None:
 
 def attach(stem: Callable[[], str], settings: Settings) -> Session | None:
     """`stem` gives the start of the paths that the calling process records to."""
-    wraps = appliers.install(settings.apply)
+    chooser = auto.install(settings.apply) if auto.is_among(settings.apply) else None
+    wraps = chooser.wraps if chooser else appliers.wraps_for(settings.apply)
     if not settings.records:
         if wraps:
             ModelCalls(wraps)
         return None
     if not settings.is_trial:
-        return Session(stem, settings, wraps, Recorder)
+        session = Session(stem, settings, wraps, Recorder)
+        if chooser:
+            chooser.must_wait = session.is_recording_in_detail
+        return session
     seeds.pin()
     numerics = NumericsRecorder()
     wraps = [numerics.note_weights, *wraps, numerics.watch_calls, numerics.tokens.watch]

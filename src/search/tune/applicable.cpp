@@ -50,9 +50,15 @@ std::vector<std::string> applicable_choices(std::span<const std::string> lists) 
   std::vector<std::string> ids;
   for (const Fix* fix : applicable_fixes()) ids.emplace_back(fix->id);
   std::vector<std::string> named;
-  for (const std::string& list : lists)
-    append(named, list.ends_with(".json") ? choices_in_file(list) : std::vector{list});
+  for (const std::string& list : lists) {
+    if (list.ends_with(".json")) {
+      append(named, choices_in_file(list));
+    } else {
+      for (const std::string_view word : split(list, ',')) named.emplace_back(trimmed(word));
+    }
+  }
   std::vector<std::string> choices;
+  if (std::erase(named, kAuto) > 0) choices.emplace_back(kAuto);
   for (const auto& [fix, amount] : choose_fixes(named)) {
     if (!fix->applier) {
       throw Error(

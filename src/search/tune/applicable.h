@@ -9,6 +9,9 @@
 
 namespace ridgeline {
 
+/// In a list of fixes, it has the job's hooks choose the rest while the job runs.
+inline constexpr std::string_view kAuto = "auto";
+
 /// The fixes that have an applier, with the riskiest first.
 std::vector<const Fix*> applicable_fixes();
 

@@ -132,6 +132,8 @@ Tuning run_trials(const TuneFlags& flags) {
 int run_run(RunFlags flags) {
   flags.settings.say = say;
   flags.settings.apply = applicable_choices(flags.settings.apply);
+  if (!flags.simulate.empty() && std::ranges::count(flags.settings.apply, kAuto) > 0)
+    throw Error("--apply auto times the real job, so --simulate needs the fixes by name.");
   survive_failed_writes();
   const Exit exit = record_and_report(flags);
   if (exit.signal != 0) die_of(exit.signal);

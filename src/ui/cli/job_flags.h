@@ -31,7 +31,9 @@ inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
       *app.add_subcommand("run", "Record a job, with no change to its code, and report");
   RunSettings& settings = flags.settings;
   command.allow_extras();  // for a clearer message than CLI11's, when -- is left out
-  command.add_option("--apply", settings.apply, "Fixes to apply to a PyTorch job, or a tune.json")
+  command
+      .add_option("--apply", settings.apply,
+                  "Fixes to apply to a PyTorch job, auto, or a tune.json")
       ->allow_extra_args(false)
       ->type_name("FIX,...");
   command.add_flag("--stop", settings.stop,

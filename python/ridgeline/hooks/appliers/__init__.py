@@ -9,33 +9,39 @@ from __future__ import annotations
 import atexit
 import importlib
 import os
+from collections.abc import Sequence
 
 from ..core.models import Wrap
 from . import _ledger as ledger
-from ._applier import Declined, ModelApplier, ProcessApplier
+from ._applier import Applier, Declined, ModelApplier, ProcessApplier
 from ._fixed_model import FixedModels
 from ._progress import Progress
 
 announce = ledger.announce
 
 
+def kind_of(fix: str) -> type[Applier]:
+    return importlib.import_module("." + fix.replace("-", "_"), __name__).APPLIER
+
+
 class Fixes:
     """All that were asked for, by ids such as "amp,workers=4"."""
 
-    def __init__(self, choices: str) -> None:
+    def __init__(self, choices: str, optional: Sequence[type[Applier]] = ()) -> None:
+        """Those of `optional` that were not asked for are installed too, each with a switch."""
         amounts = dict(choice.partition("=")[::2] for choice in choices.split(",") if choice)
         ledger.asked.extend(amounts)
         self._progress = Progress()
         self._appliers: list[ProcessApplier] = []
-        for_models: list[type[ModelApplier]] = []
-        for fix, amount in amounts.items():
-            kind = importlib.import_module("." + fix.replace("-", "_"), __name__).APPLIER
-            if issubclass(kind, ModelApplier):
-                for_models.append(kind)
-            else:
-                self._install(kind(), int(amount or 0))
+        kinds = [*map(kind_of, amounts), *(kind for kind in optional if kind.FIX not in amounts)]
+        for kind in kinds:
+            if issubclass(kind, ProcessApplier):
+                self._install(kind(), int(amounts.get(kind.FIX) or 0))
+        for_models = [kind for kind in kinds if issubclass(kind, ModelApplier)]
         self._models = FixedModels(for_models) if for_models else None
         self.wraps: list[Wrap] = [self._models.wrap] if self._models else []
+        switches = [*self._appliers, *(self._models.switches if self._models else ())]
+        self.switches = {switch.FIX: switch for switch in switches if not switch.is_asked_for}
 
     def undo(self) -> None:
         for applier in self._appliers:
@@ -53,9 +59,12 @@ class Fixes:
             ledger.declined(applier.FIX, str(reason))
 
 
-def install(choices: str) -> list[Wrap]:
-    """For the life of the process. Returns what each model's call is to be wrapped in."""
-    if not choices:
-        return []
+def install(choices: str, optional: Sequence[type[Applier]] = ()) -> Fixes:
+    """For the life of the process."""
     atexit.register(ledger.announce_at_exit, os.getpid())
-    return Fixes(choices).wraps
+    return Fixes(choices, optional)
+
+
+def wraps_for(choices: str) -> list[Wrap]:
+    """Installs them, and returns what each model's call is to be wrapped in."""
+    return install(choices).wraps if choices else []

@@ -39,6 +39,28 @@ class Applier:
 class ProcessApplier(Applier):
     """Acts on the whole process, through its patches."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_paused = False
+
+    @property
+    def is_asked_for(self) -> bool:
+        """By name. One that `auto` has chosen takes no risk with the job's memory or time."""
+        return self.FIX in ledger.asked
+
+    @property
+    def uses(self) -> int:
+        """It grows whenever the fix does something that a pause would stop."""
+        return ledger.uses[self.FIX]
+
+    def pause(self, is_paused: bool) -> None:
+        """Between two steps. While it lasts, the job runs as it would without the fix."""
+        self.is_paused = is_paused
+        self._pause_work(is_paused)
+
+    def _pause_work(self, is_paused: bool) -> None:
+        self.patches.suspend() if is_paused else self.patches.resume()
+
     def install(self, amount: int) -> None:
         """`amount` is 0 unless one is given, as in "workers=4". May raise `Declined`."""
         raise NotImplementedError

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import traceback
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +23,7 @@ from ..core.patches import APPLIES, Function, Patches
 from ..core.tensors import tensors_in
 from . import _ledger as ledger
 from . import _progress
-from ._applier import Declined, ModelApplier
+from ._applier import Declined, ModelApplier, ProcessApplier
 from ._model_audit import ModelAudit, chained, scopes_of
 from ._signature import signature_function
 
@@ -53,20 +53,25 @@ def _is_transformed() -> bool:
 
 class FixedModel:
     def __init__(
-        self, model: torch.nn.Module, call: Call, kinds: Sequence[type[ModelApplier]]
+        self,
+        model: torch.nn.Module,
+        call: Call,
+        kinds: Sequence[type[ModelApplier]],
+        paused: Container[str],
     ) -> None:
-        self._model, self._call, self._kinds = model, call, list(kinds)
+        self._model, self._call, self._kinds, self._paused = model, call, list(kinds), paused
         self._lock = threading.RLock()  # a fix's scope changes the model for every thread
         self._thread = threading.get_ident()
         self._builds = 0
         self._bookmark: Bookmark | None = None  # since the latest audit
         self._fixes: list[ModelApplier] = []
+        self._unmade: list[type[ModelApplier]] = []
         self._probe: tuple[loss_probe.LossProbe, ModelApplier, _CallKind] | None = None
         self.backward_fixes: list[ModelApplier] = []  # of the latest call that kept a graph
         self._build()
 
     def undo(self) -> None:
-        self._kinds = []
+        self._kinds, self._unmade = [], []
         for fix in self._fixes:
             fix.undo()
 
@@ -75,12 +80,12 @@ class FixedModel:
             return self._call(*args, **kwargs)
         if state.is_in_backward():  # a checkpoint around the whole model runs it again
             return chained(self._call, self.backward_fixes)(*args, **kwargs)
+        _progress.note_turn(self._model)
         with self._lock:
-            if self._structure.has_changed():
-                self._build()
+            if self._may_have_fixes():
+                self._build() if self._structure.has_changed() else self._make_fixes()
             if state.trains and threading.get_ident() != self._thread:
                 self._drop(self._fixes, "several threads call a model that is being trained")
-            _progress.note_turn(self._model)
             if kind := self._kind_of(args, kwargs):
                 return self._run(kind, args, kwargs)
         if torch.is_grad_enabled():
@@ -99,6 +104,14 @@ class FixedModel:
         if share > loss_probe.MAX_SHARE:
             kind.schedule.hurry()
 
+    def _may_have_fixes(self) -> bool:
+        """A fix that was asked for may come to suit a model whose parts change."""
+        is_wanted = not all(kind.FIX in self._paused for kind in self._unmade)
+        return is_wanted or bool(ledger.asked) or any(map(self._is_at_work, self._fixes))
+
+    def _is_at_work(self, fix: ModelApplier) -> bool:
+        return fix.is_in_force and fix.FIX not in self._paused
+
     def _build(self) -> None:
         """Again whenever the script replaces, adds or removes a part."""
         self._builds += 1
@@ -109,8 +122,13 @@ class FixedModel:
         self._structure = Structure(self._model)
         self._signature_of = signature_function(self._model)
         self._call_kinds: dict[Hashable, _CallKind] = {}
-        self._fixes = []
-        for make in self._kinds:
+        self._fixes, self._unmade = [], list(self._kinds)
+        self._make_fixes()
+
+    def _make_fixes(self) -> None:
+        """One that has always been paused is not made, since that may patch the model's classes."""
+        for make in [kind for kind in self._unmade if kind.FIX not in self._paused]:
+            self._unmade.remove(make)
             try:
                 self._fixes.append(make(self._model))
             except Declined as reason:
@@ -131,7 +149,9 @@ class FixedModel:
             return False
 
     def _kind_of(self, args: Any, kwargs: Any) -> _CallKind | None:
-        suited = [fix for fix in self._fixes if fix.is_in_force and self._suits(fix, args, kwargs)]
+        suited = [
+            fix for fix in self._fixes if self._is_at_work(fix) and self._suits(fix, args, kwargs)
+        ]
         if not suited:
             return None
         key = self._signature_of(args, kwargs), *suited
@@ -150,6 +170,7 @@ class FixedModel:
         elif kind.candidates and not state.is_capturing() and kind.schedule.is_due():
             self._audit(kind, args, kwargs)
         fixes = [fix for fix in kind.fixes if fix.is_in_force]
+        ledger.uses.update(fix.FIX for fix in fixes)
         compilations = state.compilations()
         # A cache would have taken some of a failed call's tokens already.
         may_repeat = fixes and not state.is_capturing() and not cache_name(kwargs)
@@ -234,11 +255,24 @@ class FixedModel:
         return self._call(*args, **kwargs), []
 
 
+class _ModelSwitch(ProcessApplier):
+    """Pauses one fix on every model."""
+
+    def __init__(self, fix: str, paused: set[str]) -> None:
+        super().__init__()
+        self.FIX, self._paused = fix, paused  # type: ignore[misc]
+
+    def _pause_work(self, is_paused: bool) -> None:
+        (self._paused.add if is_paused else self._paused.discard)(self.FIX)
+
+
 class FixedModels:
     """All the job's models, and its backward passes."""
 
     def __init__(self, kinds: Sequence[type[ModelApplier]]) -> None:
         self._kinds = kinds
+        self._paused: set[str] = set()
+        self.switches = [_ModelSwitch(kind.FIX, self._paused) for kind in kinds]
         self._models: weakref.WeakSet[FixedModel] = weakref.WeakSet()
         self._patches = Patches()
         for name in ("backward", "grad"):
@@ -246,7 +280,7 @@ class FixedModels:
 
     def wrap(self, model: torch.nn.Module, call: Call) -> Call:
         state.note_devices(model.parameters())
-        self._models.add(fixed := FixedModel(model, call, self._kinds))
+        self._models.add(fixed := FixedModel(model, call, self._kinds, self._paused))
         return fixed
 
     def undo(self) -> None:

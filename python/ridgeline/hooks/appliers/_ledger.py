@@ -6,7 +6,7 @@ import enum
 import os
 import sys
 import traceback
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from ..core.messages import warn
@@ -33,7 +33,8 @@ class Event(NamedTuple):
     line: int = 0
 
 
-asked: list[str] = []
+asked: list[str] = []  # by name, and not through `auto`
+uses: Counter[str] = Counter()
 _in_force: dict[str, Event] = {}
 _subjects: dict[str, set[int]] = defaultdict(set)  # the models or loaders that each is applied to
 _setbacks: dict[str, Event] = {}
@@ -43,6 +44,7 @@ _has_announced = False
 
 def applied(fix: str, lines: str, subject: object = None) -> None:
     """`lines` do the same in the script itself."""
+    uses[fix] += 1
     _subjects[fix].add(id(subject))
     if fix not in _in_force:
         _setbacks.pop(fix, None)
@@ -51,6 +53,10 @@ def applied(fix: str, lines: str, subject: object = None) -> None:
 
 def is_applied(fix: str) -> bool:
     return fix in _in_force
+
+
+def reason_against(fix: str) -> str:
+    return _setbacks[fix].text if fix in _setbacks else ""
 
 
 def declined(fix: str, reason: str, subject: object = None) -> None:
@@ -63,7 +69,7 @@ def declined(fix: str, reason: str, subject: object = None) -> None:
 def fell_back(fix: str, reason: str) -> None:
     """For some of the job's calls, which then run as they did."""
     declined(fix, reason)
-    if (fix, reason) not in _said:
+    if fix in asked and (fix, reason) not in _said:
         _said.add((fix, reason))
         warn(f"some calls go without {fix}, from step {_progress.step()}: {reason}.")
 
@@ -83,6 +89,14 @@ def failed(fix: str, evidence: str, subject: object = None) -> None:
     if subject is None or not _subjects[fix]:
         _in_force.pop(fix, None)
     _report(_setbacks, fix, Outcome.FAILED, evidence, subject)
+
+
+def withdrawn(fix: str, reason: str, subject: object) -> None:
+    """In silence, since it was right, and only did not pay."""
+    _subjects[fix].discard(id(subject))
+    if not _subjects[fix]:
+        _in_force.pop(fix, None)
+    declined(fix, reason, subject)
 
 
 def events() -> list[Event]:
@@ -117,8 +131,8 @@ def _users_line() -> tuple[str, int]:
 def announce() -> None:
     global _has_announced
     _has_announced = True
-    if _in_force:
-        warn(f"applied {', '.join(_in_force)}.")
+    if named := [fix for fix in _in_force if fix in asked]:
+        warn(f"applied {', '.join(named)}.")
     for event in events():
         if event.outcome is not Outcome.APPLIED:
             warn(f"{event.fix} was not applied: {event.text}.")
@@ -133,5 +147,5 @@ def announce_at_exit(process: int) -> None:
 def clear() -> None:
     global _has_announced
     _has_announced = False
-    for record in (asked, _in_force, _subjects, _setbacks, _said):
+    for record in (asked, uses, _in_force, _subjects, _setbacks, _said):
         record.clear()

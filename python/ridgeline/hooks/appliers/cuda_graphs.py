@@ -28,6 +28,7 @@ class CudaGraphs(ProcessApplier):
     def __init__(self) -> None:
         super().__init__()
         self._engine: Engine | None = None
+        self._pause = contextlib.ExitStack()
 
     def install(self, amount: int) -> None:
         if state.is_simulated or not torch.version.cuda or not torch.cuda.device_count():
@@ -45,11 +46,20 @@ class CudaGraphs(ProcessApplier):
         if self._engine:
             self._engine.stop()
 
+    @property
+    def uses(self) -> int:
+        return self._engine.tally().ops if self._engine else 0
+
+    def _pause_work(self, is_paused: bool) -> None:
+        self._pause.close()
+        if is_paused and self._engine:
+            self._pause.enter_context(self._engine.paused())
+
     def _on_first_use_of_gpu(self, build: Build) -> None:
         """A recording or a trial is of the job's first steps, so it has to wait for the engine."""
         if build.is_done():
             self._start_when_built(build)
-        elif Settings.from_environment().apply:
+        elif self.is_asked_for and Settings.from_environment().apply:
             warn("compiling the engine of cuda-graphs, once for this PyTorch.")
             self._start_when_built(build)
         else:

@@ -9,8 +9,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import itertools
+import time
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +29,7 @@ from ..core.datasets import ArrayDataset, array_dataset_of
 from ..core.patches import APPLIES, Function
 from ..loading.array_batches import ArrayBatches
 from ..loading.deferred import Deferred
+from ..loading.race import Race
 from ..loading.uploads import uploader
 from . import _ledger as ledger
 from . import _progress
@@ -73,7 +76,8 @@ class _Feed:
     def __init__(self) -> None:
         self.is_in_force = True
         self.workers_dataset: Any = None
-        self._batches = ArrayBatches()
+        self.race = Race()
+        self._batches = ArrayBatches(self.race.working)
         self._schedule = Schedule()
         self._audited_form: Any = None
 
@@ -82,7 +86,8 @@ class _Feed:
         if (found := array_dataset_of(source)) is None:
             raise Declined("the dataset is no longer an array with transforms that are known")
         if state.batch_seeding is None:
-            batch = self._batches.make(found, indices, generator)
+            with self.race.working():
+                batch = self._batches.make(found, indices, generator)
         else:  # as the untouched job draws, so that a trial can compare the very same batches
             with state.batch_seeding(indices):
                 batch = self._batches.make(found, indices, None, one_by_one=True)
@@ -90,13 +95,16 @@ class _Feed:
             self._schedule.hurry()
         if not state.is_simulated and self._schedule.is_due():
             with self._schedule.auditing():
-                self._audit(source, found, indices[:AUDITED_ITEMS])
+                self._audit(source, found, indices)
             self._audited_form = self._batches.form
         return batch
 
     def _audit(self, source: _Source, found: ArrayDataset, indices: list[int]) -> None:
+        scale, indices = max(1, len(indices) / AUDITED_ITEMS), indices[:AUDITED_ITEMS]
         with generators.rewinding(generators.on_host()):
+            start_s = time.perf_counter()
             expected = default_collate([source.dataset[index] for index in indices])
+            self.race.note_plain_batch(scale * (time.perf_counter() - start_s))
         with generators.rewinding(generators.on_host()):
             batch = self._batches.make(found, indices, None, one_by_one=True)
         if isinstance(batch[0], Deferred):
@@ -112,9 +120,9 @@ class _Feed:
 
 
 class _ArrayIter(_BaseDataLoaderIter):
-    def __init__(self, loader: Any, feed: _Feed) -> None:
+    def __init__(self, loader: Any, feed: _Feed, fix: GpuData) -> None:
         super().__init__(loader)
-        self._loader, self._feed = loader, feed
+        self._loader, self._feed, self._fix = loader, feed, fix
         dataset = feed.workers_dataset if loader.num_workers else loader.dataset
         self._source = _Source(dataset, loader.collate_fn, loader.batch_sampler)
         # Workers draw from generators of their own, and are given their indices early.
@@ -123,8 +131,12 @@ class _ArrayIter(_BaseDataLoaderIter):
         )
         early = self._num_workers * (loader.prefetch_factor or 0)
         self._chosen = deque(itertools.islice(self._sampler_iter, early))
+        self._from_workers: Iterator[Any] | None = None
 
     def _next_data(self) -> Any:
+        if self._num_workers and not self._feed.is_in_force:
+            self._from_workers = self._from_workers or self._hand_back()
+            return next(self._from_workers)
         with contextlib.suppress(StopIteration):
             self._chosen.append(self._next_index())
         if not self._chosen:
@@ -133,19 +145,45 @@ class _ArrayIter(_BaseDataLoaderIter):
         batch = self._batch_of(self._chosen.popleft())
         if not self._pin_memory:
             return batch
+        if not isinstance(batch, list):
+            return pin_memory(batch)
         return [part if isinstance(part, Deferred) else pin_memory(part) for part in batch]
 
     def _batch_of(self, indices: Any) -> Any:
-        if self._feed.is_in_force:
+        # A pause cannot show the job as it is with workers, so `Race` judges those loaders.
+        if self._feed.is_in_force and (self._num_workers or not self._fix.is_paused):
             try:
                 batch = self._feed.make(self._source, list(map(int, indices)), self._generator)
-                ledger.applied(GpuData.FIX, _LINES, self._loader)
-                return batch
             except Exception as error:
                 self._feed.is_in_force = False
                 ledger.failed(GpuData.FIX, ledger.first_line(error), self._loader)
+            else:
+                self._note_use()
+                return batch
         dataset, collate, _ = self._source
         return _MapDatasetFetcher(dataset, True, collate, False).fetch(indices)
+
+    def _note_use(self) -> None:
+        race = self._feed.race
+        if not self._num_workers or not race.batches:
+            ledger.applied(GpuData.FIX, _LINES, self._loader)
+        if self._num_workers and race.is_lost(self._num_workers) and not self._fix.is_asked_for:
+            self._feed.is_in_force = False
+            ledger.withdrawn(GpuData.FIX, "the loader's own workers are as fast", self._loader)
+
+    def _hand_back(self) -> Iterator[Any]:
+        """Workers like the loader's own make the rest of the pass."""
+        loader = self._loader
+        return DataLoader(
+            self._source.dataset,
+            batch_sampler=itertools.chain(self._chosen, self._sampler_iter),
+            num_workers=loader.num_workers,
+            collate_fn=loader.collate_fn,
+            pin_memory=loader.pin_memory,
+            multiprocessing_context=loader.multiprocessing_context,
+            generator=self._generator,
+            prefetch_factor=loader.prefetch_factor,
+        )._get_iterator()
 
 
 class GpuData(ProcessApplier):
@@ -164,6 +202,9 @@ class GpuData(ProcessApplier):
         for feed in self._feeds.values():
             feed.is_in_force = False
 
+    def _pause_work(self, is_paused: bool) -> None:
+        """Each batch asks whether the fix is paused."""
+
     def _from_arrays(self, plain: Function) -> Function:
         def iterate(loader: Any) -> Any:
             found = array_dataset_of(loader)
@@ -176,7 +217,7 @@ class GpuData(ProcessApplier):
                 ledger.declined(self.FIX, str(reason))
                 return plain(loader)
             uploader.join(self.FIX)
-            return _ArrayIter(loader, feed)
+            return _ArrayIter(loader, feed, self)
 
         return iterate
 

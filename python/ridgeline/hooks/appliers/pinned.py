@@ -17,6 +17,9 @@ batch.to("cuda", non_blocking=True)"""
         ledger.declined(self.FIX, "the job moves no batch to a GPU with `to` or `cuda`")
         uploader.join(self.FIX, lambda: ledger.applied(self.FIX, self.LINES))
 
+    def _pause_work(self, is_paused: bool) -> None:
+        uploader.pause_moves(is_paused)
+
     def undo(self) -> None:
         super().undo()
         uploader.leave(self.FIX)

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import functools
-import random
-import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
-from torch.utils.data._utils.fetch import _MapDatasetFetcher
 
 from ..core import state
+from ..core.cores import own_cores
 from ..core.patches import APPLIES, Function, overriding
-from ..loading.dataset_state import CannotRunAhead, DatasetState
-from ..loading.forecast import stock_parts
+from ..loading.own_workers import OwnWorkers, probe
 from ..loading.run_ahead import RunAhead
-from ..loading.worker import Worker
 from . import _ledger as ledger
 from . import _progress
-from ._applier import ProcessApplier
+from ._applier import Declined, ProcessApplier
 from ._table import LIMITS
+
+MAX_WORKERS = 16
 
 
 class _Feed:
@@ -46,8 +44,10 @@ class _Feed:
 class _Pass:
     """Takes the places of the sampler and the fetcher in PyTorch's single-process iterator."""
 
-    def __init__(self, loader: Any, iterator: Any, feed: _Feed) -> None:
-        self._loader, self._feed = loader, feed
+    def __init__(self, loader: Any, iterator: Any, feed: _Feed, fix: Workers) -> None:
+        self._loader, self._feed, self._fix = loader, feed, fix
+        self._iterator, self._plain_name = weakref.ref(iterator), iterator._profile_name
+        self._show_workers()
         self._fetcher, self._indices = iterator._dataset_fetcher, iterator._sampler_iter
         self._mark: object = None
 
@@ -69,6 +69,10 @@ class _Pass:
         _progress.note_turn(self._loader)
         if self._feed.ahead is None or self._feed.latest_pass is not self._mark:
             return self._fetcher.fetch(indices)
+        self._show_workers()
+        if self._fix.is_paused:
+            self._feed.ahead.skip()
+            return self._fetcher.fetch(indices)
         is_making, made = False, []
 
         def make() -> Any:
@@ -86,6 +90,14 @@ class _Pass:
             self._fall_back(error)
         return made[0] if made else make()
 
+    def _show_workers(self) -> None:
+        """The recorder counts them, and readers of traces know a wait for them by its name."""
+        iterator: Any = self._iterator()
+        count = 0 if self._fix.is_paused else self._fix.count
+        iterator._workers = [self._feed] * count
+        kind = "MultiProcessing" if count else "SingleProcess"
+        iterator._profile_name = self._plain_name.replace("SingleProcess", kind)
+
     def _fall_back(self, error: Exception) -> None:
         self._feed.stop()
         ledger.failed(Workers.FIX, ledger.first_line(error), self._loader)
@@ -94,36 +106,18 @@ class _Pass:
         return getattr(self._fetcher, name)
 
 
-def _require_free_count(loader: Any) -> None:
-    """A loader's own workers each have a copy of the dataset, and run ahead of the job. More of
-    them give the same only if no batch depends on another, or on which worker makes it."""
-    if not stock_parts(loader._index_sampler):
-        raise CannotRunAhead("more workers would run further ahead of the job's own sampler")
-    fetcher = _MapDatasetFetcher(loader.dataset, loader._auto_collation, loader.collate_fn, False)
-    dataset = DatasetState(fetcher)
-    if "get_worker_info" in dataset.reach.names:
-        raise CannotRunAhead("the dataset asks which worker it is in")
-    generators: Any = (random.Random, torch.Generator)
-    if numpy := sys.modules.get("numpy.random"):
-        generators += (numpy.RandomState, numpy.BitGenerator)
-    if own := [cell.name for cell in dataset.reach.cells if isinstance(cell.holder, generators)]:
-        raise CannotRunAhead(f"each further worker would repeat the draws of {own[0]}")
-    worker = Worker(fetcher, dataset)
-    try:
-        indices = list(range(min(2, len(loader.dataset))))
-        worker.ask(indices if loader._auto_collation else 0, {})
-        worker.take()
-    finally:
-        worker.stop()
-
-
 class Workers(ProcessApplier):
     FIX = "workers"
 
-    def install(self, amount: int) -> None:
-        self._count = amount or LIMITS["kUsualWorkers"]
-        self._lines = f"DataLoader(..., num_workers={self._count}, persistent_workers=True)"
+    def __init__(self) -> None:
+        super().__init__()
         self._feeds: weakref.WeakKeyDictionary[Any, _Feed] = weakref.WeakKeyDictionary()
+
+    def install(self, amount: int) -> None:
+        self.count = amount or self._usual_count()
+        self._is_wanted = self.is_asked_for
+        self._crews: weakref.WeakKeyDictionary[Any, OwnWorkers] = weakref.WeakKeyDictionary()
+        self._lines = f"DataLoader(..., num_workers={self.count}, persistent_workers=True)"
         self.patches.add(DataLoader, "_get_iterator", self._with_workers, APPLIES)
 
     def undo(self) -> None:
@@ -131,13 +125,23 @@ class Workers(ProcessApplier):
         for feed in self._feeds.values():
             feed.stop()
 
+    def _usual_count(self) -> int:
+        if self.is_asked_for:
+            return LIMITS["kUsualWorkers"]
+        if own_cores() == 1:
+            raise Declined("the process has only one core")
+        return min(MAX_WORKERS, own_cores() - 1)
+
+    def _pause_work(self, is_paused: bool) -> None:
+        self._is_wanted |= not is_paused
+
     def _with_workers(self, plain: Function) -> Function:
         def get_iterator(loader: Any) -> Any:
             if state.is_dry_run() or torch.utils.data.get_worker_info():
                 return plain(loader)
             if isinstance(loader.dataset, IterableDataset):
                 ledger.declined(self.FIX, "each worker would repeat an IterableDataset's items")
-            elif loader.num_workers >= self._count:
+            elif loader.num_workers >= self.count:
                 ledger.declined(self.FIX, f"the loader has {loader.num_workers} already")
             elif loader.num_workers > 0 or state.is_simulated:
                 return self._with_more_of_its_own(plain, loader)
@@ -149,27 +153,26 @@ class Workers(ProcessApplier):
 
     def _with_ours(self, iterator: Any, loader: Any) -> Any:
         if loader not in self._feeds:
-            self._feeds[loader] = _Feed(loader, self._count, self._lines)
-        if ahead := self._feeds[loader].ahead:
-            iterator._sampler_iter = iterator._dataset_fetcher = _Pass(
-                loader, iterator, self._feeds[loader]
-            )
-            iterator._workers = [ahead] * self._count  # for the recorder, which counts them
-            # Readers of traces know a wait for workers by this name.
-            iterator._profile_name = iterator._profile_name.replace(
-                "SingleProcess", "MultiProcessing"
-            )
+            self._feeds[loader] = _Feed(loader, self.count, self._lines)
+        elif not self._is_wanted:  # readying a pass takes time, and the first showed no need
+            return iterator
+        if (feed := self._feeds[loader]).ahead:
+            iterator._sampler_iter = iterator._dataset_fetcher = _Pass(loader, iterator, feed, self)
         return iterator
 
     def _with_more_of_its_own(self, plain: Function, loader: Any) -> Any:
+        count = self.count
         try:
-            if not state.is_simulated:
-                _require_free_count(loader)
+            if self.is_asked_for and not state.is_simulated:
+                probe(loader)
+            elif not self.is_asked_for:
+                count = self._crews.setdefault(loader, OwnWorkers()).count_for_pass(loader, count)
         except Exception as reason:
             ledger.fell_back(self.FIX, ledger.first_line(reason))
             return plain(loader)
-        ledger.applied(self.FIX, f"DataLoader(..., num_workers={self._count})", loader)
-        settings = {"num_workers": self._count, "prefetch_factor": loader.prefetch_factor or 2}
+        if count > loader.num_workers:
+            ledger.applied(self.FIX, f"DataLoader(..., num_workers={count})", loader)
+        settings = {"num_workers": count, "prefetch_factor": loader.prefetch_factor or 2}
         with overriding([(vars(loader), name, value) for name, value in settings.items()]):
             return plain(loader)
 

@@ -17,6 +17,7 @@ TIME_SHARE = 0.005  # of the run, for all audits together
 ALLOWANCE_S = 2.0  # beyond that share, so that a job's first steps are well covered
 LONGEST_INTERVAL_S = 60
 
+allowance_s = ALLOWANCE_S
 _epochs = 0  # passes that any loader has begun
 _began_s = time.perf_counter()
 
@@ -70,7 +71,7 @@ class Schedule:
         )
         return (
             is_wanted
-            and state.audit_s + self._cost_s <= ALLOWANCE_S + TIME_SHARE * (now_s - _began_s)
+            and state.audit_s + self._cost_s <= allowance_s + TIME_SHARE * (now_s - _began_s)
             and not torch.autograd._profiler_enabled()  # a profile should show the usual step
         )
 

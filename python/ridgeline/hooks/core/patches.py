@@ -85,18 +85,24 @@ class Patches:
             self._take_out()
             self._made.clear()
 
-    @contextlib.contextmanager
-    def suspended(self) -> Iterator[None]:
+    def suspend(self) -> None:
         with _lock:
             self._take_out()
+
+    def resume(self) -> None:
+        with _lock:
+            for stack, entry in self._made:
+                if entry not in stack.layers:
+                    stack.layers.append(entry)
+                    stack.install()
+
+    @contextlib.contextmanager
+    def suspended(self) -> Iterator[None]:
+        self.suspend()
         try:
             yield
         finally:
-            with _lock:
-                for stack, entry in self._made:
-                    if entry not in stack.layers:
-                        stack.layers.append(entry)
-                        stack.install()
+            self.resume()
 
     def _take_out(self) -> None:
         for stack, entry in self._made:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import array
 import copy
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -38,7 +39,9 @@ def _as_nchw(images: torch.Tensor) -> torch.Tensor:
 
 
 class ArrayBatches:
-    def __init__(self) -> None:
+    def __init__(self, working: Callable[[], AbstractContextManager[None]]) -> None:
+        """`working` is entered for the work that is left until the script uses a batch."""
+        self._working = working
         self._transform: BatchTransform | None = None
         self._made_for: Any = None
         self._settings: Snapshot | None = None
@@ -71,9 +74,16 @@ class ArrayBatches:
             uploader.hold_other_streams(device)
             return batch
 
+        def compute_later(device: torch.device) -> torch.Tensor:
+            with self._working():
+                return compute(device)
+
         if state.is_simulated or not torch.cuda.is_available():
             return [compute(torch.device("cpu")), labels]
-        return [Deferred.of((len(indices), *transform.shape), transform.dtype, compute), labels]
+        return [
+            Deferred.of((len(indices), *transform.shape), transform.dtype, compute_later),
+            labels,
+        ]
 
     def _transform_for(self, found: ArrayDataset, images: torch.Tensor) -> BatchTransform:
         """It has copies of the steps, since a batch may be computed after they have changed."""

@@ -54,10 +54,16 @@ class Forecast:
         self._batches_at_once = max(64, INDICES_AT_ONCE // batch_size)
         self._cells = _reach_of(sampler).cells
         self._iterator: Any = None
-        self._its_state: tuple[Snapshot, generators.States] | None = None
+        self._its_state = self._save()
         self._has_ended = False
         self.upcoming: deque[Any] = deque()
-        self.extend_to(1)
+
+    def skip(self, count: int) -> None:
+        self.extend_to(count)
+        while count and self.upcoming:
+            self.upcoming.popleft()
+            count -= 1
+            self.extend_to(min(1, count))
 
     def extend_to(self, count: int) -> None:
         """Or to the end of the pass. A second iterator runs in a state of its own."""
@@ -65,7 +71,7 @@ class Forecast:
             return
         jobs_state = self._save()
         try:
-            for part in self._its_state or ():
+            for part in self._its_state:
                 part.restore()
             with contained():
                 if self._iterator is None:

@@ -87,7 +87,7 @@ class RunAhead:
         self._pool: _Pool | None = None
         self._schedule = Schedule()
         self._forecast: Forecast | None = None
-        self._pause = self._pause_left = self._short_passes = 0
+        self._pause = self._pause_left = self._short_passes = self._skipped = 0
         self._batch = SHORT_PASS + 1  # of the pass, counted from 1
         self._keys: Seeds = {}
         self._checks_s: list[float] = []
@@ -105,7 +105,7 @@ class RunAhead:
     def begin_pass(self, fetcher: Any, sampler: Any, batch_size: int) -> None:
         """Just before the sampler gives its first batch."""
         self._short_passes = self._short_passes + 1 if self._batch <= SHORT_PASS else 0
-        self._batch, self._forecast = 0, None
+        self._batch, self._skipped, self._forecast = 0, 0, None
         self._keys = {name: zlib.crc32(of.get()) for name, of in generators.on_host().items()}
         try:
             if self._short_passes >= MAX_SHORT_PASSES:
@@ -118,6 +118,11 @@ class RunAhead:
                 self._pool.discard_asked()
                 return
         self.stop()  # a change between passes, as by `set_epoch`, is no reason to pause
+
+    def skip(self) -> None:
+        """The main process makes the next batch, and the workers wait."""
+        self._batch += 1
+        self._skipped += 1
 
     def fetch(self, fetcher: Any, indices: Any, make: Callable[[], Any]) -> Any:
         """`make` makes the batch in this process, and is called at most once. Raises
@@ -154,7 +159,11 @@ class RunAhead:
     def _take(self, fetcher: Any, indices: Any) -> WorkerResult | None:
         if self._forecast is None:
             return None
+        if (skipped := self._skipped) and self._pool:
+            self._pool.discard_asked()
+        self._skipped = 0
         try:
+            self._forecast.skip(skipped)
             self._forecast.extend_to(1)
             self._ask_ahead(self._batch)
             upcoming = self._forecast.upcoming

@@ -43,7 +43,7 @@ class Uploader:
     """One serves all the fixes that use it, until the last of them leaves."""
 
     def __init__(self) -> None:
-        self._patches = Patches()
+        self._patches, self._moves = Patches(), Patches()
         self._users: dict[str, Callable[[], None]] = {}
         self._side_streams: dict[Any, Any] = {}
         self._jobs_streams: set[Any] = set()
@@ -52,18 +52,21 @@ class Uploader:
 
     def join(self, fix: str, on_upload: Callable[[], None] = lambda: None) -> None:
         if not self._users:
-            self._patches.add(_BaseDataLoaderIter, "__next__", self._noting_batches, APPLIES)
+            self._moves.add(_BaseDataLoaderIter, "__next__", self._noting_batches, APPLIES)
             self._patches.before(torch.cuda, "set_stream", self._note_stream, APPLIES)
             for name in ("to", "cuda"):
-                self._patches.add(
-                    torch.Tensor, name, functools.partial(self._moving, name), APPLIES
-                )
+                self._moves.add(torch.Tensor, name, functools.partial(self._moving, name), APPLIES)
         self._users[fix] = on_upload
 
     def leave(self, fix: str) -> None:
         self._users.pop(fix, None)
         if not self._users:
             self._patches.undo()
+            self._moves.undo()
+
+    def pause_moves(self, is_paused: bool) -> None:
+        """The script's own calls of `to` and `cuda` are then left as they are."""
+        self._moves.suspend() if is_paused else self._moves.resume()
 
     def upload(self, tensor: torch.Tensor, gpu: torch.device, *, copies: bool = True) -> Any:
         if copies:

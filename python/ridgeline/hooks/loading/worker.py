@@ -7,6 +7,7 @@ import gc
 import os
 import signal
 import sys
+import time
 from collections import deque
 from collections.abc import Mapping
 from multiprocessing.connection import Connection, Pipe
@@ -33,6 +34,7 @@ class WorkerResult(NamedTuple):
     batch: Any
     reads: Reads
     drawn_from: list[str]  # global generators
+    making_s: float
 
 
 def seed_generators(seeds: Seeds) -> None:
@@ -74,11 +76,12 @@ class _WorkerLoop:
         seed_generators(seeds)
         states = generators.States(generators.on_host())
         self._files.begin()
+        start_s = time.perf_counter()
         with state.dry_run():
             batch = self._fetcher.fetch(indices)
-        made = WorkerResult(
-            batch, self._dataset.take_reads(self._files.take()), states.drawn_from()
-        )
+        making_s = time.perf_counter() - start_s
+        reads = self._dataset.take_reads(self._files.take())
+        made = WorkerResult(batch, reads, states.drawn_from(), making_s)
         if written := self._dataset.first_change():
             raise CannotRunAhead(f"making a batch changes {written}")
         if self._is_first:

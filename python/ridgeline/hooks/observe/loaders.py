@@ -130,6 +130,7 @@ class Loaders:
                 self.is_starting = False
             if known := getattr(iterator, "_followed", None):
                 known.batches += 1
+                known.workers = len(getattr(iterator, "_workers", ()))
                 self._last_drawn = known
             return batch
 

@@ -46,7 +46,7 @@ class Recorder:
     def __init__(self, stem: str, settings: Settings, finder: StepFinder, loaders: Loaders) -> None:
         self._stem, self._settings, self._finder, self._loaders = stem, settings, finder, loaders
         self._facts: dict[str, Any] = {"recorder": "torch", "was_stopped": int(settings.stops)}
-        self._has_trace = False
+        self.has_trace = False
         self._stopwatch = Stopwatch(self._facts)
         self._window = Window(stem, settings.records_memory, self._note_trace)
         self._run_profile: RunProfile | None = None
@@ -57,7 +57,7 @@ class Recorder:
     def step(self) -> None:
         """Call at the same point of every step, always on the same thread."""
         self.steps += 1
-        if self._settings.stops and not self._has_trace:
+        if self._settings.stops and not self.has_trace:
             conflicts.check()  # now, since the steps until the profile would be wasted
         self._loaders.step()
         if self._run_profile is not None and self._run_profile.is_open:
@@ -75,7 +75,7 @@ class Recorder:
         self._plan.close()
         self._save_facts(complete=True)
         self._run_profile = None
-        return self._has_trace
+        return self.has_trace
 
     def _run(self) -> Plan:
         for _ in range(WARM_UP_STEPS):
@@ -128,7 +128,7 @@ class Recorder:
                 self._facts["step_ms"] = 1e3 * times.total_s / times.count
 
     def _note_trace(self) -> None:
-        self._has_trace = True
+        self.has_trace = True
         self._facts["rank"] = state.rank()
         for gpu in state.gpus()[:1]:
             self._facts["uuid"] = str(getattr(torch.cuda.get_device_properties(gpu), "uuid", ""))
@@ -138,7 +138,7 @@ class Recorder:
         self._save_facts(complete=False)
 
     def _save_facts(self, *, complete: bool) -> None:
-        if not self._has_trace:
+        if not self.has_trace:
             return
         if self._run_profile is not None:
             self._run_profile.save()

@@ -71,7 +71,7 @@ class Session:
         self._failure: BaseException | None = None
         self._finder = StepFinder(self._on_step, self._start_over)
         self._finder.watch(lasting, lambda: None)
-        _Models([*appliers.install(settings.apply), self._note_batch, self._finder.wrap])
+        _Models([*appliers.wraps_for(settings.apply), self._note_batch, self._finder.wrap])
         device.on_launch = self._check_progress
         lasting.before(sys, "excepthook", self._note_failure)
         uploads.watch(self._before_upload)

@@ -1,0 +1,54 @@
+"""The fixes that `auto` chooses from, in the order in which it times them.
+
+All are exact. Left out are those that could hold a job up or end it: `compile` takes up to minutes,
+and `no-checkpointing` may run out of memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..appliers import kind_of
+from ..appliers._applier import Applier
+from .signs import Signs
+
+MIN_INPUT_SHARE = 0.05  # of a phase's time, below which workers cannot repay their checks
+MIN_KERNELS_STEP_S = 0.003  # in a shorter step the kernels' own times hardly count
+STALLING_WAIT_S = 20.0
+
+
+class Candidate(NamedTuple):
+    kind: type[Applier]
+    is_called_for: Callable[[Signs], bool] = lambda _: True
+    is_presumed: bool = True  # so it is on from the moment that it is called for, until it is timed
+    wait_s: float = 0  # before it is first timed, where each step without it may stall
+    learns: bool = False  # so it gains more as time goes on, and is given up only for a clear loss
+
+    @property
+    def fix(self) -> str:
+        return self.kind.FIX
+
+
+CANDIDATES = (
+    Candidate(kind_of("workers"), lambda signs: signs.input_share > MIN_INPUT_SHARE),
+    Candidate(
+        kind_of("channels-last"), lambda signs: signs.step_s > MIN_KERNELS_STEP_S, is_presumed=False
+    ),
+    Candidate(kind_of("gpu-data")),
+    Candidate(kind_of("pinned")),
+    Candidate(kind_of("cuda-graphs"), learns=True),
+    Candidate(kind_of("fused-optimizer")),
+    Candidate(kind_of("fused-attention"), lambda signs: signs.step_s > 0),
+    Candidate(kind_of("memory-pool")),
+    Candidate(
+        kind_of("attention-backend"),
+        lambda signs: signs.models.attend_to_new_shapes,
+        wait_s=STALLING_WAIT_S,
+    ),
+    Candidate(
+        kind_of("no-cudnn-search"),
+        lambda signs: signs.models.keep_meeting_new_shapes,
+        wait_s=STALLING_WAIT_S,
+    ),
+)

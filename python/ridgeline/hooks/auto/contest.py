@@ -1,0 +1,71 @@
+"""Weighs the timings of a job with and without something, and says when to time it again.
+
+Each pair of spells gives a gain, the logarithm of their ratio. The median gain decides, so that one
+spell that met a stall does not. Pairs follow each other until the gains agree, and then grow rare.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import deque
+
+MAX_PAIRS = 7
+PLAIN_GAIN = math.log(1.25)  # two pairs beyond this settle it
+STANDARD_ERRORS = 3
+PRESUMED_GAIN = 0.1  # which counts as one more pair, until it is settled
+MIN_GAIN = 0.005
+
+FREE_LOSS_S = 0.25  # that timing it may cost the job, before it has to be paid off
+TIME_PER_LOSS = 300
+FIRST_REVIEW_S = 30.0
+REVIEW_GROWTH = 4
+
+
+class Contest:
+    def __init__(self, *, is_presumed: bool, due_s: float = 0) -> None:
+        """Times are on the clock of the phase."""
+        self._prior = PRESUMED_GAIN if is_presumed else -PRESUMED_GAIN
+        self._gains: deque[float] = deque(maxlen=MAX_PAIRS)
+        self._lost_s = 0.0
+        self.pairs = 0
+        self.due_s = due_s
+
+    @property
+    def speedup(self) -> float | None:
+        return math.exp(statistics.median(self._gains)) if self._gains else None
+
+    @property
+    def is_clear(self) -> bool:
+        gains, count = self._gains, len(self._gains)
+        if count >= 2 and (min(gains) > PLAIN_GAIN or max(gains) < -PLAIN_GAIN):
+            return True
+        if count < 3:
+            return False
+        error = statistics.stdev(gains) / math.sqrt(count)
+        return abs(statistics.fmean(gains)) > STANDARD_ERRORS * error
+
+    @property
+    def is_settled(self) -> bool:
+        return len(self._gains) == MAX_PAIRS or self.is_clear
+
+    @property
+    def pays(self) -> bool:
+        gains = [*self._gains] if self.is_settled else [*self._gains, self._prior]
+        return statistics.median(gains) > MIN_GAIN
+
+    def note_pair(self, with_s: float, without_s: float, steps: int, now_s: float) -> None:
+        """The times are of a step, and `steps` were taken each way."""
+        self.pairs += 1
+        self._gains.append(math.log(without_s / with_s))
+        # Most of a small difference is noise, which costs nothing.
+        if abs(self._gains[-1]) > PLAIN_GAIN:
+            self._lost_s += steps * abs(without_s - with_s)
+        self.due_s = TIME_PER_LOSS * (self._lost_s - FREE_LOSS_S)
+        if self.is_settled:
+            self.due_s = max(self.due_s, FIRST_REVIEW_S, REVIEW_GROWTH * now_s)
+
+    def forget(self) -> None:
+        """What was timed has changed."""
+        self._gains.clear()
+        self.due_s = TIME_PER_LOSS * (self._lost_s - FREE_LOSS_S)

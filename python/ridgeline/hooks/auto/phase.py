@@ -1,0 +1,204 @@
+"""Chooses the fixes for one phase of a job: its training, or its inference.
+
+The plan is a generator that is resumed at the end of each step. It takes the fixes in turn, and
+times a short spell of steps with each and one without, while the others stay as they are chosen.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import deque
+from collections.abc import Callable, Generator, Mapping
+from typing import NamedTuple
+
+import torch
+
+from ..appliers._applier import ModelApplier, ProcessApplier
+from ..core import state
+from ..observe.clock import synchronized_job_seconds
+from .candidates import CANDIDATES, Candidate
+from .contest import FIRST_REVIEW_S, Contest
+from .signs import ModelSigns, Signs
+
+SPELL_S = 0.04
+MAX_SPELL_STEPS = 32
+SLOW_STEP_S = 0.2  # which is a spell by itself
+LEARNING_STEPS = 5  # for new fixes: an audit, workers to start, and graphs to capture
+RECENT_STEPS = 9
+MIN_SEEN_STEPS = 3
+STALL_IN_STEPS = 50  # a longer gap is other work, and no step
+MIN_STALL_S = 0.5
+IDLE_S = 0.02  # between looks at what is due
+RETRY_S = 0.25  # for a fix that had nothing to do; it then doubles
+MIN_LEARNING_S = 10.0
+
+Choice = frozenset[str]  # the fixes that are on
+Plan = Generator[None, None, None]
+
+
+class _Step(NamedTuple):
+    seconds: float
+    input_s: float
+
+
+class Phase:
+    def __init__(
+        self,
+        switches: Mapping[str, ProcessApplier],
+        models: ModelSigns,
+        remembered: Mapping[str, bool],
+        may_time: Callable[[], bool],
+    ) -> None:
+        self._switches, self._models, self._remembered = switches, models, remembered
+        self._may_time = may_time
+        self._candidates = [entry for entry in CANDIDATES if entry.fix in switches]
+        self.contests: dict[str, Contest] = {}  # of the fixes that have been called for
+        self.overall = Contest(is_presumed=True)  # of all that are chosen and at work
+        self.steps = 0
+        self.age_s = self.input_s = 0.0  # in all its steps
+        self._recent: deque[_Step] = deque(maxlen=RECENT_STEPS)
+        self._run_steps = 0  # since the job last did something else
+        self._max_spell_steps = MAX_SPELL_STEPS
+        self._tried: set[Choice] = set()
+        self._overall_of: Choice = frozenset()
+        self._call_for_fixes()
+        self.on = self.choice  # for the next step
+        self._plan = self._run()
+
+    @property
+    def choice(self) -> Choice:
+        return frozenset(entry.fix for entry in self._candidates if self._is_chosen(entry))
+
+    @property
+    def verdicts(self) -> dict[str, bool]:
+        """Whether each fix that has been timed enough is chosen."""
+        choice = self.choice
+        return {fix: fix in choice for fix, contest in self.contests.items() if contest.is_settled}
+
+    @property
+    def losers(self) -> Choice:
+        """To be ended. What learns from the job must watch it, which takes time even in a pause."""
+        learners = {entry.fix for entry in self._candidates if entry.learns}
+        return frozenset(learners & self.contests.keys()) - self.choice
+
+    @property
+    def step_s(self) -> float:
+        return statistics.median(step.seconds for step in self._recent) if self._recent else 0
+
+    def step(self, seconds: float | None, input_s: float) -> None:
+        """`seconds` is None if the job has been doing something else."""
+        is_stall = seconds and seconds > MIN_STALL_S and seconds > STALL_IN_STEPS * self.step_s > 0
+        if seconds is None or is_stall:
+            self._run_steps = 0
+        else:
+            self._run_steps += 1
+            self.steps += 1
+            self.age_s += seconds
+            self.input_s += input_s
+            self._recent.append(_Step(seconds, input_s))
+        next(self._plan)
+
+    def _is_chosen(self, candidate: Candidate) -> bool:
+        contest = self.contests.get(candidate.fix)
+        if contest and candidate.learns:
+            return contest.pays or not contest.is_clear or self.age_s < MIN_LEARNING_S
+        return contest is not None and contest.pays
+
+    def _call_for_fixes(self) -> None:
+        signs = Signs(self._models)
+        if self.steps >= MIN_SEEN_STEPS:
+            # Workers that cannot keep up deliver in bursts, which a median would miss.
+            seconds, input_s = map(sum, zip(*sorted(self._recent)[:-1]))
+            signs = Signs(self._models, self.step_s, input_s / seconds)
+        for candidate in self._candidates:
+            if candidate.fix in self.contests:
+                continue
+            if issubclass(candidate.kind, ModelApplier) and state.compilations():
+                continue  # which would have the script's model compiled again
+            if (paid := self._remembered.get(candidate.fix)) is not None:
+                self.contests[candidate.fix] = Contest(is_presumed=paid, due_s=FIRST_REVIEW_S)
+            elif candidate.is_called_for(signs):
+                due_s = self.age_s + candidate.wait_s
+                self.contests[candidate.fix] = Contest(
+                    is_presumed=candidate.is_presumed, due_s=due_s
+                )
+
+    def _run(self) -> Plan:
+        while True:
+            self._call_for_fixes()
+            self.on = self.choice
+            if self.steps >= MIN_SEEN_STEPS and self._may_time():
+                yield from self._time_what_is_due()
+            until_s = self.age_s + (IDLE_S if self.steps > RECENT_STEPS else 0)
+            yield
+            while self.age_s < until_s:
+                yield
+
+    def _time_what_is_due(self) -> Plan:
+        for fix in (candidate.fix for candidate in self._candidates):
+            contest = self.contests.get(fix)
+            if contest and contest.due_s <= self.age_s and self._switches[fix].is_in_force:
+                yield from self._time_pair(contest, frozenset([fix]))
+        at_work = frozenset(fix for fix in self.choice if self._is_at_work(fix))
+        if at_work != self._overall_of:
+            self._overall_of = at_work
+            self.overall.forget()
+        if at_work and self.overall.due_s <= self.age_s and self._may_pause(at_work):
+            yield from self._time_pair(self.overall, at_work)
+
+    def _is_at_work(self, fix: str) -> bool:
+        return self._switches[fix].uses > 0 and self._switches[fix].is_in_force
+
+    def _may_pause(self, fixes: Choice) -> bool:
+        """Not yet, if a step without one of them may stall."""
+        waits_s = (candidate.wait_s for candidate in self._candidates if candidate.fix in fixes)
+        return self.age_s >= max(waits_s)
+
+    def _time_pair(self, contest: Contest, fixes: Choice) -> Plan:
+        """The order alternates, against drift. A fix that does nothing here is never paused."""
+        steps = 1
+        if self.step_s < SLOW_STEP_S:
+            steps = min(self._max_spell_steps, max(2, math.ceil(SPELL_S / self.step_s)))
+        times_s: dict[bool, float] = {}
+        for is_on in (False, True) if contest.pairs % 2 else (True, False):
+            uses = self._uses_of(fixes)
+            spell_s = yield from self._time_spell(
+                self.choice | fixes if is_on else self.choice - fixes, steps
+            )
+            if is_on and self._uses_of(fixes) == uses:
+                contest.due_s = 2 * self.age_s + RETRY_S
+                break
+            if spell_s is None:
+                break
+            times_s[is_on] = spell_s / steps
+        else:
+            contest.note_pair(times_s[True], times_s[False], steps + 1, self.age_s)
+        self.on = self.choice
+
+    def _uses_of(self, fixes: Choice) -> int:
+        return sum(self._switches[fix].uses for fix in fixes)
+
+    def _time_spell(self, on: Choice, steps: int) -> Generator[None, None, float | None]:
+        """None if something else fell in it."""
+        is_slow, is_change, self.on = self.step_s >= SLOW_STEP_S, on != self.on, on
+        if on not in self._tried:
+            warm_up_steps = 1 if is_slow else LEARNING_STEPS
+        else:
+            warm_up_steps = is_change and not is_slow
+        self._tried.add(on)
+        for _ in range(warm_up_steps + state.is_distributed()):  # other ranks follow a step later
+            yield
+        run_steps, disturbances = self._run_steps, _disturbances()
+        start_s = synchronized_job_seconds()
+        for step in range(1, steps + 1):
+            yield
+            if self._run_steps != run_steps + step:  # so later spells must be shorter
+                self._max_spell_steps = max(2, self._max_spell_steps * 3 // 4)
+                return None
+        is_sound = _disturbances() == disturbances and not torch.autograd._profiler_enabled()
+        return synchronized_job_seconds() - start_s if is_sound else None
+
+
+def _disturbances() -> tuple[int, bool]:
+    return state.compilations(), torch.autograd._profiler_enabled()

@@ -1,0 +1,208 @@
+"""`auto` keeps the fixes that pay and drops the rest. The jobs here run on a clock of their own."""
+
+import json
+import time
+
+import pytest
+import torch
+from hooks import auto
+from hooks.appliers import Fixes
+from hooks.appliers import _ledger as ledger
+from hooks.appliers._applier import ProcessApplier
+from hooks.auto import candidates, memory, phase
+from hooks.auto.candidates import Candidate
+from hooks.auto.pace import INFERENCE, TRAINING
+from hooks.core.models import ModelCalls
+from jobs import PYTHON, run
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+
+@pytest.fixture(autouse=True)
+def own_memory(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+class Job:
+    """Each fix scales the time of a step, by a factor for each phase."""
+
+    def __init__(self, monkeypatch, factors, **traits):
+        self.now_s, self.factors, self.noise = 0.0, factors, torch.Generator().manual_seed(0)
+        kinds = [type(fix, (ProcessApplier,), {"FIX": fix}) for fix in factors]
+        for kind in kinds:
+            kind.install = lambda *_: None
+        entries = [Candidate(kind, **traits) for kind in kinds]
+        monkeypatch.setattr(phase, "CANDIDATES", entries)
+        monkeypatch.setattr(time, "perf_counter", lambda: self.now_s)
+        self.fixes, self.model = Fixes("", kinds), nn.Linear(1, 1)
+        self.chooser = auto.Chooser(self.fixes)
+        self.calls = ModelCalls(self.chooser.wraps)
+
+    def end(self):
+        self.chooser.finish()
+        self.calls.remove()
+        self.chooser.undo()
+        self.fixes.undo()
+
+    def run(self, name, steps, step_s=0.02, noise=0.03):
+        for _ in range(steps):
+            seconds = step_s * (1 + noise * torch.randn((), generator=self.noise).item())
+            for fix, factors in self.factors.items():
+                switch = self.fixes.switches[fix]
+                if name in factors and switch.is_in_force and not switch.is_paused:
+                    seconds *= factors[name]
+                    ledger.applied(fix, "")
+            self.now_s += seconds
+            with torch.set_grad_enabled(name == TRAINING):
+                loss = self.model(torch.ones(1))
+            if name == TRAINING:
+                loss.backward()
+
+    def choice(self, name):
+        return set(self.chooser.phases[name].choice)
+
+
+@pytest.fixture
+def start(apply, monkeypatch):
+    jobs = []
+
+    def begin(factors, **traits):
+        if jobs:
+            jobs.pop().end()
+            apply.undo()
+        jobs.append(Job(monkeypatch, factors, **traits))
+        torch.optim.SGD(jobs[0].model.parameters())
+        return jobs[0]
+
+    yield begin
+    jobs.pop().end()
+
+
+@pytest.mark.parametrize("is_presumed", [True, False])
+def test_what_pays_is_kept_and_what_slows_is_dropped(is_presumed, start):
+    factors = {"great": 0.3, "slight": 0.9, "harmful": 1.15, "dire": 3}
+    job = start({fix: {TRAINING: x} for fix, x in factors.items()}, is_presumed=is_presumed)
+    job.run(TRAINING, 400)
+    assert job.choice(TRAINING) == {"great", "slight"}
+    began_s = job.now_s
+    job.run(TRAINING, 4000)
+    assert (job.now_s - began_s) / 4000 == pytest.approx(0.02 * 0.3 * 0.9, rel=0.02)
+
+
+def test_a_job_that_no_fix_helps_loses_next_to_nothing(start):
+    job = start({"harmful": {TRAINING: 1.5}, "idle": {}})
+    job.run(TRAINING, 1000)
+    assert job.now_s < 1.02 * 1000 * 0.02
+    assert not job.fixes.switches["idle"].is_paused
+
+
+def test_evaluation_has_a_choice_of_its_own_and_its_share_of_the_saving(start, apply):
+    job = start({"one": {TRAINING: 0.5, INFERENCE: 1.5}, "other": {TRAINING: 2, INFERENCE: 0.25}})
+    for _ in range(10):
+        job.run(TRAINING, 100)
+        job.run(INFERENCE, 300)
+    assert (job.choice(TRAINING), job.choice(INFERENCE)) == ({"one"}, {"other"})
+    job.chooser.finish()
+    saved_s = float(apply.said.partition("saved about ")[2].split()[0])
+    assert saved_s == pytest.approx(4000 * 0.02 - job.now_s, rel=0.2)
+    assert "ridgeline: applied one, other.\n" in apply.said
+
+
+def test_a_fix_that_stops_paying_is_dropped_at_a_later_review(start):
+    job = start(factors := {"fickle": {TRAINING: 0.7}})
+    job.run(TRAINING, 500, step_s=0.1)
+    factors["fickle"][TRAINING] = 1.4
+    job.run(TRAINING, 2000, step_s=0.1)
+    assert job.choice(TRAINING) == set()
+
+
+def test_a_fix_that_learns_is_given_time_and_then_ended(start):
+    job = start({"slow to learn": {TRAINING: 1.5}}, learns=True)
+    job.run(TRAINING, 200)
+    assert job.choice(TRAINING) == {"slow to learn"}
+    job.run(TRAINING, 300)
+    assert not job.fixes.switches["slow to learn"].is_in_force
+
+
+def test_the_next_run_begins_with_what_paid(start):
+    factors = {"good": {TRAINING: 0.5}, "bad": {TRAINING: 2}}
+    start(factors, is_presumed=False).run(TRAINING, 300)
+    job = start(factors, is_presumed=False)
+    job.run(TRAINING, 300, noise=0)
+    assert job.now_s == pytest.approx(300 * 0.01, rel=0.05)  # the saving is still timed
+    assert not any(contest.pairs for contest in job.chooser.phases[TRAINING].contests.values())
+
+
+@pytest.mark.parametrize("text", ["", "[1]", '{"training": 3}', '{"training": {"gone": true}}'])
+def test_a_damaged_memory_is_passed_over(text, start):
+    memory._path().parent.mkdir(parents=True)
+    memory._path().write_text(text)
+    (job := start({"good": {TRAINING: 0.5}})).run(TRAINING, 200)
+    assert json.loads(memory._path().read_text())[TRAINING]["good"]
+    assert job.choice(TRAINING) == {"good"}
+
+
+class Slow(Dataset):
+    def __init__(self):
+        self.images, self.gain = torch.randn(640, 3, 6, 6), 1
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        time.sleep(0.0005)
+        return self.gain * self.images[index], self.images[index].mean()
+
+
+def test_a_job_ends_as_it_does_untouched_while_real_fixes_come_and_go(apply, monkeypatch):
+    def job():
+        model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(64, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+        loader, seen = DataLoader(dataset := Slow(), 8, shuffle=True), []
+        for _ in range(3):
+            for x, y in loader:
+                dataset.gain = 1 + len(seen) // 130
+                optimizer.zero_grad()
+                seen.append((model(x).flatten() - y).square().mean())
+                seen[-1].backward()
+                optimizer.step()
+        return torch.stack(seen)
+
+    monkeypatch.setattr("hooks.appliers.workers.own_cores", lambda: 3)
+    monkeypatch.setattr(candidates, "MIN_KERNELS_STEP_S", 0)
+    monkeypatch.setattr(phase, "SPELL_S", 0.001)
+    apply.compare("auto", job, rtol=1e-3, atol=1e-5)
+    contests = apply.chooser.phases[TRAINING].contests
+    assert all(contests[fix].pairs for fix in ("workers", "channels-last", "fused-optimizer"))
+    assert "without" not in apply.said
+
+
+RANKS = """
+import os, torch.distributed as dist
+from _ridgeline_hooks.appliers import _ledger as ledger
+dist.init_process_group("gloo")
+model = nn.parallel.DistributedDataParallel(model)
+optimizer, fused = torch.optim.SGD(model.parameters(), 0.01), []
+for step in range(130):
+    uses = ledger.uses["fused-optimizer"]
+    model(x).sum().backward()
+    optimizer.step()
+    fused.append(ledger.uses["fused-optimizer"] > uses)
+    time.sleep(0.03 if fused[-1] and dist.get_rank() == 1 else 0.01)
+print("fused", sum(fused[:5]), sum(fused[-50:]) > 25)
+dist.barrier()
+dist.destroy_process_group()
+"""
+
+
+def test_all_ranks_drop_a_fix_that_slows_one_of_them(tmp_path):
+    launcher = [PYTHON, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    launcher += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    done = run(tmp_path, "--apply", "auto", "--", *launcher, "job.py", script=RANKS)
+    assert (done.returncode, done.stdout.count("fused 5 False")) == (0, 2), done.stderr
+    assert done.stderr.count("dropped: fused-optimizer") == 1
+
+
+def test_a_simulation_refuses_auto(tmp_path):
+    done = run(tmp_path, "--apply", "auto", "--simulate", "h100-sxm", "--", PYTHON, "-c", "")
+    assert (done.returncode, "needs the fixes by name" in done.stderr) == (2, True)
