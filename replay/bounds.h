@@ -39,7 +39,7 @@ constexpr size_t kMaxPlanWords = 8'000'000;
 
 /// Where the tape has this many branches for one operator, a new form of it runs eagerly.
 constexpr size_t kMaxBranches = 8;
-constexpr size_t kMaxBranchesAtRoot = 64;
+constexpr size_t kMaxBranchesAtRoot = 512;
 
 /// Past any of these the engine forgets all that it has learnt.
 constexpr size_t kMaxTapeOps = 200'000;

@@ -95,6 +95,8 @@ bool Engine::serve(c10::Device device) {
 }
 
 bool Engine::owe(const Signature& signature, torch::jit::Stack& stack) {
+  if (stretch_->should_end_before(signature)) settle_in_turn();
+  if (is_stopped_) return false;
   if (stretch_->is_empty()) {
     try {
       extend_tripwires();

@@ -21,13 +21,16 @@ class Governor {
     if (!may_rest_ || tally.all() < spell_end_ops_) return;
     const Clock::time_point now = Clock::now();
     const bool has_paid = savings(tally) > savings(spell_start_);
-    // One bad spell after a good one is a new phase of the job, which has yet to be learnt.
-    if (!has_paid && !has_paid_) {
+    const uint64_t reused = reused_ops(tally) - reused_ops(spell_start_);
+    // One bad spell after a good one is a new phase of the job, which has yet to be learnt. And a
+    // job of many shapes is slow to learn, but has more of its ops replayed in each spell.
+    if (!has_paid && !has_paid_ && reused < reused_ + kSpellOps / 20) {
       is_resting_ = true;
       ++rests_;
       wakes_at_ = now + (now - spell_started_at_) * kRestPerWork;
     }
     has_paid_ = has_paid;
+    reused_ = reused;
     spell_start_ = tally;
     spell_started_at_ = now;
     spell_end_ops_ = tally.all() + kSpellOps;
@@ -44,6 +47,8 @@ class Governor {
   /// A spell that does not pay may take half as long again. This holds the loss to about 1%.
   static constexpr int kRestPerWork = 30;
 
+  static uint64_t reused_ops(const Tally& tally) { return tally.replayed - tally.captured; }
+
   /// Roughly, in eager launches.
   static double savings(const Tally& tally) {
     return 0.8 * static_cast<double>(tally.replayed) - 2 * static_cast<double>(tally.captured) -
@@ -55,6 +60,7 @@ class Governor {
   uint64_t spell_end_ops_ = kSpellOps;
   Clock::time_point spell_started_at_ = Clock::now();
   Clock::time_point wakes_at_;
+  uint64_t reused_ = 0;  // in the last spell, as is the next
   bool has_paid_ = true;
   bool is_resting_ = false;
   uint64_t rests_ = 0;

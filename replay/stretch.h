@@ -35,6 +35,7 @@ class Stretch {
   bool owe(const Signature& signature, const Call& call, torch::jit::Stack& stack);
   /// Owes a whole stretch that has been settled before, on other slots. It must be empty.
   void owe(Tape::Node& end, std::vector<Slot> slots);
+  bool should_end_before(const Signature& next) const { return tape_.would_rejoin(*end_, next); }
   bool is_time_to_launch() { return tape_.is_time_to_launch(*end_, held_bytes_); }
 
   /// Queues all owed work on the default stream.

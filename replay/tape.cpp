@@ -24,20 +24,28 @@ std::vector<Step> Tape::Node::path() const {
 }
 
 Tape::Node* Tape::follow(Node& node, const Step& step) {
-  const bool is_root = node.length == 0;
   // The root has too many children to search.
-  std::vector<Node*>& candidates = is_root ? first_nodes_[step.signature] : node.children;
-  for (Node* child : candidates) {
-    if (child->step == step) return child;
-  }
-  const auto forms = std::ranges::count_if(node.children, [&](const Node* child) {
-    return child->step.signature->op == step.signature->op;
-  });
-  if (std::cmp_greater_equal(forms, is_root ? kMaxBranchesAtRoot : kMaxBranches)) return nullptr;
-  Node& child = nodes_.emplace_back(Node{step, &node, node.length + 1});
-  node.children.push_back(&child);
-  if (is_root) candidates.push_back(&child);
-  return &child;
+  std::vector<Node*>& children = node.length == 0 ? starts_[step.signature].nodes : node.children;
+  const auto known = std::ranges::find(children, step, &Node::step);
+  Node* next = known != children.end() ? *known : nullptr;
+  if (next == nullptr && has_room_for(node, step))
+    next = children.emplace_back(&nodes_.emplace_back(Node{step, &node, node.length + 1}));
+  if (next != nullptr) ++next->visits;
+  return next;
+}
+
+bool Tape::has_room_for(const Node& node, const Step& step) {
+  const c10::OperatorHandle& op = step.signature->op;
+  if (node.length == 0) return forms_at_root_[op]++ < kMaxBranchesAtRoot;
+  const auto is_alike = [&](const Node* child) { return child->step.signature->op == op; };
+  return std::cmp_less(std::ranges::count_if(node.children, is_alike), kMaxBranches);
+}
+
+bool Tape::would_rejoin(const Node& node, const Signature& next) const {
+  constexpr uint64_t kRarity = 16;
+  if (node.length == 0 || !node.children.empty()) return false;
+  const auto start = starts_.find(&next);
+  return start != starts_.end() && start->second.long_stretches > kRarity * node.visits;
 }
 
 /// Cuts by length alone would drift through a loop that has no sync, and no stretch would recur.
@@ -56,12 +64,14 @@ bool Tape::is_time_to_launch(const Node& node, int64_t held_bytes) {
 bool Tape::leads_nowhere(const Signature& first) {
   constexpr uint32_t kTries = 8;
   constexpr uint32_t kCallsBetweenTries = 64;
-  const uint32_t count = ++false_starts_[&first];
+  const uint32_t count = ++starts_[&first].false_starts;
   return count > kTries && count % kCallsBetweenTries != 0;
 }
 
 void Tape::note_end(const Node& node, const Signature& first) {
-  if (node.length >= kMinStretchOps) false_starts_[&first] = 0;
+  Start& start = starts_[&first];
+  if (node.length >= kMinStretchOps) start.false_starts = 0;
+  start.long_stretches += node.length >= kUsefulStretchOps;
 }
 
 bool Tape::is_full() const { return nodes_.size() > kMaxTapeOps; }
