@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+from devices import DEVICE
 from transformers import LlamaConfig, LlamaForCausalLM
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+CLOSE = {"atol": 1e-3, "rtol": 1e-3}
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +42,7 @@ def test_answers_and_the_caches_that_are_kept_stay_as_they_were(apply):
             dropped.append(answer(model, 4).logits)
         return kept, dropped, answer(model, 7, do_sample=True).sequences
 
-    apply.compare("static-cache", job, atol=1e-3, rtol=1e-3)
+    apply.compare("static-cache", job, **CLOSE)
     assert apply.holds("static-cache")
 
 
@@ -54,7 +55,21 @@ def test_a_late_change_to_the_model_is_followed(apply):
         model.lm_head.weight.data = model.lm_head.weight.data * 2
         return results, answer(model, 5, num_beams=2).logits, len(calls)
 
-    apply.compare("static-cache", job, atol=1e-3, rtol=1e-3)
+    apply.compare("static-cache", job, **CLOSE)
+    assert apply.holds("static-cache")
+
+
+def test_a_change_in_the_middle_of_an_answer_is_followed(apply):
+    def job():
+        model = new_model()
+
+        def steer(tokens, scores):
+            model.model.layers[0].self_attn.scaling = 2.0 if tokens.shape[1] == 8 else 0.5
+            return scores
+
+        return [answer(model, 5, logits_processor=[steer]).logits for _ in range(4)]
+
+    apply.compare("static-cache,compile" if DEVICE == "cuda" else "static-cache", job, **CLOSE)
     assert apply.holds("static-cache")
 
 

@@ -42,14 +42,16 @@ class FixedCache:
         self._views: list[weakref.ref[torch.Tensor]] = []
         self._own_users = self._users()
 
+    def has_lent(self, states: list[torch.Tensor]) -> bool:
+        """Whether these are its latest views."""
+        return list(map(id, states)) == [id(view()) for view in self._views]
+
     def take(self, states: list[torch.Tensor]) -> bool:
         """Becomes a copy of them. False if they do not fit, or someone else's views are in it."""
         tokens = states[0].shape[2]
         if tokens >= self.length:
             return False
-        if len(states) != len(self._views) or any(
-            x is not y() for x, y in zip(states, self._views)
-        ):
+        if not self.has_lent(states):
             if list(map(_form, states)) != list(map(_form, self._buffers)):
                 return False
             if self._users() > self._own_users:

@@ -5,9 +5,9 @@ The model's Python is skipped only behind Dynamo's guards. The prompt is read as
 
 from __future__ import annotations
 
-import functools
 import sys
 import traceback
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -19,7 +19,7 @@ from ..core.parts import is_compiled
 from . import _ledger as ledger
 from ._applier import Declined, ModelApplier
 from ._dynamo import without_shortcuts
-from ._graph_backend import graph_backend
+from ._graph_backend import GraphBackend
 
 if TYPE_CHECKING:
     from ._fixed_cache import FixedCache
@@ -69,14 +69,15 @@ class StaticCache(ModelApplier):
         super().__init__(model)
         self._fixed: FixedCache | None = None
         self._inputs: dict[Any, torch.Tensor] = {}
-        self._fuses = "compile" in ledger.asked
-        backend = functools.partial(graph_backend, fuses=self._fuses)
-        self._decode = torch.compile(_decode, backend=backend, fullgraph=True)
+        self._backend = GraphBackend(fuses="compile" in ledger.asked)
+        weakref.finalize(self, self._backend.forget)  # Dynamo keeps it, but must not keep weights
+        self._decode = torch.compile(_decode, backend=self._backend, fullgraph=True)
         ledger.declined(self.FIX, "the job does not decode by `generate`, with a cache that grows")
 
     def undo(self) -> None:
         super().undo()
         self._fixed = None
+        self._backend.forget()
 
     def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
         cache, tokens = kwargs.get(cache_name(kwargs)), kwargs.get("input_ids")
@@ -103,6 +104,7 @@ class StaticCache(ModelApplier):
             ledger.fell_back(self.FIX, "a cache of fixed length would take too much memory")
             return call(**kwargs)
         arguments = {key: self._in_place(key, value, fixed.length) for key, value in kwargs.items()}
+        self._backend.launch_ahead(writes=2 * len(cache.layers))
         try:
             with without_shortcuts(), torch.cuda.device_of(kwargs["input_ids"]):
                 result = self._decode(call, {**arguments, name: fixed.cache})
@@ -113,7 +115,7 @@ class StaticCache(ModelApplier):
             return call(**kwargs)
         if not state.is_dry_run():
             fixed.lend(cache, tokens + 1)
-            if self._fuses:
+            if self._backend.fuses:
                 ledger.applied("compile", self.lines, self.model)
         result[name] = cache
         return result
@@ -122,8 +124,11 @@ class StaticCache(ModelApplier):
         from ._fixed_cache import FixedCache, states_of
 
         states = states_of(cache)
+        if not (self._fixed and self._fixed.has_lent(states)):
+            self._backend.forget()  # a new request may have other inputs and weights
         if self._fixed and self._fixed.take(states):
             return self._fixed
+        self._backend.forget()
         self._fixed = None  # which makes room
         if length := _length_for(states):
             self._fixed = FixedCache(states, length)
