@@ -31,6 +31,8 @@ def columns_of(row: dict[str, str]) -> dict[str, str]:
         **{column: sizes.get(prefix, "") for prefix, column in SIZES.items()},
         "mode": row["mode"].removesuffix("_step"),
         "recompute": recompute,
+        # Splitwise ran a simple Python server.
+        "engine": "megatron" if recompute else "pytorch",
         # Megatron's recipes date from before fused attention.
         "attention": "eager" if recompute else "",
     }

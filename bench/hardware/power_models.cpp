@@ -50,7 +50,8 @@ extern "C" void predict_forward(const double* constants, const char* gpu, const 
       .gpu = find_gpu(gpu), .clock_policy = {.clock_mhz = shape[3]}, .trial_family = &family};
   const TransformerStep step{TransformerStep::Mode::kForward, shape[0], shape[1],
                              shape[2] > 0 ? Dtype::kFp32 : Dtype::kBf16, false};
-  answer(job_of(read_transformer(config), step, machine).program, machine, ms_and_watts);
+  answer(eager_job_of(read_transformer(config), step, {machine, {}, Engine::kFsdp}).program,
+         machine, ms_and_watts);
 }
 
 /// `kernels` has a time, a tensor use and a memory use for each. Gives the mean stretch of those on

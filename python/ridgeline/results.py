@@ -812,6 +812,7 @@ class Estimate:
     predicted_us: float
     predicted_us_range: Range
     basis: str
+    engine: str | None
     power_w: float | None
     energy_j: float | None
     sm_mhz: float | None

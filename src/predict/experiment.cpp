@@ -11,7 +11,7 @@
 #include "machine/hardware/description.h"
 #include "machine/hardware/rates.h"
 #include "predict/advice.h"
-#include "predict/parallel/placement.h"
+#include "predict/parallel/microbatch.h"
 #include "predict/scaling/sizes.h"
 #include "ridgeline/error.h"
 
@@ -23,6 +23,25 @@ bool has_other_memory_system(const Gpu& a, const Gpu& b) {
     return std::tuple(cache_bytes(gpu), gpu.l2_policy, gpu.prefetch_mib, gpu.compression_ratio);
   };
   return fields(a) != fields(b);
+}
+
+void spread_over_gpus(Experiment::Run& run, const Cluster& cluster) {
+  const Layout& layout = *run.layout;
+  Program& program = run.job.program;
+  const Platform platform = platform_of(run.job, cluster);
+  split_tensors(program, layout, platform);
+  program.accumulates |= layout.microbatches > 1;
+  const std::optional<MemoryUse> alone = run.job.memory_use();
+  const MemoryUse spread =
+      scale_out(run.job, count_layers(program), alone.value_or(MemoryUse()), layout, platform);
+  if (alone) run.memory = spread;
+  run.basis = Basis::kModelled;
+  run.assumptions.push_back(fmt::format(
+      "The GPUs are placed as {}. Each replica runs the recorded batch {} a step. More GPUs cost "
+      "what they do in `plan` with --engine {}.",
+      layout.describe(cluster),
+      layout.microbatches == 1 ? "once" : format_count(layout.microbatches, "time"),
+      engine_name(platform.engine)));
 }
 
 }  // namespace
@@ -106,22 +125,9 @@ Experiment::Run Experiment::run(const Scenario& scenario) const {
   if (scenario.gpu && has_other_memory_system(*job.machine.gpu, *scenario.gpu))
     change_memory_system(run);
   if (scenario.gpu) append(run.assumptions, offload_products(run.job));
-  if (scenario.layout) {
-    split_tensors(run.job.program, *scenario.layout);
-    run.job.program.accumulates |= scenario.layout->microbatches > 1;
-  }
-  run.memory = run.job.memory_use();
-  if (run.memory && scenario.layout) run.memory = on_one_gpu(*run.memory, *scenario.layout);
+  run.layout = scenario.layout;
+  run.layout ? spread_over_gpus(run, scenario.cluster) : void(run.memory = run.job.memory_use());
   if (run.obstacle.empty()) run.obstacle = why_no_room(run);
-  if (scenario.layout) {
-    run.layout = place_on_gpus(run.job, *scenario.layout);
-    run.basis = Basis::kModelled;
-    assume(fmt::format(
-        "The GPUs are placed as {}. Each replica runs the recorded batch {} a step. Hidden "
-        "collectives and the slowest node cost what they do in published runs.",
-        run.layout->describe(),
-        run.layout->microbatches == 1 ? "once" : format_count(run.layout->microbatches, "time")));
-  }
   return run;
 }
 
@@ -143,11 +149,10 @@ Outcome Experiment::time(const Run& run, const Replay& replay) const {
                .step_ms_range = replay.step_ms_range(),
                .gpu = run.job.machine.gpu ? run.job.machine.gpu->name : "",
                .power = replay.power()};
-  step.gpus = run.layout ? run.layout->gpus() : std::max(1U, job.program.world_size);
-  step.batches =
-      run.batch_scale * (run.layout ? run.layout->sizes[Layout::kData] * run.layout->microbatches
-                         : job.program.serving.engine.empty() ? step.gpus
-                                                              : 1);
+  step.gpus = run.layout ? run.layout->gpus : std::max(1U, job.program.world_size);
+  step.batches = run.batch_scale * (run.layout ? run.layout->replicas() * run.layout->microbatches
+                                    : job.program.serving.engine.empty() ? step.gpus
+                                                                         : 1);
   if (run.memory) step.peak_mib = run.memory->total_mib();
   if (run.memory && run.job.machine.gpu) step.fits = why_no_room(run).empty();
   const std::optional<ServedBatch>& batch = run.job.program.serving.batch;

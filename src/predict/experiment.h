@@ -15,6 +15,7 @@ struct Scenario {
   ClockPolicy clock_policy;
   double batch_scale = 1;
   std::optional<Layout> layout;
+  Cluster cluster;
 };
 
 /// One job with the user's fixes, ready to be tried on any hardware.

@@ -21,8 +21,11 @@ constexpr double kMicrobatchesForEachStage = 4;
 
 Variant try_one(const Experiment& experiment, std::string name, const Scenario& scenario) {
   const Experiment::Run run = experiment.run(scenario);
-  return {std::move(name), experiment.time(run, Replay(run.job.program, run.job.machine)),
-          run.obstacle, name_of(run.basis)};
+  Variant variant{std::move(name), experiment.time(run, Replay(run.job.program, run.job.machine)),
+                  run.obstacle, name_of(run.basis)};
+  if (variant.obstacle.empty() && variant.step.power)
+    variant.obstacle = why_cap_is_missed(scenario.clock_policy, variant.step.power->power_w);
+  return variant;
 }
 
 void fastest_first(std::vector<Variant>& variants) {
@@ -64,7 +67,7 @@ std::vector<Variant> every_lever(const Experiment& experiment, const Changes& ch
   return variants;
 }
 
-std::optional<Layout> layout_for(const Experiment& experiment, const Changes& changes) {
+std::optional<Layout> layout_for(const Changes& changes) {
   const double tensor = changes.tensor_parallel;
   const double stages = changes.pipeline_parallel;
   if (!changes.gpus && tensor == 1 && stages == 1) {
@@ -72,16 +75,12 @@ std::optional<Layout> layout_for(const Experiment& experiment, const Changes& ch
       throw Error("give the number of GPUs too, with --gpus.");
     return std::nullopt;
   }
-  const Gpu recorded = experiment.recorded_gpu();
   Layout layout = layout_of(changes.gpus ? *changes.gpus : tensor * stages, tensor, stages);
   layout.microbatches = changes.microbatches ? *changes.microbatches
                         : stages > 1         ? kMicrobatchesForEachStage * stages
                                              : 1;
   if (layout.microbatches < 1) throw Error("there must be at least one microbatch.");
-  layout.is_sharded = changes.sharded;
-  const bool moves = !changes.on.empty() && changes.on != "all";
-  layout.cluster =
-      read_cluster(changes.cluster, usual_cluster(moves ? find_gpu(changes.on) : recorded));
+  if (changes.sharded) layout.shard_fully();
   return layout;
 }
 
@@ -188,6 +187,14 @@ std::vector<Variant> sweep(const Experiment& experiment, Changes changes) {
     variants.push_back(try_one(
         experiment, setting[0],
         scenario_of(experiment, changes, std::span(setting).first(cap == nullptr ? 1 : 0))));
+    const std::optional<Power>& power = variants.back().step.power;
+    const std::string why =
+        cap == &changes.power_limit_w && power ? why_cap_is_missed({*cap}, power->power_w) : "";
+    if (why.empty()) continue;
+    // The usual range ends where the GPU can go no lower. One that was asked for must hold.
+    if (key != whole || variants.size() == 1) throw MissedCap(gpu, why);
+    variants.pop_back();
+    break;
   }
   const double fastest_ms =
       std::min_element(variants.begin(), variants.end(), [](auto& a, auto& b) {
@@ -212,8 +219,13 @@ Scenario scenario_of(const Experiment& experiment, const Changes& changes,
   Scenario scenario{.clock_policy = {changes.power_limit_w, changes.clock_mhz,
                                      changes.clock_schedule, changes.interleave},
                     .batch_scale = changes.batch_scale};
-  scenario.layout = layout_for(experiment, changes);
+  scenario.layout = layout_for(changes);
   const bool is_other = !changes.on.empty() && changes.on != "all";
+  if (scenario.layout) {
+    const Gpu recorded = experiment.recorded_gpu();
+    scenario.cluster =
+        read_cluster(changes.cluster, usual_cluster(is_other ? find_gpu(changes.on) : recorded));
+  }
   const bool is_redesigned = !changes.set.empty() || !more.empty();
   const bool has_policy =
       changes.power_limit_w || changes.clock_mhz || changes.clock_schedule || changes.interleave;

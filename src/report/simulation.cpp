@@ -11,6 +11,7 @@
 #include "job/memory/fit.h"
 #include "machine/simulator/replay.h"
 #include "predict/fixes/fix.h"
+#include "predict/parallel/microbatch.h"
 #include "predict/parallel/scale_out.h"
 #include "predict/prices.h"
 #include "predict/scaling/sizes.h"
@@ -140,8 +141,10 @@ class RoomFinder {
     constexpr int kMaxGpus = 1024;
     for (int gpus = 2; gpus <= kMaxGpus && job_.program.world_size <= 1; gpus *= 2) {
       Layout layout = layout_of(gpus, 1, 1);
-      layout.is_sharded = true;
-      const MemoryUse use = on_one_gpu(*job_.memory_use(), layout);
+      layout.shard_fully();
+      Job spread = job_;
+      const MemoryUse use = scale_out(spread, count_layers(job_.program), *job_.memory_use(),
+                                      layout, platform_of(job_, usual_cluster(gpu_)));
       if (!fits(use, gpu_)) continue;
       return found.push_back(
           {"more-gpus", use.total_mib(), fmt::format("{} GPUs, with this batch on each", gpus),

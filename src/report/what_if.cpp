@@ -41,7 +41,7 @@ std::vector<std::string> name_hardware(const Changes& changes, const Scenario& s
   if (changes.clock_mhz) words.push_back(fmt::format("a cap of {:g} MHz", *changes.clock_mhz));
   if (changes.clock_schedule) words.emplace_back("a clock schedule");
   if (changes.interleave) words.emplace_back("interleaving");
-  if (scenario.layout) words.push_back(format_count(scenario.layout->gpus(), "GPU"));
+  if (scenario.layout) words.push_back(format_count(scenario.layout->gpus, "GPU"));
   return words;
 }
 
@@ -112,8 +112,7 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
     result.before.step_ms_range = measured->range;
   }
   const Replay after(run.job.program, run.job.machine);
-  if (const std::optional<Power> power = after.power())
-    check_cap_is_kept(run.job.machine.clock_policy, power->power_w);
+  capped_power(after, run.job.machine);
   const bool is_unchanged =
       result.applied.empty() && changes.batch_scale == 1 && result.hardware.empty();
   result.after = is_unchanged ? result.before : describe(experiment, run, after);
@@ -129,16 +128,16 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
   result.basis = name_of(basis);
   if (!result.variants.empty() && !scenario.gpu)
     result.assumptions.emplace_back("The host stays as it is.");
-  if (const std::optional<Layout>& layout = run.layout) {
+  if (const std::optional<Layout>& layout = scenario.layout) {
     const auto rate = [](const Outcome& step) {
       return share(step.batches, step.gpus * step.step_ms);
     };
     for (Variant& variant : result.variants)
       variant.efficiency = share(rate(variant.step), rate(result.before));
-    if (layout->cluster.gpu_mtbf_hours > 0)
+    if (scenario.cluster.gpu_mtbf_hours > 0)
       result.reliability =
-          reliability_of(layout->cluster, layout->gpus(),
-                         layout->gpus() / (layout->is_sharded ? 1 : layout->sizes[Layout::kData]));
+          reliability_of(scenario.cluster, layout->gpus,
+                         layout->gpus / (layout->zero > 0 ? 1 : layout->replicas()));
   }
   if (changes.sweep == "batch" && result.variants.back().is_chosen)
     result.largest_batch_scale =

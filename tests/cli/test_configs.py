@@ -36,7 +36,7 @@ def read(tmp_path):
         if isinstance(model, dict):
             (tmp_path / "config.json").write_text(json.dumps(model))
             model = tmp_path
-        flags = "--mode", "decode", "--seq-len", length, "--json"
+        flags = "--engine", "pytorch", "--mode", "decode", "--seq-len", length, "--json"
         done = run("estimate", "transformer", "--model", model, *flags)
         assert done.returncode == 0, done.stderr
         return {**json.loads(done.stdout)["cases"][0], "notes": done.stderr.decode()}

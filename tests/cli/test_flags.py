@@ -1,5 +1,6 @@
 """A flag is honoured, refused or noted: never passed over in silence."""
 
+import json
 import re
 
 import pytest
@@ -184,8 +185,31 @@ def test_a_trace_is_split_no_further_than_its_model(flag):
     assert "has 12" in refusal("whatif", gpt2, flag, 13)
 
 
-def test_a_power_limit_that_no_clock_keeps_to_is_refused():
+@pytest.mark.parametrize(
+    "question",
+    [
+        ["whatif", EXAMPLES / "gpt2-train.json.zst"],
+        "estimate transformer --model llama3-8b",
+        "plan train --model llama3-8b --gpu H100 --gpus 8 --seq-len 1024 --batch 8",
+        "plan serve --model llama3-8b --gpu H100 --concurrency 8 --input-len 1024 --output-len 8",
+    ],
+)
+def test_a_power_limit_that_no_clock_keeps_to_is_refused(question):
+    words = question.split() if isinstance(question, str) else question
+    assert "even at the lowest clock" in refusal(*words, "--power-limit", 135)
+    assert run(*words, "--power-limit", 300).returncode == 0
+
+
+def test_no_row_of_a_search_passes_for_keeping_to_a_limit_that_it_misses():
+    def answer(*words):
+        return json.loads(run(*words, "--json").stdout)
+
     gpt2 = EXAMPLES / "gpt2-train.json.zst"
-    for question in (["whatif", gpt2], ["estimate", "transformer", "--model", "llama3-8b"]):
-        assert "even at the lowest clock" in refusal(*question, "--power-limit", 135)
-        assert run(*question, "--power-limit", 250).returncode == 0
+    assert "lowest clock" in refusal("whatif", gpt2, "--sweep", "power-limit=135:700")
+    rows = answer("whatif", gpt2, "--on", "all", "--power-limit", 300)["variants"]
+    missed = [row for row in rows if row["power_w"] > 303]
+    assert missed and all(row["obstacle"] for row in missed)
+    question = "plan train --model gpt2 --gpus 1 --seq-len 1024 --batch 8 --power-limit 300"
+    plan = answer(*question.split())
+    left_out = [note["message"] for note in plan["warnings"] if note["id"] == "power-limit"]
+    assert left_out and not any(f" {case['gpu']}:" in "".join(left_out) for case in plan["cases"])

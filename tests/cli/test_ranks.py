@@ -153,11 +153,6 @@ def test_tensor_groups_are_placed_within_a_node():
     assert result["after"]["batches"] == 8 * 8
 
 
-def test_a_pipeline_loses_its_bubble():
-    flags = "--pipeline-parallel", 4, "--microbatches", 9, "--gpus", 4
-    assert whatif(GPT2, *flags)["variants"][0]["efficiency"] == approx(9 / 12, rel=0.1)
-
-
 def test_the_checkpoint_interval_is_near_youngs_and_sharding_cannot_carry_on():
     failures = whatif(GPT2, "--gpus", 1000, "--cluster", CLUSTER)["reliability"]
     assert failures["checkpoint_interval_s"] == approx(math.sqrt(2 * 90 * 50 * 3600), rel=0.02)

@@ -9,17 +9,14 @@
 #include "base/io/json_writer.h"
 #include "base/lists.h"
 #include "base/text.h"
-#include "machine/cost/collective.h"
 #include "machine/cost/eager_host.h"
+#include "machine/cost/engines.h"
 #include "machine/hardware/rates.h"
 
 namespace ridgeline {
 namespace {
 
 // Read from traces on an H100.
-constexpr double kLaunchLatencyNs = 3000;
-constexpr double kKernelGapNs = 1000;
-constexpr double kWakeNs = 3000;
 constexpr double kShortCallNs = 1500;
 // Events that must follow each other, and take no time, are this far apart.
 constexpr double kInstantNs = 2;
@@ -51,9 +48,10 @@ Playback::Timed time_kernels(const LoggedCall& call, const Gpu& gpu) {
 Playback::Timed time_call(const LoggedCall& call, const Gpu& gpu) {
   if (call.kind == "collective") {
     const Collective op = collective_in(call.name).value_or(Collective::kSendRecv);
-    const Group group = group_on(usual_cluster(gpu), call.ranks);
+    const Platform platform({gpu}, usual_cluster(gpu), Engine::kFsdp);
     return {{{fmt::format("simulated_nccl_{}", without_prefix(call.name, "nccl:")),
-              collective_ns(op, call.bytes, group, gpu, family_of(gpu))}},
+              platform.kernels().collective_ns(op, call.bytes,
+                                               group_on(platform.cluster, call.ranks))}},
             eager_host::kCollectiveNs};
   }
   if (!is_one_of(call.kind, {"upload", "download"})) return time_kernels(call, gpu);

@@ -20,9 +20,6 @@ namespace {
 
 using Kind = Action::Kind;
 
-// With no profiler.
-constexpr double kRealLaunchLatencyNs = 3000;
-constexpr double kRealWakeNs = 3000;
 constexpr int64_t kUsualCallNs = 8000;  // of a call that would not have blocked
 constexpr std::ptrdiff_t kLongQueue = 400;
 
@@ -398,7 +395,7 @@ Program extract_real_step(const Workload& workload, const Step& step, const Mach
   program.host_slowness = cost.host_slowness();
   program.backward_host_factor = constants.backward_host_factor;
   const double gap_ns = extractor.waits().usual_kernel_gap_ns() * constants.kernel_gap_share;
-  program.latencies = {kRealLaunchLatencyNs, gap_ns, constants.graph_gap_ns, kRealWakeNs};
+  program.latencies = {kLaunchLatencyNs, gap_ns, constants.graph_gap_ns, kWakeNs};
   return program;
 }
 

@@ -12,6 +12,7 @@
 #include "frontends/trace/uneven_steps.h"
 #include "job/replanning.h"
 #include "machine/cost/eager_host.h"
+#include "predict/parallel/scale_out.h"
 
 namespace ridgeline {
 namespace {
@@ -87,7 +88,7 @@ double throttle_since_start(const Workload& workload, const Program& program) {
 }
 
 /// Neither its kernels nor its host were measured.
-void mark_simulated(const Recording& recording, Program& program) {
+void mark_simulated(const Recording& recording, const Machine& machine, Program& program) {
   program.host_uncertainty = eager_host::kUncertainty;
   program.loader.period_ns = recording.batch_period_ms.value_or(0) * kNsPerMs;
   if (recording.pause_ms > 0)
@@ -95,6 +96,7 @@ void mark_simulated(const Recording& recording, Program& program) {
   for (Op& op : program.ops) {
     for (Action& action : op.actions) action.uncertainty = kUnrecordedUncertainty;
   }
+  if (program.world_size > 1) add_unrecorded_waits(program, machine, program.world_size);
 }
 
 }  // namespace
@@ -148,7 +150,8 @@ Program real_step(const Workload& workload, const Machine& machine,
   // A timing, or the loader's pace, is a mean that holds the slow steps already.
   if (program.loader.period_ns == 0 && !measured_step(workload, true_step_ms))
     uneven.average_into(program, usual);
-  if (workload.timeline.is_simulated()) mark_simulated(*workload.timeline.recording, program);
+  if (workload.timeline.is_simulated())
+    mark_simulated(*workload.timeline.recording, machine, program);
   // A long trace was recorded at the sustained clock already.
   const bool is_sustained = !workload.timeline.is_simulated() &&
                             whole_span(workload.timeline).duration_ns() > kSustainedAfterNs;

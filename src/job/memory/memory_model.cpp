@@ -83,7 +83,7 @@ std::optional<Footprint> MemoryModel::estimate(const Program& program) const {
   if (!served_ || !program.serving.batch) return std::nullopt;
   const TransformerStep step =
       step_for(*program.serving.batch, served_->tensor_ways * program.tensor_ways);
-  MemoryUse use = use_of(memory_of(served_->model, step));
+  MemoryUse use = memory_of(served_->model, step);
   use.weights_mib *= program.weight_scale;
   use.kv_cache_mib *= program.serving.kv_scale;
   return Footprint{use};
@@ -112,12 +112,6 @@ std::optional<MemoryUse> MemoryModel::predict(const Program& changed) const {
   }
   use.other_mib += std::max(0.0, loading_peak_per_weight_ * use.weights_mib - use.total_mib());
   return use;
-}
-
-MemoryUse use_of(const TransformerMemory& memory) {
-  return {memory.weights / kBytesPerMib, memory.gradients / kBytesPerMib,
-          memory.optimizer / kBytesPerMib, memory.activations / kBytesPerMib,
-          memory.kv_cache / kBytesPerMib};
 }
 
 }  // namespace ridgeline

@@ -64,6 +64,4 @@ class MemoryModel {
   double loading_peak_per_weight_ = 0;
 };
 
-MemoryUse use_of(const TransformerMemory& memory);
-
 }  // namespace ridgeline

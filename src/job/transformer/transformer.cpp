@@ -1,6 +1,7 @@
 #include "job/transformer/transformer.h"
 
 #include "base/lists.h"
+#include "base/numbers.h"
 #include "job/transformer/blocks.h"
 
 namespace ridgeline {
@@ -35,34 +36,20 @@ Work adam_work(double parameters) {
 }
 
 std::vector<NamedWork> work_of(const Transformer& model, const TransformerStep& step) {
-  std::vector<Block> blocks{embedding_block(model, step)};
+  std::vector<NamedWork> works = embedding_block(model, step).forward;
   for (size_t number = 0; number < static_cast<size_t>(model.layers); ++number)
-    blocks.push_back(layer_block(model, step, model.layer(number)));
-  blocks.push_back(head_block(model, step));
-  std::vector<NamedWork> works;
-  for (Block& block : blocks) append(works, std::move(block.forward));
-  if (step.mode != TransformerStep::Mode::kTrain) return works;
-  for (size_t i = blocks.size(); i-- > 0;) append(works, std::move(blocks[i].backward));
-  works.push_back({"adam", adam_work(total_of(blocks, &Block::parameters))});
+    append(works, layer_block(model, step, model.layer(number)).forward);
+  append(works, head_block(model, step).forward);
   return works;
 }
 
-TransformerMemory memory_of(const Transformer& model, const TransformerStep& step) {
+MemoryUse memory_of(const Transformer& model, const TransformerStep& step) {
   const std::vector<Block> blocks = blocks_of(model, step);
-  const double bytes = element_bytes(activation_type(step));
-  const double tokens = tokens_in(step) / step.tensor_ways;
-  if (step.mode != TransformerStep::Mode::kTrain) {
-    const double ffn = model.experts > 1 ? model.expert_ffn * model.active_experts : model.ffn;
-    return {.weights = total_of(blocks, &Block::weight_bytes),
-            .activations = tokens * 3 * ffn * bytes,
-            .kv_cache = total_of(blocks, &Block::cache_bytes)};
-  }
-  const double parameters = total_of(blocks, &Block::parameters);
-  const Block& layer = blocks[blocks.size() - 2];
-  // Half-precision weights have an fp32 master, beside Adam's two moments.
-  return {parameters * bytes, parameters * bytes, parameters * (16 - 2 * bytes),
-          total_of(blocks, &Block::saved_bytes) + layer.live_bytes - layer.saved_bytes +
-              8 * tokens * model.vocabulary};
+  const double ffn = model.experts > 1 ? model.expert_ffn * model.active_experts : model.ffn;
+  const double elements = tokens_in(step) / step.tensor_ways * 3 * ffn;
+  return {.weights_mib = total_of(blocks, &Block::weight_bytes) / kBytesPerMib,
+          .activations_mib = elements * element_bytes(activation_type(step)) / kBytesPerMib,
+          .kv_cache_mib = total_of(blocks, &Block::cache_bytes) / kBytesPerMib};
 }
 
 TransformerStep step_for(const ServedBatch& batch, double tensor_ways) {

@@ -7,6 +7,7 @@
 
 #include "job/ops/served_batch.h"
 #include "job/ops/work.h"
+#include "ridgeline/results/memory.h"
 
 namespace ridgeline {
 
@@ -151,20 +152,13 @@ struct Block {
 /// The embedding, each kind of layer once, and the head.
 std::vector<Block> blocks_of(const Transformer& model, const TransformerStep& step);
 
-/// One GPU's kernels in one step, in order.
+/// One GPU's kernels in a forward pass, in order.
 std::vector<NamedWork> work_of(const Transformer& model, const TransformerStep& step);
 /// Adam's update of so many parameters, in one kernel.
 Work adam_work(double parameters);
 
-/// What one GPU holds, in bytes, before any pipeline or sharding.
-struct TransformerMemory {
-  double weights = 0;
-  double gradients = 0;
-  double optimizer = 0;
-  double activations = 0;
-  double kv_cache = 0;
-};
-TransformerMemory memory_of(const Transformer& model, const TransformerStep& step);
+/// What one GPU holds for a pass with no gradients, before any pipeline.
+MemoryUse memory_of(const Transformer& model, const TransformerStep& step);
 
 /// The sum of a member over all the blocks of a model.
 double total_of(const std::vector<Block>& blocks, double Block::*member);

@@ -30,6 +30,16 @@ EngineCosts costs_of(Engine engine) {
   return costs;
 }
 
+Platform::Platform(Machine given, Cluster nodes, Engine which)
+    : machine(std::move(given)), cluster(std::move(nodes)), engine(which), costs(costs_of(which)) {
+  machine.gpu = as_linked(*machine.gpu, cluster);
+}
+
+double Platform::layer_collective_ns(Collective op, double bytes, Group group, bool trains) const {
+  const bool overlaps = trains && op != Collective::kAllToAll && group.nodes == 1;
+  return kernels().collective_ns(op, bytes, group) * (overlaps ? costs.exposed_share : 1);
+}
+
 double straggling(double gpus, const EngineCosts& costs) {
   constexpr double kGpusOfOneHost = 8;  // whose wait the kernels' times hold already
   return costs.step_scatter * std::max(0.0, slowest_of(gpus) - slowest_of(kGpusOfOneHost));
@@ -67,6 +77,7 @@ double EngineKernels::time_ns(const Work& work) const {
 }
 
 double EngineKernels::product_ns(const Work& work) const {
+  if (element_bytes(work.dtype) > 2) return kernel_time_ns(work, 1, gpu_, constants_);
   const Operand& second = work.reads[1];
   return tuned_gemm_ns(work.product, work.dtype, gpu_, family_,
                        second.is_weight ? second.dtype : work.dtype);
@@ -135,6 +146,7 @@ double EngineKernels::trained_attention_ns(const Work& work) const {
   constexpr double kTile = 128;
   constexpr double kSoftmaxDepth = 24;  // its cost, as more elements of a head
   constexpr double kAmpereFlopPerCycle = 2048;
+  if (element_bytes(work.dtype) > 2) return kernel_time_ns(work, 1, gpu_, constants_);
   double peak =
       std::max(tensor_flop_per_ns(gpu_, Dtype::kFp16), vector_flop_per_ns(gpu_, work.dtype));
   // FlashAttention 2 has only Ampere's instructions. Megatron calls cuDNN, as all do on Blackwell.

@@ -10,12 +10,20 @@ namespace ridgeline {
 
 enum class Engine : uint8_t { kVllm, kSglang, kTrtllm, kMegatron, kTorchtitan, kNanotron, kFsdp };
 
+inline constexpr auto kEngineNames = std::to_array<std::string_view>(
+    {"vllm", "sglang", "trtllm", "megatron", "torchtitan", "nanotron", "fsdp"});
+inline std::string engine_name(Engine engine) {
+  return std::string(kEngineNames[static_cast<size_t>(engine)]);
+}
+
 /// The fitted constants of one engine. engines.def says what each means.
 struct EngineCosts {
 #define SERVING(name, ...) double name = 0;
 #define SERVER SERVING
 #define TRAINING SERVING
 #define TRAINER SERVING
+#include <array>
+
 #include "machine/cost/engines.def"
 };
 EngineCosts costs_of(Engine engine);
@@ -43,6 +51,24 @@ class EngineKernels {
   const Constants& constants_;
   Family family_;
   double short_kernel_ns_;
+};
+
+/// An engine, on some kind of GPU in some cluster.
+struct Platform {
+  Platform(Machine given, Cluster nodes, Engine which);
+
+  EngineKernels kernels() const { return {engine, costs, machine}; }
+  /// Of a collective that a layer waits for. In training its products hide some of it.
+  double layer_collective_ns(Collective op, double bytes, Group group, bool trains) const;
+
+  Machine machine;  // whose GPU has the cluster's link
+  Cluster cluster;
+  Engine engine;
+  EngineCosts costs;
+  // What a recording of the user's own job has shown.
+  double kernel_scale = 1;
+  double host_scale = 1;
+  double min_pass_ns = 0;  // of a server that its host holds back
 };
 
 /// The share of a step that is lost in waiting for the slowest of so many GPUs.

@@ -180,12 +180,11 @@ void check_policy(const ClockPolicy& policy, const Gpu& gpu) {
         gpu.name));
 }
 
-void check_cap_is_kept(const ClockPolicy& policy, double power_w) {
-  if (policy.power_limit_w && power_w > 1.01 * *policy.power_limit_w)
-    throw Error(
-        fmt::format("the step draws {:.0f} W even at the lowest clock, so it cannot keep to {:g} "
-                    "W. Give a higher power limit.",
-                    power_w, *policy.power_limit_w));
+std::string why_cap_is_missed(const ClockPolicy& policy, double power_w) {
+  if (!policy.power_limit_w || power_w <= 1.01 * *policy.power_limit_w) return "";
+  return fmt::format(
+      "the step draws {:.0f} W even at the lowest clock, so it cannot keep to {:g} W", power_w,
+      *policy.power_limit_w);
 }
 
 GovernorResult govern(std::span<const Activity> step, const PowerModel& model,

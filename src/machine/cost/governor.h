@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "machine/cost/power.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline {
 
@@ -18,8 +19,14 @@ struct ClockPolicy {
 /// Throws `Error` for a cap that the GPU could not keep to.
 void check_policy(const ClockPolicy& policy, const Gpu& gpu);
 
-/// Throws `Error` if a step draws more than its cap, which it does only if no clock keeps to that.
-void check_cap_is_kept(const ClockPolicy& policy, double power_w);
+/// Why a step that draws so much misses its cap, which it does only if no clock keeps to that.
+/// Empty if it keeps to it.
+std::string why_cap_is_missed(const ClockPolicy& policy, double power_w);
+
+struct MissedCap : Error {
+  MissedCap(const Gpu& gpu, const std::string& why)
+      : Error(gpu.name + ": " + why + ". Give a higher power limit.") {}
+};
 
 struct GovernorResult {
   std::vector<double> stretches;  // of each activity

@@ -31,6 +31,13 @@ std::optional<Power> Replay::power() const {
       false};
 }
 
+std::optional<Power> capped_power(const Replay& replay, const Machine& machine) {
+  std::optional<Power> power = replay.power();
+  const std::string why = power ? why_cap_is_missed(machine.clock_policy, power->power_w) : "";
+  if (!why.empty()) throw MissedCap(*machine.gpu, why);
+  return power;
+}
+
 Range Replay::step_ms_range() const {
   // A change may remove all of what is unexplained, or none of it.
   const double explained_ms = paused_ms_ - unexplained_ms_;

@@ -35,4 +35,7 @@ class Replay {
   double unexplained_ms_ = 0;  // of that
 };
 
+/// The replay's power. Throws `MissedCap` if that is over the machine's limit.
+std::optional<Power> capped_power(const Replay& replay, const Machine& machine);
+
 }  // namespace ridgeline

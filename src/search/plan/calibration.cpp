@@ -8,6 +8,7 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/units.h"
+#include "frontends/config/transformer_job.h"
 #include "machine/cost/power.h"
 #include "machine/simulator/replayed_step.h"
 #include "ridgeline/error.h"
@@ -65,8 +66,8 @@ void calibrate(ServingRequest& request, const Job& recorded) {
   as_recorded.draft_tokens = 0;
   Transformer model = request.model;
   model.quantisation = request.precisions[0].quantisation;
-  TransformerStep step =
-      Replica(as_recorded, platform, request.precisions[0], {ways}).step_of(batch->decoding, 0);
+  TransformerStep step = Replica(as_recorded, platform, request.precisions[0], {ways, ways})
+                             .step_of(batch->decoding, 0);
   if (batch->cached_tokens > 0) step.piggybacked.length = batch->cached_tokens / batch->requests;
   const Job modelled = job_of(blocks_of(model, step), step, platform);
   const double kernel_scale =
@@ -103,9 +104,9 @@ void calibrate(TrainingRequest& request, const Job& recorded) {
   TrainingRequest as_recorded = request;
   as_recorded.length = std::min(request.length, median(rows));
   const TrainingLayout layout{
-      .microbatch = median(rows) / as_recorded.length,
-      .recompute = program.recomputes() ? Recomputation::kLayers : Recomputation::kNothing};
-  as_recorded.batch = microbatches * layout.microbatch;
+      {.microbatches = microbatches},
+      median(rows) / as_recorded.length,
+      program.recomputes() ? Recomputation::kLayers : Recomputation::kNothing};
   TrainingSteps steps(as_recorded, platform);
   const double kernel_scale = kernels_ms(split_time(Replay(program, recorded.machine))) /
                               steps.step(layout).time.compute_ms;

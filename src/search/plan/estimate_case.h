@@ -7,8 +7,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "machine/hardware/catalogue.h"
-#include "machine/hardware/rates.h"
+#include "machine/cost/engines.h"
 #include "predict/levers/design.h"
 #include "predict/levers/redesign.h"
 #include "ridgeline/error.h"
@@ -69,25 +68,40 @@ class Case {
                          {"bf16", "fp16", "fp32", "tf32", "fp64", "fp8", "int8", "fp4", "int4"})];
   }
 
-  Gpu gpu() const {
+  /// The first of its kind if the cell is empty.
+  Engine engine(bool is_server) const {
+    const auto trainers = kEngineNames.begin() + static_cast<ptrdiff_t>(Engine::kMegatron);
+    const auto first = is_server ? kEngineNames.begin() : trainers;
+    const size_t place = choice("engine", {first, is_server ? trainers : kEngineNames.end()});
+    return static_cast<Engine>(static_cast<size_t>(first - kEngineNames.begin()) + place);
+  }
+
+  /// The GPU after the changes in "set".
+  Gpu changed(const Gpu& listed) const {
     std::vector<std::string> settings;
     for (const std::string_view setting : split(text("set"), ';')) {
       if (!setting.empty()) settings.emplace_back(setting);
     }
-    Gpu found =
-        redesigned(find_gpu(std::string(text("gpu").empty() ? "H100-SXM" : text("gpu"))), settings);
-    for (const std::string& setting : settings) refuse_multiple_of_nothing(found, setting);
-    const Dtype type = dtype("dtype");
-    if (element_bytes(type) < 2 && tensor_flop_per_ns(found, type) == 0)
-      throw Error(fmt::format("{} has no {}.", found.name, dtype_name(type)));
-    return found;
+    Gpu gpu = redesigned(listed, settings);
+    for (const std::string& setting : settings) refuse_multiple_of_nothing(gpu, setting);
+    return gpu;
+  }
+
+  Platform platform(const Gpu& listed, Engine engine) const {
+    const Gpu gpu = changed(listed);
+    const ClockPolicy policy{maybe("power_limit"), maybe("clock")};
+    if (policy.power_limit_w || policy.clock_mhz) check_policy(policy, gpu);
+    Cluster cluster = read_cluster(std::string(text("cluster")), usual_cluster(gpu));
+    cluster.gpus_per_node = maybe("gpus_per_node").value_or(cluster.gpus_per_node);
+    cluster.network_gb_s = maybe("network_gb_s").value_or(cluster.network_gb_s);
+    return {{.gpu = gpu, .clock_policy = policy}, cluster, engine};
   }
 
  private:
   const Cells& cells_;
 };
 
-Estimated estimate_transformer(const Cells& cells, Machine machine);
+Estimated estimate_transformer(const Case& given, const Gpu& listed);
 std::string why_unused_by_transformer(const Cells& cells, std::string_view column);
 
 }  // namespace ridgeline

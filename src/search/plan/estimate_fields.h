@@ -11,7 +11,8 @@ void list_fields(List& field, const Estimated& of) {
   field("predicted_us", of.time_us);
   field("predicted_us_range", of.time_us_range);
   field("basis", of.basis);
-  field("power_w", of.reading(&Power::power_w), "this and the rest are for a transformer");
+  field("engine", of.engine, "that it stands for; this and the rest are for a transformer");
+  field("power_w", of.reading(&Power::power_w));
   field("energy_j", of.reading(&Power::energy_j));
   field("sm_mhz", of.reading(&Power::sm_mhz));
   field("parameters", of.parameters);

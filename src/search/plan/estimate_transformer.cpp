@@ -1,15 +1,15 @@
+// `estimate transformer` is a plan whose layout is given.
+
 #include <cmath>
 
-#include "base/numbers.h"
 #include "frontends/config/transformer_job.h"
 #include "job/basis.h"
 #include "job/memory/fit.h"
-#include "job/memory/memory_model.h"
-#include "machine/cost/constants.h"
-#include "machine/simulator/replay.h"
-#include "predict/parallel/placement.h"
-#include "ridgeline/error.h"
+#include "predict/parallel/scale_out.h"
 #include "search/plan/estimate_case.h"
+#include "search/plan/ranking.h"
+#include "search/plan/replica.h"
+#include "search/plan/training_step.h"
 
 namespace ridgeline {
 namespace {
@@ -51,42 +51,97 @@ Transformer model_of(const Case& given) {
 
 /// Unless told otherwise, several GPUs split a served model's tensors, and replicate one that
 /// trains.
-Layout layout_in(const Case& given, Mode mode, const Gpu& gpu) {
+TrainingLayout layout_in(const Case& given, Mode mode, const Transformer& model) {
   const double stages = given.maybe("pipeline_parallel").value_or(1);
   const double ways =
       given.maybe("tensor_parallel")
           .value_or(mode >= Mode::kPrefill ? given.maybe("gpus").value_or(stages) / stages : 1);
-  Layout layout = layout_of(given.maybe("gpus").value_or(ways * stages), ways, stages);
-  const double batch = given.maybe("batch").value_or(layout.sizes[Layout::kData]);
-  if (batch < layout.sizes[Layout::kData])
+  TrainingLayout layout{layout_of(given.maybe("gpus").value_or(ways * stages), ways, stages)};
+  const double batch = given.maybe("batch").value_or(layout.replicas());
+  if (batch < layout.replicas())
     throw Error(
         fmt::format("a 'batch' of {:.0f} cannot be shared among {:.0f} replicas. It counts the "
                     "samples on all GPUs, so give at least as many.",
-                    batch, layout.sizes[Layout::kData]));
-  const double own_batch = std::ceil(batch / layout.sizes[Layout::kData]);
+                    batch, layout.replicas()));
+  const double own_batch = std::ceil(batch / layout.replicas());
   if (given.maybe("microbatch") > own_batch)
     throw Error(
         fmt::format("the 'microbatch' is larger than a replica's share of the batch, which is "
                     "{:.0f}. Give a larger batch.",
                     own_batch));
-  layout.microbatches = std::ceil(own_batch / given.maybe("microbatch").value_or(own_batch));
-  layout.chunks = given.maybe("chunks").value_or(1);
-  layout.is_sharded = given.choice("sharded", {"no", "yes"}) == 1 && mode == Mode::kTrain;
-  layout.cluster = read_cluster(std::string(given.text("cluster")), usual_cluster(gpu));
-  layout.cluster.network_gb_s = given.maybe("network_gb_s").value_or(layout.cluster.network_gb_s);
+  layout.cut_batch(batch, given.maybe("microbatch").value_or(own_batch));
+  if (stages > 1) layout.chunks = given.maybe("chunks").value_or(1);
+  if (stages * layout.chunks > model.layers)
+    throw Error(fmt::format(
+        "{:.0f} layers cannot be cut into {:.0f} parts for a pipeline. Give fewer stages{}.",
+        model.layers, stages * layout.chunks, layout.chunks > 1 ? " or chunks" : ""));
+  check_heads(model, ways);
+  if (given.choice("sharded", {"no", "yes"}) == 1 && mode == Mode::kTrain) layout.shard_fully();
   return layout;
 }
 
-void check_split(const Transformer& model, const Layout& layout) {
-  const double stages = layout.sizes[Layout::kPipeline];
-  if (const double parts = stages * layout.chunks; stages > 1 && parts > model.layers)
-    throw Error(fmt::format(
-        "{:.0f} layers cannot be cut into {:.0f} parts for a pipeline. Give fewer stages{}.",
-        model.layers, parts, layout.chunks > 1 ? " or chunks" : ""));
-  if (const double ways = layout.sizes[Layout::kTensor]; ways > model.heads)
-    throw Error(fmt::format(
-        "{:.0f} heads cannot be split over {:.0f} GPUs. Give a smaller 'tensor_parallel'.",
-        model.heads, ways));
+bool fuses_attention(const Case& given) {
+  return given.choice("attention", {"fused", "eager"}) == 0;
+}
+bool uses_graphs(const Case& given) { return given.choice("launch", {"eager", "graphs"}) == 1; }
+
+/// Whether it is run op by op, and by none of `plan`'s engines.
+bool is_plain_pytorch(const Case& given, Mode mode) {
+  if (mode == Mode::kTrain) return false;
+  if (mode == Mode::kForward) return given.choice("engine", {"pytorch"}) == 0;
+  if (!given.text("engine").empty()) return lower_case(given.text("engine")) == "pytorch";
+  return !fuses_attention(given) || (!given.text("launch").empty() && !uses_graphs(given));
+}
+
+struct PricedStep {
+  double ms = 0;
+  MemoryUse memory;
+  std::optional<Power> power;
+  std::optional<Range> range;  // if it is not a plan's
+};
+
+PricedStep train(const Case& given, TrainingRequest request, TrainingLayout layout,
+                 const Platform& platform) {
+  request.model.quantisation = {};
+  request.dtype = given.dtype("dtype");
+  request.compiles = platform.engine == Engine::kTorchtitan;
+  request.fuses_attention = fuses_attention(given);
+  // Fused attention keeps no scores, and so has none to recompute.
+  using enum Recomputation;
+  layout.recompute =
+      std::array{kNothing, kSelective, request.fuses_attention ? kNothing : kSelective,
+                 kLayers}[given.choice("recompute", {"none", "selective", "attention", "layers"})];
+  TrainingSteps steps(request, platform);
+  const TrainingSteps::Step step = steps.step(layout);
+  return {step.total_ms(), steps.memory(layout), step.power};
+}
+
+PricedStep serve(const Case& given, const Transformer& model, const TransformerStep& step,
+                 Layout layout, const Platform& platform) {
+  ServingRequest request{{.model = model}};
+  request.input_tokens = step.length;
+  if (step.kv_dtype != Dtype::kUnknown) request.kv_dtype = step.kv_dtype;
+  const Precision precision = given.text("dtype").empty()
+                                  ? own_precision(model)
+                                  : Precision{"", step.dtype, model.quantisation};
+  layout.gpus /= layout.replicas();
+  Replica replica(request, platform, precision, layout);
+  const PassCost cost = step.mode == Mode::kDecode ? replica.pass_at(step.batch, 0)
+                                                   : replica.pass_at(0, step.batch * step.length);
+  std::optional<Power> active;
+  if (cost.sm_mhz > 0) active = {.energy_j = cost.energy_j, .sm_mhz = cost.sm_mhz};
+  return {cost.time_ms, replica.memory(step.batch * layout.microbatches),
+          power_over(active, layout, cost.time_ms, platform.machine)};
+}
+
+PricedStep run_eagerly(const Case& given, const Transformer& model, const TransformerStep& step,
+                       const Layout& layout, const Platform& platform) {
+  Job job = eager_job_of(model, step, platform, uses_graphs(given));
+  MemoryUse memory = memory_of(model, step);
+  memory.kv_cache_mib *= layout.microbatches;
+  memory = scale_out(job, model.layers, memory, layout, platform);
+  const Replay replay(job.program, job.machine);
+  return {replay.step_ms(), memory, capped_power(replay, job.machine), replay.step_ms_range()};
 }
 
 }  // namespace
@@ -101,46 +156,45 @@ std::string why_unused_by_transformer(const Cells& cells, std::string_view colum
     return "only the modes prefill and decode have a cache";
   if (column == "chunks" && given.maybe("chunks") > 1 && !(given.maybe("pipeline_parallel") > 1))
     return "there is no pipeline, unless --pipeline-parallel gives one";
+  if (is_one_of(column, {"attention", "launch"}) && lower_case(given.text(column)) == "eager" &&
+      mode >= Mode::kPrefill && !is_plain_pytorch(given, mode))
+    return "that engine has fused attention and graphs";
   return "";
 }
 
-Estimated estimate_transformer(const Cells& cells, Machine machine) {
-  const Case given(cells);
+Estimated estimate_transformer(const Case& given, const Gpu& listed) {
   const Transformer model = model_of(given);
   const Mode mode = mode_in(given);
-  const Layout layout = layout_in(given, mode, *machine.gpu);
-  check_split(model, layout);
-  const auto recompute = static_cast<TransformerStep::Recompute>(
-      given.choice("recompute", {"none", "attention", "layers"}));
-  const TransformerStep step{
-      .mode = mode,
-      .batch = std::ceil(given.maybe("batch").value_or(1) / layout.sizes[Layout::kData] /
-                         layout.microbatches),
-      .length = given.maybe("seq_len").value_or(1024),
-      .dtype = given.dtype("dtype"),
-      .fuses_attention = given.choice("attention", {"fused", "eager"}) == 0,
-      .is_fused = mode >= Mode::kPrefill || layout.sizes[Layout::kTensor] > 1,
-      .tensor_ways = layout.sizes[Layout::kTensor],
-      .recompute = recompute,
-      .splits_sequence =
-          recompute == TransformerStep::Recompute::kAttention && mode == Mode::kTrain,
-      .kv_dtype = given.text("kv_dtype").empty() || mode < Mode::kPrefill
-                      ? Dtype::kUnknown
-                      : given.dtype("kv_dtype")};
-  machine.clock_policy = {given.maybe("power_limit"), given.maybe("clock")};
-  if (machine.clock_policy.clock_mhz || machine.clock_policy.power_limit_w)
-    check_policy(machine.clock_policy, *machine.gpu);
-  Job job = job_of(model, step, machine, given.choice("launch", {"eager", "graphs"}) == 1);
-  place_on_gpus(job, layout);
-  const Replay replay(job.program, machine);
-  if (const std::optional<Power> power = replay.power())
-    check_cap_is_kept(machine.clock_policy, power->power_w);
-  const Range range = replay.step_ms_range();
-  const MemoryUse memory = on_one_gpu(use_of(memory_of(model, step)), layout);
-  return {1e3 * replay.step_ms(),     {1e3 * range.low, 1e3 * range.high},
-          name_of(basis_of(job)),     replay.power(),
-          model.parameters(),         memory.total_mib() / 1024,
-          fits(memory, *machine.gpu), model.warnings};
+  const TrainingLayout layout = layout_in(given, mode, model);
+  const bool is_plain = is_plain_pytorch(given, mode);
+  Platform platform =
+      given.platform(listed, is_plain ? Engine::kFsdp : given.engine(mode != Mode::kTrain));
+  if (uses_graphs(given)) platform.host_scale = 0;
+  const TransformerStep step{.mode = mode,
+                             .batch = layout.microbatch,
+                             .length = given.maybe("seq_len").value_or(1024),
+                             .dtype = given.dtype("dtype"),
+                             .fuses_attention = fuses_attention(given),
+                             .is_fused = mode >= Mode::kPrefill || layout.tensor > 1,
+                             .tensor_ways = layout.tensor,
+                             .kv_dtype = given.text("kv_dtype").empty() || mode < Mode::kPrefill
+                                             ? Dtype::kUnknown
+                                             : given.dtype("kv_dtype")};
+  const PricedStep priced = mode == Mode::kTrain
+                                ? train(given, {{.model = model}, step.length}, layout, platform)
+                            : is_plain ? run_eagerly(given, model, step, layout, platform)
+                                       : serve(given, model, step, layout, platform);
+  const Gpu& gpu = *platform.machine.gpu;
+  const Range range = priced.range.value_or(range_about(priced.ms, gpu));
+  return {.time_us = 1e3 * priced.ms,
+          .time_us_range = {1e3 * range.low, 1e3 * range.high},
+          .basis = name_of(Basis::kModelled),
+          .engine = is_plain ? "pytorch" : engine_name(platform.engine),
+          .power = priced.power,
+          .parameters = model.parameters(),
+          .memory_gib = (priced.memory.total_mib() + priced.memory.fragmentation_mib) / 1024,
+          .fits = fits(priced.memory, gpu),
+          .warnings = model.warnings};
 }
 
 }  // namespace ridgeline

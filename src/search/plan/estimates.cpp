@@ -8,6 +8,8 @@
 #include "machine/cost/constants.h"
 #include "machine/cost/kernel_time.h"
 #include "machine/cost/tuned_kernels.h"
+#include "machine/hardware/catalogue.h"
+#include "machine/hardware/rates.h"
 #include "search/plan/estimate_case.h"
 
 namespace ridgeline {
@@ -36,18 +38,22 @@ constexpr auto kColumns = std::to_array<EstimateColumn>({
     {"model", "FILE|NAME", "transformer",
      "its Hugging Face config.json, or a name such as llama3-8b"},
     {"mode", "MODE", "transformer", "train (default), forward, prefill or decode"},
+    {"engine", "NAME", "transformer",
+     "as in plan: megatron (default), torchtitan, nanotron or fsdp to train; vllm (default), "
+     "sglang, "
+     "trtllm or pytorch to serve"},
     {"seq_len", "N", "transformer", "tokens of each sample (default: 1024)"},
     {"layers", "N", "transformer", "its depth, in place of the config's"},
     {"hidden", "N", "transformer", "its width, in place of the config's"},
     {"ffn", "N", "transformer", "its feed-forward width, in place of the config's"},
     {"vocab", "N", "transformer", "its vocabulary, in place of the config's"},
     {"attention", "WAY", "transformer", "fused (default) or eager"},
-    {"launch", "WAY", "transformer", "eager (default), or graphs as a server has"},
+    {"launch", "WAY", "transformer", "eager or graphs (default: as the engine does)"},
     {"tensor_parallel", "N", "transformer", "split each layer over so many"},
     {"pipeline_parallel", "N", "transformer", "split the layers into so many stages"},
     {"microbatch", "N", "transformer", "the samples that a replica takes at once"},
     {"chunks", "N", "transformer", "of the model in each stage, in an interleaved pipeline"},
-    {"recompute", "WHAT", "transformer", "none (default), attention or layers"},
+    {"recompute", "WHAT", "transformer", "none (default), selective, attention or layers"},
     {"sharded", "[yes|no]", "transformer", "shard weights and optimiser state, as ZeRO-3 does"},
     {"cluster", "FILE", "transformer", "the nodes and the network"},
     {"clock", "MHZ", "transformer", "a cap on the SM clock"},
@@ -141,10 +147,15 @@ std::string why_unused(std::string_view kind, const Cells& cells, std::string_vi
 
 Estimated estimate(std::string_view kind, const Cells& cells) {
   const Case given(cells);
-  const Machine machine{given.gpu()};
-  if (kind == "transformer") return estimate_transformer(cells, machine);
+  const Gpu listed =
+      find_gpu(std::string(given.text("gpu").empty() ? "H100-SXM" : given.text("gpu")));
+  const Machine machine{given.changed(listed)};
+  const Dtype dtype = given.dtype("dtype");
+  if (element_bytes(dtype) < 2 && tensor_flop_per_ns(*machine.gpu, dtype) == 0)
+    throw Error(fmt::format("{} has no {}.", listed.name, dtype_name(dtype)));
+  if (kind == "transformer") return estimate_transformer(given, listed);
   const double time_us = kernel_ns(kind, given, machine) / kNsPerUs;
-  const double bytes = element_bytes(given.dtype("dtype"));
+  const double bytes = element_bytes(dtype);
   const Basis basis = kind == "collectives" ? basis_of_collective(*machine.gpu, bytes,
                                                                   given.maybe("nodes").value_or(1))
                                             : basis_of_kernel(*machine.gpu, bytes);

@@ -33,6 +33,7 @@ struct Estimated {
   double time_us = 0;
   Range time_us_range;
   std::string basis;
+  std::optional<std::string> engine;
   std::optional<Power> power;
   std::optional<double> parameters;
   std::optional<double> memory_gib;

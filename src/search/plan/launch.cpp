@@ -36,7 +36,7 @@ class Line {
 /// What every server's flags are made from.
 struct ServerSettings {
   const ServingRequest& request;
-  const ServingLayout& layout;
+  const Layout& layout;
   double most_requests;  // of one copy of the attention
   bool quantises;        // to fp8, as it loads
   bool has_fp8_cache;
@@ -47,7 +47,7 @@ Line vllm_line(const ServerSettings& settings) {
   Line line("vllm serve MODEL");
   line.size("--tensor-parallel-size", layout.tensor);
   line.size("--pipeline-parallel-size", layout.pipeline);
-  line.size("--data-parallel-size", layout.attention_copies());
+  line.size("--data-parallel-size", layout.replicas());
   line.flag("--enable-expert-parallel", layout.expert > 1);
   line.flag("--quantization fp8", quantises);
   line.flag("--kv-cache-dtype fp8", has_fp8_cache);
@@ -66,7 +66,7 @@ Line vllm_line(const ServerSettings& settings) {
 
 Line sglang_line(const ServerSettings& settings) {
   const auto& [request, layout, most_requests, quantises, has_fp8_cache] = settings;
-  const double copies = layout.attention_copies();
+  const double copies = layout.replicas();
   Line line("python -m sglang.launch_server --model-path MODEL");
   line.size("--tp-size", layout.tensor * copies);
   line.size("--pp-size", layout.pipeline);
@@ -92,12 +92,12 @@ Line sglang_line(const ServerSettings& settings) {
 Line trtllm_line(const ServerSettings& settings) {
   const auto& [request, layout, most_requests, quantises, has_fp8_cache] = settings;
   Line line("trtllm-serve MODEL");
-  line.size("--tp_size", layout.tensor * layout.attention_copies());
+  line.size("--tp_size", layout.tensor * layout.replicas());
   line.size("--pp_size", layout.pipeline);
   line.size("--ep_size", layout.expert);
   line.number("--max_batch_size", most_requests);
   line.number("--max_num_tokens", request.batch_tokens);
-  line.note("set enable_attention_dp", layout.attention_copies() > 1);
+  line.note("set enable_attention_dp", layout.replicas() > 1);
   line.note("set enable_chunked_prefill", request.input_tokens > request.batch_tokens);
   line.note("set kv_cache_config.dtype to fp8", has_fp8_cache);
   line.note(fmt::format("set speculative_config.max_draft_len to {:g}", request.draft_tokens),
@@ -169,14 +169,13 @@ void add_torchtitan(const TrainingRequest& request, const TrainingLayout& layout
             element_bytes(request.dtype) < 2);
 }
 
-void add_nanotron(const TrainingRequest& request, const TrainingLayout& layout, Line& line) {
+void add_nanotron(const TrainingLayout& layout, Line& line) {
   line.flag("run_train.py --config-file CONFIG");
   line.note(fmt::format(
       "in it, dp: {:g}, tp: {:g}, pp: {:g}, tp_mode: REDUCE_SCATTER, recompute_layer: "
       "{}, zero_stage: {:g}, micro_batch_size: {:g}, batch_accumulation_per_replica: {:g}",
       layout.replicas(), layout.tensor, layout.pipeline, layout.recompute == Recomputation::kLayers,
-      layout.zero, layout.microbatch,
-      std::ceil(request.batch / layout.replicas() / layout.microbatch)));
+      layout.zero, layout.microbatch, layout.microbatches));
 }
 
 void add_fsdp(const TrainingRequest& request, const TrainingLayout& layout, Line& line) {
@@ -190,7 +189,7 @@ void add_fsdp(const TrainingRequest& request, const TrainingLayout& layout, Line
                         layout.shard_gpus),
             layout.zero > 0 && layout.shard_gpus < layout.peers());
   line.note(fmt::format("{:g} samples at once, accumulated {:g} times", layout.microbatch,
-                        std::ceil(request.batch / layout.replicas() / layout.microbatch)));
+                        layout.microbatches));
   line.note("checkpoint each layer", layout.recompute == Recomputation::kLayers);
   line.note("checkpoint selectively", layout.recompute == Recomputation::kSelective);
   line.note("compile each layer", request.compiles);
@@ -199,13 +198,13 @@ void add_fsdp(const TrainingRequest& request, const TrainingLayout& layout, Line
 }  // namespace
 
 std::string launch_line(const ServingRequest& request, const Precision& precision,
-                        const ServingLayout& layout, const Replica& replica) {
+                        const Layout& layout, const Replica& replica) {
   const Dtype weights = precision.quantisation.expert_weights;
   const bool is_other =
       element_bytes(weights) < 2 && weights != request.model.quantisation.expert_weights;
   const Engine engine = request.engine();
   const ServerSettings settings{request, layout,
-                                std::ceil(replica.most_requests() / layout.attention_copies()),
+                                std::ceil(replica.most_requests() / layout.replicas()),
                                 is_other && weights == Dtype::kFp8 && engine != Engine::kTrtllm,
                                 replica.kv_dtype() == Dtype::kFp8};
   Line line = engine == Engine::kVllm     ? vllm_line(settings)
@@ -226,7 +225,7 @@ std::string launch_line(const TrainingRequest& request, const TrainingLayout& la
   switch (request.engine()) {
     case Engine::kMegatron: add_megatron(request, layout, line); break;
     case Engine::kTorchtitan: add_torchtitan(request, layout, line); break;
-    case Engine::kNanotron: add_nanotron(request, layout, line); break;
+    case Engine::kNanotron: add_nanotron(layout, line); break;
     default: add_fsdp(request, layout, line);
   }
   line.note(fmt::format("LoraConfig(r={:g}, target_modules=\"all-linear\")", request.lora_rank),

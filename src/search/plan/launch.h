@@ -11,7 +11,7 @@ namespace ridgeline {
 
 /// Of one replica.
 std::string launch_line(const ServingRequest& request, const Precision& precision,
-                        const ServingLayout& layout, const Replica& replica);
+                        const Layout& layout, const Replica& replica);
 std::string launch_line(const TrainingRequest& request, const TrainingLayout& layout,
                         const Cluster& cluster);
 

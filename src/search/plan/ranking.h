@@ -58,6 +58,7 @@ template <typename Case>
 struct Findings {
   std::vector<Candidate<Case>> candidates;
   int tried = 0;
+  std::string missed_cap;  // why the GPU was left out, if it was
 };
 
 /// Calls `task` for each number under `count`, on every core. Rethrows what it throws.
@@ -70,8 +71,19 @@ class Ranking {
   Ranking(const PlanRequest& request, const std::function<Findings<Case>(const Offer&)>& search)
       : request_(request) {
     std::vector<Findings<Case>> all(request.offers.size());
-    run_on_all_cores(all.size(), [&](size_t i) { all[i] = search(request.offers[i]); });
+    run_on_all_cores(all.size(), [&](size_t i) {
+      try {
+        all[i] = search(request.offers[i]);
+      } catch (const MissedCap& error) {
+        if (request.names_gpus) throw;
+        all[i].missed_cap = error.what();
+      }
+    });
+    if (!any_in(all, [](const Findings<Case>& one) { return one.missed_cap.empty(); }))
+      throw Error(all[0].missed_cap);
     for (Findings<Case>& findings : all) {
+      if (!findings.missed_cap.empty())
+        left_out_.push_back({"power-limit", 1, "Left out " + findings.missed_cap});
       tried_ += findings.tried;
       for (Candidate<Case>& candidate : findings.candidates) add(std::move(candidate));
     }
@@ -115,6 +127,7 @@ class Ranking {
     for (const std::string& warning : request_.model.warnings)
       plan.warnings.push_back({"unmodelled-config", 1, warning});
     append(plan.warnings, request_.warnings);
+    append(plan.warnings, left_out_);
     return plan;
   }
 
@@ -138,6 +151,7 @@ class Ranking {
   const PlanRequest& request_;
   std::map<std::pair<std::string, std::string>, Candidate<Case>> best_;
   int tried_ = 0;
+  std::vector<Note> left_out_;
 };
 
 /// Adds the nearest number of GPUs that would do to a plan that is impossible on the one given.

@@ -3,9 +3,11 @@
 #include <cmath>
 
 #include "base/numbers.h"
+#include "frontends/config/transformer_job.h"
 #include "job/memory/fit.h"
+#include "job/transformer/blocks.h"
 #include "machine/hardware/rates.h"
-#include "machine/simulator/replay.h"
+#include "predict/parallel/schedule.h"
 
 namespace ridgeline {
 namespace {
@@ -58,7 +60,7 @@ Transformer one_layer_of(Transformer model) {
 }  // namespace
 
 Replica::Replica(const ServingRequest& request, const Platform& platform,
-                 const Precision& precision, ServingLayout layout)
+                 const Precision& precision, const Layout& layout)
     : request_(request),
       platform_(platform),
       model_(request.model),
@@ -67,14 +69,10 @@ Replica::Replica(const ServingRequest& request, const Platform& platform,
       layout_(layout) {
   model_.quantisation = precision.quantisation;
   if (request.draft_tokens > 0) drafter_ = request.draft_model.value_or(one_layer_of(model_));
-  const TransformerStep fullest = step_of(0, request.batch_tokens);
-  TransformerMemory held = memory_of(model_, fullest);
-  if (drafter_) held.weights += memory_of(*drafter_, fullest).weights;
   const double prefix_bytes = request.prefix_tokens > 0 ? cache_bytes(request.prefix_tokens) : 0;
-  fixed_ = {.weights_mib = held.weights / layout.pipeline / kBytesPerMib,
-            .activations_mib = held.activations / kBytesPerMib,
-            .kv_cache_mib = prefix_bytes / kBytesPerMib,
-            .other_mib = kWorkspaceMib};
+  fixed_ = held(step_of(0, request.batch_tokens));
+  fixed_.kv_cache_mib = prefix_bytes / kBytesPerMib;
+  fixed_.other_mib = kWorkspaceMib;
   // TensorRT-LLM sets aside the pages of a whole answer. The others take them as they go.
   const double answer = request.output_tokens / (platform.engine == Engine::kTrtllm ? 1 : 2);
   const double tokens = kPageTokens * std::ceil((request.input_tokens + answer) / kPageTokens);
@@ -82,26 +80,32 @@ Replica::Replica(const ServingRequest& request, const Platform& platform,
   request_bytes_ =
       std::max(whole_bytes - prefix_bytes, whole_bytes * (1 - request.prefix_tokens / tokens));
   cache_requests_ = spare_mib(fixed_, *platform.machine.gpu) * kBytesPerMib / request_bytes_;
-  if (cache_requests_ >= 1) cache_requests_ *= layout.attention_copies();
+  if (cache_requests_ >= 1) cache_requests_ *= layout.replicas();
 }
 
 double Replica::cache_bytes(double tokens) const {
   TransformerStep step = step_of(1, 0);
   step.piggybacked = {1, tokens};
-  return (memory_of(model_, step).kv_cache + (drafter_ ? memory_of(*drafter_, step).kv_cache : 0)) /
-         layout_.pipeline;
+  return held(step).kv_cache_mib * kBytesPerMib;
+}
+
+MemoryUse Replica::held(const TransformerStep& step) const {
+  MemoryUse whole = memory_of(model_, step);
+  const MemoryUse drafter = drafter_ ? memory_of(*drafter_, step) : MemoryUse();
+  whole.weights_mib += drafter.weights_mib;
+  whole.kv_cache_mib += drafter.kv_cache_mib;
+  return peak_memory(even_microbatch(model_.layers, whole, 0), layout_, platform_);
 }
 
 MemoryUse Replica::memory(double requests) const {
   MemoryUse use = fixed_;
-  use.kv_cache_mib +=
-      std::max(1.0, requests / layout_.attention_copies()) * request_bytes_ / kBytesPerMib;
+  use.kv_cache_mib += std::max(1.0, requests / layout_.replicas()) * request_bytes_ / kBytesPerMib;
   return use;
 }
 
 double Replica::most_requests() const {
   const double allowed = request_.most_requests.value_or(
-      request_.concurrency.value_or(kUsualMostRequests * layout_.batches()));
+      request_.concurrency.value_or(kUsualMostRequests * batches()));
   // What does not fit is timed as if it did.
   return cache_requests_ < 1 ? allowed : std::min(allowed, std::floor(cache_requests_));
 }
@@ -136,8 +140,8 @@ TransformerStep Replica::step_of(double decoding, double prompt_tokens) const {
 PassCost Replica::replay(const Transformer& model, const TransformerStep& step) const {
   const Job job = job_of(blocks_of(model, step), step, platform_);
   const Replay replayed(job.program, job.machine);
-  const std::optional<Power> power = replayed.power();
-  return {replayed.step_ms(), power ? power->energy_j - idle_w() * replayed.step_ms() / 1e3 : 0};
+  const Power power = active_power(replayed, job.machine).value_or(Power());
+  return {replayed.step_ms(), power.energy_j, power.sm_mhz.value_or(0)};
 }
 
 PassCost Replica::pass_at(double decoding, double prompt_tokens) {
@@ -146,14 +150,11 @@ PassCost Replica::pass_at(double decoding, double prompt_tokens) {
   if (!is_new) return cost;
   TransformerStep step = step_of(decoding, prompt_tokens);
   cost = replay(model_, step);
-  if (layout_.pipeline > 1) {
-    const double bytes =
-        2 * (prompt_tokens + decoding * step.piggybacked.queries) * model_.hidden / layout_.tensor;
-    const Group stages =
-        group_on(platform_.cluster, layout_.pipeline, layout_.gpus() / layout_.pipeline);
-    cost.time_ms += (layout_.pipeline - 1) *
-                    platform_.kernels().collective_ns(Collective::kSendRecv, bytes, stages) /
-                    kNsPerMs;
+  if (layout_.pipeline * layout_.microbatches > 1) {
+    const Microbatch pass{.layers = model_.layers,
+                          .boundary_bytes = 2 * tokens_in(step) * model_.hidden / layout_.tensor,
+                          .layer_time = {cost.time_ms * kNsPerMs / model_.layers}};
+    cost.time_ms = schedule_step(pass, layout_, platform_).total_ms();
   }
   const auto draft = [&](double times) {
     const PassCost one = replay(*drafter_, step);
@@ -184,8 +185,8 @@ Scheduler Replica::scheduler(const Load& load) const {
     tokens_per_pass += std::pow(request_.acceptance, accepted);
   return {
       .batch_tokens = request_.batch_tokens,
-      .most_requests = std::ceil(most_requests() / layout_.batches()),
-      .cache_requests = cache_requests_ < 1 ? INFINITY : cache_requests_ / layout_.batches(),
+      .most_requests = std::ceil(most_requests() / batches()),
+      .cache_requests = cache_requests_ < 1 ? INFINITY : cache_requests_ / batches(),
       .mixes = platform_.engine != Engine::kSglang,
       .cuts_prompts =
           platform_.engine != Engine::kTrtllm || request_.input_tokens > request_.batch_tokens,
@@ -199,24 +200,24 @@ Scheduler Replica::scheduler(const Load& load) const {
 
 Served Replica::serve(Load load) {
   const double clients = load.concurrency;
-  load.rate_per_s /= layout_.batches();
-  load.concurrency = std::ceil(clients / layout_.batches());
+  load.rate_per_s /= batches();
+  load.concurrency = std::ceil(clients / batches());
   Served served = ridgeline::serve(load, scheduler(load), std::bind_front(&Replica::pass, this));
-  const double batches = clients > 0 ? clients / load.concurrency : layout_.batches();
-  served.requests_per_s *= batches;
-  served.running_requests *= batches;
-  if (layout_.attention_copies() > 1 && clients != 1 && load.prompt_tokens > 0) {
+  const double busy = clients > 0 ? clients / load.concurrency : batches();
+  served.requests_per_s *= busy;
+  served.running_requests *= busy;
+  if (layout_.replicas() > 1 && clients != 1 && load.prompt_tokens > 0) {
     // A prompt is held until the other copies have one too, or for so many passes.
-    const double gap_ms = 1e3 * batches / served.requests_per_s;
+    const double gap_ms = 1e3 * busy / served.requests_per_s;
     const double held_ms = std::min(gap_ms / 2, kMaxHeldPasses * pass(1, 0).time_ms);
     for (double& time_ms : served.ttft_ms) time_ms += held_ms;
   }
-  served.active_w *= batches / layout_.batches();
+  served.active_w *= busy / batches();
   return served;
 }
 
 double Replica::max_rate_per_s(const Load& load) {
-  return layout_.batches() *
+  return batches() *
          ridgeline::max_rate_per_s(load, scheduler(load), std::bind_front(&Replica::pass, this));
 }
 

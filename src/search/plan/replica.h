@@ -2,30 +2,20 @@
 
 #include <map>
 
+#include "predict/parallel/layout.h"
 #include "ridgeline/results/memory.h"
 #include "search/plan/request.h"
 #include "search/plan/server.h"
 
 namespace ridgeline {
 
-/// How one server lies on its GPUs. Experts that are shared among more GPUs than the tensor group
-/// has leave several copies of the attention, each with its own requests.
-struct ServingLayout {
-  double tensor = 1;
-  double pipeline = 1;
-  double expert = 1;
-
-  double attention_copies() const { return std::max(1.0, expert / tensor); }
-  /// That are under way at once: a pipeline has one in each stage.
-  double batches() const { return attention_copies() * pipeline; }
-  double gpus() const { return tensor * batches(); }
-};
-
-/// One server of a model: its memory, and the time of its passes.
+/// One server of a model: its memory, and the time of its passes. Experts that are shared among
+/// more GPUs than the tensor group has leave several replicas of the attention, each with its own
+/// requests.
 class Replica {
  public:
   Replica(const ServingRequest& request, const Platform& platform, const Precision& precision,
-          ServingLayout layout);
+          const Layout& layout);
 
   Dtype kv_dtype() const { return kv_dtype_; }
   /// Of one GPU, with so many requests on the replica.
@@ -43,12 +33,17 @@ class Replica {
   double max_rate_per_s(const Load& load);
 
   TransformerStep step_of(double decoding, double prompt_tokens) const;
+  /// The layout's microbatches, each of which is such a pass. Throws `MissedCap`.
+  PassCost pass_at(double decoding, double prompt_tokens);
 
  private:
+  /// That are under way at once: a pipeline has one in each stage.
+  double batches() const { return layout_.replicas() * layout_.pipeline; }
+  /// The fullest stage's share of the model's memory, and the drafter's.
+  MemoryUse held(const TransformerStep& step) const;
   Scheduler scheduler(const Load& load) const;
   double cache_bytes(double tokens) const;
   PassCost replay(const Transformer& model, const TransformerStep& step) const;
-  PassCost pass_at(double decoding, double prompt_tokens);
   /// Interpolates among passes that have been replayed.
   PassCost pass(double decoding, double prompt_tokens);
 
@@ -58,7 +53,7 @@ class Replica {
   std::optional<Transformer> drafter_;
   Dtype dtype_;
   Dtype kv_dtype_;
-  ServingLayout layout_;
+  Layout layout_;
   MemoryUse fixed_;
   double request_bytes_ = 0;
   double cache_requests_ = 0;

@@ -2,6 +2,8 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "machine/hardware/catalogue.h"
+#include "machine/hardware/rates.h"
 #include "predict/prices.h"
 #include "search/plan/estimate_case.h"
 
@@ -59,8 +61,6 @@ constexpr auto kPlanColumns = std::to_array<EstimateColumn>({
     {"lora_rank", "N", "train", "Train only adapters of this rank"},
 });
 
-const std::vector<std::string> kServers{"vllm", "sglang", "trtllm"};
-const std::vector<std::string> kTrainers{"megatron", "torchtitan", "nanotron", "fsdp"};
 const std::vector<std::string> kRecomputations{"none", "selective", "layers"};
 
 Given at_most(const Case& given, std::string_view column, double most) {
@@ -91,25 +91,6 @@ void check_columns(const Cells& cells, std::string_view kind) {
     refuse_unless(known->kinds.empty() || known->kinds == kind, Case(cells), name,
                   fmt::format("it is for plan {}", known->kinds));
   }
-}
-
-Platform platform_of(const Gpu& listed, Engine engine, const Case& given) {
-  std::vector<std::string> settings;
-  for (const std::string_view setting : split(given.text("set"), ';')) {
-    if (!setting.empty()) settings.emplace_back(setting);
-  }
-  Platform platform{
-      .machine = {redesigned(listed, settings)}, .engine = engine, .costs = costs_of(engine)};
-  const Gpu& gpu = *platform.machine.gpu;
-  for (const std::string& setting : settings) refuse_multiple_of_nothing(gpu, setting);
-  platform.machine.clock_policy.power_limit_w = given.maybe("power_limit");
-  if (given.maybe("power_limit")) check_policy(platform.machine.clock_policy, gpu);
-  Cluster& cluster = platform.cluster =
-      read_cluster(std::string(given.text("cluster")), usual_cluster(gpu));
-  cluster.gpus_per_node = given.maybe("gpus_per_node").value_or(cluster.gpus_per_node);
-  cluster.network_gb_s = given.maybe("network_gb_s").value_or(cluster.network_gb_s);
-  platform.machine.gpu = as_linked(gpu, cluster);
-  return platform;
 }
 
 std::vector<Gpu> gpus_named(std::string_view names) {
@@ -158,7 +139,7 @@ void read_shared(const Case& given, Engine engine, std::span<const std::string> 
                        engine_name(engine), gpu.name)});
     }
     request.offers.push_back(
-        {platform_of(gpu, engine, given), prices.of(gpu.name), !given.text("set").empty()});
+        {given.platform(gpu, engine), prices.of(gpu.name), !given.text("set").empty()});
   }
   if (!price_entries.empty() &&
       !any_in(request.offers, [](const Offer& offer) { return offer.price.has_value(); }))
@@ -172,10 +153,7 @@ void read_shared(const Case& given, Engine engine, std::span<const std::string> 
   request.expert = at_most(given, "expert_parallel", kMaxGpus);
 
   const Transformer& model = request.model;
-  if (request.tensor > model.heads)
-    throw Error(fmt::format(
-        "{:.0f} heads cannot be split over {:.0f} GPUs. Give a smaller --tensor-parallel.",
-        model.heads, *request.tensor));
+  check_heads(model, request.tensor.value_or(1));
   // The embedding and the head may each have a stage.
   if (request.pipeline > model.layers + 2)
     throw Error(
@@ -210,15 +188,6 @@ Precision precision_named(std::string_view name, const Transformer& model) {
   return {names[place],
           is_packed ? Dtype::kBf16 : type,
           {is_experts_only ? Dtype::kBf16 : type, type, !is_packed}};
-}
-
-Precision own_precision(const Transformer& model) {
-  Quantisation own = model.quantisation;
-  if (own.expert_weights == Dtype::kUnknown) return precision_named("bf16", model);
-  if (own.weights == Dtype::kUnknown) own.weights = Dtype::kBf16;
-  const bool is_mx = own.expert_weights == Dtype::kFp4 && !own.narrows_inputs;
-  return {is_mx ? "mxfp4" : std::string(dtype_name(own.expert_weights)),
-          own.narrows_inputs ? own.expert_weights : Dtype::kBf16, own};
 }
 
 void read_drafting(const Case& given, ServingRequest& request) {
@@ -261,9 +230,20 @@ void read_trained_weights(const Case& given, TrainingRequest& request) {
 
 std::span<const EstimateColumn> plan_columns() { return kPlanColumns; }
 
-std::string engine_name(Engine engine) {
-  const auto place = static_cast<size_t>(engine);
-  return serves(engine) ? kServers[place] : kTrainers[place - kServers.size()];
+Precision own_precision(const Transformer& model) {
+  Quantisation own = model.quantisation;
+  if (own.expert_weights == Dtype::kUnknown) return precision_named("bf16", model);
+  if (own.weights == Dtype::kUnknown) own.weights = Dtype::kBf16;
+  const bool is_mx = own.expert_weights == Dtype::kFp4 && !own.narrows_inputs;
+  return {is_mx ? "mxfp4" : std::string(dtype_name(own.expert_weights)),
+          own.narrows_inputs ? own.expert_weights : Dtype::kBf16, own};
+}
+
+void check_heads(const Transformer& model, double tensor) {
+  if (tensor > model.heads)
+    throw Error(fmt::format(
+        "{:.0f} heads cannot be split over {:.0f} GPUs. Give a smaller --tensor-parallel.",
+        model.heads, tensor));
 }
 
 std::string recomputation_name(Recomputation recompute) {
@@ -273,12 +253,11 @@ std::string recomputation_name(Recomputation recompute) {
 ServingRequest serving_request(const Cells& cells, std::span<const std::string> prices) {
   constexpr double kMaxTokens = 1e7;
   constexpr double kMaxRequests = 1e5;
-  constexpr double kUsualBatchTokens = 8192;
   constexpr double kUsualSpread = 0.1;
   check_columns(cells, "serve");
   const Case given(cells);
   ServingRequest request;
-  read_shared(given, static_cast<Engine>(given.choice("engine", kServers)), prices, request);
+  read_shared(given, given.engine(true), prices, request);
   if (!request.model.is_causal)
     throw Error(request.model_name +
                 " does not generate tokens. Use `ridgeline estimate transformer --mode forward`.");
@@ -304,7 +283,8 @@ ServingRequest serving_request(const Cells& cells, std::span<const std::string> 
   if (!given.text("kv_dtype").empty())
     request.kv_dtype = std::array{Dtype::kBf16, Dtype::kFp16,
                                   Dtype::kFp8}[given.choice("kv_dtype", {"bf16", "fp16", "fp8"})];
-  request.batch_tokens = at_most(given, "max_batch_tokens", kMaxTokens).value_or(kUsualBatchTokens);
+  request.batch_tokens =
+      at_most(given, "max_batch_tokens", kMaxTokens).value_or(request.batch_tokens);
   if (request.batch_tokens < 256) throw Error("--max-batch-tokens must be at least 256.");
   read_drafting(given, request);
   refuse_unless(request.rate_per_s.has_value(), given, "prefill_gpus", "it goes with --rate");
@@ -323,9 +303,7 @@ TrainingRequest training_request(const Cells& cells, std::span<const std::string
   TrainingRequest request;
   request.lora_rank = from_zero(given, "lora_rank", 4096).value_or(0);
   const auto engine =
-      given.text("engine").empty() && request.lora_rank > 0
-          ? Engine::kFsdp
-          : static_cast<Engine>(kServers.size() + given.choice("engine", kTrainers));
+      given.text("engine").empty() && request.lora_rank > 0 ? Engine::kFsdp : given.engine(false);
   read_shared(given, engine, prices, request);
   request.length = required(given, "seq_len", kMaxSamples);
   warn_of_length(request.length, request);

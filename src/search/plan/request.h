@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "frontends/config/engine_job.h"
+#include "job/job.h"
+#include "machine/cost/engines.h"
 #include "search/plan/estimates.h"
 
 namespace ridgeline {
@@ -49,6 +50,9 @@ struct Precision {
   Quantisation quantisation;
 };
 
+/// As its config stores it.
+Precision own_precision(const Transformer& model);
+
 struct ServingRequest : PlanRequest {
   Given rate_per_s;
   Given concurrency;
@@ -61,7 +65,7 @@ struct ServingRequest : PlanRequest {
   double percentile = 90;
   std::vector<Precision> precisions;
   std::optional<Dtype> kv_dtype;
-  double batch_tokens = 0;
+  double batch_tokens = 8192;
   Given most_requests;  // that one replica runs at once
   double draft_tokens = 0;
   double acceptance = 0;
@@ -80,6 +84,7 @@ struct TrainingRequest : PlanRequest {
   Dtype dtype = Dtype::kBf16;
   bool has_fp32_state = true;
   bool compiles = false;
+  bool fuses_attention = true;
   double lora_rank = 0;
   Given microbatch;
   Given context;
@@ -93,7 +98,8 @@ struct TrainingRequest : PlanRequest {
 ServingRequest serving_request(const Cells& cells, std::span<const std::string> prices);
 TrainingRequest training_request(const Cells& cells, std::span<const std::string> prices);
 
-std::string engine_name(Engine engine);
+/// Throws `Error` unless each GPU of a tensor group gets a head.
+void check_heads(const Transformer& model, double tensor);
 std::string recomputation_name(Recomputation recompute);
 
 }  // namespace ridgeline

@@ -33,6 +33,7 @@ struct Scheduler {
 struct PassCost {
   double time_ms = 0;
   double energy_j = 0;  // of one GPU, beyond its idle power
+  double sm_mhz = 0;
 };
 using PassTimer = std::function<PassCost(double decoding, double prompt_tokens)>;
 

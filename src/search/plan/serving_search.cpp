@@ -143,14 +143,13 @@ class Pool {
   double max_rate_;
 };
 
-std::vector<ServingLayout> serving_layouts(const ServingRequest& request,
-                                           const Platform& platform) {
+std::vector<Layout> serving_layouts(const ServingRequest& request, const Platform& platform) {
   constexpr double kWidestTensor = 8;
   constexpr double kWidestExperts = 64;
   constexpr double kDeepestPipeline = 16;
   const Transformer& model = request.model;
   const double node = platform.cluster.gpus_per_node;
-  std::vector<ServingLayout> layouts;
+  std::vector<Layout> layouts;
   for (const double tensor : choices(request.tensor, std::min(kWidestTensor, node))) {
     for (const double expert : choices(request.expert, std::min(kWidestExperts, model.experts))) {
       // Engines share the experts among all of a server's GPUs, or not at all.
@@ -162,12 +161,11 @@ std::vector<ServingLayout> serving_layouts(const ServingRequest& request,
         continue;
       for (const double stages :
            choices(request.pipeline, std::min(kDeepestPipeline, model.layers))) {
-        const ServingLayout layout{tensor, stages, expert};
+        const Layout layout{std::max(tensor, expert) * stages, tensor, 1, expert, stages};
         const double decoding_gpus = request.gpus.value_or(0) - request.prefill_gpus.value_or(0);
-        if ((!request.gpus ||
-             (divides(layout.gpus(), decoding_gpus) &&
-              *request.gpus >= (request.prefills_apart ? 2 : 1) * layout.gpus())) &&
-            divides(layout.gpus(), request.prefill_gpus.value_or(0)))
+        if ((!request.gpus || (divides(layout.gpus, decoding_gpus) &&
+                               *request.gpus >= (request.prefills_apart ? 2 : 1) * layout.gpus)) &&
+            divides(layout.gpus, request.prefill_gpus.value_or(0)))
           layouts.push_back(layout);
       }
     }
@@ -175,7 +173,7 @@ std::vector<ServingLayout> serving_layouts(const ServingRequest& request,
   return layouts;
 }
 
-std::string describe_server(const ServingLayout& layout, double replicas, double prefilling) {
+std::string describe_server(const Layout& layout, double replicas, double prefilling) {
   std::vector<std::string> parts;
   if (layout.tensor > 1) parts.push_back(fmt::format("TP{:g}", layout.tensor));
   if (layout.expert > 1) parts.push_back(fmt::format("EP{:g}", layout.expert));
@@ -186,7 +184,7 @@ std::string describe_server(const ServingLayout& layout, double replicas, double
                         : one;
 }
 
-std::vector<std::string> unchecked_in(const ServingRequest& request, const ServingLayout& layout,
+std::vector<std::string> unchecked_in(const ServingRequest& request, const Layout& layout,
                                       const Platform& platform, const Precision& precision) {
   std::vector<std::string> unchecked;
   const auto note = [&](bool is_used, const char* what) {
@@ -194,7 +192,7 @@ std::vector<std::string> unchecked_in(const ServingRequest& request, const Servi
   };
   note(request.rate_per_s.has_value(), "the queue under random arrivals");
   note(layout.pipeline > 1, "pipelines");
-  note(layout.gpus() > std::min(8.0, platform.cluster.gpus_per_node), "a server beyond one node");
+  note(layout.gpus > std::min(8.0, platform.cluster.gpus_per_node), "a server beyond one node");
   note(request.prefix_tokens > 0, "prefix caching");
   note(request.draft_tokens > 0, "speculative decoding");
   note(request.prefills_apart, "separate prefill GPUs");
@@ -206,21 +204,21 @@ std::vector<std::string> unchecked_in(const ServingRequest& request, const Servi
 }
 
 Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& offer,
-                                  const Precision& precision, const ServingLayout& layout,
+                                  const Precision& precision, const Layout& layout,
                                   Replica& replica) {
   using Role = Pool::Role;
   const Violation no_room = memory_breach(replica.memory(1), offer.gpu());
-  const double most = std::floor(
-      request.gpus.value_or(std::max(kMaxSearchedGpus, 2 * layout.gpus())) / layout.gpus());
+  const double most =
+      std::floor(request.gpus.value_or(std::max(kMaxSearchedGpus, 2 * layout.gpus)) / layout.gpus);
   const auto fill = [&](Role role, Given replicas, double room) {
     Pool pool(request, replica, role);
     return replicas || no_room ? pool.with(replicas.value_or(1)) : pool.fewest(room);
   };
   Pool::Trial prefill{.replicas = 0};
   if (request.prefills_apart)
-    prefill = fill(Role::kPrefill,
-                   request.prefill_gpus ? Given(*request.prefill_gpus / layout.gpus()) : Given(),
-                   most - 1);
+    prefill =
+        fill(Role::kPrefill,
+             request.prefill_gpus ? Given(*request.prefill_gpus / layout.gpus) : Given(), most - 1);
   const Pool::Trial decode = fill(request.prefills_apart ? Role::kDecode : Role::kBoth,
                                   request.gpus ? Given(most - prefill.replicas) : Given(), most);
   const Served& served = decode.served;
@@ -228,8 +226,8 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& of
   const double replicas = prefill.replicas + decode.replicas;
 
   ServingCase found;
-  found.gpus = static_cast<int>(replicas * layout.gpus());
-  found.prefill_gpus = static_cast<int>(prefill.replicas * layout.gpus());
+  found.gpus = static_cast<int>(replicas * layout.gpus);
+  found.prefill_gpus = static_cast<int>(prefill.replicas * layout.gpus);
   found.replicas = static_cast<int>(replicas);
   found.tensor_parallel = static_cast<int>(layout.tensor);
   found.pipeline_parallel = static_cast<int>(layout.pipeline);
@@ -270,15 +268,15 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& of
 /// Layouts that do not fit are timed only if none does.
 void search_servers(const ServingRequest& request, const Offer& offer, const Precision& precision,
                     Findings<ServingCase>& findings) {
-  std::vector<ServingLayout> layouts = serving_layouts(request, offer.platform);
-  std::ranges::stable_sort(layouts, {}, &ServingLayout::gpus);
-  std::optional<std::pair<double, ServingLayout>> nearest;
+  std::vector<Layout> layouts = serving_layouts(request, offer.platform);
+  std::ranges::stable_sort(layouts, {}, &Layout::gpus);
+  std::optional<std::pair<double, Layout>> nearest;
   bool has_fitted = false;
   double enough_gpus = INFINITY;
   // A pipeline is worth its latency only while the weights crowd out the cache.
   std::set<std::pair<double, double>> roomy;
-  for (const ServingLayout& layout : layouts) {
-    if (layout.gpus() > 2 * enough_gpus && !request.wants_speed) break;
+  for (const Layout& layout : layouts) {
+    if (layout.gpus > 2 * enough_gpus && !request.wants_speed) break;
     if (roomy.contains({layout.tensor, layout.expert})) continue;
     ++findings.tried;
     Replica replica(request, offer.platform, precision, layout);

@@ -86,7 +86,7 @@ class TrainingSearch {
              choices(request_.pipeline, only_shards ? 1 : std::min(kMax, model_.layers / 2))) {
           for (const double expert :
                choices(request_.expert, has_all ? std::min(kMax, model_.experts) : 1)) {
-            const TrainingLayout layout{gpus, tensor, context, expert, stages};
+            const TrainingLayout layout{{gpus, tensor, context, expert, stages}};
             if (divides(tensor * context * stages, gpus) &&
                 divides(std::max(tensor, expert) * stages, gpus) &&
                 (request_.expert || divides(expert, model_.experts)) &&
@@ -135,7 +135,7 @@ class TrainingSearch {
     std::vector<double> found{1};
     for (int chunks = 2; chunks <= kMaxChunks && engine_ != Engine::kNanotron; ++chunks) {
       if (divides(layout.pipeline * chunks, model_.layers) &&
-          divides(layout.pipeline, steps_.microbatches(layout)))
+          divides(layout.pipeline, layout.microbatches))
         found.push_back(chunks);
     }
     return found;
@@ -150,7 +150,7 @@ class TrainingSearch {
       Best* best = nullptr;
       for (const double microbatch : choices(request_.microbatch, most)) {
         if (!takes_batch(microbatch * layout.replicas())) break;
-        layout.microbatch = microbatch;
+        layout.cut_batch(request_.batch, microbatch);
         for (const double chunks : chunkings(layout)) {
           layout.chunks = chunks;
           const Best one = min_recomputing(layout);
@@ -249,7 +249,7 @@ class TrainingSearch {
     found.zero = whole(layout.zero);
     found.shard_gpus = whole(layout.shard_gpus);
     found.microbatch = whole(layout.microbatch);
-    found.microbatches = whole(steps_.microbatches(layout));
+    found.microbatches = whole(layout.microbatches);
     found.recompute = recomputation_name(layout.recompute);
     if (layout.recompute == Recomputation::kLayers)
       found.recomputed_layers = whole(std::round(layout.recomputed_share * model_.layers));
@@ -264,10 +264,7 @@ class TrainingSearch {
         std::max({tensor_flop_per_ns(gpu, request_.dtype), tensor_flop_per_ns(gpu, Dtype::kFp16),
                   vector_flop_per_ns(gpu, Dtype::kFp16)});
     found.mfu = request_.batch * sample_flop_ / layout.gpus / (peak * found.step_ms * kNsPerMs);
-    // The governor saw one microbatch, and not the whole step.
-    found.power_w =
-        std::min(gpu.idle_w + 1e3 * step.active_j / found.step_ms,
-                 offer_.platform.machine.clock_policy.power_limit_w.value_or(gpu.tdp_w));
+    if (step.power) found.power_w = step.power->power_w;
     if (request_.tokens) found.days = days_for(layout, found.step_ms);
     if (found.days && offer_.price) found.cost = *found.days * 24 * *offer_.price * layout.gpus;
     found.launch = launch_line(request_, layout, offer_.platform.cluster);

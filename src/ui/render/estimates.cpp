@@ -46,7 +46,8 @@ std::string render_estimates(const EstimateTable& table, ScreenStyle style) {
               figure(result->reading(&Power::power_w)), figure(result->reading(&Power::energy_j)),
               figure(result->reading(&Power::sm_mhz))});
     }
-    row.push_back(result->basis + (result->fits ? "" : "; does not fit"));
+    row.push_back(result->basis + (result->engine ? ", in " + *result->engine : "") +
+                  (result->fits ? "" : "; does not fit"));
   }
   rows.empty() ? screen.paragraph("No case meets the budget.") : screen.table(headings, rows);
   return std::move(screen).finish();

@@ -52,8 +52,8 @@ void write_fact(Screen& screen, std::string_view name, const std::string& text) 
 
 void write_best(Screen& screen, const ServingCase& best) {
   screen.paragraph(
-      fmt::format("{}, as {}: {} to the first token, then {} for each.{}", gpus_of(best),
-                  best.layout, format_ms(best.ttft_ms), format_ms(best.tpot_ms),
+      fmt::format("{}, as {} in {}: {} to the first token, then {} for each.{}", gpus_of(best),
+                  best.layout, best.engine, format_ms(best.ttft_ms), format_ms(best.tpot_ms),
                   best.cost_per_hour
                       ? fmt::format(" It costs {} an hour, or {} for a million output tokens.",
                                     format_figure(*best.cost_per_hour),
@@ -77,7 +77,7 @@ void write_best(Screen& screen, const ServingCase& best) {
 
 void write_best(Screen& screen, const TrainingCase& best) {
   screen.paragraph(
-      fmt::format("{}, as {}: {} a step{}{}.", gpus_of(best), best.layout,
+      fmt::format("{}, as {} in {}: {} a step{}{}.", gpus_of(best), best.layout, best.engine,
                   with_range(best.step_ms, best.step_ms_range),
                   best.days ? fmt::format(", and {} days in all", format_figure(*best.days)) : "",
                   best.cost ? ", at a cost of " + format_figure(*best.cost) : ""),
