@@ -81,6 +81,11 @@ TEST(Reader, ThreadsAndChunksDoNotChangeARealTrace) {
   EXPECT_TRUE(read_and_dump(example_text(), {2, 77'777}) == whole);
 }
 
+TEST(Reader, KeepsARunProfileThatIsLongerThanAChunk) {
+  const std::string path = RIDGELINE_ROOT "tests/fixtures/recording-format-1-account.json.zst";
+  EXPECT_TRUE(load_timeline(path, {1, 1000}).run_profile);
+}
+
 RC_GTEST_PROP(Reader, ThreadsAndChunksDoNotChangeADamagedTrace, ()) {
   std::string text = R"({"deviceProperties": [{"id": 0}, {"id": 1}], "traceEvents": [)";
   for (int i = 1; i < 12; ++i) {

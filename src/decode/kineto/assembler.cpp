@@ -63,7 +63,6 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
   ridgeline::append(timeline_.devices, envelope.devices);
   if (const std::optional<Recording>& recording = envelope.recording) {
     timeline_.recording = recording;
-    timeline_.run_profile = envelope.run_profile;
     timeline_.peak_allocated_bytes =
         std::max(timeline_.peak_allocated_bytes, recording->peak_allocated_bytes);
     if (recording->dropped > 0)
@@ -71,6 +70,7 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
   }
   ridgeline::append(timeline_.accesses, envelope.accesses);
   timeline_.world_size = std::max(timeline_.world_size, envelope.world_size);
+  if (envelope.run_profile) timeline_.run_profile = envelope.run_profile;
   if (envelope.crash) timeline_.crash = envelope.crash;
   if (envelope.rank) timeline_.rank = envelope.rank;
   if (envelope.base_time_ns) timeline_.origin_ns = *envelope.base_time_ns;
