@@ -102,6 +102,7 @@ class Site:
             os.lchown(path, self.user["user"], self.user["group"])
 
     def words(self, *job, command=("run", "--stop")):
+        shutil.rmtree(self.output / "written", ignore_errors=True)  # of an earlier job
         flags = ["--isolate", self.way, "--output", self.output]
         return [BINARY, *command, *map(str, [*flags, "--", *job])]
 

@@ -124,6 +124,25 @@ def test_stop_keeps_a_last_save_from_the_checkpoint(own_site):
     assert (done.returncode, done.stdout[:4], "A step takes" in done.stdout) == (0, "new\n", True)
 
 
+@pytest.mark.parametrize(
+    ("command", "ending", "code"),
+    [
+        (["run", "--stop"], "", 0),
+        (["run", "--stop", "--patience", "1", "--seconds", "0.1"], "sleep 600", 1),
+    ],
+    ids=["ends", "goes on"],
+)
+def test_a_job_whose_steps_are_not_found_keeps_its_work(site, command, ending, code):
+    site.write(OLD)
+    done = site.isolate("sh", "-c", f"{HARM}; {ending}", command=command)
+    kept = site.output / "written" / site.project.relative_to("/")
+    assert (done.returncode, f"kept under {site.output}/written" in done.stderr) == (code, True)
+    assert {path.name: path.read_text() for path in kept.iterdir()} == {
+        "model.pt": "new\n",
+        "added": "new\n",
+    }
+
+
 HUB = ".cache/huggingface/hub/models--a--b"
 KERNEL = f".triton/cache/{'K' * 52}/add.cubin"
 SIMULATE = ["run", "--simulate", "H100"]
@@ -184,9 +203,9 @@ def test_a_kernel_that_a_failed_job_had_only_just_written_is_not_added(own_site)
     assert set(write_in_home(own_site, {KERNEL: "half", early: "whole"}, script)) == {early}
 
 
-def test_a_job_that_saves_to_the_output_folder_leaves_nothing_there(own_site):
+def test_a_job_that_saves_to_the_output_folder_is_isolated_there_too(own_site):
     done = own_site.isolate("sh", "-ec", 'echo new >"$0/ckpt.pt"; cat "$0"/*', own_site.output)
-    assert (done.stdout, own_site.output.exists()) == ("new\n", False)
+    assert (done.stdout, os.listdir(own_site.output)) == ("new\n", ["written"])
 
 
 @pytest.fixture
@@ -329,7 +348,7 @@ def test_a_layer_can_live_in_the_output_folder(own_site):
     own_site.write(OLD)
     own_site.env["RIDGELINE_LAYER"] = str(own_site.output)
     assert own_site.isolate("sh", "-c", HARM).stdout == "new\n"
-    assert not own_site.output.exists()
+    assert os.listdir(own_site.output) == ["written"]
 
 
 @pytest.mark.parametrize("command", ["tune", "run --stop"])

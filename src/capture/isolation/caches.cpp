@@ -279,4 +279,26 @@ void add_to_cache(const Cache& cache, const std::vector<Written>& written, bool 
   }
 }
 
+size_t copy_written(const std::vector<Written>& written, const Paths& skipped,
+                    const std::string& folder) {
+  std::map<fs::path, fs::path> files;  // where each is in the layer, by its real path
+  for (const auto& [real, own] : written) {
+    std::error_code fault;
+    for (fs::recursive_directory_iterator at(own, fs::directory_options::skip_permission_denied,
+                                             fault);
+         at != end(at); at.increment(fault)) {
+      const fs::path path = real / at->path().lexically_relative(own);
+      if (has_own_content(at->path()) && !is_within_any(path.native(), skipped) &&
+          path.parent_path().filename() != "__pycache__")
+        files.emplace(path, at->path());
+    }
+  }
+  for (const auto& [path, own] : files) {
+    const fs::path kept = folder / path.relative_path();
+    fs::create_directories(kept.parent_path());
+    if (link(own.c_str(), kept.c_str()) < 0) fs::copy_file(own, kept);
+  }
+  return files.size();
+}
+
 }  // namespace ridgeline::isolation

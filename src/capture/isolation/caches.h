@@ -45,4 +45,9 @@ struct Written {
 /// In a job that `was_cut_short`, a compiler may have been halfway through its latest files.
 void add_to_cache(const Cache& cache, const std::vector<Written>& written, bool was_cut_short);
 
+/// Copies the files that a job wrote, but for those at or below `skipped`, to their whole paths
+/// under `folder`. Returns how many. Throws if one cannot be kept.
+size_t copy_written(const std::vector<Written>& written, const Paths& skipped,
+                    const std::string& folder);
+
 }  // namespace ridgeline::isolation

@@ -253,13 +253,21 @@ void Layer::check_launchers() const {
   if (std::string name; std::getline(file, name)) throw Error(isolation::refusal_of(name));
 }
 
+std::vector<isolation::Written> Layer::written() const {
+  if (!is_preloaded()) return isolation::written_to_overlays(scratch_);
+  return {{"/", scratch_.path() + std::string(isolation::kOwnFiles)}};
+}
+
 void Layer::add_to_caches(bool was_cut_short) const {
-  const std::vector<isolation::Written> written =
-      is_preloaded() ? std::vector<isolation::Written>{{"/", scratch_.path() +
-                                                                 std::string(isolation::kOwnFiles)}}
-                     : isolation::written_to_overlays(scratch_);
+  const std::vector<isolation::Written> all = written();
   for (const isolation::Cache& cache : isolation_.caches_)
-    isolation::add_to_cache(cache, written, was_cut_short);
+    isolation::add_to_cache(cache, all, was_cut_short);
+}
+
+size_t Layer::copy_to(const std::string& folder) const {
+  isolation::Paths caches;
+  for (const isolation::Cache& cache : isolation_.caches_) caches.push_back(cache.folder);
+  return isolation::copy_written(written(), caches, folder);
 }
 
 }  // namespace ridgeline

@@ -75,8 +75,11 @@ class Layer {
   void check_launchers() const;
   /// Call once every process of the job has ended.
   void add_to_caches(bool was_cut_short) const;
+  /// Likewise. Copies what the job wrote outside caches, and returns how many files that is.
+  size_t copy_to(const std::string& folder) const;
 
  private:
+  std::vector<isolation::Written> written() const;
   bool is_preloaded() const { return isolation_.way_ == Isolation::Way::kPreload; }
   const Scratch* memory() const { return memory_ ? &*memory_ : nullptr; }
 

@@ -142,6 +142,19 @@ std::optional<Exit> Child::exit_so_far() const {
   return Exit::of(status);
 }
 
+std::string Child::keep_files(const std::string& folder) {
+  if (!layer_) return "";
+  subreaper_.reset();
+  const std::string place = folder + "/written";
+  try {
+    if (layer_->copy_to(place) == 0) return "";
+    return fmt::format(" What the job wrote is kept under {}, by its whole path.", place);
+  } catch (const std::exception& error) {
+    return fmt::format(" Not all that the job wrote could be kept under {}: {}.", place,
+                       error.what());
+  }
+}
+
 void Child::terminate() const { kill(pid_, SIGTERM); }
 
 }  // namespace ridgeline

@@ -39,6 +39,9 @@ class Child {
   /// isolated job has tried to run a launcher that would escape.
   std::optional<Exit> wait_briefly();
   void terminate() const;
+  /// Ends an isolated job, and keeps what it wrote in FOLDER/written. Returns a sentence that says
+  /// so, with a space before it, or "" if it wrote nothing.
+  std::string keep_files(const std::string& folder);
   /// Whether we have been asked to end, as by Ctrl-C.
   bool was_interrupted() const { return was_interrupted_; }
 

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/environment.h"
+#include "base/io/output_file.h"
 #include "base/io/scratch.h"
 #include "capture/record/job_setup.h"
 #include "capture/record/spool.h"
@@ -17,10 +18,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr auto kUsualWaitForRecording = std::chrono::minutes(10);
-constexpr const char* kStillNothing =
-    "nothing is recorded yet, and all that the job writes will still be thrown away. If it is "
-    "training already, its steps were not found: end it, and try --recorder cupti.";
+/// When the job last took a step, or else when it began. The hooks touch this file.
+fs::file_time_type last_progress(const std::string& spool) {
+  std::error_code absent;
+  return fs::last_write_time(spool + "/stepped", absent);
+}
 
 Variables install_recorders(const Scratch& scratch, const RunSettings& settings) {
   Variables variables = install_hooks(scratch, settings.apply);
@@ -76,7 +78,6 @@ class SpoolCollector {
     return is_collected && !is_pending;
   }
 
-  bool has_saved() const { return !paths_.empty(); }
   std::vector<std::string> take_paths() { return std::move(paths_); }
 
  private:
@@ -135,16 +136,23 @@ RunResult run_and_record(const RunSettings& settings, const std::string& folder,
   const Variables variables = install_recorders(scratch, settings);
   Child job(settings.command, variables, signals,
             {.isolation = isolation, .kept = {scratch.path()}});
-  SpoolCollector harvest(settings, scratch.folder("spool"), folder);
+  const std::string spool = scratch.folder("spool");
+  write_file(spool + "/stepped", "");
+  SpoolCollector harvest(settings, spool, folder);
 
   std::optional<Exit> exit;
   bool was_stopped = false;
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point remind_at = Clock::now() + kUsualWaitForRecording;
   while (!(exit = job.wait_briefly())) {
-    if (is_isolated && Clock::now() > remind_at) {
-      remind_at = Clock::time_point::max();
-      if (!harvest.has_saved()) settings.say(kStillNothing);
+    const std::chrono::duration<double> idle =
+        fs::file_time_type::clock::now() - last_progress(spool);
+    if (is_isolated && idle.count() > settings.patience_s + settings.seconds) {
+      settings.say(fmt::format(
+          "no step was found in {:g} s, so the job is ended. If it is slow to start, raise "
+          "--patience.{}",
+          settings.patience_s, job.keep_files(folder)));
+      harvest.collect(true);
+      std::vector<std::string> saved = harvest.take_paths();
+      return {{.code = saved.empty() ? 1 : 0}, saved};
     }
     // The hooks end a Python job themselves, between two steps.
     if (!harvest.collect(false) || !settings.stop || was_stopped) continue;
@@ -154,8 +162,7 @@ RunResult run_and_record(const RunSettings& settings, const std::string& folder,
   harvest.collect(true);
   RunResult result{was_stopped && exit->signal == SIGTERM ? Exit{} : *exit, harvest.take_paths()};
   if (is_isolated && result.recordings.empty() && exit->code == 0)
-    settings.say(
-        "the job ran to its end, and what it wrote is gone. To keep that, leave out --stop.");
+    settings.say("the job ran to its end, and changed no real file." + job.keep_files(folder));
   return result;
 }
 

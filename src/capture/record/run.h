@@ -17,7 +17,8 @@ struct RunSettings {
   bool records_tensors = false;
   bool records_memory = false;
   bool records_graphs = false;
-  bool stop = false;  // end the job once it is recorded
+  bool stop = false;        // end the job once it is recorded
+  double patience_s = 600;  // for the next step of a job that is to be stopped
   std::function<void(const std::string&)> say;
 };
 

@@ -38,6 +38,12 @@ inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
       ->type_name("FIX,...");
   command.add_flag("--stop", settings.stop,
                    "End the job once it is recorded, and keep nothing that it wrote");
+  command
+      .add_option("--patience", settings.patience_s,
+                  "Stop if no step comes for so long (default: 600)")
+      ->needs("--stop")
+      ->check(CLI::Range(0.1, 1e6).description(""))
+      ->type_name("S");
   CLI::Option* simulate =
       command.add_option("--simulate", flags.simulate, "Run with no GPU, and predict it on these")
           ->delimiter(',')

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import threading
@@ -10,6 +11,12 @@ from typing import Any
 
 def own_stem() -> str:
     return os.path.join(os.environ["RIDGELINE_SPOOL"], str(os.getpid()))
+
+
+def note_progress() -> None:
+    """`run --stop` ends a job whose steps it does not hear of."""
+    with contextlib.suppress(OSError):
+        os.utime(os.path.join(os.environ["RIDGELINE_SPOOL"], "stepped"))
 
 
 def save(suffix: str, content: dict[str, Any] | list[Any], stem: str = "") -> None:

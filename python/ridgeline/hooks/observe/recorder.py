@@ -15,7 +15,7 @@ import torch
 
 from ..core import state
 from ..core.settings import Settings
-from ..core.spool import save
+from ..core.spool import note_progress, save
 from .accesses import AccessLog
 from .loaders import Loaders
 from .passes import passes
@@ -51,6 +51,7 @@ class Recorder:
         self._window = Window(stem, settings.records_memory, self._note_trace)
         self._run_profile: RunProfile | None = None
         self._plan = self._run()
+        self._noted_s = 0.0
         self.steps = 0
         self.is_complete = False  # the run profile may go on
 
@@ -59,6 +60,9 @@ class Recorder:
         self.steps += 1
         if self._settings.stops and not self.has_trace:
             conflicts.check()  # now, since the steps until the profile would be wasted
+        if self._settings.stops and time.monotonic() > self._noted_s + 1:
+            self._noted_s = time.monotonic()
+            note_progress()
         self._loaders.step()
         if self._run_profile is not None and self._run_profile.is_open:
             self._run_profile.step(self.steps)
