@@ -87,7 +87,7 @@ std::string describe() {
     json.key("fixes").objects(all_fixes(), [&](const Fix* fix) {
       json.field("id", fix->id);
       json.field("amount", fix->amount);
-      json.field("has_applier", fix->applier.has_value());
+      json.field("has_applier", fix->has_applier());
       json.field("predicts", fix->predicts);
       json.field("charges", fix->charges);
     });

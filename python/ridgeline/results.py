@@ -739,15 +739,25 @@ class TrainingPlan(Result):
 
 
 @dataclass(frozen=True)
+class FixShare:
+    id: str
+    without_ms: float | None
+    measured: bool
+    share: float | None
+
+
+@dataclass(frozen=True)
 class AppliedLine:
     id: str
     how: str
+    place: str | None
 
 
 @dataclass(frozen=True)
 class RefusedFix:
     id: str
     reason: str
+    place: str | None
 
 
 @dataclass(frozen=True)
@@ -778,6 +788,7 @@ class Trial:
     detail: str | None
     predicted: Forecast | None
     step_ms: float | None
+    timings_ms: list[float]
     tokens_per_s: float | None
     ttft_ms: float | None
     items_per_s: float | None
@@ -795,6 +806,9 @@ class Tuning(Result):
     precision: str
     apply: list[str]
     speedup: float
+    speedup_range: Range
+    shares: list[FixShare]
+    pause_step: float | None
     start_up_s: float
     repaid_after_steps: float | None
     command: str | None

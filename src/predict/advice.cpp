@@ -28,7 +28,7 @@ void try_each(const Job& job, std::span<const FixChoice> choices, Report& report
 }  // namespace
 
 Advice describe_fix(const Fix& fix, const RewriteResult& outcome) {
-  const char* numerics = outcome.is_lossy ? "lossy" : fix.changes_numerics ? "rounding" : "same";
+  const char* numerics = outcome.is_lossy ? "lossy" : fix.changes_numerics() ? "rounding" : "same";
   return {
       std::string(fix.id),     outcome.text,           outcome.how,  numerics, outcome.assumption,
       std::string(fix.recipe), name_of(outcome.basis), outcome.place};
@@ -48,7 +48,7 @@ void rank_fixes(Report& report) {
 void advise(const Job& job, Report& report) {
   std::vector<FixChoice> every_fix;
   for (const Fix* fix : all_fixes()) {
-    if (!fix->trades_time) every_fix.push_back({fix});
+    if (!fix->trades_time()) every_fix.push_back({fix});
   }
   try_each(job, every_fix, report);
   rank_fixes(report);

@@ -19,7 +19,7 @@ Combiner::Attempt Combiner::attempt(std::vector<FixChoice> fixes) const {
     const bool is_blocked =
         outcome.status == RewriteResult::Status::kBlocked && !rules_.takes_blocked;
     const bool takes_loss =
-        rules_.takes_lossy && choice.fix->applier && choice.fix->applier->is_lossy;
+        rules_.takes_lossy && choice.fix->rules().precision == PrecisionLevel::kLossy;
     if (is_blocked || (outcome.is_lossy && !takes_loss)) {
       remove(fixes, choice.fix);
       made = {};

@@ -108,7 +108,7 @@ class RoomFinder {
                                         : apply_fix(choice, changed);
       if (!outcome.changed_program()) return false;
       how.push_back(outcome.how);
-      changes_numerics |= choice.fix->changes_numerics;
+      changes_numerics |= choice.fix->changes_numerics();
     }
     const std::optional<MemoryUse> use = changed.memory_use();
     if (!use || !fits(*use, gpu_)) return false;

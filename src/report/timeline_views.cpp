@@ -268,7 +268,7 @@ void draw_fixes(const Job& job, const Timeline& timeline, const Report& report,
     return;
   std::vector<FixChoice> exact;
   for (const Fix* fix : all_fixes()) {
-    if (!fix->changes_numerics) exact.push_back({fix});
+    if (!fix->changes_numerics()) exact.push_back({fix});
   }
   const std::optional<Combination> best = Combiner(job).best(exact);
   if (best && best->fixes.size() > 1) draw(ids_of(best->fixes));

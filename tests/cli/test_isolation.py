@@ -129,8 +129,9 @@ def test_stop_keeps_a_last_save_from_the_checkpoint(own_site):
     [
         (["run", "--stop"], "", 0),
         (["run", "--stop", "--patience", "1", "--seconds", "0.1"], "sleep 600", 1),
+        (["tune"], "", 2),
     ],
-    ids=["ends", "goes on"],
+    ids=["ends", "goes on", "trial"],
 )
 def test_a_job_whose_steps_are_not_found_keeps_its_work(site, command, ending, code):
     site.write(OLD)

@@ -136,15 +136,9 @@ def test_json_escapes_every_control(job):
 
 
 def test_tune_repeats_no_secret_that_its_job_prints(tmp_path):
-    job = (
-        "sh",
-        "-c",
-        'echo "OSError: $2 and $MY_TOKEN failed"; exit 1',
-        "job",
-        "--password",
-        "hunter2",
-    )
-    variables = {**os.environ, "MY_TOKEN": "opensesame", "HOME": str(tmp_path)}
+    (tmp_path / "job.sh").write_text('echo "OSError: $2 and $MY_WORD failed"; exit 1')
+    job = "sh", "job.sh", "-k", "hunter2"
+    variables = {**os.environ, "MY_WORD": "opensesame", "HOME": str(tmp_path)}
     done = run("tune", "--output", "out", "--", *job, cwd=tmp_path, env=variables)
     for text in (done.stderr, (tmp_path / "out/trial1.log").read_bytes()):
         assert b"OSError: REDACTED and REDACTED failed" in text

@@ -43,7 +43,7 @@ def loads_slowly(item="", front="", dropout=0, after=""):
 
 def command(folder, script, *words):
     (folder / "job.py").write_text(script)
-    return [RIDGELINE, *words, "--output", "out", "--", PYTHON, "job.py"]
+    return [RIDGELINE, *words, "--output", "out", "--", PYTHON, "job.py", "-k", "sesame"]
 
 
 def run(folder, script, *words, **options):
@@ -51,8 +51,8 @@ def run(folder, script, *words, **options):
     return subprocess.run(words, cwd=folder, capture_output=True, text=True, timeout=600, **options)
 
 
-def tune(folder, script, *flags):
-    done = run(folder, script, "tune", "--json", "--skip", "compile", *flags)
+def tune(folder, script, *flags, trials=2):
+    done = run(folder, script, "tune", "--json", "--skip", "compile", f"--trials={trials}", *flags)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -83,6 +83,13 @@ def test_what_pays_is_found_and_checked_and_no_file_is_harmed(tmp_path):
     assert ids(result["apply"]) == {"workers", "fused-optimizer"}
     assert (result["precision"], result["speedup"] > 1.3) == ("exact", True)
     assert [trial["outcome"] for trial in result["trials"]] == ["untouched", "faster"]
+    assert 1 < result["speedup_range"][0] < result["speedup"] < result["speedup_range"][1]
+    assert len(result["trials"][0]["timings_ms"]) >= 2
+    assert {line["place"] for line in result["lines"]} == {
+        "DataLoader, at job.py(16)",
+        "job.py(19)",
+    }
+    assert "sesame" not in json.dumps(result)
     checks = {check["quantity"]: check for check in result["trials"][1]["checks"]}
     assert (checks["batches"]["difference"], checks["losses"]["passed"]) == (0, True)
     assert result["command"].startswith("ridgeline run --apply fused-optimizer,workers=")
@@ -106,10 +113,18 @@ def test_a_job_that_bf16_breaks_has_it_refused_and_gets_the_rest(tmp_path):
 def test_the_fix_that_crashes_a_trial_is_found_from_the_error(tmp_path):
     crash = """has_workers = "workers" in os.environ["RIDGELINE_APPLY"]
     assert not has_workers or optimizer.state[model[0].bias]["step"] < 5, 'a DataLoader worker'"""
-    result = tune(tmp_path, loads_slowly(after=crash), "--trials", "3")
+    result = tune(tmp_path, loads_slowly(after=crash), trials=3)
     assert result["trials"][1]["outcome"] == "crashed"
-    assert "a DataLoader worker" in refusals(result)["workers"]
+    assert refusals(result)["workers"] == "the job failed with AssertionError; see out/trial2.log"
     assert "workers" not in ids(result["trials"][2]["apply"]) | ids(result["apply"])
+
+
+def test_a_long_pause_neither_takes_the_budget_nor_counts_as_steps(tmp_path):
+    pause = 'if optimizer.state[model[0].bias]["step"] == 70: time.sleep(600)'
+    result = tune(tmp_path, loads_slowly(after=pause), "--budget", "200")
+    assert (result["pause_step"], "workers" in ids(result["apply"])) == (70, True)
+    assert 40 < result["trials"][0]["step_ms"] < 200
+    assert result["trials"][0]["recording"]
 
 
 def test_a_job_that_fails_untouched_is_refused_with_its_own_error(tmp_path):
@@ -141,9 +156,9 @@ def test_ctrl_c_leaves_no_process_and_keeps_the_results(tmp_path):
 
 @pytest.mark.parametrize("script", ["trainer.py", "lightning_module.py"])
 def test_frameworks(tmp_path, script):
-    runs = f"""import runpy, sys; sys.path.insert(0, "{JOBS}"); sys.argv.append("3000")
+    runs = f"""import runpy, sys; sys.path.insert(0, "{JOBS}"); sys.argv[1:] = ["3000"]
 runpy.run_path("{JOBS / script}")"""
-    trial = tune(tmp_path, runs, "--trials", "2", "--mixed")["trials"][1]
+    trial = tune(tmp_path, runs, "--mixed")["trials"][1]
     assert "workers" in ids(trial["apply"])
     # One of these jobs drives its outputs to zero, where an audit ends amp.
     ends_late = re.search(r"without amp .*from step \d{3}", (tmp_path / trial["log"]).read_text())
@@ -206,6 +221,6 @@ def test_a_job_that_does_not_fit_is_tuned_from_checkpointing(tmp_path):
     script = "import torch" + FULL_CARD.replace("int(sys.argv[1])", "1").replace(
         "int(sys.argv[2])", "22"
     )
-    result = tune(tmp_path, script, "--trials", "2", "--exact")
+    result = tune(tmp_path, script, "--exact")
     assert result["trials"][0]["apply"] == ["checkpointing"]
     assert "checkpointing" in result["apply"]

@@ -1,10 +1,12 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <random>
 
 #include "base/lists.h"
 #include "base/text.h"
 #include "predict/fixes/fix.h"
+#include "ridgeline/error.h"
 #include "search/tune/numerics.h"
 #include "search/tune/search.h"
 #include "ui/render/tuning.h"
@@ -12,89 +14,87 @@
 namespace ridgeline {
 namespace {
 
-bool has(const Choices& apply, std::string_view id) {
-  return std::find(apply.begin(), apply.end(), id) != apply.end();
-}
+using Ids = std::vector<std::string>;
+using Trouble = std::function<void(const TrialRequest&, TrialRun&)>;
 
+const Fix* const kAmp = &fixes::amp::kFix;
+const Fix* const kGraphs = &fixes::cuda_graphs::kFix;
 const TuneSettings kMixed{.precision = PrecisionLevel::kMixed};
 
+bool has(const Ids& apply, std::string_view id) { return std::ranges::count(apply, id) > 0; }
+
+void untroubled(const TrialRequest& /*request*/, TrialRun& /*run*/) {}
+
 /// A job whose untouched recording is a real one, and whose every fix takes a fifth off its step.
-Tuning search_with(
-    const TuneSettings& settings, const std::function<void(const Choices&, TrialRun&)>& trouble,
-    const std::function<void(const TrialRequest&, TrialRun&)>& control = [](auto&, auto&) {}) {
+Tuning search_with(const TuneSettings& settings, const Trouble& trouble) {
   const auto run_trial = [&](const TrialRequest& request) {
-    const Choices& apply = request.apply;
-    TrialRun run{.power_w = 500};
-    if (apply.empty()) run.recording = RIDGELINE_ROOT "examples/mlp-sync.json.zst";
-    run.notes.step_ms = 6 * std::pow(0.8, apply.size());
+    TrialRun run{.power_w = 500, .seconds = 10};
+    if (request.apply.empty()) run.recording = RIDGELINE_ROOT "examples/mlp-sync.json.zst";
+    run.notes.step_ms = 6 * std::pow(0.8, request.apply.size());
     run.notes.results.losses = {3, 2, 1};
-    for (const std::string& id : apply) run.notes.applied.push_back({id, "how"});
-    if (request.is_control()) control(request, run);
-    trouble(apply, run);
+    run.notes.results.weights = {{"[1]", false, {0.5}}};
+    for (const Fix* fix : request.apply.fixes())
+      run.notes.events.push_back({fix, FixEvent::Outcome::kApplied, "how"});
+    trouble(request, run);
     return run;
   };
   return search(settings, run_trial, [](const Tuning&) {});
 }
 
 TEST(Search, TriesWhatIsCheapFirstAndCompilesOnlyIfThereIsTime) {
-  const Tuning tuning = search_with(kMixed, [](auto&, auto&) {});
+  const Tuning tuning = search_with(kMixed, untroubled);
   ASSERT_GE(tuning.trials.size(), 3);
-  EXPECT_EQ(tuning.trials[1].apply, (Choices{"amp", "fused-optimizer", "cuda-graphs"}));
+  EXPECT_EQ(tuning.trials[1].apply, (Ids{"amp", "fused-optimizer", "cuda-graphs"}));
   EXPECT_LT(tuning.trials[1].predicted->step_ms, 4);
   EXPECT_TRUE(has(tuning.trials[tuning.best].apply, "compile"));
   const Tuning hurried =
-      search_with({.budget_s = 50, .precision = PrecisionLevel::kMixed}, [](auto&, auto&) {});
+      search_with({.budget_s = 50, .precision = PrecisionLevel::kMixed}, untroubled);
   EXPECT_FALSE(any_in(hurried.trials, [](const Trial& one) { return has(one.apply, "compile"); }));
+  EXPECT_GE(hurried.trials[0].timings_ms.size(), 2);
 }
 
 TEST(Search, KeepsPrecisionByDefaultAndPredictsWhatMixedWouldAdd) {
-  const auto untroubled = [](auto&, auto&) {};
   const Tuning exact = search_with({}, untroubled);
   for (const Trial& trial : exact.trials) {
     for (const FixChoice& choice : choose_fixes(trial.apply))
-      EXPECT_FALSE(choice.fix->changes_numerics) << choice.fix->id;
+      EXPECT_FALSE(choice.fix->changes_numerics()) << choice.fix->id;
   }
   ASSERT_TRUE(exact.mixed);
   EXPECT_TRUE(has(exact.mixed->apply, "amp"));
   EXPECT_LT(exact.mixed->step_ms_range.low, exact.mixed->step_ms);
   EXPECT_LT(exact.mixed->step_ms_range.high, *exact.trials[exact.best].step_ms);
-  EXPECT_TRUE(contains(render_tuning(exact, {}), "--mixed would add amp"));
+  EXPECT_TRUE(contains(render_tuning(exact, {}, ""), "--mixed would add amp"));
 
   const Tuning skipping = search_with({.skip = {"tf32,amp,bf16"}}, untroubled);
-  EXPECT_EQ(skipping.mixed.value().apply, Choices{});
+  EXPECT_EQ(skipping.mixed.value().apply, Ids{});
   EXPECT_FALSE(search_with(kMixed, untroubled).mixed);
 }
 
 TEST(Search, AllowsADriftOnlyIfRoundingAloneCausesOne) {
-  const auto drifts = [](const Choices& apply, TrialRun& run) {
-    if (!apply.empty()) run.notes.results.losses[2] += 0.3;
+  const auto drifts = [](const TrialRequest& request, TrialRun& run) {
+    if (!request.apply.empty()) run.notes.results.losses[2] += 0.3;
   };
   EXPECT_EQ(search_with(kMixed, drifts).best, 0);
-  const auto amplifies = [](auto&, TrialRun& run) { run.notes.results.losses[2] -= 0.2; };
-  EXPECT_EQ(search_with(kMixed, drifts, amplifies).trials[1].outcome, "faster");
+  const auto amplifies = [&](const TrialRequest& request, TrialRun& run) {
+    drifts(request, run);
+    if (request.nudges_weights) run.notes.results.losses[2] -= 0.2;
+  };
+  EXPECT_EQ(search_with(kMixed, amplifies).trials[1].outcome, Trial::Outcome::kFaster);
 }
 
 TEST(Search, TimesTheUntouchedJobAgainOverAPauseThatOnlyTheFasterTrialMet) {
-  const auto pauses = [](const Choices& apply, TrialRun& run) {
-    if (apply.empty()) return;
+  const auto pauses = [](const TrialRequest& request, TrialRun& run) {
+    if (request.min_steps > 0) run.notes.step_ms = request.min_steps / 100;
+    if (request.apply.empty()) return;
     run.notes.last_step = 900;
     run.notes.pause_share = 0.3;
   };
-  const auto longer = [](const TrialRequest& request, TrialRun& run) {
-    run.notes.is_fully_timed = true;
-    run.notes.step_ms = request.min_steps / 100;
-  };
-  EXPECT_EQ(search_with(kMixed, pauses, longer).trials[0].step_ms, 9);
-  EXPECT_EQ(search_with(
-                kMixed, [](auto&, auto&) {}, longer)
-                .trials[0]
-                .step_ms,
-            6);
+  EXPECT_NEAR(*search_with(kMixed, pauses).trials[0].step_ms, 9, 1e-9);
 }
 
 TEST(Search, RefusesOnlyTheCulpritOfASilentCrash) {
-  const Tuning tuning = search_with(kMixed, [](const Choices& apply, TrialRun& run) {
-    if (has(apply, "amp")) run.end = TrialRun::End::kCrashed;
+  const Tuning tuning = search_with(kMixed, [](const TrialRequest& request, TrialRun& run) {
+    if (request.apply.has(kAmp)) run.end = TrialRun::End::kCrashed;
   });
   ASSERT_EQ(tuning.refused.size(), 1);
   EXPECT_EQ(tuning.refused[0].id, "amp");
@@ -102,37 +102,95 @@ TEST(Search, RefusesOnlyTheCulpritOfASilentCrash) {
 }
 
 TEST(Search, NeverRecommendsASlowerOrAWrongTrial) {
-  EXPECT_EQ(search_with(kMixed, [](const Choices& apply,
-                                   TrialRun& run) { run.notes.step_ms = 6 + apply.size(); })
-                .best,
-            0);
-  EXPECT_EQ(search_with(kMixed,
-                        [](const Choices& apply, TrialRun& run) {
-                          if (!apply.empty()) run.notes.results.losses[1] = NAN;
-                        })
-                .best,
-            0);
+  const auto slower = [](const TrialRequest& request, TrialRun& run) {
+    run.notes.step_ms = 6 + request.apply.size();
+  };
+  const auto wrong = [](const TrialRequest& request, TrialRun& run) {
+    if (!request.apply.empty()) run.notes.results.losses[1] = NAN;
+  };
+  EXPECT_EQ(search_with(kMixed, slower).best, 0);
+  EXPECT_EQ(search_with(kMixed, wrong).best, 0);
 }
 
-TEST(Search, TakesASmallGainThatNoFixExplainsForTheHostsDrift) {
-  // Of the fixes that are tried first, only the one that is predicted to do harm alone applies.
-  const auto best_if_timed_at = [](double step_ms) {
-    const auto trouble = [step_ms](const Choices& apply, TrialRun& run) {
-      std::erase_if(run.notes.applied, [](const FixNote& fix) { return fix.id != "amp"; });
-      if (!apply.empty()) run.notes.step_ms = step_ms;
-    };
-    return search_with(kMixed, trouble).best;
+TEST(Search, LosesNoGoodTrialToALaterFailure) {
+  const std::vector<Trouble> failures{
+      [](auto&, TrialRun& run) { run.notes.results.weights[0].values[0] = 7; },
+      [](auto&, TrialRun& run) { run.end = TrialRun::End::kCrashed; },
+      [](auto&, TrialRun& run) { run.end = TrialRun::End::kOutOfTime; },
+      [](auto&, TrialRun& run) { run.end = TrialRun::End::kInterrupted; },
+      [](auto&, auto&) { throw Error("the disk is full"); },
   };
-  EXPECT_EQ(best_if_timed_at(5.5), 0);
-  EXPECT_EQ(best_if_timed_at(4), 1);
+  for (const Trouble& fail : failures) {
+    int starts = 0;
+    const Tuning tuning = search_with(kMixed, [&](const TrialRequest& request, TrialRun& run) {
+      if (++starts > 2) fail(request, run);
+    });
+    EXPECT_EQ(tuning.best, 1);
+  }
+}
+
+TEST(Search, NeverAsksAgainForWhatWasDeclined) {
+  for (const double step_ms : {3.0, 6.0}) {
+    int requests = 0;
+    search_with(kMixed, [&](const TrialRequest& request, TrialRun& run) {
+      if (!request.apply.empty()) run.notes.step_ms = step_ms;
+      requests += static_cast<int>(request.apply.has(kGraphs));
+      for (FixEvent& event : run.notes.events) {
+        if (event.fix == kGraphs) event.outcome = FixEvent::Outcome::kDeclined;
+      }
+    });
+    EXPECT_EQ(requests, 1);
+  }
+}
+
+/// Of 200 searches whose starts differ by 7%, with no recording to go by.
+struct NoisyOutcomes {
+  int kept = 0;
+  int covered = 0;
+};
+NoisyOutcomes under_noise(double gain) {
+  std::mt19937 generator(0);  // NOLINT(bugprone-random-generator-seed)
+  std::lognormal_distribution<double> noise(0, 0.07);
+  NoisyOutcomes tally;
+  for (int i = 0; i < 200; ++i) {
+    const Tuning tuning = search_with({.max_trials = 2}, [&](auto& request, TrialRun& run) {
+      run.recording = "";
+      run.notes.step_ms = (request.apply.empty() ? gain : 1) * noise(generator);
+    });
+    if (tuning.best == 0) continue;
+    ++tally.kept;
+    tally.covered +=
+        static_cast<int>(tuning.speedup_range.low < gain && gain < tuning.speedup_range.high);
+  }
+  return tally;
+}
+
+TEST(Search, SeldomTakesNoiseForAGainAndFindsARealOne) {
+  EXPECT_LE(under_noise(1).kept, 20);
+  const NoisyOutcomes real = under_noise(1.25);
+  EXPECT_GE(real.kept, 180);
+  EXPECT_GE(real.covered, 0.85 * real.kept);
+}
+
+TEST(Search, GivesEachFixItsShareAndDropsOneThatHasNone) {
+  const Tuning tuning =
+      search_with({.max_trials = 10}, [](const TrialRequest& request, TrialRun& run) {
+        run.notes.step_ms = 6 * (request.apply.has(kGraphs) ? 0.25 : 1) *
+                            (request.apply.has(&fixes::compile::kFix) ? 0.5 : 1);
+      });
+  ASSERT_EQ(tuning.trials[tuning.best].apply, (Ids{"compile", "cuda-graphs"}));
+  for (const FixShare& fix : tuning.shares) {
+    EXPECT_TRUE(fix.is_measured);
+    EXPECT_NEAR(fix.share.value(), fix.id == "compile" ? 1.0 / 3 : 2.0 / 3, 1e-9);
+  }
 }
 
 TEST(Search, ForEnergyRefusesWhatIsFasterButHungrier) {
-  const auto hungry = [](const Choices& apply, TrialRun& run) {
-    run.power_w = (apply.empty() ? 3000 : 4000) / *run.notes.step_ms;
+  const auto hungry = [](const TrialRequest& request, TrialRun& run) {
+    run.power_w = (request.apply.empty() ? 3000 : 4000) / *run.notes.step_ms;
   };
-  EXPECT_EQ(search_with({.goal = "energy"}, hungry).best, 0);
-  EXPECT_NE(search_with({.goal = "time"}, hungry).best, 0);
+  EXPECT_EQ(search_with({.goal = Goal::kEnergy}, hungry).best, 0);
+  EXPECT_NE(search_with({.goal = Goal::kTime}, hungry).best, 0);
 }
 
 bool passes(const Results& untouched, const Results& trial) {

@@ -194,10 +194,8 @@ const Fix kFix{
     .id = "amp",
     .rewrite = rewrite,
     .needs = Needs::kShapesAndGpu,
-    .changes_numerics = true,
     .is_well_known = true,
     .recipe = "tensor-cores",
-    .applier = Applier{.risk = 110, .crash_clues = "bfloat16|autocast"},
     .predicts = "autocast to bf16, or to fp16 on older GPUs",
     .charges =
         "each cast, its mirror in the backward pass, their host time; norms, softmax, sums and "

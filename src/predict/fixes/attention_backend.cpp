@@ -25,7 +25,6 @@ const Fix kFix{
     .id = "attention-backend",
     .rewrite = rewrite,
     .concerns = is_replanned,
-    .applier = Applier{.risk = 15},
     .predicts = "takes out cuDNN's planning of attention for each new shape",
 };
 

@@ -59,9 +59,7 @@ const Fix kFix{
     .id = "bf16",
     .rewrite = rewrite,
     .needs = Needs::kShapesAndGpu,
-    .changes_numerics = true,
     .recipe = "tensor-cores",
-    .applier = Applier{.risk = 120, .crash_clues = "bfloat16", .makes_needless = &amp::kFix},
     .predicts =
         "casts every fp32 tensor, but for logits that the loss turns to fp32, and drops autocast's "
         "casts. Lossy in training",

@@ -63,7 +63,6 @@ const Fix kFix{
     .id = "channels-last",
     .rewrite = rewrite,
     .needs = Needs::kShapesAndGpu,
-    .applier = Applier{.risk = 90, .crash_clues = "view size is not compatible|contiguous"},
     .predicts = "drops layout conversions; NHWC kernels for batch norm and depthwise convolution",
     .charges = "extra launches",
 };

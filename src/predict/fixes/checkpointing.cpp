@@ -100,8 +100,6 @@ const Fix kFix{
     .id = "checkpointing",
     .rewrite = rewrite,
     .needs = Needs::kShapesAndGpu,
-    .trades_time = true,
-    .applier = Applier{.risk = 50, .crash_clues = "checkpoint"},
     .predicts = "runs each block again in the backward pass. Never advised for speed",
     .charges = "that pass, and host time for each block and each tensor that it saves",
 };

@@ -138,9 +138,6 @@ const Fix kFix{
     .needs = Needs::kShapesAndGpu,
     .is_well_known = true,
     .recipe = "fused-epilogue",
-    .applier = Applier{.risk = 100,
-                       .crash_clues = "dynamo|inductor|triton|aot_autograd",
-                       .is_slow_to_start = true},
     .predicts = "fuses chains between matrix ops, pads products, and applies `channels-last`",
     .charges = "guards and Triton's launches. The loss and the optimiser stay eager",
 };

@@ -142,7 +142,6 @@ const Fix kFix{
     .rewrite_server = rewrite_server,
     .is_well_known = true,
     .recipe = "cuda-graphs",
-    .applier = Applier{.risk = 130, .crash_clues = "captur|cuda-graphs"},
     .predicts =
         "replaces launches with graphs. From a recording by `run` the Python stays, as it does "
         "under `--apply`. From a plain trace the whole step is one graph",

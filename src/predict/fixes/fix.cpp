@@ -13,12 +13,19 @@
 namespace ridgeline {
 namespace {
 
+#define LIMIT(name, value)
 constexpr std::array kFixes{
-#define FIX(name) &fixes::name::kFix,
-#include "job/gradients.h"
+#define FIX(name, ...) &fixes::name::kFix,
 #include "predict/fixes/fixes.def"
 #undef FIX
 };
+constexpr std::array kRules{
+#define FIX(name, precision, risk, trait, clues) \
+  FixRules{PrecisionLevel::precision, risk, Trait::trait, clues},
+#include "predict/fixes/fixes.def"
+#undef FIX
+};
+#undef LIMIT
 
 FixChoice choose(std::string_view word) {
   const size_t equals = std::min(word.find('='), word.size());
@@ -74,6 +81,19 @@ std::string place_of_model(const Program& program) {
 
 std::span<const Fix* const> all_fixes() { return kFixes; }
 
+size_t Fix::order() const {
+  return static_cast<size_t>(std::ranges::find(kFixes, this) - kFixes.begin());
+}
+
+const FixRules& Fix::rules() const { return kRules.at(order()); }
+
+std::vector<std::string> words_for(std::span<const FixChoice> choices) {
+  std::vector<std::string> words;
+  for (const auto& [fix, amount] : choices)
+    words.push_back(std::string(fix->id) + (amount > 0 ? fmt::format("={:.0f}", amount) : ""));
+  return words;
+}
+
 std::vector<FixChoice> choose_fixes(std::span<const std::string> ids) {
   std::vector<FixChoice> choices;
   for (const std::string& list : ids) {
@@ -89,8 +109,7 @@ std::vector<FixChoice> choose_fixes(std::span<const std::string> ids) {
       }
     }
   }
-  std::ranges::sort(choices, {},
-                    [](const FixChoice& choice) { return std::ranges::find(kFixes, choice.fix); });
+  std::ranges::sort(choices, {}, [](const FixChoice& choice) { return choice.fix->order(); });
   return choices;
 }
 

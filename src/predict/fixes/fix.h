@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,19 +13,23 @@ namespace ridgeline {
 /// What a fix must know before it can predict anything.
 enum class Needs : uint8_t { kLaunches, kShapesAndGpu, kCollectives };
 
-struct Fix;
+/// What a fix may change. Each level allows those before it.
+enum class PrecisionLevel : uint8_t { kExact, kMixed, kLossy };
 
-/// What `tune` must know of a fix that the hooks can apply to a job from outside. Its code is the
-/// file of the same name in python/ridgeline/hooks/appliers.
-struct Applier {
-  int risk = 0;                  // the higher, the likelier to crash a job or to slow it
-  std::string_view crash_clues;  // words, between bars, of the errors that it is known to cause
-  bool changes_batches = false;
-  bool is_lossy = false;  // so `tune` tries it only when asked to
-  bool is_slow_to_start = false;
-  bool spares_stalls = false;  // which no step's time shows, so it is taken wherever it applies
-  const Fix* makes_needless = nullptr;  // which the job declines only while this one is applied
-  int (*amount_for_this_host)() = nullptr;
+enum class Trait : uint8_t {
+  kPlain,
+  kChangesBatches,
+  kSlowToStart,
+  kSparesStalls,  // which no step's time shows, so `tune` takes it wherever it applies
+  kTradesTime,    // for memory, so it is never advised for speed
+};
+
+/// A fix's row of fixes.def.
+struct FixRules {
+  PrecisionLevel precision = PrecisionLevel::kExact;
+  int risk = 0;
+  Trait trait = Trait::kPlain;
+  std::string_view crash_clues;
 };
 
 /// One change to a job. Each is defined in the file of its name, and listed in fixes.def.
@@ -41,23 +44,31 @@ struct Fix {
   /// The ops that it is about, whose line is its place. If null, that is the model's call.
   bool (*concerns)(const Op& op) = nullptr;
   Needs needs = Needs::kLaunches;
-  bool changes_numerics = false;
-  bool trades_time = false;    // for memory, so it is never advised for speed
   bool is_well_known = false;  // so a report says when it would not help
   std::string_view amount;     // what N stands for; empty if it takes none
   std::string_view recipe;     // in gpu/recipes, that shows it in plain CUDA
-  std::optional<Applier> applier;
+  double (*amount_for_this_host)() = nullptr;
 
   // For the manual.
   std::string_view predicts;
   std::string_view charges;
+
+  /// Its place in `all_fixes`.
+  size_t order() const;
+  const FixRules& rules() const;
+  /// Whether the hooks can apply it from outside, with the file of its name in hooks/appliers.
+  bool has_applier() const { return rules().risk > 0; }
+  bool changes_numerics() const { return rules().precision != PrecisionLevel::kExact; }
+  bool trades_time() const { return rules().trait == Trait::kTradesTime; }
 };
 
-#define FIX(name)         \
+#define FIX(name, ...)    \
   namespace fixes::name { \
   extern const Fix kFix;  \
   }
+#define LIMIT(name, value) inline constexpr double name = value;
 #include "predict/fixes/fixes.def"
+#undef LIMIT
 #undef FIX
 
 /// In the order in which they are applied, however they are named.
@@ -69,6 +80,8 @@ struct FixChoice {
 };
 /// Reads ids such as "amp" or "workers=4" into the order of `all_fixes`. Throws `Error`.
 std::vector<FixChoice> choose_fixes(std::span<const std::string> ids);
+/// The words that `choose_fixes` reads back.
+std::vector<std::string> words_for(std::span<const FixChoice> choices);
 
 /// The outcome's basis is the weaker of the job's and the rewrite's.
 RewriteResult apply_fix(const FixChoice& choice, Job& job);

@@ -76,12 +76,7 @@ const Fix kFix{
     .rewrite_server = rewrite_server,
     .concerns = is_half_linear,
     .needs = Needs::kShapesAndGpu,
-    .changes_numerics = true,
     .is_well_known = true,
-    .applier = Applier{.risk = 145,
-                       .crash_clues = "float8|scaled_mm",
-                       .is_lossy = true,
-                       .is_slow_to_start = true},
     .predicts = "runs linear layers in fp8. Lossy",
     .charges =
         "quantising each input; in training also finding its scale, which is validated only beside "

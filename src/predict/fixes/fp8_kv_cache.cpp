@@ -44,7 +44,6 @@ const Fix kFix{
     .id = "fp8-kv-cache",
     .rewrite = rewrite,
     .rewrite_server = rewrite,
-    .changes_numerics = true,
     .predicts = "shortens a decode step's attention to 60%. Lossy",
 };
 

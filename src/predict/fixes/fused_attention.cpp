@@ -148,7 +148,6 @@ const Fix kFix{
     .concerns = [](const Op& op) { return op.is(OpClass::kSoftmax); },
     .needs = Needs::kShapesAndGpu,
     .recipe = "fused-attention",
-    .applier = Applier{.risk = 70, .crash_clues = "scaled_dot_product|sdpa"},
     .predicts = "replaces product, softmax, product and the copies around them",
     .charges = "padding to tiles, dropout",
 };

@@ -66,7 +66,6 @@ const Fix kFix{
     .rewrite = rewrite,
     .concerns = [](const Op& op) { return op.pass == Pass::kOptimizer; },
     .needs = Needs::kShapesAndGpu,
-    .applier = Applier{.risk = 60, .crash_clues = "fused|same dtype, device, and layout"},
     .predicts = "one pass over Adam's, AdamW's or SGD's state",
 };
 

@@ -62,9 +62,6 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
 const Fix kFix{
     .id = "gpu-data",
     .rewrite = rewrite,
-    .applier = Applier{.risk = 85,
-                       .crash_clues = "gpu_data|same device|can't convert cuda",
-                       .changes_batches = true},
     .predicts =
         "gathers each batch of a dataset that is one array at once, and transforms it on the GPU. "
         "It needs a recording from `run`",

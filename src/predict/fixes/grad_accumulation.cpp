@@ -54,7 +54,6 @@ const Fix kFix{
     .id = "grad-accumulation",
     .rewrite = rewrite,
     .needs = Needs::kShapesAndGpu,
-    .trades_time = true,
     .amount = "N",
     .predicts = "runs the batch in 2 or N parts. Never advised for speed",
     .charges = "smaller kernels, more launches, adding gradients",

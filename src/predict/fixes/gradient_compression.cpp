@@ -44,7 +44,6 @@ const Fix kFix{
     .id = "gradient-compression",
     .rewrite = rewrite,
     .needs = Needs::kCollectives,
-    .changes_numerics = true,
     .predicts = "reduces fp32 gradients in 16 bits",
     .charges = "the casts",
 };

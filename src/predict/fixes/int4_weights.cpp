@@ -45,9 +45,7 @@ const Fix kFix{
     .rewrite_server = rewrite_server,
     .concerns = is_half_linear,
     .needs = Needs::kShapesAndGpu,
-    .changes_numerics = true,
     .recipe = "int4-weights",
-    .applier = Applier{.risk = 150, .crash_clues = "int4", .is_lossy = true},
     .predicts = "packs the weights of linear layers. Inference; lossy",
     .charges = "unpacking, which outweighs the gain past a few rows",
 };

@@ -44,7 +44,6 @@ const Fix kFix{
     .rewrite = rewrite,
     .concerns = [](const Op& op) { return op.has(Action::Kind::kAllocate); },
     .recipe = "memory-pool",
-    .applier = Applier{.risk = 20},
     .predicts = "removes the driver's allocations and frees, and their syncs",
 };
 

@@ -43,7 +43,6 @@ const Fix kFix{
     .id = "no-checkpointing",
     .rewrite = rewrite,
     .needs = Needs::kShapesAndGpu,
-    .applier = Applier{.risk = 45, .crash_clues = "out of memory"},
     .predicts =
         "takes out the forward ops that the backward pass runs again, if their results fit in "
         "memory",

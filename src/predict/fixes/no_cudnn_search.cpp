@@ -31,7 +31,6 @@ const Fix kFix{
     .id = "no-cudnn-search",
     .rewrite = rewrite,
     .concerns = is_replanned,
-    .applier = Applier{.risk = 16, .spares_stalls = true},
     .predicts = "takes out cuDNN's search for each new shape of convolution",
 };
 

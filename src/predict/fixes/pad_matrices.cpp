@@ -8,11 +8,9 @@
 namespace ridgeline::fixes::pad_matrices {
 namespace {
 
-constexpr double kMinFlop = 0x1p33;  // of a product that saves more than its copies cost
-
 bool is_worth_padding(const Op& op) {
   return is_half_linear(op) && !op.is_compiled && !is_aligned(*op.work) &&
-         op.work->product.flop() >= kMinFlop;
+         op.work->product.flop() >= 2 * kPaddingMinMultiplications;
 }
 
 RewriteResult rewrite(Job& job, double /*amount*/) {
@@ -49,7 +47,6 @@ const Fix kFix{
     .rewrite = rewrite,
     .concerns = is_worth_padding,
     .needs = Needs::kShapesAndGpu,
-    .applier = Applier{.risk = 70, .crash_clues = "pad_matrices"},
     .predicts = "pads large linear layers in half precision to multiples of 8",
     .charges = "a copy of the weight and of the widest tensor, for each product",
 };

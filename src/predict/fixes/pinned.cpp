@@ -57,7 +57,6 @@ const Fix kFix{
     .rewrite = rewrite,
     .concerns = [](const Op& op) { return op.uploads(); },
     .recipe = "overlapped-copies",
-    .applier = Applier{.risk = 30, .crash_clues = "pin memory|pin_memory|cannot pin"},
     .predicts = "copies at the rate of the GPU's own PCIe generation, with no sync",
 };
 

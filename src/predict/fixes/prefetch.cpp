@@ -55,7 +55,6 @@ const Fix kFix{
     .rewrite = rewrite,
     .concerns = [](const Op& op) { return op.uploads(); },
     .recipe = "overlapped-copies",
-    .applier = Applier{.risk = 40},
     .predicts = "pins the batch, and copies it on a side stream a step ahead",
 };
 

@@ -61,10 +61,8 @@ const Fix kFix{
     .rewrite = rewrite,
     .concerns = is_half_linear,
     .needs = Needs::kShapesAndGpu,
-    .changes_numerics = true,
     .is_well_known = true,
     .recipe = "sparse-2-4",
-    .applier = Applier{.risk = 140, .crash_clues = "sparse|cslt", .is_lossy = true},
     .predicts = "skips half of the weights. Inference; lossy",
     .charges = "the tensor subclass's host time, and a transposed result",
 };

@@ -128,7 +128,6 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
 const Fix kFix{
     .id = "static-cache",
     .rewrite = rewrite,
-    .applier = Applier{.risk = 125, .crash_clues = "captur|static_cache|generation.py"},
     .predicts =
         "gives `generate` a cache of fixed length, and replays the model's call from a graph. "
         "Choosing each token stays on the host, and overlaps the next",

@@ -35,10 +35,8 @@ const Fix kFix{
     .rewrite = rewrite,
     .concerns = is_fp32_matrix_op,
     .needs = Needs::kShapesAndGpu,
-    .changes_numerics = true,
     .is_well_known = true,
     .recipe = "tensor-cores",
-    .applier = Applier{.risk = 10},
     .predicts = "moves fp32 products to the tensor cores",
     .charges = "slow paths for transposed or misaligned operands",
 };

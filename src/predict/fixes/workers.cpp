@@ -11,8 +11,6 @@
 namespace ridgeline::fixes::workers {
 namespace {
 
-constexpr double kDefaultWorkers = 8;
-
 const Action* longest_load(const Program& program) {
   const Action* longest = nullptr;
   for (const Op& op : program.ops) {
@@ -36,7 +34,7 @@ RewriteResult add_more(Program& program, double amount) {
                    "The trace does not show how many workers there are, so their number is "
                    "doubled. Each has a free CPU core.");
   }
-  const double count = amount > 0 ? amount : std::max(kDefaultWorkers, 2 * program.loader.workers);
+  const double count = amount > 0 ? amount : std::max(kUsualWorkers, 2 * program.loader.workers);
   if (count <= program.loader.workers)
     return nothing_to_do("the loader has that many workers already");
   program.loader.period_ns *= program.loader.workers / count;
@@ -73,7 +71,7 @@ RewriteResult rewrite(Job& job, double amount) {
     return nothing_to_do("no DataLoader shows in the trace");
   RewriteResult outcome = program.loader.has_workers
                               ? add_more(program, amount)
-                              : add_first(job, amount > 0 ? amount : kDefaultWorkers);
+                              : add_first(job, amount > 0 ? amount : kUsualWorkers);
   if (!outcome.changed_program()) return outcome;
   program.loader.has_workers = program.loader.workers_added = true;
   outcome.place = load->origin->describe();
@@ -81,7 +79,7 @@ RewriteResult rewrite(Job& job, double amount) {
 }
 
 /// Two cores stay free, for the main thread and autograd's.
-int workers_for_this_host() {
+double workers_for_this_host() {
   constexpr int kMaxWorkers = 16;
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return 2;
@@ -95,10 +93,7 @@ const Fix kFix{
     .rewrite = rewrite,
     .is_well_known = true,
     .amount = "N",
-    .applier = Applier{.risk = 80,
-                       .crash_clues = "dataloader worker|forked subprocess|shared memory",
-                       .changes_batches = true,
-                       .amount_for_this_host = workers_for_this_host},
+    .amount_for_this_host = workers_for_this_host,
     .predicts =
         "moves a DataLoader's recorded time to 8 or N workers. Existing workers are at least "
         "doubled",

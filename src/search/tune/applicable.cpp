@@ -2,14 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <array>
-
 #include "base/io/files.h"
 #include "base/io/json_cursor.h"
 #include "base/lists.h"
 #include "base/text.h"
-#include "predict/fixes/fix.h"
 #include "ridgeline/error.h"
+#include "search/tune/fix_set.h"
 
 namespace ridgeline {
 namespace {
@@ -35,20 +33,7 @@ std::vector<std::string> choices_in_file(const std::string& path) {
 
 }  // namespace
 
-std::vector<const Fix*> applicable_fixes() {
-  std::vector<const Fix*> found;
-  std::ranges::copy_if(all_fixes(), std::back_inserter(found),
-                       [](const Fix* fix) { return fix->applier.has_value(); });
-  std::ranges::stable_sort(found, std::greater(),
-                           [](const Fix* fix) { return fix->applier->risk; });
-  return found;
-}
-
-std::string_view id_of(std::string_view choice) { return choice.substr(0, choice.find('=')); }
-
 std::vector<std::string> applicable_choices(std::span<const std::string> lists) {
-  std::vector<std::string> ids;
-  for (const Fix* fix : applicable_fixes()) ids.emplace_back(fix->id);
   std::vector<std::string> named;
   for (const std::string& list : lists) {
     if (list.ends_with(".json")) {
@@ -57,18 +42,20 @@ std::vector<std::string> applicable_choices(std::span<const std::string> lists) 
       for (const std::string_view word : split(list, ',')) named.emplace_back(trimmed(word));
     }
   }
-  std::vector<std::string> choices;
-  if (std::erase(named, kAuto) > 0) choices.emplace_back(kAuto);
-  for (const auto& [fix, amount] : choose_fixes(named)) {
-    if (!fix->applier) {
-      throw Error(
-          fmt::format("{} needs a change to the script, which `ridgeline whatif --apply {}` shows. "
-                      "These can be applied from outside: {}.",
-                      fix->id, fix->id, join(ids, ", ")));
-    }
-    choices.push_back(std::string(fix->id) + (amount > 0 ? fmt::format("={:.0f}", amount) : ""));
+  const bool has_auto = std::erase(named, kAuto) > 0;
+  const std::vector<FixChoice> choices = choose_fixes(named);
+  for (const FixChoice& choice : choices) {
+    if (choice.fix->has_applier()) continue;
+    std::vector<std::string> ids;
+    for (const Fix* fix : FixSet::applicable().fixes()) ids.emplace_back(fix->id);
+    throw Error(
+        fmt::format("{0} needs a change to the script, which `ridgeline whatif --apply {0}` shows. "
+                    "These can be applied from outside: {1}.",
+                    choice.fix->id, join(ids, ", ")));
   }
-  return choices;
+  std::vector<std::string> words = words_for(choices);
+  if (has_auto) words.emplace(words.begin(), kAuto);
+  return words;
 }
 
 }  // namespace ridgeline

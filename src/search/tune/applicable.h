@@ -5,18 +5,10 @@
 #include <string_view>
 #include <vector>
 
-#include "predict/fixes/fix.h"
-
 namespace ridgeline {
 
 /// In a list of fixes, it has the job's hooks choose the rest while the job runs.
 inline constexpr std::string_view kAuto = "auto";
-
-/// The fixes that have an applier, with the riskiest first.
-std::vector<const Fix*> applicable_fixes();
-
-/// "workers" of "workers=4".
-std::string_view id_of(std::string_view choice);
 
 /// Checks lists such as "amp,workers=4", or the tune.json that holds one, and gives one fix a word,
 /// in order. Throws `Error`.

@@ -59,7 +59,7 @@ double scatter(Values series) {
 }
 
 /// With dropout no step need agree, so only the means must, to within their standard errors.
-NumericsCheck check_series(const char* quantity, Values untouched, Values trial, double tolerance,
+NumericsCheck check_series(Quantity quantity, Values untouched, Values trial, double tolerance,
                            bool is_random) {
   const Pairs pairs(untouched, trial);
   const double size = mean_size(pairs.reference);
@@ -101,11 +101,12 @@ NumericsCheck check_outputs(const Results& untouched, const Results& trial, bool
       has_same_inputs = output_difference(before.inputs[k], after.inputs[k], false) <=
                         (before.inputs[k].is_exact ? 0 : kOutputTolerance);
     if (!has_same_inputs && i > 0) break;
-    if (!have_same_shapes(before.outputs, after.outputs)) return {"outputs", kUnlike, tolerance};
+    if (!have_same_shapes(before.outputs, after.outputs))
+      return {Quantity::kOutputs, kUnlike, tolerance};
     for (size_t k = 0; k < before.outputs.size(); ++k)
       worst = worse(worst, output_difference(before.outputs[k], after.outputs[k], is_random));
   }
-  return {"outputs", worst, tolerance};
+  return {Quantity::kOutputs, worst, tolerance};
 }
 
 /// But for rounding, as between a picture that was resized on the CPU and on the GPU.
@@ -129,7 +130,7 @@ size_t repeats_in(std::span<const Samples> batches) {
 /// A dataset with a generator of its own cannot be made to repeat itself. Its batches must still
 /// have the same shapes and the same spread, and workers must not all make the same ones.
 NumericsCheck check_batches(std::span<const Samples> untouched, std::span<const Samples> trial) {
-  NumericsCheck unlike{"batches", kUnlike, kBatchTolerance};
+  NumericsCheck unlike{Quantity::kBatches, kUnlike, kBatchTolerance};
   if (untouched.size() != trial.size() || repeats_in(trial) > repeats_in(untouched)) return unlike;
   std::vector<double> before;
   std::vector<double> after;
@@ -142,11 +143,11 @@ NumericsCheck check_batches(std::span<const Samples> untouched, std::span<const 
   const double size = root_mean_square(before);
   const double shift =
       worse(std::abs(mean(after) - mean(before)), std::abs(root_mean_square(after) - size));
-  return {"batches", relative(shift, size), kBatchTolerance};
+  return {Quantity::kBatches, relative(shift, size), kBatchTolerance};
 }
 
 bool is_amplified(const NumericsCheck& check) {
-  return check.quantity == "losses" || check.quantity == "gradient norms";
+  return check.quantity == Quantity::kLosses || check.quantity == Quantity::kGradientNorms;
 }
 
 }  // namespace
@@ -159,13 +160,13 @@ std::vector<NumericsCheck> check_numerics(const Results& untouched, const Result
   const bool is_random = untouched.is_random || !has_same_data;
   if (!untouched.losses.empty()) {
     checks.push_back(
-        check_series("losses", untouched.losses, trial.losses, kLossTolerance, is_random));
+        check_series(Quantity::kLosses, untouched.losses, trial.losses, kLossTolerance, is_random));
     if (!untouched.gradient_norms.empty()) {
-      checks.push_back(check_series("gradient norms", untouched.gradient_norms,
+      checks.push_back(check_series(Quantity::kGradientNorms, untouched.gradient_norms,
                                     trial.gradient_norms, kGradientTolerance, is_random));
     }
   } else if (untouched.generates && !is_random) {
-    checks.push_back({"next-token odds",
+    checks.push_back({Quantity::kNextTokenOdds,
                       trial.token_distances.empty() ? kUnlike : mean(trial.token_distances),
                       is_lossy ? kLossyOddsTolerance : kOddsTolerance});
   } else if (any_in(untouched.calls,
@@ -173,6 +174,10 @@ std::vector<NumericsCheck> check_numerics(const Results& untouched, const Result
     checks.push_back(check_outputs(untouched, trial, is_random, is_lossy));
   }
   return checks;
+}
+
+bool start_alike(const Results& untouched, const Results& trial) {
+  return are_alike(untouched.weights, trial.weights);
 }
 
 bool may_be_rounding(std::span<const NumericsCheck> checks) {

@@ -12,6 +12,9 @@ namespace ridgeline {
 std::vector<NumericsCheck> check_numerics(const Results& untouched, const Results& trial,
                                           bool is_lossy = false);
 
+/// Whether their first weights agree, but for the rounding of a solver or a sum that made them.
+bool start_alike(const Results& untouched, const Results& trial);
+
 /// Whether the checks fail only by as much as a job's own steps may amplify rounding.
 bool may_be_rounding(std::span<const NumericsCheck> checks);
 

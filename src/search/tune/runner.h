@@ -13,13 +13,16 @@
 
 namespace ridgeline {
 
-/// One start of the job. With no fixes it may be a control, which is listed as no trial.
+/// One start of the job.
 struct TrialRequest {
-  std::vector<std::string> apply;
-  bool nudges_weights = false;  // by a rounding error
+  FixSet apply;
+  double max_s = 0;
+  std::optional<size_t> repeats;  // the trial that it times again
   double min_steps = 0;
+  bool nudges_weights = false;  // by a rounding error
 
-  bool is_control() const { return nudges_weights || min_steps > 0; }
+  /// A control is listed as no trial.
+  bool is_control() const { return repeats || nudges_weights; }
 };
 
 /// What one start of the job came to.
@@ -32,6 +35,9 @@ struct TrialRun {
   double seconds = 0;
   std::string log;
   std::string recording;
+  std::string kept_files;  // a sentence on where they are, if the job ended with no step found
+
+  bool ran_out_of_memory() const;
 };
 
 /// Starts the job isolated and apart from our terminal, and ends every process of it once it has
@@ -46,7 +52,7 @@ class TrialRunner {
 
  private:
   using Clock = std::chrono::steady_clock;
-  TrialRun::End wait_for(Child& job, const std::string& spool) const;
+  TrialRun start(const TrialRequest& request, const std::string& name, Clock::time_point deadline);
   void collect(const std::string& spool, const std::string& name, TrialRun& run) const;
 
   const TuneSettings& settings_;
@@ -56,7 +62,7 @@ class TrialRunner {
   std::optional<Sampler> sampler_;
   std::string folder_;
   Scratch untouched_{Scratch::Removal::kEvenIfKilled};  // what the first trial leaves for the rest
-  Clock::time_point start_ = Clock::now();
+  double pause_step_ = 0;                               // that every start stays short of
   size_t trials_run_ = 0;
   size_t controls_run_ = 0;
 };

@@ -1,9 +1,12 @@
 #include "search/tune/trial_notes.h"
 
+#include <fmt/core.h>
+
 #include <cstdlib>
 #include <filesystem>
 
 #include "base/io/json_cursor.h"
+#include "base/text.h"
 #include "capture/record/spool.h"
 
 namespace ridgeline {
@@ -43,14 +46,27 @@ Results::Call call(JsonCursor& json) {
   return read;
 }
 
+FixEvent event(JsonCursor& json) {
+  const Words outcomes{"applied", "unused", "declined", "failed"};
+  FixEvent read;
+  json.members([&](std::string_view key) {
+    const std::string value = text(json);
+    if (key == "fix") read.fix = choose_fixes({&value, 1}).at(0).fix;
+    if (key == "outcome")
+      read.outcome = FixEvent::Outcome(std::ranges::find(outcomes, value) - outcomes.begin());
+    if (key == "text") read.text = value;
+    if (key == "subject") read.subject = value;
+    if (key == "file") read.file = value;
+    if (key == "line") read.line = std::strtod(value.c_str(), nullptr);
+  });
+  return read;
+}
+
 void read_member(std::string_view key, JsonCursor& json, TrialNotes& notes) {
   Results& results = notes.results;
-  if (key == "applied" || key == "declined" || key == "failed") {
-    std::vector<FixNote>& fixes = key == "applied"  ? notes.applied
-                                  : key == "failed" ? notes.failed
-                                                    : notes.declined;
-    json.members([&](std::string_view id) { fixes.push_back({std::string(id), text(json)}); });
-  } else if (key == "step_ms")
+  if (key == "events")
+    notes.events = list(json, event);
+  else if (key == "step_ms")
     notes.step_ms = number(json);
   else if (key == "ttft_ms")
     notes.ttft_ms = number(json);
@@ -68,6 +84,8 @@ void read_member(std::string_view key, JsonCursor& json, TrialNotes& notes) {
     notes.last_step = number(json);
   else if (key == "pause_share")
     notes.pause_share = number(json);
+  else if (key == "pause_step")
+    notes.pause_step = number(json);
   else if (key == "rank")
     notes.rank = number(json);
   else if (key == "syncs")
@@ -89,6 +107,19 @@ void read_member(std::string_view key, JsonCursor& json, TrialNotes& notes) {
 }
 
 }  // namespace
+
+std::string FixEvent::place() const {
+  if (file.empty()) return subject;
+  return fmt::format("{}{}({:.0f})", subject.empty() ? "" : subject + ", at ", file, line);
+}
+
+FixSet TrialNotes::applied() const {
+  FixSet fixes;
+  for (const FixEvent& one : events) {
+    if (one.outcome == FixEvent::Outcome::kApplied) fixes = fixes + one.fix;
+  }
+  return fixes;
+}
 
 TrialNotes read_trial_notes(const std::string& stem) {
   TrialNotes notes;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "search/tune/fix_set.h"
 #include "search/tune/tuning.h"
 
 namespace ridgeline {
@@ -38,10 +39,23 @@ struct Results {
   bool is_random = false;  // the model draws random numbers, as for dropout
 };
 
+/// What became of a fix, as hooks/appliers/_ledger.py reports it.
+struct FixEvent {
+  enum class Outcome : uint8_t { kApplied, kUnused, kDeclined, kFailed };
+
+  const Fix* fix = nullptr;
+  Outcome outcome = Outcome::kUnused;
+  std::string text;     // the reason, or the lines that do the same in the script
+  std::string subject;  // the type of the model or loader
+  std::string file;
+  double line = 0;
+
+  /// "Net, at train.py(12)", as far as that is known.
+  std::string place() const;
+};
+
 struct TrialNotes {
-  std::vector<FixNote> applied;
-  std::vector<FixNote> declined;  // the rest
-  std::vector<FixNote> failed;
+  std::vector<FixEvent> events;  // one for each fix that was asked for
   std::optional<double> step_ms;
   std::optional<double> ttft_ms;
   std::optional<double> batch_size;
@@ -49,9 +63,12 @@ struct TrialNotes {
   double start_up_s = 0;
   double last_step = 0;    // of those that were timed
   double pause_share = 0;  // of their time, in the longest pause
+  double pause_step = 0;   // after which it paused for so long that it was ended
   double rank = 0;
   std::vector<std::string> syncs;
   Results results;
+
+  FixSet applied() const;
 };
 
 /// Either file may be missing.

@@ -2,10 +2,11 @@
 
 #include "base/lists.h"
 #include "decode/load.h"
+#include "frontends/trace/calibration.h"
 #include "machine/cost/constants.h"
 #include "machine/simulator/replay.h"
 #include "predict/combiner.h"
-#include "search/tune/applicable.h"
+#include "ridgeline/error.h"
 
 namespace ridgeline {
 namespace {
@@ -21,41 +22,45 @@ CombinationRules rules_for(const Job& job) {
 
 std::unique_ptr<const TrialPredictor> TrialPredictor::open(const std::string& recording) {
   if (recording.empty()) return nullptr;
-  Timeline timeline = load_timeline(recording);
-  return timeline.gpu.empty() ? nullptr : std::make_unique<TrialPredictor>(std::move(timeline));
+  try {
+    Timeline timeline = load_timeline(recording);
+    return timeline.gpu.empty() ? nullptr : std::make_unique<TrialPredictor>(std::move(timeline));
+  } catch (const Error&) {
+    return nullptr;
+  }
 }
 
 TrialPredictor::TrialPredictor(Timeline timeline)
     : timeline_(std::move(timeline)), workload_(timeline_), job_(job_of(workload_, {})) {}
 
-Choices TrialPredictor::best_of(const Choices& choices) const {
-  const std::optional<Combination> best =
-      Combiner(job_, rules_for(job_)).best(choose_fixes(choices));
-  Choices chosen = choices;
-  std::erase_if(chosen, [&](const std::string& choice) {
-    if (!best) return true;
-    const FixChoice fix = choose_fixes({&choice, 1}).front();
-    if (fix.fix->applier->spares_stalls) {
-      Job changed = job_;
-      return !apply_fix(fix, changed).changed_program();
-    }
-    return !any_in(best->fixes, [&](const Advice& kept) { return kept.id == fix.fix->id; });
-  });
-  return chosen;
+RewriteResult TrialPredictor::rewrite(const Fix* fix) const {
+  Job changed = job_;
+  return apply_fix(FixSet(fix).choices().front(), changed);
 }
 
-Choices TrialPredictor::unknown_of(const Choices& choices) const {
-  Choices unknown = choices;
-  std::erase_if(unknown, [&](const std::string& choice) {
-    Job changed = job_;
-    return apply_fix(choose_fixes({&choice, 1}).front(), changed).status !=
-           RewriteResult::Status::kCannotTell;
+FixSet TrialPredictor::best_of(FixSet fixes) const {
+  const std::optional<Combination> best = Combiner(job_, rules_for(job_)).best(fixes.choices());
+  if (!best) return {};
+  return fixes.where([&](const Fix* fix) {
+    if (fix->rules().trait == Trait::kSparesStalls) return rewrite(fix).changed_program();
+    return any_in(best->fixes, [&](const Advice& kept) { return kept.id == fix->id; });
   });
-  return unknown;
 }
 
-Forecast TrialPredictor::predict(const Choices& choices) const {
-  const Combiner::Attempt made = Combiner(job_, rules_for(job_)).attempt(choose_fixes(choices));
+FixSet TrialPredictor::unknown_of(FixSet fixes) const {
+  return fixes.where(
+      [&](const Fix* fix) { return rewrite(fix).status == RewriteResult::Status::kCannotTell; });
+}
+
+double TrialPredictor::host_boundness() const {
+  constexpr double kIdleShare = 0.2;  // from which on the step follows the host's speed
+  const double step_ms = Replay(job_.program, job_.machine).step_ms();
+  return std::clamp((1 - gpu_bound_ms(job_.program, job_.machine) / step_ms) / kIdleShare, 0.0,
+                    1.0);
+}
+
+Forecast TrialPredictor::predict(FixSet fixes) const {
+  const Combiner::Attempt made = Combiner(job_, rules_for(job_)).attempt(fixes.choices());
   const Range range = Replay(made.job.program, job_.machine).step_ms_range();
   const double least = 1 + kTrialUncertainty;
   return {made.step_ms,

@@ -11,6 +11,7 @@
 #include "base/io/output_file.h"
 #include "base/lists.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "capture/record/counters.h"
 #include "capture/record/job_setup.h"
 #include "ridgeline/error.h"
@@ -105,9 +106,9 @@ Tuning run_trials(const TuneFlags& flags) {
   const Isolation isolation = isolation_for(flags.settings.command, output, flags.isolate);
   TrialRunner runner(flags.settings, output.path(), isolation);
   say(fmt::format(
-      "the job will be started up to {} times, and stopped after a few seconds of steps. Its "
-      "output "
-      "goes to {}/. Whatever it does over the network, such as uploading, will happen each time.",
+      "the job will be started for up to {} trials, and again to confirm a gain. Each start is "
+      "stopped after a few seconds of steps, and its output goes to {}/. Whatever it does over the "
+      "network, such as uploading, will happen each time.",
       flags.settings.max_trials, output.path()));
   say(isolation.description());
   const std::string result = output.path() + "/tune.json";
@@ -115,9 +116,13 @@ Tuning run_trials(const TuneFlags& flags) {
       flags.settings,
       [&](const TrialRequest& request) {
         say(request.nudges_weights ? "control: how far do the job's own steps amplify rounding?"
-            : request.is_control() ? "control: the untouched job, over the best trial's steps"
-                                   : describe_trial_start(runner.trials_run(), request.apply));
-        return runner.run(request);
+            : request.repeats      ? fmt::format("timing trial {} again", *request.repeats + 1)
+                              : describe_trial_start(runner.trials_run(), request.apply.words()));
+        TrialRun run = runner.run(request);
+        if (request.repeats && run.notes.step_ms)
+          say("  " + format_ms(*run.notes.step_ms) + " a step");
+        if (!run.error.empty() && !request.apply.empty()) say("  " + run.error);
+        return run;
       },
       [&](const Tuning& so_far) {
         say(describe_trial_end(so_far));
@@ -125,6 +130,13 @@ Tuning run_trials(const TuneFlags& flags) {
       });
   write_file(result, to_json(tuning));
   return tuning;
+}
+
+/// Its arguments may hold a secret, so they go only to the terminal that they were typed on.
+std::string shown_job(std::vector<std::string> command) {
+  if (isatty(STDOUT_FILENO) == 0 || isatty(STDIN_FILENO) == 0) return "COMMAND...";
+  for (std::string& word : command) word = shell_quoted(word);
+  return join(command, " ");
 }
 
 }  // namespace
@@ -143,9 +155,11 @@ int run_run(RunFlags flags) {
 void run_tune(const TuneFlags& flags) {
   const Tuning tuning = run_trials(flags);
   if (!is_stdout(flags.html))
-    print(stdout, flags.json ? to_json(tuning) : render_tuning(tuning, style_for(stdout)));
+    print(stdout,
+          flags.json ? to_json(tuning)
+                     : render_tuning(tuning, style_for(stdout), shown_job(flags.settings.command)));
   if (!flags.html.empty()) save_page(flags.html, to_html(tuning));
-  if (tuning.ended == "interrupted") die_of(SIGINT);
+  if (tuning.ended == Tuning::End::kInterrupted) die_of(SIGINT);
 }
 
 }  // namespace ridgeline::cli

@@ -92,7 +92,13 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
                   "At most this many, the untouched one included (default: 6)")
       ->check(CLI::Range(2, 100).description(""))
       ->type_name("N");
-  command.add_option("--goal", settings.goal, "What to make least")
+  command
+      .add_option_function<std::string>(
+          "--goal",
+          [&](const std::string& goal) {
+            settings.goal = goal == "time" ? Goal::kTime : Goal::kEnergy;
+          },
+          "What to make least")
       ->check(CLI::IsMember({"time", "energy"}));
   const auto add_level = [&](const char* flag, PrecisionLevel level, const char* help) {
     return command.add_flag_callback(

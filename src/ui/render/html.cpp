@@ -120,12 +120,7 @@ std::string to_html(const WhatIf& whatif) {
   return page("whatif", to_json(shown), whatif.views.get());
 }
 
-std::string to_html(const Tuning& tuning) {
-  // A page is for others to see, and no rule finds every secret among a job's arguments.
-  Tuning shown = tuning;
-  shown.command = {"COMMAND..."};
-  return page("tune", to_json(shown), nullptr);
-}
+std::string to_html(const Tuning& tuning) { return page("tune", to_json(tuning), nullptr); }
 
 std::string to_html(const Diff& diff) { return page("diff", to_json(diff), diff.views.get()); }
 

@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "search/tune/secrets.h"
 #include "search/tune/tuning_fields.h"
 #include "ui/render/json.h"
 #include "ui/render/predictions.h"
@@ -14,12 +13,12 @@ namespace {
 
 using Tone = Screen::Tone;
 
-std::string name_of(const std::vector<std::string>& apply) {
+std::string list_of(const std::vector<std::string>& apply) {
   return apply.empty() ? "untouched" : join(apply, ", ");
 }
 
 std::string describe_outcome(const Trial& trial) {
-  std::string text = trial.outcome == "untouched" ? "" : trial.outcome;
+  std::string text = trial.outcome == Trial::Outcome::kUntouched ? "" : name_of(trial.outcome);
   std::replace(text.begin(), text.end(), '-', ' ');
   return text;
 }
@@ -47,14 +46,16 @@ void write_answer(Screen& screen, const Tuning& tuning) {
         fmt::format("No fix paid, in {}. A step takes {}.", trials, format_ms(*first.step_ms)),
         Tone::kStrong);
   } else {
-    screen.paragraph(fmt::format("{}x faster, in {}: a step takes {}, from {}, with {}.",
-                                 format_figure(tuning.speedup()), trials, format_ms(*best.step_ms),
-                                 format_ms(*first.step_ms), name_of(best.apply)),
-                     Tone::kStrong);
+    screen.paragraph(
+        fmt::format("{}x faster ({}-{}), in {}: a step takes {}, from {}, with {}.",
+                    format_figure(tuning.speedup()), format_figure(tuning.speedup_range.low),
+                    format_figure(tuning.speedup_range.high), trials, format_ms(*best.step_ms),
+                    format_ms(*first.step_ms), list_of(best.apply)),
+        Tone::kStrong);
     write_throughput(screen, first, best);
     std::vector<std::string> checks;
     for (const NumericsCheck& check : best.checks)
-      checks.push_back(fmt::format("{} by {:.2f}% ({} allowed)", check.quantity,
+      checks.push_back(fmt::format("{} by {:.2f}% ({} allowed)", name_of(check.quantity),
                                    100 * check.difference, format_percent(check.tolerance)));
     screen.paragraph("Against the untouched job, its first steps differ in " + join(checks, ", ") +
                      ".");
@@ -63,11 +64,33 @@ void write_answer(Screen& screen, const Tuning& tuning) {
       screen.paragraph(fmt::format("It takes {} s longer to start, which {} repay.",
                                    format_figure(tuning.start_up_s), format_count(*steps, "step")));
   }
-  if (tuning.ended == "done") return;
-  screen.paragraph(tuning.ended == "interrupted"
+  if (tuning.pause_step) {
+    screen.paragraph(
+        fmt::format("After step {:.0f} the job pauses for long, as at an epoch's end. These "
+                    "figures leave that out.",
+                    *tuning.pause_step));
+  }
+  if (tuning.ended == Tuning::End::kDone) return;
+  screen.paragraph(tuning.ended == Tuning::End::kInterrupted
                        ? "The search was interrupted."
-                       : fmt::format("There was more to try: raise --{}.", tuning.ended),
+                       : fmt::format("There was more to try: raise --{}.", name_of(tuning.ended)),
                    Tone::kWarning);
+}
+
+void write_shares(Screen& screen, const Tuning& tuning) {
+  if (tuning.shares.size() < 2) return;
+  std::vector<Screen::Cells> rows;
+  for (const FixShare& fix : tuning.shares) {
+    rows.push_back({fix.id, fix.share ? format_percent(*fix.share) : "",
+                    fix.without_ms ? format_ms(*fix.without_ms) : "",
+                    fix.is_measured  ? "measured"
+                    : fix.without_ms ? "predicted"
+                                     : "not known: raise --trials or --budget"});
+  }
+  screen.table(
+      {{"Fix", Fit::kLeft}, {"Share", Fit::kRight}, {"Without it", Fit::kRight}, {"", Fit::kLeft}},
+      rows);
+  screen.gap();
 }
 
 void write_mixed(Screen& screen, const Tuning& tuning) {
@@ -97,12 +120,14 @@ void write_trials(Screen& screen, const Tuning& tuning) {
                                    describe_range(forecast->step_ms, forecast->step_ms_range)
                              : "",
                     trial.step_ms ? format_ms(*trial.step_ms) : "",
+                    trial.timings_ms.empty() ? "" : std::to_string(trial.timings_ms.size()),
                     trial.energy_j ? format_figure(*trial.energy_j) + " J" : "",
-                    describe_outcome(trial), name_of(trial.apply)});
+                    describe_outcome(trial), list_of(trial.apply)});
   }
   screen.table({{"Trial", Fit::kRight},
                 {"Predicted", Fit::kRight},
                 {"Measured", Fit::kRight},
+                {"Starts", Fit::kRight},
                 {has_energy ? "Energy" : "", Fit::kRight},
                 {"Result", Fit::kLeft},
                 {"Fixes", Fit::kWrap}},
@@ -128,7 +153,7 @@ void write_syncs(Screen& screen, const Tuning& tuning) {
 }  // namespace
 
 std::string describe_trial_start(size_t trials_before, const std::vector<std::string>& apply) {
-  return fmt::format("trial {}: {}", trials_before + 1, name_of(apply));
+  return fmt::format("trial {}: {}", trials_before + 1, list_of(apply));
 }
 
 std::string describe_trial_end(const Tuning& so_far) {
@@ -139,28 +164,28 @@ std::string describe_trial_end(const Tuning& so_far) {
   return "  " + join(parts, "; ");
 }
 
-std::string render_tuning(const Tuning& tuning, ScreenStyle style) {
+std::string render_tuning(const Tuning& tuning, ScreenStyle style, std::string_view job) {
   Screen screen(style);
   write_answer(screen, tuning);
   write_mixed(screen, tuning);
   screen.gap();
+  write_shares(screen, tuning);
   write_trials(screen, tuning);
   screen.gap();
   for (const FixNote& fix : tuning.refused)
-    screen.paragraph(fmt::format("Not {}: {}.", fix.id, fix.text), Tone::kQuiet, 2);
+    screen.paragraph(fmt::format("Not {}: {}{}.", fix.id, fix.text,
+                                 fix.place.empty() ? "" : " (" + fix.place + ")"),
+                     Tone::kQuiet, 2);
   screen.gap();
   write_syncs(screen, tuning);
-  if (const std::optional<std::string> command = tuning.run_command()) {
+  if (const std::optional<std::string> command = tuning.run_command(job)) {
     std::vector<Advice> lines;
-    for (const FixNote& fix : tuning.lines) lines.push_back({.id = fix.id, .how = fix.text});
+    for (const FixNote& fix : tuning.lines)
+      lines.push_back({.id = fix.id, .how = fix.text, .place = fix.place});
     write_how(screen, lines);
     screen.gap();
     screen.paragraph("Or, with no change to the script", Tone::kQuiet);
     screen.code(*command);
-    if (contains(*command, Secrets::kStandIn))
-      screen.paragraph(fmt::format("{} stands for what looked like a secret. Put that back first.",
-                                   Secrets::kStandIn),
-                       Tone::kQuiet);
   }
   return std::move(screen).finish();
 }

@@ -113,12 +113,7 @@ def _report(book: dict[str, Event], fix: str, outcome: Outcome, text: str, subje
     name = "" if subject is None else type(subject).__name__
     book[fix] = Event(fix, outcome, text, name, *_users_line())
     if os.environ.get("RIDGELINE_TRIAL"):
-        notes: dict[str, dict[str, str]] = {"applied": {}, "declined": {}, "failed": {}}
-        for event in events():
-            notes["applied" if event.fix in _in_force else "declined"][event.fix] = event.text
-            if event.outcome is Outcome.FAILED:
-                notes["failed"][event.fix] = event.text
-        save("ledger", notes)
+        save("ledger", {"events": [event._asdict() for event in events()]})
 
 
 def _users_line() -> tuple[str, int]:

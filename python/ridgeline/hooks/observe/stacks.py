@@ -41,7 +41,7 @@ def reading_frames() -> Iterator[dict[int, FrameType]]:
             gc.set_threshold(*thresholds)
 
 
-def _stack_of(frame: FrameType | None) -> Stack:
+def stack_of(frame: FrameType | None) -> Stack:
     stack: list[int] = []
     while frame is not None:
         code = frame.f_code
@@ -75,7 +75,7 @@ class StackSampler:
             interval_s = DENSE_INTERVAL_S if samples < DENSE_SAMPLES else SPARSE_INTERVAL_S
             time.sleep(interval_s * (0.5 + jitter.random()))
             with reading_frames() as frames:
-                stack, now_s = _stack_of(frames.get(self._followed)), time.perf_counter()
+                stack, now_s = stack_of(frames.get(self._followed)), time.perf_counter()
                 frames.clear()  # which would keep the job's tensors until the next sample
             if self._is_running and stack:
                 self._on_sample(stack, now_s - last_s)

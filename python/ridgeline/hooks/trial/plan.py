@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import statistics
 import time
@@ -15,11 +16,16 @@ from . import seeds
 from .numerics import NumericsRecorder
 from .syncs import noting_syncs
 from .tokens import MAX_TOKENS
+from .watchdog import Watchdog
 
 CHECKED_STEPS = 12
 MIN_TIMED_S = 4
 MAX_TIMED_S = 3 * MIN_TIMED_S
+MIN_TIMED_STEPS = 8
+PROFILE_STEPS = 8  # with its warm-up, and some to spare
 GRACE_S = 20  # for other ranks; by then `tune` has ended them all
+
+_OVER = object()
 
 
 class Trial(Recorder):
@@ -32,11 +38,20 @@ class Trial(Recorder):
         self._start_up_s = 0.0
         self._last_timed_step = 0
         self._is_fully_timed = False
+        self._watchdog: Watchdog | None = None
 
     def close(self) -> bool:
         super().close()
         self._save_notes()
         return "step_ms" in self._facts
+
+    def step(self) -> None:
+        if self._watchdog:
+            self._watchdog.is_in_recorder = True
+        super().step()
+        if self._watchdog:
+            self._watchdog.note_step()
+            self._watchdog.is_in_recorder = False
 
     def _run(self) -> Plan:
         yield from self._check()
@@ -47,16 +62,33 @@ class Trial(Recorder):
         if passes.generates:
             yield from self._stopwatch.time_at_length()
         else:
-            yield from self._keep_run_profile(MIN_TIMED_S, MAX_TIMED_S)
-            while self.steps < int(os.environ["RIDGELINE_MIN_STEPS"]):
-                yield
-            self._end_run_profile()
-            self._last_timed_step = self.steps
+            yield from self._time(step_s)
         self._is_fully_timed = True
         self._save_notes()
         yield from self._profile()
         self._save_facts(complete=True)
         time.sleep(GRACE_S)
+        os._exit(0)
+
+    def _time(self, step_s: float) -> Plan:
+        """Up to a long pause, if an earlier start has met one, with room left for the profile."""
+        pause_step = int(os.environ["RIDGELINE_PAUSE_STEP"])
+        last_step = pause_step - PROFILE_STEPS if pause_step else math.inf
+        min_steps = min(int(os.environ["RIDGELINE_MIN_STEPS"]), last_step)
+        first_watched = self.steps + PROFILE_STEPS + MIN_TIMED_STEPS
+        timing = self._keep_run_profile(MIN_TIMED_S, MAX_TIMED_S)
+        while self.steps < last_step and (next(timing, _OVER) is None or self.steps < min_steps):
+            if self.steps == first_watched:  # an earlier pause leaves too few steps to time
+                self._watchdog = Watchdog(step_s, self._end_at_pause)
+            yield
+        self._end_run_profile()
+        self._last_timed_step = self.steps
+
+    def _end_at_pause(self) -> None:
+        self._end_run_profile()
+        self._is_fully_timed = True
+        self._facts["pause_step"] = self._last_timed_step = self.steps
+        self._save_notes()
         os._exit(0)
 
     def _check(self) -> Plan:

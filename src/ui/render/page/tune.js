@@ -19,7 +19,8 @@ function tuneView(result) {
     heading("tune", `${count(trials.length)} trials`),
     html("h1", {}, apply.length ? `A step takes ${duration(bestMs)}, from ${duration(untouched.step_ms)}: ${describeChange(untouched.step_ms, bestMs)}.`
       : `No fix paid. A step takes ${duration(untouched.step_ms)}.`),
-    html("p", { class: "lead" }, apply.length > 0 && `With ${apply.join(", ")}. `,
+    html("p", { class: "lead" }, apply.length > 0 && `With ${apply.join(", ")}. The timings put the gain between ${result.speedup_range.map(figure).join(" and ")} times. `,
+      result.pause_step !== null && `After step ${count(result.pause_step)} the job pauses for long, which these figures leave out. `,
       result.start_up_s >= 0.5 && result.repaid_after_steps && `It takes ${figure(result.start_up_s)} s longer to start, which ${count(result.repaid_after_steps)} steps repay. `,
       { interrupted: "The search was interrupted.", trials: "There was more to try: raise --trials.", budget: "There was more to try: raise --budget." }[result.ended]),
     result.precision === "exact" && html("p", { id: "mixed" }, `The job's precision was kept. ${describeMixed(result.mixed, bestMs)}`),
@@ -27,6 +28,12 @@ function tuneView(result) {
       label: `Trial ${trial.number}`, step_ms: trial.step_ms, step_ms_range: [trial.step_ms, trial.step_ms], measured: true,
       tag: !["untouched", "faster"].includes(trial.outcome) && trial.outcome.replaceAll("-", " "), why: nameOf(trial),
     }))),
+    result.shares.length > 1 && section("Each fix's share", "", dataTable("shares", [
+      { title: "Fix", value: (fix) => fix.id },
+      { title: "Share", value: (fix) => fix.share, format: percent },
+      { title: "Without it", value: (fix) => fix.without_ms, format: duration },
+      { title: "Basis", value: (fix) => (fix.measured ? "measured" : fix.without_ms === null ? "not known" : "predicted") },
+    ], result.shares)),
     result.command && section("What to change", "", howTo(result.lines), html("p", { class: "note" }, "Or, with no change to the script:"), html("pre", {}, result.command)),
     section("Trials", "", dataTable("trials", [
       { title: "Trial", value: (trial) => trial.number, format: count },
