@@ -52,6 +52,7 @@ class Fix:
     assumption: str | None
     recipe: str | None
     place: str | None
+    applier_declines: str | None
     basis: str
     step_ms: float
     step_ms_range: Range
@@ -118,6 +119,7 @@ class Advice:
     assumption: str | None
     recipe: str | None
     place: str | None
+    applier_declines: str | None
     basis: str
 
 

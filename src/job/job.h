@@ -31,6 +31,8 @@ struct JobFacts {
 
   bool has_models = false;  // every op's module is known, as the hooks would find it
   bool has_array_dataset = false;
+  bool has_iterable_dataset = false;
+  double cores = 0;  // that the job may use; 0 if unknown
   bool searches_convolutions = false;
   std::optional<double> power_w;
   std::span<const OpAccesses> accesses;

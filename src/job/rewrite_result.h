@@ -27,6 +27,8 @@ struct RewriteResult {
   std::string place;  // in the user's code
   /// The fix that it was measured with, if it is validated only beside that one.
   std::string_view measured_with;
+  /// Why `--apply` would decline it, so that it takes an edit.
+  std::string_view applier_declines;
 
   bool changed_program() const { return status == Status::kApplied || status == Status::kBlocked; }
 };

@@ -29,9 +29,15 @@ void try_each(const Job& job, std::span<const FixChoice> choices, Report& report
 
 Advice describe_fix(const Fix& fix, const RewriteResult& outcome) {
   const char* numerics = outcome.is_lossy ? "lossy" : fix.changes_numerics() ? "rounding" : "same";
-  return {
-      std::string(fix.id),     outcome.text,           outcome.how,  numerics, outcome.assumption,
-      std::string(fix.recipe), name_of(outcome.basis), outcome.place};
+  return {std::string(fix.id),
+          outcome.text,
+          outcome.how,
+          numerics,
+          outcome.assumption,
+          std::string(fix.recipe),
+          name_of(outcome.basis),
+          outcome.place,
+          std::string(outcome.applier_declines)};
 }
 
 void rank_fixes(Report& report) {

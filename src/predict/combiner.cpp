@@ -20,7 +20,8 @@ Combiner::Attempt Combiner::attempt(std::vector<FixChoice> fixes) const {
         outcome.status == RewriteResult::Status::kBlocked && !rules_.takes_blocked;
     const bool takes_loss =
         rules_.takes_lossy && choice.fix->rules().precision == PrecisionLevel::kLossy;
-    if (is_blocked || (outcome.is_lossy && !takes_loss)) {
+    const bool is_declined = !outcome.applier_declines.empty() && !rules_.takes_declined;
+    if (is_blocked || is_declined || (outcome.is_lossy && !takes_loss)) {
       remove(fixes, choice.fix);
       made = {};
       return attempt(std::move(fixes));

@@ -11,7 +11,8 @@ namespace ridgeline {
 struct CombinationRules {
   double worth_adding = 0.02;  // of the step, for one more fix
   bool takes_blocked = false;
-  bool takes_lossy = false;  // those that `tune --lossy` applies
+  bool takes_lossy = false;    // those that `tune --lossy` applies
+  bool takes_declined = true;  // those that need an edit, as their appliers would decline
 };
 
 /// Applies several fixes to one job at once. It refers to the job.

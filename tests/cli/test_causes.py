@@ -255,6 +255,17 @@ def test_the_verdict_follows_the_dearest_of_several_causes(loading_us, bound):
     assert result["verdict"]["bound"] == bound
 
 
+@pytest.mark.parametrize(("loading_us", "evidence"), [(800, "keep up"), (30_000, "more slowly")])
+def test_receiving_a_batch_that_is_ready_is_no_wait_for_workers(loading_us, evidence):
+    loop = Loop()
+    for _ in loop.steps(3):
+        with loop.range("enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"):
+            loop.now += loading_us
+        loop.passes()
+    (found,) = (cause for cause in report(loop.text())["diagnoses"] if cause["id"] == "input")
+    assert evidence in found["evidence"]
+
+
 def test_a_pageable_copy_costs_its_slowness_too():
     loop = Loop()
     for _ in loop.steps(3):

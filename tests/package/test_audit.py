@@ -12,7 +12,7 @@ import torch
 from devices import DEVICE
 from hooks.appliers import _progress
 from hooks.appliers._applier import ModelApplier
-from hooks.appliers._table import FIXES
+from hooks.appliers._table import ORDER
 from hooks.audit import schedule
 from hooks.core import state
 from torch import nn
@@ -34,7 +34,7 @@ def faulty(monkeypatch):
 
         module = types.SimpleNamespace(APPLIER=Faulty, __spec__=None)
         monkeypatch.setitem(sys.modules, "hooks.appliers.faulty", module)
-        monkeypatch.setitem(FIXES, "faulty", FIXES["channels-last"])
+        monkeypatch.setitem(ORDER, "faulty", ORDER["channels-last"])
         return "faulty"
 
     return make

@@ -9,6 +9,7 @@
 #include "ridgeline/error.h"
 #include "search/tune/numerics.h"
 #include "search/tune/search.h"
+#include "search/tune/trial_predictor.h"
 #include "ui/render/tuning.h"
 
 namespace ridgeline {
@@ -191,6 +192,15 @@ TEST(Search, ForEnergyRefusesWhatIsFasterButHungrier) {
   };
   EXPECT_EQ(search_with({.goal = Goal::kEnergy}, hungry).best, 0);
   EXPECT_NE(search_with({.goal = Goal::kTime}, hungry).best, 0);
+}
+
+TEST(TrialPredictor, CountsOnNoFixThatItsApplierWouldDecline) {
+  // This job checkpoints by hand, where the applier knows only Transformers' switch.
+  const auto predictor =
+      TrialPredictor::open(RIDGELINE_ROOT "tests/fixtures/recording-format-1-account.json.zst");
+  const FixSet best = predictor->best_of(FixSet::applicable());
+  EXPECT_TRUE(best.has(kGraphs));
+  EXPECT_FALSE(best.has(&fixes::no_checkpointing::kFix));
 }
 
 bool passes(const Results& untouched, const Results& trial) {

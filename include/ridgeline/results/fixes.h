@@ -16,6 +16,7 @@ struct Advice {
   std::string recipe;
   std::string basis;
   std::string place;
+  std::string applier_declines;
 };
 
 struct RankedFix : Advice {

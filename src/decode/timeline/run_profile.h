@@ -45,7 +45,9 @@ struct LoaderProfile {
   double steps_per_epoch = 0;
   double epoch_ends = 0;
   bool is_array = false;  // with known transforms, so that it could be kept on the GPU
-  double batch_ms = 0;    // in one worker; 0 if unknown
+  bool is_iterable = false;
+  double cores = 0;     // that the job may use; 0 if unknown
+  double batch_ms = 0;  // in one worker; 0 if unknown
   StackSamples worker;
 };
 

@@ -72,7 +72,10 @@ class Fitter {
                                  ns_in_loader(stacks), ns_in_model(stacks)});
     set_own_work();
     const double steady_ns = run_profile_.mean_ms * kNsPerMs - program_.paused_ns();
-    const bool is_paced = program_.loader.has_workers && ns_in(waiting_) > kLongWait * steady_ns;
+    // Workers that are idle half the time set no pace. The wait is then for a batch's handover.
+    const double pace_ns = workers_pace_ns();
+    const bool is_paced = program_.loader.has_workers && ns_in(waiting_) > kLongWait * steady_ns &&
+                          (pace_ns == 0 || pace_ns > steady_ns / 2);
     set_input(ns_in(loading_) + (is_paced ? 0 : ns_in(waiting_)));
 
     // A wait for input can hide the GPU's own time, and then nothing shows the host's speed.
@@ -89,14 +92,18 @@ class Fitter {
     }
 
     if (!run_profile_.loader || !program_.loader.has_workers) return;
-    const LoaderProfile& loader = *run_profile_.loader;
-    program_.loader.workers = loader.workers;
-    const double pace_ns = share(loader.batch_ms * kNsPerMs * loader.batches, loader.workers);
+    program_.loader.workers = run_profile_.loader->workers;
     const double step_ns = run_profile_.mean_ms * kNsPerMs - program_.paused_ns();
     program_.loader.period_ns = is_paced ? step_ns : std::min(pace_ns, 0.98 * step_ns);
   }
 
  private:
+  /// How often the workers can deliver a step's input; 0 if that is unknown.
+  double workers_pace_ns() const {
+    const std::optional<LoaderProfile>& loader = run_profile_.loader;
+    return loader ? share(loader->batch_ms * kNsPerMs * loader->batches, loader->workers) : 0;
+  }
+
   double ns_in(const Stacks& stacks) const {
     return ns_per_second_ *
            sum_over(stacks, [](const SampledStack* stack) { return stack->seconds; });

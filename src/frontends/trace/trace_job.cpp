@@ -52,6 +52,8 @@ bool misses_kernels(const Workload& workload) {
 
 JobFacts facts_of(const Workload& workload, const AnalysisOptions& options) {
   const Timeline& timeline = workload.timeline;
+  const bool has_loader = timeline.run_profile && timeline.run_profile->loader;
+  const LoaderProfile* loader = has_loader ? &*timeline.run_profile->loader : nullptr;
   return {
       .path = timeline.path,
       .is_recorded = !timeline.is_simulated(),
@@ -66,8 +68,9 @@ JobFacts facts_of(const Workload& workload, const AnalysisOptions& options) {
       .misses_ranks = misses_ranks(workload, options.ranks_given),
       .has_models =
           timeline.recording && has_frames(timeline) && timeline.recording->recorder != "cupti",
-      .has_array_dataset = timeline.run_profile && timeline.run_profile->loader &&
-                           timeline.run_profile->loader->is_array,
+      .has_array_dataset = loader != nullptr && loader->is_array,
+      .has_iterable_dataset = loader != nullptr && loader->is_iterable,
+      .cores = loader != nullptr ? loader->cores : 0,
       .searches_convolutions = timeline.run_profile && timeline.run_profile->searches_convolutions,
       .power_w = timeline.recording ? timeline.recording->power_w : std::nullopt,
       .accesses = timeline.accesses};

@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include "base/lists.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "job/editing.h"
 #include "machine/cost/constants.h"
@@ -57,11 +59,20 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
               "model.to(memory_format=torch.channels_last)  # and each image batch likewise"));
 }
 
+std::string_view applier_declines(const Job& job) {
+  const auto is_2d_layer = [](const Op& op) {
+    return op.origin->module != nullptr &&
+           is_one_of(op.called, {"aten::conv2d", "aten::conv_transpose2d"});
+  };
+  return any_in(job.program.ops, is_2d_layer) ? "" : "the model has no 2D convolution";
+}
+
 }  // namespace
 
 const Fix kFix{
     .id = "channels-last",
     .rewrite = rewrite,
+    .applier_declines = applier_declines,
     .needs = Needs::kShapesAndGpu,
     .predicts = "drops layout conversions; NHWC kernels for batch norm and depthwise convolution",
     .charges = "extra launches",

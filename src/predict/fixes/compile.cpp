@@ -21,6 +21,8 @@ double triton_host_ns(const Program& program, const Op& beside, const Constants&
   return constants.triton_host_ns * program.host_ns(1) / program.host_ns(1, beside.pass);
 }
 
+bool is_of_model(const Op& op) { return op.origin->module != nullptr; }
+
 /// The loss is usually computed outside the model, and so stays eager.
 void keep_loss_eager(std::vector<Op>& ops, std::vector<bool>& is_inside) {
   constexpr size_t kReach = 3;
@@ -56,11 +58,16 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   const Shapes weights = weight_shapes(program);
   channels_last::kFix.rewrite(job, 0);
   std::vector<Op>& before = program.ops;
+  // With no modules to go by, all but the loss is taken for the model. So it is in `generate`,
+  // where the measurements beside static-cache bear that out.
+  const bool knows_model =
+      job.facts.has_models && !program.generates() && any_in(before, is_of_model);
   std::vector<bool> is_inside(before.size());
   for (size_t i = 0; i < before.size(); ++i) {
     const Op& op = before[i];
-    is_inside[i] = is_model(op) && !op.is_compiled && !keeps_gradient(op) &&
-                   !op.has(Action::Kind::kSync) && op.work->op_class != OpClass::kTransfer &&
+    is_inside[i] = is_model(op) && (!knows_model || is_of_model(op)) && !op.is_compiled &&
+                   !keeps_gradient(op) && !op.has(Action::Kind::kSync) &&
+                   op.work->op_class != OpClass::kTransfer &&
                    op.work->op_class != OpClass::kCommunication;
   }
   keep_loss_eager(before, is_inside);
@@ -130,11 +137,18 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
       "The model compiles with no graph breaks, and the loss and the optimiser stay eager."));
 }
 
+std::string_view applier_declines(const Job& job) {
+  const Program& program = job.program;
+  if (program.threaded_gpus > 1) return "nn.DataParallel copies the model in each call";
+  return any_in(program.ops, is_of_model) ? "" : "the step calls no nn.Module";
+}
+
 }  // namespace
 
 const Fix kFix{
     .id = "compile",
     .rewrite = rewrite,
+    .applier_declines = applier_declines,
     .needs = Needs::kShapesAndGpu,
     .is_well_known = true,
     .recipe = "fused-epilogue",

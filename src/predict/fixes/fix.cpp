@@ -132,7 +132,10 @@ RewriteResult apply_fix(const FixChoice& choice, Job& job) {
             "transfer cannot be told from waiting for the ranks that are missing: give them all"};
   std::string place =
       fix.concerns != nullptr ? place_of(job.program, fix.concerns) : place_of_model(job.program);
+  const bool can_foresee = fix.applier_declines != nullptr && job.facts.has_models;
+  const std::string_view declines = can_foresee ? fix.applier_declines(job) : "";
   RewriteResult outcome = fix.rewrite(job, choice.amount);
+  outcome.applier_declines = declines;
   if (outcome.place.empty()) outcome.place = std::move(place);
   outcome.basis = weakest(outcome.basis, basis_of(job));
   if (!job.facts.is_pytorch && fix.needs != Needs::kCollectives) {

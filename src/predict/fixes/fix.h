@@ -43,6 +43,8 @@ struct Fix {
   Rewrite rewrite_server = nullptr;
   /// The ops that it is about, whose line is its place. If null, that is the model's call.
   bool (*concerns)(const Op& op) = nullptr;
+  /// Why its applier would leave this recorded job alone, though an edit would not; or "".
+  std::string_view (*applier_declines)(const Job& job) = nullptr;
   Needs needs = Needs::kLaunches;
   bool is_well_known = false;  // so a report says when it would not help
   std::string_view amount;     // what N stands for; empty if it takes none

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/lists.h"
 #include "base/units.h"
 #include "job/editing.h"
 #include "machine/hardware/rates.h"
@@ -68,6 +69,14 @@ RewriteResult rewrite_server(Job& job, double /*amount*/) {
   return narrow_server_weights(job, Dtype::kFp8);
 }
 
+std::string_view applier_declines(const Job& job) {
+  const auto is_large = [](const Op& op) {
+    const Product& product = op.work->product;
+    return suits_fp8(op) && std::min({product.m, product.n, product.k}) >= kFp8MinSide;
+  };
+  return any_in(job.program.ops, is_large) ? "" : "no product is large enough to repay its casts";
+}
+
 }  // namespace
 
 const Fix kFix{
@@ -75,6 +84,7 @@ const Fix kFix{
     .rewrite = rewrite,
     .rewrite_server = rewrite_server,
     .concerns = is_half_linear,
+    .applier_declines = applier_declines,
     .needs = Needs::kShapesAndGpu,
     .is_well_known = true,
     .predicts = "runs linear layers in fp8. Lossy",

@@ -9,6 +9,7 @@
 #include <map>
 
 #include "base/lists.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "job/editing.h"
 #include "predict/fixes/fix.h"
@@ -136,6 +137,16 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   return validated(outcome);
 }
 
+std::string_view applier_declines(const Job& job) {
+  const auto has_switch = [](const Op& op) {
+    return op.is(OpClass::kSoftmax) && op.called != "aten::scaled_dot_product_attention" &&
+           contains_any(op.origin->file, {"transformers/", "timm/"});
+  };
+  return any_in(job.program.ops, has_switch)
+             ? ""
+             : "it switches only Transformers' and timm's attention";
+}
+
 }  // namespace
 
 void fuse_fallen_back(Job& job) {
@@ -146,6 +157,7 @@ const Fix kFix{
     .id = "fused-attention",
     .rewrite = rewrite,
     .concerns = [](const Op& op) { return op.is(OpClass::kSoftmax); },
+    .applier_declines = applier_declines,
     .needs = Needs::kShapesAndGpu,
     .recipe = "fused-attention",
     .predicts = "replaces product, softmax, product and the copies around them",

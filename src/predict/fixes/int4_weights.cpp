@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "base/lists.h"
 #include "base/units.h"
 #include "job/editing.h"
 #include "predict/fixes/fix.h"
@@ -37,6 +38,14 @@ RewriteResult rewrite_server(Job& job, double /*amount*/) {
   return narrow_server_weights(job, Dtype::kInt4);
 }
 
+std::string_view applier_declines(const Job& job) {
+  const auto has_few_rows = [](const Op& op) {
+    return is_half_linear(op) && op.work->product.m <= kInt4MaxRows;
+  };
+  return any_in(job.program.ops, has_few_rows) ? ""
+                                               : "each product has too many rows for its kernel";
+}
+
 }  // namespace
 
 const Fix kFix{
@@ -44,6 +53,7 @@ const Fix kFix{
     .rewrite = rewrite,
     .rewrite_server = rewrite_server,
     .concerns = is_half_linear,
+    .applier_declines = applier_declines,
     .needs = Needs::kShapesAndGpu,
     .recipe = "int4-weights",
     .predicts = "packs the weights of linear layers. Inference; lossy",

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/lists.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "job/editing.h"
 #include "job/memory/fit.h"
@@ -37,11 +38,17 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
                  "The longest batch fits in memory too.");
 }
 
+std::string_view applier_declines(const Job& job) {
+  const auto has_switch = [](const Op& op) { return contains(op.origin->file, "transformers/"); };
+  return any_in(job.program.ops, has_switch) ? "" : "it switches only Transformers' checkpointing";
+}
+
 }  // namespace
 
 const Fix kFix{
     .id = "no-checkpointing",
     .rewrite = rewrite,
+    .applier_declines = applier_declines,
     .needs = Needs::kShapesAndGpu,
     .predicts =
         "takes out the forward ops that the backward pass runs again, if their results fit in "

@@ -13,9 +13,6 @@
 namespace ridgeline::fixes::static_cache {
 namespace {
 
-constexpr double kMinCache = 512;
-constexpr double kLargestCacheMib = 4096;  // that the applier makes
-
 Op tiny_op(const Program& program, const Op& beside, std::string_view name) {
   const Operand place{1, Dtype::kInt64};
   return new_op(program, beside, name, {OpClass::kElementwise, Dtype::kFp32, 0, {place}, {place}},
@@ -23,7 +20,7 @@ Op tiny_op(const Program& program, const Op& beside, std::string_view name) {
 }
 
 double fixed_length(double tokens) {
-  return std::max(kMinCache, std::exp2(std::ceil(std::log2(tokens))));
+  return std::max(kMinCacheTokens, std::exp2(std::ceil(std::log2(tokens))));
 }
 
 /// The ops since the layer's last product. A growing cache is copied whole for each token, and a
@@ -114,7 +111,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
       "model.generate(..., cache_implementation=\"static\")  # this also compiles it",
       "The cache has the next power of two as its length, and at least 512.");
   const std::optional<MemoryUse> memory = job.memory_use();
-  if (memory && memory->kv_cache_mib > kLargestCacheMib) {
+  if (memory && memory->kv_cache_mib > kMaxCacheMib) {
     outcome.assumption += " One over 4 GiB takes the edit: `--apply` leaves it as it is.";
     return outcome;
   }

@@ -23,7 +23,15 @@ const Action* longest_load(const Program& program) {
   return longest;
 }
 
-RewriteResult add_more(Program& program, double amount) {
+/// Two cores stay free, for the main thread and autograd's.
+double workers_for(double cores) { return std::max(2.0, cores - 2); }
+
+double within_cores(const Job& job, double count) {
+  return job.facts.cores > 0 ? std::min(count, workers_for(job.facts.cores)) : count;
+}
+
+RewriteResult add_more(Job& job, double amount) {
+  Program& program = job.program;
   if (program.loader.period_ns == 0) return nothing_to_do("the loader's workers keep up");
   const double period_ns = program.loader.period_ns;
   const std::string evidence = fmt::format(
@@ -34,9 +42,11 @@ RewriteResult add_more(Program& program, double amount) {
                    "The trace does not show how many workers there are, so their number is "
                    "doubled. Each has a free CPU core.");
   }
-  const double count = amount > 0 ? amount : std::max(kUsualWorkers, 2 * program.loader.workers);
+  const double count =
+      amount > 0 ? amount : within_cores(job, std::max(kUsualWorkers, 2 * program.loader.workers));
   if (count <= program.loader.workers)
-    return nothing_to_do("the loader has that many workers already");
+    return nothing_to_do(amount > 0 ? "the loader has that many workers already"
+                                    : "the loader's workers fill the cores already");
   program.loader.period_ns *= program.loader.workers / count;
   return applied(evidence,
                  fmt::format("DataLoader(..., num_workers={:.0f}, persistent_workers=True)", count),
@@ -69,21 +79,26 @@ RewriteResult rewrite(Job& job, double amount) {
   const Action* load = longest_load(program);
   if (load == nullptr || (load->host_ns == 0 && !program.loader.has_workers))
     return nothing_to_do("no DataLoader shows in the trace");
-  RewriteResult outcome = program.loader.has_workers
-                              ? add_more(program, amount)
-                              : add_first(job, amount > 0 ? amount : kUsualWorkers);
+  RewriteResult outcome =
+      program.loader.has_workers
+          ? add_more(job, amount)
+          : add_first(job, amount > 0 ? amount : within_cores(job, kUsualWorkers));
   if (!outcome.changed_program()) return outcome;
   program.loader.has_workers = program.loader.workers_added = true;
   outcome.place = load->origin->describe();
   return outcome;
 }
 
-/// Two cores stay free, for the main thread and autograd's.
 double workers_for_this_host() {
-  constexpr int kMaxWorkers = 16;
+  constexpr double kMaxWorkers = 16;
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return 2;
-  return std::clamp(CPU_COUNT(&cores) - 2, 2, kMaxWorkers);
+  return std::min(workers_for(CPU_COUNT(&cores)), kMaxWorkers);
+}
+
+std::string_view applier_declines(const Job& job) {
+  return job.facts.has_iterable_dataset ? "each worker would repeat an IterableDataset's items"
+                                        : "";
 }
 
 }  // namespace
@@ -91,12 +106,13 @@ double workers_for_this_host() {
 const Fix kFix{
     .id = "workers",
     .rewrite = rewrite,
+    .applier_declines = applier_declines,
     .is_well_known = true,
     .amount = "N",
     .amount_for_this_host = workers_for_this_host,
     .predicts =
         "moves a DataLoader's recorded time to 8 or N workers. Existing workers are at least "
-        "doubled",
+        "doubled, as far as the recorded cores allow",
     .charges = "workers run slower than the main process",
 };
 

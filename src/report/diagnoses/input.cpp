@@ -12,18 +12,30 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
       job, replay,
       [](const Op&, const Action& action) { return action.kind == Action::Kind::kLoad; });
   if (!found) return std::nullopt;
-  const bool has_workers = job.program.loader.has_workers;
-  return Symptom{
-      .cost_ms = found->saved_ms,
-      .evidence = has_workers
-                      ? "the loader's workers deliver batches more slowly than the step uses them"
-                      : fmt::format("the main process spends {} a step making its batch",
-                                    format_ms(found->host_ms)),
-      .place = found->origin->describe(),
-      .how = has_workers ? "Raise the DataLoader's num_workers, or make each item cheaper."
-                         : "Give the DataLoader workers, with num_workers.",
-      .bound = "input",
-      .why_idle = ", waiting for the data loader."};
+  Symptom symptom{.cost_ms = found->saved_ms,
+                  .place = found->origin->describe(),
+                  .bound = "input",
+                  .why_idle = ", waiting for the data loader."};
+  if (!job.program.loader.has_workers) {
+    symptom.evidence = fmt::format("the main process spends {} a step making its batch",
+                                   format_ms(found->host_ms));
+    symptom.how = "Give the DataLoader workers, with num_workers.";
+    return symptom;
+  }
+  Program never_waits = job.program;
+  never_waits.loader.period_ns = 0;
+  if (2 * saving_ms(job, replay, never_waits) >= found->saved_ms) {
+    symptom.evidence = "the loader's workers deliver batches more slowly than the step uses them";
+    symptom.how = "Raise the DataLoader's num_workers, or make each item cheaper.";
+  } else {
+    symptom.evidence = fmt::format(
+        "the loader's workers keep up, but the main process spends {} a step receiving their batch",
+        format_ms(found->host_ms));
+    symptom.how =
+        "Send fewer and smaller tensors, such as uint8 pictures. More workers will not help.";
+    symptom.why_idle = " while the host receives each batch from the loader's workers.";
+  }
+  return symptom;
 }
 
 }  // namespace

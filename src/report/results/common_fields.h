@@ -67,6 +67,8 @@ void list_fields(List& field, const Advice& of) {
   field("assumption", or_null(of.assumption));
   field("recipe", or_null(of.recipe), "that shows it in plain CUDA");
   field("place", or_null(of.place), "in the user's code");
+  field("applier_declines", or_null(of.applier_declines),
+        "why `--apply` would decline it, as a recording from `run` shows");
   field("basis", of.basis,
         "`validated` if such a prediction has been held against a measurement, or else `modelled`");
 }

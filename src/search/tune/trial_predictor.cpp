@@ -15,7 +15,10 @@ namespace {
 // not known, a blocked fix may yet apply: a sync blocks one graph of the whole step, but not
 // checked replay.
 CombinationRules rules_for(const Job& job) {
-  return {.worth_adding = 0.02, .takes_blocked = !job.facts.has_models, .takes_lossy = true};
+  return {.worth_adding = 0.02,
+          .takes_blocked = !job.facts.has_models,
+          .takes_lossy = true,
+          .takes_declined = false};
 }
 
 }  // namespace

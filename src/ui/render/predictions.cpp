@@ -65,6 +65,9 @@ void write_how(Screen& screen, const std::vector<Advice>& fixes) {
       screen.code(fmt::format("{:{}}  # {}", std::exchange(label, ""), width, fix.place));
     for (const std::string_view line : split(fix.how, '\n'))
       screen.code(fmt::format("{:{}}  {}", std::exchange(label, ""), width, line));
+    if (!fix.applier_declines.empty())
+      screen.code(
+          fmt::format("{:{}}  # --apply would decline: {}", "", width, fix.applier_declines));
   }
 }
 

@@ -17,11 +17,11 @@ from ..audit.verdict import objection, rounding_of
 from ..core.models import Call
 from . import _ledger as ledger
 from ._applier import Declined, ModelApplier
-from ._table import FIXES
+from ._table import ORDER
 
 
 def _depth(fix: ModelApplier) -> int:
-    return FIXES[fix.FIX].order
+    return ORDER[fix.FIX]
 
 
 def chained(call: Call, fixes: Sequence[ModelApplier]) -> Call:

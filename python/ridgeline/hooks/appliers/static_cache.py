@@ -20,12 +20,13 @@ from . import _ledger as ledger
 from ._applier import Declined, ModelApplier
 from ._dynamo import without_shortcuts
 from ._graph_backend import GraphBackend
+from ._table import LIMITS
 
 if TYPE_CHECKING:
     from ._fixed_cache import FixedCache
 
-MIN_CACHE_TOKENS = 512
-MAX_CACHE_BYTES = 2**32  # each token reads the whole cache, however little of it is in use
+MIN_CACHE_TOKENS = LIMITS["kMinCacheTokens"]
+MAX_CACHE_BYTES = LIMITS["kMaxCacheMib"] * 2**20
 MAX_FREE_MEMORY_SHARE = 0.25
 
 _GENERATION = "transformers.generation.utils"

@@ -74,6 +74,7 @@ class Loader:
     is_array: bool  # so that it could be kept on the GPU
     batches: int = 0
     starts: int = 0
+    is_iterable: bool = False
 
     def worker_notes(self) -> dict[str, Any]:
         with contextlib.suppress(FileNotFoundError), open(f"{self.stem}.worker") as file:
@@ -116,6 +117,7 @@ class Loaders:
             self.is_starting = loader.num_workers > 0
             iterator = plain(loader)
             known.workers = len(getattr(iterator, "_workers", ()))  # a fix may have changed them
+            known.is_iterable = loader._dataset_kind != 0
             if isinstance(iterator, _BaseDataLoaderIter):
                 iterator._followed = known
             return iterator

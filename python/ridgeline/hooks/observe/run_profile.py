@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from ..core import state
+from ..core.cores import own_cores
 from ..core.patches import Patches
 from ..core.spool import save
 from .frames import is_in_audit, phase_of
@@ -179,6 +180,8 @@ class RunProfile:
                 "steps_per_epoch": self.steps_per_epoch(),
                 "epoch_ends": starts,
                 "is_array": int(main.is_array),
+                "is_iterable": int(main.is_iterable),
+                "cores": own_cores(),
                 **main.worker_notes(),
             }
         return run_profile

@@ -61,6 +61,7 @@ function caveatsOf(fixes) {
 }
 
 const howTo = (fixes) => fixes.map((fix) => html("pre", {}, fixes.length > 1 && `# ${fix.id}\n`, fix.how,
+  fix.applier_declines && html("span", { class: "quiet" }, `\n# --apply would decline: ${fix.applier_declines}`),
   fix.recipe && !fix.how.includes("ridgeline recipes") && html("span", { class: "quiet" }, `\n# in plain CUDA: ridgeline recipes ${fix.recipe} --source`)));
 
 function caveats(result) {
