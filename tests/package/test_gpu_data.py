@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from devices import DEVICE, needs_gpu
+from hooks.batching import pixels
 from hooks.core import state
 from hooks.loading.deferred import Deferred
 from hooks.trial.seeds import _own_stream
@@ -64,7 +65,7 @@ def test_each_picture_gets_a_draw_of_its_own(apply):
 
 def test_an_unknown_transform_keeps_the_loader_as_it_is(apply):
     apply("gpu-data")
-    epoch(DataLoader(pictures([transforms.RandomRotation(10)]), 6))
+    epoch(DataLoader(pictures([transforms.RandomPosterize(3)]), 6))
     assert not apply.has("gpu-data")
 
 
@@ -96,13 +97,10 @@ def test_a_change_arrives_when_it_would_alone(workers, apply):
     assert apply.holds("gpu-data")
 
 
-def test_a_dataset_whose_items_are_not_its_rows_falls_back_aloud(apply):
-    dataset = pictures([])
-    dataset.__class__ = datasets.MNIST  # which rounds its targets
-    dataset.data, dataset.targets = torch.from_numpy(dataset.data[..., 0]), torch.rand(40) * 9
-    dataset.transform = transforms.ToTensor()
-    apply.compare("gpu-data", lambda: epoch(DataLoader(dataset, 6)))
-    assert "going on without gpu-data for DataLoader, from step 1: the batch[1]" in apply.said
+def test_a_batch_that_is_not_the_datasets_own_is_never_handed_over(apply, monkeypatch):
+    monkeypatch.setattr(pixels, "normalise", lambda images, *_: images)
+    apply.compare("gpu-data", lambda: epoch(DataLoader(pictures([]), 6)))
+    assert "going on without gpu-data for DataLoader, from step 1: the batch[0]" in apply.said
 
 
 def on_host(x):
@@ -111,7 +109,16 @@ def on_host(x):
     return x, torch.tensor(x.numpy()), torch.autograd.Variable(x), copy.deepcopy(x), x.sum().item()
 
 
-@pytest.mark.parametrize("use", [on_host, lambda x: (x.to(DEVICE).zero_(), x + 0, x.to(DEVICE))])
+def through_views(x):
+    flat, joined = x.view(4, -1).float(), torch.cat([x, x.reshape(4, 3, 2)])
+    early = flat.to(DEVICE, torch.float64)
+    flat.unsqueeze(0)[0, 0] += 1
+    return early, x.to(DEVICE), flat.to(DEVICE), joined.to(DEVICE)
+
+
+@pytest.mark.parametrize(
+    "use", [on_host, through_views, lambda x: (x.to(DEVICE).zero_(), x + 0, x.to(DEVICE))]
+)
 def test_a_deferred_batch_behaves_as_a_tensor_on_the_host(use):
     values = torch.rand(4, 3, 2)
     deferred = Deferred.of(values.shape, values.dtype, lambda device: values.to(device, copy=True))
@@ -123,5 +130,6 @@ def test_a_deferred_batch_behaves_as_a_tensor_on_the_host(use):
 def test_pictures_are_transformed_on_the_gpu_that_they_are_moved_to(apply):
     apply("gpu-data")
     x, y = next(iter(DataLoader(pictures(CROPPING), 4, pin_memory=True)))
+    assert torch.cat([x, x]).view(8, -1).to(DEVICE, torch.half).shape == (8, 192)
     assert (x.cuda().is_cuda, x.is_cuda, x._on_host, type(y)) == (True, False, None, torch.Tensor)
     torch.testing.assert_close(x.cuda().cpu(), x + 0)

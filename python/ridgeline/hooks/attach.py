@@ -45,7 +45,7 @@ class Session:
         self._has_fixes = bool(wraps)
         self._patches = Patches()
         self._finder = StepFinder(self._on_step, self._start_over)
-        self._loaders = Loaders(stem())
+        self._loaders = Loaders(stem(), appliers.can_batch)
         self._models = ModelCalls([*wraps, self._finder.wrap])
         self._finder.watch(self._patches, self._stop_watching_models)
         self._loaders.watch(self._patches)

@@ -10,6 +10,7 @@ import atexit
 import importlib
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from ..core.models import Wrap
 from . import _ledger as ledger
@@ -21,7 +22,30 @@ announce = ledger.announce
 
 
 def kind_of(fix: str) -> type[Applier]:
-    return importlib.import_module("." + fix.replace("-", "_"), __name__).APPLIER
+    try:
+        return importlib.import_module("." + fix.replace("-", "_"), __name__).APPLIER
+    except ModuleNotFoundError as error:
+        if error.name != "numpy":  # which PyTorch can do without
+            raise
+
+    class Missing(ProcessApplier):
+        FIX = fix
+
+        def install(self, amount: int) -> None:
+            raise Declined("it needs NumPy")
+
+    return Missing
+
+
+def can_batch(loader: Any) -> bool:
+    """Whether gpu-data would take the loader, as far as its first items show."""
+    try:
+        from ..batching.makers import check
+
+        check(loader)
+    except Exception:
+        return False
+    return True
 
 
 class Fixes:

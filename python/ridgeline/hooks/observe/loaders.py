@@ -7,6 +7,7 @@ import json
 import os
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,6 @@ from torch.utils.data import DataLoader, get_worker_info
 from torch.utils.data._utils import fetch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from ..core.datasets import array_dataset_of
 from ..core.patches import Function, Patches
 from ..core.spool import save
 from .stack_table import StackTable
@@ -83,8 +83,8 @@ class Loader:
 
 
 class Loaders:
-    def __init__(self, stem: str) -> None:
-        self._stem = stem
+    def __init__(self, stem: str, can_batch: Callable[[Any], bool] = lambda _: False) -> None:
+        self._stem, self._can_batch = stem, can_batch
         self._process = os.getpid()
         self._known: dict[Any, Loader] = {}
         self._latest: Loader | None = None  # a forked worker finds its own loader here
@@ -110,9 +110,10 @@ class Loaders:
             length = 0
             with contextlib.suppress(TypeError):  # a sampler's length may rest on one with none
                 length = len(loader) if is_sized else 0
-            stem, is_array = f"{self._stem}-loader{len(self._known)}", array_dataset_of(loader)
-            new = Loader(stem, length, loader.num_workers, is_array is not None)
-            known = self._latest = self._known.setdefault((type(loader.dataset), length), new)
+            if (key := (type(loader.dataset), length)) not in self._known:
+                stem = f"{self._stem}-loader{len(self._known)}"
+                self._known[key] = Loader(stem, length, loader.num_workers, self._can_batch(loader))
+            known = self._latest = self._known[key]
             known.starts += 1
             self.is_starting = loader.num_workers > 0
             iterator = plain(loader)

@@ -1,4 +1,4 @@
-"""Tells whether making batches in the main process loses to the workers that a loader has.
+"""Tells whether making batches in the main process loses to workers.
 
 They would cost the job next to nothing for as long as they keep up with it.
 """
@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterator
 
 JUDGED_BATCHES = 24
-HANDOVER_S = 0.001  # of a worker's batch, with its copy to the GPU
+HANDOVER_S = 0.0015  # of a worker's batch, with its copy to the GPU
 MIN_LOST_SHARE = 0.03  # of a step
 
 
