@@ -1,7 +1,9 @@
 """`auto` keeps the fixes that pay and drops the rest. The jobs here run on a clock of their own."""
 
+import gc
 import json
 import time
+import weakref
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ from hooks import auto
 from hooks.appliers import Fixes
 from hooks.appliers import _ledger as ledger
 from hooks.appliers._applier import ProcessApplier
-from hooks.auto import candidates, memory, phase
+from hooks.auto import candidates, garbage, memory, phase, threads
 from hooks.auto.candidates import Candidate
 from hooks.auto.pace import INFERENCE, TRAINING
 from hooks.core.models import ModelCalls
@@ -175,6 +177,43 @@ def test_a_job_ends_as_it_does_untouched_while_real_fixes_come_and_go(apply, mon
     contests = apply.chooser.phases[TRAINING].contests
     assert all(contests[fix].pairs for fix in ("workers", "channels-last", "fused-optimizer"))
     assert "without" not in apply.said
+
+
+def test_old_objects_are_set_aside_but_a_collection_that_is_asked_for_frees_them(
+    apply, monkeypatch
+):
+    def churn():
+        full = gc.get_stats()[2]["collections"]
+        kept = []
+        while gc.get_stats()[2]["collections"] == full:
+            kept.extend([] for _ in range(10_000))
+
+    monkeypatch.setattr(garbage, "MIN_STALL_S", 0)
+    fixes = Fixes("", [garbage.Garbage])
+    try:
+        old = nn.Linear(1, 1)
+        old.loop, alive = [old], weakref.ref(old)
+        churn()
+        del old
+        churn()
+        assert alive()
+        gc.collect()
+        assert not alive()
+    finally:
+        fixes.undo()
+
+
+def test_threads_are_given_back_unless_the_script_has_chosen_anew(apply, monkeypatch):
+    monkeypatch.setattr(threads, "own_cores", lambda: 2)
+    fixes, before, counts = Fixes("", [threads.Threads]), torch.get_num_threads(), []
+    for chosen, is_paused in (5, False), (None, True), (None, False), (3, True):
+        if chosen:
+            torch.set_num_threads(chosen)
+        fixes.switches["threads"].pause(is_paused)
+        counts.append(torch.get_num_threads())
+    fixes.undo()
+    torch.set_num_threads(before)
+    assert counts == [2, 5, 2, 3]
 
 
 RANKS = """

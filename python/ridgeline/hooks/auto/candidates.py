@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from ..appliers import kind_of
 from ..appliers._applier import Applier
+from .garbage import Garbage
 from .signs import Signs
+from .threads import Threads
 
 MIN_INPUT_SHARE = 0.05  # of a phase's time, below which workers cannot repay their checks
 MIN_KERNELS_STEP_S = 0.003  # in a shorter step the kernels' own times hardly count
@@ -21,7 +23,7 @@ STALLING_WAIT_S = 20.0
 class Candidate(NamedTuple):
     kind: type[Applier]
     is_called_for: Callable[[Signs], bool] = lambda _: True
-    is_presumed: bool = True  # so it is on from the moment that it is called for, until it is timed
+    is_presumed: bool = True  # so it is on until it is timed; any other needs a clear gain
     wait_s: float = 0  # before it is first timed, where each step without it may stall
     learns: bool = False  # so it gains more as time goes on, and is given up only for a clear loss
 
@@ -39,6 +41,8 @@ CANDIDATES = (
     Candidate(kind_of("pinned")),
     Candidate(kind_of("cuda-graphs"), learns=True),
     Candidate(kind_of("fused-optimizer")),
+    Candidate(Threads, lambda signs: signs.step_s > 0, is_presumed=False),
+    Candidate(Garbage, lambda signs: signs.step_s > 0),
     Candidate(kind_of("fused-attention"), lambda signs: signs.step_s > 0),
     Candidate(kind_of("memory-pool")),
     Candidate(

@@ -25,7 +25,7 @@ REVIEW_GROWTH = 4
 class Contest:
     def __init__(self, *, is_presumed: bool, due_s: float = 0) -> None:
         """Times are on the clock of the phase."""
-        self._prior = PRESUMED_GAIN if is_presumed else -PRESUMED_GAIN
+        self._is_presumed = is_presumed
         self._gains: deque[float] = deque(maxlen=MAX_PAIRS)
         self._lost_s = 0.0
         self.pairs = 0
@@ -51,7 +51,9 @@ class Contest:
 
     @property
     def pays(self) -> bool:
-        gains = [*self._gains] if self.is_settled else [*self._gains, self._prior]
+        if not self._is_presumed and not self.is_clear:
+            return False
+        gains = [*self._gains] if self.is_settled else [*self._gains, PRESUMED_GAIN]
         return statistics.median(gains) > MIN_GAIN
 
     def note_pair(self, with_s: float, without_s: float, steps: int, now_s: float) -> None:

@@ -162,10 +162,9 @@ class Phase:
             steps = min(self._max_spell_steps, max(2, math.ceil(SPELL_S / self.step_s)))
         times_s: dict[bool, float] = {}
         for is_on in (False, True) if contest.pairs % 2 else (True, False):
+            on = self.choice | fixes if is_on else self.choice - fixes
             uses = self._uses_of(fixes)
-            spell_s = yield from self._time_spell(
-                self.choice | fixes if is_on else self.choice - fixes, steps
-            )
+            spell_s = yield from self._time_spell(on, steps)
             if is_on and self._uses_of(fixes) == uses:
                 contest.due_s = 2 * self.age_s + RETRY_S
                 break
