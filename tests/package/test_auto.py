@@ -120,7 +120,7 @@ def test_a_fix_that_stops_paying_is_dropped_at_a_later_review(start):
 
 def test_a_fix_that_learns_is_given_time_and_then_ended(start):
     job = start({"slow to learn": {TRAINING: 1.5}}, learns=True)
-    job.run(TRAINING, 200)
+    job.run(TRAINING, 100)
     assert job.choice(TRAINING) == {"slow to learn"}
     job.run(TRAINING, 300)
     assert not job.fixes.switches["slow to learn"].is_in_force

@@ -170,7 +170,7 @@ def test_a_loaders_own_workers_see_no_later_change(persist, hands_back, apply, m
         loader = DataLoader(dataset, 8, num_workers=1, persistent_workers=persist)
         return passes(loader, change, 1 if hands_back else 2)
 
-    monkeypatch.setattr(race, "JUDGED_BATCHES", 2)
+    monkeypatch.setattr(race, "JUDGED_BATCHES", 1)
     monkeypatch.setattr(race, "MIN_LOST_SHARE", -1e6)
     apply.compare("auto" if hands_back else "gpu-data", job)
     assert ledger.uses["gpu-data"]

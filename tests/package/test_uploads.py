@@ -13,9 +13,10 @@ def keep_busy():
     torch.cuda._sleep(20_000_000)
 
 
-def test_a_buffer_may_be_overwritten_as_soon_as_it_is_uploaded(apply):
-    apply("prefetch")
-    host, uploaded = torch.empty(2**22), [torch.ones(1, device="cuda")]
+@pytest.mark.parametrize(("fix", "size"), [("prefetch", 2**22), ("pinned", 2**14), ("pinned", 1)])
+def test_a_buffer_may_be_overwritten_as_soon_as_it_is_uploaded(fix, size, apply):
+    apply(fix)
+    host, uploaded = torch.empty(size), [torch.ones(1, device="cuda")]
     with noting_syncs(syncs := []):
         for value in range(2, 6):
             keep_busy()
@@ -36,12 +37,13 @@ def test_a_collate_function_may_reuse_a_pinned_buffer(fix, apply):
     assert apply.holds(fix)
 
 
-def test_an_upload_may_be_used_on_any_stream(apply):
+@pytest.mark.parametrize("size", [2**20, 8])
+def test_an_upload_may_be_used_on_any_stream(size, apply):
     def job():
         side, sums = torch.cuda.Stream(), []
         for value in range(5):
             keep_busy()
-            x = torch.full((2**20,), value).cuda()
+            x = torch.full((size,), value).cuda()
             with torch.cuda.stream(side):
                 sums.append(x.sum().item())
         return sums

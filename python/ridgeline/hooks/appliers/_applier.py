@@ -74,6 +74,7 @@ class ModelApplier(Applier):
     """
 
     ROUNDING: ClassVar[float] = 0  # the unit roundoff that it brings in, or 0 if it is exact
+    ONLY_CHOOSES_KERNELS: ClassVar[bool] = False  # among PyTorch's own, and so needs no audit
     COMPILES: ClassVar[bool] = False
     SAVES_MEMORY: ClassVar[bool] = False  # so the plain call may not fit
     COPIES_WEIGHTS: ClassVar[bool] = False  # so a call that fits without it may not

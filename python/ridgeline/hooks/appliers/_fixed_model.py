@@ -165,7 +165,8 @@ class FixedModel:
         return self._call_kinds[key]
 
     def _run(self, kind: _CallKind, args: Any, kwargs: Any) -> Any:
-        if state.is_simulated:
+        is_trusted = state.is_simulated or all(fix.ONLY_CHOOSES_KERNELS for fix in kind.candidates)
+        if is_trusted:
             self._accept(kind, kind.candidates)
         elif kind.candidates and not state.is_capturing() and kind.schedule.is_due():
             self._audit(kind, args, kwargs)
@@ -173,7 +174,9 @@ class FixedModel:
         ledger.uses.update(fix.FIX for fix in fixes)
         compilations = state.compilations()
         # A cache would have taken some of a failed call's tokens already.
-        may_repeat = fixes and not state.is_capturing() and not cache_name(kwargs)
+        may_repeat = (
+            fixes and not is_trusted and not state.is_capturing() and not cache_name(kwargs)
+        )
         if may_repeat and self._bookmark:
             result, fixes = self._call_or_fall_back(self._bookmark, kind, fixes, args, kwargs)
         else:

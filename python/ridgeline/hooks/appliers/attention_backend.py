@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -13,12 +14,17 @@ from ._applier import Declined, ModelApplier
 
 class AttentionBackend(ModelApplier):
     FIX = "attention-backend"
+    ONLY_CHOOSES_KERNELS = True
     lines = "torch.backends.cuda.enable_cudnn_sdp(False)"
 
     def __init__(self, model: torch.nn.Module) -> None:
         if device_of(model).type != "cuda":
             raise Declined("it needs a GPU")
         super().__init__(model)
+
+    def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
+        """The plain kernel takes any call, unless the script has ruled it out."""
+        return torch.backends.cuda.math_sdp_enabled()
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:

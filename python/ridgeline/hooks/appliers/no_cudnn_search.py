@@ -15,6 +15,7 @@ EARLY_CALLS = 3
 
 class NoCudnnSearch(ModelApplier):
     FIX = "no-cudnn-search"
+    ONLY_CHOOSES_KERNELS = True
     lines = "torch.backends.cudnn.benchmark = False  # after the first steps"
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -26,10 +26,10 @@ MAX_WORKERS = 16
 class _Feed:
     """One loader that has no workers of its own. Only its latest pass gets ours."""
 
-    def __init__(self, loader: Any, count: int, lines: str) -> None:
+    def __init__(self, loader: Any, counts: range, lines: str) -> None:
         subject = weakref.ref(loader)
         self.ahead: RunAhead | None = RunAhead(
-            count,
+            counts,
             on_served=lambda: ledger.applied(Workers.FIX, lines, subject()),
             tell=functools.partial(ledger.fell_back, Workers.FIX),
         )
@@ -93,7 +93,11 @@ class _Pass:
     def _show_workers(self) -> None:
         """The recorder counts them, and readers of traces know a wait for them by its name."""
         iterator: Any = self._iterator()
-        count = 0 if self._fix.is_paused else self._fix.count
+        count = self._fix.count
+        if not self._fix.is_asked_for:
+            count = (
+                len(self._feed.ahead.workers) if self._feed.ahead and not self._fix.is_paused else 0
+            )
         iterator._workers = [self._feed] * count
         kind = "MultiProcessing" if count else "SingleProcess"
         iterator._profile_name = self._plain_name.replace("SingleProcess", kind)
@@ -153,7 +157,8 @@ class Workers(ProcessApplier):
 
     def _with_ours(self, iterator: Any, loader: Any) -> Any:
         if loader not in self._feeds:
-            self._feeds[loader] = _Feed(loader, self.count, self._lines)
+            counts = range(self.count if self.is_asked_for else 1, self.count + 1)
+            self._feeds[loader] = _Feed(loader, counts, self._lines)
         elif not self._is_wanted:  # readying a pass takes time, and the first showed no need
             return iterator
         if (feed := self._feeds[loader]).ahead:

@@ -14,6 +14,7 @@ from ..core import state
 GROWTH = 1.5
 GROWTH_UNDER_ROUNDING = 1.2  # whose harm comes and goes with the weights and the data
 TIME_SHARE = 0.005  # of the run, for all audits together
+WARM_SHARE = 0.2  # of the first audit's time, that the second is expected to take
 ALLOWANCE_S = 2.0  # beyond that share, so that a job's first steps are well covered
 LONGEST_INTERVAL_S = 60
 
@@ -90,6 +91,6 @@ class Schedule:
             self._last_s = state.synchronized_seconds()
             self._next_call, self._epoch = math.ceil(self._growth * self.calls), _epochs
             # The first call would have loaded its kernels and compiled in any case.
-            if not is_first and state.compilations() == compilations:
-                self._cost_s = self._last_s - start_s
-                state.audit_s += self._cost_s
+            if state.compilations() == compilations:
+                self._cost_s = (self._last_s - start_s) * (WARM_SHARE if is_first else 1)
+                state.audit_s += 0 if is_first else self._cost_s

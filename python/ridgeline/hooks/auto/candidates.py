@@ -1,7 +1,7 @@
 """The fixes that `auto` chooses from, in the order in which it times them.
 
-All are exact. Left out are those that could hold a job up or end it: `compile` takes up to minutes,
-and `no-checkpointing` may run out of memory.
+All are exact. Left out are those that could hold a job up or end it: `compile` and `static-cache`
+take up to minutes, and `no-checkpointing` may run out of memory.
 """
 
 from __future__ import annotations
@@ -9,14 +9,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
+
 from ..appliers import kind_of
 from ..appliers._applier import Applier
+from ..core import state
 from .garbage import Garbage
 from .signs import Signs
 from .threads import Threads
 
 MIN_INPUT_SHARE = 0.05  # of a phase's time, below which workers cannot repay their checks
 MIN_KERNELS_STEP_S = 0.003  # in a shorter step the kernels' own times hardly count
+MIN_KERNELS_BUSY_SHARE = 0.8
 STALLING_WAIT_S = 20.0
 
 
@@ -32,11 +36,17 @@ class Candidate(NamedTuple):
         return self.kind.FIX
 
 
+def _kernels_limit(signs: Signs) -> bool:
+    """Other kernels take seconds to load, and many more if cuDNN is to search among them."""
+    if not state.gpus():
+        return signs.step_s > MIN_KERNELS_STEP_S
+    may_stall = not torch.backends.cudnn.benchmark or signs.age_s > STALLING_WAIT_S
+    return may_stall and (signs.gpu.busy_share or 0) >= MIN_KERNELS_BUSY_SHARE
+
+
 CANDIDATES = (
     Candidate(kind_of("workers"), lambda signs: signs.input_share > MIN_INPUT_SHARE),
-    Candidate(
-        kind_of("channels-last"), lambda signs: signs.step_s > MIN_KERNELS_STEP_S, is_presumed=False
-    ),
+    Candidate(kind_of("channels-last"), _kernels_limit, is_presumed=False),
     Candidate(kind_of("gpu-data")),
     Candidate(kind_of("pinned")),
     Candidate(kind_of("cuda-graphs"), learns=True),

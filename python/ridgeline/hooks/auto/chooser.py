@@ -17,7 +17,7 @@ from .memory import Memory
 from .pace import INFERENCE, TRAINING, Pace
 from .phase import Choice, Phase
 from .ranks import Ranks
-from .signs import InputClock, ModelSigns
+from .signs import InputClock, ModelSigns, Signs
 
 AUDIT_ALLOWANCE_S = 0.5  # exact fixes need few early audits, and a short job must still gain
 MAX_WAITING_STEPS = 256
@@ -36,7 +36,12 @@ class Chooser:
         self.wraps: list[Wrap] = [*fixes.wraps, models.watch, pace.watch]
         self.must_wait: Callable[[], bool] = lambda: False  # as for a recorder's profile
         self.phases = {
-            name: Phase(self._switches, models, self._memory.verdicts(name), self._may_time)
+            name: Phase(
+                self._switches,
+                Signs(models, self._load),
+                self._memory.verdicts(name),
+                self._may_time,
+            )
             for name in (TRAINING, INFERENCE)
         }
         self._on: Choice | None = None
@@ -82,9 +87,9 @@ class Chooser:
         phase.step(now_s - self._step_s if follows else None, self._input.total_s - self._input_s)
         self._step_s, self._input_s = now_s, self._input.total_s
         self._switch_to(phase.on)
+        self._load.note_step()
         if now_s > self._tended_s + TENDING_S:
             self._tended_s = now_s
-            self._load.sample()
             self._memory.save(self.phases)  # now, since a job may be killed
             self._end(max(self.phases.values(), key=lambda phase: phase.age_s).losers)
         self._ranks.tell({ENDED: self._ended, **{name: of.on for name, of in self.phases.items()}})

@@ -2,44 +2,54 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import statistics
+import threading
+import time
 from collections import deque
-from typing import Any
 
 import torch
 
 from ..core import state
 
-RECENT_SAMPLES = 30
+INTERVAL_S = 0.25
+MIN_SAMPLES = 4
+RECENT_SAMPLES = 40
 
 
 class GpuLoad:
+    """It has a thread of its own, since the driver may take long to answer."""
+
     def __init__(self) -> None:
         self._percents: deque[int] = deque(maxlen=RECENT_SAMPLES)
-        self._library: Any = None
-        self._device = ctypes.c_void_p()
-        self._has_looked = False
+        self._has_begun = self._has_stepped = False
 
     @property
     def busy_share(self) -> float | None:
         """Of late. None if it is not known."""
-        return statistics.median(self._percents) / 100 if self._percents else None
+        percents = self._percents.copy()
+        return statistics.median(percents) / 100 if len(percents) >= MIN_SAMPLES else None
 
-    def sample(self) -> None:
-        if not self._has_looked and state.gpus():
-            self._has_looked = True
-            self._open(state.gpus()[0])
-        elif self._device:
+    def note_step(self) -> None:
+        self._has_stepped = True
+        if not self._has_begun and (gpus := state.gpus()):
+            self._has_begun = True
+            uuid = f"GPU-{getattr(torch.cuda.get_device_properties(gpus[0]), 'uuid', '')}"
+            threading.Thread(
+                target=self._sample, args=[uuid], name="ridgeline-load", daemon=True
+            ).start()
+
+    def _sample(self, uuid: str) -> None:
+        with contextlib.suppress(OSError):
+            nvml, device = ctypes.CDLL("libnvidia-ml.so.1"), ctypes.c_void_p()
+            if nvml.nvmlInit_v2() or nvml.nvmlDeviceGetHandleByUUID(
+                uuid.encode(), ctypes.byref(device)
+            ):
+                return
             percents = (ctypes.c_uint * 2)()  # of the cores, and of the memory
-            if self._library.nvmlDeviceGetUtilizationRates(self._device, percents) == 0:
-                self._percents.append(percents[0])
-
-    def _open(self, gpu: torch.device) -> None:
-        try:
-            self._library = ctypes.CDLL("libnvidia-ml.so.1")
-        except OSError:
-            return
-        uuid = f"GPU-{getattr(torch.cuda.get_device_properties(gpu), 'uuid', '')}"
-        if self._library.nvmlInit_v2() == 0:
-            self._library.nvmlDeviceGetHandleByUUID(uuid.encode(), ctypes.byref(self._device))
+            while nvml.nvmlDeviceGetUtilizationRates(device, percents) == 0:
+                if self._has_stepped:
+                    self._percents.append(percents[0])
+                self._has_stepped = False
+                time.sleep(INTERVAL_S)

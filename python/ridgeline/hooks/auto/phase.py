@@ -19,7 +19,7 @@ from ..core import state
 from ..observe.clock import synchronized_job_seconds
 from .candidates import CANDIDATES, Candidate
 from .contest import FIRST_REVIEW_S, Contest
-from .signs import ModelSigns, Signs
+from .signs import Signs
 
 SPELL_S = 0.04
 MAX_SPELL_STEPS = 32
@@ -29,9 +29,10 @@ RECENT_STEPS = 9
 MIN_SEEN_STEPS = 3
 STALL_IN_STEPS = 50  # a longer gap is other work, and no step
 MIN_STALL_S = 0.5
+ODD_IN_STEPS, ODD_STEP_S = 4, 0.1  # a step that is so much longer spoils a spell
 IDLE_S = 0.02  # between looks at what is due
 RETRY_S = 0.25  # for a fix that had nothing to do; it then doubles
-MIN_LEARNING_S = 10.0
+MIN_LEARNING_S = 4.0
 
 Choice = frozenset[str]  # the fixes that are on
 Plan = Generator[None, None, None]
@@ -46,11 +47,11 @@ class Phase:
     def __init__(
         self,
         switches: Mapping[str, ProcessApplier],
-        models: ModelSigns,
+        signs: Signs,
         remembered: Mapping[str, bool],
         may_time: Callable[[], bool],
     ) -> None:
-        self._switches, self._models, self._remembered = switches, models, remembered
+        self._switches, self._signs, self._remembered = switches, signs, remembered
         self._may_time = may_time
         self._candidates = [entry for entry in CANDIDATES if entry.fix in switches]
         self.contests: dict[str, Contest] = {}  # of the fixes that have been called for
@@ -102,15 +103,19 @@ class Phase:
     def _is_chosen(self, candidate: Candidate) -> bool:
         contest = self.contests.get(candidate.fix)
         if contest and candidate.learns:
-            return contest.pays or not contest.is_clear or self.age_s < MIN_LEARNING_S
+            # Compiled code leaves it nothing to learn.
+            is_learning = self.age_s < MIN_LEARNING_S and not state.compilations()
+            return contest.pays or not contest.is_clear or is_learning
         return contest is not None and contest.pays
 
     def _call_for_fixes(self) -> None:
-        signs = Signs(self._models)
+        signs = self._signs
         if self.steps >= MIN_SEEN_STEPS:
             # Workers that cannot keep up deliver in bursts, which a median would miss.
             seconds, input_s = map(sum, zip(*sorted(self._recent)[:-1]))
-            signs = Signs(self._models, self.step_s, input_s / seconds)
+            signs = signs._replace(
+                age_s=self.age_s, step_s=self.step_s, input_share=input_s / seconds
+            )
         for candidate in self._candidates:
             if candidate.fix in self.contests:
                 continue
@@ -189,12 +194,15 @@ class Phase:
         for _ in range(warm_up_steps + state.is_distributed()):  # other ranks follow a step later
             yield
         run_steps, disturbances = self._run_steps, _disturbances()
-        start_s = synchronized_job_seconds()
+        start_s, times_s = synchronized_job_seconds(), []
         for step in range(1, steps + 1):
             yield
             if self._run_steps != run_steps + step:  # so later spells must be shorter
                 self._max_spell_steps = max(2, self._max_spell_steps * 3 // 4)
                 return None
+            times_s.append(self._recent[-1].seconds)
+        if steps > 1 and max(times_s) > ODD_STEP_S + ODD_IN_STEPS * statistics.median_low(times_s):
+            return None
         is_sound = _disturbances() == disturbances and not torch.autograd._profiler_enabled()
         return synchronized_job_seconds() - start_s if is_sound else None
 

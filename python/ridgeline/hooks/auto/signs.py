@@ -14,6 +14,7 @@ from ..core import state
 from ..core.caches import cache_name
 from ..core.models import Call
 from ..core.patches import Function, Patches
+from .gpu_load import GpuLoad
 
 WATCHED_CALLS = 64  # of each model
 EARLY_CALLS = 4  # so early, a new shape is no epoch's last short batch
@@ -84,5 +85,7 @@ class Signs(NamedTuple):
     """In one phase. Its times are 0 until some steps have been seen."""
 
     models: ModelSigns
+    gpu: GpuLoad
+    age_s: float = 0
     step_s: float = 0
     input_share: float = 0

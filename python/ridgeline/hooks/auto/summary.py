@@ -34,7 +34,9 @@ def lines(
             yield f"{name} took {phase.age_s:.3g} s{words}."
     if timed := [(p.age_s, p.overall.speedup) for p in shown.values() if p.overall.speedup]:
         saved_s = max(0, sum(age_s * (speedup - 1) for age_s, speedup in timed))
-        yield f"auto saved about {saved_s:.3g} s. Its audits took {state.audit_s:.2f} s."
+        # A paused engine still sees each op, so the untouched job is faster than those spells.
+        bound = "at most" if ledger.is_applied("cuda-graphs") else "about"
+        yield f"auto saved {bound} {saved_s:.3g} s. Its audits took {state.audit_s:.2f} s."
     if steps_s and (limit := _limit(phases, gpu_share)):
         yield limit
 
@@ -52,7 +54,9 @@ def _gains_in(phase: Phase) -> str:
         )
 
     words = (
-        f", {speedup:.2f}x as fast as with no fixes" if (speedup := phase.overall.speedup) else ""
+        f", {speedup:.2f}x as fast as with the fixes paused"
+        if (speedup := phase.overall.speedup)
+        else ""
     )
     words += f" ({chosen})" if (chosen := listed(are_chosen=True)) else ""
     return words + (f"; dropped: {dropped}" if (dropped := listed(are_chosen=False)) else "")

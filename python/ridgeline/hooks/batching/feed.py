@@ -14,6 +14,7 @@ from ..audit import generators
 from ..audit.compare import differences, leaves_of
 from ..audit.schedule import Schedule
 from ..core import state
+from ..core.cores import serially
 from ..loading.deferred import Deferred
 from . import graphs, makers
 from .frozen import Frozen
@@ -58,7 +59,7 @@ class Feed:
     def make(self, of: Pass, indices: Sequence[Any], generator: Any) -> Any:
         """Raises `Unbatchable` or `WrongBatch`."""
         try:
-            with of.frozen.for_sandbox() if of.frozen else contextlib.nullcontext():
+            with serially(), of.frozen.for_sandbox() if of.frozen else contextlib.nullcontext():
                 made = self._make(of.source, indices, generator)
         except Exception as error:
             raise _as_unbatchable(error) from None
@@ -68,7 +69,7 @@ class Feed:
                 raise Unbatchable("its items are made in too many ways to audit")
             self._schedule.hurry()
         if not state.is_simulated and self._schedule.is_due():
-            with self._schedule.auditing(), of.as_loader_sees():
+            with self._schedule.auditing(), serially(), of.as_loader_sees():
                 self._audit(of, indices)
         self._audited_forms.add(made.form)
         return made.batch

@@ -42,5 +42,7 @@ class Race:
             return False
         step_s, work_s = map(statistics.median, zip(*self._recent))
         self._recent.clear()
+        if self.batches == JUDGED_BATCHES:  # the first steps are captured, audited and profiled
+            return False
         with_workers_s = max(step_s - work_s + HANDOVER_S, self._plain_s / workers)
         return with_workers_s < (1 - MIN_LOST_SHARE) * step_s

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..core.cores import serially
 from ..loading.uploads import uploader
 
 Draws = Any  # an array, with a row of numbers for each item
@@ -70,7 +71,9 @@ class Recipe(NamedTuple):
             draws = None if draws is None else uploader.upload(draws, device)
         elif draws is not None:
             draws = draws.to(batch.device)
-        with torch._C._DisableAutocast():  # the script may move a batch inside its own
+        size_bytes = len(batch) * self.shape.numel() * self.dtype.itemsize
+        # The script may move a batch inside its own autocast.
+        with torch._C._DisableAutocast(), serially(size_bytes):
             batch = apply_steps(batch, draws, self.steps).contiguous()
         if moves:
             uploader.hold_other_streams(batch.device)

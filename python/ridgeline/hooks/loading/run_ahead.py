@@ -8,6 +8,7 @@ anew. If that keeps happening, the pauses between forks double.
 from __future__ import annotations
 
 import contextlib
+import math
 import statistics
 import time
 import weakref
@@ -28,6 +29,8 @@ TOLERANCE = 1e-5  # a worker has one thread, and so may sum in another order
 PAUSE_TO_TELL = 4  # batches
 SHORT_PASS = 2  # batches, as of `next(iter(loader))`
 MAX_SHORT_PASSES = 3
+WEIGHED_BATCHES = 5
+HEADROOM = 1.5  # of workers, beyond those that just keep up
 TIMED_CHECKS = 32
 MIN_COSTLY_CHECK_S = 0.002
 
@@ -54,21 +57,25 @@ class _Pool:
         self.dataset, self._source = dataset, (fetcher.dataset, fetcher.collate_fn)
         self.workers: list[Worker] = []
         self.stop = weakref.finalize(self, _stop, self.workers)
+        self.asked: deque[Worker] = deque()
+        self.served = 0
+        self.grow_to(count, fetcher)
+
+    def grow_to(self, count: int, fetcher: Any) -> None:
+        """While the dataset is still as it was."""
         try:
-            self.workers.extend(Worker(fetcher, dataset) for _ in range(count))
+            while len(self.workers) < count:
+                self.workers.append(Worker(fetcher, self.dataset))
         except OSError as error:
             self.stop()
             raise CannotRunAhead(f"no worker can be started: {error}") from None
-        self.asked: deque[Worker] = deque()
-        self.served = self._turn = 0
 
     def first_change(self, fetcher: Any) -> str:
         is_same = fetcher.dataset is self._source[0] and fetcher.collate_fn is self._source[1]
         return self.dataset.first_change() if is_same else "the loader"
 
     def ask(self, indices: Any, seeds: Seeds) -> None:
-        self._turn += 1
-        self.asked.append(worker := self.workers[self._turn % len(self.workers)])
+        self.asked.append(worker := min(self.workers, key=lambda worker: worker.load))
         worker.ask(indices, seeds)
 
     def discard_asked(self) -> None:
@@ -80,10 +87,14 @@ class RunAhead:
     """One loader's workers, from pass to pass."""
 
     def __init__(
-        self, count: int, on_served: Callable[[], None], tell: Callable[[str], None]
+        self, counts: range, on_served: Callable[[], None], tell: Callable[[str], None]
     ) -> None:
-        """`tell` is given the reason why batches are being made in the main process."""
-        self._count, self._on_served, self._tell = count, on_served, tell
+        """It begins with the fewest workers, and adds more while they cannot keep up. `tell` is
+        given the reason why batches are being made in the main process."""
+        self._count, self._max_count = counts[0], counts[-1]
+        self._on_served, self._tell = on_served, tell
+        self._needs: deque[float] = deque(maxlen=WEIGHED_BATCHES)  # of workers, by each batch
+        self._served_s = 0.0
         self._pool: _Pool | None = None
         self._schedule = Schedule()
         self._forecast: Forecast | None = None
@@ -141,6 +152,7 @@ class RunAhead:
         for name in made.drawn_from:
             on_host[name].draw()  # so that the next pass has other seeds
         self._on_served()
+        self._served_s = time.perf_counter()
         return made.batch
 
     def _seeds(self, batch: int) -> Seeds:
@@ -175,6 +187,7 @@ class RunAhead:
             return None
         if (pool := self._pool) is None:
             return None
+        step_s = time.perf_counter() - self._served_s
         made = pool.asked.popleft().take()
         start_s = time.perf_counter()
         if changed := pool.first_change(fetcher) or pool.dataset.first_difference(made.reads):
@@ -184,9 +197,18 @@ class RunAhead:
             raise CannotRunAhead(f"{changed} keeps changing")
         self._weigh_check(time.perf_counter() - start_s)
         pool.served += 1
+        self._grow(pool, fetcher, HEADROOM * made.making_s / step_s)
         with contextlib.suppress(CannotRunAhead):  # the next batch will tell
             self._ask_ahead(self._batch + 1)
         return made
+
+    def _grow(self, pool: _Pool, fetcher: Any, need: float) -> None:
+        """A fork holds the job up for tens of ms, so one worker first shows their use."""
+        self._needs.append(need)
+        if len(self._needs) == WEIGHED_BATCHES:
+            wanted = math.ceil(statistics.median(self._needs))
+            self._count = max(self._count, min(wanted, self._max_count))
+            pool.grow_to(self._count, fetcher)
 
     def _make_and_fork(self, fetcher: Any, make: Callable[[], Any]) -> Any:
         """Workers start only after a batch that has changed nothing, so lazy set-up is done."""

@@ -16,10 +16,12 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..core import state
+from ..core.cores import serially
 from ..core.patches import APPLIES, Function, Patches
 from ..core.tensors import tensors_in
 
 LARGEST_BYTES = 2**30
+STAGED_BYTES = 2**16  # the driver takes so much from pageable memory at once, with no wait
 BYTES_IN_FLIGHT = 2**28
 UPLOADS_IN_FLIGHT = 6
 
@@ -69,8 +71,12 @@ class Uploader:
         self._moves.suspend() if is_paused else self._moves.resume()
 
     def upload(self, tensor: torch.Tensor, gpu: torch.device, *, copies: bool = True) -> Any:
+        is_small = tensor.nbytes <= STAGED_BYTES and "prefetch" not in self._users
+        if is_small and not self._jobs_streams and not tensor.is_pinned():
+            return self._noted(_plain_to(tensor, gpu, non_blocking=True))
         if copies:
-            tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+            with serially(tensor.nbytes):
+                tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
         main = torch.cuda.current_stream(gpu)
         if "prefetch" in self._users and gpu.index in (None, torch.cuda.current_device()):
             if main.device not in self._side_streams:
@@ -85,6 +91,9 @@ class Uploader:
         else:
             uploaded = _plain_to(tensor, gpu, non_blocking=True)
         self._note_queued(main, tensor.nbytes)
+        return self._noted(uploaded)
+
+    def _noted(self, uploaded: torch.Tensor) -> torch.Tensor:
         for on_upload in self._users.values():
             on_upload()
         return uploaded
@@ -111,7 +120,7 @@ class Uploader:
         if state.is_being_traced() or stream is None or stream in self._jobs_streams:
             return
         self._jobs_streams.update((stream, torch.cuda.default_stream(stream.device)))
-        if self._in_flight and not state.is_capturing():
+        if not state.is_capturing():
             torch.cuda.synchronize()
 
     def _noting_batches(self, plain: Function) -> Function:

@@ -138,6 +138,11 @@ class Worker:
                 os._exit(0)
         theirs.close()
 
+    @property
+    def load(self) -> tuple[int, int]:
+        """The batches that it owes, and all that it has been asked for."""
+        return self._asked - self._taken, self._asked
+
     def ask(self, indices: Any, seeds: Seeds) -> None:
         with contextlib.suppress(OSError):  # `take` will tell
             self._pipe.send((self._asked % DEPTH, indices, seeds))
