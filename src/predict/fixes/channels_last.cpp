@@ -1,3 +1,5 @@
+#include "predict/fixes/channels_last.h"
+
 #include <fmt/core.h>
 
 #include "base/lists.h"
@@ -25,7 +27,32 @@ double drop_transposes(const Program& program, Op& op) {
   return dropped;
 }
 
+std::string_view applier_declines(const Job& job) {
+  const auto is_2d_layer = [](const Op& op) {
+    return op.origin->module != nullptr &&
+           is_one_of(op.called, {"aten::conv2d", "aten::conv_transpose2d"});
+  };
+  return any_in(job.program.ops, is_2d_layer) ? "" : "the model has no 2D convolution";
+}
+
+/// Under the applier the weights keep their layout, so PyTorch copies a filter for each use, and
+/// copies its gradient back.
 RewriteResult rewrite(Job& job, double /*amount*/) {
+  RewriteResult outcome = lay_out(job);
+  if (!outcome.changed_program() || !job.facts.has_models || !applier_declines(job).empty())
+    return outcome;
+  for (Op& op : job.program.ops) {
+    if (!op.is(OpClass::kConvolution) || op.work->taps == 1) continue;
+    const double copies = op.pass == Pass::kBackward ? 2 : 1;
+    add_host_time(job.program, op, copies * job.machine.constants.eager_op_host_ns);
+  }
+  outcome.basis = Basis::kModelled;
+  return outcome;
+}
+
+}  // namespace
+
+RewriteResult lay_out(Job& job) {
   Program& program = job.program;
   const auto is_nchw = [](const Op& op) {
     return op.is(OpClass::kConvolution) && !op.work->is_channels_last;
@@ -59,23 +86,13 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
               "model.to(memory_format=torch.channels_last)  # and each image batch likewise"));
 }
 
-std::string_view applier_declines(const Job& job) {
-  const auto is_2d_layer = [](const Op& op) {
-    return op.origin->module != nullptr &&
-           is_one_of(op.called, {"aten::conv2d", "aten::conv_transpose2d"});
-  };
-  return any_in(job.program.ops, is_2d_layer) ? "" : "the model has no 2D convolution";
-}
-
-}  // namespace
-
 const Fix kFix{
     .id = "channels-last",
     .rewrite = rewrite,
     .applier_declines = applier_declines,
     .needs = Needs::kShapesAndGpu,
     .predicts = "drops layout conversions; NHWC kernels for batch norm and depthwise convolution",
-    .charges = "extra launches",
+    .charges = "extra launches; from a recording by `run`, also the copies of the filters",
 };
 
 }  // namespace ridgeline::fixes::channels_last

@@ -11,6 +11,7 @@
 #include "machine/cost/constants.h"
 #include "machine/cost/matrix_time.h"
 #include "predict/fixes/chains.h"
+#include "predict/fixes/channels_last.h"
 #include "predict/fixes/fix.h"
 
 namespace ridgeline::fixes::compile {
@@ -56,7 +57,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
 
   const Constants& constants = job.machine.constants;
   const Shapes weights = weight_shapes(program);
-  channels_last::kFix.rewrite(job, 0);
+  channels_last::lay_out(job);
   std::vector<Op>& before = program.ops;
   // With no modules to go by, all but the loss is taken for the model. So it is in `generate`,
   // where the measurements beside static-cache bear that out.

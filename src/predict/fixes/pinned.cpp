@@ -25,6 +25,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
       if (!is_upload(action)) continue;
       if (action.traits.is_pageable_copy) {
         is_slow = true;
+        const double staging_ns = action.gpu_ns;
         const double link_ns =
             kCopyFloorNs + action.bytes / (job.machine.gpu ? pcie_bytes_per_ns(*job.machine.gpu)
                                                            : kUsualBytesPerNs);
@@ -34,20 +35,27 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
         action.name = "Memcpy HtoD (Pinned -> Device)";
         action.host_ns =
             std::min(action.host_ns, program.host_ns(2 * job.machine.constants.eager_op_host_ns));
+        // The applier pins on the main thread: it takes a buffer, and fills it as the driver did.
+        if (job.facts.has_models)
+          action.host_ns +=
+              staging_ns + program.host_ns(2 * job.machine.constants.eager_op_host_ns);
       }
       if (is_slow) bytes += action.bytes;
     }
     if (is_slow) ++copies;
   }
   if (copies == 0) return nothing_to_do("no copy to the GPU blocks the host");
-  return validated(applied(
+  RewriteResult outcome = applied(
       fmt::format("the host waits for {} to the GPU{}",
                   copies == 1 ? "a copy" : format_count(copies) + " copies",
                   bytes > 0 ? ", of " + format_bytes(bytes) : ""),
       has_loader(program)
           ? "DataLoader(..., pin_memory=True)\nbatch = batch.to(\"cuda\", non_blocking=True)"
           : "x = x.pin_memory().to(\"cuda\", non_blocking=True)  # or make it on the GPU",
-      "Batches are pinned off the main thread, and PCIe is of the GPU's own generation."));
+      "Batches are pinned off the main thread, and PCIe is of the GPU's own generation.");
+  if (!job.facts.has_models) return validated(outcome);
+  outcome.assumption = "PCIe is of the GPU's own generation.";
+  return outcome;
 }
 
 }  // namespace
@@ -58,6 +66,7 @@ const Fix kFix{
     .concerns = [](const Op& op) { return op.uploads(); },
     .recipe = "overlapped-copies",
     .predicts = "copies at the rate of the GPU's own PCIe generation, with no sync",
+    .charges = "from a recording by `run`, the applier's copy into pinned memory",
 };
 
 }  // namespace ridgeline::fixes::pinned

@@ -105,8 +105,8 @@ Tuning answer(const SearchState& state, Tuning::End ended) {
     if (&trial == &best && tuning.best != 0) {
       result.outcome = Trial::Outcome::kFaster;
     } else if (result.outcome == Trial::Outcome::kFaster && ended != Tuning::End::kRunning &&
-               trial.applied.has(best.applied)) {
-      result.outcome = Trial::Outcome::kNoGain;
+               &trial > &best) {
+      result.outcome = Trial::Outcome::kNoGain;  // its first timing was not borne out
     }
     if (trial.run.notes.pause_step > 0) tuning.pause_step = trial.run.notes.pause_step;
   }
