@@ -41,6 +41,8 @@ class Trial(Recorder):
         self._watchdog: Watchdog | None = None
 
     def close(self) -> bool:
+        if self._watchdog:
+            self._watchdog.stop()
         super().close()
         self._save_notes()
         return "step_ms" in self._facts

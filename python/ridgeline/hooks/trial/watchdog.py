@@ -22,6 +22,7 @@ class Watchdog:
         self._on_pause = on_pause
         self._followed = _thread.get_ident()
         self._paused_s = 0.0
+        self._is_running = True
         self.is_in_recorder = False
         # Not a `threading.Thread`, which an audit would take for one of the job's.
         _thread.start_new_thread(self._run, ())
@@ -29,13 +30,17 @@ class Watchdog:
     def note_step(self) -> None:
         self._paused_s = 0.0
 
+    def stop(self) -> None:
+        self._is_running = False
+
     def _run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        while self._paused_s < self._patience_s:
+        while self._is_running and self._paused_s < self._patience_s:
             time.sleep(LOOK_EVERY_S)
             with reading_frames() as frames:
                 stack = stack_of(frames.get(self._followed))
                 frames.clear()  # which would keep the job's tensors
             if not (self.is_in_recorder or is_in_audit(stack) or phase_of(stack) == "compile"):
                 self._paused_s += LOOK_EVERY_S
-        self._on_pause()
+        if self._is_running:
+            self._on_pause()
