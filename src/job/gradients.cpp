@@ -14,7 +14,6 @@
 namespace ridgeline {
 namespace {
 
-constexpr double kLatencyNs = 20'000;
 constexpr double kMaxBuckets = 2000;
 
 bool reduces(const Action& action) {
@@ -33,7 +32,7 @@ double stored_bytes(const Op& op) {
 }  // namespace
 
 double Reductions::transfer_ns(double size_bytes) const {
-  return kLatencyNs + size_bytes * ns_per_byte;
+  return kReductionLatencyNs + size_bytes * ns_per_byte;
 }
 
 bool Reductions::are_unbucketed() const {
@@ -77,8 +76,8 @@ Reductions find_reductions(Program& program) {
   found.ns_per_byte = max_bytes > 0 ? INFINITY : 0;
   for (const Action* launch : found.launches) {
     if (launch->bytes > max_bytes / 4)
-      found.ns_per_byte =
-          std::min(found.ns_per_byte, std::max(0.0, launch->gpu_ns - kLatencyNs) / launch->bytes);
+      found.ns_per_byte = std::min(
+          found.ns_per_byte, std::max(0.0, launch->gpu_ns - kReductionLatencyNs) / launch->bytes);
   }
   return found;
 }

@@ -10,8 +10,7 @@
 namespace ridgeline {
 
 void scale_server_kernel(Action& launch, double ratio) {
-  constexpr double kFixedNs = 5000;  // of a product or an attention kernel, whatever it reads
-  const double fixed_ns = std::min(launch.gpu_ns, kFixedNs);
+  const double fixed_ns = std::min(launch.gpu_ns, kServedKernelFloorNs);
   launch.gpu_ns = fixed_ns + (launch.gpu_ns - fixed_ns) * ratio;
   launch.uncertainty = kServerKernelUncertainty;
 }

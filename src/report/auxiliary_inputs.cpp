@@ -14,7 +14,7 @@
 #include "job/basis.h"
 #include "job/ops/kernel_names.h"
 #include "machine/hardware/catalogue.h"
-#include "report/card_faults.h"
+#include "report/diagnoses/card_faults.h"
 #include "report/kernel_rules/utilisation.h"
 #include "report/kernels.h"
 #include "report/logs.h"

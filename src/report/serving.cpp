@@ -8,13 +8,13 @@
 #include "base/units.h"
 #include "machine/hardware/rates.h"
 #include "predict/prices.h"
+#include "report/diagnoses/batching.h"
 #include "report/tables.h"
 
 namespace ridgeline {
 namespace {
 
 constexpr size_t kMaxOpsOfKind = 12;
-constexpr double kFarFromRoof = 0.4;
 
 StepKind kind_of(std::string_view name, const Workload& workload, const Report& report) {
   StepKind kind{.name = std::string(name),
@@ -60,43 +60,6 @@ void bound_decoding(const Workload& workload, const Machine& machine, Serving& s
       (weight_bytes + cache_bytes) / memory_bytes_per_ns(*machine.gpu) / kNsPerMs;
 }
 
-void advise_on_batches(const StepKind& kind, const Workload& workload, Serving& serving) {
-  const std::string_view engine = workload.served.engine;
-  const auto named = [&](const char* vllm, const char* sglang) {
-    return engine == "vLLM"     ? fmt::format(" ({})", vllm)
-           : engine == "SGLang" ? fmt::format(" ({})", sglang)
-                                : "";
-  };
-  if (kind.name == "decode" && kind.verdict.bound != "compute") {
-    serving.advice.push_back(
-        fmt::format("{} for more requests, so tokens a second grow with concurrency{}. "
-                    "`ridgeline whatif --sweep batch` gives the curve.",
-                    kind.verdict.bound == "memory" ? "The same weights are read"
-                                                   : "The host does about the same",
-                    named("--max-num-seqs", "--max-running-requests")));
-  }
-  const auto is_slow = [](const OpRow& op) {
-    return op.op_class == "gemm" && op.roof_fraction && op.roof_fraction < kFarFromRoof;
-  };
-  if (workload.served.is_server() && is_one_of(kind.verdict.bound, {"memory", "compute"}) &&
-      !kind.ops.empty() && is_slow(kind.ops[0])) {
-    serving.advice.push_back(
-        fmt::format("The largest product in a {} step reaches {} of its roof: try the engine's "
-                    "other kernels, or tune them for these shapes.",
-                    kind.name, format_percent(*kind.ops[0].roof_fraction)));
-  }
-  if (kind.name == "mixed") {
-    serving.advice.push_back(fmt::format(
-        "Requests that are decoding wait {} for a token while a prompt goes through. Smaller "
-        "chunks{} steady that, and delay the first token.",
-        format_ms(kind.real_ms), named("--max-num-batched-tokens", "--chunked-prefill-size")));
-  }
-  if (kind.name != "decode" && kind.verdict.bound == "compute" && workload.served.is_server())
-    serving.advice.emplace_back(
-        "Prompts are limited by arithmetic: cache shared prefixes, or give prefill GPUs of its "
-        "own.");
-}
-
 }  // namespace
 
 void describe_serving(const Workload& workload, const AnalysisOptions& options, Report& report) {
@@ -123,7 +86,7 @@ void describe_serving(const Workload& workload, const AnalysisOptions& options, 
           "profiler, which marks them.");
       continue;
     }
-    advise_on_batches(kind, own, serving);
+    append(serving.advice, advise_on_batches(kind, own.served.engine, own.served.is_server()));
 
     if (name != "decode" && !serving.time_to_first_token_ms)
       serving.time_to_first_token_ms = kind.real_ms;

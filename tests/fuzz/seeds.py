@@ -50,6 +50,7 @@ def traces():
         tensorAccesses={"ops": [["a", [[0, 9]], [[9, 9]]]]},
     )
     yield from (gzip.decompress(path.read_bytes()) for path in FIXTURES.glob("out-of-memory*"))
+    yield gzip.decompress((FIXTURES / "op-log-format-1.json.gz").read_bytes())
     yield xla_trace(["jit(step)/net/layer_0/dot"] * 3)
     yield from (unpacked(path) for path in (XPLANE, SNAPSHOT))
     with tempfile.TemporaryDirectory() as folder:

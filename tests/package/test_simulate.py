@@ -24,8 +24,9 @@ def notes(result):
 
 
 def ops_in(folder):
-    events = recording(folder)["traceEvents"]
-    return [event for event in events if event["cat"] == "cpu_op" and "args" in event]
+    log = recording(folder)
+    entries = [entry for step in log["steps"] for entry in step]
+    return [log["calls"][number] for kind, number, *_ in entries if kind == "launch"]
 
 
 def test_a_training_script_sees_the_gpu_and_leaves_a_recording_like_any_other(tmp_path):
@@ -179,6 +180,47 @@ for _ in range(6):
     assert "aten::tanh" not in names and names.count("triton_poi_fused") == 3 * 4 * 3
 
 
+def test_more_gpus_cost_a_script_what_they_do_in_a_whatif_and_a_plan(tmp_path, monkeypatch):
+    script = """
+model = nn.Sequential(*(
+    nn.TransformerEncoderLayer(2048, 16, 8192, 0, "gelu", batch_first=True, bias=False)
+    for _ in range(8)
+)).cuda().bfloat16()
+torch.distributed.init_process_group("nccl")
+model = nn.parallel.DistributedDataParallel(model, device_ids=[0])
+optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+for _ in range(4):
+    model(torch.randn(8, 1024, 2048, device="cuda", dtype=torch.bfloat16)).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+    config = {"n_layer": 8, "n_embd": 2048, "n_head": 16, "vocab_size": 64}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+
+    def answer(*words):
+        command = [RIDGELINE, *map(str, words), "--json"]
+        return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    def simulated_ms(gpus):
+        monkeypatch.setenv("WORLD_SIZE", str(gpus))
+        (folder := tmp_path / str(gpus)).mkdir()
+        simulate(folder, script)
+        return report(folder)["step"]["real_ms"]
+
+    def whatif_ms(gpus):
+        return answer("whatif", tmp_path / "1/out", "--gpus", gpus)["after"]["step_ms"]
+
+    def planned_ms(gpus):
+        layout = f"--gpus {gpus} --batch {8 * gpus} --microbatch 8 --zero 0 --tensor-parallel 1"
+        job = "--gpu H100 --engine fsdp --weights bf16 --seq-len 1024 --recompute none"
+        plan = answer("plan", "train", "--model", tmp_path, *job.split(), *layout.split())
+        return plan["cases"][0]["step_ms"]
+
+    commands = simulated_ms, whatif_ms, planned_ms
+    speeds = [step_ms(1) / step_ms(64) for step_ms in commands]
+    assert max(speeds) < 0.95 and max(speeds) < 1.05 * min(speeds)
+
+
 SCORING = """
 model = GPT2LMHeadModel(GPT2Config(n_layer=2)).cuda().eval()
 for _ in range(12):
@@ -213,7 +255,7 @@ tokens = torch.ones({folder.name}, 512, dtype=torch.long, device="cuda")
         true_mib = report(other)["memory"]["peak_mib"]
         assert peak_mib(folder / "out", scale) == pytest.approx(true_mib, rel=0.03)
         plain = recording(folder)  # as `run` records on a GPU, without --memory
-        plain["traceEvents"] = [e for e in plain["traceEvents"] if e["name"] != "[memory]"]
+        plain["steps"] = [[e for e in step if e[0] != "memory"] for step in plain["steps"]]
         (folder / "plain.json").write_text(json.dumps(plain))
         assert peak_mib(folder / "plain.json", scale) == pytest.approx(true_mib, rel=0.05)
 

@@ -82,12 +82,12 @@ void OutputFolder::remove_made() const {
   for (const std::string& folder : made_) rmdir(folder.c_str());
 }
 
-std::string save_recording(const Spooled& spooled, const std::vector<GpuSample>& samples,
-                           const std::string& folder, const std::string& name) {
+std::string save_recording(const std::string& folder, const std::string& name,
+                           const std::function<void(const std::string& path)>& write) {
   fs::create_directories(folder);
   // A dot hides it from `report`, and a link never replaces a file.
   const std::string draft = fmt::format("{}/.{:x}.json.gz", folder, std::random_device()());
-  write_recording(spooled, samples, draft);
+  write(draft);
   for (int copy = 1;; ++copy) {
     std::string path =
         fmt::format("{}/{}{}.json.gz", folder, name, copy == 1 ? "" : fmt::format("-{}", copy));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -41,7 +42,7 @@ class OutputFolder {
 
 /// Writes a recording as FOLDER/NAME.json.gz, with a number added to a name that another run has
 /// taken. Returns its path.
-std::string save_recording(const Spooled& spooled, const std::vector<GpuSample>& samples,
-                           const std::string& folder, const std::string& name);
+std::string save_recording(const std::string& folder, const std::string& name,
+                           const std::function<void(const std::string& path)>& write);
 
 }  // namespace ridgeline

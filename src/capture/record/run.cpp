@@ -106,7 +106,8 @@ class SpoolCollector {
     if (fs::exists(fmt::format("{}/{}.json.gz", folder_, name))) name = "process" + process;
     const fs::file_time_type profile_time = run_profile_time(spooled);
     std::vector<GpuSample> samples = samples_of(spooled, sampler_ ? &*sampler_ : nullptr);
-    const std::string path = save_recording(spooled, samples, folder_, name);
+    const std::string path = save_recording(
+        folder_, name, [&](const std::string& draft) { write_recording(spooled, samples, draft); });
     paths_.push_back(path);
     seen_[spooled.stem] = {path, std::move(samples), profile_time};
     const bool runs_on = !job_has_ended && !settings_.stop && !process.ends_with("out-of-memory");

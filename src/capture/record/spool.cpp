@@ -44,21 +44,6 @@ void add_means(Spooled& spooled, const std::vector<GpuSample>& samples) {
   recording.throttle_reasons = reasons;
 }
 
-std::string facts_member(const Recording& recording) {
-  JsonWriter json(0);
-  json.object([&] {
-    json.field("format", kRecordingFormatVersion);
-    json.field("recorder", recording.recorder);
-    for (const RecordingField& field : kRecordingFields) {
-      if (recording.*field.member) json.field(field.key, recording.*field.member);
-    }
-    if (recording.notes.empty()) return;
-    json.key("notes").objects(recording.notes,
-                              [&](const auto& note) { json.field(note.first, note.second); });
-  });
-  return "\"ridgeline\": " + std::move(json).finish() + ",";
-}
-
 /// Counter events, which Perfetto draws as tracks.
 std::string sample_events(const std::vector<GpuSample>& samples, int64_t from_ns, int64_t base_ns) {
   std::string text;
@@ -92,6 +77,21 @@ int64_t base_time_ns(std::string_view trace) {
 }
 
 }  // namespace
+
+std::string facts_member(const Recording& recording) {
+  JsonWriter json(0);
+  json.object([&] {
+    json.field("format", kRecordingFormatVersion);
+    json.field("recorder", recording.recorder);
+    for (const RecordingField& field : kRecordingFields) {
+      if (recording.*field.member) json.field(field.key, recording.*field.member);
+    }
+    if (recording.notes.empty()) return;
+    json.key("notes").objects(recording.notes,
+                              [&](const auto& note) { json.field(note.first, note.second); });
+  });
+  return "\"ridgeline\": " + std::move(json).finish() + ",";
+}
 
 std::string read_padded(const std::string& path) {
   std::ifstream file(path);  // opened once, as the job may replace it at any time

@@ -21,6 +21,9 @@ struct Spooled {
   int64_t steady_to_ns = 0;
 };
 
+/// The member `ridgeline` with which a recording begins, and its comma.
+std::string facts_member(const Recording& recording);
+
 /// A spooled file, followed by the zeros that `JsonCursor` needs.
 std::string read_padded(const std::string& path);
 

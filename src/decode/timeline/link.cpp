@@ -246,8 +246,10 @@ void count_kernels_spanning_others(Timeline& timeline) {
 }  // namespace
 
 void link(Timeline& timeline) {
+  const size_t host_events = timeline.host.size();
   set_aside_captures(timeline);
   set_aside_wild_times(timeline);
+  if (timeline.host.size() != host_events) timeline.program.reset();  // it refers to them by place
   move_origin(timeline);
   sort_runs(timeline.gpu, [](const Span& a, const Span& b) { return a.start_ns < b.start_ns; });
   if (timeline.recording && timeline.recording->recorder == "cupti") timeline.is_pytorch = false;

@@ -36,6 +36,7 @@ struct Recording {
   std::optional<double> throttle_reasons;  // NVML's bits
 
   // Of a simulated job.
+  std::optional<double> op_log;  // the version of the log that takes the place of a trace
   std::optional<double> batch;
   std::optional<double> batch_period_ms;                   // of its loader's workers
   std::optional<double> pause_ms;                          // what its longer steps add to the mean
@@ -60,6 +61,7 @@ struct RecordingField {
   std::optional<double> Recording::*member;
 };
 inline constexpr auto kRecordingFields = std::to_array<RecordingField>({
+    {"op_log", &Recording::op_log},  // first, since its reader looks for it
     {"step_ms", &Recording::step_ms},
     {"step_ms_low", &Recording::step_ms_low},
     {"step_ms_high", &Recording::step_ms_high},

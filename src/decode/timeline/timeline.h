@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -111,6 +112,8 @@ struct Stream {
   int64_t id = 0;
 };
 
+struct Program;
+
 /// What one process recorded. Times count from the first usable event.
 struct Timeline {
   std::string path;
@@ -140,8 +143,9 @@ struct Timeline {
   std::optional<int> rank;
   uint32_t world_size = 0;  // 0 if unknown
   std::optional<double> peak_allocated_bytes;
-  std::optional<Recording> recording;     // if `ridgeline run` made it
-  std::optional<RunProfile> run_profile;  // likewise
+  std::optional<Recording> recording;      // if `ridgeline run` made it
+  std::optional<RunProfile> run_profile;   // likewise
+  std::shared_ptr<const Program> program;  // of a simulated script, whose replay the events show
   std::optional<MemoryCrash> crash;
   std::optional<MemorySnapshot> snapshot;
   Defects defects;

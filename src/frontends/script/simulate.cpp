@@ -5,14 +5,15 @@
 #include <cmath>
 #include <filesystem>
 
+#include "base/io/gzip.h"
 #include "base/io/json_writer.h"
 #include "base/io/output_file.h"
 #include "base/lists.h"
 #include "base/numbers.h"
-#include "base/units.h"
+#include "base/text.h"
 #include "capture/record/job_setup.h"
 #include "capture/record/spool.h"
-#include "frontends/script/playback.h"
+#include "frontends/script/script_program.h"
 #include "machine/hardware/rates.h"
 #include "ridgeline/error.h"
 
@@ -36,17 +37,27 @@ std::string describe_target(const Gpu& gpu) {
   return std::move(json).finish();
 }
 
-double launches_in(const LoggedStep& step) {
-  return static_cast<double>(
-      std::ranges::count(step, LoggedEntry::Kind::kLaunch, &LoggedEntry::kind));
-}
-
 struct TimedStep {
   size_t number = 0;
   double launches = 0;
   double ns = 0;
   double kernels_ns = 0;
 };
+
+/// From an idle GPU until it is idle again.
+TimedStep time_step(const OpLog& log, size_t number) {
+  const Timeline timeline = replay_script(log, std::span(log.steps).subspan(number, 1));
+  const std::vector<LoggedEntry>& entries = log.steps[number].entries;
+  TimedStep step{number,
+                 static_cast<double>(
+                     std::ranges::count(entries, LoggedEntry::Kind::kLaunch, &LoggedEntry::kind)),
+                 timeline.host[0].duration_ns()};
+  for (const GpuEvent& kernel : timeline.gpu) {
+    step.ns = std::max(step.ns, static_cast<double>(kernel.end_ns));
+    step.kernels_ns += kernel.duration_ns();
+  }
+  return step;
+}
 
 double mean_of(const std::vector<TimedStep>& steps, double TimedStep::*figure) {
   return sum_over(steps, [&](const TimedStep& step) { return step.*figure; }) /
@@ -60,11 +71,9 @@ double middle_of(std::vector<TimedStep> steps, double TimedStep::*figure) {
 
 /// Keeps the steps that are nearest to the mean of the usual ones. What far longer steps add, if
 /// they recur, as a learner's rollouts do, becomes a pause.
-std::vector<const LoggedStep*> choose_steps(StepLog& log, const Playback& playback) {
+std::vector<size_t> choose_steps(const OpLog& log, Recording& recording) {
   std::vector<TimedStep> usual;
-  for (const LoggedStep& step : log.steps)
-    usual.push_back(
-        {usual.size(), launches_in(step), playback.time_ns(step), playback.kernels_ns(step)});
+  while (usual.size() < log.steps.size()) usual.push_back(time_step(log, usual.size()));
   const double launches = middle_of(usual, &TimedStep::launches);
   std::vector<TimedStep> longer = usual;
   std::erase_if(longer, [&](const TimedStep& step) { return step.launches < 1.5 * launches; });
@@ -78,19 +87,49 @@ std::vector<const LoggedStep*> choose_steps(StepLog& log, const Playback& playba
   if (longer.size() > 1) {
     const double period = static_cast<double>(longer.back().number - longer.front().number) /
                           static_cast<double>(longer.size() - 1);
-    log.recording.pause_ms =
+    recording.pause_ms =
         std::max(0.0, mean_of(longer, &TimedStep::ns) - usual_ns) / period / kNsPerMs;
   }
   std::ranges::sort(usual, {}, [&](const TimedStep& step) { return std::abs(step.ns - usual_ns); });
-  std::vector<const LoggedStep*> kept;
+  std::vector<size_t> kept;
   for (const TimedStep& step : usual) {
-    kept.push_back(&log.steps[step.number]);
+    kept.push_back(step.number);
     if (kept.size() == kMaxStepsKept ||
         launches * static_cast<double>(kept.size() + 1) > kMaxLaunchesKept)
       break;
   }
   std::ranges::sort(kept);
   return kept;
+}
+
+/// The log with its calls' times, and only the steps that stand for the job.
+std::string recording_of(const OpLog& log, Recording recording, const Gpu& gpu) {
+  recording.op_log = kOpLogVersion;
+  std::vector<std::string> steps;
+  for (const size_t step : choose_steps(log, recording)) steps.emplace_back(log.steps[step].text);
+  JsonWriter json(0);
+  json.object([&] {
+    json.key("deviceProperties").objects(std::array{gpu}, [&](const Gpu&) {
+      json.field("name", gpu.driver_name.empty() ? gpu.name : gpu.driver_name);
+      json.field("numSms", std::lround(gpu.sms));
+      json.field("computeMajor", static_cast<int>(compute_capability(gpu)));
+      json.field("totalGlobalMem", std::llround(memory_bytes(gpu)));
+    });
+    json.key("distributedInfo").object([&] {
+      if (log.envelope.world_size < 2) return;
+      json.field("rank", 0);
+      json.field("world_size", log.envelope.world_size);
+    });
+    json.key("times").objects(log.calls, [&](const LoggedCall& call) {
+      json.field("host_ns", std::llround(call.host_ns));
+      json.key("kernels").objects(call.kernels, [&](const LibraryKernel& kernel) {
+        json.field("name", kernel.name);
+        json.field("ns", std::llround(kernel.ns));
+      });
+    });
+  });
+  return fmt::format(R"({{{}"calls":{},"steps":[{}],{})", facts_member(recording), log.calls_text,
+                     join(steps, ","), std::move(json).finish().substr(1));
 }
 
 }  // namespace
@@ -116,21 +155,22 @@ RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::strin
               {.isolation = &isolation, .kept = {scratch.path()}});
     while (!exit) exit = job.wait_briefly();
   }
-  const std::string stem = scratch.folder("spool") + "/simulated";
-  if (!std::filesystem::exists(stem + ".log")) return {*exit};
+  const std::string log_path = scratch.folder("spool") + "/simulated.log";
+  if (!std::filesystem::exists(log_path)) return {*exit};
 
-  StepLog log(stem + ".log");
-  const Playback playback(log, gpu);
-  write_file(stem + ".trace", playback.trace(choose_steps(log, playback)));
+  OpLog log(read_padded(log_path));
+  for (LoggedCall& call : log.calls) time_call(call, gpu);
+  Recording recording = *log.envelope.recording;
   const auto tells_of_failure = [](const auto& note) { return note.first == "failed"; };
-  if (exit->code != 0 && !any_in(log.recording.notes, tells_of_failure)) {
-    log.recording.notes.emplace_back(
-        "failed", fmt::format("After {} steps the job ended with code {}.", log.steps.size() + 1,
-                              exit->code));
+  if (exit->code != 0 && !any_in(recording.notes, tells_of_failure)) {
+    recording.notes.emplace_back("failed", fmt::format("After {} steps the job ended with code {}.",
+                                                       log.steps.size() + 1, exit->code));
   }
   std::string name = gpu.name;
   std::ranges::replace(name, '/', '-');
-  const std::string path = save_recording({stem, log.recording}, {}, folder, name);
+  const std::string path = save_recording(folder, name, [&](const std::string& draft) {
+    write_file(draft, gzipped(recording_of(log, recording, gpu)));
+  });
   settings.say("saved " + path);
   return {*exit, {path}};
 }

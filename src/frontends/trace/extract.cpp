@@ -56,6 +56,37 @@ class Extractor {
     return std::move(program_);
   }
 
+  /// A simulated script has its program already. This takes the window's ops from it, and gives
+  /// them the pass and the work that the events show.
+  Program take_from(const Program& script) {
+    std::unordered_map<uint32_t, const OpCall*> calls;
+    for (const uint32_t event : events_) {
+      if (const OpCall* call = workload_.call_of(event)) calls[call->op] = call;
+    }
+    program_ = script;
+    program_.world_size = timeline_.world_size;
+    bool is_in_window = false;
+    for (Op& op : std::exchange(program_.ops, {})) {
+      const HostEvent* event = op.host_event == kNone ? nullptr : &timeline_.host[op.host_event];
+      if (event != nullptr) is_in_window = window_.holds(event->start_ns);
+      if (!is_in_window) continue;
+      const Span since_last{now_ns_, event != nullptr ? event->end_ns : window_.end_ns};
+      now_ns_ = since_last.end_ns;
+      for (Action& action : op.actions) {
+        if (action.kind == Kind::kOwnWork || action.kind == Kind::kLoad)
+          action.origin = &workload_.origins.filling(since_last);
+      }
+      if (event != nullptr) note_surroundings(op, {event, timeline_.host.begin()});
+      if (op.stores_gradient) op.work = op.measured_work = gradient_of(*event);
+      if (const auto call = calls.find(op.host_event); call != calls.end() && op.launches())
+        op.work = op.measured_work = work_of(*call->second);
+      program_.ops.push_back(std::move(op));
+    }
+    if (program_.ops.empty()) open_op(kNone, "the end of the step", 0);
+    relabel_closure();
+    return std::move(program_);
+  }
+
  private:
   /// The GPU event of the window that a wait for `producer` is a wait for, or kNone.
   uint32_t in_window(uint32_t producer) const {
@@ -340,6 +371,10 @@ class Extractor {
     push({Kind::kGlue, spend_until(store.end_ns)});
     Op& op = program_.ops.back();
     op.stores_gradient = true;
+    op.work = op.measured_work = gradient_of(store);
+  }
+
+  const std::shared_ptr<const Work>& gradient_of(const HostEvent& store) {
     std::shared_ptr<const Work>& work = gradients_[store.inputs];
     if (!work) {
       Work gradient;
@@ -348,7 +383,7 @@ class Extractor {
       }
       work = std::make_shared<Work>(gradient);
     }
-    op.work = op.measured_work = work;
+    return work;
   }
 
   /// Events with no launch were queued before the window opened.
@@ -389,12 +424,15 @@ Program extract_real_step(const Workload& workload, const Step& step, const Mach
   const ProfilerCost cost(workload.timeline, step.host, constants);
   Extractor extractor(workload, step.host, step.gpu_events, &cost,
                       machine.gpu ? &*machine.gpu : nullptr);
-  Program program = extractor.extract();
+  const Program* script = workload.timeline.program.get();
+  Program program = script != nullptr ? extractor.take_from(*script) : extractor.extract();
   program.serving.batch = step.batch;
   if (workload.served.is_server()) program.serving.engine = workload.served.engine;
   program.host_slowness = cost.host_slowness();
   program.backward_host_factor = constants.backward_host_factor;
-  const double gap_ns = extractor.waits().usual_kernel_gap_ns() * constants.kernel_gap_share;
+  const double gap_ns = script != nullptr
+                            ? kKernelGapNs
+                            : extractor.waits().usual_kernel_gap_ns() * constants.kernel_gap_share;
   program.latencies = {kLaunchLatencyNs, gap_ns, constants.graph_gap_ns, kWakeNs};
   return program;
 }

@@ -11,7 +11,6 @@
 #include "frontends/trace/run_profile_fit.h"
 #include "frontends/trace/uneven_steps.h"
 #include "job/replanning.h"
-#include "machine/cost/eager_host.h"
 #include "predict/parallel/scale_out.h"
 
 namespace ridgeline {
@@ -89,7 +88,7 @@ double throttle_since_start(const Workload& workload, const Program& program) {
 
 /// Neither its kernels nor its host were measured.
 void mark_simulated(const Recording& recording, const Machine& machine, Program& program) {
-  program.host_uncertainty = eager_host::kUncertainty;
+  program.host_uncertainty = kUnrecordedHostUncertainty;
   program.loader.period_ns = recording.batch_period_ms.value_or(0) * kNsPerMs;
   if (recording.pause_ms > 0)
     program.pauses.push_back({Pause::Kind::kOtherCode, *recording.pause_ms * kNsPerMs});

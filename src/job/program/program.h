@@ -15,6 +15,8 @@
 
 namespace ridgeline {
 
+struct Activity;
+
 inline constexpr uint16_t kEveryStream = UINT16_MAX;
 /// The driver blocks a launch while this many are waiting.
 inline constexpr uint32_t kLaunchQueueDepth = 1024;
@@ -65,17 +67,15 @@ struct Action {
   KernelTraits traits;
   bool in_graph = false;
   GpuKind gpu_kind = GpuKind::kKernel;
-  bool is_bubble = false;  // it stands for another stage's work, which this GPU waits for
   double gpu_ns = 0;  // as measured; a changed op's kernels share its new time in this proportion
   double uncertainty = 0;  // of `gpu_ns`, as a share, where a fix has estimated it
   double bytes = 0;        // of a transfer or a collective
   Exchange exchange;
   std::optional<double> gap_ns;  // before it when queued, if not the program's usual one
   double repeats = 1;            // the runs that it stands for
-  // From levers of the hardware, on top of whatever time the op has.
-  double time_scale = 1;
-  double traffic_scale = 1;
-  std::optional<double> offloaded_j;
+  double time_scale = 1;         // on top of whatever time the op has
+  /// What it keeps busy, where a rewrite knows that better than the op's work says.
+  std::shared_ptr<const Activity> activity;
 };
 
 inline bool is_upload(const Action& action) {

@@ -228,9 +228,8 @@ std::vector<LibraryKernel> library_kernels(const OpFacts& op, const Work& work, 
 
 double transfer_ns(double bytes, bool is_pinned, const Gpu& gpu) {
   // Read from traces on an H100. The driver stages pageable memory through a buffer of its own.
-  constexpr double kMinNs = 1500;
   constexpr double kStagingBytesPerNs = 6;
-  return kMinNs + bytes / (is_pinned ? pcie_bytes_per_ns(gpu) : kStagingBytesPerNs);
+  return kCopyFloorNs + bytes / (is_pinned ? pcie_bytes_per_ns(gpu) : kStagingBytesPerNs);
 }
 
 }  // namespace ridgeline

@@ -131,9 +131,7 @@ class Linker {
 
   void add_kernel(const Op& op, const Action& action, Estimate time) {
     const Latencies& latencies = program_.latencies;
-    const Resource resource = action.is_bubble
-                                  ? Resource::kCommunication
-                                  : resource_of(action.traits, op.work.get(), machine_.gpu);
+    const Resource resource = resource_of(action.traits, op.work.get(), machine_.gpu);
     const uint32_t node =
         add({Lane::kStream, resource,
              action.repeats * time.ns /

@@ -39,10 +39,13 @@ void hide_transfers(std::vector<Activity>& step, double overlap_ns) {
 Activity activity_of(const Op& op, const Action& launch, double time_ns, double op_ns,
                      const Machine& machine) {
   const Gpu& gpu = *machine.gpu;
-  if (launch.is_bubble) return {time_ns};
-  if (launch.offloaded_j) return {.time_ns = time_ns, .other_j = *launch.offloaded_j};
+  if (launch.activity) {
+    Activity given = *launch.activity;
+    given.other_j *= share(time_ns, given.time_ns);
+    given.time_ns = time_ns;
+    return given;
+  }
   Activity activity = activity_of(launch.traits, *op.work, time_ns, op_ns, gpu, machine.family());
-  activity.memory = std::min(1.0, activity.memory * launch.traffic_scale);
   if (launch.traits.op_class == OpClass::kCommunication)
     activity.other_j =
         8 * launch.bytes * (gpu.link_pj_bit > 0 ? gpu.link_pj_bit : kCopperPjPerBit) / 1e12;

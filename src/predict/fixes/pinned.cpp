@@ -9,7 +9,6 @@
 namespace ridgeline::fixes::pinned {
 namespace {
 
-constexpr double kCopyFloorNs = 2000;
 constexpr double kUsualBytesPerNs = 24;
 
 RewriteResult rewrite(Job& job, double /*amount*/) {

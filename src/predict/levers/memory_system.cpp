@@ -124,9 +124,13 @@ CacheChange apply_memory_system(Job& job, const Gpu& from, std::span<const OpAcc
     const double unhindered = time_ratio(activity, 0, 1, gpu, to.family());
     change.before.stall_ms += op_ns * (1 - unhindered) / kNsPerMs;
     change.after.stall_ms += op_ns * (ratio - unhindered) / kNsPerMs;
+    auto time = times.begin();
     for (Action& action : op.actions) {
+      if (action.kind != Action::Kind::kLaunch) continue;
+      Activity after = activity_of(op, action, ratio * time++->ns, ratio * op_ns, to);
+      after.memory = std::min(1.0, after.memory * traffic);
+      action.activity = std::make_shared<Activity>(after);
       action.time_scale *= ratio;
-      action.traffic_scale *= traffic;
     }
   }
   return change;

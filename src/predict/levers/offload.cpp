@@ -5,6 +5,7 @@
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/units.h"
+#include "machine/cost/activity.h"
 #include "machine/cost/constants.h"
 #include "machine/hardware/rates.h"
 #include "machine/simulator/op_time.h"
@@ -29,11 +30,12 @@ bool offload(Op& op, const Machine& machine, double flop, double tops, double pj
   const std::vector<Estimate> times = time_launches(op, machine);
   const double here_ns = sum_over(times, [](const Estimate& time) { return time.ns; });
   if (there_ns >= here_ns) return false;
+  const auto activity = std::make_shared<Activity>(Activity{
+      .time_ns = there_ns, .other_j = flop * pj_op / 1e12 + gpu.memory_w * memory_ns / 1e9});
   for (Action& action : op.actions) {
     action.time_scale *= there_ns / here_ns;
     action.uncertainty = kOffloadUncertainty;
-    action.offloaded_j =
-        (flop * pj_op / 1e12 + gpu.memory_w * memory_ns / 1e9) / static_cast<double>(times.size());
+    action.activity = activity;
   }
   return true;
 }

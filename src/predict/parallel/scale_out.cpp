@@ -49,7 +49,7 @@ void expose(Program& program, double time_ns) {
 void wait_for_peers(Program& program, std::string_view name, double time_ns) {
   if (time_ns <= 0) return;
   hold_gpu(program, program.ops.size(), name, time_ns);
-  program.ops.back().actions[0].is_bubble = true;
+  program.ops.back().actions[0].activity = std::make_shared<Activity>();  // the chip idles
   program.ops.back().actions.push_back({Action::Kind::kGlue, time_ns});
 }
 

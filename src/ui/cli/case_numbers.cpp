@@ -24,17 +24,15 @@ struct Unit {
 };
 
 constexpr std::string_view kTimes = "max_ttft_ms max_tpot_ms";
-constexpr std::string_view kPowers = "power_limit power_limit_w";
-constexpr std::string_view kClocks = "clock clock_mhz";
 constexpr std::string_view kNetwork = "network_gb_s";
 constexpr auto kUnits = std::to_array<Unit>({
     {kTimes, "ms msec milliseconds"},
     {kTimes, "s sec seconds", 1e3},
     {kTimes, "us \u00B5s \u03BCs microseconds", 1e-3},
-    {kPowers, "w watts"},
-    {kPowers, "kw", 1e3},
-    {kClocks, "mhz"},
-    {kClocks, "ghz", 1e3},
+    {"power_limit", "w watts"},
+    {"power_limit", "kw", 1e3},
+    {"clock", "mhz"},
+    {"clock", "ghz", 1e3},
     // Only the case of the B tells bytes from bits, so these names must be spelt exactly.
     {kNetwork, "GB/s GBps GByte/s Gbyte/s"},
     {kNetwork, "MB/s MBps", 1e-3},

@@ -4,13 +4,16 @@
 #include <cmath>
 
 #include "base/embedded.h"
+#include "base/lists.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "report/results/view_types.h"
 #include "ridgeline/diff.h"
 #include "ridgeline/results/diff.h"
 #include "ridgeline/results/whatif.h"
 #include "ridgeline/whatif.h"
 #include "ui/render/json.h"
+#include "ui/render/plans.h"
 #include "ui/render/tuning.h"
 
 namespace ridgeline {
@@ -67,27 +70,37 @@ std::string to_json(const TimelineViews& views) {
   return std::move(json).finish();
 }
 
-std::string sources_ending(std::string_view suffix) {
+/// The page's files whose names have one of these ends, in order.
+std::string sources(Words ends) {
   std::string text;
   for (const embedded::File& file : embedded::page_sources()) {
-    if (file.path.ends_with(suffix)) text += file.text;
+    if (any_in(ends, [&](std::string_view end) { return file.path.ends_with(end); }))
+      text += file.text;
   }
   return text;
 }
 
-std::string page(const std::string& kind, const std::string& result, const TimelineViews* views) {
+std::string page_around(const std::string& json, Words scripts) {
   std::string data;
   // With no `<` in it, nothing in the data can end its element.
-  for (const char c : R"({"kind": ")" + kind + R"(", "result": )" + result + R"(, "views": )" +
-                          (views != nullptr ? to_json(*views) : "null") + "}")
-    c == '<' ? data.append("\\u003c") : data.append(1, c);
-  std::string html = sources_ending(".html");
+  for (const char c : json) c == '<' ? data.append("\\u003c") : data.append(1, c);
+  std::string html = sources({".html"});
   // From the last slot to the first, so that no slot is looked for in what was put in.
-  for (const auto& [slot, content] : {std::pair{"{{script}}", sources_ending(".js")},
+  for (const auto& [slot, content] : {std::pair{"{{script}}", sources(scripts)},
                                       {"{{data}}", data},
-                                      {"{{style}}", sources_ending(".css")}})
+                                      {"{{style}}", sources({".css"})}})
     html.replace(html.find(slot), std::string_view(slot).size(), content);
   return html;
+}
+
+std::string page(const std::string& kind, const std::string& result, const TimelineViews* views) {
+  return page_around(R"({"kind": ")" + kind + R"(", "result": )" + result + R"(, "views": )" +
+                         (views != nullptr ? to_json(*views) : "null") + "}",
+                     {".js"});
+}
+
+std::string plan_page(const std::string& json) {
+  return page_around(json, {"dom.js", "table.js", "charts.js", "summary.js", "plan.mjs"});
 }
 
 template <typename Rows, typename... Members>
@@ -123,5 +136,7 @@ std::string to_html(const WhatIf& whatif) {
 std::string to_html(const Tuning& tuning) { return page("tune", to_json(tuning), nullptr); }
 
 std::string to_html(const Diff& diff) { return page("diff", to_json(diff), diff.views.get()); }
+std::string to_html(const ServingPlan& plan) { return plan_page(to_json(plan)); }
+std::string to_html(const TrainingPlan& plan) { return plan_page(to_json(plan)); }
 
 }  // namespace ridgeline

@@ -41,6 +41,28 @@ void write_largest(Screen& screen, const std::vector<LargeTensor>& tensors, size
                rows);
 }
 
+void write_remedies(Screen& screen, const std::vector<MemoryRemedy>& remedies,
+                    std::string_view basis) {
+  std::vector<Screen::Cells> rows;
+  std::vector<Advice> changes;
+  for (const MemoryRemedy& remedy : remedies) {
+    rows.push_back({remedy.id, format_mib(remedy.peak_mib), remedy.cost});
+    changes.push_back({.id = remedy.id, .how = remedy.how});
+  }
+  screen.gap();
+  screen.table({{"Would fit, cheapest first", Fit::kLeft},
+                {"Peak, about", Fit::kRight},
+                {"Costs", Fit::kWrap}},
+               rows);
+  screen.paragraph(
+      std::string(
+          rows.empty()
+              ? "No change that ridgeline knows would fit. Shorten the input, or use a larger GPU."
+              : basis),
+      Screen::Tone::kQuiet);
+  write_how(screen, changes);
+}
+
 void write_out_of_memory(Screen& screen, const OutOfMemory& crash) {
   const char* when = crash.phase == "loading"     ? "before its first step"
                      : crash.phase == "optimizer" ? "in the optimiser"
@@ -52,23 +74,7 @@ void write_out_of_memory(Screen& screen, const OutOfMemory& crash) {
   screen.paragraph(
       fmt::format("It asked for {} more{}, and held {}.", format_mib(crash.requested_mib),
                   crash.source.empty() ? "" : " at " + crash.source, describe_memory(crash.held)));
-  std::vector<Screen::Cells> rows;
-  std::vector<Advice> changes;
-  for (const MemoryRemedy& remedy : crash.remedies) {
-    rows.push_back({remedy.id, format_mib(remedy.peak_mib), remedy.cost});
-    changes.push_back({.id = remedy.id, .how = remedy.how});
-  }
-  screen.gap();
-  screen.table({{"Would fit, cheapest first", Fit::kLeft},
-                {"Peak, about", Fit::kRight},
-                {"Costs", Fit::kWrap}},
-               rows);
-  screen.paragraph(
-      rows.empty()
-          ? "No change that ridgeline knows would fit. Shorten the input, or use a larger GPU."
-          : "These are modelled, from the part of the step that ran.",
-      Screen::Tone::kQuiet);
-  write_how(screen, changes);
+  write_remedies(screen, crash.remedies, "These are modelled, from the part of the step that ran.");
   write_largest(screen, crash.largest, 5);
 }
 

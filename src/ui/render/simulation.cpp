@@ -17,22 +17,6 @@ std::string describe_largest_batch(const Simulation& simulation) {
                      format_count(*simulation.batch), format_count(*simulation.largest_batch));
 }
 
-void write_remedies(Screen& screen, const std::vector<MemoryRemedy>& remedies) {
-  std::vector<Screen::Cells> rows;
-  for (const MemoryRemedy& remedy : remedies)
-    rows.push_back({remedy.id, format_mib(remedy.peak_mib), remedy.cost});
-  screen.gap();
-  screen.table({{"Would fit", Fit::kLeft}, {"Peak, about", Fit::kRight}, {"Costs", Fit::kWrap}},
-               rows);
-  if (remedies.empty()) {
-    screen.paragraph(
-        "No change that ridgeline knows would fit. Try a larger GPU, or more of them.");
-  } else {
-    write_how(screen, {{.id = remedies[0].id, .how = remedies[0].how}});
-  }
-  screen.gap();
-}
-
 }  // namespace
 
 void write_simulation(Screen& screen, const Report& report) {
@@ -43,7 +27,10 @@ void write_simulation(Screen& screen, const Report& report) {
                                report.gpu, format_mib(report.memory.peak_mib.value_or(0)),
                                format_mib(simulation.room_mib), describe_largest_batch(simulation)),
                    Screen::Tone::kStrong);
-  if (!simulation.fits) write_remedies(screen, simulation.remedies);
+  if (!simulation.fits) {
+    write_remedies(screen, simulation.remedies, "These are modelled. --apply checks one.");
+    screen.gap();
+  }
   const StepSummary& step = report.step;
   screen.paragraph(
       fmt::format("{} step would take about {} {}. {}", simulation.fits ? "A" : "With room, a",

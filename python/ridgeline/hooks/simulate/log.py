@@ -1,4 +1,4 @@
-"""What the host and the GPU would do, in order (see src/frontends/script/step_log.h)."""
+"""What the host and the GPU would do, in order (see src/frontends/script/op_log.h)."""
 
 from __future__ import annotations
 

@@ -139,15 +139,18 @@ class Session:
             return False
         appliers.announce()
         notes.note("simulated", _SIMULATED)
-        content = {
+        facts = {
             "recorder": "simulated",
-            "world_size": distributed.world_size,
             "peak_allocated_bytes": log.allocator.peak_bytes,
             "resident_bytes": self._resident_bytes,
             "loading_peak_bytes": self._finder.loading_peak_bytes,
             "batch": max(self._batches, default=None),
             "batch_period_ms": loading.batch_period_ms(len(self._steps)),
             "notes": notes.all_notes(),
+        }
+        content = {
+            "ridgeline": facts,
+            "distributedInfo": {"world_size": distributed.world_size},
             "calls": log.calls,
             "steps": self._steps,
         }

@@ -1,4 +1,4 @@
-#include "report/card_faults.h"
+#include "report/diagnoses/card_faults.h"
 
 #include <fmt/core.h>
 

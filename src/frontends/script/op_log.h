@@ -5,33 +5,38 @@
 #include <string_view>
 #include <vector>
 
+#include "decode/kineto/batch.h"
 #include "decode/timeline/inputs.h"
-#include "decode/timeline/recording.h"
+#include "machine/cost/library_kernels.h"
 
-// What a simulated process leaves: the steps that it would have taken, in order and with no times.
-// python/ridgeline/hooks/simulate/log.py writes it.
+// The steps that a simulated script would have taken, in order. hooks/simulate/log.py writes them
+// with no times. The recording is that log with each call's time; docs/recording.md has its format.
 namespace ridgeline {
+
+inline constexpr int kOpLogVersion = 1;
 
 /// An op with its arguments. Many launches share one.
 struct LoggedCall {
   std::string_view name;
   std::string_view kind;  // "kernel", "copy", "upload", "download" or "collective"
   InputsText inputs;
-  std::string_view dtype_text;
   Dtype dtype = Dtype::kUnknown;
   double bytes = 0;  // of all its operands; of a copy or a collective, those that it moves
   double ranks = 0;
   bool allows_tf32 = false;
   bool is_strided = false;
   bool is_pinned = false;
+
+  double host_ns = 0;  // before its first launch
+  std::vector<LibraryKernel> kernels;
 };
 
 struct LoggedEntry {
   enum class Kind : uint8_t {
-    kOpen,    // a scope, in lane `number`; `text` is its event without the times
+    kOpen,    // a scope, in lane `number`; `text` describes it
     kClose,   // the innermost scope of that lane
     kDo,      // `number` times the host's work that `text` names
-    kMemory,  // `text` is the event's arguments
+    kMemory,  // `text` describes an allocation or its end
     kLaunch,  // call `number` on `stream`, which allocates what the entries just before it do
     kSync,
     kRecord,  // event `number` on `stream`
@@ -43,22 +48,31 @@ struct LoggedEntry {
   std::string_view text;  // of a launch, its number in autograd's sequence, or "blocks"
 };
 
-using LoggedStep = std::vector<LoggedEntry>;
+struct LoggedStep {
+  std::vector<LoggedEntry> entries;
+  std::string_view text;
+};
 
-class StepLog {
+class OpLog {
  public:
-  /// Throws `Error`.
-  explicit StepLog(const std::string& path);
-  StepLog(const StepLog&) = delete;
-  StepLog& operator=(const StepLog&) = delete;
+  /// `text` ends in `scan::kPadding` zeros. Throws `Error`.
+  explicit OpLog(std::string text);
+  OpLog(const OpLog&) = delete;
+  OpLog& operator=(const OpLog&) = delete;
 
+  kineto::Envelope envelope;  // which has a recording
   std::vector<LoggedCall> calls;
+  std::string_view calls_text;
   std::vector<LoggedStep> steps;
-  Recording recording;
-  int64_t world_size = 1;
 
  private:
   std::string text_;  // which the rest refers to
 };
+
+/// Gives a call its kernels and its time on the host.
+void time_call(LoggedCall& call, const Gpu& gpu);
+
+/// A whole number from 0 up, small enough for any sum of them to be exact.
+int64_t logged_count(std::string_view text);
 
 }  // namespace ridgeline

@@ -1,0 +1,53 @@
+"""Recordings of `run --simulate`: one script on 8 GPUs, as an op log and as the earlier trace."""
+
+import gzip
+import json
+
+import pytest
+from pytest import approx
+from traces import FIXTURES, refusal, report
+
+OP_LOG = FIXTURES / "op-log-format-1.json.gz"
+TRACE = FIXTURES / "recording-format-1-simulated.json.gz"
+
+
+@pytest.mark.parametrize("path", [OP_LOG, TRACE], ids=["op log", "trace"])
+def test_a_simulated_recording_opens_whole(path):
+    result = report(path)
+    assert result["step"]["real_ms"] == approx(11.3, rel=0.03)
+    assert result["memory"]["peak_mib"] == approx(544, rel=0.01)
+    assert (result["simulation"]["gpus"], result["simulation"]["batch"]) == (8, 2048)
+    assert [(row["op"], row["ranks"]) for row in result["collectives"]] == [("all_reduce", 8)]
+    assert "DistributedDataParallel.module.*" in [row["path"] for row in result["modules"]]
+    assert {"pinned", "tf32"} <= {fix["id"] for fix in result["fixes"]}
+    assert {note["id"] for note in result["warnings"]} == {"simulated", "stand-in"}
+
+
+def op_log(change):
+    log = json.loads(gzip.decompress(OP_LOG.read_bytes()))
+    change(log)
+    return json.dumps(log)
+
+
+def test_the_step_is_the_log_s_own_work_and_waits():
+    def wait_and_then_work(log):
+        for step in log["steps"]:
+            step += [["sync", 0, 7, ""], ["do", 2_000_000, 7, "ns"]]
+
+    slower = report(op_log(wait_and_then_work))["step"]["real_ms"]
+    assert slower - report(OP_LOG)["step"]["real_ms"] == approx(2, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda log: log["ridgeline"].update(op_log=2), "Upgrade"),
+        (lambda log: log["calls"].pop(), "not whole"),
+        (lambda log: log.pop("times"), "not whole"),
+        (lambda log: log["steps"].clear(), "not whole"),
+        (lambda log: log["steps"][0].append(["dance", 0, 7, ""]), "not whole"),
+        (lambda log: log["steps"][0].append(["do", 10**15, 7, "node"]), "longer than any job"),
+    ],
+)
+def test_a_log_that_cannot_be_read_is_refused(change, cause):
+    assert cause in refusal("report", "-", stdin=op_log(change))
