@@ -40,23 +40,27 @@ def run(command: list[str], scratch: Path) -> Cost:
     return Cost(time.perf_counter() - start, int(peak.read_text()) * 1024)
 
 
-def measure(label: str, command: list[str], runs: int, scratch: Path) -> Cost:
-    costs = [run(command, scratch) for _ in range(runs)]
+def summarise(label: str, costs: list[Cost]) -> Cost:
     cost = Cost(statistics.median(c.seconds for c in costs), max(c.peak_bytes for c in costs))
     print(f"{label:44} {cost.seconds:7.3f} s {cost.peak_bytes / MB:7.0f} MB", flush=True)
     return cost
 
 
 def time_report(ridgeline: str, trace: Path, runs: int) -> Cost:
-    command = [ridgeline, "report", str(trace)]
-    return measure(f"ridgeline {trace.name}", command, runs, trace.parent)
+    costs = [run([ridgeline, "report", str(trace)], trace.parent) for _ in range(runs)]
+    return summarise(f"ridgeline {trace.name}", costs)
 
 
-def compare(ridgeline: str, trace: Path, json_bytes: int) -> list[Check]:
+def compare(ridgeline: str, trace: Path, json_bytes: int, pairs: int) -> list[Check]:
+    """The two take turns, so that a change in the machine's speed meets both."""
     peer = [sys.executable, str(ROOT / "bench/hta_breakdowns.py"), str(trace)]
-    theirs = measure(f"HTA {trace.name}", peer, 1, trace.parent)
-    ours = time_report(ridgeline, trace, 9)
-    faster, least = theirs.seconds / ours.seconds, MIN_TIMES_FASTER[trace.suffix]
+    report = [ridgeline, "report", str(trace)]
+    costs = [(run(peer, trace.parent), run(report, trace.parent)) for _ in range(pairs)]
+    summarise(f"HTA {trace.name}", [theirs for theirs, _ in costs])
+    ours = summarise(f"ridgeline {trace.name}", [own for _, own in costs])
+    ratios = [theirs.seconds / own.seconds for theirs, own in costs]
+    print("times faster:", *map(round, ratios), f"at a load of {os.getloadavg()[0]:.1f}")
+    faster, least = statistics.median(ratios), MIN_TIMES_FASTER[trace.suffix]
     memory, most = ours.peak_bytes / json_bytes, MAX_MEMORY_SHARE
     return [
         (f"{trace.name}: times faster (>= {least})", faster, faster >= least),
@@ -64,17 +68,20 @@ def compare(ridgeline: str, trace: Path, json_bytes: int) -> list[Check]:
     ]
 
 
-def compare_tiled(ridgeline: str, source: Path, folder: Path) -> list[Check]:
+def compare_tiled(args: argparse.Namespace, source: Path, folder: Path) -> list[Check]:
     plain = folder / f"{source.name.split('.')[0]}-tiled.json"
-    packed = plain.with_suffix(".json.gz")
     tile(source, plain, 300 * MB)
-    subprocess.run(["gzip", "--keep", str(plain)], check=True)
+    traces = [plain]
+    if not args.no_gzip:
+        subprocess.run(["gzip", "--keep", str(plain)], check=True)
+        traces.append(plain.with_suffix(".json.gz"))
     os.sync()
-    json_bytes = plain.stat().st_size
-    print(f"{plain.name}: {json_bytes / MB:.0f} MB, {count_kernels(ridgeline, plain):,} kernels")
-    checks = compare(ridgeline, plain, json_bytes) + compare(ridgeline, packed, json_bytes)
-    plain.unlink()
-    packed.unlink()
+    json_bytes, kernels = plain.stat().st_size, count_kernels(args.ridgeline, plain)
+    print(f"{plain.name}: {json_bytes / MB:.0f} MB, {kernels:,} kernels")
+    checks = []
+    for trace in traces:
+        checks += compare(args.ridgeline, trace, json_bytes, args.pairs)
+        trace.unlink()
     return checks
 
 
@@ -110,13 +117,15 @@ def main() -> int:
         action="append",
         help="tile this trace (.json, .gz or .zst) in place of the usual two; may be repeated",
     )
+    parser.add_argument("--pairs", type=int, default=5, help="of runs, one of each program")
+    parser.add_argument("--no-gzip", action="store_true", help="time only the plain JSON")
     parser.add_argument("--huge", action="store_true", help="also the first at 3 GB and at 5 GB")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         sources = args.trace or [GPT2, write_long_steps(folder / "long-steps.json")]
-        checks = [c for source in sources for c in compare_tiled(args.ridgeline, source, folder)]
+        checks = [c for source in sources for c in compare_tiled(args, source, folder)]
         if args.huge:
             checks += check_growth(args.ridgeline, sources[0], folder)
 

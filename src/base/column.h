@@ -1,5 +1,9 @@
 #pragma once
 
+#include <malloc.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstdint>
 #include <cstdlib>
 #include <new>
@@ -49,6 +53,16 @@ class Column {
     if (grown == nullptr) throw std::bad_alloc();
     data_ = static_cast<T*>(grown);
     capacity_ = capacity;
+    ask_for_huge_pages();
+  }
+  /// To fault small pages in takes longer than to fill them. The advice covers the allocator's
+  /// whole mapping, since one that is split cannot be remapped.
+  void ask_for_huge_pages() {
+    constexpr size_t kMinBytes = size_t{16} << 20;
+    if (capacity_ * sizeof(T) < kMinBytes) return;
+    const size_t offset = reinterpret_cast<uintptr_t>(data_) % static_cast<size_t>(getpagesize());
+    madvise(reinterpret_cast<char*>(data_) - offset, offset + malloc_usable_size(data_),
+            MADV_HUGEPAGE);
   }
   void swap(Column& other) noexcept {
     std::swap(data_, other.data_);

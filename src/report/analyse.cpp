@@ -2,10 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <future>
-
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "base/parallel.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "frontends/trace/usual_step.h"
@@ -65,8 +64,10 @@ void describe_real_step(const Workload& workload, const Job& job, const Analysis
   report.modules = places.by_module();
   report.sources = places.by_source();
   describe_host(workload, job, replay, places, report);
-  if (wants_advice && is_trusted(job, report))
-    report.diagnoses = diagnose(job, replay, report.warnings);
+  if (!wants_advice || !is_trusted(job, report)) return;
+  // One after the other, since each holds a copy of the job, and a long step takes megabytes.
+  report.diagnoses = diagnose(job, replay, report.warnings);
+  if (!timeline.gpu.empty()) advise(job, report);
 }
 
 /// The real step counts such time as busy, so the recorded one must too.
@@ -106,6 +107,7 @@ Report describe_recording(const Workload& workload, const std::optional<Gpu>& gp
   report.kernels = time_by_kernel(workload);
   report.classes = time_by_class(workload);
   report.annotations = time_by_annotation(workload);
+  report.idle = explain_idle_time(workload);
   return report;
 }
 
@@ -119,16 +121,15 @@ RankScore score_rank(const Workload& workload) {
 Report analyse_steps(const Workload& workload, const AnalysisOptions& options, bool wants_advice) {
   const Timeline& timeline = workload.timeline;
   const std::optional<Gpu> gpu = machine_of(workload, options).gpu;
-  // Only this thread may ask `workload.origins`, which remembers its answers.
-  auto described = std::async([&] { return describe_recording(workload, gpu); });
-  const Job job = wants_advice ? job_of(workload, options) : timed_job_of(workload, options);
-  Report report = described.get();
+  Job job;
+  Report report;
+  in_parallel(
+      [&] { job = wants_advice ? job_of(workload, options) : timed_job_of(workload, options); },
+      [&] { report = describe_recording(workload, gpu); });
   report.basis = name_of(basis_of(job));
-  report.idle = explain_idle_time(workload);
   const std::optional<Note> unrecorded = count_unrecorded_work(report);
 
   describe_real_step(workload, job, options, wants_advice, report);
-  if (wants_advice && is_trusted(job, report) && !timeline.gpu.empty()) advise(job, report);
 
   if (wants_advice && options.draws_timelines) {
     const std::shared_ptr<TimelineViews> views = blank_views(job, timeline);

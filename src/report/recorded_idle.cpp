@@ -82,7 +82,7 @@ class IdleLedger {
  public:
   explicit IdleLedger(const Workload& workload)
       : timeline_(workload.timeline),
-        origins_(workload.origins),
+        origins_(workload.timeline),
         stalls_(find_stalls(workload)),
         overheads_(find_overheads(workload)) {}
 
@@ -192,7 +192,7 @@ class IdleLedger {
   }
 
   const Timeline& timeline_;
-  const Origins& origins_;
+  Origins origins_;  // its own, so that it can run beside the rest of the analysis
   std::map<std::pair<std::string, std::string>, Entry> own_work_;  // by function and place
   std::vector<HostStall> stalls_;                                  // by end time
   std::vector<OverheadSpan> overheads_;

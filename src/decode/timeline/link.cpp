@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <tuple>
 #include <utility>
 
 #include "base/lists.h"
+#include "base/parallel.h"
 #include "base/sorting.h"
 #include "base/text.h"
 #include "decode/timeline/call_kind.h"
@@ -18,8 +20,13 @@ namespace {
 // Deeper than any real call stack. Past it events become siblings, which keeps walks up short.
 constexpr size_t kDeepestNesting = 2048;
 
-void move_origin(Timeline& timeline) {
-  if (timeline.host.empty() && timeline.gpu.empty()) return;
+void shift(Span& span, int64_t origin_ns) {
+  span = {span.start_ns - origin_ns, span.end_ns - origin_ns};
+}
+
+/// Makes the first event's start the origin, and gives it. The host's events are yet to be moved.
+int64_t move_origin(Timeline& timeline) {
+  if (timeline.host.empty() && timeline.gpu.empty()) return 0;
   int64_t first_ns = INT64_MAX;
   Span whole{INT64_MAX, INT64_MIN};
   const auto cover = [&](const Span& event, bool is_frame) {
@@ -29,57 +36,56 @@ void move_origin(Timeline& timeline) {
   };
   for (const HostEvent& event : timeline.host) cover(event, event.kind == HostKind::kFrame);
   for (const Span& event : timeline.gpu) cover(event, false);
-  const auto shift = [first_ns](Span& event) {
-    event.start_ns -= first_ns;
-    event.end_ns -= first_ns;
-  };
-  if (whole.start_ns <= whole.end_ns) shift(timeline.span = whole);
-  std::for_each(timeline.host.begin(), timeline.host.end(), shift);
-  std::for_each(timeline.gpu.begin(), timeline.gpu.end(), shift);
+  if (whole.start_ns <= whole.end_ns) shift(timeline.span = whole, first_ns);
+  for (Span& event : timeline.gpu) shift(event, first_ns);
   for (Allocation& allocation : timeline.allocations) allocation.time_ns -= first_ns;
   // A writer may give the base and absolute times both; then the times are already complete.
   if (__builtin_add_overflow(timeline.origin_ns, first_ns, &timeline.origin_ns)) {
     timeline.origin_ns = first_ns;
   }
+  return first_ns;
 }
 
-void classify_calls(Timeline& timeline) {
+/// One thread's events of each kind, in file order.
+using Lanes = std::array<std::vector<uint32_t>, kHostKindCount>;
+
+/// Moves the host's events to the new origin, classifies the calls, and sorts all into lanes. It is
+/// one pass because the events do not fit in the cache.
+std::vector<Lanes> prepare_host_events(Timeline& timeline, int64_t origin_ns) {
   std::vector<std::optional<CallKind>> kinds(timeline.names.size());
-  for (HostEvent& event : timeline.host) {
+  std::vector<Lanes> lanes(timeline.threads.size());
+  for (uint32_t i = 0; i < timeline.host.size(); ++i) {
+    HostEvent& event = timeline.host[i];
+    shift(event, origin_ns);
+    lanes[event.thread][static_cast<size_t>(event.kind)].push_back(i);
     if (event.kind != HostKind::kCall) continue;
-    auto& kind = kinds[event.name];
+    std::optional<CallKind>& kind = kinds[event.name];
     if (!kind) kind = classify_call(timeline.names[event.name]);
     event.call = *kind;
   }
+  return lanes;
 }
 
 /// Each kind of event is nearly always in order already, so merging the kinds beats sorting.
-void order_threads(Timeline& timeline) {
-  const Column<HostEvent>& host = timeline.host;
-  std::vector<std::array<std::vector<uint32_t>, kHostKindCount>> lanes(timeline.threads.size());
-  for (uint32_t i = 0; i < host.size(); ++i) {
-    lanes[host[i].thread][static_cast<size_t>(host[i].kind)].push_back(i);
-  }
+void order_events(const Column<HostEvent>& host, Lanes lanes, Thread& thread) {
   const auto before = [&](uint32_t a, uint32_t b) {
     return std::tie(host[a].start_ns, host[b].end_ns, host[a].kind, host[a].id, a) <
            std::tie(host[b].start_ns, host[a].end_ns, host[b].kind, host[b].id, b);
   };
-  for (size_t t = 0; t < lanes.size(); ++t) {
-    for (std::vector<uint32_t>& lane : lanes[t]) {
-      if (lane.empty()) continue;
-      sort_runs(lane, before);
-      Thread& thread = timeline.threads[t];
-      auto& order = host[lane[0]].kind == HostKind::kFrame ? thread.frames : thread.events;
-      std::vector<uint32_t> merged(order.size() + lane.size());
-      std::merge(order.begin(), order.end(), lane.begin(), lane.end(), merged.begin(), before);
-      order = std::move(merged);
-      lane = {};
-    }
+  for (std::vector<uint32_t>& lane : lanes) {
+    if (lane.empty()) continue;
+    sort_runs(lane, before);
+    auto& order = host[lane[0]].kind == HostKind::kFrame ? thread.frames : thread.events;
+    std::vector<uint32_t> merged(order.size() + lane.size());
+    std::merge(order.begin(), order.end(), lane.begin(), lane.end(), merged.begin(), before);
+    order = std::move(merged);
+    lane = {};
   }
 }
 
-void nest(Timeline& timeline, const std::vector<uint32_t>& order) {
-  Column<HostEvent>& host = timeline.host;
+/// Gives how many ops had to be cut short to fit in their parents.
+uint64_t nest(Column<HostEvent>& host, const std::vector<uint32_t>& order) {
+  uint64_t cut_short = 0;
   std::vector<uint32_t> open;
   for (const uint32_t index : order) {
     HostEvent& event = host[index];
@@ -92,11 +98,12 @@ void nest(Timeline& timeline, const std::vector<uint32_t>& order) {
       const HostEvent& parent = host[event.parent];
       if (event.end_ns > parent.end_ns && event.kind == HostKind::kOp) {
         event.end_ns = parent.end_ns;
-        timeline.defects.add(Defect::kChildOutlastsParent);
+        ++cut_short;
       }
     }
     if (event.kind != HostKind::kCall && open.size() < kDeepestNesting) open.push_back(index);
   }
+  return cut_short;
 }
 
 /// Finds host events by id. Ids repeat in traces joined from several recordings, so the answer is
@@ -142,12 +149,17 @@ class IdIndex {
   std::ptrdiff_t last_ = 0;
 };
 
-void link_launches(Timeline& timeline) {
+/// It reads nothing that `nest` writes, so the two can run side by side.
+void find_launches(Timeline& timeline) {
+  sort_runs(timeline.gpu, [](const Span& a, const Span& b) { return a.start_ns < b.start_ns; });
+  IdIndex calls(timeline.host, [](const HostEvent& e) { return e.kind == HostKind::kCall; });
+  for (GpuEvent& event : timeline.gpu) event.launch = calls.find(event.correlation, event.end_ns);
+}
+
+void find_launching_ops(Timeline& timeline) {
   const Column<HostEvent>& host = timeline.host;
-  IdIndex calls(host, [](const HostEvent& e) { return e.kind == HostKind::kCall; });
   std::optional<IdIndex> ops;
   for (GpuEvent& event : timeline.gpu) {
-    event.launch = calls.find(event.correlation, event.end_ns);
     if (event.launch == kNone) {
       timeline.defects.add(Defect::kKernelWithoutLaunch);
       continue;
@@ -250,18 +262,20 @@ void link(Timeline& timeline) {
   set_aside_captures(timeline);
   set_aside_wild_times(timeline);
   if (timeline.host.size() != host_events) timeline.program.reset();  // it refers to them by place
-  move_origin(timeline);
-  sort_runs(timeline.gpu, [](const Span& a, const Span& b) { return a.start_ns < b.start_ns; });
   if (timeline.recording && timeline.recording->recorder == "cupti") timeline.is_pytorch = false;
   for (StringId id = 0; id < timeline.names.size() && !timeline.is_pytorch; ++id)
     timeline.is_pytorch = contains(timeline.names[id], "at::native");
-  classify_calls(timeline);
-  order_threads(timeline);
-  for (const Thread& thread : timeline.threads) {
-    nest(timeline, thread.events);
-    nest(timeline, thread.frames);
-  }
-  link_launches(timeline);
+  std::vector<Lanes> lanes = prepare_host_events(timeline, move_origin(timeline));
+  std::atomic<uint64_t> cut_short = 0;
+  const auto link_thread = [&](size_t number) {
+    Thread& thread = timeline.threads[number];
+    order_events(timeline.host, std::move(lanes[number]), thread);
+    cut_short += nest(timeline.host, thread.events) + nest(timeline.host, thread.frames);
+  };
+  parallel_for(lanes.size() + 1,
+               [&](size_t task) { task == 0 ? find_launches(timeline) : link_thread(task - 1); });
+  if (cut_short > 0) timeline.defects.add(Defect::kChildOutlastsParent, {}, cut_short);
+  find_launching_ops(timeline);
   count_launches_without_kernels(timeline);
   count_kernels_spanning_others(timeline);
 }

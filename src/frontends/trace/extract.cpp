@@ -26,9 +26,10 @@ constexpr std::ptrdiff_t kLongQueue = 400;
 class Extractor {
  public:
   /// With no `cost`, host times stay as recorded.
-  Extractor(const Workload& workload, Span window, std::span<const uint32_t> events,
-            const ProfilerCost* cost, const Gpu* gpu = nullptr)
+  Extractor(const Workload& workload, const Origins& origins, Span window,
+            std::span<const uint32_t> events, const ProfilerCost* cost, const Gpu* gpu = nullptr)
       : workload_(workload),
+        origins_(origins),
         timeline_(workload.timeline),
         window_(window),
         events_(events),
@@ -131,9 +132,8 @@ class Extractor {
     events.calls = std::max(events.calls, 1.0);  // the edges of the calls on either side
     const RealTime real = cost_->real_time(span.duration_ns(), events, program_.ops.back());
     if (real.own_work_ns > 0)
-      push({.kind = Kind::kOwnWork,
-            .host_ns = real.own_work_ns,
-            .origin = &workload_.origins.filling(span)});
+      push(
+          {.kind = Kind::kOwnWork, .host_ns = real.own_work_ns, .origin = &origins_.filling(span)});
     return real.dispatch_ns;
   }
   void skip_until(int64_t time_ns) { now_ns_ = std::max(now_ns_, time_ns); }
@@ -147,6 +147,7 @@ class Extractor {
           .thread = thread};
     if (host_event != kNone)
       note_surroundings(op, {&timeline_.host[host_event], timeline_.host.begin()});
+    op.actions.reserve(2);  // its glue and a launch
     program_.ops.push_back(std::move(op));
   }
 
@@ -363,7 +364,7 @@ class Extractor {
     push({Kind::kLoad, cost_ == nullptr
                            ? span.duration_ns()
                            : cost_->real_loader_ns(span.duration_ns(), marks_.recorded_in(span))});
-    program_.ops.back().actions.back().origin = &workload_.origins.filling(span);
+    program_.ops.back().actions.back().origin = &origins_.filling(span);
     program_.loader.has_workers |= contains(timeline_.names[load.name], "MultiProcessing");
   }
 
@@ -399,6 +400,7 @@ class Extractor {
   }
 
   const Workload& workload_;
+  const Origins& origins_;
   const Timeline& timeline_;
   Span window_;
   std::span<const uint32_t> events_;
@@ -419,10 +421,11 @@ class Extractor {
 
 }  // namespace
 
-Program extract_real_step(const Workload& workload, const Step& step, const Machine& machine) {
+Program extract_real_step(const Workload& workload, const Origins& origins, const Step& step,
+                          const Machine& machine) {
   const Constants& constants = machine.constants;
   const ProfilerCost cost(workload.timeline, step.host, constants);
-  Extractor extractor(workload, step.host, step.gpu_events, &cost,
+  Extractor extractor(workload, origins, step.host, step.gpu_events, &cost,
                       machine.gpu ? &*machine.gpu : nullptr);
   const Program* script = workload.timeline.program.get();
   Program program = script != nullptr ? extractor.take_from(*script) : extractor.extract();
@@ -447,7 +450,7 @@ Program extract_recording(const Workload& workload) {
   for (const uint32_t event : workload.launched) {
     if (timeline.gpu[event].launch != kNone) events.push_back(event);
   }
-  return Extractor(workload, whole_span(timeline), events, nullptr).extract();
+  return Extractor(workload, workload.origins, whole_span(timeline), events, nullptr).extract();
 }
 
 }  // namespace ridgeline

@@ -7,8 +7,9 @@
 
 namespace ridgeline {
 
-/// A step as it runs with no profiler. The program refers to the workload.
-Program extract_real_step(const Workload& workload, const Step& step, const Machine& machine);
+/// A step as it runs with no profiler. The program refers to the workload and the origins.
+Program extract_real_step(const Workload& workload, const Origins& origins, const Step& step,
+                          const Machine& machine);
 
 /// The whole trace as it was recorded, with the profiler's cost left in.
 Program extract_recording(const Workload& workload);

@@ -11,33 +11,38 @@ namespace ridgeline {
 /// How long kernels have run on the device by any moment, without collectives and transfers.
 class KernelClock {
  public:
-  explicit KernelClock(const Workload& workload) {
+  explicit KernelClock(const Workload& workload) : workload_(workload) {
     Coverage covered;
-    for (const GpuEvent& event : workload.timeline.gpu) {
-      if (!workload.is_on_device(event) ||
-          workload.traits(event).op_class >= OpClass::kCommunication)
-        continue;
-      covered.add(event);
-      marks_.push_back({event.start_ns, covered.end_ns(), covered.total_ns()});
+    for (uint32_t i = 0; i < workload.timeline.gpu.size(); ++i) {
+      if (i % kEventsPerMark == 0) marks_.push_back(covered);
+      add(i, covered);
     }
   }
   double within(Span span) const { return by(span.end_ns) - by(span.start_ns); }
 
  private:
-  struct Mark {
-    int64_t start_ns = 0;
-    int64_t covered_until_ns = 0;
-    double total_ns = 0;
-  };
-  double by(int64_t time_ns) const {
-    const auto next = std::partition_point(
-        marks_.begin(), marks_.end(), [&](const Mark& mark) { return mark.start_ns < time_ns; });
-    if (next == marks_.begin()) return 0;
-    const Mark& last = *(next - 1);
-    return last.total_ns -
-           Span{std::min(time_ns, last.covered_until_ns), last.covered_until_ns}.duration_ns();
+  static constexpr uint32_t kEventsPerMark = 16;
+
+  void add(uint32_t index, Coverage& covered) const {
+    const GpuEvent& event = workload_.timeline.gpu[index];
+    if (workload_.is_on_device(event) && workload_.traits(event).op_class < OpClass::kCommunication)
+      covered.add(event);
   }
-  std::vector<Mark> marks_;
+
+  double by(int64_t time_ns) const {
+    const Column<GpuEvent>& events = workload_.timeline.gpu;
+    const auto begun = static_cast<uint32_t>(
+        std::ranges::lower_bound(events, time_ns, {}, &Span::start_ns) - events.begin());
+    if (begun == 0) return 0;
+    const uint32_t mark = (begun - 1) / kEventsPerMark;
+    Coverage covered = marks_[mark];
+    for (uint32_t i = mark * kEventsPerMark; i < begun; ++i) add(i, covered);
+    return covered.total_ns() -
+           Span{std::min(time_ns, covered.end_ns()), covered.end_ns()}.duration_ns();
+  }
+
+  const Workload& workload_;
+  std::vector<Coverage> marks_;  // as it stood before each run of events
 };
 
 }  // namespace ridgeline

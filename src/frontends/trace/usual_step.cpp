@@ -5,6 +5,7 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "base/parallel.h"
 #include "frontends/trace/calibration.h"
 #include "frontends/trace/extract.h"
 #include "frontends/trace/op_context.h"
@@ -119,22 +120,24 @@ std::optional<MeasuredStep> measured_step(const Workload& workload,
 
 Program real_step(const Workload& workload, const Machine& machine,
                   std::optional<double> true_step_ms) {
-  std::vector<std::pair<double, const Step*>> candidates;
-  std::vector<double> flops;
   const UnevenSteps uneven(workload);
   const std::vector<Step> quick = uneven.quick_steps();
-  for (const Step* step : usual_steps(quick)) {
-    const Program program = extract_real_step(workload, *step, machine);
-    flops.push_back(sum_over(program.ops, [](const Op& op) {
+  const std::vector<const Step*> steps = usual_steps(quick);
+  std::vector<std::pair<double, const Step*>> candidates(steps.size());
+  std::vector<double> flops(steps.size());
+  parallel_for(steps.size(), [&](size_t i) {
+    const Origins origins(workload.timeline);
+    const Program program = extract_real_step(workload, origins, *steps[i], machine);
+    flops[i] = sum_over(program.ops, [](const Op& op) {
       return is_matrix_class(op.work->op_class) ? op.work->flop : 0;
-    }));
-    candidates.emplace_back(Replay(program, machine).step_ms(), step);
-  }
+    });
+    candidates[i] = {Replay(program, machine).step_ms(), steps[i]};
+  });
   std::sort(candidates.begin(), candidates.end(),
             [](auto& a, auto& b) { return a.first < b.first; });
   // Extracted again, since to keep every long step would take a large part of all the memory.
   const Step& usual = *candidates[(candidates.size() - 1) / 2].second;
-  Program program = extract_real_step(workload, usual, machine);
+  Program program = extract_real_step(workload, workload.origins, usual, machine);
   program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
   program.is_whole_trace = workload.steps.source == StepSource::kWholeTrace;
   note_context(workload, program);

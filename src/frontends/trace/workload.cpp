@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/lists.h"
+#include "base/parallel.h"
 #include "frontends/trace/graph_shapes.h"
 #include "frontends/trace/overheads.h"
 #include "ridgeline/error.h"
@@ -71,13 +72,15 @@ Workload::Workload(const Timeline& recorded, const ServingOptions& serving)
     : timeline(recorded),
       device(busiest_device(recorded)),
       traits_by_name(traits_of_names(recorded)),
-      launched(in_launch_order(recorded, device)),
-      steps(find_steps(recorded, launched)),
-      ops(find_op_calls(recorded, traits_by_name)),
-      collectives(find_collectives(recorded, traits_by_name, device)),
-      served(find_served_steps(recorded, traits_by_name, launched)),
-      model(serving.model),
-      launches_block(do_launches_block(recorded)) {
+      model(serving.model) {
+  in_parallel([&] { ops = find_op_calls(recorded, traits_by_name); },
+              [&] {
+                launched = in_launch_order(recorded, device);
+                steps = find_steps(recorded, launched);
+                served = find_served_steps(recorded, traits_by_name, launched);
+              },
+              [&] { collectives = find_collectives(recorded, traits_by_name, device); },
+              [&] { launches_block = do_launches_block(recorded); });
   choose_steps(*this, serving.kind);
   borrow_shapes(*this);
   if (model) has_model_shapes = derive_shapes(*this, *model);

@@ -49,7 +49,7 @@ struct Workload {
   Steps steps;
   OpCalls ops;
   std::vector<CollectiveCall> collectives;
-  Origins origins{timeline};
+  Origins origins{timeline};  // it remembers its answers, so only one thread may ask
   ServedSteps served;
   std::optional<Transformer> model;
   bool launches_block = false;  // as under CUDA_LAUNCH_BLOCKING

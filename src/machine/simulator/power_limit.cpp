@@ -1,10 +1,10 @@
 #include "machine/simulator/power_limit.h"
 
 #include <cmath>
+#include <utility>
 
 #include "base/lists.h"
 #include "base/numbers.h"
-#include "machine/simulator/simulator.h"
 
 namespace ridgeline {
 namespace {
@@ -52,9 +52,8 @@ Activity activity_of(const Op& op, const Action& launch, double time_ns, double 
   return activity;
 }
 
-std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
+std::optional<PowerState> apply_governor(Graph& graph, Schedule& schedule, const Machine& machine) {
   if (!machine.gpu || machine.gpu->tdp_w <= 0) return std::nullopt;
-  const Schedule schedule(graph);
   const uint32_t last = schedule.steps() - 1;
   size_t launches = 0;
   double busy_ns = 0;
@@ -105,6 +104,7 @@ std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine) {
     slowed_ns += node->resource == Resource::kCompute ? node->duration_ns : 0;
     node->uncertainty += std::abs(std::log(stretch)) / 3;
   }
+  if (any_in(governed.stretches, [](double stretch) { return stretch != 1; })) schedule.run(graph);
   const double idle_w = 1e9 * model.cost_at({1}, governed.clock).energy_j;
   return PowerState{compute_ns > 0 ? slowed_ns / compute_ns : 1,
                     governed.energy_j - idle_w * governed.time_ns / 1e9,

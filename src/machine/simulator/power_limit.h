@@ -1,6 +1,7 @@
 #pragma once
 
 #include "machine/simulator/lower.h"
+#include "machine/simulator/simulator.h"
 
 namespace ridgeline {
 
@@ -18,8 +19,8 @@ struct PowerState {
 Activity activity_of(const Op& op, const Action& launch, double time_ns, double op_ns,
                      const Machine& machine);
 
-/// Slows each kernel of a graph to the clock that the governor would give it in a long run. Nothing
-/// for a GPU with no rated power.
-std::optional<PowerState> apply_governor(Graph& graph, const Machine& machine);
+/// Slows each kernel of a graph to the clock that the governor would give it in a long run, and
+/// brings its schedule up to date. Nothing for a GPU with no rated power.
+std::optional<PowerState> apply_governor(Graph& graph, Schedule& schedule, const Machine& machine);
 
 }  // namespace ridgeline

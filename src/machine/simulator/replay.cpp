@@ -8,8 +8,8 @@ namespace ridgeline {
 
 Replay::Replay(const Program& program, const Machine& machine)
     : graph_(lower(program, machine)),
-      power_(apply_governor(graph_, machine)),
       schedule_(graph_),
+      power_(apply_governor(graph_, schedule_, machine)),
       paused_ms_(program.paused_ns() / kNsPerMs) {
   for (const Pause& pause : program.pauses)
     unexplained_ms_ += pause.kind == Pause::Kind::kUnexplained ? pause.ns / kNsPerMs : 0;

@@ -29,8 +29,8 @@ class Replay {
 
  private:
   Graph graph_;
-  std::optional<PowerState> power_;
   Schedule schedule_;
+  std::optional<PowerState> power_;
   double paused_ms_;
   double unexplained_ms_ = 0;  // of that
 };

@@ -54,13 +54,19 @@ std::pair<double, uint32_t> find_steady_step(const Graph& graph, uint32_t steps,
 Schedule::Schedule(const Graph& graph, double bias, uint32_t steps)
     : nodes_(graph.size()), steps_(steps) {
   slots_.reserve(size_t{steps} * nodes_);
+  run(graph, bias);
+}
+
+void Schedule::run(const Graph& graph, double bias) {
+  slots_.clear();
+  end_ns_ = 0;
   const auto keep = [this](const Slot& slot) {
     slots_.push_back(slot);
     end_ns_ = std::max(end_ns_, slot.end_ns);
   };
   const auto end_ns = [this](uint32_t step, uint32_t node) { return at(step, node).end_ns; };
-  run_steps(graph, bias, steps, keep, end_ns);
-  std::tie(step_ns_, slowest_node_) = find_steady_step(graph, steps, end_ns);
+  run_steps(graph, bias, steps_, keep, end_ns);
+  std::tie(step_ns_, slowest_node_) = find_steady_step(graph, steps_, end_ns);
 }
 
 double biased_step_ns(const Graph& graph, double bias) {

@@ -18,6 +18,8 @@ class Schedule {
  public:
   /// `bias` moves every duration by that many times its uncertainty.
   explicit Schedule(const Graph& graph, double bias = 0, uint32_t steps = kSteadySteps);
+  /// Schedules the same graph again, after its durations have changed.
+  void run(const Graph& graph, double bias = 0);
 
   struct Slot {
     double start_ns = 0;

@@ -2,10 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <atomic>
-#include <future>
-#include <thread>
-
 #include "base/numbers.h"
 #include "base/units.h"
 #include "job/basis.h"
@@ -38,19 +34,6 @@ Violation memory_breach(const MemoryUse& use, const Gpu& gpu) {
   return {kWorseThanAnyDelay * use.total_mib() / std::max(1.0, room),
           fmt::format("a GPU needs {} GiB of memory, and has room for {}",
                       format_figure(use.total_mib() / 1024), format_figure(room / 1024))};
-}
-
-void run_on_all_cores(size_t count, const std::function<void(size_t)>& task) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t number = next++; number < count; number = next++) task(number);
-  };
-  // With no policy given, a thread that cannot be had is no error.
-  std::vector<std::future<void>> others;
-  while (others.size() + 1 < std::min<size_t>(count, std::thread::hardware_concurrency()))
-    others.push_back(std::async(work));
-  work();
-  for (std::future<void>& other : others) other.get();
 }
 
 std::vector<double> choices(Given given, double most) {

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/lists.h"
+#include "base/parallel.h"
 #include "ridgeline/results/plan.h"
 #include "search/plan/request.h"
 
@@ -61,9 +62,6 @@ struct Findings {
   std::string missed_cap;  // why the GPU was left out, if it was
 };
 
-/// Calls `task` for each number under `count`, on every core. Rethrows what it throws.
-void run_on_all_cores(size_t count, const std::function<void(size_t)>& task);
-
 /// Keeps the best of each kind of layout on each GPU.
 template <typename Case>
 class Ranking {
@@ -71,7 +69,7 @@ class Ranking {
   Ranking(const PlanRequest& request, const std::function<Findings<Case>(const Offer&)>& search)
       : request_(request) {
     std::vector<Findings<Case>> all(request.offers.size());
-    run_on_all_cores(all.size(), [&](size_t i) {
+    parallel_for(all.size(), [&](size_t i) {
       try {
         all[i] = search(request.offers[i]);
       } catch (const MissedCap& error) {

@@ -3,14 +3,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <future>
 #include <set>
 #include <utility>
 
 #include "base/io/files.h"
 #include "base/lists.h"
+#include "base/parallel.h"
 #include "report/auxiliary_inputs.h"
 #include "report/ranks/across.h"
 #include "ridgeline/error.h"
+#include "ridgeline/gpu.h"
 #include "ui/api/fleet.h"
 #include "ui/api/traces.h"
 
@@ -44,6 +47,19 @@ class RankAggregator {
     misses_ranks_ = misses_ranks(lead, options.ranks_given);
     const Totals totals = std::exchange(pool_, {}).totals();  // to make room for the analysis
     return complete(analyse(lead, options), totals, machine_of(lead, options).gpu);
+  }
+
+  /// For a job's only trace, whose digest is not needed to choose the lead.
+  Report finish_alone(const Workload& only, const AnalysisOptions& options) && {
+    misses_ranks_ = misses_ranks(only, 1);
+    Report report;
+    Totals totals;
+    in_parallel([&] { report = analyse(only, options); },
+                [&] {
+                  add(digest_recording(only));
+                  totals = std::exchange(pool_, {}).totals();
+                });
+    return complete(std::move(report), totals, machine_of(only, options).gpu);
   }
 
   AuxiliaryInputs auxiliary;
@@ -126,6 +142,7 @@ Report noting_unused(const Options& options, Report report) {
 
 Report report(const std::vector<std::string>& paths, const Options& options) {
   const AnalysisOptions analysis = analysis_options(options);
+  const auto catalogue = std::async([] { gpus(); });  // is parsed while the trace is read
   const bool is_alone = expand_folders(paths).size() == 1;
   RankAggregator aggregator;
   std::unique_ptr<Timeline> lead;
@@ -134,13 +151,14 @@ Report report(const std::vector<std::string>& paths, const Options& options) {
     if (read.is_auxiliary()) return aggregator.auxiliary.add(read);
     auto timeline = std::make_unique<Timeline>(std::move(read));
     auto workload = std::make_unique<Workload>(*timeline, analysis.serving);
-    if (!aggregator.add(is_alone ? digest_recording(*workload) : digest_rank(*workload, analysis)))
-      return;
+    if (!is_alone && !aggregator.add(digest_rank(*workload, analysis))) return;
     lead_workload = std::move(workload);
     lead = std::move(timeline);
   });
   if (!lead) return noting_unused(options, std::move(aggregator).finish());
-  return noting_unused(options, std::move(aggregator).finish(*lead_workload, analysis));
+  return noting_unused(options, is_alone
+                                    ? std::move(aggregator).finish_alone(*lead_workload, analysis)
+                                    : std::move(aggregator).finish(*lead_workload, analysis));
 }
 
 std::string digest_file(const std::string& path, bool must_read, const Options& options) {

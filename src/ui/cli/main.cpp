@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <sstream>
+#include <thread>
 
 #include "base/text.h"
 #include "predict/fixes/fix.h"
@@ -410,8 +411,13 @@ Did my change make it slower?                 diff)");
 }  // namespace ridgeline::cli
 
 int main(int argc, char** argv) {
-  // Left to itself glibc raises this threshold, and then keeps the large arrays that were freed.
-  mallopt(M_MMAP_THRESHOLD, 1 << 20);  // NOLINT(concurrency-mt-unsafe): no thread has started
+  // Replays free and allocate the same few megabytes again and again. The heap should keep those,
+  // in arenas that threads share, and give larger arrays back, which glibc by itself stops doing.
+  // NOLINTBEGIN(concurrency-mt-unsafe): no thread has started
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
+  mallopt(M_ARENA_MAX, static_cast<int>(std::thread::hardware_concurrency() + 1) / 2);
+  // NOLINTEND(concurrency-mt-unsafe)
   try {
     return ridgeline::cli::run(argc, argv);
   } catch (const std::exception& error) {
