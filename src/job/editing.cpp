@@ -58,6 +58,18 @@ std::vector<Op> repeated_passes(const Program& program, double times) {
   return ops;
 }
 
+void rename_reads(Op& op, const Renaming& renaming) {
+  const auto is_renamed = [&](const Operand& read) {
+    return read.id != kUnknownTensor && renaming.contains(read.id);
+  };
+  if (!any_in(op.work->reads, is_renamed)) return;
+  const bool is_as_measured = op.work == op.measured_work;
+  for (Operand& read : op.edit_work().reads) {
+    if (is_renamed(read)) read.id = renaming.at(read.id);
+  }
+  if (is_as_measured) op.measured_work = op.work;
+}
+
 Work cast_work(Operand from, Dtype to) {
   Operand result = from;
   result.dtype = to;

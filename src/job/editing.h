@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "job/job.h"
@@ -23,6 +24,11 @@ void repeat(Op& op, double times);
 /// The forward and backward passes, as if run so many times.
 std::vector<Op> repeated_passes(const Program& program, double times);
 
+using Renaming = std::unordered_map<TensorId, TensorId>;
+/// Has an op read other tensors in place of some, which does not change its time.
+void rename_reads(Op& op, const Renaming& renaming);
+
+/// The result has the id of `from`, and so takes its place for the ops after.
 Work cast_work(Operand from, Dtype to);
 /// A copy that changes the layout, and so takes the general kernel.
 Work strided_copy_work(const Operand& from, Dtype to);

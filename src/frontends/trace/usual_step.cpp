@@ -10,6 +10,7 @@
 #include "frontends/trace/extract.h"
 #include "frontends/trace/op_context.h"
 #include "frontends/trace/run_profile_fit.h"
+#include "frontends/trace/tensor_inference.h"
 #include "frontends/trace/uneven_steps.h"
 #include "job/replanning.h"
 #include "predict/parallel/scale_out.h"
@@ -141,6 +142,7 @@ Program real_step(const Workload& workload, const Machine& machine,
   program.shapes_vary = quantile(flops, 1) > quantile(flops, 0) * (1 + 1e-9);
   program.is_whole_trace = workload.steps.source == StepSource::kWholeTrace;
   note_context(workload, program);
+  infer_tensor_ids(program);
   note_overheads(workload, uneven.overheads(), usual, program);
   program.shapes_vary |= !program.is_whole_trace && any_in(program.ops, is_replanned);
   // A cache that grows shows in any two passes, even if only one of them is a usual step.

@@ -8,15 +8,16 @@
 #include "job/memory/footprint.h"
 #include "job/memory/kv_cache.h"
 #include "job/program/autograd.h"
+#include "job/program/data_flow.h"
 
 namespace ridgeline {
 namespace {
 
 using Use = double MemoryUse::*;
 
-struct Life {
+struct LiveRange {
   double bytes = 0;
-  size_t born = 0;  // places among the ops
+  size_t first_write = 0;  // places among the ops
   size_t last_use = 0;
   Use use = &MemoryUse::activations_mib;
 };
@@ -39,16 +40,14 @@ size_t last_microbatch(const Program& program) {
   return begin;
 }
 
-class Lives {
+class Liveness {
  public:
-  explicit Lives(const Program& program) : program_(program) {
+  explicit Liveness(const Program& program) : program_(program) {
     const size_t first = last_microbatch(program);
     accumulates_ = program.accumulates || first > 0;
     for (const Op& op : std::span(program.ops).subspan(first)) {
       if (op.is_repeat) continue;
       if (op.pass == Pass::kBackward && !op.is_recomputed) backward_of_[op.sequence] = ops_.size();
-      if (op.pass == Pass::kBackward && !op.is_recomputed && op.name == "aten::mul")
-        ++gradients_of_product_[op.sequence];
       if (op.pass == Pass::kBackward && first_backward_ == 0) first_backward_ = ops_.size();
       if (op.pass == Pass::kBackward) last_backward_ = ops_.size();
       if (op.stores_gradient && !op.work->writes.empty()) trained_.insert(op.work->writes[0].shape);
@@ -60,16 +59,16 @@ class Lives {
     backward_of_.erase(kNone);
     was_checkpointed_ =
         program.recomputes() && !any_in(program.ops, [](const Op& op) { return op.is_recomputed; });
-    for (size_t place = 0; place < ops_.size(); ++place) follow(place);
+    add_activations();
     add_state();
     add_cache();
   }
 
   Footprint footprint() const {
     std::vector<MemoryUse> curve(ops_.size() + 1);
-    for (const Life& life : lives_) {
-      curve[life.born].*life.use += life.bytes / kBytesPerMib;
-      curve[life.last_use + 1].*life.use -= life.bytes / kBytesPerMib;
+    for (const LiveRange& range : ranges_) {
+      curve[range.first_write].*range.use += range.bytes / kBytesPerMib;
+      curve[range.last_use + 1].*range.use -= range.bytes / kBytesPerMib;
     }
     curve.pop_back();
     for (size_t i = 1; i < curve.size(); ++i) {
@@ -81,12 +80,13 @@ class Lives {
     const auto place = static_cast<size_t>(peak - curve.begin());
     std::vector<LargeTensor> live;
     std::vector<std::pair<size_t, double>> by_op;
-    for (const Life& life : lives_) {
-      if (life.use != &MemoryUse::activations_mib || life.born > place || life.last_use < place)
+    for (const LiveRange& range : ranges_) {
+      if (range.use != &MemoryUse::activations_mib || range.first_write > place ||
+          range.last_use < place)
         continue;
-      const Op& op = *ops_[life.born];
-      by_op.emplace_back(&op - program_.ops.data(), life.bytes / kBytesPerMib);
-      live.push_back({std::string(op.name), op.origin->source(), life.bytes / kBytesPerMib});
+      const Op& op = *ops_[range.first_write];
+      by_op.emplace_back(&op - program_.ops.data(), range.bytes / kBytesPerMib);
+      live.push_back({std::string(op.name), op.origin->source(), range.bytes / kBytesPerMib});
     }
     return {*peak,
             thinned(curve),
@@ -100,7 +100,7 @@ class Lives {
 
  private:
   size_t end() const { return ops_.size() - 1; }
-  void hold(double bytes, Use use) { lives_.push_back({bytes, 0, end(), use}); }
+  void hold(double bytes, Use use) { ranges_.push_back({bytes, 0, end(), use}); }
 
   /// What the first product reads and the last one writes, and the cache that is returned.
   /// `generate` returns only tokens, and its cache is followed apart.
@@ -125,85 +125,84 @@ class Lives {
     return last_backward_ - (last_backward_ - first_backward_) * place / first_backward_;
   }
 
-  /// A factor is kept for the other's gradient, and a mask or a frozen gain has none.
-  bool is_scaled_by_constant(const Op& op, const Operand& factor) const {
-    if (op.name != "aten::mul" || op.sequence == kNone) return false;
-    const auto gradients = gradients_of_product_.find(op.sequence);
-    return gradients != gradients_of_product_.end() && gradients->second == 1 &&
-           any_in(op.work->reads,
-                  [&](const Operand& other) { return other.elements < factor.elements; });
-  }
-
   /// Or a weight's cast, by PyTorch's kernel or the compiler's.
   bool holds_weight(const Work& work, const Operand& operand) const {
     return operand.is_weight || (weight_shapes_.contains(operand.shape) &&
                                  (is_cast(work) || work.op_class == OpClass::kCompiled));
   }
 
-  void follow(size_t place) {
+  /// A product saves only the inputs that its backward ops read, which the data flow shows: a
+  /// frozen layer needs no input. Any other op's node may hold more than its kernels' work lists.
+  bool saves_only_what_is_read(const Op& op) const {
+    return (op.is(OpClass::kGemm) || op.is(OpClass::kConvolution) || op.name == "aten::mul") &&
+           backward_of_.contains(op.sequence);
+  }
+
+  bool saves_for_backward(size_t place) const {
+    const Op& op = *ops_[place];
+    return (op.pass == Pass::kForward || op.is_recomputed) && first_backward_ > 0 &&
+           !op.discards_activations && !(was_checkpointed_ && place < first_backward_ * 19 / 20);
+  }
+
+  /// Each storage lives from its first write to its last use, or until autograd lets it go.
+  void add_activations() {
+    const DataFlow flow(ops_);
+    std::vector<size_t> last_uses = flow.last_uses();
+    for (size_t place = 0; place < ops_.size(); ++place) {
+      const Op& op = *ops_[place];
+      add_parameters(place, flow);
+      if (!op.is_modelled() || !saves_for_backward(place)) continue;
+      const auto keep = [&](size_t value) {
+        size_t& last = last_uses[flow[value].storage];
+        last = std::max(last, kept_until(place));
+      };
+      if (keeps_inputs(op) && !saves_only_what_is_read(op))
+        std::ranges::for_each(flow.reads(place), keep);
+      for (size_t i = 0; i < op.work->writes.size(); ++i) {
+        const Operand& write = op.work->writes[i];
+        if (keeps_result(op) || is_mask(*op.work, write)) keep(flow.writes(place)[i]);
+        if (op.name == "aten::hardtanh_")  // it saves a copy of its input
+          ranges_.push_back({write.bytes(), place, kept_until(place)});
+      }
+    }
+    for (size_t storage = 0; storage < last_uses.size(); ++storage) {
+      const DataFlow::Value& first = flow[storage];
+      const size_t begin = first.writer != kNone ? first.writer : first.readers[0];
+      // The batch, or the result of an op whose work is unknown, counts if it is saved.
+      const bool is_saved_input = begin < first_backward_ &&
+                                  last_uses[storage] >= first_backward_ &&
+                                  !holds_weight(*ops_[begin]->work, first.operand);
+      if (first.storage == storage &&
+          (first.writer != kNone ? is_activation(first) : is_saved_input))
+        ranges_.push_back({first.operand.bytes(), begin, last_uses[storage]});
+    }
+  }
+
+  /// Gradients and the optimiser's state are counted apart. Clipping and averaging pass over the
+  /// parameters outside the optimiser's step.
+  bool is_activation(const DataFlow::Value& value) const {
+    const Op& op = *ops_[value.writer];
+    return op.pass != Pass::kOptimizer && !op.is(OpClass::kOptimizer) && !op.stores_gradient &&
+           (!value.operand.is_weight || op.pass == Pass::kForward || op.is_recomputed);
+  }
+
+  void add_parameters(size_t place, const DataFlow& flow) {
     const Op& op = *ops_[place];
     const Work& work = *op.work;
     if (op.stores_gradient && !work.writes.empty()) {
       gradient_bytes_ += work.writes[0].bytes();
-      return lives_.push_back(
+      return ranges_.push_back(
           {work.writes[0].bytes(), accumulates_ ? 0 : place, end(), &MemoryUse::gradients_mib});
     }
+    if (op.pass != Pass::kForward || work.op_class == OpClass::kOptimizer) return;
     // A look-up that is fused into a loop still has its table.
-    if (work.op_class == OpClass::kEmbedding && op.pass == Pass::kForward &&
-        (op.is_modelled() || op.is_compiled))
+    if (work.op_class == OpClass::kEmbedding && (op.is_modelled() || op.is_compiled))
       note_table(op);
-    // Clipping and averaging pass over the parameters outside the optimiser's step.
-    if (op.pass == Pass::kOptimizer || work.op_class == OpClass::kOptimizer || !op.is_modelled())
-      return;
-    const bool is_forward = op.pass == Pass::kForward || op.is_recomputed;
-    const bool saves = is_forward && first_backward_ > 0 && !op.discards_activations &&
-                       !(was_checkpointed_ && place < first_backward_ * 19 / 20);
-    const bool is_frozen = is_matrix_class(work.op_class) && work.reads.size() > 1 &&
-                           work.reads[1].is_weight && !trained_.empty() &&
-                           !trained_.contains(work.reads[1].shape);
-    std::map<double, std::vector<size_t>>& written = written_[is_forward ? 0 : 1];
-    std::map<double, size_t> taken;
-    std::optional<size_t> first_read;
-    for (const Operand& read : work.reads) {
-      const bool is_weight = holds_weight(work, read);
-      std::vector<size_t>& earlier = written[is_weight ? -read.bytes() : read.bytes()];
-      if (taken[read.bytes()] >= earlier.size() ||
-          (is_weight &&
-           (!is_matrix_class(work.op_class) || lives_[earlier.back()].born + 8 < place))) {
-        if (is_weight && op.pass == Pass::kForward && !trained_.contains(read.shape))
-          untrained_[read.elements] += read.bytes();
-        continue;
-      }
-      const size_t index = earlier[earlier.size() - ++taken[read.bytes()]];
-      // A square is made for the next op alone, as in a norm that is written out.
-      if (ops_[lives_[index].born]->name == "aten::pow" && index == earlier.back()) {
-        earlier.pop_back();
-        --taken[read.bytes()];
-      }
-      if (!first_read) first_read = index;
-      // A weight's cast is kept, as autocast caches it; a frozen layer needs no input for its
-      // gradient.
-      const bool is_kept = saves && keeps_inputs(op) && (is_weight || !is_frozen) &&
-                           !is_scaled_by_constant(op, read);
-      lives_[index].last_use =
-          std::max(lives_[index].last_use, is_kept ? kept_until(place) : place);
-    }
-    const bool is_in_place = op.name.ends_with('_') && op.name != "aten::copy_" && first_read;
-    for (const Operand& write : work.writes) {
-      if (write.is_weight && !is_forward) continue;
-      const bool is_mask = &write != work.writes.data() &&
-                           (element_bytes(write.dtype) == 1 || work.op_class == OpClass::kPooling);
-      const size_t until = saves && ((keeps_result(op) && !op.is_overwritten) || is_mask)
-                               ? kept_until(place)
-                               : place;
-      if (is_in_place && saves && contains(op.name, "hardtanh"))
-        lives_.push_back({write.bytes(), place, kept_until(place)});  // a copy of its input
-      if (is_in_place) {
-        lives_[*first_read].last_use = std::max(lives_[*first_read].last_use, until);
-        continue;
-      }
-      written[holds_weight(work, write) ? -write.bytes() : write.bytes()].push_back(lives_.size());
-      lives_.push_back({write.bytes(), place, until});
+    for (size_t i = 0; i < flow.reads(place).size(); ++i) {
+      const Operand& read = work.reads[i];
+      if (flow[flow.reads(place)[i]].writer == kNone && holds_weight(work, read) &&
+          !trained_.contains(read.shape))
+        untrained_[read.elements] += read.bytes();
     }
   }
 
@@ -220,8 +219,8 @@ class Lives {
     for (const CacheGrowth& growth : batch
                                          ? std::vector{CacheGrowth{0, cache_bytes_of(ops_, *batch)}}
                                          : find_cache_growth(ops_))
-      lives_.push_back({growth.bytes * program_.serving.kv_scale, growth.place, end(),
-                        &MemoryUse::kv_cache_mib});
+      ranges_.push_back({growth.bytes * program_.serving.kv_scale, growth.place, end(),
+                         &MemoryUse::kv_cache_mib});
     if (batch && batch->kind == "decode")
       hold(prompt_bytes(ops_, *batch), &MemoryUse::activations_mib);
   }
@@ -247,8 +246,8 @@ class Lives {
          &MemoryUse::optimizer_mib);
     if (const auto root = update({"_foreach_sqrt"}); root != ops_.end()) {
       update_bytes_ = gradient_bytes_;
-      lives_.push_back({update_bytes_, static_cast<size_t>(root - ops_.begin()), end(),
-                        &MemoryUse::optimizer_mib});
+      ranges_.push_back({update_bytes_, static_cast<size_t>(root - ops_.begin()), end(),
+                         &MemoryUse::optimizer_mib});
     }
     // cuBLAS keeps a workspace for each thread that calls it.
     constexpr double kWorkspaceBytes = 32 * kBytesPerMib;
@@ -258,8 +257,7 @@ class Lives {
 
   const Program& program_;
   std::vector<const Op*> ops_;
-  std::map<uint32_t, size_t> backward_of_;        // by sequence number
-  std::map<uint32_t, int> gradients_of_product_;  // likewise
+  std::map<uint32_t, size_t> backward_of_;  // by sequence number
   size_t first_backward_ = 0;
   size_t last_backward_ = 0;
   bool was_checkpointed_ = false;
@@ -267,9 +265,7 @@ class Lives {
   std::map<double, double> look_ups_;  // by the table's elements
   std::set<uint64_t> trained_;
   std::set<uint64_t> weight_shapes_;
-  std::array<std::map<double, std::vector<size_t>>, 2>
-      written_;  // by pass and size; a weight's size is negated
-  std::vector<Life> lives_;
+  std::vector<LiveRange> ranges_;
   std::map<double, double> untrained_;  // bytes, by the elements of one
   std::map<double, double> tables_;
   double gradient_bytes_ = 0;
@@ -301,6 +297,6 @@ bool has_enough_shapes(const Program& program) {
          }) > sum_over(program.ops, time_ns) / 2;
 }
 
-Footprint estimate_footprint(const Program& program) { return Lives(program).footprint(); }
+Footprint estimate_footprint(const Program& program) { return Liveness(program).footprint(); }
 
 }  // namespace ridgeline

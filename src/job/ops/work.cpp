@@ -20,13 +20,22 @@ Operand operand_of(const Tensor& tensor) {
     const uint64_t mixed = static_cast<uint64_t>(size) * 0x9E3779B97F4A7C15U;
     shape += mixed ^ (mixed >> 29);
   }
-  return {tensor.stored_elements(), tensor.dtype, false, shape};
+  return {.elements = tensor.stored_elements(), .dtype = tensor.dtype, .shape = shape};
 }
 
 Operand weight_of(const Tensor& tensor) {
   Operand operand = operand_of(tensor);
   operand.is_weight = true;
   return operand;
+}
+
+void adopt_ids(std::vector<Operand>& operands, std::vector<Operand> tensors) {
+  for (Operand& operand : operands) {
+    const auto same = std::ranges::find(tensors, operand.elements, &Operand::elements);
+    if (same == tensors.end()) continue;
+    operand.id = same->id;
+    tensors.erase(same);
+  }
 }
 
 double experts_reached(double experts, double rows) {

@@ -34,17 +34,25 @@ inline bool is_matrix_class(OpClass op_class) {
          op_class == OpClass::kAttention;
 }
 
+/// Names a tensor and its views within one step.
+using TensorId = uint32_t;
+inline constexpr TensorId kUnknownTensor = 0;  // which is unlike any other
+
 /// A tensor as an op reads or writes it.
 struct Operand {
   double elements = 0;
   Dtype dtype = Dtype::kUnknown;
   bool is_weight = false;  // or a weight's gradient: its size does not follow the batch
-  uint64_t shape = 0;      // a hash of the dimensions, in any order; 0 if unknown
+  TensorId id = kUnknownTensor;
+  uint64_t shape = 0;  // a hash of the dimensions, in any order; 0 if unknown
 
   double bytes() const { return elements * element_bytes(dtype); }
 };
 Operand operand_of(const Tensor& tensor);
 Operand weight_of(const Tensor& tensor);
+
+/// Gives each operand the id of the first unused tensor that has as many elements.
+void adopt_ids(std::vector<Operand>& operands, std::vector<Operand> tensors);
 
 /// `batch` products of an m x k matrix with a k x n one. A convolution is its implicit product;
 /// attention is queries (m) by keys (n) at a head size (k).

@@ -100,7 +100,6 @@ struct Op {
   bool is_repeat = false;             // it stands for earlier microbatches
   bool discards_activations = false;  // a forward op that keeps nothing for the backward pass
   bool is_recomputed = false;         // a forward op, run again in the backward pass
-  bool saves_inputs = false;          // a fused loop, whose backward pass starts again from them
 
   // What the recording shows around it.
   const Origin* origin = &kUnknownOrigin;
@@ -198,6 +197,7 @@ struct Program {
   ServingState serving;
   uint16_t streams = 0;
   uint32_t events = 0;
+  TensorId tensors = 0;         // the highest id
   uint32_t world_size = 0;      // as recorded
   std::string_view optimizer;   // as in "Optimizer.step#AdamW.step"
   bool is_whole_trace = false;  // so it may hold start-up, which does not recur
@@ -231,6 +231,7 @@ struct Program {
   /// The one with the most kernel time.
   uint16_t main_stream() const;
   uint16_t add_stream();
+  TensorId add_tensor() { return ++tensors; }
   /// This host's time for new work in a pass, given that of a usual host in the forward pass.
   double host_ns(double usual_ns, Pass pass = Pass::kForward) const {
     return usual_ns * host_slowness * (pass == Pass::kBackward ? backward_host_factor : 1);

@@ -26,35 +26,9 @@ bool stays_in_fp32(const Op& op) {
                     "softplus", "sum", "prod", "cumsum", "norm"});
 }
 
-/// Which type each tensor would have. A trace does not identify tensors, so an op is taken to read
-/// the latest results of the right size, as on a stack machine. When those run out it reads the
-/// residual stream: the last sum of that size, or else the first tensor of that size.
-class TypeFlow {
- public:
-  Dtype read(double elements) {
-    Tensors& tensors = by_size_[elements];
-    if (tensors.unread.empty()) return tensors.residual.value_or(Dtype::kFp32);
-    const Dtype dtype = tensors.unread.back();
-    tensors.unread.pop_back();
-    return dtype;
-  }
-  void write(double elements, Dtype dtype, bool joins) {
-    Tensors& tensors = by_size_[elements];
-    tensors.unread.push_back(dtype);
-    if (joins || !tensors.residual) tensors.residual = dtype;
-  }
-
- private:
-  struct Tensors {
-    std::vector<Dtype> unread;
-    std::optional<Dtype> residual;
-  };
-  std::unordered_map<double, Tensors> by_size_;
-};
-
 class Autocast {
  public:
-  Autocast(const Program& program, const Machine& machine)
+  Autocast(Program& program, const Machine& machine)
       : program_(program), constants_(machine.constants), half_(half_type(*machine.gpu)) {}
 
   void add(Op op) {
@@ -76,26 +50,15 @@ class Autocast {
   struct Forward {
     Dtype dtype = Dtype::kFp32;
     std::vector<Work> casts_back;
+    Renaming cast_of;  // the copies that it saves
   };
-
-  void read_types(Work& work) {
-    // Projections in a row, such as query, key and value, share their input.
-    const bool shares_input = work.op_class == OpClass::kGemm && work.reads[1].is_weight &&
-                              last_projection_ &&
-                              last_projection_->elements == work.reads[0].elements;
-    for (Operand& operand : work.reads) {
-      if (!is_float(operand.dtype) || operand.is_weight || work.op_class == OpClass::kEmbedding)
-        continue;
-      operand.dtype = shares_input ? last_projection_->dtype : flow_.read(operand.elements);
-    }
-    last_projection_.reset();
-    if (work.op_class == OpClass::kGemm && work.reads[1].is_weight)
-      last_projection_ = work.reads[0];
-  }
 
   void add_forward(Op op) {
     Work work = *op.work;
-    read_types(work);
+    for (Operand& operand : work.reads) {
+      if (const auto found = types_.find(operand.id); found != types_.end())
+        operand.dtype = found->second;
+    }
     const bool is_matrix = is_matrix_class(work.op_class);
     const bool casts_inputs = is_matrix || stays_in_fp32(op);
     // A convolution's bias is added in place, by an op of its own.
@@ -109,12 +72,12 @@ class Autocast {
     forward.dtype = dtype;
     for (Operand& operand : work.reads) {
       if (!is_float(operand.dtype) || operand.dtype == dtype) continue;
-      forward.casts_back.push_back(
-          cast_work({operand.elements, dtype, operand.is_weight, operand.shape}, operand.dtype));
+      Work cast = cast_work(operand, dtype);
+      forward.casts_back.push_back(cast_work(cast.writes[0], operand.dtype));
       if (casts_inputs || adds_bias) {
-        ops_.push_back(
-            new_op(program_, op, "cast", cast_work(operand, dtype), constants_.eager_op_host_ns));
-        operand.dtype = dtype;
+        cast.writes[0].id = forward.cast_of[operand.id] = program_.add_tensor();
+        ops_.push_back(new_op(program_, op, "cast", cast, constants_.eager_op_host_ns));
+        operand = cast.writes[0];
       } else {
         work.is_strided = true;  // mixed types take the general kernel
       }
@@ -123,9 +86,9 @@ class Autocast {
     for (Operand& operand : work.writes) {
       if (!is_float(operand.dtype)) continue;
       operand.dtype = dtype;
-      flow_.write(operand.elements, dtype,
-                  op.name.starts_with("aten::add") && !is_matrix && work.reads.size() > 1);
+      if (operand.id != kUnknownTensor) types_[operand.id] = dtype;
     }
+    rename_reads(op, forward.cast_of);
     if (casts_inputs) add_host_time(program_, op, constants_.autocast_host_ns);
     finish(std::move(op), work);
   }
@@ -133,13 +96,22 @@ class Autocast {
   void add_backward(Op op) {
     const auto forward = op.sequence == kNone ? forward_.end() : forward_.find(op.sequence);
     // The backward of a view has no forward kernel, and keeps its gradient's type.
-    if (forward != forward_.end()) gradient_type_ = forward->second.dtype;
+    if (forward != forward_.end()) {
+      gradient_type_ = forward->second.dtype;
+      rename_reads(op, forward->second.cast_of);
+    }
     Work work = *op.work;
     set_float_type(work, is_matrix_class(work.op_class) ? half_ : gradient_type_);
     std::vector<Op> casts;
     if (forward != forward_.end()) {
-      for (const Work& cast : std::exchange(forward->second.casts_back, {})) {
-        casts.push_back(new_op(program_, op, "cast", cast, constants_.eager_op_host_ns));
+      std::vector<Work>& casts_back = forward->second.casts_back;
+      // Each gradient is cast back to the type of its input as soon as it is there.
+      for (const Operand& gradient : work.writes) {
+        const auto cast = std::ranges::find(casts_back, gradient.elements, &Work::elements);
+        if (cast == casts_back.end()) continue;
+        cast->reads[0].id = cast->writes[0].id = gradient.id;
+        casts.push_back(new_op(program_, op, "cast", *cast, constants_.eager_op_host_ns));
+        casts_back.erase(cast);
       }
     }
     finish(std::move(op), work);
@@ -159,11 +131,10 @@ class Autocast {
     ops_.push_back(std::move(op));
   }
 
-  const Program& program_;
+  Program& program_;
   const Constants& constants_;
   Dtype half_;
-  TypeFlow flow_;
-  std::optional<Operand> last_projection_;
+  std::unordered_map<TensorId, Dtype> types_;      // of the forward pass's results
   std::unordered_map<uint32_t, Forward> forward_;  // by sequence number
   Dtype gradient_type_ = Dtype::kFp32;
   std::vector<Op> ops_;

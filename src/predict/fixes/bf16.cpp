@@ -31,11 +31,14 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
 
   fused_attention::fuse_fallen_back(job);
   const double logits = upcast_logits(program);
+  Renaming casts_dropped;
   for (Op& op : program.ops) {
+    rename_reads(op, casts_dropped);
     if (op.work->elements() == logits && !op.is(OpClass::kGemm)) continue;
     if (op.stores_gradient) set_float_type(op.edit_work(), Dtype::kBf16);
     if (!op.is_modelled() || op.stores_gradient) continue;
     if (is_cast(*op.work)) {
+      casts_dropped[op.work->writes[0].id] = op.work->reads[0].id;
       op.drop();
     } else if (op.work->dtype == Dtype::kFp32 || op.work->dtype == Dtype::kTf32) {
       set_float_type(op.edit_work(), Dtype::kBf16);

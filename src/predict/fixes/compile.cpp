@@ -7,10 +7,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "job/editing.h"
-#include "job/program/autograd.h"
+#include "job/program/fusion.h"
 #include "machine/cost/constants.h"
 #include "machine/cost/matrix_time.h"
-#include "predict/fixes/chains.h"
 #include "predict/fixes/channels_last.h"
 #include "predict/fixes/fix.h"
 
@@ -56,7 +55,6 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
     return nothing_to_do("the model is compiled already");
 
   const Constants& constants = job.machine.constants;
-  const Shapes weights = weight_shapes(program);
   channels_last::lay_out(job);
   std::vector<Op>& before = program.ops;
   // With no modules to go by, all but the loss is taken for the model. So it is in `generate`,
@@ -72,25 +70,24 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
                    op.work->op_class != OpClass::kCommunication;
   }
   keep_loss_eager(before, is_inside);
-  const std::vector<Chain> chains = find_chains(before, is_inside, weights);
+  const std::vector<FusionGroup> groups = find_fusion_groups(program, is_inside);
 
   std::vector<std::optional<Op>> added(before.size());
   double fused_ops = 0;
   double kernels = 0;
   double saved_bytes = 0;
-  for (const Chain& chain : chains) {
-    added[chain.ops.back()] =
-        new_op(program, before[chain.ops.back()], "triton_fused", chain.work,
-               triton_host_ns(program, before[chain.ops.back()], constants) * chain.kernels,
-               chain.kernels);
-    for (const size_t i : chain.ops) {
-      added[chain.ops.back()]->saves_inputs |= keeps_inputs(before[i]);
+  for (const FusionGroup& group : groups) {
+    added[group.ops.back()] =
+        new_op(program, before[group.ops.back()], "triton_fused", group.work,
+               triton_host_ns(program, before[group.ops.back()], constants) * group.kernels,
+               group.kernels);
+    for (const size_t i : group.ops) {
       saved_bytes += before[i].work->bytes();
       before[i].drop();
     }
-    saved_bytes -= chain.work.bytes();
-    fused_ops += static_cast<double>(chain.ops.size());
-    kernels += chain.kernels;
+    saved_bytes -= group.work.bytes();
+    fused_ops += static_cast<double>(group.ops.size());
+    kernels += group.kernels;
   }
 
   std::vector<Op> after;
@@ -153,7 +150,9 @@ const Fix kFix{
     .needs = Needs::kShapesAndGpu,
     .is_well_known = true,
     .recipe = "fused-epilogue",
-    .predicts = "fuses chains between matrix ops, pads products, and applies `channels-last`",
+    .predicts =
+        "fuses each op but the matrix ops into those that read its result, pads products, and "
+        "applies `channels-last`",
     .charges = "guards and Triton's launches. The loss and the optimiser stay eager",
 };
 

@@ -93,6 +93,22 @@ Work fused_work(const Attention& attention, bool is_backward) {
   return work;
 }
 
+/// Gives the fused kernel the inputs and the results of the ops that it replaces.
+void connect(Work& fused, std::span<const Op> replaced) {
+  std::vector<Operand> inputs;
+  std::vector<Operand> results;
+  for (const Op& op : replaced) {
+    if (!op.launches()) continue;
+    for (const Operand& read : op.work->reads) {
+      const auto is_same = [&](const Operand& other) { return other.id == read.id; };
+      if (std::erase_if(results, is_same) == 0) inputs.push_back(read);
+    }
+    append(results, op.work->writes);
+  }
+  adopt_ids(fused.reads, std::move(inputs));
+  adopt_ids(fused.writes, std::move(results));
+}
+
 bool has_fallen_back(const Program& program) {
   return any_in(program.ops, [](const Op& op) {
     return op.is(OpClass::kSoftmax) && op.called == "aten::scaled_dot_product_attention";
@@ -110,8 +126,9 @@ RewriteResult fuse_attention(Job& job) {
     if (!attention) continue;
     const bool is_backward = ops[i].work->is_backward;
     const double host_ns = job.machine.constants.attention_host_ns;
-    Op fused = new_op(program, ops[i], "fused attention", fused_work(*attention, is_backward),
-                      host_ns, is_backward ? 3 : 1);
+    Work work = fused_work(*attention, is_backward);
+    connect(work, std::span(ops).subspan(attention->first, attention->last + 1 - attention->first));
+    Op fused = new_op(program, ops[i], "fused attention", work, host_ns, is_backward ? 3 : 1);
     for (size_t j = attention->first; j <= attention->last; ++j) {
       if (ops[j].launches()) ops[j].drop();
     }

@@ -1,10 +1,12 @@
 #include <cmath>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "base/lists.h"
 #include "base/numbers.h"
 #include "base/text.h"
+#include "job/program/data_flow.h"
 #include "machine/hardware/rates.h"
 #include "machine/simulator/op_time.h"
 #include "machine/simulator/power_limit.h"
@@ -14,31 +16,45 @@
 namespace ridgeline {
 namespace {
 
-/// With only shapes to go by, an op reads the tensors of that size that were written last, and each
-/// weight is its own.
-std::vector<OpAccesses> infer_accesses(const Program& program) {
-  std::vector<OpAccesses> step;
-  std::map<double, std::vector<double>> written_by_size;
-  double free_address = 0;
-  const auto allocate = [&](double bytes) {
-    return std::exchange(free_address, std::min(4e18, free_address + std::ceil(bytes / 512) * 512));
+/// Lays the step's tensors out as the caching allocator would: each takes the last block of its
+/// size that was freed.
+std::vector<OpAccesses> place_tensors(const Program& program) {
+  const DataFlow flow(program);
+  const std::vector<size_t> last_uses = flow.last_uses();
+  std::vector<std::optional<double>> addresses(last_uses.size());  // by storage
+  std::map<double, std::vector<double>> freed;                     // by size
+  double end_address = 0;
+  const auto address_of = [&](size_t storage) {
+    std::optional<double>& address = addresses[storage];
+    if (address) return *address;
+    const double bytes = flow[storage].operand.bytes();
+    if (std::vector<double>& blocks = freed[bytes];
+        flow[storage].writer != kNone && !blocks.empty()) {
+      address = blocks.back();
+      blocks.pop_back();
+    } else {
+      address =
+          std::exchange(end_address, std::min(4e18, end_address + std::ceil(bytes / 512) * 512));
+    }
+    return *address;
   };
-  for (const Op& op : program.ops) {
-    OpAccesses& own = step.emplace_back();
-    if (!op.is_modelled()) continue;
-    std::map<double, size_t> taken;
-    for (const Operand& read : op.work->reads) {
-      const std::vector<double>& earlier = written_by_size[read.bytes()];
-      const bool is_recent =
-          !read.is_weight && op.pass != Pass::kOptimizer && taken[read.bytes()] < earlier.size();
-      own.accesses.push_back(
-          {is_recent ? earlier[earlier.size() - ++taken[read.bytes()]] : allocate(read.bytes()),
-           read.bytes(), false});
+  std::vector<OpAccesses> step(program.ops.size());
+  for (size_t op = 0; op < step.size(); ++op) {
+    std::set<size_t> dead;
+    for (const bool is_write : {false, true}) {
+      const std::span values = is_write ? flow.writes(op) : flow.reads(op);
+      const Work& work = *program.ops[op].work;
+      for (size_t i = 0; i < values.size(); ++i) {
+        const size_t storage = flow[values[i]].storage;
+        const double bytes = (is_write ? work.writes : work.reads)[i].bytes();
+        step[op].accesses.push_back({address_of(storage), bytes, is_write});
+        const DataFlow::Value& first = flow[storage];
+        if (last_uses[storage] == op && first.writer != kNone && !first.operand.is_weight)
+          dead.insert(storage);
+      }
     }
-    for (const Operand& write : op.work->writes) {
-      own.accesses.push_back({allocate(write.bytes()), write.bytes(), true});
-      written_by_size[write.bytes()].push_back(own.accesses.back().address);
-    }
+    for (const size_t storage : dead)
+      freed[flow[storage].operand.bytes()].push_back(address_of(storage));
   }
   return step;
 }
@@ -77,7 +93,7 @@ CacheChange apply_memory_system(Job& job, const Gpu& from, std::span<const OpAcc
   const Gpu& gpu = *to.gpu;
   CacheChange change{.is_recorded = !recorded.empty()};
   const std::vector<OpAccesses> inferred =
-      change.is_recorded ? std::vector<OpAccesses>() : infer_accesses(program);
+      change.is_recorded ? std::vector<OpAccesses>() : place_tensors(program);
   const std::span<const OpAccesses> accesses = change.is_recorded ? recorded : inferred;
   const std::vector<double> missed_before =
       miss_rates(program, accesses, change.is_recorded, from, change.before);
