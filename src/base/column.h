@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <new>
@@ -34,7 +35,8 @@ class Column {
     if (size_ == capacity_) grow();
     data_[size_++] = value;
   }
-  void truncate(size_t size) { size_ = size; }
+  /// Also gives back the room beyond, which may be most of a huge page.
+  void truncate(size_t size) { reallocate(std::max<size_t>(size_ = size, 1)); }
 
   uint32_t size() const { return static_cast<uint32_t>(size_); }
   bool empty() const { return size_ == 0; }
@@ -48,12 +50,14 @@ class Column {
 
  private:
   void grow() {
-    const size_t capacity = capacity_ * 2 + 64;
+    reallocate(capacity_ * 2 + 64);
+    ask_for_huge_pages();
+  }
+  void reallocate(size_t capacity) {
     void* grown = std::realloc(data_, capacity * sizeof(T));
     if (grown == nullptr) throw std::bad_alloc();
     data_ = static_cast<T*>(grown);
     capacity_ = capacity;
-    ask_for_huge_pages();
   }
   /// To fault small pages in takes longer than to fill them. The advice covers the allocator's
   /// whole mapping, since one that is split cannot be remapped.

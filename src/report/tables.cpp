@@ -197,17 +197,15 @@ std::vector<Row> time_by_class(const Workload& workload) {
 
 std::vector<Row> time_by_annotation(const Workload& workload) {
   const Timeline& timeline = workload.timeline;
-  std::vector<int64_t> launch_ns;
   std::vector<double> total_before_ns{0};
-  launch_ns.reserve(workload.launched.size());
   total_before_ns.reserve(workload.launched.size() + 1);
-  for (const uint32_t index : workload.launched) {
-    launch_ns.push_back(launch_time_ns(timeline, timeline.gpu[index]));
+  for (const uint32_t index : workload.launched)
     total_before_ns.push_back(total_before_ns.back() + timeline.gpu[index].duration_ns());
-  }
   const auto launched_before_ns = [&](int64_t time_ns) {
-    const auto at = std::lower_bound(launch_ns.begin(), launch_ns.end(), time_ns);
-    return total_before_ns[static_cast<size_t>(at - launch_ns.begin())];
+    const auto at = std::ranges::lower_bound(workload.launched, time_ns, {}, [&](uint32_t index) {
+      return launch_time_ns(timeline, timeline.gpu[index]);
+    });
+    return total_before_ns[static_cast<size_t>(at - workload.launched.begin())];
   };
   std::map<std::string_view, Row> by_name;
   for (const HostEvent& event : timeline.host) {

@@ -112,7 +112,6 @@ RankDigest digest_recording(const Workload& workload) {
                 .profiled_ms = summarise_steps(workload).profiled_ms,
                 .sm_mhz = timeline.recording ? timeline.recording->sm_mhz.value_or(0) : 0,
                 .start_ns = timeline.origin_ns + whole_span(timeline).start_ns},
-      .totals = busy_time(timeline),
       .damage = reading_warnings(timeline, Severity::kLost)};
   digest.facts.exposed_ms = digest.facts.profiled_ms - score_ms;
   if (!workload.collectives.empty()) add_steps(workload, digest);
@@ -126,6 +125,7 @@ RankDigest digest_recording(const Workload& workload) {
 
 RankDigest digest_rank(const Workload& workload, const AnalysisOptions& options) {
   RankDigest digest = digest_recording(workload);
+  digest.totals = busy_time(workload.timeline);
   const Job job = timed_job_of(workload, options);
   const Replay replay(job.program, job.machine);
   digest.bound = judge(job, replay, split_time(replay)).bound;

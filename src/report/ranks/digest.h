@@ -52,7 +52,7 @@ struct RankDigest {
   RankScore score() const { return {facts.has_gpu, facts.score_ms}; }
 };
 
-/// Without the verdict and the outlines, which take replays.
+/// Without the totals, which take memory, or the verdict and the outlines, which take replays.
 RankDigest digest_recording(const Workload& workload);
 RankDigest digest_rank(const Workload& workload, const AnalysisOptions& options);
 

@@ -53,7 +53,6 @@ void JointWhatIf::add(const Timeline& timeline) {
   const Workload workload(timeline, options_.serving);
   Job job = timed_job_of(workload, options_);
   RankDigest& digest = ranks_.emplace_back(digest_recording(workload));
-  digest.totals = {};
   digest.outlines = {outline_step(workload, job.program, job.machine)};
   for (const bool misses_ranks : {false, true}) {
     job.facts.misses_ranks = misses_ranks;

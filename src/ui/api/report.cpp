@@ -52,13 +52,10 @@ class RankAggregator {
   /// For a job's only trace, whose digest is not needed to choose the lead.
   Report finish_alone(const Workload& only, const AnalysisOptions& options) && {
     misses_ranks_ = misses_ranks(only, 1);
+    const Totals totals = busy_time(only.timeline).totals();
     Report report;
-    Totals totals;
-    in_parallel([&] { report = analyse(only, options); },
-                [&] {
-                  add(digest_recording(only));
-                  totals = std::exchange(pool_, {}).totals();
-                });
+    in_parallel([&] { report = analyse(only, options); }, [&] { add(digest_recording(only)); });
+    summaries_[0].totals = totals;
     return complete(std::move(report), totals, machine_of(only, options).gpu);
   }
 
