@@ -1,27 +1,23 @@
 #include "autograd.h"
 
+#include <torch/version.h>
+
+#if defined(RIDGELINE_WITHOUT_PLANS) || (TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 7)
+
+void ridgeline::replay::watch_backward_passes(BackwardListener& /*listener*/) {}
+
+#else
+
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/functions/tensor.h>
 #include <torch/csrc/dynamo/compiled_autograd.h>
-#include <torch/version.h>
 
 #include "allocations.h"
 #include "diversions.h"
 #include "interpreter.h"
-#include "layout.h"
-#include "modes.h"
 
 namespace ridgeline::replay {
-
-bool is_in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
-
-#if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR < 7
-
-void watch_backward_passes(BackwardListener& /*listener*/) {}
-
-#else
-
 namespace {
 
 namespace autograd = torch::autograd;
@@ -207,21 +203,20 @@ class EngineCall final : public BackwardCall {
 
 BackwardListener* backward_listener = nullptr;
 
-template <typename... Arguments>
-constexpr bool kExecuteTakes =
-    std::is_same_v<decltype(&autograd::Engine::execute),
-                   autograd::variable_list (autograd::Engine::*)(Arguments...)>;
+using Edges = const autograd::edge_list&;
+using Gradients = const autograd::variable_list&;
 
-autograd::variable_list execute(autograd::Engine* autograd_engine, const autograd::edge_list& roots,
-                                const autograd::variable_list& gradients, bool keeps_graph,
-                                bool creates_graph, bool accumulates,
-                                const autograd::edge_list& outputs) {
+/// Later releases add options, each of which is off in an ordinary pass.
+template <typename... Options>
+autograd::variable_list execute(autograd::Engine* autograd_engine, Edges roots, Gradients gradients,
+                                bool keeps_graph, bool creates_graph, bool accumulates,
+                                Edges outputs, Options... options) {
   autograd::variable_list results;
   const auto run = [&] {
     results = autograd_engine->Engine::execute(roots, gradients, keeps_graph, creates_graph,
-                                               accumulates, outputs);
+                                               accumulates, outputs, options...);
   };
-  if (creates_graph || !accumulates || !outputs.empty()) {
+  if (creates_graph || !accumulates || !outputs.empty() || (options || ...)) {
     run();
   } else {
     EngineCall call(roots, gradients, keeps_graph, run);
@@ -230,16 +225,21 @@ autograd::variable_list execute(autograd::Engine* autograd_engine, const autogra
   return results;
 }
 
+template <typename... Options>
+void* stand_in_for(autograd::variable_list (autograd::Engine::* /*method*/)(Edges, Gradients, bool,
+                                                                            bool, bool, Edges,
+                                                                            Options...)) {
+  return reinterpret_cast<void*>(&execute<Options...>);
+}
+
 }  // namespace
 
 void watch_backward_passes(BackwardListener& listener) {
   backward_listener = &listener;
-  if (kExecuteTakes<const autograd::edge_list&, const autograd::variable_list&, bool, bool, bool,
-                    const autograd::edge_list&>)
-    replace_import("libtorch_python", "_ZN5torch8autograd6Engine7executeE",
-                   reinterpret_cast<void*>(&execute));
+  replace_import("libtorch_python", "_ZN5torch8autograd6Engine7executeE",
+                 stand_in_for(&autograd::Engine::execute));
 }
 
-#endif
-
 }  // namespace ridgeline::replay
+
+#endif

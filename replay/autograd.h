@@ -5,6 +5,10 @@
 
 #include "call.h"
 
+namespace torch::autograd {
+TORCH_API int get_current_graph_task_id();
+}
+
 namespace ridgeline::replay {
 
 /// All that decides which ops a backward pass dispatches, and on what.
@@ -41,6 +45,6 @@ class BackwardListener {
 void watch_backward_passes(BackwardListener& listener);
 
 /// Whether this thread is running a backward pass.
-bool is_in_backward();
+inline bool is_in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
 
 }  // namespace ridgeline::replay

@@ -51,8 +51,9 @@ class Governor {
 
   /// Roughly, in eager launches.
   static double savings(const Tally& tally) {
-    return 0.8 * static_cast<double>(tally.replayed) - 2 * static_cast<double>(tally.captured) -
-           0.5 * static_cast<double>(tally.late) - 0.1 * static_cast<double>(tally.eager);
+    const auto count = [](uint64_t number) { return static_cast<double>(number); };
+    return 0.8 * count(tally.replayed) - 3 * count(tally.launches) - 2 * count(tally.captured) -
+           0.5 * count(tally.late) - 0.1 * count(tally.eager);
   }
 
   bool may_rest_;

@@ -124,7 +124,10 @@ void Stretch::do_work(Graphs::Conditions conditions) {
       captured_ops_ += ops;
       tally_.captured += ops;
       [[fallthrough]];
-    case Graphs::Outcome::kLaunched: tally_.replayed += ops; break;
+    case Graphs::Outcome::kLaunched:
+      tally_.replayed += ops;
+      ++tally_.launches;
+      break;
     case Graphs::Outcome::kNone: tally_.late += ops; run_late(end_->graphs->program());
   }
 }

@@ -66,7 +66,7 @@ def test_a_failed_build_names_its_log_and_is_tried_again(monkeypatch, tmp_path):
         monkeypatch.setenv("CXX", f"sh -c 'echo {attempt}; exit 1'")
         with pytest.raises(build.BuildError, match=r"compiler\.log"):
             build.Build("cpu").wait()
-        assert next(tmp_path.rglob("compiler.log")).read_text() == f"{attempt}\n"
+        assert next(tmp_path.rglob("compiler.log")).read_text().startswith(attempt)
 
 
 def test_a_built_engine_needs_no_compiler(engine, monkeypatch):

@@ -62,7 +62,9 @@ class Build:
 
     def _begin(self) -> None:
         """The compiler inherits the lock, so that other jobs wait for it and start no second."""
-        command = shlex.join(self._command())
+        command = shlex.join([*self._command(), "-o", "partial.so"])
+        # A later PyTorch may change autograd's insides, and the rest of the engine can do without.
+        command = f"{command} || {command} -DRIDGELINE_WITHOUT_PLANS"
         self._folder.mkdir(parents=True, exist_ok=True)
         with open(self._folder / "lock", "w") as lock:
             try:
@@ -73,7 +75,7 @@ class Build:
                 return
             self._copy_sources()
             self._compiler = subprocess.Popen(
-                f"exec >{_LOG} 2>&1; {command} -o partial.so && mv partial.so {_LIBRARY}",
+                f"exec >{_LOG} 2>&1; {command} && mv partial.so {_LIBRARY}",
                 shell=True,
                 cwd=self._folder,
                 env={**os.environ, "TMPDIR": str(self._folder)},
