@@ -18,8 +18,10 @@ constexpr size_t kMaxListItems = 128;
 constexpr size_t kMaxStretchOps = 64;
 /// Nothing but the job's own need ends a stretch before this length.
 constexpr size_t kUsefulStretchOps = 24;
-/// A graph of fewer ops costs more than it saves.
+/// A graph of fewer launches costs more than it saves.
 constexpr size_t kMinStretchOps = 3;
+/// Most ops count as one launch. cuDNN's RNNs make some for each step of the sequence.
+constexpr size_t kRnnLaunches = 64;
 /// A stretch holds its ops' results until it is launched, and is launched once they take this much.
 constexpr int64_t kMaxHeldBytes = 512 * kMib;
 

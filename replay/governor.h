@@ -52,8 +52,8 @@ class Governor {
   /// Roughly, in eager launches.
   static double savings(const Tally& tally) {
     const auto count = [](uint64_t number) { return static_cast<double>(number); };
-    return 0.8 * count(tally.replayed) - 3 * count(tally.launches) - 2 * count(tally.captured) -
-           0.5 * count(tally.late) - 0.1 * count(tally.eager);
+    return 0.8 * count(tally.spared_launches) - 3 * count(tally.launches) -
+           2 * count(tally.captured) - 0.5 * count(tally.late) - 0.1 * count(tally.eager);
   }
 
   bool may_rest_;

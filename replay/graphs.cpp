@@ -53,8 +53,8 @@ Graphs::Outcome Graphs::launch(std::span<const Slot> slots, Conditions condition
 
   auto& usual = *usual_.try_emplace(usual_placement(slots, conditions.has_other_streams)).first;
   const int64_t bytes = staged_bytes(usual.first);
-  const auto ops = static_cast<int64_t>(program_.size());
-  if (bytes > std::max(kNegligibleBytes, kCheapStagedBytesPerOp * ops)) {
+  const auto launches = static_cast<int64_t>(program_.launches());
+  if (bytes > std::max(kNegligibleBytes, kCheapStagedBytesPerOp * launches)) {
     auto& exact = *exact_.try_emplace(with_large_slots_fixed(usual.first, slots)).first;
     if (is_ready(exact, exact_graphs_ < kExactGraphsPerUsual * usual_.size())) {
       exact_graphs_ += outcome == Outcome::kCapturedAndLaunched;
@@ -62,7 +62,7 @@ Graphs::Outcome Graphs::launch(std::span<const Slot> slots, Conditions condition
       return outcome;
     }
   }
-  if (!is_ready(usual, bytes <= kMaxStagedBytesPerOp * ops)) return Outcome::kNone;
+  if (!is_ready(usual, bytes <= kMaxStagedBytesPerOp * launches)) return Outcome::kNone;
   replay(usual.second, slots, device);
   return outcome;
 }

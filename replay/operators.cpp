@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string_view>
 
+#include "bounds.h"
+
 namespace ridgeline::replay {
 namespace {
 
@@ -17,10 +19,11 @@ bool is_declared_written(const c10::Argument& argument) {
   return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
 }
 
-/// The schemas of batch normalisation and RReLU do not own up to what they update.
+/// The schemas of batch normalisation, RReLU and the RNNs do not own up to what they update.
 bool is_written(const c10::Argument& argument) {
   return is_declared_written(argument) || argument.name().starts_with("running_") ||
-         argument.name() == "noise";
+         argument.name() == "noise" || argument.name() == "dropout_state" ||
+         argument.name() == "reserve";
 }
 
 bool is_composite(const c10::OperatorHandle& op) {
@@ -39,26 +42,10 @@ bool is_view(const c10::OperatorHandle& op) {
 /// These read a whole storage or a place in it, keep state of their own, or change their operand's
 /// storage only for some operands. No run of them would show that.
 bool hides_what_it_does(const c10::OperatorHandle& op) {
-  return is_named(op, {"as_strided_copy",
-                       "as_strided_scatter",
-                       "diagonal_scatter",
-                       "select_scatter",
-                       "slice_scatter",
-                       "_reshape_alias_copy",
-                       "copy",
-                       "resize",
-                       "resize_as",
-                       "set",
-                       "resize_",
-                       "resize_as_",
-                       "_resize_output_",
-                       "set_",
-                       "_cudnn_rnn",
-                       "_cudnn_rnn_backward",
-                       "_cudnn_init_dropout_state",
-                       "_cudnn_ctc_loss",
-                       "_print",
-                       "_assert_async"});
+  return is_named(op, {"as_strided_copy", "as_strided_scatter", "diagonal_scatter",
+                       "select_scatter", "slice_scatter", "_reshape_alias_copy", "copy", "resize",
+                       "resize_as", "set", "resize_", "resize_as_", "_resize_output_", "set_",
+                       "_cudnn_init_dropout_state", "_cudnn_ctc_loss", "_print", "_assert_async"});
 }
 
 }  // namespace
@@ -87,6 +74,7 @@ Traits Traits::of(const c10::OperatorHandle& op) {
   traits.may_be_owed = traits.has_static_results && !hides_what_it_does(op);
   // Indexing has that tag for the sake of masks, which a Call refuses.
   if (schema.name() == "aten::index") traits.may_be_owed = true;
+  if (is_named(op, {"_cudnn_rnn", "_cudnn_rnn_backward"})) traits.launches = kRnnLaunches;
   traits.is_random = op.hasTag(at::Tag::nondeterministic_seeded);
   for (const c10::Argument& argument : schema.arguments())
     traits.writes.push_back(is_written(argument));

@@ -21,6 +21,8 @@ struct Traits {
   /// Whether the layouts of its results follow from those of its operands.
   bool has_static_results = false;
   bool is_random = false;
+  /// Roughly how many it makes, and so what a graph spares.
+  size_t launches = 1;
   /// By argument.
   std::vector<bool> writes;
   /// For fused attention, which hands its dropout's seed from forward to backward on the CPU,

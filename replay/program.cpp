@@ -43,6 +43,7 @@ Program::Program(std::vector<Step> steps, c10::Device device)
     : steps_(std::move(steps)), device_(device) {
   for (size_t index = 0; index < steps_.size(); ++index) {
     const auto& [signature, links, first_made_slot] = steps_[index];
+    launches_ += signature->launches;
     uses_.resize(first_made_slot);
     for (size_t operand = 0; operand < links.size(); ++operand) {
       const auto& [slot, offset_bytes] = links[operand];

@@ -58,7 +58,7 @@ class Program {
 
   Program(std::vector<Step> steps, c10::Device device);
 
-  size_t size() const { return steps_.size(); }
+  size_t launches() const { return launches_; }
   bool has_draws() const;
   /// By slot.
   const std::vector<Use>& uses() const { return uses_; }
@@ -76,6 +76,7 @@ class Program {
 
   std::vector<Step> steps_;
   std::vector<Use> uses_;
+  size_t launches_ = 0;
   c10::Device device_;
 };
 

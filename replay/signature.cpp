@@ -15,6 +15,7 @@ class Observation {
   Observation(const c10::OperatorHandle& op, const Traits& traits, const Call& call,
               c10::ArrayRef<c10::IValue> arguments)
       : traits_(traits), signature_(std::make_unique<Signature>(Signature{op, ThreadMode::now()})) {
+    signature_->launches = traits.launches;
     signature_->mode.excluded = signature_->mode.excluded | kOwnKeys;
     torch::jit::Stack& kept = signature_->arguments;
     append_copies(arguments, kept);
@@ -79,7 +80,8 @@ class Observation {
   bool add_return(Position position, const at::Tensor& tensor, const AllocationWatch& allocations,
                   c10::Device device) {
     const c10::Argument& declared = signature_->op.schema().returns()[position.value];
-    if (declared.alias_info() != nullptr) return add_echo(position, tensor, *declared.alias_info());
+    if (add_echo(position, tensor, declared.alias_info())) return true;
+    if (declared.alias_info() != nullptr) return false;
     if (tensor.device() != device) return traits_.dropout_argument && is_dropout_seed(declared);
     if (!is_plain(tensor)) return false;
 
@@ -98,11 +100,15 @@ class Observation {
     return true;
   }
 
-  bool add_echo(Position position, const at::Tensor& tensor, const c10::AliasInfo& alias) {
-    const auto& declared = signature_->op.schema().arguments();
+  /// An RNN hands back its flat weights, though its schema does not say so.
+  bool add_echo(Position position, const at::Tensor& tensor, const c10::AliasInfo* alias) {
+    const auto& arguments = signature_->op.schema().arguments();
     for (size_t index = 0; index < operands_.size(); ++index) {
-      const c10::AliasInfo* own = declared[signature_->operands[index].position.value].alias_info();
-      if (own == nullptr || *own != alias || !operands_[index].first.is_same(tensor)) continue;
+      const c10::Argument& argument = arguments[signature_->operands[index].position.value];
+      const c10::AliasInfo* own = argument.alias_info();
+      const bool may_be_it =
+          alias != nullptr ? own != nullptr && *own == *alias : argument.name() == "weight_buf";
+      if (!may_be_it || !operands_[index].first.is_same(tensor)) continue;
       signature_->echoes.push_back({position, index});
       return true;
     }

@@ -29,7 +29,7 @@ struct Signature {
     int64_t offset_bytes;
   };
 
-  /// An operand that the op returns, having written it.
+  /// An operand that the op returns.
   struct Echo {
     Position position;
     size_t operand;
@@ -47,6 +47,7 @@ struct Signature {
   std::vector<Allocation> buffers;
   /// By how much it advances the generator's offset.
   uint64_t draws = 0;
+  size_t launches = 1;
 
   /// Runs the call by `run`, which leaves its results on the stack. Null if it cannot be owed.
   static std::unique_ptr<Signature> observe(const c10::OperatorHandle& op, const Traits& traits,

@@ -127,6 +127,7 @@ void Stretch::do_work(Graphs::Conditions conditions) {
     case Graphs::Outcome::kLaunched:
       tally_.replayed += ops;
       ++tally_.launches;
+      tally_.spared_launches += end_->launches;
       break;
     case Graphs::Outcome::kNone: tally_.late += ops; run_late(end_->graphs->program());
   }

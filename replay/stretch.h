@@ -13,8 +13,9 @@ struct Tally {
   uint64_t captured = 0;  // of those, into a new graph
   uint64_t late = 0;      // owed, and then run one by one
   uint64_t eager = 0;
-  uint64_t launches = 0;        // of graphs
-  uint64_t planned_passes = 0;  // backward passes that were not dispatched
+  uint64_t launches = 0;         // of graphs
+  uint64_t spared_launches = 0;  // by those
+  uint64_t planned_passes = 0;   // backward passes that were not dispatched
 
   uint64_t all() const { return replayed + late + eager; }
 };

@@ -29,7 +29,8 @@ Tape::Node* Tape::follow(Node& node, const Step& step) {
   const auto known = std::ranges::find(children, step, &Node::step);
   Node* next = known != children.end() ? *known : nullptr;
   if (next == nullptr && has_room_for(node, step))
-    next = children.emplace_back(&nodes_.emplace_back(Node{step, &node, node.length + 1}));
+    next = children.emplace_back(&nodes_.emplace_back(
+        Node{step, &node, node.length + 1, node.launches + step.signature->launches}));
   if (next != nullptr) ++next->visits;
   return next;
 }
@@ -70,7 +71,7 @@ bool Tape::leads_nowhere(const Signature& first) {
 
 void Tape::note_end(const Node& node, const Signature& first) {
   Start& start = starts_[&first];
-  if (node.length >= kMinStretchOps) start.false_starts = 0;
+  if (node.launches >= kMinStretchOps) start.false_starts = 0;
   start.long_stretches += node.length >= kUsefulStretchOps;
 }
 

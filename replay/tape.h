@@ -14,7 +14,8 @@ class Tape {
   struct Node {
     Step step;
     Node* parent = nullptr;
-    size_t length = 0;  // of the path to here
+    size_t length = 0;    // of the path to here
+    size_t launches = 0;  // likewise
     uint64_t visits = 0;
     std::vector<Node*> children;
     /// If a stretch has ended here.

@@ -7,7 +7,7 @@ import os
 import pytest
 import torch
 import torch.nn.functional as F
-from comparing import DEVICE, replayed_share
+from comparing import DEVICE, needs_gpu, replayed_share
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -43,6 +43,36 @@ def test_a_transformer_with_dropout(engine):
             return train(model, shape=(4, 6, 16))
 
     assert replayed_share(engine, job) > 0.6
+
+
+@needs_gpu
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+@pytest.mark.parametrize("dropout", [0, 0.3])
+def test_cudnns_recurrent_layers(engine, kind, dropout):
+    def job():
+        model = kind(16, 200, 2, dropout=dropout, bidirectional=kind is nn.GRU).to(DEVICE)
+
+        def loss_of(x, step):
+            if step == 70:
+                torch.manual_seed(5)  # which restarts cuDNN's own generator
+            return model(x[: 12 if step % 2 else 9])[0].square().mean()
+
+        return train(model, loss_of, steps=100, shape=(12, 4, 16))
+
+    assert replayed_share(engine, job) > 0.5
+
+
+def test_common_ops_after_an_odd_shape_are_replayed(engine):
+    def job():
+        x, sums = torch.randn(400, device=DEVICE), []
+        for step in range(600):
+            y = x[: 1 + step * 7 % 300].sin().sum()
+            for _ in range(20):
+                y = y.cos() + 1
+            sums.append(y.item())
+        return sums
+
+    assert replayed_share(engine, job) > 0.85
 
 
 def test_convolutions_and_running_statistics_under_autocast(engine):

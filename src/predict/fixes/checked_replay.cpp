@@ -29,9 +29,18 @@ bool reads_growing_cache(const Program& program, const Op& op) {
 bool can_be_owed(const Program& program, const Op& op, uint16_t main_stream) {
   return op.launches() && !op.is_in_graph() && !op.is_compiled && !breaks_graph(op) &&
          op.stream() == main_stream && op.work->op_class != OpClass::kCommunication &&
-         op.work->op_class != OpClass::kTransfer && !contains(op.name, "cudnn_rnn") &&
-         op.work->bytes() <= replay::kLargestOpBytes && !has_changing_scalar(program, op) &&
-         !reads_growing_cache(program, op);
+         op.work->op_class != OpClass::kTransfer && op.work->bytes() <= replay::kLargestOpBytes &&
+         !has_changing_scalar(program, op) && !reads_growing_cache(program, op);
+}
+
+bool is_rnn(const Op* op) { return contains(op->name, "cudnn_rnn"); }
+
+/// A hook, a compiled graph or a checkpoint has autograd run the pass. So does a sync in it.
+bool has_backward_plan(const Program& program) {
+  return !any_in(program.ops, [](const Op& op) {
+    return op.pass == Pass::kBackward && (op.is_compiled || op.is_recomputed || breaks_graph(op) ||
+                                          op.work->op_class == OpClass::kCommunication);
+  });
 }
 
 /// Runs of ops that can be owed, each of which becomes a graph.
@@ -40,25 +49,30 @@ std::vector<std::vector<Op*>> find_stretches(Program& program) {
   const uint16_t main_stream = program.main_stream();
   for (Op& op : program.ops) {
     const bool is_owed = can_be_owed(program, op, main_stream);
+    if (is_owed && !stretches.back().empty() && stretches.back().back()->pass != op.pass)
+      stretches.emplace_back();
     if (is_owed) stretches.back().push_back(&op);
     if (is_owed ? stretches.back().size() == replay::kMaxStretchOps
                 : op.launches() || breaks_graph(op))
       stretches.emplace_back();
   }
-  std::erase_if(stretches,
-                [](const auto& stretch) { return stretch.size() < replay::kMinStretchOps; });
+  std::erase_if(stretches, [](const std::vector<Op*>& stretch) {
+    return stretch.size() < replay::kMinStretchOps && !any_in(stretch, is_rnn);
+  });
   return stretches;
 }
 
-/// The Python and the autograd between its ops stay, and all come before the one launch.
-void launch_as_graph(const Program& program, const std::vector<Op*>& stretch) {
+/// What is left of the host's work for its ops comes before the one launch.
+void launch_as_graph(const Program& program, const std::vector<Op*>& stretch, bool has_plan) {
   double host_ns = program.host_ns(kStretchLaunchNs);
   Action* first_launch = nullptr;
   for (Op* op : stretch) {
     op->inner_host_ns = 0;
+    const bool is_spared = is_rnn(op) || (has_plan && op->pass == Pass::kBackward);
     for (Action& action : op->actions) {
       if (action.kind == Action::Kind::kOwnWork) continue;
-      host_ns += kOwedHostShare * std::exchange(action.host_ns, 0);
+      host_ns +=
+          (is_spared ? kPlannedHostShare : kOwedHostShare) * std::exchange(action.host_ns, 0);
       if (action.kind != Action::Kind::kLaunch) continue;
       action.in_graph = true;
       if (first_launch == nullptr) first_launch = &action;
@@ -88,12 +102,13 @@ RewriteResult replay_checked(Job& job) {
     return nothing_to_do("the job uses graphs already, or launches too little");
 
   const double eager_forward_ns = forward_ns(program);
+  const bool has_plan = has_backward_plan(program);
   double ops = 0;
   double host_ns = 0;
   for (const std::vector<Op*>& stretch : stretches) {
     ops += static_cast<double>(stretch.size());
     host_ns += sum_over(stretch, [](const Op* op) { return op->host_ns(); });
-    launch_as_graph(program, stretch);
+    launch_as_graph(program, stretch, has_plan);
   }
   for (Op& op : program.ops) op.thread = program.ops.front().thread;  // the backward pass too
   // An evaluation or a rollout calls the same models, and gains as their forward passes do.
