@@ -114,6 +114,7 @@ void Stretch::settle(Graphs::Conditions conditions) {
 void Stretch::do_work(Graphs::Conditions conditions) {
   const size_t ops = end_->length;
   if (first_ != nullptr) tape_.note_end(*end_, *first_);
+  end_->ends_on_other_threads += !conditions.may_capture;
   if (!end_->graphs)
     end_->graphs = std::make_unique<Graphs>(Program(end_->path(), device_->id()), slots_);
   is_launching_ = true;

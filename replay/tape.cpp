@@ -57,6 +57,8 @@ bool Tape::is_time_to_launch(const Node& node, int64_t held_bytes) {
     cuts_.insert(hash_of_last_ops(node));
     return true;
   }
+  // Another thread always needs the work here, and could not capture it.
+  if (node.children.empty() && node.ends_on_other_threads >= kVisitsToCapture) return true;
   if (node.length < kUsefulStretchOps) return false;
   const bool always_ends_here = node.children.empty() && node.graphs && node.graphs->has_any();
   return always_ends_here || cuts_.contains(hash_of_last_ops(node));

@@ -17,6 +17,7 @@ class Tape {
     size_t length = 0;    // of the path to here
     size_t launches = 0;  // likewise
     uint64_t visits = 0;
+    uint32_t ends_on_other_threads = 0;
     std::vector<Node*> children;
     /// If a stretch has ended here.
     std::unique_ptr<Graphs> graphs;

@@ -36,6 +36,12 @@ _DTYPES = {torch.float16, torch.bfloat16, torch.float32, torch.float64}
 _OWN_WAYS = ("fused", "capturable", "differentiable", "has_sparse_grad")
 
 
+@functools.cache
+def _one() -> torch.Tensor:
+    """On the host, a number would be wrapped in a tensor again for each weight."""
+    return torch.ones((), device="cpu")
+
+
 @functools.lru_cache(maxsize=64)
 def _table_of_counts(device: torch.device, first: int) -> torch.Tensor:
     """Each lies 16 bytes from the next, so that all steps look alike to cuda-graphs."""
@@ -63,7 +69,7 @@ def _fused_adam(kernel: str, _: Function, lists: Lists, settings: dict[str, Any]
     for (device, _, count), places in groups.items():
         chosen = [[part[place] for place in places] if part else [] for part in tensors]
         update(*chosen, [_count_on(device, count)] * len(places), **numbers, **switches)
-    torch._foreach_add_(steps, [torch.ones((), device="cpu")] * len(steps))  # faster than a number
+    torch._foreach_add_(steps, [_one()] * len(steps))
 
 
 def _fused_sgd(plain: Function, lists: Lists, settings: dict[str, Any]) -> None:
