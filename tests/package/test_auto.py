@@ -203,6 +203,19 @@ def test_old_objects_are_set_aside_but_a_collection_that_is_asked_for_frees_them
         fixes.undo()
 
 
+def test_a_model_that_the_script_drops_is_freed_before_the_next_is_built(apply):
+    apply("auto")
+    gc.disable()
+    try:
+        (model := nn.Linear(1, 1))(torch.ones(1))
+        weight = weakref.ref(model.weight)
+        del model
+        nn.Linear(1, 1)
+        assert weight() is None
+    finally:
+        gc.enable()
+
+
 def test_threads_are_given_back_unless_the_script_has_chosen_anew(apply, monkeypatch):
     monkeypatch.setattr(threads, "own_cores", lambda: 2)
     fixes, before, counts = Fixes("", [threads.Threads]), torch.get_num_threads(), []

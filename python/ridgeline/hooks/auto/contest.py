@@ -58,6 +58,9 @@ class Contest:
 
     def note_pair(self, with_s: float, without_s: float, steps: int, now_s: float) -> None:
         """The times are of a step, and `steps` were taken each way."""
+        if self.is_settled:  # so this is a review, in which only the verdict counts of the past
+            self._is_presumed = self.pays
+            self._gains.clear()
         self.pairs += 1
         self._gains.append(math.log(without_s / with_s))
         # Most of a small difference is noise, which costs nothing.

@@ -13,6 +13,7 @@ import torch
 
 from ..core import state
 
+LIMITING_BUSY_SHARE = 0.8  # from which the GPU counts as the job's limit
 INTERVAL_S = 0.25
 MIN_SAMPLES = 4
 RECENT_SAMPLES = 40

@@ -18,7 +18,8 @@ from ..appliers._applier import ModelApplier, ProcessApplier
 from ..core import state
 from ..observe.clock import synchronized_job_seconds
 from .candidates import CANDIDATES, Candidate
-from .contest import FIRST_REVIEW_S, Contest
+from .contest import FIRST_REVIEW_S, MAX_PAIRS, Contest
+from .gpu_load import LIMITING_BUSY_SHARE
 from .signs import Signs
 
 SPELL_S = 0.04
@@ -102,11 +103,13 @@ class Phase:
 
     def _is_chosen(self, candidate: Candidate) -> bool:
         contest = self.contests.get(candidate.fix)
-        if contest and candidate.learns:
-            # Compiled code leaves it nothing to learn.
-            is_learning = self.age_s < MIN_LEARNING_S and not state.compilations()
-            return contest.pays or not contest.is_clear or is_learning
-        return contest is not None and contest.pays
+        if contest is None or contest.pays or not candidate.learns:
+            return contest is not None and contest.pays
+        if contest.is_clear:  # compiled code leaves it nothing to learn
+            return self.age_s < MIN_LEARNING_S and not state.compilations()
+        # It watches even in a pause, so where the host is the limit a tie is a loss.
+        is_tie = contest.is_settled and contest.pairs > MAX_PAIRS
+        return not is_tie or (self._signs.gpu.busy_share or 1) > LIMITING_BUSY_SHARE
 
     def _call_for_fixes(self) -> None:
         signs = self._signs

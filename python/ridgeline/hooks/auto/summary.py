@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from ..appliers import _ledger as ledger
 from ..appliers._applier import ProcessApplier
 from ..core import state
+from .gpu_load import LIMITING_BUSY_SHARE
 from .phase import Phase
 
 MIN_PHASE_SHARE = 0.02  # of the time in all steps, for a phase to be spoken of
 LIMITING_INPUT_SHARE = 0.2
-LIMITING_GPU_SHARE = 0.85
 
 
 def lines(
@@ -65,7 +65,7 @@ def _gains_in(phase: Phase) -> str:
 def _limit(phases: Mapping[str, Phase], gpu_share: float | None) -> str:
     main = max(phases.values(), key=lambda phase: phase.age_s)
     input_share = main.input_s / main.age_s
-    if gpu_share is not None and gpu_share >= LIMITING_GPU_SHARE:
+    if gpu_share is not None and gpu_share >= LIMITING_BUSY_SHARE:
         return f"the GPU limits the job now: it is busy {gpu_share:.0%} of the time."
     if input_share >= LIMITING_INPUT_SHARE:
         reason = ledger.reason_against("workers")

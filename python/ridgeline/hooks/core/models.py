@@ -6,22 +6,26 @@ None, so a copy never runs the original's weights, and a saved model needs nothi
 
 from __future__ import annotations
 
+import gc
 import inspect
 import threading
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
 import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from .patches import Function, Patches
-from .state import is_being_exported, is_being_traced
+from .state import is_being_exported, is_being_traced, is_dry_run
 
 Call = Callable[..., Any]
 Wrap = Callable[[torch.nn.Module, Call], Call]
 
 CALLS_WITH_NO_NEW_MODEL = 30
+TIME_PER_COLLECTION = 100
 _NOTE = "_wrapped_call"
 
 
@@ -99,11 +103,25 @@ class ModelCalls:
         self._calls_left = CALLS_WITH_NO_NEW_MODEL
         self._classes, self._search = Patches(), Patches()
         self._search.add(torch.nn.Module, "__call__", self._watch)
+        self._has_run, self._next_collection_s = False, 0.0
+        self._hook = register_module_parameter_registration_hook(self._free_dropped_models)
 
     def remove(self) -> None:
         self._calls_left = 0
         self._search.undo()
         self._classes.undo()
+        self._hook.remove()
+        for part in list(self._parts.values()):
+            vars(part).pop(_NOTE, None)
+
+    def _free_dropped_models(self, *_: Any) -> None:
+        """As the job builds another. A model's note refers back to it, so `del` does not."""
+        if is_being_traced() or is_dry_run() or self._thread.is_in_model:
+            return
+        if self._has_run and self._parts and (now_s := time.monotonic()) > self._next_collection_s:
+            self._has_run = False
+            gc.collect()
+            self._next_collection_s = now_s + TIME_PER_COLLECTION * (time.monotonic() - now_s)
 
     def _watch(self, plain: Function) -> Function:
         def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +140,7 @@ class ModelCalls:
         return call
 
     def _run(self, call: Call, args: Any, kwargs: Any) -> Any:
-        self._thread.is_in_model = True
+        self._thread.is_in_model = self._has_run = True
         try:
             if self._calls_left <= 0:
                 return call(*args, **kwargs)
