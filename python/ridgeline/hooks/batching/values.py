@@ -127,7 +127,10 @@ class Numbers(_InNumPy):
         if not is_plain or act is operator.pow or any(np.result_type(x).kind == "b" for x in plain):
             raise Unbatchable("it computes with a number as NumPy would not")
         with np.errstate(all="raise"):
-            if act is operator.mul and abs(act(*(np.float64(x) for x in plain))).max() >= 2.0**63:
+            if (
+                act is operator.mul
+                and abs(act(*(np.asarray(x, float) for x in plain))).max() >= 2.0**63
+            ):
                 raise Unbatchable("a product is too large for NumPy")
             return Numbers(act(*plain))
 
@@ -253,7 +256,8 @@ class Tensors(Each):
         return self.recipe if self.recipe.steps else self.recipe.source.contiguous()
 
     def combined(self, act: Any, operands: tuple[Any, Any]) -> Each:
-        other = operands[is_first := operands[0] is self]
+        is_first = operands[0] is self
+        other = operands[1 if is_first else 0]
         if type(other) in NUMBERS:
             return self.then(_with_scalar, act, other, is_first)
         return mapped(act, *operands)
