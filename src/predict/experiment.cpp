@@ -32,7 +32,7 @@ void spread_over_gpus(Experiment::Run& run, const Cluster& cluster) {
   split_tensors(program, layout, platform);
   program.accumulates |= layout.microbatches > 1;
   const std::optional<MemoryUse> alone = run.job.memory_use();
-  const MemoryUse spread =
+  const std::optional<MemoryUse> spread =
       scale_out(run.job, count_layers(program), alone.value_or(MemoryUse()), layout, platform);
   if (alone) run.memory = spread;
   run.basis = Basis::kModelled;

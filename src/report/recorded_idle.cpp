@@ -11,6 +11,7 @@
 #include "decode/timeline/lookup.h"
 #include "frontends/trace/overheads.h"
 #include "report/recorded_step.h"
+#include "machine/cost/constants.h"
 
 namespace ridgeline {
 namespace {
@@ -32,7 +33,6 @@ constexpr std::array<std::string_view, 9> kCauseNames{
 
 constexpr int64_t kClockSkewNs = 5'000;  // between the host's stamps and the GPU's
 constexpr double kLongGapNs = 200'000;   // longer than one op takes to launch
-constexpr double kMaxGraphGapNs = 50'000;
 constexpr double kOwnWorkGapNs = 2'000'000;
 constexpr int64_t kPauseNs = 20'000'000;  // no dispatch takes so long to reach its launch
 constexpr size_t kRowsWithSource = 200;

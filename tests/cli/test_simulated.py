@@ -5,7 +5,7 @@ import json
 
 import pytest
 from pytest import approx
-from traces import FIXTURES, refusal, report
+from traces import FIXTURES, ask, refusal, report
 
 OP_LOG = FIXTURES / "op-log-format-1.json.gz"
 TRACE = FIXTURES / "recording-format-1-simulated.json.gz"
@@ -51,3 +51,12 @@ def test_the_step_is_the_log_s_own_work_and_waits():
 )
 def test_a_log_that_cannot_be_read_is_refused(change, cause):
     assert cause in refusal("report", "-", stdin=op_log(change))
+
+
+def test_a_job_that_is_sharded_already_is_not_sharded_again():
+    log = op_log(lambda _: None).replace("all_reduce", "reduce_scatter")
+    same = ask("whatif", log, "--gpus", 8, "--sharded")
+    assert same["after"]["peak_mib"] == same["before"]["peak_mib"]
+    assert same["after"]["step_ms"] == approx(same["before"]["step_ms"])
+    assert ask("whatif", log, "--gpus", 2)["after"]["peak_mib"] is None
+    assert "shards its state" in refusal("whatif", "-", "--pipeline-parallel", 2, stdin=log)

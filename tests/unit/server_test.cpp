@@ -11,7 +11,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr Scheduler kRoomy{.batch_tokens = 8192, .most_requests = 64, .cache_requests = 1e6};
+constexpr Scheduler kRoomy{.batch_tokens = 8192, .max_requests = 64, .cache_requests = 1e6};
 
 double mean(const std::vector<double>& values) {
   return sum_over(values, std::identity()) / static_cast<double>(values.size());
@@ -23,7 +23,7 @@ PassCost plain_pass(double /*decoding*/, double prompt_tokens) {
 }
 
 TEST(Server, ALoneClientWaitsOnlyForItsOwnPasses) {
-  const Served served =
+  const ServingStats served =
       serve({.concurrency = 1, .prompt_tokens = 1000, .output_tokens = 101}, kRoomy, plain_pass);
   EXPECT_NEAR(mean(served.ttft_ms), 110, 2);
   EXPECT_NEAR(mean(served.tpot_ms), 10, 1e-6);
@@ -32,7 +32,7 @@ TEST(Server, ALoneClientWaitsOnlyForItsOwnPasses) {
 
 TEST(Server, OneRequestAtATimeQueuesAsPollaczekAndKhinchineSay) {
   Scheduler single = kRoomy;
-  single.most_requests = 1;
+  single.max_requests = 1;
   const Load load{.rate_per_s = 5, .prompt_tokens = 900};
   // Half of the time is used, so the mean wait is half of the 100 ms of service.
   EXPECT_NEAR(mean(serve(load, single, plain_pass).ttft_ms), 150, 12);
@@ -48,7 +48,7 @@ TEST(Server, AFullCacheMakesClientsQueue) {
   Scheduler tight = kRoomy;
   tight.cache_requests = 4.5;
   const Load load{.concurrency = 16, .prompt_tokens = 100, .output_tokens = 100};
-  const Served served = serve(load, tight, plain_pass);
+  const ServingStats served = serve(load, tight, plain_pass);
   EXPECT_NEAR(served.running_requests, 4, 0.2);
   EXPECT_GT(mean(served.ttft_ms), 20 * mean(serve(load, kRoomy, plain_pass).ttft_ms));
 }
@@ -73,7 +73,7 @@ TEST(Server, PromptsThatJoinTogetherShareAPassAndWaitOnlyIfTheyAreHeld) {
   };
   Scheduler joining = kRoomy;
   joining.joining_passes = 30;
-  const Served in_step = serve(load, joining, launched);
+  const ServingStats in_step = serve(load, joining, launched);
   EXPECT_NEAR(mean(in_step.tpot_ms), 10 + 30.0 / 30, 0.2);
   EXPECT_GT(mean(serve(load, kRoomy, launched).tpot_ms), 13);
   EXPECT_NEAR(mean(in_step.ttft_ms), 40, 1e-6);

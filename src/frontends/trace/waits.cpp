@@ -5,6 +5,7 @@
 #include "base/sorting.h"
 #include "decode/timeline/call_kind.h"
 #include "decode/timeline/lookup.h"
+#include "machine/cost/constants.h"
 
 namespace ridgeline {
 namespace {
@@ -13,7 +14,6 @@ constexpr int64_t kClockSkewNs = 20'000;
 constexpr int64_t kPromptlyNs = 300'000;  // a kernel that starts within this of an end followed it
 constexpr int64_t kLateNs = 15'000;       // more than a launch or a kernel gap takes
 constexpr double kMaxGapNs = 300'000;
-constexpr double kMaxGraphGapNs = 50'000;
 constexpr size_t kMaxStreamsSearched = 256;
 // For a window that shows none of its own.
 constexpr Latencies kUsualLatencies{2000, 1200, 300, 3000};

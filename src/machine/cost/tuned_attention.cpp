@@ -33,7 +33,7 @@ double prefill_ns(const AttentionShape& shape, const Gpu& gpu, const Family& fam
   const double rows = std::ceil(shape.queries / kTile);
   const double earlier =
       std::ceil(std::max(0.0, shape.keys - shape.queries) / kTile) + family.prefill_block_tiles;
-  const double filled = std::min(1.0, std::max(family.prefill_least_fill, shape.queries / kTile));
+  const double filled = std::min(1.0, std::max(family.prefill_min_fill, shape.queries / kTile));
   const double blocks_ns = family.prefill_block_ns * std::sqrt(shape.head_size / kTile) *
                            shape.batch * shape.heads * rows / gpu.sms;
   const double tiles = shape.batch * shape.heads * rows * ((rows + 1) / 2 + earlier);
@@ -72,7 +72,7 @@ double decode_ns(const AttentionShape& shape, const Gpu& gpu, const Family& fami
       (pick(family.lone_key_cycles, family.decode_key_cycles) + element_cycles * shape.head_size) /
       (gpu.boost_mhz / 1e3);
   const double max_parts =
-      std::min(pick(family.lone_most_parts, family.decode_most_parts),
+      std::min(pick(family.lone_max_parts, family.decode_max_parts),
                shape.keys / pick(family.lone_split_keys, family.decode_split_keys));
   const double parts = splits ? std::max(1.0, std::min(gpu.sms / blocks, max_parts)) : 1;
   const double waves = std::max(1.0, blocks * parts / gpu.sms);

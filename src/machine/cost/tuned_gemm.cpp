@@ -28,7 +28,7 @@ double tiled_ns(const Product& product, Dtype dtype, const Gpu& gpu, const Famil
   const double latency_ns = is_narrow ? family.narrow_depth_ns * bytes : family.gemm_depth_ns;
   double best_ns = INFINITY;
   for (const double rows : {16.0, 32.0, 64.0, 128.0, 256.0}) {
-    const double loaded_rows = is_narrow ? std::max(rows, family.narrow_least_rows) : rows;
+    const double loaded_rows = is_narrow ? std::max(rows, family.narrow_min_rows) : rows;
     for (const double columns : {16.0, 32.0, 64.0, 128.0, 256.0}) {
       const double tiles =
           product.batch * std::ceil(product.m / rows) * std::ceil(product.n / columns);

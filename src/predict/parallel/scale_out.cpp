@@ -120,22 +120,30 @@ Platform platform_of(const Job& job, const Cluster& cluster) {
   return {job.machine, cluster, job.program.serving.engine.empty() ? Engine::kFsdp : Engine::kVllm};
 }
 
-MemoryUse scale_out(Job& job, double layers, const MemoryUse& memory, const Layout& layout,
-                    const Platform& platform) {
+std::optional<MemoryUse> scale_out(Job& job, double layers, const MemoryUse& memory,
+                                   const Layout& layout, const Platform& platform) {
   Program& program = job.program;
   std::erase_if(program.ops, [](const Op& op) {
     return is_one_of(op.name, {kContention, kStragglers});
   });
   Reductions recorded = find_reductions(program);
-  if (!recorded.launches.empty() && layout.gpus > 1 && layout.replicas() == layout.gpus &&
-      layout.zero == 0 && layout.microbatches == 1) {
+  const bool is_data_parallel = layout.replicas() == layout.gpus && layout.microbatches == 1;
+  const bool is_sharded = program.world_size > 1 && !recorded.launches.empty() &&
+                          recorded.launches[0]->exchange.op == Collective::kReduceScatter;
+  if (is_sharded && !is_data_parallel)
+    throw Error(
+        "this job shards its state already, so only its number of GPUs can change. For another "
+        "layout, record it on one GPU, or use `ridgeline plan train`.");
+  if (is_sharded ||
+      (!recorded.launches.empty() && layout.gpus > 1 && is_data_parallel && layout.zero == 0)) {
     regroup(program, layout, platform);
     const double added_share =
         straggling(layout.gpus, platform.costs) - straggling(program.world_size, platform.costs);
     job.facts.is_recorded
         ? wait_for_peers(program, kStragglers, added_share * steady_step_ns(program, job.machine))
         : add_unrecorded_waits(program, job.machine, layout.gpus);
-    return memory;
+    // Nothing shows how much of a sharded job's memory is in its shards.
+    return is_sharded && layout.gpus != program.world_size ? std::nullopt : std::optional(memory);
   }
 
   const double bytes = gradient_bytes(program) > 0 ? gradient_bytes(program) : recorded.bytes;

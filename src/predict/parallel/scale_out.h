@@ -20,9 +20,9 @@ Platform platform_of(const Job& job, const Cluster& cluster);
 void split_tensors(Program& program, const Layout& layout, const Platform& platform);
 
 /// Adds the pipeline and data parallelism to a job whose tensors are split already, and which needs
-/// `memory` alone. Returns what the fullest GPU then needs. Throws `Error`.
-MemoryUse scale_out(Job& job, double layers, const MemoryUse& memory, const Layout& layout,
-                    const Platform& platform);
+/// `memory` alone. Returns what the fullest GPU then needs, if that can be told. Throws `Error`.
+std::optional<MemoryUse> scale_out(Job& job, double layers, const MemoryUse& memory,
+                                   const Layout& layout, const Platform& platform);
 
 /// For a job that was never run, and has collectives of its own: adds what they cost the kernels
 /// beside them, and the wait for the slowest of so many GPUs. A recording holds both already.

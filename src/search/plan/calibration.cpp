@@ -25,7 +25,7 @@ namespace {
 
 Platform recorded_platform(const PlanRequest& request, const Job& recorded) {
   if (!recorded.machine.gpu) refuse_recording(recorded, "its GPU is not in the catalogue");
-  Platform platform = request.offers[0].platform;
+  Platform platform = request.options[0].platform;
   platform.machine = {with_watts(*recorded.machine.gpu, recorded.machine.family())};
   platform.cluster = usual_cluster(*recorded.machine.gpu);
   return platform;
@@ -77,11 +77,11 @@ void calibrate(ServingRequest& request, const Job& recorded) {
   const EngineCosts& usual = platform.costs;
   const double gap_scale =
       time.idle_ms * kNsPerMs / (usual.scheduling_ns + batch->requests * usual.bookkeeping_ns);
-  for (Offer& offer : request.offers) {
-    offer.platform.kernel_scale = kernel_scale;
-    if (waits_for_host) offer.platform.min_pass_ns = real.step_ms() * kNsPerMs;
-    offer.platform.costs.scheduling_ns *= waits_for_host ? 1 : gap_scale;
-    offer.platform.costs.bookkeeping_ns *= waits_for_host ? 1 : gap_scale;
+  for (GpuOption& option : request.options) {
+    option.platform.kernel_scale = kernel_scale;
+    if (waits_for_host) option.platform.min_pass_ns = real.step_ms() * kNsPerMs;
+    option.platform.costs.scheduling_ns *= waits_for_host ? 1 : gap_scale;
+    option.platform.costs.bookkeeping_ns *= waits_for_host ? 1 : gap_scale;
   }
   request.assumptions.push_back(
       fmt::format("As in {}, which is taken to have {} weights, kernels take {:.2f} times the "
@@ -112,9 +112,9 @@ void calibrate(TrainingRequest& request, const Job& recorded) {
                               steps.step(layout).time.compute_ms;
   const double host_scale =
       sum_over(program.ops, std::mem_fn(&Op::host_ns)) / microbatches / steps.host_ns(layout);
-  for (Offer& offer : request.offers) {
-    offer.platform.kernel_scale = kernel_scale;
-    offer.platform.host_scale = host_scale;
+  for (GpuOption& option : request.options) {
+    option.platform.kernel_scale = kernel_scale;
+    option.platform.host_scale = host_scale;
   }
   request.assumptions.push_back(fmt::format(
       "As in {}, whose samples are taken to have {} tokens, kernels take {:.2f} times the model's "

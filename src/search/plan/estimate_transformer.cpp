@@ -6,7 +6,7 @@
 #include "job/basis.h"
 #include "job/memory/fit.h"
 #include "predict/parallel/scale_out.h"
-#include "search/plan/estimate_case.h"
+#include "search/plan/case_reader.h"
 #include "search/plan/ranking.h"
 #include "search/plan/replica.h"
 #include "search/plan/training_step.h"
@@ -18,12 +18,12 @@ using Mode = TransformerStep::Mode;
 
 constexpr double kMaxLayers = 1000;
 
-Mode mode_in(const Case& given) {
+Mode mode_in(const CaseReader& given) {
   return static_cast<Mode>(given.choice("mode", {"train", "forward", "prefill", "decode"}));
 }
 
 /// A new width keeps the model's proportions, unless they are given too.
-Transformer model_of(const Case& given) {
+Transformer model_of(const CaseReader& given) {
   const bool is_spelt_out = given.maybe("layers") && given.maybe("hidden") && given.maybe("heads");
   if (given.text("model").empty() && !is_spelt_out)
     throw Error(
@@ -51,7 +51,7 @@ Transformer model_of(const Case& given) {
 
 /// Unless told otherwise, several GPUs split a served model's tensors, and replicate one that
 /// trains.
-TrainingLayout layout_in(const Case& given, Mode mode, const Transformer& model) {
+TrainingLayout layout_in(const CaseReader& given, Mode mode, const Transformer& model) {
   const double stages = given.maybe("pipeline_parallel").value_or(1);
   const double ways =
       given.maybe("tensor_parallel")
@@ -80,16 +80,19 @@ TrainingLayout layout_in(const Case& given, Mode mode, const Transformer& model)
   return layout;
 }
 
-bool fuses_attention(const Case& given) {
+bool fuses_attention(const CaseReader& given) {
   return given.choice("attention", {"fused", "eager"}) == 0;
 }
-bool uses_graphs(const Case& given) { return given.choice("launch", {"eager", "graphs"}) == 1; }
+bool uses_graphs(const CaseReader& given) {
+  return given.choice("launch", {"eager", "graphs"}) == 1;
+}
 
 /// Whether it is run op by op, and by none of `plan`'s engines.
-bool is_plain_pytorch(const Case& given, Mode mode) {
+bool is_plain_pytorch(const CaseReader& given, Mode mode) {
   if (mode == Mode::kTrain) return false;
   if (mode == Mode::kForward) return given.choice("engine", {"pytorch"}) == 0;
-  if (!given.text("engine").empty()) return lower_case(given.text("engine")) == "pytorch";
+  if (!given.text("engine").empty())
+    return given.choice("engine", {"pytorch", "vllm", "sglang", "trtllm"}) == 0;
   return !fuses_attention(given) || (!given.text("launch").empty() && !uses_graphs(given));
 }
 
@@ -100,7 +103,7 @@ struct PricedStep {
   std::optional<Range> range;  // if it is not a plan's
 };
 
-PricedStep train(const Case& given, TrainingRequest request, TrainingLayout layout,
+PricedStep train(const CaseReader& given, TrainingRequest request, TrainingLayout layout,
                  const Platform& platform) {
   request.model.quantisation = {};
   request.dtype = given.dtype("dtype");
@@ -116,7 +119,7 @@ PricedStep train(const Case& given, TrainingRequest request, TrainingLayout layo
   return {step.total_ms(), steps.memory(layout), step.power};
 }
 
-PricedStep serve(const Case& given, const Transformer& model, const TransformerStep& step,
+PricedStep serve(const CaseReader& given, const Transformer& model, const TransformerStep& step,
                  Layout layout, const Platform& platform) {
   ServingRequest request{{.model = model}};
   request.input_tokens = step.length;
@@ -134,12 +137,13 @@ PricedStep serve(const Case& given, const Transformer& model, const TransformerS
           power_over(active, layout, cost.time_ms, platform.machine)};
 }
 
-PricedStep run_eagerly(const Case& given, const Transformer& model, const TransformerStep& step,
-                       const Layout& layout, const Platform& platform) {
+PricedStep run_eagerly(const CaseReader& given, const Transformer& model,
+                       const TransformerStep& step, const Layout& layout,
+                       const Platform& platform) {
   Job job = eager_job_of(model, step, platform, uses_graphs(given));
   MemoryUse memory = memory_of(model, step);
   memory.kv_cache_mib *= layout.microbatches;
-  memory = scale_out(job, model.layers, memory, layout, platform);
+  memory = scale_out(job, model.layers, memory, layout, platform).value_or(memory);
   const Replay replay(job.program, job.machine);
   return {replay.step_ms(), memory, capped_power(replay, job.machine), replay.step_ms_range()};
 }
@@ -147,7 +151,7 @@ PricedStep run_eagerly(const Case& given, const Transformer& model, const Transf
 }  // namespace
 
 std::string why_unused_by_transformer(const Cells& cells, std::string_view column) {
-  const Case given(cells);
+  const CaseReader given(cells);
   const Mode mode = mode_in(given);
   if (is_one_of(column, {"recompute", "sharded"}) && mode != Mode::kTrain &&
       !is_one_of(lower_case(given.text(column)), {"none", "no"}))
@@ -162,7 +166,7 @@ std::string why_unused_by_transformer(const Cells& cells, std::string_view colum
   return "";
 }
 
-Estimated estimate_transformer(const Case& given, const Gpu& listed) {
+Estimated estimate_transformer(const CaseReader& given, const Gpu& listed) {
   const Transformer model = model_of(given);
   const Mode mode = mode_in(given);
   const TrainingLayout layout = layout_in(given, mode, model);

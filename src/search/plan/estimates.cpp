@@ -10,7 +10,7 @@
 #include "machine/cost/tuned_kernels.h"
 #include "machine/hardware/catalogue.h"
 #include "machine/hardware/rates.h"
-#include "search/plan/estimate_case.h"
+#include "search/plan/case_reader.h"
 
 namespace ridgeline {
 namespace {
@@ -60,7 +60,7 @@ constexpr auto kColumns = std::to_array<EstimateColumn>({
     {"power_limit", "W", "transformer", "a power cap"},
 });
 
-AttentionShape attention_in(const Case& given) {
+AttentionShape attention_in(const CaseReader& given) {
   const bool is_decode = given.text("phase").empty()
                              ? given.maybe("q_len") == 1
                              : given.choice("phase", {"prefill", "decode"}) == 1;
@@ -87,7 +87,7 @@ AttentionShape attention_in(const Case& given) {
           is_decode};
 }
 
-Group group_in(const Case& given) {
+Group group_in(const CaseReader& given) {
   const Group group{given.number("gpus"), given.maybe("nodes").value_or(1),
                     given.maybe("network_gb_s").value_or(Group().network_gb_s)};
   if (std::fmod(group.gpus, group.nodes) != 0)
@@ -104,7 +104,7 @@ double gemm_ns(const Work& work, const Machine& machine) {
              : tuned_gemm_ns(work.product, work.dtype, *machine.gpu, machine.family());
 }
 
-double kernel_ns(std::string_view kind, const Case& given, const Machine& machine) {
+double kernel_ns(std::string_view kind, const CaseReader& given, const Machine& machine) {
   const double batch = given.maybe("batch").value_or(1);
   const Dtype dtype = given.dtype("dtype");
   if (kind == "gemm") {
@@ -140,13 +140,13 @@ std::string why_unused(std::string_view kind, const Cells& cells, std::string_vi
   if (!known->kinds.empty() && !contains(known->kinds, kind))
     return fmt::format("it is for {}, not {}", known->kinds, kind);
   if (kind == "transformer") return why_unused_by_transformer(cells, column);
-  const bool has_one_node = kind == "collectives" && !(Case(cells).maybe("nodes") > 1);
+  const bool has_one_node = kind == "collectives" && !(CaseReader(cells).maybe("nodes") > 1);
   return column == "network_gb_s" && has_one_node ? "there is one node, unless --nodes gives more"
                                                   : "";
 }
 
 Estimated estimate(std::string_view kind, const Cells& cells) {
-  const Case given(cells);
+  const CaseReader given(cells);
   const Gpu listed =
       find_gpu(std::string(given.text("gpu").empty() ? "H100-SXM" : given.text("gpu")));
   const Machine machine{given.changed(listed)};

@@ -37,13 +37,13 @@ class Line {
 struct ServerSettings {
   const ServingRequest& request;
   const Layout& layout;
-  double most_requests;  // of one copy of the attention
-  bool quantises;        // to fp8, as it loads
+  double max_requests;  // of one copy of the attention
+  bool quantises;       // to fp8, as it loads
   bool has_fp8_cache;
 };
 
 Line vllm_line(const ServerSettings& settings) {
-  const auto& [request, layout, most_requests, quantises, has_fp8_cache] = settings;
+  const auto& [request, layout, max_requests, quantises, has_fp8_cache] = settings;
   Line line("vllm serve MODEL");
   line.size("--tensor-parallel-size", layout.tensor);
   line.size("--pipeline-parallel-size", layout.pipeline);
@@ -51,7 +51,7 @@ Line vllm_line(const ServerSettings& settings) {
   line.flag("--enable-expert-parallel", layout.expert > 1);
   line.flag("--quantization fp8", quantises);
   line.flag("--kv-cache-dtype fp8", has_fp8_cache);
-  line.number("--max-num-seqs", most_requests);
+  line.number("--max-num-seqs", max_requests);
   line.number("--max-num-batched-tokens", request.batch_tokens);
   line.flag("--gpu-memory-utilization 0.94 --max-model-len LONGEST");
   line.flag("--enable-prefix-caching", request.prefix_tokens > 0);
@@ -65,7 +65,7 @@ Line vllm_line(const ServerSettings& settings) {
 }
 
 Line sglang_line(const ServerSettings& settings) {
-  const auto& [request, layout, most_requests, quantises, has_fp8_cache] = settings;
+  const auto& [request, layout, max_requests, quantises, has_fp8_cache] = settings;
   const double copies = layout.replicas();
   Line line("python -m sglang.launch_server --model-path MODEL");
   line.size("--tp-size", layout.tensor * copies);
@@ -74,7 +74,7 @@ Line sglang_line(const ServerSettings& settings) {
   line.size("--enable-dp-attention --dp-size", copies);
   line.flag("--quantization fp8", quantises);
   line.flag("--kv-cache-dtype fp8_e4m3", has_fp8_cache);
-  line.number("--max-running-requests", most_requests * copies);
+  line.number("--max-running-requests", max_requests * copies);
   line.number("--chunked-prefill-size", request.batch_tokens * copies);
   if (request.draft_tokens > 0) {
     line.flag(request.draft_model ? "--speculative-algorithm STANDALONE"
@@ -90,12 +90,12 @@ Line sglang_line(const ServerSettings& settings) {
 }
 
 Line trtllm_line(const ServerSettings& settings) {
-  const auto& [request, layout, most_requests, quantises, has_fp8_cache] = settings;
+  const auto& [request, layout, max_requests, quantises, has_fp8_cache] = settings;
   Line line("trtllm-serve MODEL");
   line.size("--tp_size", layout.tensor * layout.replicas());
   line.size("--pp_size", layout.pipeline);
   line.size("--ep_size", layout.expert);
-  line.number("--max_batch_size", most_requests);
+  line.number("--max_batch_size", max_requests);
   line.number("--max_num_tokens", request.batch_tokens);
   line.note("set enable_attention_dp", layout.replicas() > 1);
   line.note("set enable_chunked_prefill", request.input_tokens > request.batch_tokens);
@@ -204,7 +204,7 @@ std::string launch_line(const ServingRequest& request, const Precision& precisio
       element_bytes(weights) < 2 && weights != request.model.quantisation.expert_weights;
   const Engine engine = request.engine();
   const ServerSettings settings{request, layout,
-                                std::ceil(replica.most_requests() / layout.replicas()),
+                                std::ceil(replica.max_requests() / layout.replicas()),
                                 is_other && weights == Dtype::kFp8 && engine != Engine::kTrtllm,
                                 replica.kv_dtype() == Dtype::kFp8};
   Line line = engine == Engine::kVllm     ? vllm_line(settings)

@@ -27,7 +27,7 @@ bool is_fitted(const Gpu& gpu, Engine engine) {
 
 }  // namespace
 
-Violation memory_breach(const MemoryUse& use, const Gpu& gpu) {
+Violation memory_violation(const MemoryUse& use, const Gpu& gpu) {
   constexpr double kWorseThanAnyDelay = 1e6;
   if (fits(use, gpu)) return {};
   const double room = use.total_mib() + spare_mib(use, gpu);
@@ -36,28 +36,28 @@ Violation memory_breach(const MemoryUse& use, const Gpu& gpu) {
                       format_figure(use.total_mib() / 1024), format_figure(room / 1024))};
 }
 
-std::vector<double> choices(Given given, double most) {
+std::vector<double> choices(Given given, double limit) {
   if (given) return {*given};
   std::vector<double> powers{1};
-  while (2 * powers.back() <= most) powers.push_back(2 * powers.back());
+  while (2 * powers.back() <= limit) powers.push_back(2 * powers.back());
   return powers;
 }
 
-void complete(PlanCase& found, const Offer& offer, const PlanRequest& request,
+void complete(PlanCase& found, const GpuOption& option, const PlanRequest& request,
               Violation violation) {
   constexpr double kSecondsPerHour = 3600;
-  found.gpu = offer.gpu().name;
+  found.gpu = option.gpu().name;
   found.engine = engine_name(request.engine());
   found.memory_gib = (found.memory.total_mib() + found.memory.fragmentation_mib) / 1024;
-  found.fits = fits(found.memory, offer.gpu());
+  found.fits = fits(found.memory, option.gpu());
   found.gpu_hours_per_million_tokens = 1e6 / found.tokens_s_gpu / kSecondsPerHour;
-  if (offer.price) {
-    found.cost_per_hour = *offer.price * found.gpus;
-    found.cost_per_million_tokens = *offer.price * found.gpu_hours_per_million_tokens;
+  if (option.price) {
+    found.cost_per_hour = *option.price * found.gpus;
+    found.cost_per_million_tokens = *option.price * found.gpu_hours_per_million_tokens;
   }
-  if (offer.gpu().tdp_w <= 0) found.power_w.reset();
+  if (option.gpu().tdp_w <= 0) found.power_w.reset();
   found.obstacle = std::move(violation.text);
-  if (!is_fitted(offer.gpu(), request.engine()) || offer.is_redesigned)
+  if (!is_fitted(option.gpu(), request.engine()) || option.is_redesigned)
     found.unchecked.emplace_back(kUncheckedGpu);
   if (request.model.indexer.keys > 0) found.unchecked.emplace_back("sparse attention");
   if (request.is_calibrated) found.unchecked.emplace_back("calibration");

@@ -29,14 +29,15 @@ struct Violation {
   explicit operator bool() const { return factor > 0; }
 };
 /// Whatever else it does, a case that does not fit is further off than one that does.
-Violation memory_breach(const MemoryUse& use, const Gpu& gpu);
+Violation memory_violation(const MemoryUse& use, const Gpu& gpu);
 
-/// The value that was given, or else the powers of two up to `most`.
-std::vector<double> choices(Given given, double most);
+/// The value that was given, or else the powers of two up to `limit`.
+std::vector<double> choices(Given given, double limit);
 inline bool divides(double part, double whole) { return std::fmod(whole, part) == 0; }
 
 /// Fills in what follows from a case's GPUs, memory and tokens a second, and gives its basis.
-void complete(PlanCase& found, const Offer& offer, const PlanRequest& request, Violation violation);
+void complete(PlanCase& found, const GpuOption& option, const PlanRequest& request,
+              Violation violation);
 /// Of a token's time, or a step's.
 Range range_about(double time_ms, const Gpu& gpu);
 /// "8 x H200, as 2 x TP4"
@@ -56,7 +57,7 @@ struct Candidate {
 
 /// What a search of one offer found.
 template <typename Case>
-struct Findings {
+struct SearchResult {
   std::vector<Candidate<Case>> candidates;
   int tried = 0;
   std::string missed_cap;  // why the GPU was left out, if it was
@@ -66,24 +67,25 @@ struct Findings {
 template <typename Case>
 class Ranking {
  public:
-  Ranking(const PlanRequest& request, const std::function<Findings<Case>(const Offer&)>& search)
+  Ranking(const PlanRequest& request,
+          const std::function<SearchResult<Case>(const GpuOption&)>& search)
       : request_(request) {
-    std::vector<Findings<Case>> all(request.offers.size());
+    std::vector<SearchResult<Case>> all(request.options.size());
     parallel_for(all.size(), [&](size_t i) {
       try {
-        all[i] = search(request.offers[i]);
+        all[i] = search(request.options[i]);
       } catch (const MissedCap& error) {
         if (request.names_gpus) throw;
         all[i].missed_cap = error.what();
       }
     });
-    if (!any_in(all, [](const Findings<Case>& one) { return one.missed_cap.empty(); }))
+    if (!any_in(all, [](const SearchResult<Case>& one) { return one.missed_cap.empty(); }))
       throw Error(all[0].missed_cap);
-    for (Findings<Case>& findings : all) {
-      if (!findings.missed_cap.empty())
-        left_out_.push_back({"power-limit", 1, "Left out " + findings.missed_cap});
-      tried_ += findings.tried;
-      for (Candidate<Case>& candidate : findings.candidates) add(std::move(candidate));
+    for (SearchResult<Case>& result : all) {
+      if (!result.missed_cap.empty())
+        left_out_.push_back({"power-limit", 1, "Left out " + result.missed_cap});
+      tried_ += result.tried;
+      for (Candidate<Case>& candidate : result.candidates) add(std::move(candidate));
     }
   }
 
@@ -111,7 +113,7 @@ class Ranking {
       plan.impossible = "Nothing keeps to the limits. The nearest is " +
                         describe_case(all[0].found) + ": " + all[0].found.obstacle + ".";
     if (plan.goal == "cost" &&
-        any_in(request_.offers, [](const Offer& offer) { return !offer.price; }))
+        any_in(request_.options, [](const GpuOption& option) { return !option.price; }))
       plan.assumptions.emplace_back("GPUs with no price rank last.");
     const auto measured = std::ranges::find_if(plan.cases, [](const Case& one) {
       return std::ranges::count(one.unchecked, kUncheckedGpu) == 0;
@@ -120,7 +122,7 @@ class Ranking {
       plan.assumptions.push_back("No published run checks " + all[0].found.gpu +
                                  ". The best on a GPU that has one is " + describe_case(*measured) +
                                  ".");
-    if (plan.goal == "gpu-hours" && request_.offers.size() > 1)
+    if (plan.goal == "gpu-hours" && request_.options.size() > 1)
       plan.assumptions.emplace_back("With no --price, all GPUs are taken to cost the same.");
     for (const std::string& warning : request_.model.warnings)
       plan.warnings.push_back({"unmodelled-config", 1, warning});

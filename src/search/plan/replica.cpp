@@ -14,7 +14,7 @@ namespace {
 
 constexpr double kPageTokens = 16;
 constexpr double kFewClients = 8;  // at which they are half as much in step as many are
-constexpr double kUsualMostRequests = 1024;
+constexpr double kDefaultMaxRequests = 1024;
 constexpr double kMaxHeldPasses = 25;
 constexpr double kWorkspaceMib = 2048;  // graphs, the collectives' buffers and the sampler's
 
@@ -103,9 +103,9 @@ MemoryUse Replica::memory(double requests) const {
   return use;
 }
 
-double Replica::most_requests() const {
-  const double allowed = request_.most_requests.value_or(
-      request_.concurrency.value_or(kUsualMostRequests * batches()));
+double Replica::max_requests() const {
+  const double allowed = request_.max_requests.value_or(
+      request_.concurrency.value_or(kDefaultMaxRequests * batches()));
   // What does not fit is timed as if it did.
   return cache_requests_ < 1 ? allowed : std::min(allowed, std::floor(cache_requests_));
 }
@@ -185,7 +185,7 @@ Scheduler Replica::scheduler(const Load& load) const {
     tokens_per_pass += std::pow(request_.acceptance, accepted);
   return {
       .batch_tokens = request_.batch_tokens,
-      .most_requests = std::ceil(most_requests() / batches()),
+      .max_requests = std::ceil(max_requests() / batches()),
       .cache_requests = cache_requests_ < 1 ? INFINITY : cache_requests_ / batches(),
       .mixes = platform_.engine != Engine::kSglang,
       .cuts_prompts =
@@ -198,11 +198,12 @@ Scheduler Replica::scheduler(const Load& load) const {
       .holds_prompts = platform_.engine == Engine::kSglang};
 }
 
-Served Replica::serve(Load load) {
+ServingStats Replica::serve(Load load) {
   const double clients = load.concurrency;
   load.rate_per_s /= batches();
   load.concurrency = std::ceil(clients / batches());
-  Served served = ridgeline::serve(load, scheduler(load), std::bind_front(&Replica::pass, this));
+  ServingStats served =
+      ridgeline::serve(load, scheduler(load), std::bind_front(&Replica::pass, this));
   const double busy = clients > 0 ? clients / load.concurrency : batches();
   served.requests_per_s *= busy;
   served.running_requests *= busy;

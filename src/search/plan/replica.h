@@ -23,13 +23,13 @@ class Replica {
   /// That the cache has pages for. Under 1, the model does not fit.
   double cache_requests() const { return cache_requests_; }
   /// That it runs at once, at most.
-  double most_requests() const;
+  double max_requests() const;
   double idle_w() const;
   /// To send a prompt's cache to another replica.
   double transfer_ms() const;
 
   /// Its batches share the load evenly.
-  Served serve(Load load);
+  ServingStats serve(Load load);
   double max_rate_per_s(const Load& load);
 
   TransformerStep step_of(double decoding, double prompt_tokens) const;

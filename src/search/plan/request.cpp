@@ -5,7 +5,7 @@
 #include "machine/hardware/catalogue.h"
 #include "machine/hardware/rates.h"
 #include "predict/prices.h"
-#include "search/plan/estimate_case.h"
+#include "search/plan/case_reader.h"
 
 namespace ridgeline {
 namespace {
@@ -63,22 +63,23 @@ constexpr auto kPlanColumns = std::to_array<EstimateColumn>({
 
 const std::vector<std::string> kRecomputations{"none", "selective", "layers"};
 
-Given at_most(const Case& given, std::string_view column, double most) {
+Given up_to(const CaseReader& given, std::string_view column, double limit) {
   const Given value = given.maybe(column);
-  if (value > most) throw Error(fmt::format("{} may be up to {:.0f}.", flag_of(column), most));
+  if (value > limit) throw Error(fmt::format("{} may be up to {:.0f}.", flag_of(column), limit));
   return value;
 }
 
-Given from_zero(const Case& given, std::string_view column, double most) {
-  return is_one_of(given.text(column), {"0", "0.0"}) ? 0 : at_most(given, column, most);
+Given from_zero(const CaseReader& given, std::string_view column, double limit) {
+  return is_one_of(given.text(column), {"0", "0.0"}) ? 0 : up_to(given, column, limit);
 }
 
-double required(const Case& given, std::string_view column, double most) {
-  if (const Given value = at_most(given, column, most)) return *value;
+double required(const CaseReader& given, std::string_view column, double limit) {
+  if (const Given value = up_to(given, column, limit)) return *value;
   throw Error(fmt::format("{} is missing. Give it as a flag, or as a column.", flag_of(column)));
 }
 
-void refuse_unless(bool has_use, const Case& given, std::string_view column, std::string_view why) {
+void refuse_unless(bool has_use, const CaseReader& given, std::string_view column,
+                   std::string_view why) {
   if (!has_use && !given.text(column).empty())
     throw Error(fmt::format("{} has no effect here: {}. Leave it out.", flag_of(column), why));
 }
@@ -88,7 +89,7 @@ void check_columns(const Cells& cells, std::string_view kind) {
     const auto* known = std::ranges::find(kPlanColumns, name, &EstimateColumn::name);
     if (known == kPlanColumns.end())
       throw Error(fmt::format("plan has no flag {}.", flag_of(name)));
-    refuse_unless(known->kinds.empty() || known->kinds == kind, Case(cells), name,
+    refuse_unless(known->kinds.empty() || known->kinds == kind, CaseReader(cells), name,
                   fmt::format("it is for plan {}", known->kinds));
   }
 }
@@ -109,18 +110,18 @@ bool runs_on(Engine engine, const Gpu& gpu) {
 }
 
 void keep_gpus_with(Dtype dtype, PlanRequest& request) {
-  std::erase_if(request.offers, [&](const Offer& offer) {
-    const bool lacks = element_bytes(dtype) < 2 && tensor_flop_per_ns(offer.gpu(), dtype) == 0;
+  std::erase_if(request.options, [&](const GpuOption& option) {
+    const bool lacks = element_bytes(dtype) < 2 && tensor_flop_per_ns(option.gpu(), dtype) == 0;
     if (lacks && request.names_gpus)
       throw Error(
-          fmt::format("{} has no {}. Give another --dtype.", offer.gpu().name, dtype_name(dtype)));
+          fmt::format("{} has no {}. Give another --dtype.", option.gpu().name, dtype_name(dtype)));
     return lacks;
   });
-  if (request.offers.empty())
+  if (request.options.empty())
     throw Error(fmt::format("no GPU has {}. Give another --dtype.", dtype_name(dtype)));
 }
 
-void read_shared(const Case& given, Engine engine, std::span<const std::string> price_entries,
+void read_shared(const CaseReader& given, Engine engine, std::span<const std::string> price_entries,
                  PlanRequest& request) {
   constexpr double kMaxGpus = 1e6;
   request.model_name = given.text("model");
@@ -138,19 +139,19 @@ void read_shared(const Case& given, Engine engine, std::span<const std::string> 
            fmt::format("{} is not known to run on {}. It is planned as if it did.",
                        engine_name(engine), gpu.name)});
     }
-    request.offers.push_back(
+    request.options.push_back(
         {given.platform(gpu, engine), prices.of(gpu.name), !given.text("set").empty()});
   }
   if (!price_entries.empty() &&
-      !any_in(request.offers, [](const Offer& offer) { return offer.price.has_value(); }))
+      !any_in(request.options, [](const GpuOption& option) { return option.price.has_value(); }))
     request.warnings.push_back(
         {"unused-flag", 1, "--price was not used: it has none for the GPUs that were tried."});
   request.is_calibrated = !given.text("calibrate").empty();
   request.wants_speed = given.choice("goal", {"cost", "time"}) == 1;
-  request.gpus = at_most(given, "gpus", kMaxGpus);
-  request.tensor = at_most(given, "tensor_parallel", kMaxGpus);
-  request.pipeline = at_most(given, "pipeline_parallel", kMaxGpus);
-  request.expert = at_most(given, "expert_parallel", kMaxGpus);
+  request.gpus = up_to(given, "gpus", kMaxGpus);
+  request.tensor = up_to(given, "tensor_parallel", kMaxGpus);
+  request.pipeline = up_to(given, "pipeline_parallel", kMaxGpus);
+  request.expert = up_to(given, "expert_parallel", kMaxGpus);
 
   const Transformer& model = request.model;
   check_heads(model, request.tensor.value_or(1));
@@ -180,7 +181,8 @@ Precision precision_named(std::string_view name, const Transformer& model) {
                                        "fp4",  "nvfp4", "mxfp4", "int4"};
   constexpr std::array kTypes{Dtype::kBf16, Dtype::kFp16, Dtype::kFp32, Dtype::kFp8, Dtype::kInt8,
                               Dtype::kFp4,  Dtype::kFp4,  Dtype::kFp4,  Dtype::kInt4};
-  const size_t place = Case({{"weights", std::string(trimmed(name))}}).choice("weights", names);
+  const size_t place =
+      CaseReader({{"weights", std::string(trimmed(name))}}).choice("weights", names);
   const Dtype type = kTypes[place];
   const bool is_packed = is_one_of(names[place], {"mxfp4", "int4"});
   // Published 4-bit models with experts leave all else wide.
@@ -190,12 +192,12 @@ Precision precision_named(std::string_view name, const Transformer& model) {
           {is_experts_only ? Dtype::kBf16 : type, type, !is_packed}};
 }
 
-void read_drafting(const Case& given, ServingRequest& request) {
+void read_drafting(const CaseReader& given, ServingRequest& request) {
   constexpr double kMaxDrafts = 15;
   request.draft_tokens = from_zero(given, "draft_tokens", kMaxDrafts).value_or(0);
   for (const char* column : {"acceptance", "draft_model"})
     refuse_unless(request.draft_tokens > 0, given, column, "it goes with --draft-tokens");
-  request.acceptance = at_most(given, "acceptance", 1).value_or(0.7);
+  request.acceptance = up_to(given, "acceptance", 1).value_or(0.7);
   if (given.text("draft_model").empty()) return;
   request.draft_model = read_transformer(std::string(given.text("draft_model")));
   append(request.model.warnings, request.draft_model->warnings);
@@ -211,7 +213,7 @@ Given token_count(std::string_view text) {
   throw Error(fmt::format("--tokens takes a count such as 2e12, 300B or 2T, and not '{}'.", text));
 }
 
-void read_trained_weights(const Case& given, TrainingRequest& request) {
+void read_trained_weights(const CaseReader& given, TrainingRequest& request) {
   const std::string_view weights = given.text("weights");
   if (request.lora_rank > 0) {
     request.model.quantisation =
@@ -255,14 +257,14 @@ ServingRequest serving_request(const Cells& cells, std::span<const std::string> 
   constexpr double kMaxRequests = 1e5;
   constexpr double kUsualSpread = 0.1;
   check_columns(cells, "serve");
-  const Case given(cells);
+  const CaseReader given(cells);
   ServingRequest request;
   read_shared(given, given.engine(true), prices, request);
   if (!request.model.is_causal)
     throw Error(request.model_name +
                 " does not generate tokens. Use `ridgeline estimate transformer --mode forward`.");
-  request.rate_per_s = at_most(given, "rate", kMaxRequests);
-  request.concurrency = at_most(given, "concurrency", kMaxRequests);
+  request.rate_per_s = up_to(given, "rate", kMaxRequests);
+  request.concurrency = up_to(given, "concurrency", kMaxRequests);
   if (request.rate_per_s.has_value() == request.concurrency.has_value())
     throw Error("give the load as --rate or as --concurrency, and not both.");
   request.input_tokens = required(given, "input_len", kMaxTokens);
@@ -270,7 +272,7 @@ ServingRequest serving_request(const Cells& cells, std::span<const std::string> 
   warn_of_length(request.input_tokens + request.output_tokens, request);
   request.prefix_tokens = from_zero(given, "prefix_len", request.input_tokens - 1).value_or(0);
   request.length_spread = from_zero(given, "length_spread", 1).value_or(kUsualSpread);
-  request.most_requests = at_most(given, "max_requests", kMaxRequests);
+  request.max_requests = up_to(given, "max_requests", kMaxRequests);
   request.max_ttft_ms = given.maybe("max_ttft_ms").value_or(INFINITY);
   request.max_tpot_ms = given.maybe("max_tpot_ms").value_or(INFINITY);
   request.percentile = std::array{90, 50, 99}[given.choice("percentile", {"90", "50", "99"})];
@@ -284,13 +286,13 @@ ServingRequest serving_request(const Cells& cells, std::span<const std::string> 
     request.kv_dtype = std::array{Dtype::kBf16, Dtype::kFp16,
                                   Dtype::kFp8}[given.choice("kv_dtype", {"bf16", "fp16", "fp8"})];
   request.batch_tokens =
-      at_most(given, "max_batch_tokens", kMaxTokens).value_or(request.batch_tokens);
+      up_to(given, "max_batch_tokens", kMaxTokens).value_or(request.batch_tokens);
   if (request.batch_tokens < 256) throw Error("--max-batch-tokens must be at least 256.");
   read_drafting(given, request);
   refuse_unless(request.rate_per_s.has_value(), given, "prefill_gpus", "it goes with --rate");
   request.prefills_apart = !is_one_of(given.text("prefill_gpus"), {"", "0"});
   if (request.prefills_apart && lower_case(given.text("prefill_gpus")) != "auto")
-    request.prefill_gpus = at_most(given, "prefill_gpus", request.gpus.value_or(kMaxRequests) - 1);
+    request.prefill_gpus = up_to(given, "prefill_gpus", request.gpus.value_or(kMaxRequests) - 1);
   if (request.prefills_apart && request.output_tokens == 1)
     throw Error("an answer of one token needs no GPUs to decode. Leave out --prefill-gpus.");
   return request;
@@ -299,7 +301,7 @@ ServingRequest serving_request(const Cells& cells, std::span<const std::string> 
 TrainingRequest training_request(const Cells& cells, std::span<const std::string> prices) {
   constexpr double kMaxSamples = 1e7;
   check_columns(cells, "train");
-  const Case given(cells);
+  const CaseReader given(cells);
   TrainingRequest request;
   request.lora_rank = from_zero(given, "lora_rank", 4096).value_or(0);
   const auto engine =
@@ -320,12 +322,12 @@ TrainingRequest training_request(const Cells& cells, std::span<const std::string
   if (request.compiles && (engine == Engine::kMegatron || engine == Engine::kNanotron))
     request.assumptions.push_back("--compile changes nothing, as " + engine_name(engine) +
                                   " has fused kernels of its own.");
-  request.microbatch = at_most(given, "microbatch", request.batch);
-  request.context = at_most(given, "context_parallel", request.length);
-  request.chunks = at_most(given, "chunks", request.model.layers);
+  request.microbatch = up_to(given, "microbatch", request.batch);
+  request.context = up_to(given, "context_parallel", request.length);
+  request.chunks = up_to(given, "chunks", request.model.layers);
   if (!given.text("zero").empty()) request.zero = given.choice("zero", {"0", "1", "2", "3"});
   refuse_unless(request.zero != 0, given, "shard_gpus", "--zero 0 shards nothing");
-  request.shard_gpus = at_most(given, "shard_gpus", request.gpus.value_or(kMaxSamples));
+  request.shard_gpus = up_to(given, "shard_gpus", request.gpus.value_or(kMaxSamples));
   if (!given.text("recompute").empty())
     request.recompute = static_cast<Recomputation>(given.choice("recompute", kRecomputations));
   return request;

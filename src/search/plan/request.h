@@ -17,7 +17,7 @@ std::span<const EstimateColumn> plan_columns();
 /// Fixed by the user, or else to be searched.
 using Given = std::optional<double>;
 
-struct Offer {
+struct GpuOption {
   Platform platform;
   std::optional<double> price;  // of an hour on one GPU
   bool is_redesigned = false;
@@ -28,7 +28,7 @@ struct Offer {
 struct PlanRequest {
   std::string model_name;
   Transformer model;
-  std::vector<Offer> offers;
+  std::vector<GpuOption> options;
   bool names_gpus = false;
   bool is_calibrated = false;
   bool wants_speed = false;  // rather than the least cost
@@ -39,9 +39,9 @@ struct PlanRequest {
   std::vector<std::string> assumptions;
   std::vector<Note> warnings;
 
-  Engine engine() const { return offers[0].platform.engine; }
+  Engine engine() const { return options[0].platform.engine; }
   /// Such a layout is priced even if it breaks a limit.
-  bool is_whole() const { return offers.size() == 1 && gpus && (tensor || gpus == 1); }
+  bool is_whole() const { return options.size() == 1 && gpus && (tensor || gpus == 1); }
 };
 
 struct Precision {
@@ -66,7 +66,7 @@ struct ServingRequest : PlanRequest {
   std::vector<Precision> precisions;
   std::optional<Dtype> kv_dtype;
   double batch_tokens = 8192;
-  Given most_requests;  // that one replica runs at once
+  Given max_requests;  // that one replica runs at once
   double draft_tokens = 0;
   double acceptance = 0;
   std::optional<Transformer> draft_model;

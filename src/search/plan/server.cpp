@@ -31,7 +31,7 @@ class Server {
     send_at_random();
   }
 
-  Served run() && {
+  ServingStats run() && {
     while (served_.ttft_ms.size() < end_ - first_) {
       if (!prefill() && !decode()) now_ms_ = requests_[next_].arrival_ms;
       for (; !decoding_.empty() && decoding_.top().first <= progress_ + kRounding; decoding_.pop())
@@ -82,7 +82,7 @@ class Server {
 
   /// By Little's law, if prompts take up to two thirds of the time.
   double max_running() const {
-    double count = std::min(scheduler_.most_requests, scheduler_.cache_requests);
+    double count = std::min(scheduler_.max_requests, scheduler_.cache_requests);
     for (int round = 0; round < 3; ++round) {
       const double answer_ms = 3 * load_.output_tokens * timer_(count, 0).time_ms;
       count = std::min(count, kMinEdge + load_.rate_per_s * answer_ms / 1e3);
@@ -93,7 +93,7 @@ class Server {
   double running() const { return static_cast<double>(decoding_.size()); }
 
   bool has_room(size_t number) const {
-    return admitted_ == 0 || (admitted_ < scheduler_.most_requests &&
+    return admitted_ == 0 || (admitted_ < scheduler_.max_requests &&
                               pages_ + requests_[number].pages <= scheduler_.cache_requests);
   }
 
@@ -199,17 +199,17 @@ class Server {
   double now_ms_ = 0;
   double energy_j_ = 0;
   double running_ms_ = 0;
-  Served served_;
+  ServingStats served_;
 };
 
 }  // namespace
 
-Served serve(const Load& load, const Scheduler& scheduler, const PassTimer& timer) {
+ServingStats serve(const Load& load, const Scheduler& scheduler, const PassTimer& timer) {
   return Server(load, scheduler, timer).run();
 }
 
 double max_rate_per_s(const Load& load, const Scheduler& scheduler, const PassTimer& timer) {
-  const double full = std::max(1.0, std::min(scheduler.most_requests, scheduler.cache_requests));
+  const double full = std::max(1.0, std::min(scheduler.max_requests, scheduler.cache_requests));
   const double passes = (load.output_tokens - 1) / scheduler.tokens_per_pass / full;
   double request_ms = passes * timer(full, 0).time_ms;
   if (load.prompt_tokens > 0) {
@@ -217,9 +217,9 @@ double max_rate_per_s(const Load& load, const Scheduler& scheduler, const PassTi
     const double tokens =
         std::min(scheduler.batch_tokens, load.prompt_tokens / std::clamp(passes, 1 / full, 1.0));
     const double prompt_passes = load.prompt_tokens / tokens;
-    const bool rides = scheduler.mixes && passes > 0;
-    request_ms += prompt_passes * timer(rides ? full : 0, tokens).time_ms;
-    if (rides) request_ms -= std::min(passes, prompt_passes) * timer(full, 0).time_ms;
+    const bool piggybacks = scheduler.mixes && passes > 0;
+    request_ms += prompt_passes * timer(piggybacks ? full : 0, tokens).time_ms;
+    if (piggybacks) request_ms -= std::min(passes, prompt_passes) * timer(full, 0).time_ms;
   }
   return 1e3 / request_ms;
 }

@@ -17,7 +17,7 @@ struct Load {
 /// How an engine fills a pass.
 struct Scheduler {
   double batch_tokens = 0;
-  double most_requests = 0;
+  double max_requests = 0;
   double cache_requests = 0;  // of the mean length, that the cache has pages for
   bool mixes = true;          // prompts and decoding in one pass; otherwise decoding waits
   bool cuts_prompts = true;
@@ -37,7 +37,7 @@ struct PassCost {
 };
 using PassTimer = std::function<PassCost(double decoding, double prompt_tokens)>;
 
-struct Served {
+struct ServingStats {
   std::vector<double> ttft_ms;  // of each request
   std::vector<double> tpot_ms;
   double requests_per_s = 0;
@@ -50,7 +50,7 @@ struct Served {
 /// for every request that decodes.
 ///
 ///     pass   |A's prompt|A + B's prompt  |A + B's rest|A B|A B|B|
-Served serve(const Load& load, const Scheduler& scheduler, const PassTimer& timer);
+ServingStats serve(const Load& load, const Scheduler& scheduler, const PassTimer& timer);
 
 /// The rate at which such a server would be full, and its queue grow without end.
 double max_rate_per_s(const Load& load, const Scheduler& scheduler, const PassTimer& timer);

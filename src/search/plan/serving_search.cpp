@@ -33,7 +33,7 @@ class Pool {
   enum class Role : uint8_t { kBoth, kPrefill, kDecode };
   struct Trial {
     double replicas = 1;
-    Served served;
+    ServingStats served;
     Violation violation;
     std::string why_not_fewer;
   };
@@ -61,14 +61,14 @@ class Pool {
       trial.violation = {std::max(trial.violation.factor, load.rate_per_s / max_rate_),
                          overload(replicas)};
       trial.served.running_requests =
-          std::min(trial.served.running_requests, replica_.most_requests());
+          std::min(trial.served.running_requests, replica_.max_requests());
       trial.served.requests_per_s = max_rate_;
     }
     return trial;
   }
 
   /// With the fewest that keep to the limits, or else the nearest to them.
-  Trial fewest(double most) {
+  Trial fewest(double limit) {
     Load lone = load_;
     lone.concurrency = 1;
     if (Trial alone = run(lone); alone.violation) {
@@ -76,18 +76,18 @@ class Pool {
       return alone;
     }
     constexpr double kMinGain = 0.97;  // from twice the replicas, for which to go on
-    const double clients = std::min(kMaxClients, replica_.most_requests());
+    const double clients = std::min(kMaxClients, replica_.max_requests());
     const double least = std::ceil(request_.rate_per_s ? *request_.rate_per_s / max_rate_
                                                        : *request_.concurrency / clients);
     double too_few = least - 1;
     std::string why = too_few == 0          ? ""
                       : request_.rate_per_s ? overload(too_few)
                                             : "a replica holds " + format_count(clients, "request");
-    Trial enough = with(std::min(least, most));
-    for (double more = std::ceil(least / 8); enough.violation && enough.replicas < most;
+    Trial enough = with(std::min(least, limit));
+    for (double more = std::ceil(least / 8); enough.violation && enough.replicas < limit;
          more *= 2) {
       std::tie(too_few, why) = std::pair(enough.replicas, enough.violation.text);
-      Trial next = with(std::min(most, too_few + more));
+      Trial next = with(std::min(limit, too_few + more));
       const bool is_hopeless =
           more > 2 * least && next.violation.factor > kMinGain * enough.violation.factor;
       if (is_hopeless) break;
@@ -109,7 +109,7 @@ class Pool {
                        format_figure(replicas * max_rate_));
   }
 
-  Violation breach_of(const std::vector<double>& times_ms, double max_ms,
+  Violation violation_of(const std::vector<double>& times_ms, double max_ms,
                       std::string_view what) const {
     if (std::isinf(max_ms)) return {};
     const double usual_ms = mean_of(times_ms);
@@ -129,8 +129,8 @@ class Pool {
       for (double& time_ms : trial.served.ttft_ms) time_ms += transfer_ms;
     }
     if (role_ != Role::kDecode)
-      trial.violation = breach_of(trial.served.ttft_ms, request_.max_ttft_ms, "TTFT");
-    if (Violation slow = breach_of(trial.served.tpot_ms, request_.max_tpot_ms, "TPOT");
+      trial.violation = violation_of(trial.served.ttft_ms, request_.max_ttft_ms, "TTFT");
+    if (Violation slow = violation_of(trial.served.tpot_ms, request_.max_tpot_ms, "TPOT");
         slow.factor > trial.violation.factor)
       trial.violation = std::move(slow);
     return trial;
@@ -203,12 +203,12 @@ std::vector<std::string> unchecked_in(const ServingRequest& request, const Layou
   return unchecked;
 }
 
-Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& offer,
+Candidate<ServingCase> try_server(const ServingRequest& request, const GpuOption& option,
                                   const Precision& precision, const Layout& layout,
                                   Replica& replica) {
   using Role = Pool::Role;
-  const Violation no_room = memory_breach(replica.memory(1), offer.gpu());
-  const double most =
+  const Violation no_room = memory_violation(replica.memory(1), option.gpu());
+  const double limit =
       std::floor(request.gpus.value_or(std::max(kMaxSearchedGpus, 2 * layout.gpus)) / layout.gpus);
   const auto fill = [&](Role role, Given replicas, double room) {
     Pool pool(request, replica, role);
@@ -216,12 +216,12 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& of
   };
   Pool::Trial prefill{.replicas = 0};
   if (request.prefills_apart)
-    prefill =
-        fill(Role::kPrefill,
-             request.prefill_gpus ? Given(*request.prefill_gpus / layout.gpus) : Given(), most - 1);
+    prefill = fill(Role::kPrefill,
+                   request.prefill_gpus ? Given(*request.prefill_gpus / layout.gpus) : Given(),
+                   limit - 1);
   const Pool::Trial decode = fill(request.prefills_apart ? Role::kDecode : Role::kBoth,
-                                  request.gpus ? Given(most - prefill.replicas) : Given(), most);
-  const Served& served = decode.served;
+                                  request.gpus ? Given(limit - prefill.replicas) : Given(), limit);
+  const ServingStats& served = decode.served;
   const std::vector<double>& ttft_ms = (request.prefills_apart ? prefill : decode).served.ttft_ms;
   const double replicas = prefill.replicas + decode.replicas;
 
@@ -237,7 +237,7 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& of
   found.weights = precision.name;
   found.kv_dtype = dtype_name(replica.kv_dtype());
   found.tpot_ms = mean_of(served.tpot_ms);
-  found.tpot_ms_range = range_about(found.tpot_ms, offer.gpu());
+  found.tpot_ms_range = range_about(found.tpot_ms, option.gpu());
   found.tpot = percentiles_of(served.tpot_ms);
   found.ttft_ms = mean_of(ttft_ms);
   const double spread = std::exp(kFirstTokenUncertainty);
@@ -254,21 +254,21 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const Offer& of
       (prefill.replicas * prefill.served.active_w + decode.replicas * served.active_w) / replicas;
   found.why_not_fewer = decode.why_not_fewer.empty() ? prefill.why_not_fewer : decode.why_not_fewer;
   found.launch = launch_line(request, precision, layout, replica);
-  found.unchecked = unchecked_in(request, layout, offer.platform, precision);
+  found.unchecked = unchecked_in(request, layout, option.platform, precision);
   const Violation violation = no_room ? no_room
                               : prefill.violation.factor > decode.violation.factor
                                   ? prefill.violation
                                   : decode.violation;
-  complete(found, offer, request, violation);
+  complete(found, option, request, violation);
   const double answer_ms = found.ttft_ms + (request.output_tokens - 1) * found.tpot_ms;
   return {std::move(found), violation.factor, answer_ms,
           describe_server(layout, 1, 0) + precision.name};
 }
 
 /// Layouts that do not fit are timed only if none does.
-void search_servers(const ServingRequest& request, const Offer& offer, const Precision& precision,
-                    Findings<ServingCase>& findings) {
-  std::vector<Layout> layouts = serving_layouts(request, offer.platform);
+void search_servers(const ServingRequest& request, const GpuOption& option,
+                    const Precision& precision, SearchResult<ServingCase>& result) {
+  std::vector<Layout> layouts = serving_layouts(request, option.platform);
   std::ranges::stable_sort(layouts, {}, &Layout::gpus);
   std::optional<std::pair<double, Layout>> nearest;
   bool has_fitted = false;
@@ -278,23 +278,23 @@ void search_servers(const ServingRequest& request, const Offer& offer, const Pre
   for (const Layout& layout : layouts) {
     if (layout.gpus > 2 * enough_gpus && !request.wants_speed) break;
     if (roomy.contains({layout.tensor, layout.expert})) continue;
-    ++findings.tried;
-    Replica replica(request, offer.platform, precision, layout);
+    ++result.tried;
+    Replica replica(request, option.platform, precision, layout);
     const MemoryUse least = replica.memory(1);
-    if (least.total_mib() < spare_mib(least, offer.gpu()))
+    if (least.total_mib() < spare_mib(least, option.gpu()))
       roomy.emplace(layout.tensor, layout.expert);
-    if (const Violation no_room = memory_breach(least, offer.gpu())) {
+    if (const Violation no_room = memory_violation(least, option.gpu())) {
       if (!nearest || no_room.factor < nearest->first) nearest = {no_room.factor, layout};
       continue;
     }
     has_fitted = true;
-    Candidate<ServingCase> candidate = try_server(request, offer, precision, layout, replica);
+    Candidate<ServingCase> candidate = try_server(request, option, precision, layout, replica);
     if (candidate.violation == 0) enough_gpus = std::min<double>(enough_gpus, candidate.found.gpus);
-    findings.candidates.push_back(std::move(candidate));
+    result.candidates.push_back(std::move(candidate));
   }
   if (!has_fitted && nearest) {
-    Replica replica(request, offer.platform, precision, nearest->second);
-    findings.candidates.push_back(try_server(request, offer, precision, nearest->second, replica));
+    Replica replica(request, option.platform, precision, nearest->second);
+    result.candidates.push_back(try_server(request, option, precision, nearest->second, replica));
   }
 }
 
@@ -337,11 +337,11 @@ void add_serving_assumptions(const ServingRequest& request, ServingPlan& plan) {
 }  // namespace
 
 ServingPlan plan_for(const ServingRequest& request) {
-  Ranking<ServingCase> ranking(request, [&](const Offer& offer) {
-    Findings<ServingCase> findings;
+  Ranking<ServingCase> ranking(request, [&](const GpuOption& option) {
+    SearchResult<ServingCase> result;
     for (const Precision& precision : request.precisions)
-      search_servers(request, offer, precision, findings);
-    return findings;
+      search_servers(request, option, precision, result);
+    return result;
   });
   if (ranking.empty())
     throw Error(

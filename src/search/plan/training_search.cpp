@@ -45,21 +45,21 @@ std::string describe_split(const TrainingLayout& layout, bool has_sizes) {
 /// Tries every layout on one kind of GPU that its engine has, and the request allows.
 class TrainingSearch {
  public:
-  TrainingSearch(const TrainingRequest& request, const Offer& offer)
+  TrainingSearch(const TrainingRequest& request, const GpuOption& option)
       : request_(request),
-        offer_(offer),
+        offer_(option),
         model_(request.model),
         engine_(request.engine()),
-        steps_(request, offer.platform) {}
+        steps_(request, option.platform) {}
 
-  Findings<TrainingCase> run() {
+  SearchResult<TrainingCase> run() {
     for (const double gpus : choices(request_.gpus, kMaxSearchedGpus)) {
       for (const TrainingLayout& split : splits(gpus)) try_split(split);
     }
-    Findings<TrainingCase> findings{.tried = tried_};
+    SearchResult<TrainingCase> result{.tried = tried_};
     for (const auto& [kind, best] : best_)
-      findings.candidates.push_back(candidate(best.layout, kind));
-    return findings;
+      result.candidates.push_back(candidate(best.layout, kind));
+    return result;
   }
 
  private:
@@ -71,7 +71,7 @@ class TrainingSearch {
   std::vector<TrainingLayout> splits(double gpus) const {
     constexpr double kWidestTensor = 8;
     constexpr double kMinContext = 4096;
-    constexpr double kMax = 64;
+    constexpr double kMaxWays = 64;
     const bool only_shards = engine_ == Engine::kFsdp;
     const bool has_all = engine_ == Engine::kMegatron || engine_ == Engine::kTorchtitan;
     std::vector<TrainingLayout> found;
@@ -83,9 +83,9 @@ class TrainingSearch {
       for (const double context :
            choices(request_.context, has_all ? request_.length / kMinContext : 1)) {
         for (const double stages :
-             choices(request_.pipeline, only_shards ? 1 : std::min(kMax, model_.layers / 2))) {
+             choices(request_.pipeline, only_shards ? 1 : std::min(kMaxWays, model_.layers / 2))) {
           for (const double expert :
-               choices(request_.expert, has_all ? std::min(kMax, model_.experts) : 1)) {
+               choices(request_.expert, has_all ? std::min(kMaxWays, model_.experts) : 1)) {
             const TrainingLayout layout{{gpus, tensor, context, expert, stages}};
             if (divides(tensor * context * stages, gpus) &&
                 divides(std::max(tensor, expert) * stages, gpus) &&
@@ -143,17 +143,17 @@ class TrainingSearch {
 
   void try_split(TrainingLayout layout) {
     constexpr double kMaxTokens = 65536;  // on one GPU at once: more gains nothing
-    const double most =
+    const double limit =
         std::min(request_.batch / layout.replicas(), kMaxTokens * layout.context / request_.length);
     for (const auto& [zero, shard_gpus] : shardings(layout)) {
       std::tie(layout.zero, layout.shard_gpus) = std::pair(zero, shard_gpus);
       Best* best = nullptr;
-      for (const double microbatch : choices(request_.microbatch, most)) {
+      for (const double microbatch : choices(request_.microbatch, limit)) {
         if (!takes_batch(microbatch * layout.replicas())) break;
         layout.cut_batch(request_.batch, microbatch);
         for (const double chunks : chunkings(layout)) {
           layout.chunks = chunks;
-          const Best one = min_recomputing(layout);
+          const Best one = with_least_recomputation(layout);
           if (best == nullptr) best = &best_.try_emplace(kind_of(layout), one).first->second;
           if (one.rank < best->rank) *best = one;
         }
@@ -162,7 +162,7 @@ class TrainingSearch {
   }
 
   /// Recomputing never gains time, so it is tried only if the layout does not fit without.
-  Best min_recomputing(TrainingLayout layout) {
+  Best with_least_recomputation(TrainingLayout layout) {
     using enum Recomputation;
     Best best{layout, {INFINITY, 0}};
     double lacking_mib = 0;
@@ -269,7 +269,7 @@ class TrainingSearch {
     if (found.days && offer_.price) found.cost = *found.days * 24 * *offer_.price * layout.gpus;
     found.launch = launch_line(request_, layout, offer_.platform.cluster);
     found.unchecked = unchecked_in(layout);
-    Violation violation = memory_breach(found.memory, gpu);
+    Violation violation = memory_violation(found.memory, gpu);
     if (!violation && found.days > request_.max_days)
       violation = {*found.days / request_.max_days,
                    fmt::format("it takes {} days, over {:g}", format_figure(*found.days),
@@ -279,7 +279,7 @@ class TrainingSearch {
   }
 
   const TrainingRequest& request_;
-  const Offer& offer_;
+  const GpuOption& offer_;
   const Transformer& model_;
   Engine engine_;
   TrainingSteps steps_;
@@ -322,7 +322,7 @@ std::string why_trainer_lost(const TrainingCase& candidate, const TrainingCase& 
 
 TrainingPlan plan_for(const TrainingRequest& request) {
   Ranking<TrainingCase> ranking(
-      request, [&](const Offer& offer) { return TrainingSearch(request, offer).run(); });
+      request, [&](const GpuOption& option) { return TrainingSearch(request, option).run(); });
   if (ranking.empty())
     throw Error(
         "no layout uses exactly those GPUs for that batch. --gpus must be a multiple of the "
@@ -337,7 +337,7 @@ TrainingPlan plan_for(const TrainingRequest& request) {
       fmt::format("The optimiser is Adam, with {} state. Data is always ready{}.",
                   request.has_fp32_state ? "fp32" : "16-bit",
                   request.model.experts > 1 ? ", and tokens are routed evenly" : ""));
-  if (request.tokens && request.offers[0].platform.cluster.gpu_mtbf_hours == 0)
+  if (request.tokens && request.options[0].platform.cluster.gpu_mtbf_hours == 0)
     plan.assumptions.emplace_back(
         "No time goes to checkpoints or failures. --cluster can add those.");
   suggest_other_count(request, plan);

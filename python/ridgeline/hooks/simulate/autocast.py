@@ -8,7 +8,7 @@ import torch
 
 from ..core.messages import quietly
 from ..core.patches import APPLIES, lasting
-from .storages import Place, held_by, mapped, tensors_in
+from .storages import Place, fake_of, mapped, tensors_in
 
 _KEY = torch._C.DispatchKey.AutocastCUDA
 _KEYS = torch._C.DispatchKeySet(_KEY)
@@ -32,9 +32,9 @@ _cached: dict[tuple[int, bool], tuple[torch.Tensor, torch.Tensor]] = {}
 
 
 def _is_eligible(tensor: torch.Tensor) -> bool:
-    held = held_by(tensor)
+    fake = fake_of(tensor)
     is_narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return is_narrow and held is not None and held.place is Place.GPU
+    return is_narrow and fake is not None and fake.place is Place.GPU
 
 
 def cast(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:

@@ -15,7 +15,7 @@ from . import autocast, shapes
 from .calls import Call, allows_tf32, call_of
 from .device import composites, device
 from .log import log
-from .storages import Place, held_by
+from .storages import Place, fake_of
 from .target import target
 
 aten = torch.ops.aten
@@ -177,8 +177,8 @@ def _packed_recurrent(source: Tensor, _sizes: Any, states: Any, weights: Any, *r
 
 def _on_gpu_only(op: Any, fused: Any) -> Any:
     def run(*args: Any, **kwargs: Any) -> Any:
-        held = held_by(args[0])
-        if held is not None and held.place is Place.GPU:
+        fake = fake_of(args[0])
+        if fake is not None and fake.place is Place.GPU:
             return fused(*args, **kwargs)
         return _as_usual(op, *args, **kwargs)
 

@@ -17,7 +17,7 @@ from . import notes, shapes, transfers, values
 from .allocator import MIB, Block
 from .calls import allows_tf32, calls_for, is_channels_last, size_bytes
 from .log import log
-from .storages import Held, Place, adopt, held_by, is_plain, mapped, tensors_in
+from .storages import FakeStorage, Place, adopt, fake_of, is_plain, mapped, tensors_in
 from .target import target
 
 Handler = Callable[..., Any]
@@ -123,10 +123,10 @@ class Device(TorchDispatchMode):
             if (handler := handlers.get(facts.name)) is not None:
                 return handler(op, *args, **kwargs)
             inputs = tensors_in([*args, *kwargs.values()])
-            helds = [held for tensor in inputs if (held := held_by(tensor)) is not None]
+            fakes = [fake for tensor in inputs if (fake := fake_of(tensor)) is not None]
             device = kwargs.get("device")
             asked = None if device is None else _place_asked(device, kwargs)
-            if not helds and asked is None:
+            if not fakes and asked is None:
                 log.excuse(time.thread_time_ns() - start_ns + _DISPATCH_NS)
                 return transfers.run_on_host(op, args, kwargs)
             if facts.parts is not None or op.name() in composites:
@@ -136,7 +136,7 @@ class Device(TorchDispatchMode):
                     return self._view(op, facts, args, kwargs)
                 log.arrive()
                 try:
-                    return self._run(op, facts, args, kwargs, helds, asked)
+                    return self._run(op, facts, args, kwargs, fakes, asked)
                 finally:
                     self.on_launch()
                     log.leave()
@@ -158,20 +158,26 @@ class Device(TorchDispatchMode):
         if facts.name == "_unsafe_view":
             op = torch.ops.aten.view.default
         result = op(*args, **kwargs)
-        if facts.name.startswith("resize") and (held := held_by(result)) is not None:
-            held.values = None
-            if held.block is None or held.block.size < result.untyped_storage().nbytes():
-                held.resize(result.untyped_storage().nbytes())
+        if facts.name.startswith("resize") and (fake := fake_of(result)) is not None:
+            fake.values = None
+            if fake.block is None or fake.block.size < result.untyped_storage().nbytes():
+                fake.resize(result.untyped_storage().nbytes())
         log.excuse(time.thread_time_ns() - start_ns + _DISPATCH_NS)
         return result
 
     def _run(
-        self, op: Any, facts: _Op, args: Any, kwargs: Any, helds: list[Held], asked: Place | None
+        self,
+        op: Any,
+        facts: _Op,
+        args: Any,
+        kwargs: Any,
+        fakes: list[FakeStorage],
+        asked: Place | None,
     ) -> Any:
         name = facts.name
         if "sparse" in name or any(t.layout != torch.strided for t in tensors_in(args[:1])):
             notes.refuse("sparse tensors are not modelled")
-        transfers.wait_for_collectives(helds)
+        transfers.wait_for_collectives(fakes)
         if (read := transfers.READS.get(name)) is not None:
             return read(op, *args, **kwargs)
         if "device" in kwargs:
@@ -180,7 +186,7 @@ class Device(TorchDispatchMode):
             kwargs = {**kwargs, "device": shapes.META, "pin_memory": None}
             place = asked or Place.HOST
         else:
-            place = min(held.place for held in helds)
+            place = min(fake.place for fake in fakes)
         if name in ("copy_", "_to_copy"):
             moved = transfers.move(op, args, kwargs, place)
             if moved is not None:
@@ -205,8 +211,8 @@ class Device(TorchDispatchMode):
             values.follow(op, name.rstrip("_"), args, kwargs, written)
         elif facts.written:
             for tensor in written:
-                if (held := held_by(tensor)) is not None:
-                    held.values = None
+                if (fake := fake_of(tensor)) is not None:
+                    fake.values = None
         return result
 
     def _outcome(
@@ -239,9 +245,9 @@ class Device(TorchDispatchMode):
             notes.note("custom-op", f"Ops such as {name} are timed by their bytes alone.")
         if is_out:
             for tensor in results:
-                held = held_by(tensor)
-                if held is not None and held.block is None:
-                    held.resize(tensor.untyped_storage().nbytes())
+                fake = fake_of(tensor)
+                if fake is not None and fake.block is None:
+                    fake.resize(tensor.untyped_storage().nbytes())
         elif not is_dynamic:
             self._seen[key] = None if is_in_place else mapped(result, shapes.layout_of), calls
         if changed or is_dynamic:

@@ -13,7 +13,7 @@ from . import cuda, notes, transfers, values
 from .calls import call_of, size_bytes
 from .device import handlers
 from .log import MAIN_STREAM, log
-from .storages import Place, adopt, held_by, tensors_in
+from .storages import Place, adopt, fake_of, tensors_in
 
 _NCCL_STREAM = MAIN_STREAM - 1
 _NAMES = {
@@ -35,11 +35,11 @@ world_size = 1
 def _log(op_name: str, written: list[Any], read: list[Any], ranks: int, *, waits: bool) -> None:
     """On NCCL's stream, after what is queued. What next touches its tensors waits for it."""
     name = next((v for k, v in _NAMES.items() if k in op_name.replace("_", "")), "broadcast")
-    helds = [held for t in (*written, *read) if (held := held_by(t)) and held.place is Place.GPU]
-    if not helds or ranks < 2:
+    fakes = [fake for t in (*written, *read) if (fake := fake_of(t)) and fake.place is Place.GPU]
+    if not fakes or ranks < 2:
         return
     log.arrive()
-    transfers.wait_for_collectives(helds)
+    transfers.wait_for_collectives(fakes)
     whole_bytes = max(sum(map(size_bytes, side)) for side in (written, read))
     call = call_of(f"nccl:{name}", read[:1], kind="collective", ranks=ranks, bytes=whole_bytes)
     ready, done = next(cuda.numbers), next(cuda.numbers)
@@ -50,8 +50,8 @@ def _log(op_name: str, written: list[Any], read: list[Any], ranks: int, *, waits
     log.add("record", done, stream=_NCCL_STREAM)
     if waits:
         log.add("wait", done)
-    for held in () if waits else helds:
-        held.event = done
+    for fake in () if waits else fakes:
+        fake.event = done
     log.leave()
 
 
@@ -63,8 +63,8 @@ def _gather_values(written: list[Any], read: list[Any]) -> None:
         copies = None
         if len(read) == 1 and fits and (known := values.known(source)) is not None:
             copies = known.flatten().repeat(to.numel() // source.numel()).view(to.shape)
-        if (held := held_by(to)) is not None:
-            values.write(to, held, copies)
+        if (fake := fake_of(to)) is not None:
+            values.write(to, fake, copies)
         elif copies is not None:
             to.copy_(copies)
 
@@ -87,10 +87,10 @@ def _in_place(op: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _functional(op: Any, source: torch.Tensor, *args: Any) -> torch.Tensor:
-    held = held_by(source)
+    fake = fake_of(source)
     result = op(source, *args)
-    if held is not None:
-        adopt(result, held.place)
+    if fake is not None:
+        adopt(result, fake.place)
         if "gather" in op.name() or result.shape == source.shape:
             _gather_values([result], [source])
         group = dist.distributed_c10d._resolve_process_group(args[-1])

@@ -21,7 +21,7 @@ from .calls import call_of
 from .device import device
 from .log import Entry, log
 from .shapes import Layout, layout_of, made_from
-from .storages import held_by
+from .storages import fake_of
 
 _UNFUSED = ("mm", "mv", "convolution", "attention", "rnn", "_foreach_", "_fused_", "sort", "::")
 _LIMITS = (
@@ -55,7 +55,7 @@ def _size(layout: Layout) -> int:
 
 def _note_flow(name: str, launches: range, inputs: list[Any], results: list[Any]) -> None:
     def by_storage(tensors: list[Any]) -> dict[int, Layout]:
-        return {held.number: layout_of(t) for t in tensors if (held := held_by(t)) is not None}
+        return {fake.number: layout_of(t) for t in tensors if (fake := fake_of(t)) is not None}
 
     is_fusible = log.is_compiled() and not any(part in name for part in _UNFUSED)
     reads = by_storage(inputs[1:] if name == "embedding" else inputs)

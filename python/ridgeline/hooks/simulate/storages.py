@@ -24,7 +24,7 @@ class Place(enum.IntEnum):
     META = 3
 
 
-class Held:
+class FakeStorage:
     """It lives on the storage, and so ends with the last tensor that shares it."""
 
     __slots__ = ("block", "event", "guess", "number", "place", "values")
@@ -48,28 +48,28 @@ class Held:
             log.allocator.free(self.block)
 
 
-def held_by(tensor: torch.Tensor) -> Held | None:
+def fake_of(tensor: torch.Tensor) -> FakeStorage | None:
     """None for a real tensor. One that C++ made out of our sight is on the GPU."""
     with torch._C.DisableTorchFunction():
         if not _is_meta(tensor):
             return None
         storage = _storage_of(tensor)
-    return storage.__dict__.get("_held") or hold(storage, Place.GPU)
+    return storage.__dict__.get("_fake") or make_fake(storage, Place.GPU)
 
 
-def hold(storage: torch.UntypedStorage, place: Place) -> Held:
-    held = storage.__dict__["_held"] = Held(place)
-    return held
+def make_fake(storage: torch.UntypedStorage, place: Place) -> FakeStorage:
+    fake = storage.__dict__["_fake"] = FakeStorage(place)
+    return fake
 
 
-def adopt(tensor: torch.Tensor, place: Place) -> Held:
+def adopt(tensor: torch.Tensor, place: Place) -> FakeStorage:
     """Gives an op's result its memory, unless it shares that of another tensor."""
     storage = _storage_of(tensor)
-    held = storage.__dict__.get("_held")
-    if held is None:
-        held = hold(storage, place)
-        held.resize(storage.nbytes())
-    return held
+    fake = storage.__dict__.get("_fake")
+    if fake is None:
+        fake = make_fake(storage, place)
+        fake.resize(storage.nbytes())
+    return fake
 
 
 def is_plain(kind: Any) -> bool:

@@ -13,7 +13,7 @@ from ..core.patches import APPLIES, Function, lasting
 from . import cuda, transfers, values
 from .device import device
 from .log import log
-from .storages import Place, held_by, hold, is_plain, mapped, place_named
+from .storages import Place, fake_of, is_plain, make_fake, mapped, place_named
 
 _Base = torch._C.TensorBase
 _TO_ARGUMENTS = ("device", "dtype", "non_blocking", "copy")
@@ -21,8 +21,8 @@ _TO_ARGUMENTS = ("device", "dtype", "non_blocking", "copy")
 
 def place_of(tensor: Tensor) -> Place | None:
     """None for a real tensor, and for any while the device is off."""
-    held = held_by(tensor) if device.is_on() else None
-    return None if held is None else held.place
+    fake = fake_of(tensor) if device.is_on() else None
+    return None if fake is None else fake.place
 
 
 def _device_of(place: Place) -> torch.device:
@@ -94,7 +94,7 @@ def _type(tensor: Tensor, dtype: Any = None, non_blocking: bool = False, **kwarg
 
 def _set_data(tensor: Tensor, data: Tensor) -> None:
     """PyTorch lets a tensor's data move between the CPU and a GPU, but not to `meta`."""
-    if (held_by(tensor) is None) == (held_by(data) is None):
+    if (fake_of(tensor) is None) == (fake_of(data) is None):
         _Base.data.__set__(tensor, data)
         return
     with torch._C.DisableTorchFunction():
@@ -148,17 +148,17 @@ def _address(_plain: Function, tensor: Tensor) -> int:
 
 def _storage_address(storage: torch.UntypedStorage) -> int:
     """Libraries tell shared weights by it. It is past the end of any real memory."""
-    held = storage.__dict__.get("_held")
-    if held is None or held.place is Place.META:
+    fake = storage.__dict__.get("_fake")
+    if fake is None or fake.place is Place.META:
         return torch._C.StorageBase.data_ptr(storage)
-    return (1 << 62) + (held.number << 38)
+    return (1 << 62) + (fake.number << 38)
 
 
 def _resize_storage(storage: torch.UntypedStorage, size_bytes: int) -> Any:
     """As FSDP frees its weights."""
-    if (held := storage.__dict__.get("_held")) is not None:
-        held.values = None
-        held.resize(size_bytes)
+    if (fake := storage.__dict__.get("_fake")) is not None:
+        fake.values = None
+        fake.resize(size_bytes)
     return torch._C.StorageBase.resize_(storage, size_bytes)
 
 
@@ -210,7 +210,7 @@ def _make_wrapper_subclass(*args: Any, **kwargs: Any) -> Tensor:
         return _Base._make_wrapper_subclass(*args, **kwargs)
     made = _Base._make_wrapper_subclass(*args, **{**kwargs, "device": "meta"})
     with torch._C.DisableTorchFunction():
-        hold(made.untyped_storage(), place)
+        make_fake(made.untyped_storage(), place)
     return made
 
 

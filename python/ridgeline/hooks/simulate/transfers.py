@@ -11,7 +11,7 @@ from ..core.state import is_in_backward
 from . import notes, shapes, values
 from .calls import call_of, size_bytes
 from .log import log
-from .storages import Held, Place, adopt, held_by, tensors_in
+from .storages import FakeStorage, Place, adopt, fake_of, tensors_in
 
 # A larger tensor comes to the host as a fake one, as a model's weights do on their way to a file.
 _MAX_REAL_BYTES = 16 << 20
@@ -32,11 +32,11 @@ def run_on_host(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return op(*args, **kwargs)
 
 
-def wait_for_collectives(helds: Sequence[Held]) -> None:
-    for held in helds:
-        if held.event is not None:
-            log.add("wait", held.event)
-            held.event = None
+def wait_for_collectives(fakes: Sequence[FakeStorage]) -> None:
+    for fake in fakes:
+        if fake.event is not None:
+            log.add("wait", fake.event)
+            fake.event = None
 
 
 def _transfer(name: str, kind: str, tensor: torch.Tensor, *, pinned: bool, blocks: bool) -> None:
@@ -58,8 +58,8 @@ def _note_read(tensor: torch.Tensor) -> None:
 
 
 def _place_of(tensor: torch.Tensor) -> Place:
-    held = held_by(tensor)
-    return Place.HOST if held is None else held.place
+    fake = fake_of(tensor)
+    return Place.HOST if fake is None else fake.place
 
 
 def _read_one(op: Any, tensor: torch.Tensor) -> Any:
@@ -98,8 +98,8 @@ def move(op: Any, args: Sequence[Any], kwargs: dict[str, Any], to_place: Place) 
     to_place = to_place if is_new else _place_of(args[0])
     from_place = _place_of(source)
     if from_place is to_place is Place.GPU:
-        if not is_new and (held := held_by(args[0])) is not None and held.values is None:
-            values.write(args[0], held, values.known(source))
+        if not is_new and (fake := fake_of(args[0])) is not None and fake.values is None:
+            values.write(args[0], fake, values.known(source))
         return None
     blocks = not (kwargs.get("non_blocking") or (len(args) > 2 and args[2]))
     to = _destination(source, kwargs, to_place) if is_new else args[0]
@@ -109,8 +109,8 @@ def move(op: Any, args: Sequence[Any], kwargs: dict[str, Any], to_place: Place) 
         pinned = is_pinned(to) or (is_new and not blocks)
         _transfer("copy_", "download", source, pinned=pinned, blocks=blocks)
 
-    if (held := held_by(to)) is not None:
-        values.write(to, held, None if to_place is Place.META else values.known(source))
+    if (fake := fake_of(to)) is not None:
+        values.write(to, fake, None if to_place is Place.META else values.known(source))
     elif from_place is Place.META:
         return op(*args, **({**kwargs, "device": to.device} if is_new else kwargs))  # it fails
     elif values.is_known(source):

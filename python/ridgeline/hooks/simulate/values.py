@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from .storages import Held, held_by, mapped, tensors_in
+from .storages import FakeStorage, fake_of, mapped, tensors_in
 
 _MAX_KNOWN_FLOATS = 4096
 _MAX_KNOWN_INTEGERS = 1 << 21
@@ -42,22 +42,22 @@ def _view(tensor: torch.Tensor, storage: torch.UntypedStorage) -> torch.Tensor:
 
 
 def known(tensor: torch.Tensor) -> torch.Tensor | None:
-    held = held_by(tensor)
-    if held is None:
+    fake = fake_of(tensor)
+    if fake is None:
         return tensor
-    return None if held.values is None else _view(tensor, held.values)
+    return None if fake.values is None else _view(tensor, fake.values)
 
 
 def is_known(tensor: torch.Tensor) -> bool:
-    held = held_by(tensor)
-    return held is None or held.values is not None or tensor.numel() == 0
+    fake = fake_of(tensor)
+    return fake is None or fake.values is not None or tensor.numel() == 0
 
 
 def stand_in(tensor: torch.Tensor) -> Any:
     if tensor.dtype.is_floating_point or tensor.dtype.is_complex:
         return 1.0
-    held = held_by(tensor)
-    guess = held.guess if held is not None and held.guess is not None else 0
+    fake = fake_of(tensor)
+    guess = fake.guess if fake is not None and fake.guess is not None else 0
     return bool(guess) if tensor.dtype == torch.bool else guess
 
 
@@ -69,16 +69,16 @@ def real(tensor: torch.Tensor) -> torch.Tensor:
     return torch.full(tensor.shape, stand_in(tensor), dtype=tensor.dtype)
 
 
-def write(tensor: torch.Tensor, held: Held, values: torch.Tensor | None) -> None:
+def write(tensor: torch.Tensor, fake: FakeStorage, values: torch.Tensor | None) -> None:
     """None makes the whole storage unknown."""
     size_bytes = tensor.untyped_storage().nbytes()
     is_whole = tensor.numel() * tensor.element_size() == size_bytes
-    if values is None or not is_small(tensor) or (held.values is None and not is_whole):
-        held.values = held.guess = None
+    if values is None or not is_small(tensor) or (fake.values is None and not is_whole):
+        fake.values = fake.guess = None
         return
-    if held.values is None:
-        held.values = torch.UntypedStorage(size_bytes)
-    _view(tensor, held.values).copy_(values)
+    if fake.values is None:
+        fake.values = torch.UntypedStorage(size_bytes)
+    _view(tensor, fake.values).copy_(values)
 
 
 def compute(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -98,9 +98,9 @@ def follow(
             computed = tensors_in(compute(op, args, kwargs)) or computed
     guess = None if computed and computed[0] is not None else _guess(name, args, results)
     for result, values in zip(results, computed):
-        if (held := held_by(result)) is not None:
-            write(result, held, values)
-            held.guess = guess
+        if (fake := fake_of(result)) is not None:
+            write(result, fake, values)
+            fake.guess = guess
 
 
 def _guess(name: str, args: Sequence[Any], results: list[torch.Tensor]) -> int | None:

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 from ..core.imports import when_imported
 from ..core.patches import APPLIES, Function, lasting
 from .device import device
-from .storages import Place, held_by, place_named
+from .storages import Place, fake_of, place_named
 
 MIN_FAKE_ELEMENTS = 1 << 16
 
@@ -21,7 +21,7 @@ def _fake_on_host(tensor: torch.Tensor) -> torch.Tensor:
 
 def _register(_module: torch.nn.Module, _name: str, weight: Any) -> None:
     """A new weight has not been written yet, so no memory has been found for it."""
-    is_plain = type(weight) is torch.nn.Parameter and device.is_on() and held_by(weight) is None
+    is_plain = type(weight) is torch.nn.Parameter and device.is_on() and fake_of(weight) is None
     if is_plain and weight.numel() >= MIN_FAKE_ELEMENTS:
         weight.data = _fake_on_host(weight)
 
@@ -29,7 +29,7 @@ def _register(_module: torch.nn.Module, _name: str, weight: Any) -> None:
 def _unless_fake(plain: Function) -> Function:
     """For one that draws again until its values suit it."""
     return lambda tensor, *args, **kwargs: (
-        tensor if held_by(tensor) else plain(tensor, *args, **kwargs)
+        tensor if fake_of(tensor) else plain(tensor, *args, **kwargs)
     )
 
 
@@ -101,7 +101,7 @@ def _saving_real_ones(plain: Function) -> Function:
     """Safetensors would read a fake tensor's address."""
 
     def save(tensors: dict[str, torch.Tensor], *args: Any, **kwargs: Any) -> Any:
-        return plain({k: t for k, t in tensors.items() if held_by(t) is None}, *args, **kwargs)
+        return plain({k: t for k, t in tensors.items() if fake_of(t) is None}, *args, **kwargs)
 
     return save
 

@@ -16,9 +16,9 @@
 namespace ridgeline {
 
 /// Reads the cells of one case. Each reading throws `Error` for a cell that cannot be used.
-class Case {
+class CaseReader {
  public:
-  explicit Case(const Cells& cells) : cells_(cells) {}
+  explicit CaseReader(const Cells& cells) : cells_(cells) {}
 
   std::string_view text(std::string_view column) const {
     const auto found = cells_.find(column);
@@ -101,7 +101,7 @@ class Case {
   const Cells& cells_;
 };
 
-Estimated estimate_transformer(const Case& given, const Gpu& listed);
+Estimated estimate_transformer(const CaseReader& given, const Gpu& listed);
 std::string why_unused_by_transformer(const Cells& cells, std::string_view column);
 
 }  // namespace ridgeline
