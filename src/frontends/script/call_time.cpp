@@ -8,10 +8,14 @@
 namespace ridgeline {
 namespace {
 
-void time_kernels(LoggedCall& call, const Gpu& gpu) {
+OpFacts op_facts_of(const LoggedCall& call) {
   std::string packed;
   pack_inputs(call.inputs, packed);
-  const OpFacts op{without_prefix(call.name, "aten::"), unpack_inputs(packed), call.dtype};
+  return {without_prefix(call.name, "aten::"), unpack_inputs(packed), call.dtype};
+}
+
+void time_kernels(LoggedCall& call, const Gpu& gpu) {
+  const OpFacts op = op_facts_of(call);
   Work work = model_op(op);
   if (!work.is_modelled())
     work = {OpClass::kOther, call.dtype, 0, {{call.bytes / element_bytes(call.dtype), call.dtype}}};
@@ -31,6 +35,8 @@ void time_kernels(LoggedCall& call, const Gpu& gpu) {
 }
 
 }  // namespace
+
+Work work_of(const LoggedCall& call) { return model_op(op_facts_of(call)); }
 
 void time_call(LoggedCall& call, const Gpu& gpu) {
   call.host_ns = call.kind == "collective" ? kCollectiveHostNs : kDispatchHostNs;

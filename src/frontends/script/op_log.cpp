@@ -13,6 +13,7 @@ double logged_amount(std::string_view text) { return static_cast<double>(logged_
 
 LoggedCall read_call(JsonCursor& json) {
   LoggedCall call;
+  const char* start = json.position();
   json.members([&](std::string_view key) {
     const std::string_view value = json.value();
     if (key == "name") call.name = value;
@@ -28,6 +29,7 @@ LoggedCall read_call(JsonCursor& json) {
     if (key == "is_strided") call.is_strided = value == "true";
     if (key == "is_pinned") call.is_pinned = value == "true";
   });
+  call.text = {start, json.position()};
   return call;
 }
 
@@ -42,7 +44,8 @@ void read_times(std::string_view times, LoggedCall& call) {
 /// [kind, number, stream, text]
 LoggedEntry read_entry(JsonCursor& json, size_t calls) {
   constexpr auto kKinds = std::to_array<std::string_view>(
-      {"open", "close", "do", "memory", "launch", "sync", "record", "wait"});
+      {"open", "close", "do", "memory", "launch", "sync", "record", "wait", "flow"});
+  const char* start = json.position();
   std::array<std::string_view, 4> cells;
   size_t count = 0;
   json.items([&] { cells[count++ % cells.size()] = json.value(); });
@@ -50,8 +53,11 @@ LoggedEntry read_entry(JsonCursor& json, size_t calls) {
   const int64_t number = logged_count(cells[1]);
   if (kind == kKinds.end() || (*kind == "launch" && static_cast<size_t>(number) >= calls))
     json.reject();
-  return {static_cast<LoggedEntry::Kind>(kind - kKinds.begin()), number, logged_count(cells[2]),
-          cells[3]};
+  return {static_cast<LoggedEntry::Kind>(kind - kKinds.begin()),
+          number,
+          logged_count(cells[2]),
+          cells[3],
+          {start, json.position()}};
 }
 
 }  // namespace
@@ -60,24 +66,36 @@ int64_t logged_count(std::string_view text) {
   return std::clamp<int64_t>(parse_scaled(text).value_or(0), 0, int64_t{1} << 50);
 }
 
-OpLog::OpLog(std::string text) : text_(std::move(text)) {
-  JsonCursor json({text_.data(), text_.size() - scan::kPadding});
+JsonCursor OpLog::keep(std::string json) {
+  const size_t size = json.size();
+  return JsonCursor(
+      {texts_.emplace_back(std::move(json)).append(scan::kPadding, '\0').data(), size});
+}
+
+LoggedCall OpLog::make_call(std::string json) {
+  JsonCursor cursor = keep(std::move(json));
+  return read_call(cursor);
+}
+
+LoggedEntry OpLog::make_entry(std::string json) {
+  JsonCursor cursor = keep(std::move(json));
+  return read_entry(cursor, calls.size());
+}
+
+OpLog::OpLog(std::string text) {
+  text.resize(text.size() - scan::kPadding);
+  JsonCursor json = keep(std::move(text));
   size_t timed = 0;
-  const auto text_of_items = [&](const auto& read_item) {
-    const char* start = json.position();
-    json.items(read_item);
-    return std::string_view(start, json.position());
-  };
   json.members([&](std::string_view key) {
     if (key == "calls") {
-      calls_text = text_of_items([&] { calls.push_back(read_call(json)); });
+      json.items([&] { calls.push_back(read_call(json)); });
     } else if (key == "times") {
       json.items(
           [&] { timed < calls.size() ? read_times(json.value(), calls[timed++]) : json.reject(); });
     } else if (key == "steps") {
       json.items([&] {
         LoggedStep& step = steps.emplace_back();
-        step.text = text_of_items([&] { step.entries.push_back(read_entry(json, calls.size())); });
+        json.items([&] { step.push_back(read_entry(json, calls.size())); });
       });
     } else {
       kineto::read_member(json, key, envelope);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +28,8 @@ struct LoggedCall {
   bool is_strided = false;
   bool is_pinned = false;
 
+  std::string_view text;  // all of the above, as JSON
+
   double host_ns = 0;  // before its first launch
   std::vector<LibraryKernel> kernels;
 };
@@ -41,17 +44,16 @@ struct LoggedEntry {
     kSync,
     kRecord,  // event `number` on `stream`
     kWait,    // of `stream` for event `number`
+    kFlow,    // `text` has the tensors of the last `number` launches. No recording keeps these
   };
   Kind kind = Kind::kDo;
   int64_t number = 0;
   int64_t stream = 0;
-  std::string_view text;  // of a launch, its number in autograd's sequence, or "blocks"
+  std::string_view text;   // of a launch, its number in autograd's sequence, or "blocks"
+  std::string_view whole;  // as JSON
 };
 
-struct LoggedStep {
-  std::vector<LoggedEntry> entries;
-  std::string_view text;
-};
+using LoggedStep = std::vector<LoggedEntry>;
 
 class OpLog {
  public:
@@ -60,15 +62,22 @@ class OpLog {
   OpLog(const OpLog&) = delete;
   OpLog& operator=(const OpLog&) = delete;
 
+  /// Each reads JSON that a pass over the log has made, and keeps it.
+  LoggedCall make_call(std::string json);
+  LoggedEntry make_entry(std::string json);
+
   kineto::Envelope envelope;  // which has a recording
   std::vector<LoggedCall> calls;
-  std::string_view calls_text;
   std::vector<LoggedStep> steps;
 
  private:
-  std::string text_;  // which the rest refers to
+  JsonCursor keep(std::string json);
+
+  std::deque<std::string> texts_;  // which the rest refers to
 };
 
+/// The work of a call that launches kernels, as far as its arguments show it.
+Work work_of(const LoggedCall& call);
 /// Gives a call its kernels and its time on the host.
 void time_call(LoggedCall& call, const Gpu& gpu);
 

@@ -26,7 +26,7 @@ class ScriptProgram {
 
   void add(const LoggedStep& step) {
     const uint32_t mark = open(fmt::format("ProfilerStep#{}", ++steps_), HostKind::kAnnotation);
-    for (const LoggedEntry& entry : step.entries) add(entry);
+    for (const LoggedEntry& entry : step) add(entry);
     add_allocations();
     for (const size_t lane : {0U, 1U}) {
       while (!scopes_[lane].empty()) close_scope(lane);
@@ -63,6 +63,7 @@ class ScriptProgram {
       case kOpen: return open_scope(lane, entry.text);
       case kClose: return close_scope(lane);
       case kDo: return add_host_work(entry.text, static_cast<double>(entry.number));
+      case kFlow: return;
       case kSync: return end_op(add_sync("cudaDeviceSynchronize", kEveryStream));
       default:
         push({entry.kind == kRecord ? Kind::kRecord : Kind::kStreamWait, kEventHostNs,

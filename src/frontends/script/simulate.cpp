@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "capture/record/job_setup.h"
 #include "capture/record/spool.h"
+#include "frontends/script/compiled_ops.h"
 #include "frontends/script/script_program.h"
 #include "machine/hardware/rates.h"
 #include "ridgeline/error.h"
@@ -47,7 +48,7 @@ struct TimedStep {
 /// From an idle GPU until it is idle again.
 TimedStep time_step(const OpLog& log, size_t number) {
   const Timeline timeline = replay_script(log, std::span(log.steps).subspan(number, 1));
-  const std::vector<LoggedEntry>& entries = log.steps[number].entries;
+  const LoggedStep& entries = log.steps[number];
   TimedStep step{number,
                  static_cast<double>(
                      std::ranges::count(entries, LoggedEntry::Kind::kLaunch, &LoggedEntry::kind)),
@@ -102,11 +103,19 @@ std::vector<size_t> choose_steps(const OpLog& log, Recording& recording) {
   return kept;
 }
 
+template <typename Item>
+std::string json_array(const std::vector<Item>& items, std::string_view Item::*json) {
+  std::string array = "[";
+  for (const Item& item : items) array.append(array.size() > 1 ? "," : "").append(item.*json);
+  return array + "]";
+}
+
 /// The log with its calls' times, and only the steps that stand for the job.
 std::string recording_of(const OpLog& log, Recording recording, const Gpu& gpu) {
   recording.op_log = kOpLogVersion;
   std::vector<std::string> steps;
-  for (const size_t step : choose_steps(log, recording)) steps.emplace_back(log.steps[step].text);
+  for (const size_t step : choose_steps(log, recording))
+    steps.push_back(json_array(log.steps[step], &LoggedEntry::whole));
   JsonWriter json(0);
   json.object([&] {
     json.key("deviceProperties").objects(std::array{gpu}, [&](const Gpu&) {
@@ -128,8 +137,9 @@ std::string recording_of(const OpLog& log, Recording recording, const Gpu& gpu) 
       });
     });
   });
-  return fmt::format(R"({{{}"calls":{},"steps":[{}],{})", facts_member(recording), log.calls_text,
-                     join(steps, ","), std::move(json).finish().substr(1));
+  return fmt::format(R"({{{}"calls":{},"steps":[{}],{})", facts_member(recording),
+                     json_array(log.calls, &LoggedCall::text), join(steps, ","),
+                     std::move(json).finish().substr(1));
 }
 
 }  // namespace
@@ -159,6 +169,7 @@ RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::strin
   if (!std::filesystem::exists(log_path)) return {*exit};
 
   OpLog log(read_padded(log_path));
+  fuse_compiled_ops(log);
   for (LoggedCall& call : log.calls) time_call(call, gpu);
   Recording recording = *log.envelope.recording;
   const auto tells_of_failure = [](const auto& note) { return note.first == "failed"; };

@@ -87,8 +87,8 @@ class Device(TorchDispatchMode):
         self._seen: dict[Any, tuple[Any, list[int]]] = {}  # the results' layouts, and the calls
         self._workspaces: dict[bool, Block] = {}
         self.on_launch: Callable[[], None] = lambda: None
-        # It is given an op's name, the places of its launches in the log, its inputs and results.
-        self.on_flow: Callable[[str, range, list[Any], list[Any]], None] | None = None
+        # It is given an op's name, how many launches it has just logged, its inputs and results.
+        self.on_flow: Callable[[str, int, list[Any], list[Any]], None] | None = None
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -201,8 +201,7 @@ class Device(TorchDispatchMode):
         if place is Place.GPU:
             self._launch(name, every, made, calls)
             if self.on_flow is not None and log.is_keeping and calls:
-                end = len(log.entries)
-                self.on_flow(name, range(end - len(calls), end), tensors_in(args), written)
+                self.on_flow(name, len(calls), tensors_in(args), written)
             if needs_sync:
                 transfers.download(torch.empty((), dtype=torch.int64, device=shapes.META))
         if name.startswith("_amp_"):

@@ -19,10 +19,10 @@ from ..core.spool import save
 from ..observe.steps import StepFinder
 from . import (
     autocast,
+    compiled,
     composites,
     cuda,
     distributed,
-    fusion,
     loading,
     notes,
     places,
@@ -87,14 +87,14 @@ class Session:
         return noted
 
     def _start_over(self) -> None:
-        fusion.fuse(log.end_step())
+        log.end_step()
         self._steps, self._launches, log.is_keeping = [], [], False
 
     def _on_step(self) -> None:
         if os.getpid() != self._process:
             return
         is_first = not log.is_keeping
-        entries = fusion.fuse(log.end_step())
+        entries = log.end_step()
         if is_first:
             self._first_ns, self._batches = own_ns(), []
         else:
@@ -202,7 +202,7 @@ def _in_each_thread(plain: Function) -> Function:
 
 
 def start() -> None:
-    for part in (cuda, tensors, autocast, composites, weights, loading, fusion, distributed):
+    for part in (cuda, tensors, autocast, composites, weights, loading, compiled, distributed):
         part.install()
     torch.set_num_threads(1)  # a pool that waits for cores would spoil the timing of the host
     places.watch_modules()
