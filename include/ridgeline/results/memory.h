@@ -43,17 +43,6 @@ struct MemoryRemedy {
   std::string how;
 };
 
-/// What `run --simulate` adds to a report.
-struct Simulation {
-  bool fits = false;
-  double room_mib = 0;
-  double gpus = 1;
-  std::optional<double> batch;
-  std::optional<double> largest_batch;
-  std::optional<double> cost_per_million_steps;
-  std::vector<MemoryRemedy> remedies;
-};
-
 struct OutOfMemory {
   std::string phase;
   std::string source;

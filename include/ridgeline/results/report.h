@@ -12,6 +12,7 @@
 #include "ridgeline/results/memory.h"
 #include "ridgeline/results/places.h"
 #include "ridgeline/results/ranks.h"
+#include "ridgeline/results/simulation.h"
 
 namespace ridgeline {
 

@@ -113,6 +113,7 @@ struct Stream {
 };
 
 struct Program;
+struct WholeRun;
 
 /// What one process recorded. Times count from the first usable event.
 struct Timeline {
@@ -143,9 +144,10 @@ struct Timeline {
   std::optional<int> rank;
   uint32_t world_size = 0;  // 0 if unknown
   std::optional<double> peak_allocated_bytes;
-  std::optional<Recording> recording;      // if `ridgeline run` made it
-  std::optional<RunProfile> run_profile;   // likewise
-  std::shared_ptr<const Program> program;  // of a simulated script, whose replay the events show
+  std::optional<Recording> recording;         // if `ridgeline run` made it
+  std::optional<RunProfile> run_profile;      // likewise
+  std::shared_ptr<const Program> program;     // of a simulated script, whose replay the events show
+  std::shared_ptr<const WholeRun> whole_run;  // likewise
   std::optional<MemoryCrash> crash;
   std::optional<MemorySnapshot> snapshot;
   Defects defects;
