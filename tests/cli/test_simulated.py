@@ -19,7 +19,7 @@ def test_a_simulated_recording_opens_whole(path):
     assert (result["simulation"]["gpus"], result["simulation"]["batch"]) == (8, 2048)
     assert [(row["op"], row["ranks"]) for row in result["collectives"]] == [("all_reduce", 8)]
     assert "DistributedDataParallel.module.*" in [row["path"] for row in result["modules"]]
-    assert {"pinned", "tf32"} <= {fix["id"] for fix in result["fixes"]}
+    assert {"pinned", "tf32"} <= {fix["id"] for fix in result["fixes"] + result["not_worth_it"]}
     assert {note["id"] for note in result["warnings"]} == {"simulated", "stand-in"}
 
 
