@@ -9,6 +9,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "base/io/files.h"
 #include "base/io/output_check.h"
 #include "capture/record/spool.h"
