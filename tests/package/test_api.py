@@ -166,6 +166,23 @@ assert "aten::_fused_adamw_" in [event.name for event in run.events()]
         ridgeline.apply("no-sync")
 
 
+@pytest.mark.parametrize("training", ["torch.optim.SGD(model.parameters())", "model(x).backward()"])
+def test_a_job_that_trains_is_evaluated_as_it_was_under_apply(training):
+    script = f"""
+import ridgeline, torch
+ridgeline.apply("bf16")
+torch.manual_seed(0)
+model, x = torch.nn.Linear(2, 1), torch.full((2,), 1.001)
+with torch.no_grad():
+    assert not torch.equal(model.eval()(x), model.forward(x))
+model.train()
+{training}
+with torch.no_grad():
+    assert torch.equal(model.eval()(x), model.forward(x))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_profiler_stands_for_its_trace():
     with torch.profiler.profile() as profiler, torch.profiler.record_function("turn"):
         torch.ones(8, 8).square()

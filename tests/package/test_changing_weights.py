@@ -1,8 +1,6 @@
 """A fix that keeps a copy of the weights never runs on an old one."""
 
 import copy
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -148,20 +146,3 @@ def test_batch_norm_keeps_the_statistics_that_it_gathers(apply):
         model.train(trains)
         assert error(model(x), plain_call(untouched.train(trains), x)) < 0.1
     torch.testing.assert_close(model.state_dict(), untouched.state_dict())
-
-
-@pytest.mark.parametrize("training", ["torch.optim.SGD(model.parameters())", "model(x).backward()"])
-def test_a_job_that_trains_is_evaluated_as_it_was_under_apply(training):
-    script = f"""
-import ridgeline, torch
-ridgeline.apply("bf16")
-torch.manual_seed(0)
-model, x = torch.nn.Linear(2, 1), torch.full((2,), 1.001)
-with torch.no_grad():
-    assert not torch.equal(model.eval()(x), model.forward(x))
-model.train()
-{training}
-with torch.no_grad():
-    assert torch.equal(model.eval()(x), model.forward(x))
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

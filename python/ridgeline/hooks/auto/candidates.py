@@ -15,12 +15,12 @@ from ..appliers import kind_of
 from ..appliers._applier import Applier
 from ..core import state
 from .garbage import Garbage
-from .gpu_load import LIMITING_BUSY_SHARE
 from .signs import Signs
 from .threads import Threads
 
 MIN_INPUT_SHARE = 0.05  # of a phase's time, below which workers cannot repay their checks
 MIN_KERNELS_STEP_S = 0.003  # in a shorter step the kernels' own times hardly count
+MIN_KERNELS_BUSY_SHARE = 0.5  # a job that syncs waits for its kernels long before they fill a step
 STALLING_WAIT_S = 20.0
 
 
@@ -41,7 +41,7 @@ def _kernels_limit(signs: Signs) -> bool:
     if not state.gpus():
         return signs.step_s > MIN_KERNELS_STEP_S
     may_stall = not torch.backends.cudnn.benchmark or signs.age_s > STALLING_WAIT_S
-    return may_stall and (signs.gpu.busy_share or 0) >= LIMITING_BUSY_SHARE
+    return may_stall and (signs.gpu.busy_share or 0) >= MIN_KERNELS_BUSY_SHARE
 
 
 CANDIDATES = (
