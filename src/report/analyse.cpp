@@ -15,6 +15,7 @@
 #include "predict/advice.h"
 #include "report/diagnoses/cause.h"
 #include "report/diagnoses/verdict.h"
+#include "report/framework_advice.h"
 #include "report/host_places.h"
 #include "report/kernels.h"
 #include "report/recorded_idle.h"
@@ -155,6 +156,7 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
 Report analyse(const Workload& workload, const AnalysisOptions& options) {
   Report report = analyse_steps(workload, options, true);
   if (!workload.served.list.empty()) describe_serving(workload, options, report);
+  reword_for_framework(workload, report);
   return report;
 }
 

@@ -16,6 +16,7 @@
 #include "predict/levers/design.h"
 #include "predict/variants.h"
 #include "report/diagnoses/verdict.h"
+#include "report/framework_advice.h"
 #include "report/timeline_views.h"
 #include "report/warnings.h"
 
@@ -161,6 +162,7 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
                                fmt::format("The job cannot run on {} as it is: {}.",
                                            run.job.machine.gpu->name, run.obstacle)});
   }
+  reword_for_framework(workload, result);
   note_assumptions(result, after, measured.has_value(), timeline.is_simulated());
 
   if (options.draws_timelines) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "report/results/place_in_code.h"
 #include "ridgeline/results/common.h"
 #include "ridgeline/results/fixes.h"
 
@@ -67,6 +68,7 @@ void list_fields(List& field, const Advice& of) {
   field("assumption", or_null(of.assumption));
   field("recipe", or_null(of.recipe), "that shows it in plain CUDA");
   field("place", or_null(of.place), "in the user's code");
+  list_file_and_line(field, of.place);
   field("applier_declines", or_null(of.applier_declines),
         "why `--apply` would decline it, as a recording from `run` shows");
   field("basis", of.basis,

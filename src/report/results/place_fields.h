@@ -69,6 +69,7 @@ void list_fields(List& field, const SlowStep& of) {
   field("step_ms", of.step_ms);
   field("phase", of.phase, "that took most of it");
   field("place", or_null(of.place));
+  list_file_and_line(field, of.place);
 }
 
 template <typename List>
@@ -77,6 +78,7 @@ void list_fields(List& field, const Diagnosis& of) {
   field("id", of.id);
   field("evidence", of.evidence);
   field("place", or_null(of.place), "in the user's code");
+  list_file_and_line(field, of.place);
   field("cost_ms", of.cost_ms, "by how much the step shortens without it");
   field("how", of.how);
 }
