@@ -58,6 +58,9 @@ file(GLOB_RECURSE hooks CONFIGURE_DEPENDS RELATIVE ${hooks_root} ${hooks_root}/*
 # The engine of cuda-graphs travels as source, since it is compiled for the user's PyTorch.
 file(GLOB engine CONFIGURE_DEPENDS RELATIVE ${hooks_root} ${hooks_root}/replay/source/*)
 embed(python_hooks ${hooks_root} ${hooks} ${engine})
+set(tools_root ${PROJECT_SOURCE_DIR}/python/ridgeline/tools)
+file(GLOB_RECURSE tools CONFIGURE_DEPENDS RELATIVE ${tools_root} ${tools_root}/*.py)
+embed(python_tools ${tools_root} ${tools})
 set(page_root ${PROJECT_SOURCE_DIR}/src/ui/render/page)
 file(GLOB page CONFIGURE_DEPENDS RELATIVE ${page_root} ${page_root}/*)
 embed(page_sources ${page_root} ${page})
@@ -87,7 +90,8 @@ target_include_directories(ridgeline_core PUBLIC $<INSTALL_INTERFACE:include>
 target_compile_definitions(ridgeline_core PUBLIC ZLIB_CONST
                            $<$<BOOL:${RIDGELINE_PORTABLE}>:RIDGELINE_PORTABLE>)
 add_subdirectory(preload)
-set(embedded gpu_descriptions model_configs page_sources preloaded_libraries python_hooks)
+set(embedded gpu_descriptions model_configs page_sources preloaded_libraries python_hooks
+             python_tools)
 target_link_libraries(ridgeline_core PUBLIC ${embedded} Threads::Threads ${CMAKE_DL_LIBS}
                       INTERFACE "$<INSTALL_INTERFACE:ZLIB::ZLIB;SQLite::SQLite3;zstd>")
 add_subdirectory(gpu)

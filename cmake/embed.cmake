@@ -19,8 +19,10 @@ file(WRITE "${OUTPUT}" "#include <array>
 #include \"base/embedded.h\"
 
 ${blocks}
-std::span<const ridgeline::embedded::File> ridgeline::embedded::${FUNCTION}() {
+namespace ridgeline::embedded {
+std::span<const File> ${FUNCTION}() {
   static const std::array<File, ${count}> files{${entries}};
   return files;
+}
 }
 ")

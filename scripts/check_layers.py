@@ -42,7 +42,8 @@ LAYERS = {
     "report/diff": "report",
     "search/plan": "predict frontends/config report/results",
     "search/tune": "predict frontends/trace capture/record report/results",
-    "ui/render": "search/plan search/tune",
+    "search/verify": "search/tune",
+    "ui/render": "search/plan search/verify",
     "ui/api": "report/ranks report/diff search/plan decode",
     "ui/cli": "ui/api ui/render frontends/script",
 }

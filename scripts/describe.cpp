@@ -8,6 +8,7 @@
 #include "report/results/diff_fields.h"
 #include "report/results/plan_fields.h"
 #include "report/results/report_fields.h"
+#include "report/results/verification_fields.h"
 #include "report/results/whatif_fields.h"
 #include "search/plan/estimate_fields.h"
 #include "search/tune/tuning_fields.h"
@@ -71,6 +72,7 @@ std::string describe() {
   describer.type_of(ServingPlan());
   describer.type_of(TrainingPlan());
   describer.type_of(Tuning{.trials = {{.step_ms = 1}}});
+  describer.type_of(Verification());
   describer.type_of(Estimated());
 
   JsonWriter json;

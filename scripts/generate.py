@@ -23,6 +23,7 @@ RESULTS = {
     "ServingPlan": "plan serve",
     "TrainingPlan": "plan train",
     "Tuning": "tune",
+    "Verification": "verify",
 }
 
 HEADER = """\

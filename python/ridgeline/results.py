@@ -26,6 +26,8 @@ class SlowStep:
     step_ms: float
     phase: str
     place: str | None
+    file: str | None
+    line: int | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Fix:
     assumption: str | None
     recipe: str | None
     place: str | None
+    file: str | None
+    line: int | None
     applier_declines: str | None
     basis: str
     step_ms: float
@@ -119,6 +123,8 @@ class Advice:
     assumption: str | None
     recipe: str | None
     place: str | None
+    file: str | None
+    line: int | None
     applier_declines: str | None
     basis: str
 
@@ -142,6 +148,8 @@ class Diagnosis:
     id: str
     evidence: str
     place: str | None
+    file: str | None
+    line: int | None
     cost_ms: float
     how: str
 
@@ -741,6 +749,78 @@ class TrainingPlan(Result):
 
 
 @dataclass(frozen=True)
+class Speed:
+    outcome: str
+    speedup: float
+    speedup_range: Range
+    base_step_ms: float
+    step_ms: float
+    base_timings_ms: list[float]
+    timings_ms: list[float]
+
+
+@dataclass(frozen=True)
+class Deviation:
+    quantity: str
+    step: int
+    difference: float
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Agreement:
+    outcome: str
+    reason: str | None
+    fault: Deviation | None
+    steps: int
+    value_steps: int
+    reached_end: bool
+    planned_steps: int
+    base_precision: str
+    precision: str
+    deviations: list[Deviation]
+
+
+@dataclass(frozen=True)
+class CodeLine:
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Edit:
+    id: str
+    reason: str
+    assumption: str | None
+    places: list[CodeLine]
+    flags: list[str]
+    before_ms: float | None
+    after_ms: float | None
+    share: float
+
+
+@dataclass(frozen=True)
+class RunTimeGain:
+    apply: list[str]
+    speed: Speed
+
+
+@dataclass(frozen=True)
+class Patch:
+    file: str | None
+    description: str | None
+    why_none: str | None
+    flags: list[str]
+    speed: Speed | None
+    results: Agreement | None
+    edits: list[Edit]
+    left_out: list[Edit]
+    run_time: RunTimeGain | None
+    gpu: str | None
+    versions: list[str]
+
+
+@dataclass(frozen=True)
 class FixShare:
     id: str
     without_ms: float | None
@@ -753,6 +833,8 @@ class AppliedLine:
     id: str
     how: str
     place: str | None
+    file: str | None
+    line: int | None
 
 
 @dataclass(frozen=True)
@@ -760,6 +842,8 @@ class RefusedFix:
     id: str
     reason: str
     place: str | None
+    file: str | None
+    line: int | None
 
 
 @dataclass(frozen=True)
@@ -809,6 +893,7 @@ class Tuning(Result):
     apply: list[str]
     speedup: float
     speedup_range: Range
+    patch: Patch | None
     shares: list[FixShare]
     pause_step: float | None
     start_up_s: float
@@ -821,6 +906,36 @@ class Tuning(Result):
     mixed: MixedForecast | None
     ended: str
     trials: list[Trial]
+
+
+@dataclass(frozen=True)
+class ChangedPlace:
+    name: str
+    file: str | None
+    line: int | None
+    removed: bool
+    before_ms: float
+    after_ms: float
+    before_mib: float
+    after_mib: float
+
+
+@dataclass(frozen=True, repr=False)
+class Verification(Result):
+    schema: int
+    same: bool
+    results: Agreement
+    speed: Speed | None
+    why_untimed: str | None
+    base: str
+    changed_files: list[str]
+    untracked_files: list[str]
+    lines_not_run: list[CodeLine]
+    base_peak_mib: float | None
+    peak_mib: float | None
+    modules: list[ChangedPlace]
+    gpu_lines: list[ChangedPlace]
+    host_lines: list[ChangedPlace]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ NUMBERS = {*WHOLE, "X", "S", "MS", "W", "J", "MHZ", "GIB", "PERCENT"}
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_refuses_an_empty_value_and_every_number_a_false_one(command):
-    job = ["--", "true"] if command in ("run", "tune") else []
+    job = ["--", "true"] if command in ("run", "tune", "verify") else []
     listed = re.findall(r"^  (--[\w-]+) (\S+)", run(command, "--help").stdout.decode(), re.M)
     for flag, placeholder in listed:
         wrong = [[f"{flag}=", "x"]]

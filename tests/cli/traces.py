@@ -85,6 +85,7 @@ def warnings(result):
 def refusal(*words, stdin=b""):
     """The one line with which a command is refused."""
     done = run(*words, stdin=stdin)
-    assert (done.returncode, done.stdout) == (2, b""), done.stderr
+    assert done.returncode == 2, done.stderr
     (line,) = done.stderr.decode().splitlines()
+    assert json.loads(done.stdout)["error"] if "--json" in words else not done.stdout
     return line

@@ -14,3 +14,11 @@ def apply(capsys):
     in_force = InForce(capsys)
     yield in_force
     in_force.undo()
+
+
+@pytest.fixture(scope="session")
+def python():
+    from repositories import warm_python
+
+    with warm_python() as words:
+        yield words

@@ -12,7 +12,10 @@ from .core.messages import warn
 
 def _attach(_torch: object) -> None:
     try:
-        from .attach import attach_to_process
+        if os.environ.get("RIDGELINE_CHECK"):
+            from .check import attach_to_process
+        else:
+            from .attach import attach_to_process
 
         attach_to_process()
     except Exception as error:

@@ -16,8 +16,10 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr std::array kOutputNames{"a page that ridgeline wrote", "a predicted trace",
-                                  "a description that probe wrote", "a recording"};
+constexpr std::array kOutputNames{
+    "a page that ridgeline wrote",    "a predicted trace",
+    "a description that probe wrote", "a recording",
+    "a patch that tune wrote",        "a description that tune wrote"};
 
 /// By several marks, since a file of the user's own may well quote one.
 bool begins_as(std::string_view head, OutputKind kind) {
@@ -36,6 +38,8 @@ bool begins_as(std::string_view head, OutputKind kind) {
     case OutputKind::kRecording:
       return trimmed(head).starts_with("{\"ridgeline\": {") && contains(head, "\"format\"") &&
              contains(head, "\"recorder\"");
+    case OutputKind::kPatch: return head.starts_with(kPatchHead);
+    case OutputKind::kDescription: return head.starts_with(kDescriptionHead);
   }
   return false;
 }

@@ -6,7 +6,19 @@
 
 namespace ridgeline {
 
-enum class OutputKind : uint8_t { kPage, kPrediction, kProbedGpu, kRecording };
+enum class OutputKind : uint8_t {
+  kPage,
+  kPrediction,
+  kProbedGpu,
+  kRecording,
+  kPatch,
+  kDescription
+};
+
+// The first lines of those two.
+inline constexpr std::string_view kPatchHead =
+    "Edits for speed, each measured, and verified together.\n\n";
+inline constexpr std::string_view kDescriptionHead = "<!-- Written by ridgeline tune. -->\n";
 
 /// Whether this is a regular file whose content is of that kind. A stream is never read.
 bool is_file_of_kind(const std::string& path, OutputKind kind);

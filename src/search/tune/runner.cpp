@@ -67,13 +67,13 @@ void hide_secrets(const Secrets& secrets, TrialRun& run) {
   for (std::string& line : run.notes.syncs) line = secrets.hidden_in(line);
 }
 
-End wait_for(Child& job, const std::string& spool, std::chrono::steady_clock::time_point deadline) {
+End wait_for(Child& job, const std::string& spool, const Launch& launch) {
   while (true) {
     const std::optional<Exit> exit = job.wait_briefly();
     if (job.was_interrupted()) return End::kInterrupted;
     if (exit) return exit->code == 0 ? End::kTooShort : End::kCrashed;
-    if (is_recorded(spool)) return End::kTimed;
-    if (std::chrono::steady_clock::now() > deadline) return End::kOutOfTime;
+    if (launch.is_done(spool)) return End::kTimed;
+    if (std::chrono::steady_clock::now() > launch.deadline) return End::kOutOfTime;
   }
 }
 
@@ -99,9 +99,9 @@ TrialRunner::TrialRunner(const TuneSettings& settings, std::string folder,
 }
 
 TrialRun TrialRunner::run(const TrialRequest& request) {
-  const std::string name = request.is_control()
-                               ? fmt::format("{}/control{}", folder_, ++controls_run_)
-                               : fmt::format("{}/trial{}", folder_, ++trials_run_);
+  const std::string name = !request.name.empty()  ? request.name
+                           : request.is_control() ? fmt::format("control{}", ++controls_run_)
+                                                  : fmt::format("trial{}", ++trials_run_);
   const Clock::time_point began = Clock::now();
   const Clock::time_point deadline =
       began + std::chrono::milliseconds(std::llround(1e3 * request.max_s));
@@ -121,37 +121,69 @@ TrialRun TrialRunner::run(const TrialRequest& request) {
 
 TrialRun TrialRunner::start(const TrialRequest& request, const std::string& name,
                             Clock::time_point deadline) {
-  TrialRun run{.log = name + ".log"};
+  return launch({.name = name,
+                 .version = request.version,
+                 .apply = request.apply,
+                 .variables = {{"RIDGELINE_TRIAL", "1"},
+                               {"RIDGELINE_UNTOUCHED", untouched_.path()},
+                               {"RIDGELINE_NUDGE", request.nudges_weights ? "1" : ""},
+                               {"RIDGELINE_MIN_STEPS", fmt::format("{:.0f}", request.min_steps)},
+                               {"RIDGELINE_PAUSE_STEP", fmt::format("{:.0f}", pause_step_)},
+                               {"RIDGELINE_TIMED_S", fmt::format("{}", request.timed_s)},
+                               {"TEARDOWN_CUPTI", "0"}},
+                 .deadline = deadline,
+                 .is_done = is_recorded,
+                 .collect =
+                     [&](const std::string& spool, TrialRun& run) {
+                       collect(spool, folder_ + "/" + name, run);
+                       // A job too short for the whole plan may have been timed. So may one whose
+                       // profile did not end.
+                       const bool is_timed =
+                           run.end == End::kTooShort
+                               ? run.notes.step_ms.has_value()
+                               : run.end != End::kInterrupted && run.notes.is_fully_timed;
+                       if (is_timed) run.end = End::kTimed;
+                     },
+                 .keeps_files_of_stepless_job = request.apply.empty() && request.name.empty()});
+}
+
+TrialRun TrialRunner::launch(const Launch& launch) {
+  TrialRun run{.log = fmt::format("{}/{}.log", folder_, launch.name)};
   const Scratch scratch(Scratch::Removal::kEvenIfKilled);
   const std::string spool = scratch.folder("spool");
-  Variables variables = install_hooks(scratch, request.apply.words());
-  variables.insert({{"RIDGELINE_TRIAL", "1"},
-                    {"RIDGELINE_UNTOUCHED", untouched_.path()},
-                    {"RIDGELINE_NUDGE", request.nudges_weights ? "1" : ""},
-                    {"RIDGELINE_MIN_STEPS", fmt::format("{:.0f}", request.min_steps)},
-                    {"RIDGELINE_PAUSE_STEP", fmt::format("{:.0f}", pause_step_)},
-                    {"PYTHONHASHSEED", "0"},
-                    {"PYTHONUNBUFFERED", "1"},
-                    {"TEARDOWN_CUPTI", "0"},
-                    {"WANDB_MODE", "disabled"}});
+  Variables variables = install_hooks(scratch, launch.apply.words());
+  variables.insert(launch.variables.begin(), launch.variables.end());
+  variables.insert(
+      {{"PYTHONHASHSEED", "0"}, {"PYTHONUNBUFFERED", "1"}, {"WANDB_MODE", "disabled"}});
   {
-    Child job(settings_.command, variables, signals_,
+    Child job(command_for(launch.version, settings_.command, isolation_), variables, signals_,
               {run.log, &isolation_, {scratch.path(), untouched_.path()}});
-    run.end = wait_for(job, spool, deadline);
-    if (run.end == End::kTooShort && request.apply.empty() && stems_in(spool, ".trial").empty())
+    run.end = wait_for(job, spool, launch);
+    if (run.end == End::kTooShort && launch.keeps_files_of_stepless_job &&
+        stems_in(spool, ".trial").empty())
       run.kept_files = job.keep_files(folder_);
   }
-  collect(spool, name, run);
-  // A job too short for the whole plan may have been timed. So may one whose profile did not end.
-  const bool is_timed = run.end == End::kTooShort
-                            ? run.notes.step_ms.has_value()
-                            : run.end != End::kInterrupted && run.notes.is_fully_timed;
-  if (is_timed) run.end = End::kTimed;
+  was_interrupted_ |= run.end == End::kInterrupted;
+  launch.collect(spool, run);
   if (run.end == End::kCrashed) run.error = telling_line(run.log);
   if (isolation_.may_explain(run.error))
     run.error += " (its isolation may be the cause: try another way with --isolate)";
   hide_secrets(secrets_, run);
   return run;
+}
+
+std::optional<std::string> TrialRunner::run_tool(const std::vector<std::string>& command,
+                                                 const std::string& folder) {
+  const Scratch scratch;
+  const std::string log = scratch.path() + "/log";
+  Child tool(command, {}, signals_, {log, &isolation_, {folder}});
+  std::optional<Exit> exit;
+  while (!exit && !was_interrupted_) {
+    exit = tool.wait_briefly();
+    was_interrupted_ |= tool.was_interrupted();
+  }
+  if (was_interrupted_) return "interrupted";
+  return exit->code == 0 ? std::nullopt : std::optional(telling_line(log));
 }
 
 void TrialRunner::collect(const std::string& spool, const std::string& name, TrialRun& run) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "base/io/scratch.h"
 #include "capture/record/child.h"
 #include "capture/record/sampler.h"
+#include "search/tune/job_version.h"
 #include "search/tune/secrets.h"
 #include "search/tune/trial_notes.h"
 
@@ -20,6 +22,9 @@ struct TrialRequest {
   std::optional<size_t> repeats;  // the trial that it times again
   double min_steps = 0;
   bool nudges_weights = false;  // by a rounding error
+  JobVersion version;
+  std::string name;  // of its log and its recording, if it is no trial of the search
+  double timed_s = 4;
 
   /// A control is listed as no trial.
   bool is_control() const { return repeats || nudges_weights; }
@@ -40,6 +45,19 @@ struct TrialRun {
   bool ran_out_of_memory() const;
 };
 
+/// One start of the job, with hooks that leave their notes in a spool folder.
+struct Launch {
+  std::string name;  // of its log
+  JobVersion version;
+  FixSet apply;
+  Variables variables;
+  std::chrono::steady_clock::time_point deadline;
+  std::function<bool(const std::string& spool)> is_done;
+  /// Is called once every process has ended.
+  std::function<void(const std::string& spool, TrialRun& run)> collect;
+  bool keeps_files_of_stepless_job = false;
+};
+
 /// Starts the job isolated and apart from our terminal, and ends every process of it once it has
 /// been timed.
 class TrialRunner {
@@ -48,7 +66,13 @@ class TrialRunner {
   TrialRunner(const TuneSettings& settings, std::string folder, const Isolation& isolation);
 
   TrialRun run(const TrialRequest& request);
+  TrialRun launch(const Launch& launch);
+  /// Runs a program of ours to its end, isolated as the job is but for `folder`. Returns the
+  /// telling line of its output if it fails.
+  std::optional<std::string> run_tool(const std::vector<std::string>& command,
+                                      const std::string& folder);
   size_t trials_run() const { return trials_run_; }
+  bool was_interrupted() const { return was_interrupted_; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -65,6 +89,7 @@ class TrialRunner {
   double pause_step_ = 0;                               // that every start stays short of
   size_t trials_run_ = 0;
   size_t controls_run_ = 0;
+  bool was_interrupted_ = false;
 };
 
 }  // namespace ridgeline

@@ -1,32 +1,21 @@
 // Whether a gain is beyond the noise. Two starts of one job differ far more than the steps within
 // a start do, so each start is one sample, and two trials that are close are started in turn.
-//
-// A few starts say little of their own spread. So it is pooled over all trials, with the usual
-// drift of such a job counted as two more degrees of freedom: a moderated t-test, on logarithms.
 
-#include <array>
 #include <cmath>
 
 #include "base/lists.h"
+#include "search/tune/start_noise.h"
 #include "search/tune/state.h"
 
 namespace ridgeline {
 namespace {
 
-constexpr size_t kPriorFreedom = 2;
-
-/// Student's t for 5% on each side, from two degrees of freedom on.
-constexpr std::array kStudentsT{2.92, 2.35, 2.13, 2.02, 1.94, 1.89, 1.86, 1.83, 1.81};
-
-/// The standard deviation between starts, of the logarithm of a step.
 double usual_drift(const SearchState& state) {
-  constexpr double kGpuDrift = 0.02;
-  constexpr double kHostDrift = 0.07;
   const auto host_share = [](const std::shared_ptr<const TrialPredictor>& predictor) {
     return predictor ? predictor->host_boundness() : 1;
   };
-  return std::lerp(kGpuDrift, kHostDrift,
-                   std::max(host_share(state.first_predictor), host_share(state.leader_predictor)));
+  return drift_between_starts(
+      std::max(host_share(state.first_predictor), host_share(state.leader_predictor)));
 }
 
 bool beats(const SearchState& state, size_t trial, size_t rival) {
@@ -76,23 +65,14 @@ double TrialRecord::mean(double TrialTiming::*measure) const {
 
 Range gain_interval(const SearchState& state, const TrialRecord& before, const TrialRecord& after,
                     double TrialTiming::*measure) {
-  size_t freedom = kPriorFreedom;
-  double squares = kPriorFreedom * std::pow(usual_drift(state), 2);
-  for (const TrialRecord& trial : state.trials) {
-    if (trial.timings.empty()) continue;
-    freedom += trial.timings.size() - 1;
-    squares += sum_over(trial.timings, [&](const TrialTiming& timing) {
-      return std::pow(std::log(timing.*measure / trial.mean(measure)), 2);
-    });
-  }
-  const auto weight = [](const TrialRecord& of) {
-    return 1 / static_cast<double>(of.timings.size());
+  const auto values_of = [&](const TrialRecord& trial) {
+    std::vector<double> values;
+    for (const TrialTiming& timing : trial.timings) values.push_back(timing.*measure);
+    return values;
   };
-  const double t = kStudentsT[std::min(freedom - kPriorFreedom, kStudentsT.size() - 1)];
-  const double margin = std::exp(
-      t * std::sqrt(squares / static_cast<double>(freedom) * (weight(before) + weight(after))));
-  const double gain = before.mean(measure) / after.mean(measure);
-  return {gain / margin, gain * margin};
+  StartNoise noise(usual_drift(state));
+  for (const TrialRecord& trial : state.trials) noise.learn(values_of(trial));
+  return noise.gain(values_of(before), values_of(after), StartNoise::Confidence::k90);
 }
 
 size_t proven_best(const SearchState& state) {

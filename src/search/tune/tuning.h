@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "predict/fixes/fix.h"
+#include "report/results/patch.h"
 #include "ridgeline/results/report.h"
 
 namespace ridgeline {
@@ -110,6 +111,7 @@ struct Tuning {
   std::optional<double> pause_step;  // after which the job takes no step for long
   double start_up_s = 0;
   End ended = End::kRunning;
+  std::optional<Patch> patch;
 
   double speedup() const { return *trials.front().step_ms / *trials[best].step_ms; }
   /// That applies the best trial's fixes to a job, if any paid.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "report/results/common_fields.h"
+#include "report/results/patch_fields.h"
 #include "search/tune/tuning.h"
 
 namespace ridgeline {
@@ -23,6 +24,7 @@ void list_fields(List& field, const AppliedLine& of) {
   field("id", of.id);
   field("how", of.text);
   field("place", or_null(of.place), "in the user's code, where it took effect");
+  list_file_and_line(field, of.place);
 }
 
 template <typename List>
@@ -31,6 +33,7 @@ void list_fields(List& field, const RefusedFix& of) {
   field("id", of.id);
   field("reason", of.text);
   field("place", or_null(of.place), "in the user's code, where an audit ended it");
+  list_file_and_line(field, of.place);
 }
 
 template <typename List>
@@ -97,6 +100,7 @@ void list_fields(List& field, const Tuning& of) {
   field("apply", of.trials[of.best].apply, "the best trial's fixes");
   field("speedup", of.speedup());
   field("speedup_range", of.speedup_range, "with 90% confidence");
+  field("patch", of.patch, "under `--patch`");
   field("shares", of.shares);
   field("pause_step", of.pause_step, "after which the job pauses for long; no timing goes past it");
   field("start_up_s", of.start_up_s, "their extra time to start, mostly compiling");

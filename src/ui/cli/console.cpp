@@ -6,15 +6,23 @@
 
 #include <algorithm>
 #include <system_error>
+#include <utility>
 
 #include "base/environment.h"
 #include "base/text.h"
 #include "ridgeline/error.h"
+#include "ui/render/brief.h"
 
 namespace ridgeline::cli {
 namespace {
 
 constexpr const char* kClearLine = "\r\x1b[K";
+
+struct JsonPromise {
+  bool is_brief = false;
+  std::string last_said;
+};
+std::optional<JsonPromise> json_promise;  // until it is kept
 
 }  // namespace
 
@@ -23,6 +31,7 @@ bool is_capable_terminal(std::FILE* stream) {
 }
 
 void say(std::string_view message) {
+  if (json_promise) json_promise->last_said = message;
   std::fprintf(stderr, "ridgeline: %s\n", defused(message).c_str());
 }
 
@@ -37,9 +46,19 @@ ScreenStyle style_for(std::FILE* stream) {
 }
 
 void print(std::FILE* stream, std::string_view text) {
+  if (stream == stdout && json_promise && std::exchange(json_promise, {})->is_brief)
+    return print(stdout, brief_json(text));
   if (std::fwrite(text.data(), 1, text.size(), stream) < text.size() || std::fflush(stream) != 0) {
     throw Error("cannot write the output: " + std::generic_category().message(errno) + ".");
   }
+}
+
+void promise_json(bool is_brief) { json_promise = {is_brief}; }
+
+void withdraw_json() { json_promise.reset(); }
+
+void keep_json_promise() {
+  if (json_promise) std::fputs(error_json(json_promise->last_said).c_str(), stdout);
 }
 
 void print_csv(std::string_view text) {

@@ -21,6 +21,12 @@ ScreenStyle style_for(std::FILE* stream);
 /// Throws `Error` if the text cannot be written, as on a full disk.
 void print(std::FILE* stream, std::string_view text);
 
+/// From now on stdout takes one JSON document, which `print` shortens if it is to be brief.
+void promise_json(bool is_brief);
+void withdraw_json();
+/// If none has been printed, prints the last thing that was said as an error.
+void keep_json_promise();
+
 /// To stdout. On a terminal its control characters are made visible; a program gets them as they
 /// are.
 void print_csv(std::string_view text);

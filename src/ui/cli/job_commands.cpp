@@ -8,6 +8,7 @@
 #include <iostream>
 
 #include "base/environment.h"
+#include "base/io/output_check.h"
 #include "base/io/output_file.h"
 #include "base/lists.h"
 #include "base/text.h"
@@ -17,11 +18,16 @@
 #include "ridgeline/error.h"
 #include "search/tune/applicable.h"
 #include "search/tune/search.h"
+#include "search/verify/patch_search.h"
+#include "search/verify/python_tools.h"
+#include "search/verify/verify.h"
 #include "ui/cli/commands.h"
 #include "ui/cli/console.h"
 #include "ui/cli/environment.h"
 #include "ui/cli/simulate.h"
+#include "ui/render/patch.h"
 #include "ui/render/tuning.h"
+#include "ui/render/verification.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -100,11 +106,39 @@ Exit record_and_report(const RunFlags& flags) {
   return result.exit;
 }
 
+std::string description_of(const std::string& patch_file) {
+  std::filesystem::path path(patch_file);
+  return path.extension() == ".md" ? path += ".md" : path.replace_extension(".md");
+}
+
+void check_patch_files(const TuneFlags& flags) {
+  if (descriptor_named(flags.patch) || is_same_output(flags.patch, flags.html))
+    throw Error("--patch needs a file of its own, beside which its description goes.");
+  check_output(flags.patch, OutputKind::kPatch);
+  check_output(description_of(flags.patch), OutputKind::kDescription);
+}
+
+void save_patch(const TuneFlags& flags, Patch& patch) {
+  if (patch.edits.empty()) return;
+  check_patch_files(flags);  // again, as minutes have passed
+  if (!patch.diff.empty()) write_file(patch.file = flags.patch, patch_file_text(patch));
+  write_file(patch.description_file = description_of(flags.patch), to_markdown(patch));
+}
+
 Tuning run_trials(const TuneFlags& flags) {
   const OutputFolder output(flags.settings.folder, "ridgeline-tune");
   check_page({flags.json, flags.html});
   const Isolation isolation = isolation_for(flags.settings.command, output, flags.isolate);
-  TrialRunner runner(flags.settings, output.path(), isolation);
+  TuneSettings settings = flags.settings;
+  std::string python;
+  if (!flags.patch.empty()) {
+    check_patch_files(flags);
+    if (!isolation.is_in_force())
+      throw Error("--patch tries its edits inside the job's isolation. Leave out --isolate none.");
+    python = python_with("libcst", "patch", settings.command);
+    settings.budget_s *= kShareOfRunTimeSearch;
+  }
+  TrialRunner runner(settings, output.path(), isolation);
   say(fmt::format(
       "the job will be started for up to {} trials, and again to confirm a gain. Each start is "
       "stopped after a few seconds of steps, and its output goes to {}/. Whatever it does over the "
@@ -113,7 +147,7 @@ Tuning run_trials(const TuneFlags& flags) {
   say(isolation.description());
   const std::string result = output.path() + "/tune.json";
   Tuning tuning = search(
-      flags.settings,
+      settings,
       [&](const TrialRequest& request) {
         say(request.nudges_weights ? "control: how far do the job's own steps amplify rounding?"
             : request.repeats      ? fmt::format("timing trial {} again", *request.repeats + 1)
@@ -128,6 +162,12 @@ Tuning run_trials(const TuneFlags& flags) {
         say(describe_trial_end(so_far));
         write_file(result, to_json(so_far));
       });
+  write_file(result, to_json(tuning));
+  if (flags.patch.empty() || runner.was_interrupted()) return tuning;
+  say("looking for edits to the job's own files");
+  tuning.patch = search_for_patch(flags.settings, tuning, python, runner, say);
+  if (runner.was_interrupted()) tuning.ended = Tuning::End::kInterrupted;
+  save_patch(flags, *tuning.patch);
   write_file(result, to_json(tuning));
   return tuning;
 }
@@ -160,6 +200,22 @@ void run_tune(const TuneFlags& flags) {
                      : render_tuning(tuning, style_for(stdout), shown_job(flags.settings.command)));
   if (!flags.html.empty()) save_page(flags.html, to_html(tuning));
   if (tuning.ended == Tuning::End::kInterrupted) die_of(SIGINT);
+}
+
+bool run_verify(const VerifyFlags& flags) {
+  const Scratch scratch(Scratch::Removal::kEvenIfKilled);  // so that nothing is left in the tree
+  const OutputFolder output(flags.folder.empty() ? scratch.folder("logs") : flags.folder, "");
+  const Isolation isolation = isolation_for(flags.command, output, flags.isolate);
+  if (!isolation.is_in_force())
+    throw Error("verify runs the base inside the job's isolation. Leave out --isolate none.");
+  const TuneSettings job{.command = flags.command};
+  TrialRunner runner(job, output.path(), isolation);
+  say(isolation.description());
+  const Verification result = verify(
+      flags.base, flags.command, flags.settings, runner,
+      [](const std::string& recording) { return report({recording}); }, say);
+  print(stdout, flags.json ? to_json(result) : render_verification(result, style_for(stdout)));
+  return result.agreement.is_same();
 }
 
 }  // namespace ridgeline::cli

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "capture/record/run.h"
+#include "report/results/verification.h"
 #include "search/tune/tuning.h"
 
 namespace ridgeline::cli {
@@ -21,8 +22,18 @@ struct RunFlags {
 
 struct TuneFlags {
   TuneSettings settings;
+  std::string patch;  // a file
   bool json = false;
   std::string html;
+  std::string isolate;
+};
+
+struct VerifyFlags {
+  VerifySettings settings;
+  std::vector<std::string> command;
+  std::string base = "HEAD";
+  std::string folder;
+  bool json = false;
   std::string isolate;
 };
 
@@ -30,5 +41,7 @@ struct TuneFlags {
 int run_run(RunFlags flags);
 /// After Ctrl-C it prints the results so far, and then dies of that signal.
 void run_tune(const TuneFlags& flags);
+/// Returns whether the results are the same.
+bool run_verify(const VerifyFlags& flags);
 
 }  // namespace ridgeline::cli

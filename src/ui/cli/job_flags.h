@@ -109,6 +109,10 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
   add_level("--lossy", PrecisionLevel::kLossy,
             "Also try those, fp8, 4-bit weights and 2:4 sparsity")
       ->excludes("--exact", "--mixed");
+  command
+      .add_option("--patch", flags.patch,
+                  "Write the edits that pay as a verified diff, with a description beside it")
+      ->type_name("FILE");
   command.add_option("--skip", settings.skip, "Fixes not to try")
       ->allow_extra_args(false)
       ->type_name("FIX,...");

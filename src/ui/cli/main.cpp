@@ -10,14 +10,17 @@
 #include "base/text.h"
 #include "predict/fixes/fix.h"
 #include "ridgeline/error.h"
+#include "search/tune/job_version.h"
 #include "ui/cli/commands.h"
 #include "ui/cli/completion.h"
 #include "ui/cli/console.h"
 #include "ui/cli/device_commands.h"
 #include "ui/cli/estimate.h"
 #include "ui/cli/job_flags.h"
+#include "ui/cli/mcp.h"
 #include "ui/cli/plan_flags.h"
 #include "ui/cli/values.h"
+#include "ui/cli/verify_flags.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -304,6 +307,12 @@ void add_watch(CLI::App& app, WatchFlags& flags) {
   command.callback([&] { run_watch(flags); });
 }
 
+void add_mcp(CLI::App& app) {
+  app.add_subcommand("mcp", "Offer report, whatif, simulate, plan and verify to an assistant")
+      ->footer("It speaks the Model Context Protocol over stdio.\n\nExample: ridgeline mcp")
+      ->callback(run_mcp);
+}
+
 std::vector<CommandWords> words_of(const CLI::App& app) {
   std::vector<CommandWords> commands;
   for (const CLI::App* command : app.get_subcommands({})) {
@@ -326,6 +335,16 @@ void add_completion(CLI::App& app, std::string& shell) {
   command.callback([&] { print(stdout, completion_script(shell, words_of(app))); });
 }
 
+void add_brief(CLI::App& app) {
+  for (CLI::App* command : app.get_subcommands({})) {
+    if (CLI::Option* json = command->get_option_no_throw("--json"))
+      command->add_flag("--brief")
+          ->description("Only the answer, in at most 4 kB")
+          ->needs(json)
+          ->group(json->get_group());
+  }
+}
+
 void check_every_value(CLI::App& app) {
   for (CLI::App* command : app.get_subcommands({})) {
     for (CLI::Option* option : command->get_options()) {
@@ -344,6 +363,7 @@ int refuse(std::string_view message) {
 }
 
 int run(int argc, char** argv) {
+  if (argc > 1 && argv[1] == kBecomeVersion) become_version({argv + 2, argv + argc + 1});
   CLI::App app("Says why a GPU job is slow, and what each fix would save.", "ridgeline");
   app.set_version_flag("--version", "ridgeline " RIDGELINE_VERSION);
   app.require_subcommand(0, 1);
@@ -353,7 +373,8 @@ What would a fix or another GPU save?         whatif
 Can it be made faster with no edit?           tune
 Will my script fit, before I have the GPU?    run --simulate
 Which GPUs should I rent, and how many?       plan
-Did my change make it slower?                 diff)");
+Did my change make it slower?                 diff
+Does my edit still compute the same?          verify)");
   ReportFlags report_flags;
   WhatIfFlags whatif_flags;
   DiffFlags diff_flags;
@@ -361,6 +382,7 @@ Did my change make it slower?                 diff)");
   PlanFlags plan_flags;
   RunFlags run_flags;
   TuneFlags tune_flags;
+  VerifyFlags verify_flags;
   ProbeFlags probe_flags;
   RecipeFlags recipe_flags;
   WatchFlags watch_flags;
@@ -374,22 +396,29 @@ Did my change make it slower?                 diff)");
   add_plan(app, plan_flags, exit_code);
   add_run(app, run_flags, exit_code);
   add_tune(app, tune_flags);
+  add_verify(app, verify_flags, exit_code);
   add_probe(app, probe_flags);
   add_recipes(app, recipe_flags);
   add_watch(app, watch_flags);
   add_gpus(app, gpus_as_json);
+  add_mcp(app);
   add_completion(app, shell);
+  add_brief(app);
   check_every_value(app);
   // The job's own words must reach it untouched, so CLI11 never sees them.
-  if (argc > 1 && is_one_of(argv[1], {"run", "tune"})) {
+  const bool takes_job = argc > 1 && is_one_of(argv[1], {"run", "tune", "verify"});
+  if (takes_job) {
     char** dashes = std::find(argv, argv + argc, std::string_view("--"));
     if (dashes != argv + argc) run_flags.settings.command.assign(dashes + 1, argv + argc);
-    tune_flags.settings.command = run_flags.settings.command;
+    verify_flags.command = tune_flags.settings.command = run_flags.settings.command;
     argc = static_cast<int>(dashes - argv);
   }
-  const bool lacks_job =
-      argc > 1 && is_one_of(argv[1], {"run", "tune"}) && run_flags.settings.command.empty();
-  if (!lacks_job) {
+  // Before they are parsed, so that a fault in them is reported as JSON too.
+  const auto has_word = [&](std::string_view word) {
+    return std::count(argv, argv + argc, word) > 0;
+  };
+  if (has_word("--json")) promise_json(has_word("--brief"));
+  if (!takes_job || !run_flags.settings.command.empty()) {
     check_spelling({argv + 1, argv + argc}, words_of(app));
     refuse_empty_words({argv + 1, argv + argc});
   }
@@ -399,6 +428,7 @@ Did my change make it slower?                 diff)");
     if (error.get_exit_code() != 0) return refuse(std::string(error.what()) + ". See --help.");
     std::ostringstream help;
     app.exit(error, help);
+    withdraw_json();
     print(stdout, help.str());
     return 0;
   }
@@ -418,9 +448,12 @@ int main(int argc, char** argv) {
   mallopt(M_TRIM_THRESHOLD, 16 << 20);
   mallopt(M_ARENA_MAX, static_cast<int>(std::thread::hardware_concurrency() + 1) / 2);
   // NOLINTEND(concurrency-mt-unsafe)
+  int exit_code = 0;
   try {
-    return ridgeline::cli::run(argc, argv);
+    exit_code = ridgeline::cli::run(argc, argv);
   } catch (const std::exception& error) {
-    return ridgeline::cli::refuse(error.what());
+    exit_code = ridgeline::cli::refuse(error.what());
   }
+  ridgeline::cli::keep_json_promise();
+  return exit_code;
 }

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "search/tune/tuning_fields.h"
 #include "ui/render/json.h"
+#include "ui/render/patch.h"
 #include "ui/render/predictions.h"
 
 namespace ridgeline {
@@ -166,6 +167,11 @@ std::string describe_trial_end(const Tuning& so_far) {
 
 std::string render_tuning(const Tuning& tuning, ScreenStyle style, std::string_view job) {
   Screen screen(style);
+  if (tuning.patch) {
+    write_patch(screen, *tuning.patch);
+    if (!tuning.patch->edits.empty()) return std::move(screen).finish();
+    screen.gap();
+  }
   write_answer(screen, tuning);
   write_mixed(screen, tuning);
   screen.gap();

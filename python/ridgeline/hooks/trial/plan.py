@@ -19,8 +19,7 @@ from .tokens import MAX_TOKENS
 from .watchdog import Watchdog
 
 CHECKED_STEPS = 12
-MIN_TIMED_S = 4
-MAX_TIMED_S = 3 * MIN_TIMED_S
+MAX_OVERTIME = 3  # to time whole epochs
 MIN_TIMED_STEPS = 8
 PROFILE_STEPS = 8  # with its warm-up, and some to spare
 GRACE_S = 20  # for other ranks; by then `tune` has ended them all
@@ -78,7 +77,8 @@ class Trial(Recorder):
         last_step = pause_step - PROFILE_STEPS if pause_step else math.inf
         min_steps = min(int(os.environ["RIDGELINE_MIN_STEPS"]), last_step)
         first_watched = self.steps + PROFILE_STEPS + MIN_TIMED_STEPS
-        timing = self._keep_run_profile(MIN_TIMED_S, MAX_TIMED_S)
+        timed_s = float(os.environ["RIDGELINE_TIMED_S"])
+        timing = self._keep_run_profile(timed_s, MAX_OVERTIME * timed_s)
         while self.steps < last_step and (next(timing, _OVER) is None or self.steps < min_steps):
             if self.steps == first_watched:  # an earlier pause leaves too few steps to time
                 self._watchdog = Watchdog(step_s, self._end_at_pause)

@@ -1,0 +1,88 @@
+"""Edits to the job's data loaders."""
+
+from __future__ import annotations
+
+import libcst as cst
+
+from .edits import Edit, has_unpacking, keyword_of, replace, set_keyword
+from .source import Change, Source, last_name
+from .survey import Site, Survey
+
+MAX_WORKERS = 16
+KEEPS_DATASET = (
+    "Each worker keeps a copy of the dataset, so the dataset must not change once loading has "
+    "begun, and must draw its random numbers from the global generators."
+)
+
+
+def workers_for(survey: Survey) -> int:
+    return max(2, min(MAX_WORKERS, survey.cores - 2))
+
+
+def _text_of(node: cst.CSTNode) -> object:
+    return node.evaluated_value if isinstance(node, cst.SimpleString) else None
+
+
+def _options_named(survey: Survey, name: str) -> list[tuple[Source, cst.Arg]]:
+    """The defaults of the command-line options that give an attribute of this name."""
+    return [
+        (source, default)
+        for source in survey.sources()
+        for call in source.calls_of("add_argument")
+        if any(str(_text_of(arg.value)).lstrip("-").replace("-", "_") == name for arg in call.args)
+        and (default := keyword_of(call, "default"))
+    ]
+
+
+def _raise_count(survey: Survey, site: Site, call: cst.Call) -> tuple[list[Change], str]:
+    """The changes, and an expression that says whether there are workers."""
+    source, count = site.source, str(workers_for(survey))
+    given = keyword_of(call, "num_workers")
+    if given is None and has_unpacking(call):
+        entries = source.find(cst.DictElement, source.scope_of(call))
+        values = [entry.value for entry in entries if _text_of(entry.key) == "num_workers"]
+        is_literal = len(values) == 1 and isinstance(values[0], cst.Integer)
+        return [replace(source, values[0], count)] if is_literal else [], ""
+    if given is None or isinstance(given.value, cst.Integer):
+        return [set_keyword(source, call, "num_workers", count)], "True"
+    value = given.value
+    if isinstance(value, cst.Call) and last_name(value.func) == "int":
+        value = value.args[0].value
+    # The count stays where the script keeps it.
+    places: list[tuple[Source, cst.CSTNode]] = []
+    if isinstance(value, cst.Attribute):
+        places = [(file, option.value) for file, option in _options_named(survey, value.attr.value)]
+    elif isinstance(value, cst.Name):
+        for assign in source.find(cst.Assign):
+            if source.code(assign.targets[0].target) == value.value:
+                places.append((source, assign.value))
+    if len(places) != 1 or not isinstance(places[0][1], cst.Integer):
+        return [], ""
+    return [replace(*places[0], count)], f"{source.code(given.value)} > 0"
+
+
+def more_workers(survey: Survey) -> Edit:
+    edit = Edit(
+        "workers",
+        f"{workers_for(survey)} workers make the batches beside the step, and last from one epoch "
+        "to the next.",
+        KEEPS_DATASET,
+    )
+    for site in survey.sites("loader"):
+        call, facts = site.call(), site.facts
+        if not call or not facts.get("is_used") or facts["is_iterable"]:
+            continue
+        if facts["workers"] >= workers_for(survey):
+            continue
+        changes, has_workers = _raise_count(survey, site, call)
+        if not changes:
+            continue
+        edit.changes += changes
+        edit.comment_on(site.source, call)
+        if has_unpacking(call):
+            continue
+        if not keyword_of(call, "persistent_workers"):
+            edit.changes.append(set_keyword(site.source, call, "persistent_workers", has_workers))
+        if survey.gpu and not keyword_of(call, "pin_memory"):
+            edit.changes.append(set_keyword(site.source, call, "pin_memory", "True"))
+    return edit

@@ -1,0 +1,135 @@
+"""Edits to how the job's models and optimisers are set up."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import libcst as cst
+
+from .edits import Edit, has_unpacking, keyword_of, replace, set_keyword
+from .source import Change
+from .survey import Site, Survey
+
+
+def _first_use(site: Site) -> cst.CSTNode | None:
+    """The statement that begins to use the model, beside the last that assigns it.
+
+    By then its weights are set or loaded, and whatever copies it has been made.
+    """
+    source = site.source
+    running = source.statement_at(site.line)
+    if running is None:
+        return None
+    targets = source.assignments(site.name.split(".")[0], source.scope_of(running))
+    earlier = [name for name in targets if source.lines_of(name).start < site.line]
+    if not earlier:
+        return None
+    around = set(source.parents(earlier[-1]))
+    chain = [running, *source.parents(running)]
+    inner = next(part for part, outer in pairwise(chain) if outer in around)
+    return source.statement_of(inner) if inner not in around else None
+
+
+def _before_use(site: Site, code: str, comment: str = "", needs: str = "") -> list[Change]:
+    statement = _first_use(site)
+    return [Change(site.source, statement, None, comment, code, needs=needs)] if statement else []
+
+
+def _own_models(survey: Survey) -> list[Site]:
+    """Trainer has arguments for these edits."""
+    return [] if survey.sites("TrainingArguments") else survey.sites("model")
+
+
+def _compile(survey: Survey, edit: Edit, arguments: str) -> Edit:
+    for site in _own_models(survey):
+        if not site.facts["is_compiled"] and not site.facts["is_replicated"]:
+            comment = "" if edit.changes else edit.assumption
+            edit.changes += _before_use(site, f"{site.name}.compile({arguments})", comment)
+    return edit
+
+
+def compile_with_graphs(survey: Survey) -> Edit:
+    edit = Edit(
+        "compile-graphs",
+        "The model is compiled in place, so its checkpoints keep their keys, and CUDA graphs "
+        "launch its kernels.",
+        "CUDA graphs reuse the outputs' memory: clone any that must outlive a step.",
+    )
+    return _compile(survey, edit, 'mode="reduce-overhead"') if survey.gpu else edit
+
+
+def compile_model(survey: Survey) -> Edit:
+    reason = (
+        "The model is compiled in place, which fuses its kernels and keeps its checkpoints' keys."
+    )
+    return _compile(survey, Edit("compile", reason, instead_of="compile-graphs"), "")
+
+
+def channels_last(survey: Survey) -> Edit:
+    edit = Edit(
+        "channels-last",
+        "Convolutions run in the layout that tensor cores read, with no transposes around them.",
+        "The convolutions' outputs must be flattened with reshape, and not with view.",
+    )
+    for site in _own_models(survey) if survey.gpu else ():
+        facts = site.facts
+        if (
+            facts["has_convolutions"]
+            and facts["has_only_2d_weights"]
+            and not facts["is_distributed"]
+        ):
+            code = f"{site.name}.to(memory_format=torch.channels_last)"
+            edit.changes += _before_use(
+                site, code, "" if edit.changes else edit.assumption, "torch"
+            )
+    return edit
+
+
+def tf32(survey: Survey) -> Edit:
+    edit = Edit("tf32", "Matrix products in fp32 run on tensor cores.", changes_precision=True)
+    has_chosen = any(
+        word in source.text
+        for source in survey.sources()
+        for word in (b"matmul.allow_tf32", b"float32_matmul_precision", b"fp32_precision")
+    )
+    for site in _own_models(survey) if survey.has_tf32 and not has_chosen else ():
+        code = 'torch.set_float32_matmul_precision("high")'
+        edit.changes = edit.changes or _before_use(site, code, needs="torch")
+    return edit
+
+
+def cudnn_search(survey: Survey) -> Edit:
+    edit = Edit(
+        "cudnn-search",
+        "cuDNN times its convolutions once, and keeps the fastest.",
+        "cuDNN searches again for each new shape, so inputs must keep to a few sizes.",
+    )
+    has_chosen = any(b"cudnn." in source.text for source in survey.sources())
+    for site in _own_models(survey) if survey.gpu and not has_chosen else ():
+        if site.facts["has_convolutions"] and not site.facts["searches_cudnn"]:
+            code = "torch.backends.cudnn.benchmark = True"
+            edit.changes = edit.changes or _before_use(site, code, edit.assumption, "torch")
+    return edit
+
+
+def fused_optimizer(survey: Survey) -> Edit:
+    edit = Edit("fused-optimizer", "The optimiser updates all the weights in one kernel.")
+    for site in survey.sites("optimizer"):
+        if (call := site.call()) and site.facts["can_fuse"] and not has_unpacking(call):
+            edit.changes.append(set_keyword(site.source, call, "fused", "True"))
+    return edit
+
+
+def fused_attention(survey: Survey) -> Edit:
+    edit = Edit(
+        "fused-attention",
+        "Attention runs in one kernel, and never stores its scores.",
+        "Fused attention cannot return its weights, as output_attentions asks.",
+    )
+    for source in survey.sources():
+        for call in source.find(cst.Call):
+            given = keyword_of(call, "attn_implementation")
+            if given and (old := source.code(given.value))[1:-1] == "eager":
+                edit.changes.append(replace(source, given.value, old.replace("eager", "sdpa")))
+                edit.comment_on(source, call)
+    return edit
