@@ -23,6 +23,7 @@ from torch.utils.data import DataLoader, Dataset
 @pytest.fixture(autouse=True)
 def own_memory(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("__main__.__file__", "job.py", raising=False)  # a test's worker has none
 
 
 class Job:
@@ -240,7 +241,7 @@ for step in range(130):
     model(x).sum().backward()
     optimizer.step()
     fused.append(ledger.uses["fused-optimizer"] > uses)
-    time.sleep(0.03 if fused[-1] and dist.get_rank() == 1 else 0.01)
+    time.sleep(0.08 if fused[-1] and dist.get_rank() == 1 else 0.01)
 print("fused", sum(fused[:5]), sum(fused[-50:]) > 25)
 dist.barrier()
 dist.destroy_process_group()

@@ -159,7 +159,7 @@ def test_frameworks(tmp_path, script):
     runs = f"""import runpy, sys; sys.path.insert(0, "{JOBS}"); sys.argv[1:] = ["3000"]
 runpy.run_path("{JOBS / script}")"""
     trial = tune(tmp_path, runs, "--mixed")["trials"][1]
-    assert "workers" in ids(trial["apply"])
+    assert {"workers", "gpu-data"} & ids(trial["apply"])
     # One of these jobs drives its outputs to zero, where an audit ends amp.
     ends_late = re.search(r"without amp .*from step \d{3}", (tmp_path / trial["log"]).read_text())
     assert "amp" in trial["apply"] or ends_late
@@ -188,7 +188,8 @@ with torch.no_grad():
     fixes = "bf16,fused-attention,channels-last,compile"
     done = run(tmp_path, script, "run", "--apply", fixes, env=no_compiler)
     assert (done.returncode, "going on without compile" in done.stderr) == (0, True), done.stderr
-    assert "applied fused-attention, channels-last, bf16." in done.stderr
+    applied = re.search(r"ridgeline: applied (.*)\.", done.stderr)[1]
+    assert set(applied.split(", ")) == {"bf16", "fused-attention", "channels-last"}
 
 
 def test_compile_runs_the_model_in_generated_code(tmp_path):

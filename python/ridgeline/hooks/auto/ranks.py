@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import time
 from typing import Any
 
@@ -29,7 +30,7 @@ class Ranks:
     def __init__(self) -> None:
         self.follows = False  # which outlasts the process group
         self._choices: dict[str, Choice] = {}
-        self._next_poll_s = 0.0
+        self._poll_s, self._next_poll_s = math.inf, 0.0
 
     def is_follower(self) -> bool:
         self.follows = self.follows or bool(state.rank())
@@ -47,7 +48,7 @@ class Ranks:
                 # This reads the key, and makes it if it is not there yet.
                 word = json.loads(_store().compare_set(_KEY, "", "{}"))
                 self._choices = {name: frozenset(on) for name, on in word.items()}
-            self._next_poll_s = now_s + max(
-                MIN_POLL_S, TIME_PER_POLL * (time.perf_counter() - now_s)
-            )
+            # By the quickest, since one slow answer would leave this rank behind for many steps.
+            self._poll_s = min(self._poll_s, time.perf_counter() - now_s)
+            self._next_poll_s = now_s + max(MIN_POLL_S, TIME_PER_POLL * self._poll_s)
         return self._choices
