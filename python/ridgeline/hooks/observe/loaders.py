@@ -75,6 +75,7 @@ class Loader:
     batches: int = 0
     starts: int = 0
     is_iterable: bool = False
+    dataset_type: type | None = None
 
     def worker_notes(self) -> dict[str, Any]:
         with contextlib.suppress(FileNotFoundError), open(f"{self.stem}.worker") as file:
@@ -115,6 +116,7 @@ class Loaders:
                 self._known[key] = Loader(stem, length, loader.num_workers, self._can_batch(loader))
             known = self._latest = self._known[key]
             known.starts += 1
+            known.dataset_type = type(loader.dataset)
             self.is_starting = loader.num_workers > 0
             iterator = plain(loader)
             known.workers = len(getattr(iterator, "_workers", ()))  # a fix may have changed them

@@ -18,6 +18,7 @@ from ..core.settings import Settings
 from ..core.spool import note_progress, save
 from .accesses import AccessLog
 from .loaders import Loaders
+from .memory_growth import MemoryGrowth
 from .passes import passes
 from .profiler_conflicts import conflicts
 from .run_profile import RunProfile
@@ -50,6 +51,7 @@ class Recorder:
         self._stopwatch = Stopwatch(self._facts)
         self._window = Window(stem, settings.records_memory, self._note_trace)
         self._run_profile: RunProfile | None = None
+        self._memory = MemoryGrowth()
         self._plan = self._run()
         self._noted_s = 0.0
         self.steps = 0
@@ -66,6 +68,9 @@ class Recorder:
         self._loaders.step()
         if self._run_profile is not None and self._run_profile.is_open:
             self._run_profile.step(self.steps)
+            # A job that fills the host's memory is killed, and runs no exit handler.
+            if self._memory.step(self.steps) and self.is_complete:
+                self._save_facts(complete=True)
         if not self.is_complete:
             try:
                 next(self._plan)
@@ -146,6 +151,8 @@ class Recorder:
             return
         if self._run_profile is not None:
             self._run_profile.save()
+        main = self._loaders.main
+        self._facts["notes"] = self._memory.notes(main and main.dataset_type)
         self._facts.update(complete=complete, decodes_per_prompt=passes.decodes_per_prompt or None)
         save("facts", self._facts, self._stem)
 
