@@ -33,7 +33,7 @@ LAYERS = {
     "predict": "predict/fixes predict/parallel predict/levers",
     "frontends/trace": "predict/parallel decode/timeline",
     "frontends/config": "job",
-    "frontends/script": "capture/record machine/simulator",
+    "frontends/script": "capture/record job",
     "report/diagnoses": "predict/fixes decode/timeline",
     "report/kernel_rules": "decode/timeline machine/cost",
     "report/results": "decode/timeline",
@@ -41,11 +41,12 @@ LAYERS = {
     "report/ranks": "report",
     "report/diff": "report",
     "search/plan": "predict frontends/config report/results",
+    "search/fit": "predict frontends/script",
     "search/tune": "predict frontends/trace capture/record report/results",
     "search/verify": "search/tune",
     "ui/render": "search/plan search/verify",
     "ui/api": "report/ranks report/diff search/plan decode",
-    "ui/cli": "ui/api ui/render frontends/script",
+    "ui/cli": "ui/api ui/render search/fit",
 }
 
 

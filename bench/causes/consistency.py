@@ -12,6 +12,8 @@ from typing import Any
 
 Json = dict[str, Any]
 
+MEMORY_PARTS = ("weights", "gradients", "optimizer", "activations", "kv_cache", "other")
+
 
 def ask(ridgeline: str, *words: str) -> Any:
     done = subprocess.run([ridgeline, *words, "--json"], capture_output=True, check=True)
@@ -53,6 +55,9 @@ def claims(report: Json, limits_w: dict[str, float]) -> Iterator[tuple[str, bool
 
     for name in ("flop_fraction", "bandwidth_fraction"):
         yield f"{name} is at most 1", (report["utilisation"][name] or 0) <= 1
+    if report["simulation"] and (parts := report["memory"]["at_peak"]):
+        mib = sum(parts[f"{name}_mib"] for name in MEMORY_PARTS)
+        yield "the memory adds up", math.isclose(mib, report["memory"]["peak_mib"], rel_tol=0.01)
     if (power := report["power"]) and not power["measured"]:
         yield "the card keeps to its limit", power["power_w"] <= 1.001 * limits_w[report["gpu"]]
         yield (

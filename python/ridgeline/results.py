@@ -282,14 +282,35 @@ class OutOfMemory:
 
 
 @dataclass(frozen=True)
+class MemoryGrowth:
+    source: str
+    step_mib: float
+    keeps_graphs: bool
+    full_at_step: float | None
+
+
+@dataclass(frozen=True)
 class Simulation:
     fits: bool
     room_mib: float
     gpus: float
+    peak_phase: str
+    peak_source: str | None
+    stranded_mib: float
+    growth: MemoryGrowth | None
     batch: float | None
+    batch_setting: str | None
     largest_batch: float | None
-    cost_per_million_steps: float | None
+    largest_batch_peak_mib: float | None
+    may_fit_more: bool
     remedies: list[MemoryRemedy]
+    searched: bool
+    samples_per_s: float | None
+    tokens_per_s: float | None
+    run_steps: float | None
+    run_hours: float | None
+    run_cost: float | None
+    cost_per_million_steps: float | None
 
 
 @dataclass(frozen=True)

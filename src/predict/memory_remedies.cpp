@@ -3,17 +3,9 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <utility>
 
-#include "base/lists.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "job/gradients.h"
-#include "job/memory/fit.h"
-#include "predict/fixes/fix.h"
-#include "predict/parallel/scale_out.h"
-#include "predict/parallel/schedule.h"
-#include "predict/scaling/sizes.h"
 
 namespace ridgeline {
 namespace {
@@ -28,9 +20,18 @@ struct RemedyWords {
 };
 
 /// The parts of a change, each with the id of its fix if it has one.
-std::vector<RemedyWords> describe_change(const MemoryChange& change, bool trains, double batch) {
+std::vector<RemedyWords> describe_change(const MemoryProblem& problem, const MemoryChange& change) {
+  const bool trains = problem.trains;
   std::vector<RemedyWords> words;
-  if (change.gpus > 1)
+  if (change.expands_segments)
+    words.push_back(
+        {"expandable-segments", "", "export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"});
+  if (change.has_no_grad)
+    words.push_back({"no-grad", "", "with torch.no_grad():  # around the loop"});
+  if (change.gpus > 1 && problem.is_sharded)
+    words.push_back({"more-gpus", format_count(change.gpus, "GPU"),
+                     fmt::format("# start it with {:g} ranks", change.gpus)});
+  else if (change.gpus > 1)
     words.push_back({"more-gpus", format_count(change.gpus, "GPU"),
                      trains
                          ? "torch.distributed.fsdp.fully_shard(layer)  # for each layer; or train "
@@ -51,9 +52,12 @@ std::vector<RemedyWords> describe_change(const MemoryChange& change, bool trains
                      "ridgeline run --apply checkpointing -- ...  # or "
                      "model.gradient_checkpointing_enable()"});
   if (change.parts == 1) return words;
+  const double part = std::round(problem.batch / change.parts);
   const std::string smaller =
-      fmt::format("# take {} at a time in place of {}",
-                  format_count(batch / change.parts, "sample"), format_count(batch));
+      problem.batch_setting.empty()
+          ? fmt::format("# take {} at a time in place of {}", format_count(part, "sample"),
+                        format_count(problem.batch))
+          : fmt::format("# change {} to {:g}", problem.batch_setting, part);
   words.push_back(
       trains ? RemedyWords{fmt::format("grad-accumulation={:g}", change.parts),
                            words.empty() ? "little time, while each part fills the GPU" : "",
@@ -65,7 +69,8 @@ std::vector<RemedyWords> describe_change(const MemoryChange& change, bool trains
 
 class RemedySearch {
  public:
-  explicit RemedySearch(const MemoryProblem& problem) : problem_(problem) {}
+  RemedySearch(const MemoryProblem& problem, const EstimatePeak& estimate)
+      : problem_(problem), estimate_(estimate) {}
 
   std::vector<MemoryRemedy> run() && {
     const bool keeps_precision = offer_at_precision({});
@@ -110,110 +115,42 @@ class RemedySearch {
     if (counts.empty()) return change;
     change.parts = *std::partition_point(counts.begin(), counts.end() - 1, [&](double parts) {
       change.parts = parts;
-      return !problem_.try_change(change);
+      return !estimate_(change);
     });
     return change;
   }
 
   bool offer(const MemoryChange& change) {
-    const std::vector<RemedyWords> words = describe_change(change, problem_.trains, problem_.batch);
-    const auto fit = words.empty() ? std::nullopt : problem_.try_change(change);
-    if (!fit) return false;
-    std::vector<std::string> ids;
-    std::vector<std::string> costs;
-    std::vector<std::string> lines;
-    if (fit->step_ms) costs.push_back("a step of " + format_ms(*fit->step_ms));
-    for (const RemedyWords& part : words) {
-      ids.push_back(part.id);
-      lines.push_back(part.how);
-      if (!part.cost.empty() && !(fit->step_ms && contains(part.cost, "time")))
-        costs.push_back(part.cost);
-    }
-    found_.push_back({join(ids, ","), fit->peak_mib,
-                      costs.empty() ? "nothing" : join(costs, ", and "), join(lines, "\n")});
-    return true;
+    if (describe_change(problem_, change).empty()) return false;
+    const std::optional<double> peak_mib = estimate_(change);
+    if (peak_mib) found_.push_back(describe_remedy(problem_, change, *peak_mib));
+    return peak_mib.has_value();
   }
 
   const MemoryProblem& problem_;
+  const EstimatePeak& estimate_;
   std::vector<MemoryRemedy> found_;
 };
 
-/// Checkpointing is predicted for one forward and backward pass, and a step may hold several.
-RewriteResult apply_to_each_microbatch(const FixChoice& choice, Job& job) {
-  const std::vector<Op> ops = std::exchange(job.program.ops, {});
-  const auto is_backward = [](const Op& op) { return op.pass == Pass::kBackward; };
-  RewriteResult outcome;
-  for (auto begin = ops.begin(); begin != ops.end();) {
-    auto end = std::find_if(std::find_if(begin, ops.end(), is_backward), ops.end(),
-                            [](const Op& op) { return op.pass != Pass::kBackward; });
-    if (std::none_of(end, ops.end(), is_backward)) end = ops.end();
-    Job part = job;
-    part.program.ops.assign(std::exchange(begin, end), end);
-    outcome = apply_fix(choice, part);
-    append(job.program.ops, part.program.ops);
-  }
-  return outcome;
-}
-
-/// Sharded in training, and otherwise in stages.
-MemoryUse shared_among(double gpus, const Job& job, const MemoryUse& alone) {
-  const Program& program = job.program;
-  const double layers = std::max(1.0, count_layers(program));
-  Layout layout{.gpus = gpus, .pipeline = program.trains() ? 1 : std::min(gpus, layers)};
-  if (program.trains()) layout.shard_fully();
-  return peak_memory(even_microbatch(layers, alone, gradient_bytes(program)), layout,
-                     platform_of(job, usual_cluster(*job.machine.gpu)));
-}
-
-std::optional<MemoryProblem::Fit> try_on_job(Job job, double batch, const MemoryChange& change) {
-  const bool trains = job.program.trains();
-  if (change.gpus > 1 && job.program.world_size > 1) return std::nullopt;
-  if (!trains && change.parts > 1) scale_batch(job, 1 / change.parts);
-  std::vector<std::string> ids;
-  for (const RemedyWords& part : describe_change(change, trains, batch)) {
-    if (!is_one_of(part.id, {"more-gpus", "smaller-batch"})) ids.push_back(part.id);
-  }
-  for (const FixChoice& choice : choose_fixes(ids)) {
-    const RewriteResult result = choice.fix == &fixes::checkpointing::kFix
-                                     ? apply_to_each_microbatch(choice, job)
-                                     : apply_fix(choice, job);
-    if (!result.changed_program()) return std::nullopt;
-  }
-  std::optional<MemoryUse> use = job.memory_use();
-  if (use && change.gpus > 1) use = shared_among(change.gpus, job, *use);
-  if (!use || !fits(*use, *job.machine.gpu)) return std::nullopt;
-  if (change.gpus > 1) return {{use->total_mib()}};
-  return {{use->total_mib(), Replay(job.program, job.machine).step_ms()}};
-}
-
 }  // namespace
 
-std::vector<MemoryRemedy> find_remedies(const MemoryProblem& problem) {
-  return RemedySearch(problem).run();
-}
-
-MemoryProblem memory_problem_of(const Job& job, double batch) {
-  return {job.program.trains(), batch,
-          [&job, batch](const MemoryChange& change) { return try_on_job(job, batch, change); }};
-}
-
-double largest_batch(const Job& job, double batch) {
-  constexpr double kMaxScale = 4096;
-  const auto fits_with = [&](double samples) {
-    Job changed = job;
-    scale_batch(changed, samples / batch);
-    const std::optional<MemoryUse> use = changed.memory_use();
-    return use && fits(*use, *job.machine.gpu);
-  };
-  double fitting = 0;
-  double too_many = batch;
-  for (; too_many < kMaxScale * batch && fits_with(too_many); too_many *= 2) fitting = too_many;
-  // The estimate is no finer than this.
-  while (too_many - fitting > std::max(1.0, fitting / 32)) {
-    const double middle = std::floor((fitting + too_many) / 2);
-    (fits_with(middle) ? fitting : too_many) = middle;
+MemoryRemedy describe_remedy(const MemoryProblem& problem, const MemoryChange& change,
+                             double peak_mib) {
+  std::vector<std::string> ids;
+  std::vector<std::string> costs;
+  std::vector<std::string> lines;
+  for (const RemedyWords& part : describe_change(problem, change)) {
+    ids.push_back(part.id);
+    lines.push_back(part.how);
+    if (!part.cost.empty()) costs.push_back(part.cost);
   }
-  return fitting;
+  return {join(ids, ","), peak_mib, costs.empty() ? "nothing" : join(costs, ", and "),
+          join(lines, "\n")};
+}
+
+std::vector<MemoryRemedy> find_remedies(const MemoryProblem& problem,
+                                        const EstimatePeak& estimate) {
+  return RemedySearch(problem, estimate).run();
 }
 
 }  // namespace ridgeline

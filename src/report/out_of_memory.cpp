@@ -56,15 +56,14 @@ class CrashedStep {
     std::vector<MemoryRemedy> found;
     if (mib("reserved_bytes") - mib("allocated_bytes") > mib("requested_bytes") &&
         needed_mib() <= room_mib(mib("capacity_bytes")))
-      found.push_back({"expandable-segments", needed_mib(), "nothing",
-                       "export PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"});
-    append(found, find_remedies({trains_, std::max(1.0, crash_.fact("batch")),
-                                 std::bind_front(&CrashedStep::try_change, this)}));
+      found.push_back(describe_remedy({}, {.expands_segments = true}, needed_mib()));
+    append(found, find_remedies({trains_, std::max(1.0, crash_.fact("batch"))},
+                                std::bind_front(&CrashedStep::try_change, this)));
     return found;
   }
 
  private:
-  std::optional<MemoryProblem::Fit> try_change(const MemoryChange& change) const {
+  std::optional<double> try_change(const MemoryChange& change) const {
     const double layers = crash_.fact("layers");
     const bool is_fp32 = mib("fp32_bytes") > mib("weight_bytes") / 2;
     if ((change.fuses_optimizer && crash_.phase != "optimizer") || (change.uses_bf16 && !is_fp32) ||
@@ -84,7 +83,7 @@ class CrashedStep {
     const double peak_mib = state_mib / change.gpus + batch_mib / change.parts;
     const double stranded_mib = change.parts > 1 ? stranded_mib_ / change.parts : 0;
     if (peak_mib + stranded_mib > room_mib(mib("capacity_bytes"))) return std::nullopt;
-    return {{peak_mib}};
+    return peak_mib;
   }
 
   const MemoryCrash& crash_;

@@ -235,6 +235,7 @@ def test_run_notes_a_variable_that_slows_the_job(tmp_path, monkeypatch):
 
 def test_no_report_contradicts_itself():
     paths = [*EXAMPLES.glob("*.zst"), *FIXTURES.glob("encoder-*"), *FIXTURES.glob("jax.*")]
+    paths += FIXTURES.glob("op-log-*")
     command = [sys.executable, ROOT / "bench/causes/consistency.py", BINARY, *paths]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

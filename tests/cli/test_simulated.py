@@ -23,6 +23,16 @@ def test_a_simulated_recording_opens_whole(path):
     assert {note["id"] for note in result["warnings"]} == {"simulated", "stand-in"}
 
 
+def test_what_further_simulations_found_is_kept_in_the_recording():
+    simulation = report(FIXTURES / "op-log-format-1-whole-run.json.gz")["simulation"]
+    assert (simulation["fits"], simulation["batch"], simulation["largest_batch"]) == (False, 8, 0)
+    assert [(remedy["id"], remedy["cost"]) for remedy in simulation["remedies"]] == [
+        ("more-gpus", "4 GPUs")
+    ]
+    assert simulation["run_steps"] == 400
+    assert report(OP_LOG)["simulation"]["largest_batch"] is None  # nothing has confirmed one
+
+
 def op_log(change):
     log = json.loads(gzip.decompress(OP_LOG.read_bytes()))
     change(log)

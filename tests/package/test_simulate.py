@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,12 +16,23 @@ MEASURED = Path(__file__).resolve().parents[2] / "bench/accuracy"
 MIB = 2**20
 
 
-def simulate(folder, script, *flags):
-    return run_script(folder, script, "--simulate", "H100", *flags)
+def simulate(folder, script, *flags, **options):
+    return run_script(folder, script, "--simulate", "H100", "--quick", *flags, **options)
 
 
 def notes(result):
     return {warning["id"]: warning["message"] for warning in result["warnings"]}
+
+
+def line_of(folder, text):
+    lines = (folder / "job.py").read_text().splitlines()
+    return f"job.py:{1 + next(i for i, line in enumerate(lines) if text in line)}"
+
+
+def check_consistency(folder):
+    """Its parts add up, and no utilisation is over 100%."""
+    script = MEASURED.parent / "causes/consistency.py"
+    subprocess.run([sys.executable, script, RIDGELINE, folder / "out"], check=True)
 
 
 def ops_in(folder):
@@ -79,7 +91,9 @@ for tokens in torch.utils.data.DataLoader(Slow(), 64, pin_memory=True):
     assert step["real_ms"] > 64 and step["real_ms_range"][1] > 1.3 * step["real_ms"]
     assert simulation["cost_per_million_steps"] == pytest.approx(step["real_ms"], rel=1e-3)
     assert "unused-flag" not in notes(result)
-    assert simulation["batch"] == 64 and simulation["largest_batch"] > 64 * 32
+    assert (simulation["batch"], simulation["run_steps"]) == (64, 6)
+    assert simulation["tokens_per_s"] == pytest.approx(64 * 256 / step["real_ms"] * 1e3, rel=1e-3)
+    assert simulation["run_cost"] == pytest.approx(6e-6 * step["real_ms"], rel=1e-3)
     assert "workers" in [fix["id"] for fix in result["fixes"]]
     assert "Sequential.*.self_attn" in [module["path"] for module in result["modules"]]
 
@@ -97,6 +111,8 @@ for tokens in torch.utils.data.DataLoader(Slow(), 64, pin_memory=True):
         "_scaled_dot_product_flash_attention" in names  # before PyTorch 2.9
     )
 
+    check_consistency(tmp_path)
+
     whatif = [RIDGELINE, "whatif", tmp_path / "out", "--apply", "workers=4", "--json"]
     faster = json.loads(subprocess.run(whatif, capture_output=True, check=True).stdout)
     assert faster["after"]["step_ms"] < 0.6 * step["real_ms"]
@@ -104,7 +120,8 @@ for tokens in torch.utils.data.DataLoader(Slow(), 64, pin_memory=True):
 
 def test_the_manuals_example_from_python(tmp_path):
     root = MEASURED.parents[1]
-    result = ridgeline.run([PYTHON, root / "examples/train.py"], tmp_path / "out", simulate="H100")
+    job = [PYTHON, root / "examples/train.py"]
+    result = ridgeline.run(job, tmp_path / "out", simulate="H100", quick=True)
     shown_ms = re.search(
         r"train.py\n(?s:.*?)A step \D+([\d.]+) ms", (root / "docs/examples.md").read_text()
     )
@@ -132,7 +149,7 @@ for _ in range(3):
     assert result["memory"]["peak_mib"] == pytest.approx(truth["peak_memory_mib"], rel=0.05)
 
 
-def test_a_model_too_large_for_the_host_is_told_what_would_fit(tmp_path):
+def test_a_model_too_large_for_the_host_is_held_to_each_gpu(tmp_path):
     script = """
 import resource
 model = nn.Sequential(*(nn.Linear(32768, 32768, bias=False) for _ in range(5))).cuda()
@@ -143,15 +160,110 @@ for _ in range(4):
     optimizer.zero_grad()
 assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 2 * 2**20
 """
-    done = run_script(tmp_path, script, "--simulate", "H100,H200", "--json")
+    done = run_script(tmp_path, script, "--simulate", "H100,H200", "--quick", "--json")
     large, small = json.loads(done.stdout)
     assert (large["gpu"], large["simulation"]["fits"]) == ("H200", True)
     assert (small["gpu"], small["simulation"]["fits"]) == ("H100-SXM", False)
     # Weights, gradients, two moments, and the square root of one.
     assert small["memory"]["peak_mib"] == pytest.approx(5 * 5 * 4096, rel=0.01)
-    remedies = {remedy["id"]: remedy["peak_mib"] for remedy in small["simulation"]["remedies"]}
-    assert remedies["bf16"] == pytest.approx(5 * 5 * 2048, rel=0.02) and "more-gpus" in remedies
-    assert small["simulation"]["largest_batch"] == 0
+
+
+UNEVEN = """
+batch_size = 32
+def loader(lengths, **more):
+    rows = [torch.ones(length, dtype=torch.long) for length in lengths]
+    pad = lambda batch: nn.utils.rnn.pad_sequence(batch, batch_first=True)
+    return torch.utils.data.DataLoader(rows, batch_size, collate_fn=pad, **more)
+train = loader([4096 if i == 777 else 20 + i % 200 for i in range(16_000)], shuffle=True)
+model = nn.Sequential(nn.Embedding(2, 64), nn.Linear(64, 2**18)).cuda().bfloat16()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for epoch in range(3):
+    for tokens in train:
+        model(tokens.cuda()).log_softmax(-1).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+"""
+
+
+def test_the_largest_batch_and_the_remedies_hold_for_the_longest_sample(tmp_path):
+    run_script(tmp_path, UNEVEN, "--simulate", "H100")
+    result = report(tmp_path)
+    simulation, sample_mib = result["simulation"], 4096 * 2**18 * 2 / MIB
+    assert (simulation["fits"], simulation["peak_phase"]) == (False, "longest-batch")
+    copies = round(result["memory"]["peak_mib"] / 32 / sample_mib)  # of the logits
+    assert simulation["largest_batch"] == simulation["room_mib"] // (copies * sample_mib)
+    assert simulation["batch_setting"].startswith("batch_size at job.py:")
+    assert simulation["run_steps"] == 1500
+    accumulation = simulation["remedies"][0]
+    assert accumulation["id"] == "grad-accumulation=2" and " to 16," in accumulation["how"]
+    assert accumulation["peak_mib"] == pytest.approx(16 * copies * sample_mib, rel=0.01)
+    assert not {"bf16", "more-gpus"} & {remedy["id"] for remedy in simulation["remedies"]}
+    check_consistency(tmp_path)
+
+
+def test_growth_in_an_evaluation_is_named_and_a_full_queue_is_not(tmp_path):
+    script = """
+import collections
+model, recent = nn.Linear(8, 2**20).cuda(), collections.deque(maxlen=60)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+train, valid = (torch.utils.data.DataLoader(torch.ones(n, 8), 16) for n in (16_000, 32_000))
+for x in train:
+    recent.append(model(x.cuda()))
+    recent[-1].sum().backward()
+    optimizer.step()
+with torch.no_grad():
+    kept = [model(x.cuda()) for x in valid]
+torch.save(model.state_dict(), "model.pt")
+import os; os.system("echo uploaded")
+"""
+    done = simulate(tmp_path, script)
+    result = report(tmp_path)
+    growth = result["simulation"]["growth"]
+    assert not result["simulation"]["fits"] and growth["source"] in done.stdout
+    assert (growth["source"], growth["step_mib"]) == (line_of(tmp_path, "kept ="), 64)
+    assert result["memory"]["peak_mib"] == pytest.approx(64 * (2000 + 60), rel=0.01)
+    room_mib = result["simulation"]["room_mib"]
+    assert growth["full_at_step"] == pytest.approx(room_mib / 64 - 60, abs=4)
+    assert "uploaded" not in done.stdout and "another program" in notes(result)["ended-early"]
+    check_consistency(tmp_path)
+
+
+def test_a_model_from_meta_on_a_mesh_with_a_triton_kernel(tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.setenv("WORLD_SIZE", "8")
+    script = """
+import triton, triton.language as tl
+from torch.distributed._composable.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+@triton.jit
+def double(source, to):
+    at = tl.program_id(0) * 128 + tl.arange(0, 128)
+    tl.store(to + at, 2 * tl.load(source + at))
+
+mesh = torch.distributed.init_device_mesh("cuda", (4, 2), mesh_dim_names=("data", "tensor"))
+with torch.device("meta"):
+    model = nn.Sequential(nn.Linear(4096, 16384), nn.ReLU(), nn.Linear(16384, 4096))
+parallelize_module(model, mesh["tensor"], {"0": ColwiseParallel(), "2": RowwiseParallel()})
+fully_shard(model, mesh=mesh["data"]).to_empty(device="cuda")
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(4):
+    x = torch.randn(64, 4096, device="cuda")
+    double[(x.numel() // 128,)](x, x)
+    model(x).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+    simulate(tmp_path, script)
+    result = report(tmp_path)
+    assert {(row["op"], row["ranks"]) for row in result["collectives"]} == {
+        ("all_gather", 4),
+        ("reduce_scatter", 4),
+        ("all_reduce", 2),
+    }
+    samples = result["simulation"]["samples_per_s"] * result["step"]["real_ms"] / 1e3
+    assert samples == pytest.approx(4 * 64, rel=1e-3)
+    assert "triton_double" in [op["name"] for op in ops_in(tmp_path)]
 
 
 def test_one_process_stands_for_all_ranks_and_compiled_ops_are_joined(tmp_path, monkeypatch):
@@ -263,19 +375,23 @@ tokens = torch.ones({folder.name}, 512, dtype=torch.long, device="cuda")
 def test_generate_is_known_by_its_tokens_and_its_cache(tmp_path):
     script = """
 from transformers import LlamaConfig, LlamaForCausalLM
-with torch.device("cuda"):
-    model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=2)).bfloat16().eval()
-    prompts = torch.ones(4, 500, dtype=torch.long)
-model.generate(prompts, min_new_tokens=60, max_new_tokens=60)
+LlamaConfig(num_hidden_layers=2, dtype="bfloat16").save_pretrained("config-only")
+model = LlamaForCausalLM.from_pretrained("config-only", dtype="bfloat16").cuda()
+prompts = torch.ones(4, 500, dtype=torch.long, device="cuda")
+model.generate(prompts, min_new_tokens=60, max_new_tokens=30_000)
 """
     simulate(tmp_path, script)
     result = report(tmp_path)
     (kind,) = result["step"]["kinds"]
     assert (kind["name"], kind["tokens"]) == ("decode", 4)
-    fixes = [fix["id"] for fix in result["fixes"]]
-    assert fixes.index("static-cache") < fixes.index("cuda-graphs")
-    cache_mib = 2 * 2 * 500 * 4096 * 2 / MIB  # of one request
-    assert result["simulation"]["largest_batch"] * cache_mib < 80 * 1024
+    assert result["fixes"][0]["id"] == "static-cache"
+    # Each token has a longer cache, which is a new shape to cuDNN.
+    uses_cudnn = any("cudnn_attention" in op["name"] for op in ops_in(tmp_path))
+    assert uses_cudnn == (result["diagnoses"][0]["id"] == "replanning")
+    assert result["simulation"]["peak_phase"] == "longest-answer"
+    cache_mib = 4 * 2 * 2 * 30_500 * 4096 * 2 / MIB
+    assert cache_mib < result["memory"]["at_peak"]["kv_cache_mib"] < 1.5 * cache_mib
+    check_consistency(tmp_path)
 
 
 SIX_STEPS = """
@@ -338,7 +454,7 @@ print(reserved_mib())
     for setting, expected in ("False", "300 400 0"), ("True", "200 300 0"):
         (tmp_path / setting).mkdir()
         variables = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{setting}"}
-        done = run_script(tmp_path / setting, script, "--simulate", "H100", env=variables)
+        done = simulate(tmp_path / setting, script, env=variables)
         assert done.stdout.split()[:3] == expected.split()
 
 

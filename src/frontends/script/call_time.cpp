@@ -8,6 +8,9 @@
 namespace ridgeline {
 namespace {
 
+// Read from a trace on an H200: 79 ms forwards, and 93 ms backwards.
+constexpr double kAttentionPlanNs = 85e6;
+
 OpFacts op_facts_of(const LoggedCall& call) {
   std::string packed;
   pack_inputs(call.inputs, packed);
@@ -28,6 +31,7 @@ void time_kernels(LoggedCall& call, const Gpu& gpu) {
   if (call.kind == "copy") call.kernels[0].name = "Memcpy DtoD (Device -> Device)";
   if (work.op_class == OpClass::kGemm) call.host_ns += kCublasHostNs;
   if (contains_any(op.name, {"cudnn", "convolution", "attention"})) call.host_ns += kCudnnHostNs;
+  call.host_ns += call.plan_share * kAttentionPlanNs;
   for (const Argument& argument : op.arguments) {
     if (argument.is_list)
       call.host_ns += kListItemHostNs * static_cast<double>(argument.tensors.size());

@@ -27,6 +27,7 @@ LoggedCall read_call(JsonCursor& json) {
     if (key == "ranks") call.ranks = logged_amount(value);
     if (key == "allows_tf32") call.allows_tf32 = value == "true";
     if (key == "is_strided") call.is_strided = value == "true";
+    if (key == "plan_per_mille") call.plan_share = logged_amount(value) / 1000;
     if (key == "is_pinned") call.is_pinned = value == "true";
   });
   call.text = {start, json.position()};
@@ -92,6 +93,8 @@ OpLog::OpLog(std::string text) {
     } else if (key == "times") {
       json.items(
           [&] { timed < calls.size() ? read_times(json.value(), calls[timed++]) : json.reject(); });
+    } else if (key == "whole_run") {
+      whole_run = json.value();
     } else if (key == "steps") {
       json.items([&] {
         LoggedStep& step = steps.emplace_back();

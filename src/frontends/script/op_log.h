@@ -27,6 +27,7 @@ struct LoggedCall {
   bool allows_tf32 = false;
   bool is_strided = false;
   bool is_pinned = false;
+  double plan_share = 0;  // of the building of one of cuDNN's plans
 
   std::string_view text;  // all of the above, as JSON
 
@@ -69,6 +70,7 @@ class OpLog {
   kineto::Envelope envelope;  // which has a recording
   std::vector<LoggedCall> calls;
   std::vector<LoggedStep> steps;
+  std::string_view whole_run;  // as JSON, in a recording
 
  private:
   JsonCursor keep(std::string json);

@@ -9,12 +9,16 @@
 #include "base/io/limits.h"
 #include "base/text.h"
 #include "decode/json_file.h"
+#include "frontends/script/whole_run_json.h"
 #include "machine/simulator/lower.h"
 #include "machine/simulator/simulator.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
 namespace {
+
+// An optimiser's own Python, beside its launches: 0.8 to 0.9 ms in two public programs on an H100.
+constexpr double kUpdateHostNs = 800'000;
 
 /// Turns each entry of a log into actions of a program, and into events that refer to them.
 ///
@@ -101,6 +105,7 @@ class ScriptProgram {
     const double each_ns = work == "view"     ? kViewHostNs
                            : work == "module" ? kModuleHostNs
                            : work == "node"   ? kNodeHostNs
+                           : work == "update" ? kUpdateHostNs
                            : work == "batch"  ? kCollectBatchNs
                                               : 1;  // it was timed, in nanoseconds
     push({loader_ != kNone ? Kind::kLoad
@@ -116,6 +121,7 @@ class ScriptProgram {
     describe(op, call.inputs, entry.text);
     add_allocations();
     double host_ns = call.host_ns;
+    if (call.plan_share > 0) push({Kind::kGlue, std::exchange(host_ns, 0)});  // not the launch's
     for (const LibraryKernel& kernel : call.kernels)
       add_launch(call, kernel, stream_of(entry), std::exchange(host_ns, 0) + kBareLaunchNs);
     if (entry.text == "blocks") add_sync("cudaStreamSynchronize", stream_of(entry));
@@ -293,6 +299,8 @@ std::optional<Timeline> read(const ReaderInput& input) {
   Timeline timeline = replay_script(log, log.steps);
   timeline.recording = log.envelope.recording;
   timeline.peak_allocated_bytes = timeline.recording->peak_allocated_bytes;
+  if (!log.whole_run.empty())
+    timeline.whole_run = std::make_shared<WholeRun>(read_whole_run(log.whole_run));
   timeline.devices = log.envelope.devices;
   timeline.world_size = log.envelope.world_size;
   timeline.rank = log.envelope.rank;

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <filesystem>
 
 #include "base/io/gzip.h"
 #include "base/io/json_writer.h"
@@ -15,6 +14,9 @@
 #include "capture/record/spool.h"
 #include "frontends/script/compiled_ops.h"
 #include "frontends/script/script_program.h"
+#include "frontends/script/script_runner.h"
+#include "frontends/script/whole_run_json.h"
+#include "job/memory/fit.h"
 #include "machine/hardware/rates.h"
 #include "ridgeline/error.h"
 
@@ -23,20 +25,6 @@ namespace {
 
 constexpr size_t kMaxStepsKept = 3;
 constexpr double kMaxLaunchesKept = 30'000;
-
-/// What python/ridgeline/hooks/simulate/target.py reads.
-std::string describe_target(const Gpu& gpu) {
-  JsonWriter json(0);
-  json.object([&] {
-    json.field("name", gpu.driver_name.empty() ? gpu.name : gpu.driver_name);
-    json.field("capability", std::lround(10 * compute_capability(gpu)));
-    json.field("sms", std::lround(gpu.sms));
-    json.field("memory_bytes", std::llround(memory_bytes(gpu)));
-    json.field("memory_gb_s", std::lround(gpu.memory_gb_s));
-    json.field("l2_bytes", std::llround(gpu.l2_mib * kBytesPerMib));
-  });
-  return std::move(json).finish();
-}
 
 struct TimedStep {
   size_t number = 0;
@@ -92,6 +80,11 @@ std::vector<size_t> choose_steps(const OpLog& log, Recording& recording) {
         std::max(0.0, mean_of(longer, &TimedStep::ns) - usual_ns) / period / kNsPerMs;
   }
   std::ranges::sort(usual, {}, [&](const TimedStep& step) { return std::abs(step.ns - usual_ns); });
+  // One step's time stands for them all, so the others must do the same work.
+  const TimedStep nearest = usual[0];
+  std::erase_if(usual, [&](const TimedStep& step) {
+    return std::abs(step.kernels_ns - nearest.kernels_ns) > 0.02 * nearest.kernels_ns;
+  });
   std::vector<size_t> kept;
   for (const TimedStep& step : usual) {
     kept.push_back(step.number);
@@ -111,11 +104,15 @@ std::string json_array(const std::vector<Item>& items, std::string_view Item::*j
 }
 
 /// The log with its calls' times, and only the steps that stand for the job.
-std::string recording_of(const OpLog& log, Recording recording, const Gpu& gpu) {
+std::string recording_of(const OpLog& log, Recording recording, WholeRun run, const Gpu& gpu) {
   recording.op_log = kOpLogVersion;
+  recording.peak_allocated_bytes = run.peak_mib * kBytesPerMib;
   std::vector<std::string> steps;
-  for (const size_t step : choose_steps(log, recording))
-    steps.push_back(json_array(log.steps[step], &LoggedEntry::whole));
+  const std::vector<size_t> kept = choose_steps(log, recording);
+  for (const size_t step : kept) steps.push_back(json_array(log.steps[step], &LoggedEntry::whole));
+  // The tokens must be those of the steps whose time is given. With a pause, that is all of them.
+  if (!recording.pause_ms && kept[0] < run.tokens_by_step.size())
+    run.step_tokens = run.tokens_by_step[kept[0]];
   JsonWriter json(0);
   json.object([&] {
     json.key("deviceProperties").objects(std::array{gpu}, [&](const Gpu&) {
@@ -129,6 +126,7 @@ std::string recording_of(const OpLog& log, Recording recording, const Gpu& gpu) 
       json.field("rank", 0);
       json.field("world_size", log.envelope.world_size);
     });
+    json.key("whole_run").object([&] { write_whole_run(json, run); });
     json.key("times").objects(log.calls, [&](const LoggedCall& call) {
       json.field("host_ns", std::llround(call.host_ns));
       json.key("kernels").objects(call.kernels, [&](const LibraryKernel& kernel) {
@@ -153,37 +151,33 @@ void check_simulable(const Gpu& gpu) {
 }
 
 RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::string& folder,
-                   const Isolation& isolation) {
-  const HeldSignals signals;
-  const Scratch scratch(Scratch::Removal::kEvenIfKilled);
-  Variables variables = install_hooks(scratch, settings.apply);
-  variables["RIDGELINE_SIMULATE"] = describe_target(gpu);
-  variables["WANDB_MODE"] = "disabled";  // the job's losses are made up
-  std::optional<Exit> exit;
-  {
-    Child job(settings.command, variables, signals,
-              {.isolation = &isolation, .kept = {scratch.path()}});
-    while (!exit) exit = job.wait_briefly();
-  }
-  const std::string log_path = scratch.folder("spool") + "/simulated.log";
-  if (!std::filesystem::exists(log_path)) return {*exit};
+                   const Isolation& isolation, const SearchByProbes& search) {
+  ScriptRunner runner(settings, gpu, isolation);
+  SimulatedScript script = runner.run();
+  if (!script.run || script.log.empty()) return {script.exit};
 
-  OpLog log(read_padded(log_path));
+  OpLog log(std::move(script.log));
   fuse_compiled_ops(log);
   for (LoggedCall& call : log.calls) time_call(call, gpu);
   Recording recording = *log.envelope.recording;
+  recording.notes = std::move(script.notes);
   const auto tells_of_failure = [](const auto& note) { return note.first == "failed"; };
-  if (exit->code != 0 && !any_in(recording.notes, tells_of_failure)) {
+  if (script.exit.code != 0 && !any_in(recording.notes, tells_of_failure)) {
     recording.notes.emplace_back("failed", fmt::format("After {} steps the job ended with code {}.",
-                                                       log.steps.size() + 1, exit->code));
+                                                       log.steps.size() + 1, script.exit.code));
+  }
+  WholeRun& run = *script.run;
+  if (search && script.exit.code == 0 && script.exit.signal == 0) {
+    run.search = search(run, spare_mib({}, gpu), std::bind_front(&ScriptRunner::probe, &runner));
+    if (runner.was_interrupted()) run.search.reset();
   }
   std::string name = gpu.name;
   std::ranges::replace(name, '/', '-');
   const std::string path = save_recording(folder, name, [&](const std::string& draft) {
-    write_file(draft, gzipped(recording_of(log, recording, gpu)));
+    write_file(draft, gzipped(recording_of(log, recording, run, gpu)));
   });
   settings.say("saved " + path);
-  return {*exit, {path}};
+  return {script.exit, {path}};
 }
 
 }  // namespace ridgeline

@@ -11,7 +11,9 @@ constexpr double kUsableShare = 0.95;
 
 }  // namespace
 
-double room_mib(double allocator_mib) { return kUsableShare * allocator_mib; }
+double room_mib(double capacity_mib) { return kUsableShare * capacity_mib; }
+
+double allocator_mib(const Gpu& gpu) { return memory_bytes(gpu) / kBytesPerMib - kContextMib; }
 
 double spare_mib(const MemoryUse& use, const Gpu& gpu) {
   return room_mib(memory_bytes(gpu) / kBytesPerMib) - kContextMib - use.total_mib();

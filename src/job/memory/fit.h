@@ -9,8 +9,10 @@ namespace ridgeline {
 
 /// What tensors can take of the memory that the allocator has: all but the blocks that it cannot
 /// reuse.
-double room_mib(double allocator_mib);
-/// The allocator has all of a card but its CUDA context. It is under 0 for what does not fit.
+double room_mib(double capacity_mib);
+/// All of a card but its CUDA context.
+double allocator_mib(const Gpu& gpu);
+/// It is under 0 for what does not fit.
 double spare_mib(const MemoryUse& use, const Gpu& gpu);
 bool fits(const MemoryUse& use, const Gpu& gpu);
 /// Without expandable segments, a KV cache that grows strands a third as much again.

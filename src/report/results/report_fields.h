@@ -131,15 +131,38 @@ void list_fields(List& field, const MemoryRemedy& of) {
 }
 
 template <typename List>
+void list_fields(List& field, const MemoryGrowth& of) {
+  field.of_type("MemoryGrowth");
+  field("source", of.source, "the line that makes what is kept");
+  field("step_mib", of.step_mib, "in each turn of its loop");
+  field("keeps_graphs", of.keeps_graphs, "of autograd, which no backward pass uses");
+  field("full_at_step", of.full_at_step, "the turn that fills the card");
+}
+
+template <typename List>
 void list_fields(List& field, const Simulation& of) {
   field.of_type("Simulation");
   field("fits", of.fits);
   field("room_mib", of.room_mib, "for tensors, on one GPU");
   field("gpus", of.gpus);
-  field("batch", of.batch, "the first dimension of the model's input");
-  field("largest_batch", of.largest_batch, "that fits; 0 if none does");
-  field("cost_per_million_steps", of.cost_per_million_steps, "on all GPUs, with `--price`");
-  field("remedies", of.remedies, "if it does not fit");
+  field("peak_phase", of.peak_phase,
+        "`loading`, `step`, `longest-batch`, `longest-answer`, `evaluation`, `saving` or `growth`");
+  field("peak_source", or_null(of.peak_source));
+  field("stranded_mib", of.stranded_mib, "by fragmentation, if that alone fills the card");
+  field("growth", of.growth);
+  field("batch", of.batch, "in the unit of `batch_setting`; or else the loader's, or the model's");
+  field("batch_setting", or_null(of.batch_setting), "the flag, variable or line that sets it");
+  field("largest_batch", of.largest_batch, "that was simulated and fits; 0 if none does");
+  field("largest_batch_peak_mib", of.largest_batch_peak_mib);
+  field("may_fit_more", of.may_fit_more, "since no larger batch could be tried");
+  field("remedies", of.remedies, "if it does not fit; each was simulated");
+  field("searched", of.is_searched, "for the largest batch and the remedies");
+  field("samples_per_s", of.samples_per_s, "on all GPUs");
+  field("tokens_per_s", of.tokens_per_s, "likewise, with padding");
+  field("run_steps", of.run_steps);
+  field("run_hours", of.run_hours, "of those steps");
+  field("run_cost", of.run_cost, "on all GPUs, with `--price`");
+  field("cost_per_million_steps", of.cost_per_million_steps, "likewise");
 }
 
 template <typename List>

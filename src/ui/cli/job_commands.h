@@ -18,6 +18,7 @@ struct RunFlags {
   std::string isolate;                // empty if the flag was not given
   std::vector<std::string> simulate;  // GPUs
   std::vector<std::string> prices;
+  bool quick = false;
 };
 
 struct TuneFlags {

@@ -53,6 +53,8 @@ inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
       ->needs(simulate)
       ->allow_extra_args(false)
       ->type_name("GPU=X|FILE");
+  command.add_flag("--quick", flags.quick, "Simulate once, and seek no largest batch or remedies")
+      ->needs(simulate);
   command.add_option("--output", settings.folder, "A new folder for the recordings")
       ->type_name("FOLDER");
   command.add_option("--recorder", settings.recorder, "cupti: use the collector even for PyTorch")

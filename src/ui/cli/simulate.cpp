@@ -8,6 +8,7 @@
 #include "machine/hardware/catalogue.h"
 #include "predict/prices.h"
 #include "ridgeline/error.h"
+#include "search/fit/fit_search.h"
 #include "ui/cli/commands.h"
 #include "ui/cli/console.h"
 #include "ui/render/simulation.h"
@@ -50,14 +51,20 @@ Exit simulate_and_report(const RunFlags& flags, const std::string& folder,
                          const Isolation& isolation) {
   check_simulation(flags);
   say(isolation.description());
+  // Each further start would write the job's files again.
+  const SearchByProbes search =
+      flags.quick || !isolation.is_in_force() ? SearchByProbes() : search_for_fit;
   std::vector<Report> reports;
   Exit exit;
   for (const std::string& name : flags.simulate) {
-    const RunResult result = simulate(flags.settings, find_gpu(name), folder, isolation);
+    const RunResult result = simulate(flags.settings, find_gpu(name), folder, isolation, search);
     if (result.exit.signal != 0) return result.exit;
     if (result.recordings.empty()) {
-      say("nothing was simulated. The job must be a PyTorch one that takes steps on the GPU, and "
-          "Python must not run with -I, -E or -S.");
+      // A job that fails has said why.
+      say(result.exit.code != 0
+              ? "nothing was simulated."
+              : "nothing was simulated. The job must be a PyTorch one that takes steps on the GPU, "
+                "and Python must not run with -I, -E or -S.");
       return {.code = result.exit.code == 0 ? 1 : result.exit.code};
     }
     if (exit.code == 0) exit = result.exit;

@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
+
 #include "base/lists.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "ui/render/memory.h"
 #include "ui/render/predictions.h"
@@ -10,70 +13,148 @@
 namespace ridgeline {
 namespace {
 
+std::string describe_peak_phase(const Simulation& simulation) {
+  const std::string& phase = simulation.peak_phase;
+  const std::string line = simulation.peak_source.empty() ? "" : " at " + simulation.peak_source;
+  return phase == "longest-batch"    ? ", with the longest batch"
+         : phase == "longest-answer" ? ", with the longest answer"
+         : phase == "evaluation"     ? ", in the evaluation" + line
+         : phase == "saving"         ? ", after the steps" + line
+         : phase == "loading"        ? ", while it loads" + line
+                                     : "";
+}
+
+std::string describe_fit(const Report& report) {
+  const Simulation& simulation = *report.simulation;
+  const double peak_mib = report.memory.peak_mib.value_or(0);
+  const std::string gpus =
+      (simulation.gpus > 1 ? format_count(simulation.gpus) + " x " : "") + report.gpu;
+  const std::string verdict =
+      fmt::format("It {} on {}", simulation.fits ? "fits" : "would run out of memory", gpus);
+  if (simulation.peak_phase == "growth" && !simulation.fits && !simulation.run_steps)
+    return fmt::format("{}, where there is room for {}.", verdict, format_mib(simulation.room_mib));
+  return fmt::format(
+      "{}: the peak is {}{}, and there is room for {}.{}", verdict, format_mib(peak_mib),
+      describe_peak_phase(simulation), format_mib(simulation.room_mib),
+      simulation.stranded_mib > 0
+          ? fmt::format(" But fragmentation strands {}.", format_mib(simulation.stranded_mib))
+          : "");
+}
+
+std::string describe_growth(const MemoryGrowth& growth) {
+  return fmt::format(
+      "Its memory grows by {} in each turn of a loop, at {}, which fills the card at turn {}. {}",
+      format_mib(growth.step_mib), growth.source, format_count(growth.full_at_step.value_or(0)),
+      growth.keeps_graphs
+          ? "Each result keeps its autograd graph: run that loop under torch.no_grad()."
+          : "Move what it keeps to the host, or keep less.");
+}
+
 std::string describe_largest_batch(const Simulation& simulation) {
   if (!simulation.largest_batch) return "";
-  if (*simulation.largest_batch == 0) return " No batch is small enough.";
-  return fmt::format(" The batch is {}, and the largest that fits is about {}.",
-                     format_count(*simulation.batch), format_count(*simulation.largest_batch));
+  const std::string given =
+      fmt::format("The batch is {}, set by {}.", format_count(simulation.batch.value_or(0)),
+                  simulation.batch_setting);
+  if (*simulation.largest_batch == 0) return given + " Not even a batch of 1 fits.";
+  return fmt::format("{} The largest that {} is {}, with a peak of {}.", given,
+                     simulation.may_fit_more ? "could be tried fits, and" : "fits",
+                     format_count(*simulation.largest_batch),
+                     format_mib(simulation.largest_batch_peak_mib.value_or(0)));
+}
+
+std::string describe_rate(const Simulation& simulation) {
+  const auto rounded = [](double rate) {
+    return rate < 1000 ? format_figure(rate) : format_count(std::round(rate / 10) * 10);
+  };
+  return simulation.tokens_per_s    ? rounded(*simulation.tokens_per_s) + " tokens"
+         : simulation.samples_per_s ? rounded(*simulation.samples_per_s) + " samples"
+                                    : "";
+}
+
+std::string format_hours(double hours) {
+  return hours >= 1        ? format_figure(hours) + " hours"
+         : hours * 60 >= 1 ? format_figure(hours * 60) + " minutes"
+                           : format_figure(hours * 3600) + " seconds";
+}
+
+std::string describe_run(const Simulation& simulation) {
+  std::vector<std::string> sentences;
+  if (const std::string rate = describe_rate(simulation); !rate.empty())
+    sentences.push_back(fmt::format("{} would do about {} a second.",
+                                    simulation.fits ? "It" : "With room, it", rate));
+  if (simulation.run_steps)
+    sentences.push_back(fmt::format(
+        "Its {} would take {}{}.", format_count(*simulation.run_steps, "step"),
+        format_hours(simulation.run_hours.value_or(0)),
+        simulation.run_cost ? ", and cost " + format_figure(*simulation.run_cost) : ""));
+  else if (simulation.cost_per_million_steps)
+    sentences.push_back(fmt::format("A million steps would cost {}.",
+                                    format_figure(*simulation.cost_per_million_steps)));
+  return join(sentences, " ");
+}
+
+template <typename Format>
+std::string shown(const std::optional<double>& figure, Format format) {
+  return figure ? format(*figure) : "";
 }
 
 }  // namespace
 
 void write_simulation(Screen& screen, const Report& report) {
   const Simulation& simulation = *report.simulation;
-  screen.paragraph(fmt::format("It {} on {}{}: the peak is {}, and there is room for {}.{}",
-                               simulation.fits ? "fits" : "would run out of memory",
-                               simulation.gpus > 1 ? format_count(simulation.gpus) + " x " : "",
-                               report.gpu, format_mib(report.memory.peak_mib.value_or(0)),
-                               format_mib(simulation.room_mib), describe_largest_batch(simulation)),
-                   Screen::Tone::kStrong);
-  if (!simulation.fits) {
-    write_remedies(screen, simulation.remedies, "These are modelled. --apply checks one.");
+  screen.paragraph(describe_fit(report), Screen::Tone::kStrong);
+  if (simulation.growth) screen.paragraph(describe_growth(*simulation.growth));
+  if (simulation.largest_batch) screen.paragraph(describe_largest_batch(simulation));
+  const bool has_advice = simulation.growth && simulation.remedies.empty();
+  if (!simulation.fits && simulation.is_searched && !has_advice) {
+    write_remedies(screen, simulation.remedies, "The job was simulated with each.");
     screen.gap();
   }
+  if (const std::string run = describe_run(simulation); !run.empty())
+    screen.paragraph(run, Screen::Tone::kStrong);
   const StepSummary& step = report.step;
-  screen.paragraph(
-      fmt::format("{} step would take about {} {}. {}", simulation.fits ? "A" : "With room, a",
-                  format_ms(step.real_ms), describe_range(step.real_ms, step.real_ms_range),
-                  describe_bound(report.verdict)),
-      Screen::Tone::kStrong);
-  if (simulation.cost_per_million_steps)
-    screen.paragraph(fmt::format("A million steps would cost {}.",
-                                 format_figure(*simulation.cost_per_million_steps)));
+  screen.paragraph(fmt::format("A step would take about {} {}. {}", format_ms(step.real_ms),
+                               describe_range(step.real_ms, step.real_ms_range),
+                               describe_bound(report.verdict)));
 }
 
 std::string render_simulations(std::span<const Report> reports, ScreenStyle style) {
-  const bool has_cost = any_in(reports, [](const Report& report) {
-    return report.simulation->cost_per_million_steps.has_value();
-  });
+  const auto any_has = [&](std::optional<double> Simulation::*figure) {
+    return any_in(reports,
+                  [&](const Report& one) { return (*one.simulation.*figure).has_value(); });
+  };
+  const bool has_run = any_has(&Simulation::run_steps);
+  const auto cost = has_run ? &Simulation::run_cost : &Simulation::cost_per_million_steps;
   std::vector<Screen::Cells> rows;
   for (const Report& report : reports) {
     const Simulation& simulation = *report.simulation;
     const StepSummary& step = report.step;
-    rows.push_back({report.gpu, format_ms(step.real_ms),
-                    describe_range(step.real_ms, step.real_ms_range), report.verdict.bound,
-                    format_mib(report.memory.peak_mib.value_or(0)), simulation.fits ? "yes" : "no",
-                    simulation.largest_batch ? format_count(*simulation.largest_batch) : "",
-                    report.combination ? format_ms(report.combination->step_ms) : ""});
-    if (has_cost)
-      rows.back().push_back(simulation.cost_per_million_steps
-                                ? format_figure(*simulation.cost_per_million_steps)
-                                : "");
+    rows.push_back({report.gpu, simulation.fits ? "yes" : "no",
+                    format_mib(report.memory.peak_mib.value_or(0)),
+                    shown(simulation.largest_batch, [](double n) { return format_count(n); }),
+                    describe_rate(simulation), shown(simulation.run_hours, format_hours),
+                    shown(simulation.*cost, format_figure), format_ms(step.real_ms),
+                    describe_range(step.real_ms, step.real_ms_range)});
   }
-  std::vector<Screen::Heading> headings{{"GPU", Fit::kLeft},
-                                        {"Step", Fit::kRight},
-                                        {"", Fit::kLeft},
-                                        {"Limit", Fit::kLeft},
-                                        {"Peak", Fit::kRight},
-                                        {"Fits", Fit::kLeft},
-                                        {"Largest batch", Fit::kRight},
-                                        {"With fixes", Fit::kRight}};
-  if (has_cost) headings.push_back({"Cost of 1M", Fit::kRight});
   Screen screen(style);
-  screen.table(headings, std::move(rows));
+  screen.table({{"GPU", Fit::kLeft},
+                {"Fits", Fit::kLeft},
+                {"Peak", Fit::kRight},
+                {any_has(&Simulation::largest_batch) ? "Largest batch" : "", Fit::kRight},
+                {"A second", Fit::kRight},
+                {has_run ? "The run" : "", Fit::kRight},
+                {!any_has(cost) ? ""
+                 : has_run      ? "Cost"
+                                : "Cost of 1M",
+                 Fit::kRight},
+                {"Step", Fit::kRight},
+                {"", Fit::kLeft}},
+               std::move(rows));
   screen.gap();
+  if (const std::optional<MemoryGrowth>& growth = reports[0].simulation->growth)
+    screen.paragraph(describe_growth(*growth));
   screen.paragraph(fmt::format("`ridgeline report {}` says more of the first.{}", reports[0].path,
-                               has_cost ? "" : " For costs, give --price GPU=X for an hour."),
+                               any_has(cost) ? "" : " For costs, give --price GPU=X for an hour."),
                    Screen::Tone::kQuiet);
   return std::move(screen).finish();
 }

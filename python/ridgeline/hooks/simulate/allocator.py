@@ -34,11 +34,12 @@ def _segment_bytes(size: int) -> int:
 
 
 class Block:
-    __slots__ = ("address", "after", "before", "is_free", "pool", "size")
+    __slots__ = ("address", "after", "before", "is_free", "line", "pool", "size")
 
     def __init__(self, address: int, size: int, pool: Pool) -> None:
         self.address, self.size, self.pool = address, size, pool
         self.is_free = False
+        self.line = ""  # that asked for it
         self.before: Block | None = None  # its neighbours in the segment
         self.after: Block | None = None
 
@@ -59,9 +60,18 @@ class Allocator:
         self._pages: dict[Pool, set[int]] = defaultdict(set)  # in use, of an expandable segment
         self._next_address = _FIRST_ADDRESS
         self._freed: list[Block] = []
+        self._recent_peak = (0, "")
         self.allocated_bytes = self.reserved_bytes = self.peak_bytes = 0
+        self.stranded_bytes = 0  # in blocks that it could not give back when the card was full
+        self.by_line: dict[str, tuple[int, int]] = {}  # the bytes and the blocks in use
 
-    def allocate(self, wanted_bytes: int) -> Block:
+    def take_peak(self) -> tuple[int, str]:
+        """Since the last call, with the line that reached it."""
+        self.settle()
+        peak, self._recent_peak = self._recent_peak, (self.allocated_bytes, "")
+        return peak
+
+    def allocate(self, wanted_bytes: int, line: str) -> Block:
         """It never fails: a job that would not fit runs on, to show how much it needs."""
         self.settle()
         size = _rounded_up(wanted_bytes, _GRAIN_BYTES)
@@ -83,9 +93,11 @@ class Allocator:
             self._keep(rest)
         if self._expands:
             self._map(block)
-        self.allocated_bytes += block.size
+        block.line = line
+        self._count(block, 1)
         self.peak_bytes = max(self.peak_bytes, self.allocated_bytes)
-        self._on_change(block.address, block.size)
+        if self.allocated_bytes > self._recent_peak[0]:
+            self._recent_peak = self.allocated_bytes, line
         return block
 
     def free(self, block: Block) -> None:
@@ -95,8 +107,7 @@ class Allocator:
     def settle(self) -> None:
         while self._freed:
             block = self._freed.pop(0)
-            self.allocated_bytes -= block.size
-            self._on_change(block.address, -block.size)
+            self._count(block, -1)
             if block.before is not None and block.before.is_free:
                 block = self._merge(self._take(block.before), block)
             if block.after is not None and block.after.is_free:
@@ -112,6 +123,12 @@ class Allocator:
                 elif block.before is None and block.after is None:
                     self.reserved_bytes -= self._take(block).size
 
+    def _count(self, block: Block, sign: int) -> None:
+        size, blocks = self.by_line.get(block.line, (0, 0))
+        self.by_line[block.line] = size + sign * block.size, blocks + sign
+        self.allocated_bytes += sign * block.size
+        self._on_change(block.address, sign * block.size)
+
     def _new_segment(self, size: int, pool: Pool) -> Block:
         segment_bytes = _EXPANDABLE_BYTES if self._expands else _segment_bytes(size)
         block = Block(self._next_address, segment_bytes, pool)
@@ -123,6 +140,8 @@ class Allocator:
     def _reserve(self, size: int) -> None:
         if size and self.reserved_bytes + size > self._capacity_bytes:
             self.empty_cache()
+            if self.reserved_bytes + size > self._capacity_bytes and not self.stranded_bytes:
+                self.stranded_bytes = self.reserved_bytes - self.allocated_bytes
         self.reserved_bytes += size
 
     def _map(self, block: Block) -> None:

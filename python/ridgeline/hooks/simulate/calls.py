@@ -25,6 +25,14 @@ _SCATTERING |= {"max_pool2d_with_indices_backward", "_embedding_bag_backward"}
 _CONTIGUOUS = {"native_layer_norm": 1, "native_layer_norm_backward": 2, "_softmax": 1}
 _CONTIGUOUS |= {"_log_softmax": 1, "_softmax_backward_data": 2, "_log_softmax_backward_data": 2}
 _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "addmm_", "baddbmm_", "_addmm_activation"}
+# Those of bitsandbytes, each with the places of its two matrices.
+QUANTISED_PRODUCTS = {
+    "bitsandbytes::gemm_4bit": (0, 1),
+    "bitsandbytes::int8_linear_matmul": (0, 1),
+    "bitsandbytes::int8_scaled_mm": (0, 1),
+    "bitsandbytes::int8_mixed_scaled_mm": (1, 2),
+}
+_MAX_ROWS_OF_PACKED_PRODUCT = 4
 
 
 def size_bytes(tensor: torch.Tensor) -> int:
@@ -139,6 +147,31 @@ def _grouped_product(left: torch.Tensor, right: torch.Tensor, ends: torch.Tensor
     )
 
 
+def unpacked_weight(name: str, args: Sequence[Any]) -> torch.Tensor | None:
+    """For more than a few rows, bitsandbytes unpacks a 4-bit weight, and calls cuBLAS."""
+    if (
+        name != "bitsandbytes::gemm_4bit"
+        or args[0].shape[:-1].numel() <= _MAX_ROWS_OF_PACKED_PRODUCT
+    ):
+        return None
+    return args[0].new_empty(args[2])
+
+
+def _quantised_product(name: str, args: Sequence[Any], result: torch.Tensor) -> Iterator[Call]:
+    source, packed = (args[place] for place in QUANTISED_PRODUCTS[name])
+    rows = source.new_empty(source.shape[:-1].numel(), source.shape[-1])
+    if (weight := unpacked_weight(name, args)) is not None:
+        yield call_of("bitsandbytes::dequantize_4bit", [packed], [weight])
+        yield call_of("mm", [rows, weight.t()], allows_tf32=allows_tf32("matmul"))
+    elif "int8" in name:
+        yield call_of("_int_mm", [rows, packed.t()])
+        if "scaled" in name:
+            sums = torch.empty_like(result, dtype=torch.int32)
+            yield call_of("bitsandbytes::int8_mm_dequant", [sums], [result])
+    else:
+        yield call_of(name, args, [result])
+
+
 def _batch_norm(name: str, args: Sequence[Any]) -> Call:
     """cuDNN's takes no bf16."""
     is_backward = name.endswith("backward")
@@ -178,6 +211,8 @@ def calls_for(
             if 1 not in matrix.stride()[-2:] and 1 not in matrix.shape[-2:]:
                 yield _made_contiguous(matrix)
         yield call_of(name, args, allows_tf32=allows_tf32("matmul"))
+    elif name in QUANTISED_PRODUCTS:
+        yield from _quantised_product(name, args, results[0])
     elif name == "_embedding_bag_backward":
         yield call_of("_embedding_bag_dense_backward", [*args[:2], *args[3:7]])
     elif name == "_grouped_mm" and args[2] is not None:

@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 
-from ..core.imports import when_imported
 from ..core.patches import APPLIES, Function, lasting
 from . import notes
 from .log import MAIN_STREAM, log
@@ -167,13 +166,6 @@ def _run_on_one_gpu(parallel: Any, *args: Any, **kwargs: Any) -> Any:
     return parallel.module(*args, **kwargs)
 
 
-def _refuse_triton(jit: Any) -> None:
-    def refuse(kernel: Any, *_: Any, **__: Any) -> None:
-        notes.refuse(f"it launches the Triton kernel {kernel.__name__}, whose work is unknown")
-
-    jit.JITFunction.run = refuse
-
-
 def _properties(*_: Any, **__: Any) -> Any:
     return types.SimpleNamespace(
         name=target.name,
@@ -278,7 +270,6 @@ def install() -> None:
         members = {"dtype": getattr(torch, name).dtype, "__module__": "torch.cuda"}
         setattr(torch.cuda, name, _TensorType(name, (), members))
     lasting.add(torch, "set_default_tensor_type", _setting_default_type, APPLIES)
-    when_imported("triton.runtime.jit", _refuse_triton)
     torch.nn.DataParallel.forward = _run_on_one_gpu
     torch.Generator = Generator
     torch.backends.cuda.is_built = _giving(True)

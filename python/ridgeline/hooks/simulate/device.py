@@ -13,9 +13,16 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..core.state import is_in_backward
-from . import notes, shapes, transfers, values
+from . import notes, plans, shapes, transfers, values
 from .allocator import MIB, Block
-from .calls import allows_tf32, calls_for, is_channels_last, size_bytes
+from .calls import (
+    QUANTISED_PRODUCTS,
+    allows_tf32,
+    calls_for,
+    is_channels_last,
+    size_bytes,
+    unpacked_weight,
+)
 from .log import log
 from .storages import FakeStorage, Place, adopt, fake_of, is_plain, mapped, tensors_in
 from .target import target
@@ -115,7 +122,10 @@ class Device(TorchDispatchMode):
         start_ns = time.thread_time_ns()
         kwargs = kwargs or {}
         if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
-            return op(*args, **kwargs)  # as when DTensor works out a shape
+            # DTensor is working out a shape. On `cuda` that would look for the driver.
+            return op(
+                *args, **({**kwargs, "device": shapes.META} if "device" in kwargs else kwargs)
+            )
         if not all(map(is_plain, types)):
             return NotImplemented  # a subclass first turns it into ops on plain tensors
         facts = _facts_of(op)
@@ -240,7 +250,7 @@ class Device(TorchDispatchMode):
         results = tensors_in(changed if facts.returns_arguments else result)
         described = calls_for(name, every, results, is_pointwise=facts.is_pointwise)
         calls = [log.number_of(call) for call in described]
-        if "::" in name and "attn" not in name:
+        if "::" in name and "attn" not in name and name not in QUANTISED_PRODUCTS:
             notes.note("custom-op", f"Ops such as {name} are timed by their bytes alone.")
         if is_out:
             for tensor in results:
@@ -259,15 +269,20 @@ class Device(TorchDispatchMode):
         if name.endswith("mm") and is_backward not in self._workspaces:
             # cuBLAS has one for each thread, and autograd has a thread of its own.
             size = 32 * MIB if target.capability >= 90 else 8 * MIB + 128 * 1024
-            self._workspaces[is_backward] = log.allocator.allocate(size)
+            self._workspaces[is_backward] = log.allocate(size)
         if name.startswith("convolution") and (size := _cudnn_workspace_bytes(name, every, made)):
-            log.allocator.free(log.allocator.allocate(size))
+            log.allocator.free(log.allocate(size))
+        if (weight := unpacked_weight(name, every)) is not None:
+            log.allocator.free(log.allocate(size_bytes(weight)))
         log.note_sequence(
             not is_backward and any(tensor.requires_grad for tensor in tensors_in(every))
         )
         if name == "embedding":
             with log.inside("aten::embedding", *every[:2]):
                 log.arrive()
+        if "cudnn_attention" in name:
+            key = every[2 if name.endswith("backward") else 1]
+            calls = [plans.charged(call, key.shape[2]) for call in calls]
         for call in calls:
             log.launch(call)
 

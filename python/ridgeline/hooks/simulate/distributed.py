@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ..core.imports import when_imported
 from ..core.patches import APPLIES, Function, lasting
 from . import cuda, notes, transfers, values
 from .calls import call_of, size_bytes
@@ -30,6 +31,19 @@ _FUNCTIONAL = """all_reduce all_reduce_ all_gather_into_tensor reduce_scatter_te
 all_to_all_single broadcast"""
 
 world_size = 1
+_tensor_ways = 1
+
+
+def replicas() -> int:
+    """The groups of ranks that each take a batch of their own."""
+    return max(1, world_size // _tensor_ways)
+
+
+def is_sharded(module: torch.nn.Module) -> bool:
+    """By either FSDP, or by DeepSpeed."""
+    if hasattr(type(module), "zero_optimization"):
+        return bool(module.zero_optimization())
+    return hasattr(module, "_get_fsdp_state") or hasattr(module, "_is_root")
 
 
 def _log(op_name: str, written: list[Any], read: list[Any], ranks: int, *, waits: bool) -> None:
@@ -121,6 +135,15 @@ def _new_group(plain: Function) -> Function:
     return make
 
 
+def _note_tensor_ways(_style: Any, _module: Any, mesh: Any) -> None:
+    global _tensor_ways
+    _tensor_ways = mesh.size()
+
+
+def _watch_styles(style: Any) -> None:
+    lasting.before(style.ColwiseParallel, "_apply", _note_tensor_ways)
+
+
 def _spawn(function: Function, args: Any = (), nprocs: int = 1, *_: Any, **__: Any) -> None:
     os.environ["LOCAL_WORLD_SIZE"] = str(nprocs)
     function(0, *args)
@@ -137,11 +160,13 @@ def install() -> None:
     handlers.update({f"_c10d_functional::{name}": _functional for name in _FUNCTIONAL.split()})
     handlers["_c10d_functional::wait_tensor"] = lambda _, tensor: tensor
     handlers.update({f"c10d::{name}": _refuse_peer for name in ("send", "recv_")})
-    for module in (dist, dist.distributed_c10d):
+    for module in (dist, dist.distributed_c10d, dist.device_mesh):
         lasting.add(module, "init_process_group", _joining, APPLIES)
         lasting.add(module, "new_group", _new_group, APPLIES)
+    for module in (dist, dist.distributed_c10d):
         module.all_gather_object = _gather_object
         module.broadcast_object_list = module.barrier = lambda *_, **__: None
     dist._verify_params_across_processes = lambda *_: None
     dist.Logger.set_runtime_stats_and_log = lambda _: None  # it can time only real devices
     torch.multiprocessing.spawn = _spawn
+    when_imported("torch.distributed.tensor.parallel.style", _watch_styles)

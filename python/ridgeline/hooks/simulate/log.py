@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from ..core.state import is_in_backward
-from . import places
-from .allocator import Allocator
+from . import own_work, places
+from .allocator import Allocator, Block
 from .clock import own_ns
 from .places import Scope
 from .target import target
@@ -39,13 +39,13 @@ class _Thread(threading.local):
 class Log:
     def __init__(self) -> None:
         self.allocator = Allocator(
-            target.memory_bytes, self._note_memory, lambda: self.thread.stream
+            target.allocator_bytes, self._note_memory, lambda: self.thread.stream
         )
         self.calls: list[dict[str, Any]] = []
         self.entries: list[Entry] = []
         self.launches = 0
         self.thread = _Thread()
-        self.is_keeping = False  # nothing before the first step is
+        self.is_keeping = False  # only the steps that are timed are
         self._numbers: dict[str, int] = {}
         self._open: tuple[list[Scope], list[Scope]] = ([], [])
         self._sequence = self._latest_node = -1
@@ -56,6 +56,9 @@ class Log:
         if number == len(self.calls):
             self.calls.append(call)
         return number
+
+    def allocate(self, size_bytes: int) -> Block:
+        return self.allocator.allocate(size_bytes, places.line_outside_modules())
 
     def add(self, kind: str, number: int = 0, more: Any = "", stream: int | None = None) -> None:
         if self.is_keeping:
@@ -77,13 +80,14 @@ class Log:
         for lane in (_FRAMES, _OPS):
             self._close_all_but(lane, wanted[lane])
         if pause_ns > 0 and (self._is_own_work(pause_ns) if counts_pause is None else counts_pause):
-            self.add("do", pause_ns, "ns")
+            self._add_own_work(pause_ns)
         for lane in (_FRAMES, _OPS):
             for scope in wanted[lane][len(self._open[lane]) :]:
                 self._open_scope(lane, scope)
 
     def leave(self) -> None:
         if self.is_keeping:
+            own_work.forget()
             self.thread.left_ns = own_ns()
 
     def excuse(self, our_ns: int) -> None:
@@ -114,7 +118,7 @@ class Log:
         return node is not None and node._sequence_nr() in self._compiled_nodes
 
     def do(self, work: str) -> None:
-        """The host's work in eager code: a "view", or the call of a "module" or a "node"."""
+        """The host's work in eager code: a "view", a "module", a "node" or an "update"."""
         if not self.is_compiled():
             self.add("do", 1, work)
 
@@ -131,8 +135,18 @@ class Log:
         self.arrive()
         for lane in (_FRAMES, _OPS):
             self._close_all_but(lane, [])
-        entries, self.entries, self.is_keeping = self.entries, [], True
+        entries, self.entries = self.entries, []
         return entries
+
+    def _add_own_work(self, pause_ns: int) -> None:
+        """Under the lines that it was sampled in."""
+        around = list(self._open[_FRAMES])
+        for frames, part_ns in own_work.divide(pause_ns, around):
+            self._close_all_but(_FRAMES, frames)
+            for scope in frames[len(self._open[_FRAMES]) :]:
+                self._open_scope(_FRAMES, scope)
+            self.add("do", part_ns, "ns")
+        self._close_all_but(_FRAMES, around)
 
     def _is_own_work(self, pause_ns: int) -> bool:
         if pause_ns < _MIN_OWN_WORK_NS or is_in_backward():
@@ -173,6 +187,8 @@ class Log:
         self.add("open", lane, event)
         if name.startswith("autograd::engine"):
             self.do("node")
+        elif name.startswith("Optimizer.step"):
+            self.do("update")
 
     def _note_memory(self, address: int, size: int) -> None:
         if self.is_keeping:

@@ -22,6 +22,7 @@ _DECIDES = re.compile(r"\s*(if|elif|while|assert)\b")
 _running: dict[FrameType, Scope] = {}
 _names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 _calls = itertools.count()
+_calling_line = ""  # of the outermost module that is running
 
 
 def _name_of(module: torch.nn.Module) -> str:
@@ -36,6 +37,8 @@ def _name_of(module: torch.nn.Module) -> str:
 def watch_modules() -> None:
     def noting(plain: Function) -> Function:
         def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            global _calling_line
+            _calling_line = line_outside_modules()
             _running[sys._getframe()] = _name_of(module), next(_calls)
             try:
                 return plain(module, *args, **kwargs)
@@ -51,10 +54,14 @@ def is_in_module() -> bool:
     return bool(_running)
 
 
-def frames() -> list[Scope]:
+def line_outside_modules() -> str:
+    return _calling_line if _running else current_line()[0]
+
+
+def frames(innermost: FrameType | None = None) -> list[Scope]:
     """The modules, the user's lines and those of each library's `forward`, the outermost first."""
     found: list[Scope] = []
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = innermost or sys._getframe(1)
     while frame is not None:
         code = frame.f_code
         owner = owner_of(code.co_filename)

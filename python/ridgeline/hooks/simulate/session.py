@@ -7,7 +7,7 @@ import os
 import statistics
 import sys
 import threading
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -19,21 +19,27 @@ from ..core.spool import save
 from ..observe.steps import StepFinder
 from . import (
     autocast,
+    changes,
     compiled,
     composites,
     cuda,
+    deepspeed_ops,
     distributed,
     loading,
     notes,
+    own_work,
     places,
+    plans,
     tensors,
+    triton_kernels,
     uploads,
     weights,
 )
 from .clock import own_ns
 from .device import device, handlers
 from .log import Entry, log
-from .storages import tensors_in
+from .target import probe
+from .whole_run import Plan, WholeRun
 
 # Several steps show how batches vary, and what happens only now and then.
 MIN_STEPS = 3
@@ -42,10 +48,11 @@ ENOUGH_LAUNCHES = 30_000
 ENOUGH_NS = 4e9
 MAX_LAUNCHES = 100_000  # past these even one step is enough
 MAX_LAUNCHES_WITH_NO_STEP = 1_000_000
+MAX_SKIPPING_S = 60
 
 _SIMULATED = (
     "Nothing ran on a GPU: every time is modelled, but for data loading and the job's own work, "
-    "which were timed on this machine. What the job does only after its first steps is not seen."
+    "which were timed on this machine."
 )
 
 
@@ -64,51 +71,61 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self._process = os.getpid()
         self._steps: list[list[Entry]] = []
-        self._batches: list[int] = []
         self._launches: list[int] = []  # of each step
         self._last_launches = self._first_ns = 0
         self._resident_bytes = 0
         self._failure: BaseException | None = None
+        self._run = WholeRun(self._limit_skipping)
+        self._exploring: Plan | None = None  # once the steps have been timed
         self._finder = StepFinder(self._on_step, self._start_over)
         self._finder.watch(lasting, lambda: None)
-        _Models([*appliers.wraps_for(settings.apply), self._note_batch, self._finder.wrap])
+        changed = changes.install(probe) if probe else []
+        fixed = appliers.wraps_for(settings.apply)
+        _Models([*changed, *fixed, self._run.wrap, self._finder.wrap])
         device.on_launch = self._check_progress
+        lasting.before(torch.autograd, "backward", self._run.note_backward)
         lasting.before(sys, "excepthook", self._note_failure)
-        uploads.watch(self._before_upload)
+        uploads.watch(self._before_upload, self._before_program)
         atexit.register(self._at_exit)
-
-    def _note_batch(self, _model: torch.nn.Module, call: Call) -> Call:
-        def noted(*args: Any, **kwargs: Any) -> Any:
-            inputs = tensors_in([*args, *kwargs.values()])
-            if inputs and inputs[0].dim() > 0:
-                self._batches.append(inputs[0].shape[0])
-            return call(*args, **kwargs)
-
-        return noted
 
     def _start_over(self) -> None:
         log.end_step()
-        self._steps, self._launches, log.is_keeping = [], [], False
+        self._run.start_over()
+        self._steps, self._launches, log.is_keeping, self._exploring = [], [], False, None
 
     def _on_step(self) -> None:
         if os.getpid() != self._process:
             return
-        is_first = not log.is_keeping
         entries = log.end_step()
-        if is_first:
-            self._first_ns, self._batches = own_ns(), []
+        plans.end_step()
+        self._run.note_step()
+        if self._exploring is None:
+            self._keep_step(entries)
+        self._last_launches = log.launches
+        if self._exploring is not None and next(self._exploring, True):
+            self._finish()
+        log.leave()
+
+    def _keep_step(self, entries: list[Entry]) -> None:
+        if self._run.steps == 1:
+            self._first_ns, log.is_keeping = own_ns(), probe is None
+            if log.is_keeping:
+                own_work.start()
         else:
             self._steps.append(entries)
             self._launches.append(log.launches - self._last_launches)
-        self._resident_bytes, self._last_launches = log.allocator.allocated_bytes, log.launches
+        self._resident_bytes = log.allocator.allocated_bytes
         if self._has_enough():
-            notes.end_job(0 if self._save() else 1)
-        log.leave()
+            if not self._save_steps():
+                notes.end_job(1)
+            self._exploring = self._run.explore()
 
     def _has_enough(self) -> bool:
         steps, launches = len(self._steps), sum(self._launches)
         if steps >= MAX_STEPS or launches >= MAX_LAUNCHES:
             return True
+        if probe:  # whose growth shows in the steps that follow
+            return steps >= (1 if self._finder.updates else MIN_STEPS)
         if steps < MIN_STEPS:
             return False
         # One long step does not show how often it comes.
@@ -118,22 +135,47 @@ class Session:
         return launches >= ENOUGH_LAUNCHES or own_ns() > self._first_ns + ENOUGH_NS
 
     def _check_progress(self) -> None:
-        if log.launches > self._last_launches + MAX_LAUNCHES_WITH_NO_STEP:
+        launches = log.launches - self._last_launches
+        if self._run.is_skipping and launches > MAX_LAUNCHES:
+            self._finish()
+        if launches > MAX_LAUNCHES_WITH_NO_STEP:
             notes.refuse(
                 "it ran a million ops and took no step, as a loop that waits on data would"
             )
 
+    def _limit_skipping(self) -> None:
+        """What a job does after its training may take any time, or wait for its user."""
+        timer = threading.Timer(MAX_SKIPPING_S, self._finish)
+        timer.daemon = True
+        timer.start()
+
     def _before_upload(self) -> None:
-        if not log.is_keeping and not notes.has_stand_ins():
+        if self._run.steps == 0 and not notes.has_stand_ins():
             return  # nothing has been made up yet
         reason = "it sends data over the network, which may hold made-up values"
-        if os.getpid() != self._process or len(self._steps) < MIN_STEPS:
+        is_early = len(self._steps) < MIN_STEPS and self._exploring is None
+        if os.getpid() != self._process or is_early:
             notes.refuse(f"{reason}. Turn off its loggers and uploads")
+        self._end_early(reason)
+
+    def _before_program(self) -> None:
+        if self._exploring is not None and os.getpid() == self._process:
+            self._end_early("it starts another program, which may send made-up values away")
+
+    def _end_early(self, reason: str) -> NoReturn:
         line = places.current_line()[0]
         notes.note("ended-early", f"The job was ended at {line}, where {reason}.")
-        notes.end_job(0 if self._save() else 1)
+        if self._exploring is None and not self._save_steps():
+            notes.end_job(1)
+        self._finish()
 
-    def _save(self) -> bool:
+    def _finish(self) -> NoReturn:
+        self._run.save(is_final=True)
+        notes.end_job(0)
+
+    def _save_steps(self) -> bool:
+        own_work.stop()
+        log.is_keeping = False
         if not any(self._launches):
             notes.explain_failure("its steps run nothing on the GPU. Tell it to use `cuda`.")
             return False
@@ -141,41 +183,50 @@ class Session:
         notes.note("simulated", _SIMULATED)
         facts = {
             "recorder": "simulated",
-            "peak_allocated_bytes": log.allocator.peak_bytes,
             "resident_bytes": self._resident_bytes,
             "loading_peak_bytes": self._finder.loading_peak_bytes,
-            "batch": max(self._batches, default=None),
+            "batch": self._run.describe_steps()["batch"],
             "batch_period_ms": loading.batch_period_ms(len(self._steps)),
-            "notes": notes.all_notes(),
         }
+        plans.settle(len(self._steps), self._run.run_steps)
         content = {
             "ridgeline": facts,
             "distributedInfo": {"world_size": distributed.world_size},
             "calls": log.calls,
             "steps": self._steps,
         }
-        save("log", content, os.path.join(os.environ["RIDGELINE_SPOOL"], "simulated"))
+        if probe is None:
+            save("log", content, os.path.join(os.environ["RIDGELINE_SPOOL"], "simulated"))
+        self._run.save()
         return True
 
     def _note_failure(self, _kind: Any, error: BaseException, _traceback: Any) -> None:
         self._failure = error
+        if self._run.is_skipping and not isinstance(error, KeyboardInterrupt):
+            # Short epochs and made-up results may be to blame, so it is not said to have failed.
+            where = f"{type(error).__name__}, at {places.line_of(error)}"
+            notes.note("ended-early", f"With its epochs cut short, the job ended with {where}.")
+            self._finish()
 
     def _at_exit(self) -> None:
+        own_work.stop()
         if os.getpid() != self._process or isinstance(self._failure, KeyboardInterrupt):
             return
+        if self._run.is_skipping:
+            self._finish()
         if self._failure is not None:
             # Its text may quote a token, and a recording is made to be shared.
             failure = f"{type(self._failure).__name__}, at {places.line_of(self._failure)}."
-            if len(self._steps) < MIN_STEPS:
+            if len(self._steps) < MIN_STEPS and self._exploring is None:
                 notes.explain_failure(f"it failed with {failure}")
                 return
-            notes.note(
-                "failed", f"After {len(self._steps) + 1} steps the job failed with {failure}"
-            )
-        if self._steps:
-            self._save()
-        elif log.launches > 0:
+            notes.note("failed", f"After {self._run.steps} steps the job failed with {failure}")
+        if not self._steps and log.launches > 0:
             notes.explain_failure("it ended before two updates, or four calls of a model.")
+        elif self._steps and (self._exploring is not None or self._save_steps()):
+            if self._failure is None:
+                self._run.note_end()
+            self._run.save(is_final=True)
 
 
 def _annotate(op: Any, name: str, *args: Any) -> Any:
@@ -204,6 +255,8 @@ def _in_each_thread(plain: Function) -> Function:
 def start() -> None:
     for part in (cuda, tensors, autocast, composites, weights, loading, compiled, distributed):
         part.install()
+    triton_kernels.install()
+    deepspeed_ops.install()
     torch.set_num_threads(1)  # a pool that waits for cores would spoil the timing of the host
     places.watch_modules()
     handlers["profiler::_record_function_enter_new"] = _annotate

@@ -133,6 +133,13 @@ def results_of(op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) 
     if name == "_grouped_mm":  # PyTorch's rule takes only bf16, though its kernels take any type
         groups = [len(args[2])] if args[1].dim() == 2 else args[0].shape[:-2]
         return args[0].new_empty(*groups, args[0].shape[-2], args[1].shape[-1]), False
+    if name in ("mm", "addmm", "bmm", "baddbmm") and isinstance(
+        args[-1], torch.dtype
+    ):  # its rule mistakes the type
+        left, right = args[-3:-1]
+        return kwargs.get(
+            "out", left.new_empty(*left.shape[:-1], right.shape[-1], dtype=args[-1])
+        ), False
     if (result := _of_picking(op, name, args)) is not None:
         return result, True
     try:

@@ -41,7 +41,7 @@ class FakeStorage:
         if self.block is not None:
             log.allocator.free(self.block)
         needs_block = size_bytes > 0 and self.place is Place.GPU
-        self.block = log.allocator.allocate(size_bytes) if needs_block else None
+        self.block = log.allocate(size_bytes) if needs_block else None
 
     def __del__(self) -> None:
         if self.block is not None and log is not None:  # it is None as Python ends

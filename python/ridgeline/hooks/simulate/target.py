@@ -1,4 +1,7 @@
-"""The GPU that the job believes it has (see src/frontends/script/simulate.cpp)."""
+"""The GPU that the job believes it has, and what is changed for a probe.
+
+src/frontends/script/script_runner.cpp writes both.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,23 @@ class Target(NamedTuple):
     capability: int  # 90 for 9.0
     sms: int
     memory_bytes: int
+    allocator_bytes: int  # all but the CUDA context
+    room_bytes: int  # that tensors can take
     memory_gb_s: int
     l2_bytes: int
+    is_isolated: bool
+
+
+class Probe(NamedTuple):
+    """A further run of the job, with a change, of which only the memory is wanted."""
+
+    setting: str = ""  # the id of a `BatchSetting`
+    batch: int = 0
+    accumulates: bool = False
+    uses_bf16: bool = False
+    has_no_grad: bool = False
+    gpus: int = 0
 
 
 target = Target(**json.loads(os.environ["RIDGELINE_SIMULATE"]))
+probe = Probe(**json.loads(given)) if (given := os.environ.get("RIDGELINE_MEMORY_PROBE")) else None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import socket
+import subprocess
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +21,7 @@ _NETWORKS = (socket.AF_INET, socket.AF_INET6)
 _START_BYTES = 512
 
 
-def watch(before_upload: Callable[[], None]) -> None:
+def watch(before_upload: Callable[[], None], before_program: Callable[[], None]) -> None:
     awaiting_body: set[int] = set()  # connections that have sent the head of a query
 
     def look(connection: Any, data: Any = b"", *_: Any, **__: Any) -> None:
@@ -47,3 +49,10 @@ def watch(before_upload: Callable[[], None]) -> None:
         lasting.before(socket.socket, name, look, APPLIES)
     lasting.before(socket.socket, "sendmsg", look_at_parts, APPLIES)
     when_imported("ssl", watch_tls)
+    for owner, name in (
+        (subprocess.Popen, "__init__"),
+        (os, "system"),
+        (os, "execv"),
+        (os, "execve"),
+    ):
+        lasting.before(owner, name, lambda *_, **__: before_program(), APPLIES)

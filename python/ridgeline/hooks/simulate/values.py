@@ -20,7 +20,9 @@ _MAX_KNOWN_FLOATS = 4096
 _MAX_KNOWN_INTEGERS = 1 << 21
 
 _GUESSES: dict[str, Callable[..., Any]] = {
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "mul")},
+    **{
+        name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "mul", "add")
+    },
     **dict.fromkeys(("bitwise_and", "logical_and"), lambda a, b: a and b),
     **dict.fromkeys(("bitwise_or", "logical_or"), lambda a, b: a or b),
     **dict.fromkeys(("bitwise_not", "logical_not"), operator.not_),
@@ -54,10 +56,11 @@ def is_known(tensor: torch.Tensor) -> bool:
 
 
 def stand_in(tensor: torch.Tensor) -> Any:
-    if tensor.dtype.is_floating_point or tensor.dtype.is_complex:
-        return 1.0
     fake = fake_of(tensor)
-    guess = fake.guess if fake is not None and fake.guess is not None else 0
+    guess = None if fake is None else fake.guess
+    if tensor.dtype.is_floating_point or tensor.dtype.is_complex:
+        return 1.0 if guess is None else float(guess)
+    guess = guess or 0
     return bool(guess) if tensor.dtype == torch.bool else guess
 
 
@@ -104,7 +107,11 @@ def follow(
 
 
 def _guess(name: str, args: Sequence[Any], results: list[torch.Tensor]) -> int | None:
-    if name not in _GUESSES or not results or results[0].dtype.is_floating_point:
+    if name not in _GUESSES or not results:
+        return None
+    # A float has none, unless it counts failed tests, as a count of overflows does.
+    counts_tests = name == "add" and getattr(args[1], "dtype", None) == torch.bool
+    if not counts_tests and (name == "add" or results[0].dtype.is_floating_point):
         return None
 
     def one_of(operand: Any) -> Any:

@@ -126,7 +126,9 @@ function reportView(result, views) {
   const rank = result.ranks.length > 1 ? ` (busiest of ${result.ranks.length})` : "";
   return [
     heading(fileName(result.path) + rank, result.gpu ?? result.device_name, `${count(step.count)} step${step.count === 1 ? "" : "s"}`),
-    html("h1", {}, `A ${step.kind ?? ""} step takes ${step.measured ? "" : "about "}${duration(step.real_ms)}. ${describeBound(verdict)}`),
+    html("h1", {}, result.simulation
+      ? `${simulationHeadline(result)} A step would take about ${duration(step.real_ms)}.`
+      : `A ${step.kind ?? ""} step takes ${step.measured ? "" : "about "}${duration(step.real_ms)}. ${describeBound(verdict)}`),
     html("p", { class: "lead" }, verdict.reason),
     hasWork && [splitBar(result.real_time, "large"), splitLegend(result.real_time)],
     facts([

@@ -1,0 +1,227 @@
+"""Finds the peak of a whole run from a small part of it.
+
+Once the steps have been timed, the job goes on while its memory still grows. It is then given its
+longest batch, and its epochs are cut short, so that it soon evaluates and saves.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Generator
+from typing import Any
+
+import torch
+
+from ..appliers import _ledger as ledger
+from ..core import state
+from ..core.models import Call
+from ..core.spool import save
+from ..observe.steps import CALLS_TO_LEAD
+from . import distributed, loading, notes, places, run_length
+from .growth import MIN_RISES, Growth
+from .inputs import Inputs, weights_of
+from .loading import Feed
+from .log import log
+from .peaks import Peaks
+from .target import target
+
+MIN_STEPS_OF_GROWTH = 6
+MAX_STEPS_OF_GROWTH = 256
+MAX_EPOCHS_TO_SKIP = 10
+MAX_LAUNCHES_OF_A_STAGE = 20_000
+EVALUATED_BATCHES = 6
+
+Plan = Generator[None, None, None]
+
+
+class WholeRun:
+    def __init__(self, on_skip: Callable[[], None]) -> None:
+        self._on_skip = on_skip
+        self.steps = 0
+        self.is_skipping = False
+        self._peaks, self._inputs = Peaks(), Inputs()
+        self._phase = "step"  # that a model's call belongs to, unless it evaluates
+        self._weights: dict[int, dict[int, tuple[int, bool]]] = {}  # by model
+        self._feed: Feed | None = None
+        self._first_batches = 0  # that the feed had given by the first step
+        self._batches_in_step = 1
+        self._backward_lines: Counter[tuple[str, Any]] = Counter()  # each with its loops
+        self._facts: dict[str, Any] = {}
+        self._loops: list[run_length.Loop] = []
+        self.run_steps: float | None = None
+        self._growth: tuple[Growth, float | None] | None = None  # of the steps, and those left
+        self._is_sharded = self._trains = False
+        loading.on_start, loading.on_end = self._start_epoch, self._end_epoch
+
+    def wrap(self, model: torch.nn.Module, call: Call) -> Call:
+        self._weights[id(model)] = weights_of(model)
+        self._is_sharded |= any(map(distributed.is_sharded, model.modules()))
+        learns = any(weight.requires_grad for weight in model.parameters())
+
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            start_ns = time.thread_time_ns()
+            has_graph = learns and torch.is_grad_enabled()
+            is_in_step = has_graph or not state.has_made_optimizer
+            self._inputs.note(model, args, kwargs, is_in_step=is_in_step)
+            evaluates = self.is_skipping and (not model.training or not has_graph)
+            self._peaks.enter("evaluation" if evaluates else self._phase)
+            if run_length.tokens_left() is None:  # a KV cache is meant to grow
+                line = places.line_outside_modules()
+                self._peaks.note_call(line, self._inputs.elements, has_graph=has_graph)
+            log.excuse(time.thread_time_ns() - start_ns)
+            return call(*args, **kwargs)
+
+        return noted
+
+    def note_backward(self, *_: Any, **__: Any) -> None:
+        if state.is_in_backward():
+            return
+        self._trains = True
+        self._peaks.note_backward()
+        if self.steps == 1:
+            log.arrive()  # reading the script is none of its own work
+            loops = tuple(loop.place for loop in run_length.loops())
+            self._backward_lines[places.current_line()[0], loops] += 1
+            log.leave()
+
+    def start_over(self) -> None:
+        self.steps = 0
+        self._peaks.steps.turns.clear()
+
+    def note_step(self) -> None:
+        self.steps += 1
+        self._inputs.end_step()
+        self._peaks.note_step(self._inputs.elements)
+        if self.steps == 1:
+            self._inputs.start_over()
+            self._feed = loading.latest
+            self._first_batches = self._feed.batches if self._feed else 0
+
+    def describe_steps(self) -> dict[str, Any]:
+        """Call as the last step that is timed ends."""
+        batches = self._feed.batches - self._first_batches if self._feed else 0
+        self._feed = self._feed if batches else None
+        self._batches_in_step = max(1, round(batches / max(1, self.steps - 1)))
+        self._facts = self._inputs.as_json(self.steps - 1, self._feed, batches)
+        if run_length.tokens_left() is None:  # no loop of the script's counts tokens
+            self._loops = run_length.loops()
+            self.run_steps = self._count_steps()
+        return self._facts
+
+    def explore(self) -> Plan:
+        """It is resumed as each step ends, and returns when the job may be ended."""
+        if (tokens := run_length.tokens_left()) is not None and not self._trains:
+            if growth := self._peaks.steps.growth(1):
+                self._peaks.project("longest-answer", growth.peak_after(tokens), growth.source)
+            return
+        yield from self._follow_growth()
+        self.save()
+        yield from self._take_longest_batch()
+        self.save()
+        if self._trains and target.is_isolated:  # or else it would save made-up weights for real
+            yield from self._skip_ahead()
+
+    def note_end(self) -> None:
+        """Of a job that has run to its end, with no part left out."""
+        self.run_steps = self.steps + (0 if self._trains else CALLS_TO_LEAD - 1)
+        growth = self._peaks.steps.growth() if self._trains else None
+        self._growth = growth and (growth, 0)
+        self._peaks.end_loops(0)
+
+    def save(self, *, is_final: bool = False) -> None:
+        if is_final and self._growth:
+            self._peaks.project_growth(*self._growth)
+        weights = {key: size for model in self._weights.values() for key, size in model.items()}
+        content = {
+            **self._facts,
+            **self._peaks.as_json(),
+            "run_steps": self.run_steps,
+            "trains": self._trains,
+            "is_sharded": self._is_sharded,
+            "gpus": distributed.world_size,
+            "weight_bytes": sum(size for size, _ in weights.values()),
+            "fp32_weight_bytes": sum(size for size, is_fp32 in weights.values() if is_fp32),
+            "applied": [fix for fix in ledger.asked if ledger.is_applied(fix)],
+            "notes": notes.all_notes(),
+        }
+        save("run", content, os.path.join(os.environ["RIDGELINE_SPOOL"], "simulated"))
+
+    def _count_steps(self) -> float | None:
+        if (trainer := run_length.trainer()) is not None:
+            return trainer.steps
+        turns, in_step = run_length.turns_of(self._loops), self._turns_in_step()
+        if turns is None or (in_step == 1 and self._loops[0].may_skip):
+            return None
+        return turns / in_step
+
+    def _turns_in_step(self) -> int:
+        """A loop that accumulates gradients turns once for each backward pass."""
+        here = tuple(loop.place for loop in self._loops)
+        return max(
+            (n for (_, loops), n in self._backward_lines.items() if loops == here), default=1
+        )
+
+    def _steps_left(self) -> float | None:
+        return None if self.run_steps is None else max(0, self.run_steps - self.steps)
+
+    def _follow_growth(self) -> Plan:
+        """What fills a queue or a cache soon levels off."""
+        series, last_launch = self._peaks.steps, log.launches + MAX_LAUNCHES_OF_A_STAGE
+        while (growth := series.growth(1)) and growth.matters(self._steps_left()):
+            has_had_time = self.steps >= MAX_STEPS_OF_GROWTH or log.launches > last_launch
+            if self.steps >= MIN_STEPS_OF_GROWTH and has_had_time:
+                break
+            yield
+        if growth := series.growth(MIN_RISES):
+            keeps_graphs = not self._trains and self._peaks.has_graph_at(growth.source)
+            self._growth = growth._replace(keeps_graphs=keeps_graphs), self._steps_left()
+
+    def _take_longest_batch(self) -> Plan:
+        # Under accumulation the second microbatch needs more, since the gradients are there.
+        if self._feed and self._feed.give_longest(min(2, self._batches_in_step)):
+            self._phase = "longest-batch"
+            yield
+            yield  # a trainer draws a batch ahead
+            self._phase = "step"
+
+    def _skip_ahead(self) -> Plan:
+        if (trainer := run_length.trainer()) is None and self._feed is None:
+            return
+        self.is_skipping = True
+        self._on_skip()
+        if trainer is not None:
+            self._peaks.enter("saving")
+            trainer.finish()
+            yield
+        elif self._feed is not None:
+            self._feed.last_batch = self._batches_in_step
+            epochs = run_length.turns_of(self._loops[1:]) or MAX_EPOCHS_TO_SKIP + 1
+            last_launch = log.launches + MAX_LAUNCHES_OF_A_STAGE
+            yield
+            self._check_growth_outlasts_epoch()
+            # What follows the last epoch is worth reaching only if that is soon done.
+            for _ in range(epochs if epochs <= MAX_EPOCHS_TO_SKIP else 0):
+                if log.launches < last_launch:
+                    yield
+
+    def _check_growth_outlasts_epoch(self) -> None:
+        if self._growth is None or self._feed is None or self._feed.length is None:
+            return
+        growth, turns = self._growth[0], self._peaks.steps.turns
+        before, after = (
+            turns[i].by_line.get(growth.source, (0, 0)) for i in (growth.turns - 1, -1)
+        )
+        if after < before:
+            self._growth = growth, max(0, self._feed.length / self._batches_in_step - growth.turns)
+
+    def _start_epoch(self, feed: Feed) -> None:
+        if self.is_skipping and feed is not self._feed:
+            feed.last_batch = EVALUATED_BATCHES
+            feed.give_longest(1)
+
+    def _end_epoch(self, feed: Feed) -> None:
+        if self.is_skipping:
+            self._peaks.end_loops(max(0, (feed.length or 0) - feed.drawn))
+            self._peaks.enter("saving")
