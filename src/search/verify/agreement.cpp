@@ -48,7 +48,7 @@ constexpr std::array kRules{
 };
 
 /// Well above a rounding error, so that the control parts from the base before a sound edit does.
-constexpr ByRounding kNudges{0x1p-17, 0x1p-9, 0x1p-7};
+constexpr ByRounding kNudges{0x1p-17, 0x1p-9, 0x1p-8};
 constexpr double kControlMargin = 4;
 constexpr size_t kLookAhead = 3;  // steps, since one number of the control may be small by luck
 constexpr double kUselessTolerance = 0.5;
@@ -59,7 +59,7 @@ constexpr double kSameMetrics = 1e-5;  // of losses, beyond which a count of rig
 constexpr size_t kLevelSteps = 25;
 constexpr size_t kMinLevelSteps = 8;
 constexpr double kFirstLevelFloor = 0.05;
-constexpr double kLevelFloor = 0.3;
+constexpr double kLevelFloor = 1;
 
 size_t rounding_of(std::string_view precision) {
   return precision == "bf16" ? 2 : precision == "fp32" ? 0 : 1;
@@ -76,8 +76,10 @@ size_t first_parting(const Gaps& gaps) {
   return first;
 }
 
-/// The gaps between the medians of each few steps.
+/// The gaps between the medians of each few steps, against the smaller, so that 1 is twice as
+/// large.
 std::vector<Gap> levels_of(const std::vector<Gap>& gaps, size_t first_step) {
+  constexpr double kShareOfUsual = 0.25;  // so that a level near zero is not held to its own size
   std::vector<Gap> levels;
   std::vector<double> own;
   std::vector<double> theirs;
@@ -92,8 +94,8 @@ std::vector<Gap> levels_of(const std::vector<Gap>& gaps, size_t first_step) {
     if (own.size() < (i + 1 == gaps.size() ? kMinLevelSteps : kLevelSteps)) continue;
     const double before = median(std::exchange(own, {}));
     const double after = median(std::exchange(theirs, {}));
-    const double size =
-        std::max({std::abs(before), std::abs(after), total / static_cast<double>(i + 1)});
+    const double usual = total / static_cast<double>(i + 1);
+    const double size = std::min(std::abs(before), std::abs(after)) + kShareOfUsual * usual;
     levels.push_back({gap.step, share(std::abs(after - before), size), before, after});
   }
   return levels;
@@ -190,8 +192,11 @@ class Judge {
   }
 
   void note(const Rule& rule, const std::string& name, const Gap& gap, double tolerance) {
-    if (!(tolerance < kUselessTolerance)) return;
-    has_compared_values_ |= rule.role == Role::kLevel || rule.quantity == "outputs";
+    const bool is_sharp = tolerance < kUselessTolerance;
+    if (!is_sharp && !name.starts_with("the level")) return;
+    has_compared_values_ |=
+        is_sharp && (rule.role == Role::kLevel ||
+                     is_one_of(rule.quantity, {"outputs", "gradients", "updates"}));
     const std::string label = name.substr(0, name.find(": #"));
     const Deviation deviation{label, gap.step + 1, gap.size > kNoGap ? gap.size : 0, tolerance};
     if (deviation.difference > tolerance &&
@@ -199,9 +204,10 @@ class Judge {
       result_.fault = deviation;
       fault_ = gap;
     }
-    const auto nearest = std::ranges::find(result_.deviations, rule.quantity, &Deviation::quantity);
-    const Deviation summary{std::string(rule.quantity), deviation.step, deviation.difference,
+    const Deviation summary{std::string(quantity_of(name)), deviation.step, deviation.difference,
                             tolerance};
+    const auto nearest =
+        std::ranges::find(result_.deviations, summary.quantity, &Deviation::quantity);
     if (nearest == result_.deviations.end()) {
       result_.deviations.push_back(summary);
     } else if (summary.difference * nearest->tolerance > nearest->difference * tolerance ||

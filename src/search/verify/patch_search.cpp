@@ -65,7 +65,7 @@ class PatchSearch {
       Candidate edit = waiting[next];
       if (has_id(kept_, edit.instead_of)) continue;
       std::erase_if(patch_.left_out, [&](const PatchEdit& old) { return old.id == edit.id; });
-      if (!kept_.empty() ? left_s() < reserve_s : left_s() < 0) {
+      if (next > 0 && left_s() < (kept_.empty() ? 0 : reserve_s)) {
         leave_out(edit, "there was no time to try it: raise --budget");
       } else if (!try_out(edit)) {
         if (edit.changes_precision && edit.after_ms > 0) idle.push_back(waiting[next]);

@@ -8,6 +8,7 @@
 
 #include "base/io/json_cursor.h"
 #include "base/io/json_writer.h"
+#include "base/lists.h"
 #include "base/text.h"
 #include "report/results/common_fields.h"
 
@@ -15,13 +16,11 @@ namespace ridgeline {
 namespace {
 
 /// The fields that answer a command's question, in any result. They are the last to go.
-constexpr std::array<std::string_view, 29> kAnswerFields{
-    "schema",      "same",          "results", "hang",          "out_of_memory",
-    "simulation",  "gpu",           "step",    "verdict",       "basis",
-    "speed",       "lines_not_run", "speedup", "speedup_range", "apply",
-    "patch",       "stragglers",    "before",  "after",         "change_fraction",
-    "significant", "best",          "serving", "warnings",      "fixes",
-    "diagnoses",   "applied",       "causes",  "rows"};
+constexpr auto kAnswerFields = std::to_array<std::string_view>(
+    {"results",  "hang",  "out_of_memory", "simulation",    "patch",    "step",
+     "verdict",  "speed", "lines_not_run", "speedup_range", "apply",    "stragglers",
+     "before",   "after", "cases",         "gpus",          "variants", "serving",
+     "warnings", "fixes", "diagnoses",     "applied",       "declined", "causes"});
 
 struct Terseness {
   size_t rows;
@@ -41,6 +40,11 @@ struct JsonNode {
 
   bool is_container() const { return kind == '{' || kind == '['; }
   bool is_empty() const { return kind == 'n' || (kind == '[' && parts.empty()); }
+  /// The best row of a sweep, which may come anywhere in it.
+  bool is_chosen() const {
+    return any_in(parts,
+                  [](const JsonNode& one) { return one.key == "chosen" && one.kind == 't'; });
+  }
   bool is_table() const { return kind == '[' && !parts.empty() && parts[0].is_container(); }
 };
 
@@ -74,8 +78,10 @@ std::string shortened(const JsonNode& node, const Terseness& terseness, size_t d
   }
   std::vector<std::string> parts;
   if (node.kind == '[') {
-    for (size_t i = 0; i < kept_items(node, terseness); ++i)
-      parts.push_back(shortened(node.parts[i], terseness, depth + 1));
+    for (size_t i = 0; i < node.parts.size(); ++i) {
+      if (i < kept_items(node, terseness) || node.parts[i].is_chosen())
+        parts.push_back(shortened(node.parts[i], terseness, depth + 1));
+    }
     return "[" + join(parts, ",") + "]";
   }
   for (const JsonNode& member : node.parts) {
@@ -105,7 +111,8 @@ std::string shortened_result(const std::vector<const JsonNode*>& members, size_t
 }
 
 std::string brief_result(const JsonNode& result, size_t max_bytes) {
-  // Plain values cost little. After them come the answer's fields, and then the rest in order.
+  // Plain values cost little. After them come the answer's fields, and then the rest from the
+  // shortest.
   const auto rank = [](const JsonNode* member) {
     if (!member->is_container()) return std::ptrdiff_t{0};
     return std::ranges::find(kAnswerFields, member->key) - kAnswerFields.begin();
@@ -114,7 +121,10 @@ std::string brief_result(const JsonNode& result, size_t max_bytes) {
   for (const JsonNode& member : result.parts) {
     if (!member.is_empty()) members.push_back(&member);
   }
-  std::ranges::stable_sort(members, {}, rank);
+  std::ranges::stable_sort(members, {}, [&](const JsonNode* member) {
+    return std::pair(rank(member),
+                     member->is_container() ? shortened(*member, kTersenesses[2], 1).size() : 0);
+  });
   const auto answers = static_cast<size_t>(std::ranges::count_if(
       members, [&](const JsonNode* member) { return rank(member) < std::ssize(kAnswerFields); }));
   const bool has_known_answer = answers > 0 && members[answers - 1]->is_container();

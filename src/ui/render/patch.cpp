@@ -54,7 +54,7 @@ std::string check_in_markdown(const Patch& patch) {
     text += "\n| Quantity | Difference | Allowed | In step |\n|---|--:|--:|--:|\n";
     for (const Deviation& one : agreement.deviations) {
       if (one.difference == 0) continue;
-      text += fmt::format("| {} | {:.2g}% | {:.2g}% | {} |\n", one.quantity, 100 * one.difference,
+      text += fmt::format("| {} | {:.3g}% | {:.3g}% | {} |\n", one.quantity, 100 * one.difference,
                           100 * one.tolerance, one.step);
     }
   }
