@@ -124,12 +124,14 @@ def test_exact_refuses_a_coarser_precision(tmp_path, python):
 
 
 def test_it_says_how_far_it_looked_and_which_edits_lie_beyond(tmp_path, python):
-    commit(tmp_path, {"job.py": TRAINS})
+    commit(tmp_path, {"job.py": TRAINS, "kernel.cu": ""})
+    (tmp_path / "kernel.cu").write_text("// faster")
     (tmp_path / "job.py").write_text(edited(TRAINS, "split(4)", "split(5)[:1]"))
     words = [RIDGELINE, "verify", "--steps=5", "--no-timing", "--", *python, "job.py"]
     text = " ".join(subprocess.check_output(words, cwd=tmp_path, text=True).split())
     assert "That covers the first 5 steps, and not the rest of the run." in text
     assert "These edited lines never ran, so they are not checked: job.py(29)." in text
+    assert "So these may not be checked: kernel.cu." in text
 
 
 def test_a_schedule_is_compared_beyond_the_steps_that_ran(tmp_path, python):

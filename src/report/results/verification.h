@@ -80,6 +80,7 @@ struct Verification {
   std::string base;  // a commit
   std::vector<std::string> changed_files;
   std::vector<std::string> untracked_files;  // of Python, which both versions had
+  std::vector<std::string> native_files;     // changed, and checked only if the command builds them
   std::vector<CodeLine> lines_not_run;
   Agreement agreement;
   std::optional<Speed> speed;

@@ -80,6 +80,7 @@ void list_fields(List& field, const Verification& of) {
   field("base", of.base, "its commit");
   field("changed_files", of.changed_files);
   field("untracked_files", of.untracked_files, "of Python, which both versions had");
+  field("native_files", of.native_files, "changed, and checked only if the command builds them");
   field("lines_not_run", of.lines_not_run, "that are edited, and so were not checked");
   field("base_peak_mib", of.base_peak_mib);
   field("peak_mib", of.peak_mib);

@@ -167,9 +167,9 @@ std::optional<Speed> Referee::race(Timed& base, Timed& edited) {
     StartNoise noise(drift);
     noise.learn(base.steps_ms);
     noise.learn(edited.steps_ms);
-    const Speed speed{base.steps_ms, edited.steps_ms, geometric_mean(base.steps_ms),
-                      geometric_mean(edited.steps_ms),
-                      noise.gain(base.steps_ms, edited.steps_ms, StartNoise::Confidence::k95)};
+    Speed speed{base.steps_ms, edited.steps_ms, geometric_mean(base.steps_ms),
+                geometric_mean(edited.steps_ms),
+                noise.gain(base.steps_ms, edited.steps_ms, StartNoise::Confidence::k95)};
     if (speed.is_faster() || speed.is_slower() || std::abs(std::log(speed.speedup())) < drift ||
         edited.steps_ms.size() >= kMaxStartsOfTrial)
       return speed;

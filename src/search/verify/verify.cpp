@@ -1,9 +1,8 @@
 #include "search/verify/verify.h"
 
-#include <fmt/core.h>
-
 #include <filesystem>
 
+#include "base/text.h"
 #include "ridgeline/error.h"
 #include "search/verify/changed_places.h"
 #include "search/verify/revision.h"
@@ -26,6 +25,14 @@ void refuse_new_script(const Revision& revision, const std::vector<std::string>&
   }
 }
 
+std::vector<std::string> native_among(std::vector<std::string> files) {
+  std::erase_if(files, [](const std::filesystem::path& file) {
+    return !is_one_of(file.extension().string(),
+                      {".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs"});
+  });
+  return files;
+}
+
 std::string why_untimed(const TrialRun& run) {
   if (run.end == TrialRun::End::kCrashed) return "the job failed as it was timed: " + run.error;
   return run.end == TrialRun::End::kTooShort
@@ -46,6 +53,7 @@ Verification verify(const std::string& base, const std::vector<std::string>& com
   Verification result{.base = revision.commit,
                       .changed_files = revision.changed_files,
                       .untracked_files = revision.untracked_files,
+                      .native_files = native_among(revision.changed_files),
                       .lines_not_run = std::move(finding.lines_not_run),
                       .agreement = std::move(finding.agreement)};
   if (!result.agreement.is_same() || settings.timed_s == 0) return result;

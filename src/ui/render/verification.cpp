@@ -31,6 +31,13 @@ void write_blind_spots(Screen& screen, const Verification& of) {
         "These edited lines never ran, so they are not checked: " + first_few(lines) + ".",
         Screen::Tone::kWarning);
   }
+  if (!of.native_files.empty()) {
+    screen.paragraph(
+        "Both versions used the same build, unless the job's command makes it. So these may not be "
+        "checked: " +
+            first_few(of.native_files) + ".",
+        Screen::Tone::kWarning);
+  }
   if (!of.untracked_files.empty()) {
     screen.paragraph("Both versions had the files that git does not track: " +
                          first_few(of.untracked_files) + ".",
