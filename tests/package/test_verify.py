@@ -50,7 +50,7 @@ WRONG = {
     "skipped batch": (SKIPS, "in step 12 inputs"),
     "changed schedule": (("step_size=2", "step_size=1"), "in step 9 the optimiser's lr is 0.005"),
     "no weight decay": (("decay=0.01", "decay=0.0"), "weight_decay is 0"),
-    "no dropout after the first epoch": (("    model.train()\n", ""), "in step 9"),
+    "no dropout after the first epoch": (("    model.train()\n", ""), "in step 8"),
     "looser clipping": (("(), 0.5)", "(), 0.55)"), "gradient norms"),
     "stale average": (
         ("        average[0]", "        if number % 2: average[0]"),

@@ -86,7 +86,7 @@ void list_fields(List& field, const Verification& of) {
   field("peak_mib", of.peak_mib);
   field("modules", of.modules, "whose kernel time or memory changed, largest first");
   field("gpu_lines", of.gpu_lines, "likewise");
-  field("host_lines", of.host_lines, "whose time on the host changed");
+  field("host_lines", of.host_lines, "whose own time on the host changed");
 }
 
 }  // namespace ridgeline

@@ -84,7 +84,7 @@ void find_changed_places(const Report& before, const Report& after, const JobVer
       add_line(gpu_lines, {row.function, row.file, row.line}, row.gpu_ms, row.activations_mib);
     for (const HostFunction& function : report->host) {
       for (const HostLine& line : function.lines)
-        add_line(host_lines, {function.function, function.file, line.line}, line.step_ms, 0);
+        add_line(host_lines, {function.function, function.file, line.line}, line.own_ms, 0);
     }
   }
   verification.base_peak_mib = before.memory.peak_mib;

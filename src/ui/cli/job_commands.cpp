@@ -34,6 +34,8 @@ namespace {
 
 /// So that a shell, or a scheduler, sees what it would have seen without us.
 void die_of(int signal) {
+  keep_json_promise();
+  std::fflush(stdout);
   constexpr rlimit kNoCore{};
   setrlimit(RLIMIT_CORE, &kNoCore);
   std::signal(signal, SIG_DFL);
