@@ -43,7 +43,7 @@ def test_verify_passes_graphs_and_catches_a_fault_behind_them(tmp_path, python):
 def test_a_patch_of_mixed_precision_pays_and_passes(tmp_path, python):
     commit(tmp_path, {"job.py": TRAINS})
     others = "compile,cuda-graphs,tf32,bf16,pad-matrices"
-    flags = "--mixed", "--patch=speed.patch", "--budget=45", "--trials=2", "--skip", others
+    flags = "--mixed", "--patch=speed.patch", "--budget=30", "--trials=2", "--skip", others
     code, result = ridgeline(tmp_path, "tune", *flags, "--", *python, "job.py")
     assert code == 0, result
     patch = result["patch"]
