@@ -951,6 +951,7 @@ class Verification(Result):
     base: str
     changed_files: list[str]
     untracked_files: list[str]
+    native_files: list[str]
     lines_not_run: list[CodeLine]
     base_peak_mib: float | None
     peak_mib: float | None
