@@ -212,6 +212,9 @@ def test_serving_and_memory_have_their_sections(page):
     assert find(page("report", GPT2), "[aria-label='Memory through a step'] polygon")
     crash = page("report", FIXTURES / "out-of-memory-format-1.json.gz")
     assert "ran out of memory" in find(crash, "h1").text
+    simulated = page("report", FIXTURES / "op-log-format-1-whole-run.json.gz")
+    assert find(simulated, "h1").text.startswith("It would run out of memory on H100-SXM.")
+    assert "more-gpus" in find(simulated, "body").text
 
 
 def test_a_point_of_a_plans_trade_off_shows_its_case(page, tmp_path):

@@ -117,8 +117,8 @@ def find(
         for name, node in sorted(_constants(_tree_of(path)), key=lambda found: found[1].lineno):
             first_lines.setdefault((name, node.value), node.lineno)
         for (name, value), line in first_lines.items():
-            shown = name if name.startswith("-") else f"{name or f'the {value}'} at "
-            shown += "" if name.startswith("-") else f"{os.path.relpath(path)}:{line}"
+            place = f"{path.removeprefix(os.getcwd() + os.sep)}:{line}"
+            shown = name if name.startswith("-") else f"{name or f'the {value}'} at {place}"
             (named if name else unnamed).append(_setting(shown, value, "source", path, name))
 
     seen = [loader_batch] if loader_batch else sizes

@@ -144,6 +144,11 @@ def _watch_styles(style: Any) -> None:
     lasting.before(style.ColwiseParallel, "_apply", _note_tensor_ways)
 
 
+def _skip_sharded_saves(checkpoint: Any) -> None:
+    """They would check that the other ranks' shards are there. They take no memory on the GPU."""
+    checkpoint.save = lambda *_, **__: None
+
+
 def _spawn(function: Function, args: Any = (), nprocs: int = 1, *_: Any, **__: Any) -> None:
     os.environ["LOCAL_WORLD_SIZE"] = str(nprocs)
     function(0, *args)
@@ -170,3 +175,4 @@ def install() -> None:
     dist.Logger.set_runtime_stats_and_log = lambda _: None  # it can time only real devices
     torch.multiprocessing.spawn = _spawn
     when_imported("torch.distributed.tensor.parallel.style", _watch_styles)
+    when_imported("torch.distributed.checkpoint", _skip_sharded_saves)

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import signal
 import threading
+import time
 from collections import Counter
+from collections.abc import Callable
 from types import FrameType
 
 from . import places
@@ -18,20 +20,31 @@ _INTERVAL_S = 0.002
 _samples: Counter[tuple[Scope, ...]] = Counter()
 
 
-def _sample(_signal: int, frame: FrameType | None) -> None:
-    _samples[tuple(places.frames(frame))] += 1
+class _Sampler:
+    def __init__(self, excuse: Callable[[int], None]) -> None:
+        self._excuse = excuse
+
+    def __call__(self, _signal: int, frame: FrameType | None) -> None:
+        start_ns = time.thread_time_ns()
+        _samples[tuple(places.frames(frame))] += 1
+        self._excuse(time.thread_time_ns() - start_ns)
 
 
-def start() -> None:
+def _is_ours() -> bool:
+    return isinstance(signal.getsignal(signal.SIGVTALRM), _Sampler)
+
+
+def start(excuse: Callable[[int], None]) -> None:
+    """`excuse` is given the nanoseconds that each sample took."""
     is_main = threading.current_thread() is threading.main_thread()
-    if is_main and signal.getsignal(signal.SIGVTALRM) in (signal.SIG_DFL, _sample):
-        signal.signal(signal.SIGVTALRM, _sample)
+    if is_main and (_is_ours() or signal.getsignal(signal.SIGVTALRM) == signal.SIG_DFL):
+        signal.signal(signal.SIGVTALRM, _Sampler(excuse))
         signal.siginterrupt(signal.SIGVTALRM, False)
         signal.setitimer(signal.ITIMER_VIRTUAL, _INTERVAL_S, _INTERVAL_S)
 
 
 def stop() -> None:
-    if signal.getsignal(signal.SIGVTALRM) is _sample:
+    if _is_ours():
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 

@@ -78,16 +78,22 @@ def _limit(test: ast.expr | None, frame: FrameType, *kinds: type) -> int:
     return int(limit) + isinstance(test.ops[0], (ast.LtE, ast.Gt))
 
 
+def _stays_off(test: ast.expr | None, frame: FrameType) -> bool:
+    """As `args.dry_run` does, or `step == 0 and eval_only`."""
+    if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
+        settings = (part for part in test.values if isinstance(part, (ast.Name, ast.Attribute)))
+        return any(_value(setting, frame) is False for setting in settings)
+    return isinstance(test, ast.Attribute) and not _value(test, frame)
+
+
 def _turns(loop: ast.For | ast.While, frame: FrameType) -> int | None:
     try:
+        ends = [test for test in _breaks(loop) if not _stays_off(test, frame)]
         if isinstance(loop, ast.For):
-            # A setting such as `args.dry_run` stays off.
-            tests = _breaks(loop)
-            may_end = any(not isinstance(t, ast.Attribute) or _value(t, frame) for t in tests)
-            return None if may_end else len(_value(loop.iter, frame))
+            return None if ends else len(_value(loop.iter, frame))
         if not isinstance(loop.test, ast.Constant):
-            return _limit(loop.test, frame, ast.Lt, ast.LtE)
-        return min(_limit(test, frame, ast.Gt, ast.GtE, ast.Eq) for test in _breaks(loop))
+            return None if ends else _limit(loop.test, frame, ast.Lt, ast.LtE)
+        return min(_limit(test, frame, ast.Gt, ast.GtE, ast.Eq) for test in ends)
     except Exception:  # whatever the job's own objects raise
         return None
 

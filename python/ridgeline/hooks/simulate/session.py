@@ -110,7 +110,7 @@ class Session:
         if self._run.steps == 1:
             self._first_ns, log.is_keeping = own_ns(), probe is None
             if log.is_keeping:
-                own_work.start()
+                own_work.start(log.excuse)
         else:
             self._steps.append(entries)
             self._launches.append(log.launches - self._last_launches)
@@ -214,6 +214,8 @@ class Session:
             return
         if self._run.is_skipping:
             self._finish()
+        if type(self._failure).__name__ == "ChildFailedError":
+            return  # this is torchrun, whose rank has said why
         if self._failure is not None:
             # Its text may quote a token, and a recording is made to be shared.
             failure = f"{type(self._failure).__name__}, at {places.line_of(self._failure)}."

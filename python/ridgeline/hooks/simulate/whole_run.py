@@ -33,6 +33,11 @@ MAX_EPOCHS_TO_SKIP = 10
 MAX_LAUNCHES_OF_A_STAGE = 20_000
 EVALUATED_BATCHES = 6
 
+_UNEVEN = (
+    "Its batches differ in size, and do not come from a dataset that can be searched for the "
+    "longest. The peak is that of the longest one in its first steps."
+)
+
 Plan = Generator[None, None, None]
 
 
@@ -185,6 +190,8 @@ class WholeRun:
             yield
             yield  # a trainer draws a batch ahead
             self._phase = "step"
+        elif len({turn.input_elements for turn in self._peaks.steps.turns}) > 2:
+            notes.note("uneven-batches", _UNEVEN)
 
     def _skip_ahead(self) -> Plan:
         if (trainer := run_length.trainer()) is None and self._feed is None:
