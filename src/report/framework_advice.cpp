@@ -118,7 +118,13 @@ void reword_for_framework(const Workload& workload, Report& report) {
   reword_each(framework, report.not_worth_it);
   reword_each(framework, report.diagnoses);
   if (report.combination) reword_each(framework, report.combination->fixes);
-  if (report.simulation) reword_each(framework, report.simulation->remedies);
+  if (!report.simulation) return;
+  for (MemoryRemedy& remedy : report.simulation->remedies) {
+    std::vector<std::string> parts;  // one on each line
+    for (const std::string_view part : split(remedy.how, '\n'))
+      reword(framework, parts.emplace_back(part));
+    remedy.how = join(parts, "\n");
+  }
 }
 
 void reword_for_framework(const Workload& workload, WhatIf& whatif) {
