@@ -42,7 +42,7 @@ std::deque<TrainingRequest> trainers;
 
 template <typename Request>
 auto best_of(Request& request, const double* costs) {
-  std::memcpy(static_cast<void*>(&request.offers[0].platform.costs), costs, sizeof(EngineCosts));
+  std::memcpy(static_cast<void*>(&request.options[0].platform.costs), costs, sizeof(EngineCosts));
   return plan_for(request).cases.at(0);
 }
 
@@ -74,5 +74,5 @@ extern "C" void predict_plan(bool is_served, size_t number, const double* costs,
   answers[0] = found.step_ms;
   answers[1] = found.memory_gib;
   answers[2] =
-      needed_mib / (needed_mib + spare_mib(found.memory, trainers[number].offers[0].gpu()));
+      needed_mib / (needed_mib + spare_mib(found.memory, trainers[number].options[0].gpu()));
 }

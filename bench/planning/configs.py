@@ -3,8 +3,8 @@
 usage: configs.py [MODEL_TYPE ...]
 
 It takes each causal model's default config, and those in models/. It fails if ridgeline's count of
-parameters is over 1.5% off with no warning: biases, norms and learned positions are not counted.
-It needs PyTorch and Transformers, and no GPU.
+parameters is over 1.5% off, with a warning or without: biases, norms and learned positions
+are not counted. It needs PyTorch and Transformers, and no GPU.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def judge(kind: str, keys: dict[str, Any]) -> tuple[str, str]:
     if done.returncode:
         return "refused", ""
     off = json.loads(done.stdout)["cases"][0]["parameters"] / true - 1
-    verdict = "warned" if done.stderr else "right" if abs(off) <= 0.015 else "MISREAD"
+    verdict = "MISREAD" if abs(off) > 0.015 else "warned" if done.stderr else "right"
     return verdict, f"{true / 1e9:.2f}B {off:+.2%}"
 
 

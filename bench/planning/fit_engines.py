@@ -2,8 +2,9 @@
 
 usage: fit_engines.py FOLDER [serving|training] [--left-out]
 
-With --left-out it rewrites nothing. It fits again from the first estimates without each GPU and
-each family of model in turn, and prints the errors on what was left out.
+With --left-out it rewrites nothing. It fits again without each GPU, family of model and engine in
+turn. On what was left out it prints the errors, the factor that holds 80% of the runs, and how
+much slower the layout that is picked is than the best.
 Build the target fitted_models first. It needs NumPy.
 """
 
@@ -13,6 +14,7 @@ import csv
 import ctypes
 import re
 import sys
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,6 +54,11 @@ FIT_MARGIN = 0.04
 FIT_WEIGHT = 2
 USUAL_MISS = 0.15
 NUDGE = 0.05
+# Runs that agree in these are rival layouts for one job.
+JOB = {
+    "serving": "source engine model weights input_len output_len concurrency",
+    "training": "source engine model dtype seq_len gpus",
+}
 STRIDES = [1] * 6 + [0.5] * 3
 
 
@@ -62,9 +69,9 @@ class Run:
     number: int
 
     @property
-    def parts(self) -> tuple[str, str]:
-        """Its GPU, and its family of model."""
-        return self.row["gpu"], self.row["model"].split("-")[0]
+    def parts(self) -> tuple[str, str, str]:
+        """Its GPU, its family of model, and its engine."""
+        return self.row["gpu"], self.row["model"].split("-")[0], self.row["engine"].split("-")[0]
 
 
 def read(folder: Path, kind: str) -> list[Run]:
@@ -134,24 +141,41 @@ class Fit:
                 found[:, place] = slope if column is None else slope * (engines == column)
         return found
 
-    def solve(self, runs: list[Run]) -> Any:
-        """Gauss-Newton, under Cauchy's loss, so that a freak run moves nothing."""
-        logs = numpy.zeros(len(self.slots))
+    def solve(self, runs: list[Run], near: tuple[Any, Any] | None = None) -> Any:
+        """Gauss-Newton, under Cauchy's loss, so that a freak run moves nothing.
+
+        `near` is a solution to start from and the slopes there, which are then kept.
+        """
+        logs = near[0].copy() if near else numpy.zeros(len(self.slots))
         pull = numpy.array([PRIOR * FIRMER.get(ROWS[row][1], 1) for row, _ in self.slots]) ** 2
         for stride in STRIDES:
             base = self.residuals(logs, runs)
-            slopes = self.slopes(logs, runs, base)
+            slopes = near[1] if near else self.slopes(logs, runs, base)
             weighted = slopes.T / (1 + (base / USUAL_MISS) ** 2)
             curvature = weighted @ slopes + numpy.diag(pull)
             step = numpy.linalg.solve(curvature, weighted @ base + pull * logs)
             logs -= stride * step.clip(-0.7, 0.7)
         return logs
 
+    def pick_losses(self, answers: Any, runs: list[Run]) -> list[float]:
+        """For each job with rival layouts, how much slower the pick is than the best."""
+        jobs = defaultdict(list)
+        for run, answer in zip(runs, answers, strict=True):
+            if truth := run.row.get("tpot_ms") or run.row.get("step_ms"):
+                samples = float(run.row.get("global_batch", 1))
+                job = tuple(run.row[key] for key in JOB[self.kind].split())
+                jobs[job].append((answer[0] / samples, float(truth) / samples))
+        rivals = [times for times in jobs.values() if len(times) > 1]
+        return [min(times)[1] / min(truth for _, truth in times) - 1 for times in rivals]
+
     def describe(self, logs: Any, runs: list[Run]) -> str:
         misses = self.misses(logs, runs)
         errors = numpy.abs(numpy.exp(misses) - 1)
         first, second = (column[~numpy.isnan(column)] for column in errors[:, :2].T)
         text = f"{len(runs):4} runs: mean {first.mean():.1%}, median {numpy.median(first):.1%}"
+        text += f", 80% within {numpy.exp(numpy.nanquantile(numpy.abs(misses[:, 0]), 0.8)):.2f}x"
+        if losses := self.pick_losses(self.predict(logs, runs), runs):
+            text += f"; pick {numpy.mean(losses):.1%} slower"
         if len(second) > 0:
             name = "first token" if self.kind == "serving" else "memory"
             text += f"; {name}, median {numpy.median(second):.1%}"
@@ -171,9 +195,12 @@ class Fit:
 
 
 def leave_out(fit: Fit, runs: list[Run]) -> None:
+    whole = fit.solve(runs)
+    slopes = fit.slopes(whole, runs, fit.residuals(whole, runs))
     for parts in zip(*(run.parts for run in runs), strict=True):
         for part in sorted(set(parts)):
-            logs = fit.solve([run for run in runs if part not in run.parts])
+            kept = numpy.repeat([part not in run.parts for run in runs], 3)
+            logs = fit.solve([run for run in runs if part not in run.parts], (whole, slopes[kept]))
             left = [run for run in runs if part in run.parts]
             # Its runs are far noisier than the rest, and so are scored apart.
             for is_nanotron in False, True:

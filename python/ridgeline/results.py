@@ -662,6 +662,7 @@ class ServingCase:
     gpus: int
     layout: str
     engine: str
+    engine_version: str
     tensor_parallel: int
     pipeline_parallel: int
     expert_parallel: int
@@ -690,6 +691,8 @@ class ServingCase:
     obstacle: str | None
     lost_because: str | None
     launch: str
+    launch_file: str | None
+    launch_file_text: str | None
     basis: str
     unchecked: list[str]
 
@@ -722,6 +725,7 @@ class TrainingCase:
     gpus: int
     layout: str
     engine: str
+    engine_version: str
     tensor_parallel: int
     pipeline_parallel: int
     expert_parallel: int
@@ -734,6 +738,7 @@ class TrainingCase:
     microbatches: int
     recompute: str
     recomputed_layers: int
+    host_memory_gib: float | None
     step_ms: float
     step_ms_range: Range
     time: TrainingTime
@@ -751,6 +756,8 @@ class TrainingCase:
     obstacle: str | None
     lost_because: str | None
     launch: str
+    launch_file: str | None
+    launch_file_text: str | None
     basis: str
     unchecked: list[str]
 

@@ -1,17 +1,14 @@
 // NVIDIA's own formats are closed. This runs their exporter, and reads the database or the table
 // that it writes.
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
 #include <sstream>
 #include <vector>
 
+#include "base/io/process.h"
 #include "base/io/scratch.h"
 #include "base/text.h"
 #include "decode/nsys.h"
@@ -21,24 +18,6 @@
 
 namespace ridgeline::readers::nvidia_report {
 namespace {
-
-/// Nothing if there is no such program, and otherwise whether it succeeded.
-std::optional<bool> run_quietly(std::vector<std::string> words, const std::string& output) {
-  std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  posix_spawn_file_actions_t streams;
-  posix_spawn_file_actions_init(&streams);
-  posix_spawn_file_actions_addopen(&streams, STDOUT_FILENO, output.c_str(), O_WRONLY | O_CREAT,
-                                   0600);
-  pid_t process = 0;
-  const int fault =
-      posix_spawnp(&process, pointers[0], &streams, nullptr, pointers.data(), environ);
-  posix_spawn_file_actions_destroy(&streams);
-  if (fault != 0) return std::nullopt;
-  int status = 0;
-  return waitpid(process, &status, 0) == process && status == 0;
-}
 
 bool is_from_nsys(const ReaderInput& input) {
   return input.head.starts_with("NVIDIA Tegra Profiler") || input.path.ends_with(".nsys-rep") ||
@@ -57,9 +36,9 @@ std::string exported(const std::string& path, bool is_systems) {
   const std::string input = std::filesystem::absolute(path).string();
   const std::optional<bool> has_run =
       path == "-"  ? std::nullopt
-      : is_systems ? run_quietly({"nsys", "export", "--type", "sqlite", "--output", result, input},
+      : is_systems ? run_program({"nsys", "export", "--type", "sqlite", "--output", result, input},
                                  "/dev/null")
-                   : run_quietly({"ncu", "--import", input, "--csv", "--page", "raw",
+                   : run_program({"ncu", "--import", input, "--csv", "--page", "raw",
                                   "--print-units", "base"},
                                  result);
   if (has_run == true) {

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 import shlex
 
 import pytest
@@ -103,8 +104,8 @@ def test_the_whole_catalogue_is_searched():
     result = plan(LARGE)
     gpus = json.loads(run("gpus", "--json").stdout)["gpus"]
     weighed = {case["gpu"] for case in result["cases"] + result["ruled_out"]}
-    without_tensor_cores = {"P4", "P100-PCIE"}
-    assert weighed == {gpu["name"] for gpu in gpus} - without_tensor_cores
+    too_old = {"P4", "P100-PCIE", "V100-PCIE", "V100-SXM2", "V100-SXM2-16", "V100S"}
+    assert weighed == {gpu["name"] for gpu in gpus} - too_old
 
 
 def test_an_impossible_request_names_its_limit_and_what_is_nearest():
@@ -159,10 +160,55 @@ def test_copies_of_latent_attention_hold_more_requests_than_a_split_of_it():
     ("zero", "bytes_each"), [(0, 16), (1, 4 + 12 / 16), (2, 2 + 14 / 16), (3, 14 / 16)]
 )
 def test_each_stage_of_zero_shards_more_of_the_state(zero, bytes_each):
-    memory = best(WHOLE, zero=zero)["memory"]
+    memory = best(WHOLE, zero=zero, microbatch=2)["memory"]  # whose activations outweigh the update
     state_mib = memory["weights_mib"] + memory["gradients_mib"] + memory["optimizer_mib"]
     gathered_mib = {2: 900, 3: 2200}.get(zero, 0)
     assert state_mib == approx(bytes_each * PARAMETERS_MI + gathered_mib, rel=0.05)
+
+
+def test_megatrons_update_holds_its_gradients_in_fp32_too():
+    small = {"model": "llama3-8b", "gpu": "H200", "gpus": 1, "seq_len": 2048}
+    assert best(TRAIN, **small)["memory_gib"] == approx(20 * 8.03e9 / 2**30 + 1, rel=0.01)
+    narrow = best(TRAIN, **small, weights="bf16")
+    assert narrow["fits"] and "--use-precision-aware-optimizer" in narrow["launch"]
+
+
+@pytest.mark.parametrize("engine", ["megatron", "fsdp", "deepspeed"])
+def test_an_8_bit_optimiser_saves_six_bytes_or_more(engine):
+    wide, narrow = (best(WHOLE, engine=engine, optimizer=name) for name in ("adam", "adam8bit"))
+    saved_mib = wide["memory"]["optimizer_mib"] - narrow["memory"]["optimizer_mib"]
+    assert saved_mib == approx((8 if engine == "megatron" else 6) * PARAMETERS_MI / 16, rel=0.01)
+
+
+def test_offloading_trades_time_and_the_hosts_memory_for_the_gpus():
+    job = {"engine": "deepspeed", "gpus": 8, "zero": 3}
+    cases = [best(WHOLE, **job, offload=what) for what in ("none", "optimizer", "all")]
+    assert cases[0]["step_ms"] < cases[1]["step_ms"] < cases[2]["step_ms"]
+    assert cases[0]["memory_gib"] > cases[1]["memory_gib"] > cases[2]["memory_gib"]
+    host_bytes = [case["host_memory_gib"] * 1024 / PARAMETERS_MI for case in cases[1:]]
+    assert host_bytes == approx([16, 18], rel=0.01)
+    settings = [json.loads(case["launch_file_text"])["zero_optimization"] for case in cases]
+    assert ["offload_param" in one for one in settings] == [False, False, True]
+    assert best(TRAIN, engine="deepspeed", gpus=1, offload="optimizer")["fits"]
+
+
+def test_no_plan_passes_the_peak_and_its_parts_add_up(tmp_path):
+    choices = {
+        "model": ["gpt2", "llama3-8b", "gemma3-27b", "gpt-oss-20b", "kimi-k2", "gpt3-175b"],
+        "engine": ["megatron", "torchtitan", "nanotron", "fsdp", "deepspeed"],
+        "gpu": ["H100", "B200", "L40S", "MI300X"],
+        "seq_len": ["16", "4096", "131072"],
+        "dtype": ["bf16", "fp8"],
+        "lora_rank,weights": [",", ",bf16", "8,", "8,fp8", "8,int4"],
+    }
+    draw = random.Random(0).choice
+    rows = [choices, *([draw(values) for values in choices.values()] for _ in range(200))]
+    (tmp_path / "plans.csv").write_text("\n".join(",".join(row) for row in rows))
+    cases = plan("train --gpus 1 --batch 8 --microbatch 8", table=tmp_path / "plans.csv")["cases"]
+    for case in cases:
+        assert 0 < case["mfu"] < 1, case["given"]
+        assert sum(case["time"].values()) == approx(case["step_ms"])
+        assert sum(case["memory"].values()) == approx(case["memory_gib"] * 1024)
 
 
 def test_the_parts_of_a_step_add_up_and_give_its_days_and_cost():
@@ -229,7 +275,7 @@ def test_a_deadline_sets_the_number_of_gpus():
 def test_too_few_gpus_are_told_the_fewest_that_have_room():
     large = {"model": "llama3-70b", "gpu": "H100,A100-SXM-40", "batch": 1024}
     said = plan(TRAIN, code=1, **large, gpus=4)["impossible"]
-    assert "GiB of memory" in said and "With --gpus left out, 16 x H100-SXM" in said
+    assert "GiB of memory" in said and "With --gpus left out, 32 x H100-SXM" in said
     assert plan(TRAIN, code=1, **large, gpus=8)["cases"] == []
 
 
@@ -239,7 +285,7 @@ def test_the_layout_that_is_found_is_the_same_when_it_is_given():
     given = best(TRAIN, model="llama3-70b", gpus=64, **{key: found[key] for key in sizes.split()})
     assert found["fits"] and given["step_ms"] == found["step_ms"]
     flags = shlex.split(found["launch"], comments=True)
-    assert flags[:5] == ["torchrun", "--nnodes", "8", "--nproc-per-node", "8"]
+    assert "torchrun --nnodes 8 --nproc-per-node 8 --node-rank RANK" in found["launch"]
     assert flags[flags.index("--tensor-model-parallel-size") + 1] == str(found["tensor_parallel"])
 
 
@@ -295,12 +341,20 @@ def test_prices_that_contradict_or_are_missing(tmp_path):
     assert "unused-flag" in warnings(plan(ONE_SERVER, price="B200=2"))
 
 
-def test_a_key_that_is_not_modelled_is_warned_of(tmp_path):
+def test_a_key_that_is_not_modelled_stops_the_plan(tmp_path):
     config = json.loads((ROOT / "models/llama3-8b.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps({**config, "num_kv_shared_layers": 8}))
-    result = plan(ONE_SERVER, model=tmp_path)
-    assert "num_kv_shared_layers" in result["warnings"][0]["message"]
+    (tmp_path / "config.json").write_text(json.dumps({**config, "zero_expert_num": 8}))
+    said = refusal(*words(ONE_SERVER, model=tmp_path))
+    assert "'zero_expert_num'" in said and "--model-parameters" in said
+    result = plan(ONE_SERVER, model=tmp_path, model_parameters="10B")
+    assert result["cases"][0]["memory"]["weights_mib"] == approx(2 * 10e9 / 2**20)
     assert result["cases"][0]["basis"] == "modelled"
+
+
+def test_a_named_model_knows_its_longest_sequence():
+    result = plan(ONE_SERVER, model="llama2-7b", input_len=32000)
+    assert "too-long" in warnings(result)
+    assert result["cases"][0]["launch"].startswith("VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm")
 
 
 @pytest.mark.parametrize("question", [ONE_SERVER, WHOLE])
@@ -310,6 +364,46 @@ def test_a_sequence_that_is_longer_than_the_config_allows_is_warned_of(tmp_path,
     for scaling, expected in (None, {"too-long"}), ({"rope_type": "yarn", "factor": 4}, set()):
         (tmp_path / "config.json").write_text(json.dumps({**config, "rope_scaling": scaling}))
         assert set(warnings(plan(question, model=tmp_path))) == expected
+
+
+@pytest.mark.parametrize(
+    ("question", "changes", "said"),
+    [
+        (ONE_SERVER, {"gpu": "V100-SXM2"}, "does not run on"),
+        (ONE_SERVER, {"model_keys": "num_attention_heads=40;num_key_value_heads=10", "gpus": 4,
+                      "tensor_parallel": 4}, "10 KV heads"),
+        (ONE_SERVER, {"model": "deepseek-v3", "gpu": "A10", "kv_dtype": "fp8"}, "fp8 cache"),
+        (ONE_SERVER, {"engine": "sglang", "draft_tokens": 3, "gpus": 2, "tensor_parallel": 1,
+                      "pipeline_parallel": 2}, "speculatively"),
+        (WHOLE, {"zero": 3, "pipeline_parallel": 2}, "no ZeRO-3 in a pipeline"),
+        (WHOLE, {"engine": "torchtitan"}, "no ZeRO-1"),
+        (WHOLE, {"engine": "fsdp", "offload": "optimizer"}, "all or nothing"),
+    ],
+)  # fmt: skip
+def test_a_layout_that_its_engine_rejects_never_wins(question, changes, said):
+    assert said in best(question, **changes)["obstacle"]
+    result = plan(question, code=1, **changes | {"gpu": changes.get("gpu", "H100") + ",P4"})
+    assert result["cases"] == []
+
+
+def test_a_servers_line_holds_what_its_memory_was_planned_on():
+    case = best(ONE_SERVER, engine="sglang", model="llama3-70b", weights="fp8")
+    flags = shlex.split(case["launch"], comments=True)
+    static_gib = float(flags[flags.index("--mem-fraction-static") + 1]) * 79.6
+    cache_gib = case["most_requests"] * 1088 * 160 / 2**20  # at 160 KiB a token
+    assert static_gib == approx(case["memory"]["weights_mib"] / 1024 + cache_gib, abs=0.5)
+    assert f"# for sglang {case['engine_version']}" in case["launch"]
+    assert (
+        "--max-num-seqs 512 " in best(SERVE, rate=1, max_batch_tokens=512, input_len=64)["launch"]
+    )
+    requantised = best(ONE_SERVER, model="gpt-oss-20b", weights="fp8")["launch"]
+    assert "--quantization" not in requantised and "a checkpoint in fp8" in requantised
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_a_server_on_two_nodes_says_how_they_meet(engine):
+    line = best(ONE_SERVER, engine=engine, model="llama3-405b", gpus=16)["launch"]
+    assert "--node-rank RANK --nnodes 2" in line and "HOST" in line
 
 
 def test_an_engine_is_planned_on_a_gpu_that_it_lacks_only_if_that_is_named():

@@ -20,6 +20,7 @@ struct PlanCase {
   int replicas = 1;
   std::string layout;
   std::string engine;
+  std::string engine_version;
   MemoryUse memory;
   double memory_gib = 0;
   bool fits = true;
@@ -31,6 +32,8 @@ struct PlanCase {
   std::string obstacle;
   std::string lost_because;
   std::string launch;
+  std::string launch_file;
+  std::string launch_file_text;
   std::string basis;
   std::vector<std::string> unchecked;
 };
@@ -73,6 +76,7 @@ struct TrainingCase : PlanCase {
   int microbatches = 1;
   std::string recompute;
   int recomputed_layers = 0;
+  std::optional<double> host_memory_gib;
   double step_ms = 0;
   Range step_ms_range;
   TrainingTime time;

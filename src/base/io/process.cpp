@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <spawn.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -74,6 +76,27 @@ pid_t fork_to(const std::string& title, const std::function<void()>& work) {
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   check_call(copy, "start a process");
   return copy;
+}
+
+std::optional<bool> run_program(std::vector<std::string> words, const std::string& output,
+                                const std::string& errors) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  posix_spawn_file_actions_t streams;
+  posix_spawn_file_actions_init(&streams);
+  const auto send = [&](int stream, const std::string& path) {
+    posix_spawn_file_actions_addopen(&streams, stream, path.c_str(), O_WRONLY | O_CREAT, 0600);
+  };
+  send(STDOUT_FILENO, output);
+  if (!errors.empty()) send(STDERR_FILENO, errors);
+  pid_t process = 0;
+  const int fault =
+      posix_spawnp(&process, pointers[0], &streams, nullptr, pointers.data(), environ);
+  posix_spawn_file_actions_destroy(&streams);
+  if (fault != 0) return std::nullopt;
+  int status = 0;
+  return waitpid(process, &status, 0) == process && status == 0;
 }
 
 void close_all_but(int descriptor) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace ridgeline {
 
@@ -48,6 +49,11 @@ class Channel {
 /// Runs `work` in a copy of this process, with every signal blocked. The copy then ends, and runs
 /// no destructor of ours. It shows as `title`, so that `pkill ridgeline` does not take it for us.
 pid_t fork_to(const std::string& title, const std::function<void()>& work);
+
+/// Runs a program from PATH to its end, with its output in a file, and its errors too if one is
+/// given. Nothing if there is no such program, and otherwise whether it succeeded.
+std::optional<bool> run_program(std::vector<std::string> words, const std::string& output,
+                                const std::string& errors = "");
 
 /// So that a process which only waits holds no pipe open that someone else waits on.
 void close_all_but(int descriptor);

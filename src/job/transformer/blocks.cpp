@@ -10,6 +10,7 @@
 namespace ridgeline {
 namespace {
 
+using Mixer = Transformer::Mixer;
 using Mode = TransformerStep::Mode;
 using Recompute = TransformerStep::Recompute;
 
@@ -18,10 +19,9 @@ Dtype known_or(Dtype dtype, Dtype otherwise) {
 }
 Dtype stored_as(Dtype dtype) { return dtype == Dtype::kTf32 ? Dtype::kFp32 : dtype; }
 
-/// Four-bit weights have a scale for each 16 to 128 of them.
-double bytes_with_scales(Dtype dtype) {
-  return element_bytes(dtype) + (dtype == Dtype::kFp4 ? 0.04 : dtype == Dtype::kInt4 ? 0.02 : 0);
-}
+WeightFormat plain(Dtype dtype) { return {dtype, element_bytes(dtype)}; }
+
+double own_or(double size, double otherwise) { return size > 0 ? size : otherwise; }
 
 double queries_in(const TransformerStep& step) {
   return step.queries > 0 ? step.queries : step.mode == Mode::kDecode ? 1 : step.length;
@@ -91,43 +91,49 @@ class Builder {
         tokens_(tokens_in(step)),
         ways_(step.tensor_ways),
         residual_(tokens_ * model.hidden / (step.splits_sequence ? ways_ : 1)),
-        dtype_(activation_type(step)),
-        weights_(known_or(model.quantisation.weights, step.dtype)) {}
+        dtype_(activation_type(step)) {}
 
   Block embedding() && {
     stream("embedding", tokens_ * model_.hidden, 1, OpClass::kEmbedding);
-    if (!model_.ties_embeddings) hold(model_.vocabulary * model_.hidden / ways_, dtype_);
+    if (!model_.ties_embeddings) hold(model_.vocabulary * model_.hidden / ways_, plain(dtype_));
+    hold(model_.vocabulary * model_.layers * model_.layer_embedding / ways_, plain(dtype_));
+    if (step_.mode >= Mode::kPrefill)
+      block_.weight_bytes += model_.vision_parameters / ways_ * element_bytes(dtype_);
     return finish(Recompute::kNothing);
   }
 
-  Block layer(Transformer::Layer kind) && {
-    using Mixer = Transformer::Mixer;
-    if (kind.mixer != Mixer::kAbsent) {
+  Block layer(size_t number) && {
+    kind_ = model_.layer(number);
+    formats_ = model_.quantisation.layer(number);
+    if (kind_.mixer != Mixer::kAbsent) {
       norm();
-      const double window = kind.mixer == Mixer::kWindow ? model_.window : INFINITY;
-      kind.mixer == Mixer::kRecurrence ? recurrence()
-      : model_.latent.kv_rank > 0      ? latent_attention()
-                                       : attention(window);
+      mix();
       reduce();
     }
-    if (kind.feed != Transformer::Feed::kAbsent) norm();
-    if (kind.feed == Transformer::Feed::kExperts) experts();
-    if (kind.feed == Transformer::Feed::kDense) {
-      feed_forward(model_.ffn);
+    if (kind_.feed != Transformer::Feed::kAbsent) norm();
+    if (kind_.feed == Transformer::Feed::kExperts) experts();
+    if (kind_.feed == Transformer::Feed::kDense) {
+      feed_forward(own_or(kind_.ffn, model_.ffn), Matrix::kUp, Matrix::kDown);
       reduce();
     }
+    if (model_.layer_embedding > 0) {
+      linear("layer's input", 2 * model_.layer_embedding, model_.hidden, Matrix::kUp);
+      linear("layer's input", model_.hidden, model_.layer_embedding, Matrix::kDown);
+    }
+    if (model_.token_cache_bytes > 0) hold_given_cache();
     return finish(step_.recompute);
   }
 
   Block head() && {
+    const WeightFormat format = model_.quantisation.head ? model_.quantisation.head : plain(dtype_);
     norm();
-    hold(model_.vocabulary * model_.hidden / ways_, dtype_);
+    hold(model_.vocabulary * model_.hidden / ways_, format);
     if (step_.mode != Mode::kForward) {
       const double rows = step_.mode == Mode::kTrain ? tokens_
                                                      : step_.batch + step_.piggybacked.requests *
                                                                          step_.piggybacked.queries;
       const double words = 64 * std::ceil(model_.vocabulary / ways_ / 64);
-      product("head", rows, words, model_.hidden, dtype_);
+      product("head", rows, words, model_.hidden, format.dtype);
       stream("loss", rows * words, 1, OpClass::kSoftmax);
     }
     return finish(Recompute::kNothing);
@@ -158,9 +164,15 @@ class Builder {
 
   void add(std::string_view name, Work work) { block_.forward.push_back({name, std::move(work)}); }
 
-  void hold(double parameters, Dtype dtype) {
+  /// What a quantised checkpoint leaves out stays wide. Otherwise the step's type decides.
+  WeightFormat format_of(Matrix matrix) const {
+    if (formats_[matrix]) return formats_[matrix];
+    return plain(model_.quantisation.main ? dtype_ : step_.dtype);
+  }
+
+  void hold(double parameters, WeightFormat format) {
     block_.parameters += parameters;
-    block_.weight_bytes += parameters * bytes_with_scales(dtype);
+    block_.weight_bytes += parameters * format.bytes;
   }
 
   void stream(std::string_view name, double elements, size_t inputs,
@@ -184,9 +196,10 @@ class Builder {
     add(name, std::move(work));
   }
 
-  void linear(std::string_view name, double outputs, double inputs) {
-    product(name, tokens_, outputs, inputs, weights_);
-    hold(outputs * inputs, weights_);
+  void linear(std::string_view name, double outputs, double inputs,
+              Matrix matrix = Matrix::kMixerInput) {
+    product(name, tokens_, outputs, inputs, format_of(matrix).dtype);
+    hold(outputs * inputs, format_of(matrix));
     if (step_.lora_rank == 0) return;
     product("adapter", tokens_, step_.lora_rank, inputs, dtype_);
     product("adapter", tokens_, outputs, step_.lora_rank, dtype_);
@@ -247,6 +260,28 @@ class Builder {
     if (step_.mode >= Mode::kPrefill) block_.cache_bytes += cached(elements).bytes();
   }
 
+  /// It is split among GPUs as the model's heads of keys are.
+  void hold_given_cache() {
+    const double own_share =
+        model_.latent.kv_rank > 0 ? 1 : std::ceil(model_.kv_heads / ways_) / model_.kv_heads;
+    block_.cache_bytes = 0;
+    for (const Requests& some : requests())
+      hold_cache(some.cached_tokens * model_.token_cache_bytes / 2 / model_.layers * own_share);
+  }
+
+  void mix() {
+    if (kind_.mixer == Mixer::kRecurrence) return recurrence();
+    if (kind_.mixer == Mixer::kCompressed) return compressed_attention();
+    model_.latent.kv_rank > 0 ? latent_attention() : attention();
+  }
+
+  /// The most keys that a query reads.
+  double reach() const {
+    return kind_.is_sparse                 ? model_.indexer.keys
+           : kind_.mixer == Mixer::kWindow ? model_.window
+                                           : INFINITY;
+  }
+
   void rotate_and_cache(double rotated_width, double cached_width) {
     if (model_.is_gated)
       stream("rotary", tokens_ * rotated_width / (step_.is_fused ? 1 : 2), 1, OpClass::kElementwise,
@@ -288,21 +323,28 @@ class Builder {
     scores_ += 2.5 * matrix.elements;
   }
 
-  void attention(double window) {
-    const double heads = std::ceil(model_.heads / ways_);
-    const double kv_heads = std::ceil(model_.kv_heads / ways_);
-    const double width = heads * model_.head_size;
-    const double kv_width = kv_heads * model_.head_size;
-    const double projected = (model_.gates_attention ? 2 : 1) * width + 2 * kv_width;
+  void attention() {
+    const double heads = std::ceil(own_or(kind_.heads, model_.heads) / ways_);
+    const double kv_heads = std::ceil(own_or(kind_.kv_heads, model_.kv_heads) / ways_);
+    const double key_size = own_or(kind_.head_size, model_.head_size);
+    const double value_size = own_or(model_.value_size, key_size);
+    const double own_heads = kind_.borrows_cache ? 0 : kv_heads;
+    const double rotated = (heads + own_heads) * key_size;
+    const double width = heads * value_size;
+    const double projected = rotated + (model_.gates_attention ? width : 0) +
+                             (kind_.ties_values ? 0 : own_heads * value_size);
+    const double cached_width = own_heads * (key_size + value_size);
     linear("qkv", projected, model_.hidden);
-    if (model_.norms_heads) stream("norm", tokens_ * (width + kv_width) / 2, 1, OpClass::kNorm, 2);
-    rotate_and_cache(width + kv_width, 2 * kv_width);
+    if (model_.norms_heads) stream("norm", tokens_ * rotated / 2, 1, OpClass::kNorm, 2);
+    rotate_and_cache(rotated, cached_width);
+    if (kind_.has_indexer) pick_keys(cached(1).dtype);
     for (const Requests& some : requests()) {
-      attend(some, heads, kv_heads, model_.head_size, window);
-      hold_cache(std::min(1.0, window / some.length) * some.cached_tokens * 2 * kv_width);
+      attend(some, heads, kv_heads, (key_size + value_size) / 2, reach());
+      const double kept = kind_.is_sparse ? 1 : std::min(1.0, reach() / some.length);
+      hold_cache(kept * some.cached_tokens * cached_width);
     }
     if (model_.gates_attention) stream("gate", tokens_ * width, 2);
-    linear("output", model_.hidden, width);
+    linear("output", model_.hidden, width, Matrix::kMixerOutput);
     keep_costly(tokens_ * (projected + width));
   }
 
@@ -317,16 +359,16 @@ class Builder {
         {OpClass::kAttention, dtype_, 2 * scores.flop(), {rows, cache}, {rows}, scores});
   }
 
-  void pick_keys() {
+  void pick_keys(Dtype cache_dtype, double compression = 1) {
     const auto& [heads, size, keys] = model_.indexer;
     linear("index", size + heads, model_.hidden);
-    linear("index", heads * size, model_.latent.query_rank);
+    linear("index", heads * size, own_or(model_.latent.query_rank, model_.hidden));
     stream("index", tokens_ * heads * size, 1, OpClass::kElementwise, 3);
     for (const Requests& some : requests()) {
-      const Operand cache{some.cached_tokens * size, Dtype::kFp8};
+      const Operand cache{some.cached_tokens / compression * size, cache_dtype};
       if (step_.mode >= Mode::kPrefill) block_.cache_bytes += cache.bytes();
       // It scores and does not sum, and does so in fp8: a quarter of attention's arithmetic.
-      const double visible = some.length - some.queries / 2;
+      const double visible = (some.length - some.queries / 2) / compression;
       attend_to_shared(some, heads / step_.context_ways, size, visible / 4, cache);
       stream("top keys", some.count * some.queries * visible / step_.context_ways, 1,
              OpClass::kReduction);
@@ -336,17 +378,20 @@ class Builder {
   /// A prompt's keys and values are expanded for each head. In decoding the queries are folded to
   /// the latent's size instead, by the same weights.
   void latent_attention() {
-    const auto& [query_rank, kv_rank, rope_size, value_size] = model_.latent;
+    const double query_rank = model_.latent.query_rank;
+    const double kv_rank = model_.latent.kv_rank;
+    const double rope_size = model_.latent.rope_size;
+    const double value_size = model_.value_size;
     const double heads = std::ceil(model_.heads / ways_);
     const double latent = kv_rank + rope_size;
-    const double window = model_.indexer.keys > 0 ? model_.indexer.keys : INFINITY;
+    const double window = kind_.is_sparse ? model_.indexer.keys : INFINITY;
     const double expanded = heads * (model_.head_size - rope_size + value_size);
     linear("latents", query_rank + latent, model_.hidden);
     stream("norm", tokens_ * (query_rank + kv_rank) / 2, 1, OpClass::kNorm, 2);
     linear("queries", heads * model_.head_size, query_rank > 0 ? query_rank : model_.hidden);
     linear("keys and values", expanded, kv_rank);
     rotate_and_cache((heads + 1) * rope_size, latent);
-    if (model_.indexer.keys > 0) pick_keys();
+    if (kind_.has_indexer) pick_keys(Dtype::kFp8);
     for (const Requests& some : requests()) {
       const double keys = std::min(some.length, window);
       some.decodes ? attend_to_shared(some, heads, latent, keys,
@@ -356,9 +401,42 @@ class Builder {
              2);
       hold_cache(some.cached_tokens * latent);
     }
-    linear("output", model_.hidden, heads * value_size);
+    if (model_.gates_attention) linear("gate", heads * value_size, model_.hidden);
+    linear("output", model_.hidden, heads * value_size, Matrix::kMixerOutput);
     keep_costly(tokens_ *
                 (query_rank + latent + expanded + heads * (model_.head_size + value_size)));
+  }
+
+  /// All heads share one vector as their key and value. An indexed layer pools overlapping runs of
+  /// tokens, and so projects each twice.
+  void compressed_attention() {
+    const Transformer::Latent& latent = model_.latent;
+    const double heads = std::ceil(model_.heads / ways_);
+    const double size = model_.head_size;
+    const double outputs = latent.output_rank / ways_;
+    // An fp8 cache keeps the rotary part in 16 bits.
+    const double cached_width = size + (cached(1).bytes() < 2 ? latent.rope_size : 0);
+    linear("latents", latent.query_rank + size, model_.hidden);
+    linear("queries", heads * size, latent.query_rank);
+    if (kind_.compression > 0) {
+      const double pooled = kind_.has_indexer ? 4 * (size + model_.indexer.head_size) : 2 * size;
+      linear("compressor", pooled, model_.hidden);
+      stream("compressor", tokens_ * pooled, 1, OpClass::kReduction);
+    }
+    rotate_and_cache((heads + 1) * latent.rope_size, size);
+    if (kind_.has_indexer) pick_keys(Dtype::kFp8, kind_.compression);
+    for (const Requests& some : requests()) {
+      const double near = std::min(some.length, model_.window);
+      const double far = kind_.compression > 0 ? some.length / kind_.compression : 0;
+      const double keys = near + std::min(far, reach());
+      const double holders = some.cached_tokens / some.length;
+      attend_to_shared(some, heads / step_.context_ways, size, keys,
+                       cached(holders * keys * cached_width));
+      hold_cache(holders * (near + far) * cached_width);
+    }
+    linear("output", outputs, model_.heads * size / latent.output_groups, Matrix::kMixerOutput);
+    linear("output", model_.hidden, outputs, Matrix::kMixerOutput);
+    keep_costly(tokens_ * (latent.query_rank + size + 2 * heads * size + outputs));
   }
 
   /// A prompt is scanned in chunks, in several kernels, and each chunk leaves a state.
@@ -378,7 +456,7 @@ class Builder {
       if (step_.mode >= Mode::kPrefill) block_.cache_bytes += states.bytes();
     }
     stream("norm", tokens_ * width, 2, OpClass::kNorm);
-    linear("output", model_.hidden, width);
+    linear("output", model_.hidden, width, Matrix::kMixerOutput);
     keep_costly(tokens_ * (inputs + width));
     keep_cheap(tokens_ * (inputs + width));
   }
@@ -395,44 +473,50 @@ class Builder {
     keep_cheap(elements);
   }
 
-  void feed_forward(double ffn) {
+  void feed_forward(double ffn, Matrix up, Matrix down) {
     const double width = ffn / ways_;
-    linear("up", gates() * width, model_.hidden);
+    linear("up", gates() * width, model_.hidden, up);
     activate(tokens_ * width);
-    linear("down", model_.hidden, width);
+    linear("down", model_.hidden, width, down);
   }
 
   void experts() {
-    const Dtype weights = known_or(model_.quantisation.expert_weights, step_.dtype);
+    const WeightFormat weights = format_of(Matrix::kExperts);
+    const double hidden = own_or(model_.expert_hidden, model_.hidden);
     const double gpus = std::max(ways_, step_.expert_ways);
     const double routed = tokens_ * gpus / ways_;
     const ExpertLoad load = expert_load(model_, routed, step_);
     const double width = model_.expert_ffn * step_.expert_ways / gpus;
     // A served tensor group has every token on every GPU already.
     const bool sends = step_.expert_ways > (step_.mode == Mode::kTrain ? 1 : ways_);
-    const double sent = tokens_ * model_.active_experts * model_.hidden / ways_;
+    const double sent = tokens_ * model_.active_experts * hidden / ways_;
     const auto routed_product = [&](std::string_view name, double outputs, double inputs) {
-      product(name, load.rows, outputs, inputs, weights, load.reached);
+      product(name, load.rows, outputs, inputs, weights.dtype, load.reached);
       const double parameters = outputs * inputs * model_.experts / step_.expert_ways;
       hold(parameters, weights);
       block_.expert_parameters += parameters;
     };
     product("router", tokens_, model_.experts, model_.hidden, dtype_);
-    hold(model_.experts * model_.hidden, dtype_);
+    hold(model_.experts * model_.hidden, plain(dtype_));
     stream("routing", tokens_ * model_.experts, 1, OpClass::kSoftmax, 2);
+    if (model_.expert_hidden > 0)
+      linear("to experts", hidden, model_.hidden, Matrix::kSharedExperts);
     const size_t first_routed = block_.forward.size();
     // A server's product gathers its own rows.
     if (step_.mode == Mode::kTrain) stream("permute", sent, 1, OpClass::kCopy, sends ? 3 : 1);
     if (sends) exchange("all_to_all", sent, model_.active_experts);
-    routed_product("up", gates() * width, model_.hidden);
+    routed_product("up", gates() * width, hidden);
     activate(load.rows * width);
-    routed_product("down", model_.hidden, width);
+    routed_product("down", hidden, width);
     if (sends) exchange("all_to_all", sent, model_.active_experts);
-    stream("combine", load.rows * model_.hidden / 2, 1, OpClass::kCopy);
+    stream("combine", load.rows * hidden / 2, 1, OpClass::kCopy);
     for (NamedWork& one : std::span(block_.forward).subspan(first_routed))
       one.work.experts = model_.experts;
-    keep_cheap(load.rows * model_.hidden);
-    if (model_.shared_ffn > 0) feed_forward(model_.shared_ffn);
+    keep_cheap(load.rows * hidden);
+    if (model_.expert_hidden > 0)
+      linear("from experts", model_.hidden, hidden, Matrix::kSharedExperts);
+    if (model_.shared_ffn > 0)
+      feed_forward(model_.shared_ffn, Matrix::kSharedExperts, Matrix::kSharedExperts);
     if (!sends || step_.mode != Mode::kTrain || step_.expert_ways < ways_) reduce();
   }
 
@@ -442,7 +526,8 @@ class Builder {
   double ways_;
   double residual_;  // elements, on this GPU
   Dtype dtype_;      // of the activations
-  Dtype weights_;
+  Transformer::Layer kind_;
+  LayerFormats formats_;
   Block block_;
   // Elements that the backward pass needs, those of them that are costly, and unfused scores.
   double needed_ = 0;
@@ -456,8 +541,8 @@ Block embedding_block(const Transformer& model, const TransformerStep& step) {
   return Builder(model, step).embedding();
 }
 
-Block layer_block(const Transformer& model, const TransformerStep& step, Transformer::Layer layer) {
-  return Builder(model, step).layer(layer);
+Block layer_block(const Transformer& model, const TransformerStep& step, size_t number) {
+  return Builder(model, step).layer(number);
 }
 
 Block head_block(const Transformer& model, const TransformerStep& step) {

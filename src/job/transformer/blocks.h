@@ -5,7 +5,7 @@
 namespace ridgeline {
 
 Block embedding_block(const Transformer& model, const TransformerStep& step);
-Block layer_block(const Transformer& model, const TransformerStep& step, Transformer::Layer layer);
+Block layer_block(const Transformer& model, const TransformerStep& step, size_t number);
 Block head_block(const Transformer& model, const TransformerStep& step);
 
 Dtype activation_type(const TransformerStep& step);

@@ -33,15 +33,35 @@ void ConfigKeys::lift(std::string_view key) {
   }
 }
 
-std::string_view ConfigKeys::text(Words keys) const {
-  for (const std::string_view key : keys) {
-    if (const auto found = values_.find(key); found != values_.end()) return found->second;
+void ConfigKeys::change(const ConfigChanges& changes) {
+  for (const auto& [name, value] : changes) {
+    values_[name] = value;
+    if (value == "null") values_.erase(name);
   }
-  return "";
+}
+
+std::string_view ConfigKeys::text(Words keys) const {
+  std::string_view first;
+  for (const std::string_view key : keys) {
+    const auto found = values_.find(key);
+    if (found == values_.end()) continue;
+    read_.emplace(key);
+    if (first.empty()) first = found->second;
+  }
+  return first;
+}
+
+std::vector<std::string> ConfigKeys::unread() const {
+  std::vector<std::string> names;
+  for (const auto& [name, value] : values_) {
+    if (!read_.contains(name)) names.push_back(name);
+  }
+  return names;
 }
 
 std::optional<double> ConfigKeys::size(Words keys) const {
   constexpr double kLargest = 1e9;
+  if (!has(keys)) return std::nullopt;
   for (const std::string_view key : keys) {
     const std::string_view value = text({key});
     double number = 0;

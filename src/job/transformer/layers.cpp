@@ -1,9 +1,10 @@
-// Which of a model's layers attend, slide a window or recur, and which have experts.
+// How a model's layers differ: in their kind of attention, their sizes and their experts.
 
 #include <fmt/core.h>
 
 #include <cmath>
-#include <set>
+#include <cstdlib>
+#include <map>
 
 #include "job/transformer/keys.h"
 
@@ -14,6 +15,14 @@ using Mixer = Transformer::Mixer;
 using Feed = Transformer::Feed;
 
 Transformer::Recurrence recurrence_in(const ConfigKeys& keys, const Transformer& model) {
+  if (const ConfigKeys kimi = keys.object({"linear_attn_config"}); kimi.has({"num_heads"})) {
+    const double size = kimi.size({"head_dim"}).value_or(128);
+    const double width = kimi.size({"num_heads"}).value_or(1) * size;
+    // Its decay goes through a bottleneck as wide as a head, and so may its gate.
+    const double bottleneck = size * (1 + width / model.hidden);
+    const double gate = kimi.is_true({"use_full_rank_gate"}) ? width : bottleneck;
+    return {3 * width + bottleneck + gate, width, width * size};
+  }
   if (const auto heads = keys.size({"linear_num_value_heads", "linear_num_heads"})) {
     const double key_size = keys.size({"linear_key_head_dim", "linear_head_dim"}).value_or(128);
     const double width = *heads * keys.size({"linear_value_head_dim"}).value_or(key_size);
@@ -43,7 +52,8 @@ class LayerReader {
         model_(model),
         type_(keys.text({"model_type"})),
         kinds_(keys.list({"layer_types", "layers_block_type"})),
-        feeds_(keys.list({"mlp_layer_types"})) {
+        feeds_(keys.list({"mlp_layer_types", "moe_layer_freq"})),
+        blocks_(keys.list({"block_configs"})) {
     for (const char letter : keys.text({"hybrid_override_pattern"}))
       kinds_.emplace_back(letter == 'M'   ? "mamba"
                           : letter == '*' ? "attention"
@@ -52,17 +62,104 @@ class LayerReader {
   }
 
   Transformer::Layer layer(size_t number) {
-    if (number >= kinds_.size()) return {mixer_by_rule(number), feed(number)};
-    const std::string& kind = kinds_[number];
-    if (kind == "mlp" || kind == "moe")
-      return {Mixer::kAbsent, kind == "moe" ? Feed::kExperts : Feed::kDense};
-    // Each of Nemotron-H's layers is half of another model's.
-    return {mixer_named(kind), type_ == "nemotron_h" ? Feed::kAbsent : feed(number)};
+    Transformer::Layer found = kind(number);
+    if (found.mixer == Mixer::kCompressed) found.compression = compression(number);
+    if (found.mixer != Mixer::kRecurrence) size_attention(number, found);
+    if (model_.indexer.keys > 0) index(number, found);
+    if (number < blocks_.size()) apply_block(ConfigKeys(blocks_[number]), found);
+    return found;
   }
 
-  std::set<std::string> unknown_kinds;
+  /// Each key whose value is not modelled, and what that is.
+  std::map<std::string, std::string> unknown;
 
  private:
+  Transformer::Layer kind(size_t number) {
+    if (model_.latent.output_rank > 0) return {Mixer::kCompressed, feed(number)};
+    if (number >= kinds_.size()) return {mixer_by_rule(number), feed(number)};
+    const std::string& name = kinds_[number];
+    if (name == "mlp" || name == "moe")
+      return {Mixer::kAbsent, name == "moe" ? Feed::kExperts : Feed::kDense};
+    // Each of Nemotron-H's layers is half of another model's.
+    return {mixer_named(name), type_ == "nemotron_h" ? Feed::kAbsent : feed(number)};
+  }
+
+  /// Empty if the key is no list, or a shorter one.
+  std::string item(std::string_view key, size_t number) const {
+    const std::vector<std::string> items = keys_.list({key});
+    return number < items.size() ? items[number] : "";
+  }
+
+  double compression(size_t number) const {
+    if (number < kinds_.size())
+      return keys_.object({"compress_rates"}).size({kinds_[number]}).value_or(0);
+    return std::max(0.0, std::strtod(item("compress_ratios", number).c_str(), nullptr));
+  }
+
+  void size_attention(size_t number, Transformer::Layer& layer) {
+    const auto take = [&](const ConfigKeys& own, Words heads, Words kv_heads, Words head_size) {
+      layer.heads = own.size(heads).value_or(layer.heads);
+      layer.kv_heads = own.size(kv_heads).value_or(layer.kv_heads);
+      layer.head_size = own.size(head_size).value_or(layer.head_size);
+    };
+    const auto take_usual = [&](const ConfigKeys& own) {
+      take(own, {"num_attention_heads"}, {"num_key_value_heads", "num_attention_groups"},
+           {"head_dim"});
+    };
+    if (layer.mixer == Mixer::kWindow) {
+      // MiMo's code has this default.
+      if (type_ == "mimo_v2_flash") layer.kv_heads = 2 * model_.kv_heads;
+      take(keys_, {"swa_num_attention_heads", "num_sliding_attention_heads"},
+           {"swa_num_key_value_heads"}, {"swa_head_dim"});
+      take_usual(keys_.object({"attention_other_setting"}));
+    } else {
+      take(keys_, {}, {"num_global_key_value_heads"}, {"global_head_dim"});
+      layer.ties_values = keys_.is_true({"attention_k_eq_v"});
+    }
+    const double sharing = keys_.size({"num_kv_shared_layers"}).value_or(0);
+    layer.borrows_cache = static_cast<double>(number) >= model_.layers - sharing;
+    if (keys_.is_true({"use_double_wide_mlp"}) && layer.borrows_cache) layer.ffn = 2 * model_.ffn;
+
+    const ConfigKeys own = keys_.object({"per_layer_config"})
+                               .object({std::to_string(number), fmt::format("{:02}", number)});
+    take_usual(own);
+    layer.ffn = own.size({"intermediate_size"}).value_or(layer.ffn);
+    for (const std::string& key : own.unread()) unknown["per_layer_config"] = key;
+  }
+
+  void index(size_t number, Transformer::Layer& layer) const {
+    constexpr double kMaxIndexedCompression = 4;
+    const bool is_named = number < kinds_.size() && model_.latent.kv_rank == 0;
+    layer.is_sparse = layer.mixer == Mixer::kCompressed
+                          ? layer.compression > 0 && layer.compression <= kMaxIndexedCompression
+                      : is_named ? !is_one_of(kinds_[number], {"full_attention", "attention"})
+                                 : item("sparse_attention_freq", number) != "0";
+    const double turn = std::max(
+        0.0, static_cast<double>(number) + 1 - keys_.size({"index_skip_topk_offset"}).value_or(2));
+    const bool is_due = std::fmod(turn, keys_.size({"index_topk_freq"}).value_or(1)) == 0;
+    layer.has_indexer =
+        layer.is_sparse &&
+        (keys_.has({"indexer_types"}) ? item("indexer_types", number) != "shared" : is_due);
+  }
+
+  /// A model found by architecture search lists each layer's parts.
+  void apply_block(const ConfigKeys& block, Transformer::Layer& layer) {
+    constexpr double kFfnMultiple = 256;
+    const ConfigKeys attention = block.object({"attention"});
+    const ConfigKeys ffn = block.object({"ffn"});
+    if (attention.is_true({"no_op"})) layer.mixer = Mixer::kAbsent;
+    if (ffn.is_true({"no_op"})) layer.feed = Feed::kAbsent;
+    if (const auto group = attention.size({"n_heads_in_group"}))
+      layer.kv_heads = model_.heads / *group;
+    const double factor = std::strtod(std::string(ffn.text({"ffn_mult"})).c_str(), nullptr);
+    layer.ffn = kFfnMultiple * std::ceil(std::floor(2 * factor * model_.hidden / 3) / kFfnMultiple);
+    for (const ConfigKeys* part : {&block, &attention, &ffn}) {
+      for (const std::string& key : part->unread()) {
+        if (part->text({key}) != "false") unknown["block_configs"] = key;
+      }
+    }
+  }
+
   Mixer sliding_if(bool slides) const {
     return slides && model_.window > 0 ? Mixer::kWindow : Mixer::kAttention;
   }
@@ -70,8 +167,9 @@ class LayerReader {
   Mixer mixer_named(const std::string& kind) {
     if (is_one_of(kind, {"linear_attention", "mamba"})) return Mixer::kRecurrence;
     const bool slides = is_one_of(kind, {"sliding_attention", "chunked_attention"});
-    if (!slides && !is_one_of(kind, {"full_attention", "attention", "indexed_attention"}))
-      unknown_kinds.insert(kind);
+    if (!slides && !is_one_of(kind, {"full_attention", "attention", "indexed_attention",
+                                     "deepseek_sparse_attention", "minimax_m3_sparse"}))
+      unknown["layer_types"] = kind;
     return sliding_if(slides);
   }
 
@@ -91,6 +189,12 @@ class LayerReader {
     };
     if (const auto period = keys_.size({"full_attention_interval", "attn_layer_period"}))
       return recurrent_unless(is_in_turn(number, *period, "attn_layer_offset"));
+    // Kimi counts its layers from 1.
+    if (const ConfigKeys kimi = keys_.object({"linear_attn_config"}); kimi.has({"kda_layers"}))
+      return recurrent_unless(
+          std::ranges::count(kimi.list({"kda_layers"}), std::to_string(number + 1)) == 0);
+    if (keys_.has({"hybrid_layer_pattern"}))
+      return sliding_if(item("hybrid_layer_pattern", number) == "1");
     if (keys_.has({"mamba_d_state"})) return recurrent_unless(lists("attn_layer_indices", number));
     if (const std::vector<std::string> types = keys_.list({"attn_type_list"});
         number < types.size())
@@ -106,8 +210,14 @@ class LayerReader {
 
   Feed feed(size_t number) const {
     if (model_.experts <= 1) return Feed::kDense;
-    if (number < feeds_.size()) return feeds_[number] == "dense" ? Feed::kDense : Feed::kExperts;
-    const double first = keys_.size({"first_k_dense_replace", "moe_layer_start_index"}).value_or(0);
+    if (number < feeds_.size())
+      return is_one_of(feeds_[number], {"dense", "0"}) ? Feed::kDense : Feed::kExperts;
+    if (const std::string_view listed = keys_.text({"moe_layers_enum"}); !listed.empty())
+      return contains(fmt::format(",{},", listed), fmt::format(",{},", number)) ? Feed::kExperts
+                                                                                : Feed::kDense;
+    const double first =
+        keys_.size({"first_k_dense_replace", "moe_layer_start_index", "num_dense_layers"})
+            .value_or(0);
     const double period =
         keys_.size({"decoder_sparse_step", "interleave_moe_layer_step", "expert_layer_period"})
             .value_or(1);
@@ -124,21 +234,22 @@ class LayerReader {
   std::string_view type_;
   std::vector<std::string> kinds_;
   std::vector<std::string> feeds_;
+  std::vector<std::string> blocks_;
 };
 
 }  // namespace
 
 void read_layers(const ConfigKeys& keys, Transformer& model) {
-  if (keys.text({"use_sliding_window"}) != "false")
-    model.window = keys.size({"sliding_window", "attention_chunk_size"}).value_or(0);
+  const double window = keys.size({"sliding_window", "attention_chunk_size"}).value_or(0);
+  model.window = keys.text({"use_sliding_window"}) == "false" ? 0 : window;
   model.recurrence = recurrence_in(keys, model);
   LayerReader reader(keys, model);
   model.pattern.clear();
   for (size_t number = 0; number < static_cast<size_t>(model.layers); ++number)
     model.pattern.push_back(reader.layer(number));
-  for (const std::string& kind : reader.unknown_kinds)
-    model.warnings.push_back(
-        fmt::format("its '{}' layers are not modelled, and are taken for full attention", kind));
+  for (const auto& [key, value] : reader.unknown)
+    model.gaps.push_back({fmt::format("the '{}' in its '{}' is not modelled", value, key), key,
+                          ConfigGap::Remedy::kParametersAndCache});
 }
 
 }  // namespace ridgeline

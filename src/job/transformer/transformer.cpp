@@ -10,6 +10,24 @@ double Transformer::parameters() const {
   return total_of(blocks_of(*this, {.mode = TransformerStep::Mode::kForward}), &Block::parameters);
 }
 
+bool Transformer::has(Mixer mixer) const {
+  return std::ranges::count(pattern, mixer, &Layer::mixer) > 0;
+}
+
+bool Transformer::resize_to(double count) {
+  const auto scaled = [this](double factor) {
+    Transformer model = *this;
+    for (double* width : {&model.ffn, &model.expert_ffn, &model.shared_ffn}) *width *= factor;
+    for (Layer& one : model.pattern) one.ffn *= factor;
+    return model;
+  };
+  const double own = parameters();
+  const double in_feeds = scaled(2).parameters() - own;
+  if (in_feeds <= 0 || count <= own - in_feeds) return false;
+  *this = scaled(1 + (count - own) / in_feeds);
+  return true;
+}
+
 double total_of(const std::vector<Block>& blocks, double Block::*member) {
   return sum_over(blocks, [&](const Block& block) { return block.count * block.*member; });
 }
@@ -17,13 +35,14 @@ double total_of(const std::vector<Block>& blocks, double Block::*member) {
 std::vector<Block> blocks_of(const Transformer& model, const TransformerStep& step) {
   std::vector<Block> blocks;
   blocks.push_back(embedding_block(model, step));
-  std::vector<Transformer::Layer> kinds;
+  std::vector<std::pair<Transformer::Layer, LayerFormats>> kinds;
   for (size_t number = 0; number < static_cast<size_t>(model.layers); ++number) {
-    const auto known = std::ranges::find(kinds, model.layer(number));
-    if (known != kinds.end()) {
+    const std::pair kind(model.layer(number), model.quantisation.layer(number));
+    if (const auto known = std::ranges::find(kinds, kind); known != kinds.end()) {
       ++blocks[1 + static_cast<size_t>(known - kinds.begin())].count;
     } else {
-      blocks.push_back(layer_block(model, step, kinds.emplace_back(model.layer(number))));
+      kinds.push_back(kind);
+      blocks.push_back(layer_block(model, step, number));
     }
   }
   blocks.push_back(head_block(model, step));
@@ -38,7 +57,7 @@ Work adam_work(double parameters) {
 std::vector<NamedWork> work_of(const Transformer& model, const TransformerStep& step) {
   std::vector<NamedWork> works = embedding_block(model, step).forward;
   for (size_t number = 0; number < static_cast<size_t>(model.layers); ++number)
-    append(works, layer_block(model, step, model.layer(number)).forward);
+    append(works, layer_block(model, step, number).forward);
   append(works, head_block(model, step).forward);
   return works;
 }

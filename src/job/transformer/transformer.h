@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cmath>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,21 +13,67 @@
 
 namespace ridgeline {
 
-/// How a model's matrices are stored. Embeddings, the head and routers are never quantised.
-struct Quantisation {
-  Dtype weights = Dtype::kUnknown;  // unknown: as the step's type
-  Dtype expert_weights = Dtype::kUnknown;
-  bool narrows_inputs = false;  // so that the arithmetic is narrow too
+/// How a matrix is stored.
+struct WeightFormat {
+  Dtype dtype = Dtype::kUnknown;  // if it is not quantised
+  double bytes = 0;               // for each weight, with its share of the scales
+  bool narrows_inputs = false;    // so that the arithmetic is narrow too
 
-  bool operator==(const Quantisation&) const = default;
+  explicit operator bool() const { return dtype != Dtype::kUnknown; }
+  bool operator==(const WeightFormat&) const = default;
+};
+/// From a name such as "fp8", "NVFP4" or "W4A16_AWQ". Nothing if it is not a narrow type's.
+WeightFormat format_named(std::string_view name);
+
+/// The matrices of a layer that a checkpoint may store each in its own way.
+enum class Matrix : uint8_t { kMixerInput, kMixerOutput, kUp, kDown, kSharedExperts, kExperts };
+
+struct LayerFormats {
+  std::array<WeightFormat, 6> formats;
+
+  WeightFormat& operator[](Matrix matrix) { return formats[static_cast<size_t>(matrix)]; }
+  const WeightFormat& operator[](Matrix matrix) const {
+    return formats[static_cast<size_t>(matrix)];
+  }
+  bool operator==(const LayerFormats&) const = default;
+};
+
+/// Embeddings and routers are never quantised.
+struct Quantisation {
+  WeightFormat main;  // of the most weights, and so what the checkpoint is called
+  std::vector<LayerFormats> layers{{}};  // which repeat, if there are more layers
+  WeightFormat head;
+  bool has_fp8_cache = false;
+
+  const LayerFormats& layer(size_t number) const { return layers[number % layers.size()]; }
+};
+
+/// What a config says that changes the answer and is not modelled, or what it fails to say.
+struct ConfigGap {
+  /// What must be given in its place.
+  enum class Remedy : uint8_t { kKey, kWeightType, kParameters, kParametersAndCache };
+  std::string what;
+  std::string key;
+  Remedy remedy = Remedy::kKey;
 };
 
 struct Transformer {
-  enum class Mixer : uint8_t { kAbsent, kAttention, kWindow, kRecurrence };
+  /// A compressed layer has a window, and beyond it one cached vector for several tokens.
+  enum class Mixer : uint8_t { kAbsent, kAttention, kWindow, kRecurrence, kCompressed };
   enum class Feed : uint8_t { kAbsent, kDense, kExperts };
+  /// A size of 0 is the model's.
   struct Layer {
     Mixer mixer = Mixer::kAttention;
     Feed feed = Feed::kDense;
+    double heads = 0;
+    double kv_heads = 0;
+    double head_size = 0;
+    double ffn = 0;
+    double compression = 0;      // tokens for each cached vector; 0 if it has only its window
+    bool is_sparse = false;      // it reads only the keys that an indexer picked
+    bool has_indexer = false;    // a sparse layer with none uses an earlier layer's picks
+    bool borrows_cache = false;  // from an earlier layer
+    bool ties_values = false;    // one projection gives the keys and the values
     bool operator==(const Layer&) const = default;
   };
   /// Attention that caches one short vector for all heads, as DeepSeek's does.
@@ -33,7 +81,8 @@ struct Transformer {
     double query_rank = 0;
     double kv_rank = 0;  // 0 if the model has none
     double rope_size = 0;
-    double value_size = 0;
+    double output_rank = 0;  // of a compressed layer's groups of heads, together
+    double output_groups = 1;
   };
   /// A small attention that picks the keys which the real one reads.
   struct Indexer {
@@ -53,13 +102,16 @@ struct Transformer {
   double heads = 0;
   double kv_heads = 0;
   double head_size = 0;
+  double value_size = 0;  // of a head, if it is not the keys'
   double ffn = 0;
   double vocabulary = 0;
   double experts = 1;
   double active_experts = 1;
   double expert_ffn = 0;
-  double shared_ffn = 0;  // of the experts that every token takes, together
-  bool is_gated = false;  // and so also has RMS norms and rotary positions, as Llama has
+  double expert_hidden = 0;    // if tokens are projected to a width of their own for the experts
+  double shared_ffn = 0;       // of the experts that every token takes, together
+  double layer_embedding = 0;  // the width of each layer's own embedding of the token
+  bool is_gated = false;       // and so also has RMS norms and rotary positions, as Llama has
   bool is_causal = true;
   bool spells_out_gelu = false;  // in eight ops, as GPT-2 does
   bool gates_attention = false;
@@ -67,23 +119,37 @@ struct Transformer {
   bool ties_embeddings = true;
   double window = 0;
   double positions = 0;  // the longest sequence that it allows; 0 if its config does not say
+  double vision_parameters = 0;  // which a server loads, though text does not use them
+  double token_cache_bytes = 0;  // in all layers, at 16 bits, if the user gave that
   Latent latent;
   Indexer indexer;
   Recurrence recurrence;
   std::vector<Layer> pattern{{}};  // which repeats, if there are more layers
   Quantisation quantisation;
-  /// What its config says that is not modelled. Whoever shows a result must show these.
+  /// The folder or the Hub name that an engine would load. Empty if only a config was given.
+  std::string checkpoint;
+  /// Whoever plans with the model must have these made good, and must show the warnings.
+  std::vector<ConfigGap> gaps;
   std::vector<std::string> warnings;
 
   Layer layer(size_t number) const { return pattern[number % pattern.size()]; }
+  bool has(Mixer mixer) const;
   double parameters() const;
+  /// Widens or narrows the feed-forward layers to give so many. False if the rest has more.
+  bool resize_to(double count);
 };
 
-/// From a Hugging Face config.json, a folder that holds one, or the name of a model in models/.
-/// Throws `Error`.
-Transformer read_transformer(const std::string& name_or_path);
-/// Likewise, from the text of a config. Errors name `source`.
-Transformer parse_transformer(std::string_view config, const std::string& source);
+/// Values, as JSON, that take the place of a config's. "null" removes a key.
+using ConfigChanges = std::map<std::string, std::string>;
+
+/// From a Hugging Face config.json with the files beside it, a folder that holds one, a model on
+/// the Hub, or the name of one in models/. Throws `Error`.
+Transformer read_transformer(const std::string& name_or_path, const ConfigChanges& changes = {});
+/// Likewise, from the text of a config, and of a file that describes its quantisation. Errors name
+/// `source`.
+Transformer parse_transformer(std::string_view config, const std::string& source,
+                              std::string_view quantisation = "",
+                              const ConfigChanges& changes = {});
 
 struct TransformerStep {
   enum class Mode : uint8_t { kTrain, kForward, kPrefill, kDecode };

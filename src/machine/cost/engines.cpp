@@ -17,7 +17,7 @@ double slowest_of(double count) { return std::sqrt(2 * std::log(count)); }
 }  // namespace
 
 EngineCosts costs_of(Engine engine) {
-  const auto server = static_cast<size_t>(engine);
+  const auto server = static_cast<size_t>(std::min(engine, Engine::kFsdp));
   const size_t trainer = server - static_cast<size_t>(Engine::kMegatron);
   EngineCosts costs;
 #define SERVING(name, estimate, fitted) costs.name = fitted;

@@ -8,10 +8,19 @@
 
 namespace ridgeline {
 
-enum class Engine : uint8_t { kVllm, kSglang, kTrtllm, kMegatron, kTorchtitan, kNanotron, kFsdp };
+enum class Engine : uint8_t {
+  kVllm,
+  kSglang,
+  kTrtllm,
+  kMegatron,
+  kTorchtitan,
+  kNanotron,
+  kFsdp,
+  kDeepspeed
+};
 
 inline constexpr auto kEngineNames = std::to_array<std::string_view>(
-    {"vllm", "sglang", "trtllm", "megatron", "torchtitan", "nanotron", "fsdp"});
+    {"vllm", "sglang", "trtllm", "megatron", "torchtitan", "nanotron", "fsdp", "deepspeed"});
 inline std::string engine_name(Engine engine) {
   return std::string(kEngineNames[static_cast<size_t>(engine)]);
 }
@@ -26,6 +35,7 @@ struct EngineCosts {
 
 #include "machine/cost/engines.def"
 };
+/// No run of DeepSpeed's was fitted to. It runs the same models as FSDP, and is given its costs.
 EngineCosts costs_of(Engine engine);
 
 /// Times work as an engine runs it, in the midst of a model: no weight is in the cache, and a

@@ -36,6 +36,7 @@ struct StateBytes {
   double sent_gradient = 0;
   double master = 0;  // an fp32 copy of a narrower weight
   double moments = 0;
+  double update = 0;  // held only while the optimiser runs, when the activations have gone
 };
 
 /// One microbatch through a whole model: all that a pipeline or a sharding needs to know of it,
@@ -47,6 +48,9 @@ struct Microbatch {
   PartSizes head;
   StateBytes state;
   bool has_frozen_weights = false;
+  // Shards that lie in the host's memory, and cross PCIe for each microbatch.
+  bool offloads_gradients = false;
+  bool offloads_weights = false;
   double transient_bytes = 0;  // of activations, which a stage holds for one layer at a time
   double other_bytes = 0;
   double boundary_bytes = 0;  // that one stage sends to the next

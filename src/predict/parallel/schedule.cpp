@@ -4,6 +4,7 @@
 
 #include "base/numbers.h"
 #include "job/gradients.h"
+#include "machine/hardware/rates.h"
 
 namespace ridgeline {
 namespace {
@@ -69,18 +70,21 @@ class Stage {
     const double own = held(kParameters, true);
     const double master = state_.master * own;
     double weights = held(kWeights, zero_ == 3);
-    double gradients = state_.kept_gradient * held(kParameters, zero_ >= 2);
+    double gradients =
+        microbatch_.offloads_gradients ? 0 : state_.kept_gradient * held(kParameters, zero_ >= 2);
     if (zero_ == 3) {
       // A sharded master is the only lasting copy. One layer is gathered ahead of another.
-      if (master > 0 && !microbatch_.has_frozen_weights) weights = 0;
+      if ((master > 0 && !microbatch_.has_frozen_weights) || microbatch_.offloads_weights)
+        weights = 0;
       weights += master + ends_.dense_bytes + 2 * (layer_.dense_bytes + layer_.expert_bytes);
     }
-    if (zero_ >= 2 && shards_ > 1)
+    if (zero_ >= 2 && (shards_ > 1 || microbatch_.offloads_gradients))
       gradients += state_.working *
                    (ends_.dense_parameters + layer_.dense_parameters + layer_.expert_parameters);
     const double activations = in_flight() * layers_ * layer_.saved_bytes +
                                microbatch_.transient_bytes +
                                (is_last_ ? microbatch_.head.saved_bytes : 0);
+    gradients += std::max(0.0, state_.update * own - activations);
     return {weights / kBytesPerMib,
             gradients / kBytesPerMib,
             (state_.moments * own + (zero_ == 3 ? 0 : master)) / kBytesPerMib,
@@ -96,6 +100,7 @@ class Stage {
     if (zero_ == 3) exposed_ns += beside(part.forward_ns, gathers_ns());
     if (zero_ >= 2)
       exposed_ns += beside(part.backward_ns, scatters_ns() + (zero_ == 3 ? gathers_ns() : 0));
+    exposed_ns += offloading_ns(part);
     double host_ns = part.host_ns + sharding_host_ns(layers_, layout_);
     if (is(Engine::kNanotron) && layout_.pipeline > 1)
       host_ns =
@@ -159,6 +164,15 @@ class Stage {
     const double rest_ns = collectives_ns - bare_ns;
     return bare_ns + std::max(0.0, rest_ns - kernels_ns) +
            contention_ns(kernels_ns, rest_ns, platform_.costs);
+  }
+
+  /// Weights come from the host for each pass, and gradients go back, beside the kernels.
+  double offloading_ns(const PartTimes& part) const {
+    if (!microbatch_.offloads_gradients) return 0;
+    const double rate = pcie_bytes_per_ns(*platform_.machine.gpu);
+    const double fetch_ns = microbatch_.offloads_weights ? held(kWeights, true) / rate : 0;
+    const double return_ns = state_.kept_gradient * held(kParameters, true) / rate;
+    return beside(part.forward_ns, fetch_ns) + beside(part.backward_ns, fetch_ns + return_ns);
   }
 
   double among(Collective op, double bytes, double gpus, double stride) const {
@@ -250,6 +264,10 @@ MemoryUse peak_memory(const Microbatch& microbatch, const Layout& layout,
   if (layout.pipeline == 1) return last;
   const MemoryUse first = Stage(microbatch, layout, platform, cut.others, false).memory();
   return first.total_mib() > last.total_mib() ? first : last;
+}
+
+double last_stage_layers(const Microbatch& microbatch, const Layout& layout, Engine engine) {
+  return cut_layers(microbatch, layout, engine).last;
 }
 
 ParallelStep schedule_step(const Microbatch& microbatch, const Layout& layout,

@@ -16,6 +16,9 @@ namespace ridgeline {
 /// Of the fullest GPU. It needs none of the microbatch's times.
 MemoryUse peak_memory(const Microbatch& microbatch, const Layout& layout, const Platform& platform);
 
+/// The layers of the stage that has the head. The other stages share the rest evenly.
+double last_stage_layers(const Microbatch& microbatch, const Layout& layout, Engine engine);
+
 struct ParallelStep {
   TrainingTime time;  // of the mean GPU
   // The parts of its communication that the microbatch did not have.

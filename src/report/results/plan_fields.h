@@ -11,6 +11,7 @@ void list_placement(List& field, const PlanCase& of) {
   field("gpus", of.gpus, "in all");
   field("layout", of.layout, "in words");
   field("engine", of.engine);
+  field("engine_version", of.engine_version, "that `launch` is written for");
   field("tensor_parallel", of.tensor_parallel);
   field("pipeline_parallel", of.pipeline_parallel);
   field("expert_parallel", of.expert_parallel);
@@ -29,7 +30,9 @@ void list_outcome(List& field, const PlanCase& of) {
   field("fits", of.fits);
   field("obstacle", or_null(of.obstacle), "the limit that it breaks");
   field("lost_because", or_null(of.lost_because), "why the first case is better");
-  field("launch", of.launch, "the engine's flags");
+  field("launch", of.launch, "the command, with words in capitals to fill in");
+  field("launch_file", or_null(of.launch_file), "the name of a file of settings that it reads");
+  field("launch_file_text", or_null(of.launch_file_text));
   field("basis", of.basis, "`validated` only if nothing is unchecked");
   field("unchecked", of.unchecked, "what it uses that no measurement has checked");
 }
@@ -85,6 +88,7 @@ void list_fields(List& field, const TrainingCase& of) {
   field("microbatches", of.microbatches, "of each replica in a step");
   field("recompute", of.recompute);
   field("recomputed_layers", of.recomputed_layers, "whole ones; Megatron may need only some");
+  field("host_memory_gib", of.host_memory_gib, "that each host holds, with `--offload`");
   field("step_ms", of.step_ms);
   field("step_ms_range", of.step_ms_range);
   field("time", of.time, "its parts add up to the step");

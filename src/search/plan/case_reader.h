@@ -76,6 +76,11 @@ class CaseReader {
     return static_cast<Engine>(static_cast<size_t>(first - kEngineNames.begin()) + place);
   }
 
+  /// After the changes that the cells make to it. They must supply what its config leaves unknown.
+  Transformer model(const std::string& name, bool has_cache) const;
+  /// Such as 2e12, 300B or 2T.
+  std::optional<double> large_count(std::string_view column) const;
+
   /// The GPU after the changes in "set".
   Gpu changed(const Gpu& listed) const {
     std::vector<std::string> settings;

@@ -29,7 +29,8 @@ Transformer model_of(const CaseReader& given) {
     throw Error(
         "the model is missing. Give --model, with its config.json or a name such as llama3-8b.");
   Transformer model =
-      read_transformer(given.text("model").empty() ? "gpt2" : std::string(given.text("model")));
+      given.model(given.text("model").empty() ? "gpt2" : std::string(given.text("model")),
+                  mode_in(given) >= Mode::kPrefill);
   const double widening = given.maybe("hidden").value_or(model.hidden) / model.hidden;
   const double heads =
       given.maybe("heads").value_or(std::max(1.0, std::round(model.heads * widening)));
@@ -40,6 +41,14 @@ Transformer model_of(const CaseReader& given) {
   model.ffn = given.maybe("ffn").value_or(std::round(model.ffn * widening));
   model.expert_ffn = given.maybe("ffn").value_or(std::round(model.expert_ffn * widening));
   model.shared_ffn = std::round(model.shared_ffn * widening);
+  for (Transformer::Layer& layer : model.pattern) {
+    layer.ffn = given.maybe("ffn").value_or(std::round(layer.ffn * widening));
+    layer.heads = std::ceil(layer.heads * heads / model.heads);
+    layer.kv_heads =
+        given.kv_heads(heads).value_or(std::ceil(layer.kv_heads * heads / model.heads));
+    layer.head_size = given.maybe("head_dim").value_or(layer.head_size);
+  }
+  if (model.latent.kv_rank == 0 && given.maybe("head_dim")) model.value_size = 0;
   model.layers = given.maybe("layers").value_or(model.layers);
   model.vocabulary = given.maybe("vocab").value_or(model.vocabulary);
   model.hidden = std::round(model.hidden * widening);
@@ -189,7 +198,7 @@ Estimated estimate_transformer(const CaseReader& given, const Gpu& listed) {
                             : is_plain ? run_eagerly(given, model, step, layout, platform)
                                        : serve(given, model, step, layout, platform);
   const Gpu& gpu = *platform.machine.gpu;
-  const Range range = priced.range.value_or(range_about(priced.ms, gpu));
+  const Range range = priced.range.value_or(range_about(priced.ms, platform, model));
   return {.time_us = 1e3 * priced.ms,
           .time_us_range = {1e3 * range.low, 1e3 * range.high},
           .basis = name_of(Basis::kModelled),

@@ -36,11 +36,16 @@ constexpr auto kColumns = std::to_array<EstimateColumn>({
     {"nodes", "N", "collectives", "that share those GPUs (default: 1)"},
     {"network_gb_s", "X", "collectives, transformer", "between nodes, for each GPU"},
     {"model", "FILE|NAME", "transformer",
-     "its Hugging Face config.json, or a name such as llama3-8b"},
+     "its config.json or folder, its name on the Hub, or a name such as llama3-8b"},
+    {"model_keys", "KEY=VALUE;...", "transformer", "in place of its config's; null removes one"},
+    {"model_parameters", "COUNT", "transformer",
+     "its size, as in 120B, if its config is not understood"},
+    {"model_cache_bytes", "N", "transformer",
+     "likewise, a token's cache in all layers, at 16 bits"},
     {"mode", "MODE", "transformer", "train (default), forward, prefill or decode"},
     {"engine", "NAME", "transformer",
-     "as in plan: megatron (default), torchtitan, nanotron or fsdp to train; vllm (default), "
-     "sglang, "
+     "as in plan: megatron (default), torchtitan, nanotron, fsdp or deepspeed to train; vllm "
+     "(default), sglang, "
      "trtllm or pytorch to serve"},
     {"seq_len", "N", "transformer", "tokens of each sample (default: 1024)"},
     {"layers", "N", "transformer", "its depth, in place of the config's"},

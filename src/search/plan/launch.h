@@ -1,18 +1,19 @@
 #pragma once
 
-#include <string>
-
+#include "ridgeline/results/plan.h"
 #include "search/plan/replica.h"
 #include "search/plan/training_step.h"
 
 namespace ridgeline {
 
-// The flags that give an engine a layout. What is not a flag follows as a comment.
+// Each sets a case's command, and any file of settings that it reads. Between them they hold all
+// that the case's memory was planned on.
 
-/// Of one replica.
-std::string launch_line(const ServingRequest& request, const Precision& precision,
-                        const Layout& layout, const Replica& replica);
-std::string launch_line(const TrainingRequest& request, const TrainingLayout& layout,
-                        const Cluster& cluster);
+/// For one replica.
+void write_launch(const ServingRequest& request, const Platform& platform,
+                  const Precision& precision, const Layout& layout, const Replica& replica,
+                  PlanCase& found);
+void write_launch(const TrainingRequest& request, const Platform& platform,
+                  const TrainingLayout& layout, double last_stage_layers, PlanCase& found);
 
 }  // namespace ridgeline

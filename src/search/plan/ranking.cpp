@@ -7,6 +7,7 @@
 #include "job/basis.h"
 #include "job/memory/fit.h"
 #include "machine/hardware/rates.h"
+#include "search/plan/engine_rules.h"
 
 namespace ridgeline {
 namespace {
@@ -36,6 +37,10 @@ Violation memory_violation(const MemoryUse& use, const Gpu& gpu) {
                       format_figure(use.total_mib() / 1024), format_figure(room / 1024))};
 }
 
+Violation rejection(std::string why) {
+  return why.empty() ? Violation() : Violation{kRejected, std::move(why)};
+}
+
 std::vector<double> choices(Given given, double limit) {
   if (given) return {*given};
   std::vector<double> powers{1};
@@ -48,6 +53,7 @@ void complete(PlanCase& found, const GpuOption& option, const PlanRequest& reque
   constexpr double kSecondsPerHour = 3600;
   found.gpu = option.gpu().name;
   found.engine = engine_name(request.engine());
+  found.engine_version = engine_version(request.engine());
   found.memory_gib = (found.memory.total_mib() + found.memory.fragmentation_mib) / 1024;
   found.fits = fits(found.memory, option.gpu());
   found.gpu_hours_per_million_tokens = 1e6 / found.tokens_s_gpu / kSecondsPerHour;
@@ -60,13 +66,24 @@ void complete(PlanCase& found, const GpuOption& option, const PlanRequest& reque
   if (!is_fitted(option.gpu(), request.engine()) || option.is_redesigned)
     found.unchecked.emplace_back(kUncheckedGpu);
   if (request.model.indexer.keys > 0) found.unchecked.emplace_back("sparse attention");
+  if (request.model.vision_parameters > 0 && !serves(request.engine()))
+    found.unchecked.emplace_back("the vision tower, which is left out");
   if (request.is_calibrated) found.unchecked.emplace_back("calibration");
   if (!request.model.warnings.empty()) found.unchecked.emplace_back("this config");
   found.basis = name_of(found.unchecked.empty() ? Basis::kValidated : Basis::kModelled);
 }
 
-Range range_about(double time_ms, const Gpu& gpu) {
-  const double spread = std::exp(is_like_fitted(gpu) ? kPlanUncertainty : kUnfittedPlanUncertainty);
+Range range_about(double time_ms, const Platform& platform, const Transformer& model,
+                  Offload offload) {
+  const Gpu& gpu = *platform.machine.gpu;
+  const Engine engine = platform.engine;
+  // nanotron's runs were fitted to, but scatter as widely.
+  const bool is_unfitted = !is_like_fitted(gpu) || offload != Offload::kNothing ||
+                           engine == Engine::kDeepspeed || engine == Engine::kNanotron ||
+                           (!serves(engine) && model.experts > 1);
+  const double spread = std::exp(is_unfitted              ? kUnfittedPlanUncertainty
+                                 : is_fitted(gpu, engine) ? kPlanUncertainty
+                                                          : kUnlistedPlanUncertainty);
   return {time_ms / spread, time_ms * spread};
 }
 

@@ -30,6 +30,9 @@ struct Violation {
 };
 /// Whatever else it does, a case that does not fit is further off than one that does.
 Violation memory_violation(const MemoryUse& use, const Gpu& gpu);
+/// Further off still is one that its engine would not start. No violation if `why` is empty.
+Violation rejection(std::string why);
+inline constexpr double kRejected = 1e15;
 
 /// The value that was given, or else the powers of two up to `limit`.
 std::vector<double> choices(Given given, double limit);
@@ -39,7 +42,8 @@ inline bool divides(double part, double whole) { return std::fmod(whole, part) =
 void complete(PlanCase& found, const GpuOption& option, const PlanRequest& request,
               Violation violation);
 /// Of a token's time, or a step's.
-Range range_about(double time_ms, const Gpu& gpu);
+Range range_about(double time_ms, const Platform& platform, const Transformer& model,
+                  Offload offload = Offload::kNothing);
 /// "8 x H200, as 2 x TP4"
 std::string describe_case(const PlanCase& found);
 /// "costs 12% more", against the best case.

@@ -50,7 +50,16 @@ double routing_evenness(const Transformer& model, const EngineCosts& costs) {
          model.active_experts / std::max(1.0, model.experts - model.active_experts);
 }
 
+Dtype usual_cache_type(const Transformer& model, const Precision& precision, const Gpu& gpu) {
+  const bool is_narrow = element_bytes(precision.dtype) < 2 ||
+                         precision.quantisation.has_fp8_cache ||
+                         model.has(Transformer::Mixer::kCompressed);
+  return is_narrow && tensor_flop_per_ns(gpu, Dtype::kFp8) > 0 ? Dtype::kFp8 : Dtype::kBf16;
+}
+
 Transformer one_layer_of(Transformer model) {
+  model.token_cache_bytes /= model.layers;
+  model.vision_parameters = 0;
   model.pattern = {model.layer(static_cast<size_t>(model.layers) - 1)};
   model.layers = 1;
   model.ties_embeddings = true;
@@ -65,7 +74,8 @@ Replica::Replica(const ServingRequest& request, const Platform& platform,
       platform_(platform),
       model_(request.model),
       dtype_(precision.dtype),
-      kv_dtype_(request.kv_dtype.value_or(element_bytes(dtype_) < 2 ? Dtype::kFp8 : Dtype::kBf16)),
+      kv_dtype_(
+          request.kv_dtype.value_or(usual_cache_type(model_, precision, *platform.machine.gpu))),
       layout_(layout) {
   model_.quantisation = precision.quantisation;
   if (request.draft_tokens > 0) drafter_ = request.draft_model.value_or(one_layer_of(model_));
@@ -103,9 +113,19 @@ MemoryUse Replica::memory(double requests) const {
   return use;
 }
 
+MemoryUse Replica::least_memory() const {
+  MemoryUse use = memory(1);
+  use.kv_cache_mib =
+      std::max(use.kv_cache_mib, cache_bytes(request_.longest_tokens()) / kBytesPerMib);
+  return use;
+}
+
 double Replica::max_requests() const {
-  const double allowed = request_.max_requests.value_or(
-      request_.concurrency.value_or(kDefaultMaxRequests * batches()));
+  // Each request that runs has a token in every pass, and its drafts.
+  const double in_a_pass = std::floor(request_.batch_tokens / (1 + request_.draft_tokens));
+  const double allowed = std::min(in_a_pass * layout_.replicas(),
+                                  request_.max_requests.value_or(request_.concurrency.value_or(
+                                      kDefaultMaxRequests * batches())));
   // What does not fit is timed as if it did.
   return cache_requests_ < 1 ? allowed : std::min(allowed, std::floor(cache_requests_));
 }

@@ -20,6 +20,8 @@ class Replica {
   Dtype kv_dtype() const { return kv_dtype_; }
   /// Of one GPU, with so many requests on the replica.
   MemoryUse memory(double requests) const;
+  /// With the longest request alone, without room for which no engine starts.
+  MemoryUse least_memory() const;
   /// That the cache has pages for. Under 1, the model does not fit.
   double cache_requests() const { return cache_requests_; }
   /// That it runs at once, at most.

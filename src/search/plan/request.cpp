@@ -6,14 +6,20 @@
 #include "machine/hardware/rates.h"
 #include "predict/prices.h"
 #include "search/plan/case_reader.h"
+#include "search/plan/engine_rules.h"
 
 namespace ridgeline {
 namespace {
 
 constexpr auto kPlanColumns = std::to_array<EstimateColumn>({
-    {"model", "FILE|NAME", "", "A Hugging Face config.json, or a name such as llama3-70b"},
+    {"model", "FILE|NAME", "",
+     "A config.json or its folder, a name on the Hub, or a name such as llama3-70b"},
+    {"model_keys", "KEY=VALUE;...", "", "In place of its config's; null removes one"},
+    {"model_parameters", "COUNT", "", "Its size, as in 120B, if its config is not understood"},
+    {"model_cache_bytes", "N", "serve", "Likewise, a token's cache in all layers, at 16 bits"},
     {"engine", "NAME", "",
-     "vllm (default), sglang or trtllm; megatron (default), torchtitan, nanotron or fsdp"},
+     "vllm (default), sglang or trtllm; megatron (default), torchtitan, nanotron, fsdp or "
+     "deepspeed"},
     {"weights", "TYPE,...", "",
      "bf16, fp8, int8, fp4, mxfp4 or int4 (default: the config's); fp32 (default) or bf16 to "
      "train"},
@@ -38,7 +44,8 @@ constexpr auto kPlanColumns = std::to_array<EstimateColumn>({
     {"max_tpot_ms", "MS", "serve", "The limit on the time for each later token"},
     {"percentile", "N", "serve",
      "Of the requests, that must keep to the limits: 50, 90 (default) or 99"},
-    {"kv_dtype", "TYPE", "serve", "bf16 or fp8 (default: fp8 if the arithmetic is narrow)"},
+    {"kv_dtype", "TYPE", "serve",
+     "bf16 or fp8 (default: fp8 if the checkpoint says so, or the arithmetic is narrow)"},
     {"max_batch_tokens", "N", "serve", "In one pass; a longer prompt is cut (default: 8192)"},
     {"max_requests", "N", "serve", "That one server runs at once (default: 1024 for each batch)"},
     {"prefix_len", "N", "serve", "Tokens that all prompts begin with, and that are cached"},
@@ -58,6 +65,8 @@ constexpr auto kPlanColumns = std::to_array<EstimateColumn>({
     {"chunks", "N", "train", "Of the model in each stage, in an interleaved pipeline"},
     {"recompute", "WHAT", "train", "none, selective or layers"},
     {"compile", "yes|no", "train", "torch.compile, in torchtitan (default: yes) or fsdp (no)"},
+    {"optimizer", "NAME", "train", "adam (default), or adam8bit"},
+    {"offload", "WHAT", "train", "Keep in the host's memory: none (default), optimizer or all"},
     {"lora_rank", "N", "train", "Train only adapters of this rank"},
 });
 
@@ -103,12 +112,6 @@ std::vector<Gpu> gpus_named(std::string_view names) {
   return named;
 }
 
-/// None runs on a card with no tensor cores, and TensorRT-LLM only on NVIDIA's, from Ampere on.
-bool runs_on(Engine engine, const Gpu& gpu) {
-  return engine == Engine::kTrtllm ? compute_capability(gpu) >= 8
-                                   : tensor_flop_per_ns(gpu, Dtype::kFp16) > 0;
-}
-
 void keep_gpus_with(Dtype dtype, PlanRequest& request) {
   std::erase_if(request.options, [&](const GpuOption& option) {
     const bool lacks = element_bytes(dtype) < 2 && tensor_flop_per_ns(option.gpu(), dtype) == 0;
@@ -128,7 +131,7 @@ void read_shared(const CaseReader& given, Engine engine, std::span<const std::st
   if (request.model_name.empty())
     throw Error(
         "the model is missing. Give --model, with its config.json or a name such as llama3-8b.");
-  request.model = read_transformer(request.model_name);
+  request.model = given.model(request.model_name, serves(engine));
   request.names_gpus = !is_one_of(lower_case(given.text("gpu")), {"", "all"});
   const Prices prices(price_entries);
   for (const Gpu& gpu : request.names_gpus ? gpus_named(given.text("gpu")) : gpus()) {
@@ -136,8 +139,7 @@ void read_shared(const CaseReader& given, Engine engine, std::span<const std::st
       if (!request.names_gpus) continue;
       request.warnings.push_back(
           {"unsupported-gpu", 1,
-           fmt::format("{} is not known to run on {}. It is planned as if it did.",
-                       engine_name(engine), gpu.name)});
+           fmt::format("{} does not run on {}.", engine_name(engine), gpu.name)});
     }
     request.options.push_back(
         {given.platform(gpu, engine), prices.of(gpu.name), !given.text("set").empty()});
@@ -176,20 +178,22 @@ void warn_of_length(double tokens, PlanRequest& request) {
                                           request.model_name, allowed, tokens)});
 }
 
-Precision precision_named(std::string_view name, const Transformer& model) {
+/// The checkpoint's own, if that is of the type.
+Precision precision_named(std::string_view given, const Transformer& model) {
   const std::vector<std::string> names{"bf16", "fp16",  "fp32",  "fp8", "int8",
                                        "fp4",  "nvfp4", "mxfp4", "int4"};
-  constexpr std::array kTypes{Dtype::kBf16, Dtype::kFp16, Dtype::kFp32, Dtype::kFp8, Dtype::kInt8,
-                              Dtype::kFp4,  Dtype::kFp4,  Dtype::kFp4,  Dtype::kInt4};
-  const size_t place =
-      CaseReader({{"weights", std::string(trimmed(name))}}).choice("weights", names);
-  const Dtype type = kTypes[place];
-  const bool is_packed = is_one_of(names[place], {"mxfp4", "int4"});
+  const std::string& name =
+      names[CaseReader({{"weights", std::string(trimmed(given))}}).choice("weights", names)];
+  Precision own = own_precision(model);
+  if (own.name == name || (own.name == "fp4" && name == "nvfp4")) return own;
+  const WeightFormat format = format_named(name);
+  if (!format)
+    return {name, CaseReader({{"weights", name}}).dtype("weights"), {}, !model.quantisation.main};
   // Published 4-bit models with experts leave all else wide.
-  const bool is_experts_only = element_bytes(type) < 1 && model.experts > 1;
-  return {names[place],
-          is_packed ? Dtype::kBf16 : type,
-          {is_experts_only ? Dtype::kBf16 : type, type, !is_packed}};
+  LayerFormats layer;
+  if (format.bytes >= 1 || model.experts == 1) layer.formats.fill(format);
+  layer[Matrix::kExperts] = format;
+  return {name, format.narrows_inputs ? format.dtype : Dtype::kBf16, {format, {layer}}};
 }
 
 void read_drafting(const CaseReader& given, ServingRequest& request) {
@@ -200,17 +204,17 @@ void read_drafting(const CaseReader& given, ServingRequest& request) {
   request.acceptance = up_to(given, "acceptance", 1).value_or(0.7);
   if (given.text("draft_model").empty()) return;
   request.draft_model = read_transformer(std::string(given.text("draft_model")));
+  if (const std::vector<ConfigGap>& gaps = request.draft_model->gaps; !gaps.empty())
+    throw Error(fmt::format("{}: {}. Give another --draft-model, or leave it out.",
+                            given.text("draft_model"), gaps[0].what));
   append(request.model.warnings, request.draft_model->warnings);
 }
 
-Given token_count(std::string_view text) {
-  if (text.empty()) return std::nullopt;
-  double count = 0;
-  const std::string unit =
-      lower_case(trimmed({std::from_chars(text.begin(), text.end(), count).ptr, text.end()}));
-  count *= unit.empty() ? 1 : unit == "m" ? 1e6 : unit == "b" ? 1e9 : unit == "t" ? 1e12 : 0;
-  if (count >= 1 && count <= 1e18 && (!unit.empty() || count == std::floor(count))) return count;
-  throw Error(fmt::format("--tokens takes a count such as 2e12, 300B or 2T, and not '{}'.", text));
+void read_optimizer(const CaseReader& given, TrainingRequest& request) {
+  request.has_8_bit_moments = given.choice("optimizer", {"adam", "adam8bit"}) == 1;
+  request.offload = static_cast<Offload>(given.choice("offload", {"none", "optimizer", "all"}));
+  if (request.has_8_bit_moments && request.offload != Offload::kNothing)
+    throw Error("8-bit optimisers run on the GPU. Leave out --offload, or --optimizer.");
 }
 
 void read_trained_weights(const CaseReader& given, TrainingRequest& request) {
@@ -222,7 +226,7 @@ void read_trained_weights(const CaseReader& given, TrainingRequest& request) {
     return;
   }
   request.has_fp32_state = given.choice("weights", {"fp32", "bf16"}) == 0;
-  if (request.model.quantisation != Quantisation())
+  if (request.model.quantisation.main)
     request.assumptions.emplace_back(
         "The config's quantisation is left out, as all weights are trained.");
   request.model.quantisation = {};
@@ -233,12 +237,17 @@ void read_trained_weights(const CaseReader& given, TrainingRequest& request) {
 std::span<const EstimateColumn> plan_columns() { return kPlanColumns; }
 
 Precision own_precision(const Transformer& model) {
-  Quantisation own = model.quantisation;
-  if (own.expert_weights == Dtype::kUnknown) return precision_named("bf16", model);
-  if (own.weights == Dtype::kUnknown) own.weights = Dtype::kBf16;
-  const bool is_mx = own.expert_weights == Dtype::kFp4 && !own.narrows_inputs;
-  return {is_mx ? "mxfp4" : std::string(dtype_name(own.expert_weights)),
-          own.narrows_inputs ? own.expert_weights : Dtype::kBf16, own};
+  const WeightFormat& main = model.quantisation.main;
+  const std::string name = !main                           ? "bf16"
+                           : main == format_named("mxfp4") ? "mxfp4"
+                                                           : std::string(dtype_name(main.dtype));
+  return {name, main.narrows_inputs ? main.dtype : Dtype::kBf16, model.quantisation, true};
+}
+
+double ServingRequest::longest_tokens() const {
+  const double usual = input_tokens + output_tokens;
+  const double longest = std::round(usual * (1 + length_spread));
+  return usual <= model.positions ? std::min(longest, model.positions) : longest;
 }
 
 void check_heads(const Transformer& model, double tensor) {
@@ -310,13 +319,14 @@ TrainingRequest training_request(const Cells& cells, std::span<const std::string
   request.length = required(given, "seq_len", kMaxSamples);
   warn_of_length(request.length, request);
   request.batch = required(given, "batch", kMaxSamples);
-  request.tokens = token_count(given.text("tokens"));
+  request.tokens = given.large_count("tokens");
   refuse_unless(request.tokens.has_value(), given, "max_days", "it goes with --tokens");
   request.max_days = given.maybe("max_days").value_or(INFINITY);
   request.dtype = std::array{Dtype::kBf16, Dtype::kFp16, Dtype::kFp8,
                              Dtype::kFp4}[given.choice("dtype", {"bf16", "fp16", "fp8", "fp4"})];
   keep_gpus_with(request.dtype, request);
   read_trained_weights(given, request);
+  read_optimizer(given, request);
   request.compiles = given.text("compile").empty() ? engine == Engine::kTorchtitan
                                                    : given.choice("compile", {"no", "yes"}) == 1;
   if (request.compiles && (engine == Engine::kMegatron || engine == Engine::kNanotron))

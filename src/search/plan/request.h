@@ -48,6 +48,7 @@ struct Precision {
   std::string name;
   Dtype dtype = Dtype::kBf16;  // of the arithmetic
   Quantisation quantisation;
+  bool is_own = false;  // as the checkpoint has it
 };
 
 /// As its config stores it.
@@ -72,9 +73,15 @@ struct ServingRequest : PlanRequest {
   std::optional<Transformer> draft_model;
   bool prefills_apart = false;
   Given prefill_gpus;
+
+  /// Of any request, with its answer.
+  double longest_tokens() const;
 };
 
 enum class Recomputation : uint8_t { kNothing, kSelective, kLayers };
+
+/// What the host keeps: the optimiser's state, or the weights and gradients too.
+enum class Offload : uint8_t { kNothing, kOptimizer, kAll };
 
 struct TrainingRequest : PlanRequest {
   double length = 0;
@@ -83,6 +90,8 @@ struct TrainingRequest : PlanRequest {
   double max_days = INFINITY;
   Dtype dtype = Dtype::kBf16;
   bool has_fp32_state = true;
+  bool has_8_bit_moments = false;
+  Offload offload = Offload::kNothing;
   bool compiles = false;
   bool fuses_attention = true;
   double lora_rank = 0;

@@ -7,7 +7,9 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "job/memory/fit.h"
 #include "ridgeline/error.h"
+#include "search/plan/engine_rules.h"
 #include "search/plan/launch.h"
 #include "search/plan/plans.h"
 #include "search/plan/ranking.h"
@@ -110,7 +112,7 @@ class Pool {
   }
 
   Violation violation_of(const std::vector<double>& times_ms, double max_ms,
-                      std::string_view what) const {
+                         std::string_view what) const {
     if (std::isinf(max_ms)) return {};
     const double usual_ms = mean_of(times_ms);
     const double tail_ms = quantile(times_ms, request_.percentile / 100);
@@ -203,16 +205,25 @@ std::vector<std::string> unchecked_in(const ServingRequest& request, const Layou
   return unchecked;
 }
 
+/// What would keep a server from starting.
+Violation obstacle_to(const ServingRequest& request, const Gpu& gpu, const Precision& precision,
+                      const Layout& layout, const Replica& replica) {
+  const Violation no_room = memory_violation(replica.least_memory(), gpu);
+  Violation rejected = rejection(why_rejected(request, gpu, precision, layout, replica.kv_dtype()));
+  rejected.factor += no_room.factor;
+  return rejected.text.empty() ? no_room : rejected;
+}
+
 Candidate<ServingCase> try_server(const ServingRequest& request, const GpuOption& option,
                                   const Precision& precision, const Layout& layout,
                                   Replica& replica) {
   using Role = Pool::Role;
-  const Violation no_room = memory_violation(replica.memory(1), option.gpu());
+  const Violation obstacle = obstacle_to(request, option.gpu(), precision, layout, replica);
   const double limit =
       std::floor(request.gpus.value_or(std::max(kMaxSearchedGpus, 2 * layout.gpus)) / layout.gpus);
   const auto fill = [&](Role role, Given replicas, double room) {
     Pool pool(request, replica, role);
-    return replicas || no_room ? pool.with(replicas.value_or(1)) : pool.fewest(room);
+    return replicas || obstacle ? pool.with(replicas.value_or(1)) : pool.fewest(room);
   };
   Pool::Trial prefill{.replicas = 0};
   if (request.prefills_apart)
@@ -237,7 +248,7 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const GpuOption
   found.weights = precision.name;
   found.kv_dtype = dtype_name(replica.kv_dtype());
   found.tpot_ms = mean_of(served.tpot_ms);
-  found.tpot_ms_range = range_about(found.tpot_ms, option.gpu());
+  found.tpot_ms_range = range_about(found.tpot_ms, option.platform, request.model);
   found.tpot = percentiles_of(served.tpot_ms);
   found.ttft_ms = mean_of(ttft_ms);
   const double spread = std::exp(kFirstTokenUncertainty);
@@ -247,15 +258,16 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const GpuOption
   found.tokens_s_gpu = found.requests_per_s * request.output_tokens / found.gpus;
   found.running_requests = served.running_requests;
   found.most_requests = std::max(0.0, std::floor(replica.cache_requests()));
-  found.memory =
-      replica.memory(no_room ? 1 : std::min(served.running_requests, found.most_requests));
+  found.memory = fits(replica.least_memory(), option.gpu())
+                     ? replica.memory(std::min(served.running_requests, found.most_requests))
+                     : replica.least_memory();
   found.power_w =
       replica.idle_w() +
       (prefill.replicas * prefill.served.active_w + decode.replicas * served.active_w) / replicas;
   found.why_not_fewer = decode.why_not_fewer.empty() ? prefill.why_not_fewer : decode.why_not_fewer;
-  found.launch = launch_line(request, precision, layout, replica);
+  write_launch(request, option.platform, precision, layout, replica, found);
   found.unchecked = unchecked_in(request, layout, option.platform, precision);
-  const Violation violation = no_room ? no_room
+  const Violation violation = obstacle ? obstacle
                               : prefill.violation.factor > decode.violation.factor
                                   ? prefill.violation
                                   : decode.violation;
@@ -265,7 +277,7 @@ Candidate<ServingCase> try_server(const ServingRequest& request, const GpuOption
           describe_server(layout, 1, 0) + precision.name};
 }
 
-/// Layouts that do not fit are timed only if none does.
+/// Layouts that would not start are timed only if none would.
 void search_servers(const ServingRequest& request, const GpuOption& option,
                     const Precision& precision, SearchResult<ServingCase>& result) {
   std::vector<Layout> layouts = serving_layouts(request, option.platform);
@@ -280,13 +292,13 @@ void search_servers(const ServingRequest& request, const GpuOption& option,
     if (roomy.contains({layout.tensor, layout.expert})) continue;
     ++result.tried;
     Replica replica(request, option.platform, precision, layout);
-    const MemoryUse least = replica.memory(1);
-    if (least.total_mib() < spare_mib(least, option.gpu()))
-      roomy.emplace(layout.tensor, layout.expert);
-    if (const Violation no_room = memory_violation(least, option.gpu())) {
-      if (!nearest || no_room.factor < nearest->first) nearest = {no_room.factor, layout};
+    if (const Violation obstacle = obstacle_to(request, option.gpu(), precision, layout, replica)) {
+      if (!nearest || obstacle.factor < nearest->first) nearest = {obstacle.factor, layout};
       continue;
     }
+    const MemoryUse least = replica.least_memory();
+    if (least.total_mib() < spare_mib(least, option.gpu()))
+      roomy.emplace(layout.tensor, layout.expert);
     has_fitted = true;
     Candidate<ServingCase> candidate = try_server(request, option, precision, layout, replica);
     if (candidate.violation == 0) enough_gpus = std::min<double>(enough_gpus, candidate.found.gpus);
@@ -327,10 +339,8 @@ void add_serving_assumptions(const ServingRequest& request, ServingPlan& plan) {
   if (request.draft_tokens > 0)
     plan.assumptions.push_back(fmt::format("Each draft is accepted with a chance of {}.",
                                            format_percent(request.acceptance)));
-  if (any_in(request.precisions, [&](const Precision& one) {
-        return element_bytes(one.quantisation.expert_weights) < 2 &&
-               one.quantisation.expert_weights != request.model.quantisation.expert_weights;
-      }))
+  if (any_in(request.precisions,
+             [&](const Precision& one) { return one.quantisation.main && !one.is_own; }))
     plan.assumptions.emplace_back("Quantising leaves the model good enough. That is not checked.");
 }
 

@@ -10,6 +10,7 @@
 #include "machine/cost/failures.h"
 #include "machine/hardware/rates.h"
 #include "ridgeline/error.h"
+#include "search/plan/engine_rules.h"
 #include "search/plan/launch.h"
 #include "search/plan/plans.h"
 #include "search/plan/ranking.h"
@@ -72,7 +73,7 @@ class TrainingSearch {
     constexpr double kWidestTensor = 8;
     constexpr double kMinContext = 4096;
     constexpr double kMaxWays = 64;
-    const bool only_shards = engine_ == Engine::kFsdp;
+    const bool only_shards = engine_ == Engine::kFsdp || engine_ == Engine::kDeepspeed;
     const bool has_all = engine_ == Engine::kMegatron || engine_ == Engine::kTorchtitan;
     std::vector<TrainingLayout> found;
     const double node = offer_.platform.cluster.gpus_per_node;
@@ -112,6 +113,9 @@ class TrainingSearch {
     if (engine_ == Engine::kNanotron || (engine_ == Engine::kMegatron && layout.pipeline > 1))
       stages = {0, 1};
     if (layout.peers() == 1) stages = {0};
+    if (engine_ == Engine::kDeepspeed) stages = {1, 2, 3};
+    if (request_.offload == Offload::kAll) stages = {3};
+    if (engine_ == Engine::kMegatron && needs_precision_aware_optimizer(request_)) stages = {1};
     const double in_node = std::floor(offer_.platform.cluster.gpus_per_node / layout.tensor);
     std::vector<std::pair<double, double>> found;
     for (const double zero : request_.zero ? std::vector{*request_.zero} : stages) {
@@ -121,8 +125,8 @@ class TrainingSearch {
         continue;
       }
       found.emplace_back(zero, zero > 0 ? layout.peers() : 1);
-      if (!request_.zero && zero == 3 && in_node > 1 && in_node < layout.peers() &&
-          divides(in_node, layout.peers()))
+      if (!request_.zero && engine_ != Engine::kDeepspeed && zero == 3 && in_node > 1 &&
+          in_node < layout.peers() && divides(in_node, layout.peers()))
         found.emplace_back(zero, in_node);
     }
     return found;
@@ -153,7 +157,8 @@ class TrainingSearch {
         layout.cut_batch(request_.batch, microbatch);
         for (const double chunks : chunkings(layout)) {
           layout.chunks = chunks;
-          const Best one = with_least_recomputation(layout);
+          Best one = with_least_recomputation(layout);
+          if (!why_rejected(request_, offer_.gpu(), layout).empty()) one.rank.first += kRejected;
           if (best == nullptr) best = &best_.try_emplace(kind_of(layout), one).first->second;
           if (one.rank < best->rank) *best = one;
         }
@@ -168,8 +173,8 @@ class TrainingSearch {
     double lacking_mib = 0;
     for (const Recomputation recompute : {kNothing, kSelective, kLayers}) {
       if (request_.recompute ? recompute != request_.recompute
-                             : recompute == kSelective &&
-                                   (engine_ == Engine::kNanotron || engine_ == Engine::kFsdp))
+                             : recompute == kSelective && engine_ != Engine::kMegatron &&
+                                   engine_ != Engine::kTorchtitan)
         continue;
       ++tried_;
       layout.recompute = recompute;
@@ -206,6 +211,9 @@ class TrainingSearch {
       if (is_used) unchecked.emplace_back(what);
     };
     note(request_.lora_rank > 0, "LoRA");
+    note(engine_ == Engine::kDeepspeed, "this engine");
+    note(request_.offload != Offload::kNothing, "offloading");
+    note(request_.has_8_bit_moments, "an 8-bit optimiser");
     note(layout.zero > 0 && layout.shard_gpus < layout.peers(), "hybrid sharding");
     note(layout.zero == 2 && engine_ != Engine::kFsdp, "ZeRO-2 in this engine");
     note(layout.context > 1 && engine_ != Engine::kTorchtitan,
@@ -213,11 +221,7 @@ class TrainingSearch {
     note(model_.experts > 1 && engine_ != Engine::kMegatron, "experts in this engine");
     note(request_.compiles && engine_ == Engine::kFsdp, "compiling in this engine");
     note(model_.latent.kv_rank > 0, "training with latent attention");
-    note(
-        any_in(model_.pattern,
-               [](Transformer::Layer one) { return one.mixer == Transformer::Mixer::kRecurrence; }),
-        "training with linear attention");
-    note(request_.dtype == Dtype::kFp8 && engine_ == Engine::kNanotron, "fp8 in this engine");
+    note(model_.has(Transformer::Mixer::kRecurrence), "training with linear attention");
     note(request_.dtype == Dtype::kFp4 &&
              (engine_ != Engine::kMegatron || offer_.gpu().name != "GB200"),
          "fp4, except in Megatron on a GB200");
@@ -255,21 +259,27 @@ class TrainingSearch {
       found.recomputed_layers = whole(std::round(layout.recomputed_share * model_.layers));
     found.layout = describe_split(layout, true);
     found.memory = steps_.memory(layout);
+    if (request_.offload != Offload::kNothing)
+      found.host_memory_gib = steps_.host_bytes(layout) / kBytesPerGib;
     found.time = step.time;
     found.step_ms = step.total_ms();
-    found.step_ms_range = range_about(found.step_ms, gpu);
+    found.step_ms_range = range_about(found.step_ms, offer_.platform, model_, request_.offload);
     found.tokens_s_gpu = 1e3 * request_.batch * request_.length / layout.gpus / found.step_ms;
     if (sample_flop_ == 0) sample_flop_ = steps_.sample_flop();
+    // Frozen weights in fp8 are multiplied in fp8, whatever the adapters' type.
+    const bool has_fp8 = model_.quantisation.main.dtype == Dtype::kFp8;
     const double peak =
-        std::max({tensor_flop_per_ns(gpu, request_.dtype), tensor_flop_per_ns(gpu, Dtype::kFp16),
-                  vector_flop_per_ns(gpu, Dtype::kFp16)});
+        std::max({tensor_flop_per_ns(gpu, request_.dtype),
+                  has_fp8 ? tensor_flop_per_ns(gpu, Dtype::kFp8) : 0,
+                  tensor_flop_per_ns(gpu, Dtype::kFp16), vector_flop_per_ns(gpu, Dtype::kFp16)});
     found.mfu = request_.batch * sample_flop_ / layout.gpus / (peak * found.step_ms * kNsPerMs);
     if (step.power) found.power_w = step.power->power_w;
     if (request_.tokens) found.days = days_for(layout, found.step_ms);
     if (found.days && offer_.price) found.cost = *found.days * 24 * *offer_.price * layout.gpus;
-    found.launch = launch_line(request_, layout, offer_.platform.cluster);
+    write_launch(request_, offer_.platform, layout, steps_.last_stage_layers(layout), found);
     found.unchecked = unchecked_in(layout);
-    Violation violation = memory_violation(found.memory, gpu);
+    Violation violation = rejection(why_rejected(request_, gpu, layout));
+    if (!violation) violation = memory_violation(found.memory, gpu);
     if (!violation && found.days > request_.max_days)
       violation = {*found.days / request_.max_days,
                    fmt::format("it takes {} days, over {:g}", format_figure(*found.days),
@@ -335,12 +345,16 @@ TrainingPlan plan_for(const TrainingRequest& request) {
         why_trainer_lost(plan.cases[i], plan.cases[0], request.wants_speed);
   plan.assumptions.push_back(
       fmt::format("The optimiser is Adam, with {} state. Data is always ready{}.",
-                  request.has_fp32_state ? "fp32" : "16-bit",
+                  request.has_8_bit_moments ? "8-bit"
+                  : request.has_fp32_state  ? "fp32"
+                                            : "16-bit",
                   request.model.experts > 1 ? ", and tokens are routed evenly" : ""));
   if (request.tokens && request.options[0].platform.cluster.gpu_mtbf_hours == 0)
     plan.assumptions.emplace_back(
         "No time goes to checkpoints or failures. --cluster can add those.");
   suggest_other_count(request, plan);
+  if (plan.cases.empty() && !plan.ruled_out[0].fits && request.offload == Offload::kNothing)
+    plan.impossible += " --optimizer adam8bit, --offload and --lora-rank need less memory.";
   return plan;
 }
 

@@ -7,6 +7,7 @@
 #include "frontends/config/transformer_job.h"
 #include "job/memory/fit.h"
 #include "job/transformer/blocks.h"
+#include "machine/hardware/rates.h"
 
 namespace ridgeline {
 namespace {
@@ -15,15 +16,61 @@ constexpr double kBuffersMib = 1024;  // of NCCL and cuBLAS
 // The shares of the room between which retries go from unlikely to likely.
 constexpr Range kRetryingFullness{0.82, 0.92};
 
-/// Adam's, for weights of so many bytes in the passes.
-StateBytes state_bytes(double working, bool has_fp32_state, Engine engine) {
-  if (working >= 4 || !has_fp32_state) return {working, working, working, 0, 2 * working};
-  // nanotron adds each 16-bit gradient to an fp32 one.
-  const double kept = engine == Engine::kMegatron ? 2 : engine == Engine::kNanotron ? 6 : 4;
-  return {working, kept, engine == Engine::kFsdp ? 2 : std::min(4.0, kept), 4, 8};
+// A host moves 30 bytes to update a parameter, at about 100 GB/s. No measurement checks it.
+constexpr double kHostUpdateNs = 0.3;
+
+/// Adam's, for weights of so many bytes in the passes, wherever it lies.
+StateBytes state_bytes(const TrainingRequest& request, Engine engine, double working) {
+  const bool is_mixed = working < 4 && request.has_fp32_state;
+  const double moments = request.has_8_bit_moments ? 2 : is_mixed ? 8 : 2 * working;
+  if (working >= 4) return {working, working, working, 0, moments};
+  switch (engine) {
+    case Engine::kMegatron:
+      // Its usual optimiser copies the gradients to fp32. The other reads them as they are, and of
+      // an fp32 master keeps only the half that a bf16 weight lacks.
+      if (is_mixed && !request.has_8_bit_moments) return {working, 2, 2, 4, moments, 4};
+      return {working, 2, 2, is_mixed && request.dtype == Dtype::kFp16 ? 4.0 : 2.0, moments};
+    case Engine::kDeepspeed:
+      return {working, 2, 2, is_mixed ? 4.0 : 2.0, moments, is_mixed ? 4.0 : 2.0};
+    default:
+      if (!is_mixed) return {working, working, working, 0, moments};
+      // nanotron adds each 16-bit gradient to an fp32 one.
+      return {working, engine == Engine::kNanotron ? 6.0 : 4.0, engine == Engine::kFsdp ? 2.0 : 4.0,
+              4, moments};
+  }
+}
+
+/// Leaves the GPU with its part of the state, which hangs on how that is sharded.
+void place_state(const TrainingRequest& request, const Platform& platform, const Layout& layout,
+                 Microbatch& microbatch) {
+  StateBytes& state = microbatch.state;
+  if (platform.engine == Engine::kDeepspeed) {
+    // One bucket is reduced while the next fills.
+    microbatch.other_bytes += 2 * kDeepspeedBucket * state.working;
+    if (layout.zero == 3) {
+      // It keeps a 16-bit shard beside the master, and updates one bucket at a time.
+      if (!microbatch.has_frozen_weights) state.master += state.working;
+      state.update = 0;
+    }
+  }
+  if (request.offload == Offload::kNothing) return;
+  microbatch.offloads_gradients = layout.zero >= 2 && platform.engine != Engine::kMegatron;
+  microbatch.offloads_weights = request.offload == Offload::kAll;
+  const double crossing = (microbatch.offloads_gradients ? 0 : state.kept_gradient) +
+                          (microbatch.offloads_weights ? 0 : state.working);
+  const double each_ns = kHostUpdateNs * gpus_of_host(platform.cluster, layout.gpus) +
+                         crossing / pcie_bytes_per_ns(*platform.machine.gpu);
+  microbatch.update_ns = [each_ns](double parameters) { return each_ns * parameters; };
+  state.master = state.moments = state.update = 0;
 }
 
 }  // namespace
+
+double gpus_of_host(const Cluster& cluster, double gpus) {
+  constexpr double kLargestHost = 16;
+  constexpr double kGpusOfTray = 4;
+  return std::min(gpus, cluster.gpus_per_node > kLargestHost ? kGpusOfTray : cluster.gpus_per_node);
+}
 
 void TrainingLayout::cut_batch(double batch, double samples) {
   microbatch = samples;
@@ -86,7 +133,7 @@ TrainingSteps::Cached& TrainingSteps::sized(const TrainingLayout& layout) {
   const double tokens = tokens_in(step) / layout.tensor;
   microbatch.layers = model.layers;
   microbatch.head.saved_bytes = costs.logit_bytes * tokens * model.vocabulary;
-  microbatch.state = state_bytes(working, request_.has_fp32_state, platform_.engine);
+  microbatch.state = state_bytes(request_, platform_.engine, working);
   microbatch.has_frozen_weights = is_frozen;
   microbatch.other_bytes = kBuffersMib * kBytesPerMib;
   microbatch.boundary_bytes = working * tokens * model.hidden;
@@ -123,6 +170,7 @@ TrainingSteps::Cached& TrainingSteps::timed(const TrainingLayout& layout) {
 TrainingSteps::Cached TrainingSteps::blended(
     const TrainingLayout& layout, Cached& (TrainingSteps::*whole)(const TrainingLayout&)) {
   Cached mixed = (this->*whole)(layout);
+  place_state(request_, platform_, layout, mixed);
   if (layout.recomputed_share == 1) return mixed;
   TrainingLayout keeping = layout;
   keeping.recompute = Recomputation::kNothing;
@@ -147,6 +195,21 @@ MemoryUse TrainingSteps::memory(const TrainingLayout& layout) {
   use.fragmentation_mib =
       std::min(slack_mib, std::max(0.0, spare_mib(use, *platform_.machine.gpu)));
   return use;
+}
+
+double TrainingSteps::host_bytes(const TrainingLayout& layout) {
+  // All that the host holds is sharded as the moments are. Its gradients are in fp32.
+  Cached whole = sized(layout);
+  whole.state = {.moments = whole.state.master + whole.state.moments + 4};
+  double mib = peak_memory(whole, layout, platform_).optimizer_mib;
+  if (request_.offload == Offload::kAll)
+    mib += total_of(blocks_of(request_.model, step_of(layout)), &Block::weight_bytes) /
+           layout.pipeline / layout.shard_gpus / kBytesPerMib;
+  return mib * kBytesPerMib * gpus_of_host(platform_.cluster, layout.gpus);
+}
+
+double TrainingSteps::last_stage_layers(const TrainingLayout& layout) {
+  return ridgeline::last_stage_layers(sized(layout), layout, platform_.engine);
 }
 
 TrainingSteps::Step TrainingSteps::step(const TrainingLayout& layout) {

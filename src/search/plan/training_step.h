@@ -8,6 +8,9 @@
 
 namespace ridgeline {
 
+/// The parameters that DeepSpeed is told to gather, reduce or update at once.
+inline constexpr double kDeepspeedBucket = 2e8;
+
 /// A layout, and the microbatch that goes through it.
 struct TrainingLayout : Layout {
   double microbatch = 1;  // samples
@@ -18,6 +21,9 @@ struct TrainingLayout : Layout {
   void cut_batch(double batch, double samples);
 };
 
+/// That are on one host. A rack of linked GPUs is still many hosts.
+double gpus_of_host(const Cluster& cluster, double gpus);
+
 /// A config's training step in any layout. Each kind of microbatch is replayed once, as a job.
 class TrainingSteps {
  public:
@@ -25,6 +31,10 @@ class TrainingSteps {
 
   /// Of the fullest GPU.
   MemoryUse memory(const TrainingLayout& layout);
+
+  /// Of what is offloaded, on one host.
+  double host_bytes(const TrainingLayout& layout);
+  double last_stage_layers(const TrainingLayout& layout);
 
   struct Step : ParallelStep {
     std::optional<Power> power;  // of one GPU

@@ -98,6 +98,18 @@ void write_best(Screen& screen, const TrainingCase& best) {
                              : "it recomputes selectively"));
   write_fact(screen, "A GPU",
              fmt::format("takes {}; MFU {}", describe_running(best), format_percent(best.mfu)));
+  if (best.host_memory_gib)
+    write_fact(
+        screen, "A host",
+        fmt::format("holds {} GiB of what is offloaded", format_figure(*best.host_memory_gib)));
+}
+
+void write_launch(Screen& screen, const PlanCase& best) {
+  screen.code(best.launch);
+  if (best.launch_file.empty()) return;
+  screen.gap();
+  screen.code("# " + best.launch_file);
+  for (const std::string_view line : split(best.launch_file_text, '\n')) screen.code(line);
 }
 
 /// A figure by which cases are compared.
@@ -187,20 +199,17 @@ std::string render(const Plan<Case>& plan, ScreenStyle style) {
       screen.paragraph("This layout fails: " + best.obstacle + ".", Tone::kWarning);
     write_best(screen, best);
     write_fact(screen, "Memory", describe_memory(best));
+    if (!best.unchecked.empty())
+      write_fact(screen, "Modelled", "no measurement checks " + join(best.unchecked, ", "));
     screen.gap();
-    screen.code(best.launch);
+    write_launch(screen, best);
     write_alternatives(screen, plan.cases);
   }
   write_ruled_out(screen, plan.ruled_out);
   screen.gap();
-  std::vector<std::string> notes = plan.assumptions;
-  if (const Case& first = (plan.cases.empty() ? plan.ruled_out : plan.cases)[0];
-      !first.unchecked.empty())
-    notes.push_back(
-        "Modelled, and not checked against measurements: " + join(first.unchecked, ", ") + ".");
   screen.paragraph(
       fmt::format("{}B parameters; {} weighed. {}", format_figure(plan.parameters / 1e9),
-                  format_count(plan.tried, "layout"), join(notes, " ")),
+                  format_count(plan.tried, "layout"), join(plan.assumptions, " ")),
       Tone::kQuiet);
   return std::move(screen).finish();
 }

@@ -50,11 +50,12 @@ function caseView(one) {
       !serves(one) && ["Step", `${duration(one.step_ms)} (${rangeOf(one)})`], !serves(one) && ["MFU", percent(one.mfu)],
       one.days && ["Days", figure(one.days)], ["Tokens/s a GPU", count(one.tokens_s_gpu)],
       one.power_w && ["Power a GPU", `${count(one.power_w)} W`], one.cost_per_hour && ["Cost of an hour", figure(one.cost_per_hour)],
-      one.cost && ["Cost of the run", figure(one.cost)],
+      one.cost && ["Cost of the run", figure(one.cost)], one.host_memory_gib && ["Offloaded to a host", `${figure(one.host_memory_gib)} GiB`],
     ]),
     one.time && partsBar(one.time, STEP_PARTS, duration),
     partsBar(one.memory, MEMORY_PARTS, (mib) => `${figure(mib / 1024)} GiB`),
     html("pre", {}, one.launch),
+    one.launch_file && html("pre", {}, `# ${one.launch_file}\n${one.launch_file_text}`),
     one.unchecked.length > 0 && html("p", { class: "note" }, `Modelled, and not checked against measurements: ${one.unchecked.join(", ")}.`),
   ].flat().filter(Boolean);
 }
