@@ -5,6 +5,7 @@
 
 #include "base/io/json_writer.h"
 #include "predict/fixes/fix.h"
+#include "report/results/attachment.h"
 #include "report/results/diff_fields.h"
 #include "report/results/plan_fields.h"
 #include "report/results/report_fields.h"
@@ -73,6 +74,7 @@ std::string describe() {
   describer.type_of(TrainingPlan());
   describer.type_of(Tuning{.trials = {{.step_ms = 1}}});
   describer.type_of(Verification());
+  describer.type_of(Attachment{});
   describer.type_of(Estimated());
 
   JsonWriter json;

@@ -24,6 +24,7 @@ RESULTS = {
     "TrainingPlan": "plan train",
     "Tuning": "tune",
     "Verification": "verify",
+    "Attachment": "attach",
 }
 
 HEADER = """\

@@ -396,6 +396,10 @@ class Straggler:
     late_ms: float
     step_ms: float
     step_ms_range: Range
+    from_step: int | None
+    to_step: int | None
+    late_then_ms: float | None
+    place: str | None
 
 
 @dataclass(frozen=True)
@@ -410,6 +414,35 @@ class Collective:
     exposed_ms: float
     bus_gb_s: float | None
     link_fraction: float | None
+
+
+@dataclass(frozen=True)
+class MfuLoss:
+    id: str
+    step_ms: float
+    flop_fraction: float
+    how: str
+
+
+@dataclass(frozen=True)
+class RankStack:
+    ranks: list[int]
+    culprit: bool
+    state: str
+    place: str | None
+    frames: list[str]
+
+
+@dataclass(frozen=True)
+class Hang:
+    ranks: list[int]
+    waiting_ranks: list[int]
+    cause: str
+    collective: str | None
+    seconds: float | None
+    evidence: str
+    how: str
+    stacks: list[RankStack]
 
 
 @dataclass(frozen=True)
@@ -505,6 +538,8 @@ class Report(Result):
     ranks: list[Rank]
     stragglers: list[Straggler]
     collectives: list[Collective]
+    mfu_losses: list[MfuLoss]
+    hang: Hang | None
     ops: list[Op]
     kernels: list[Kernel]
     classes: list[Row]
@@ -965,6 +1000,63 @@ class Verification(Result):
     modules: list[ChangedPlace]
     gpu_lines: list[ChangedPlace]
     host_lines: list[ChangedPlace]
+
+
+@dataclass(frozen=True)
+class SampledPhase:
+    name: str
+    fraction: float
+
+
+@dataclass(frozen=True)
+class SampledLine:
+    file: str
+    line: int
+    function: str
+    fraction: float
+    calls: str | None
+
+
+@dataclass(frozen=True)
+class SampledProcess:
+    pid: int
+    rank: int | None
+    cores: float
+    phases: list[SampledPhase]
+    lines: list[SampledLine]
+
+
+@dataclass(frozen=True)
+class SampledGpu:
+    name: str
+    busy_fraction: float | None
+    power_w: float | None
+    sm_mhz: float | None
+    temperature_c: float | None
+    memory_used_mib: float | None
+    throttled: list[str]
+    processes: int
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    pid: int
+    name: str
+    cores: float
+    gpu_memory_mib: float
+
+
+@dataclass(frozen=True, repr=False)
+class Attachment(Result):
+    schema: int
+    pid: int
+    seconds: float
+    hang: Hang | None
+    processes: list[SampledProcess]
+    gpus: list[SampledGpu]
+    neighbours: list[Neighbour]
+    recordings: list[str]
+    warnings: list[Note]
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 import sys
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import zstandard
 from ranks import write_job
 from test_captures import capture, replay
+from test_hangs import dumps_with
 from test_nsight import ROWS, details, saved, write_export
 from test_other_profilers import SNAPSHOT, XPLANE, unpacked, xla_trace
 from test_serving import MARKS
@@ -51,6 +53,8 @@ def traces():
     )
     yield from (gzip.decompress(path.read_bytes()) for path in FIXTURES.glob("out-of-memory*"))
     yield gzip.decompress((FIXTURES / "op-log-format-1.json.gz").read_bytes())
+    yield from (path.read_bytes() for path in FIXTURES.glob("live-format-1/*"))
+    yield from (encode(dumps_with({2: 5})[0]) for encode in (pickle.dumps, json.dumps))
     yield xla_trace(["jit(step)/net/layer_0/dot"] * 3)
     yield from (unpacked(path) for path in (XPLANE, SNAPSHOT))
     with tempfile.TemporaryDirectory() as folder:

@@ -39,6 +39,8 @@ with torch.profiler.profile(schedule=plan, on_trace_ready=traces.append) as own:
 assert len(traces) == 4
 """
     assert "profiler of its own" in run_script(tmp_path, TRAIN + script).stderr
+    result = report(tmp_path)
+    assert result["step"]["timed"] > 40 and result["warnings"][0]["id"] == "own-profiler"
 
 
 def test_stop_ends_a_job_that_cannot_be_recorded_even_if_it_catches_that(tmp_path):

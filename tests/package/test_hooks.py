@@ -70,6 +70,7 @@ for step in range(60):
     )
     assert done.returncode == 0, done.stderr
     assert sorted(p.name for p in (tmp_path / "out").iterdir()) == [
+        "live",
         "rank0.json.gz",
         "rank1.json.gz",
     ]

@@ -37,6 +37,39 @@ struct Straggler {
   double late_ms = 0;  // in a step
   double step_ms = 0;  // if it and the worse ones were cured
   Range step_ms_range;
+  // From a whole run.
+  std::optional<int64_t> from_step;
+  std::optional<int64_t> to_step;  // if it recovered
+  std::optional<double> late_then_ms;
+  std::string place;
+};
+
+/// Ranks that are at the same place in a hang.
+struct RankStack {
+  std::vector<int> ranks;
+  bool is_culprit = false;
+  std::string state;
+  std::string place;
+  std::vector<std::string> frames;  // the outermost first
+};
+
+struct Hang {
+  std::vector<int> ranks;  // the culprits
+  std::vector<int> waiting_ranks;
+  std::string cause;
+  std::string collective;
+  std::optional<double> seconds;
+  std::string evidence;
+  std::string how;
+  std::vector<RankStack> stacks;
+};
+
+/// One step down from the GPU's peak rate to the job's MFU.
+struct MfuLoss {
+  std::string id;
+  double step_ms = 0;
+  double flop_fraction = 0;  // that is left after it and those before it
+  std::string how;
 };
 
 struct RankStep {

@@ -114,6 +114,8 @@ struct Report {
   std::vector<RankSummary> ranks;
   std::vector<Straggler> stragglers;
   std::vector<CollectiveRow> collectives;
+  std::vector<MfuLoss> mfu_losses;
+  std::optional<Hang> hang;
 
   // Only for some kinds of job.
   std::optional<Serving> serving;

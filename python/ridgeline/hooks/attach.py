@@ -18,6 +18,7 @@ from .observe.captures import captures
 from .observe.loaders import Loaders
 from .observe.oom_snapshot import examine_if_out_of_memory
 from .observe.profiler_conflicts import conflicts
+from .observe.pulse import watch
 from .observe.recorder import Recorder
 from .observe.steps import StepFinder
 from .trial import seeds
@@ -176,5 +177,8 @@ def attach(stem: Callable[[], str], settings: Settings) -> Session | None:
 
 
 def attach_to_process() -> None:
-    if session := attach(own_stem, Settings.from_environment()):
+    settings = Settings.from_environment()
+    if settings.records and not settings.is_trial:
+        watch.install(has_fixes=bool(settings.apply))
+    if session := attach(own_stem, settings):
         atexit.register(session.at_exit)

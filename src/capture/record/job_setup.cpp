@@ -13,6 +13,7 @@
 
 #include "base/environment.h"
 #include "base/text.h"
+#include "capture/record/live_folder.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
@@ -31,7 +32,7 @@ Variables install_hooks(const Scratch& scratch, const std::vector<std::string>& 
 
 OutputFolder::OutputFolder(const std::string& given, const std::string& prefix, Use use)
     : path_(given) {
-  std::error_code fault = given.empty() ? make_named(prefix) : make_given();
+  std::error_code fault = given.empty() ? make_named(prefix) : make_given(use);
   if (!fault && access(path_.c_str(), W_OK | X_OK) < 0) fault = {errno, std::generic_category()};
   if (!fault) {
     claim(use);
@@ -44,9 +45,10 @@ OutputFolder::OutputFolder(const std::string& given, const std::string& prefix, 
 
 OutputFolder::~OutputFolder() { remove_made(); }
 
-std::error_code OutputFolder::make_given() {
+std::error_code OutputFolder::make_given(Use use) {
   std::error_code fault;
-  if (fs::exists(path_, fault) && !(fs::is_directory(path_, fault) && fs::is_empty(path_, fault)))
+  if (fs::exists(path_, fault) && !(fs::is_directory(path_, fault) && fs::is_empty(path_, fault)) &&
+      !(use == Use::kWithOtherRanks && awaits_other_nodes(path_)))
     throw Error(path_ + ": it exists, and is not an empty folder. Choose another for --output.");
   fs::path way;
   for (const fs::path& part : fs::path(path_)) {

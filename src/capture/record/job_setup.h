@@ -30,7 +30,7 @@ class OutputFolder {
   const std::string& path() const { return path_; }
 
  private:
-  std::error_code make_given();
+  std::error_code make_given(Use use);
   std::error_code make_named(const std::string& prefix);
   void claim(Use use);
   void remove_made() const;

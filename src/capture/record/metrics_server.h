@@ -15,6 +15,8 @@ class MetricsServer {
   ~MetricsServer();
 
   std::string url() const;
+  /// It is readable when a client waits.
+  int descriptor() const { return socket_; }
   void answer_one(const std::function<std::string()>& metrics) const;
 
  private:

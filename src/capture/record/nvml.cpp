@@ -25,6 +25,11 @@ struct FieldValue {
   unsigned status = 0;
   uint64_t value = 0;
 };
+struct ProcessInfo {
+  unsigned pid = 0;
+  uint64_t used_bytes = 0;
+  std::array<unsigned, 2> instances{};
+};
 struct Memory {
   uint64_t total = 0;
   uint64_t free = 0;
@@ -90,6 +95,19 @@ GpuSample Nvml::sample(const Card& card) const {
     call("nvmlDeviceGetCurrentClocksThrottleReasons", card.handle, &sample.throttle_reasons);
   }
   return sample;
+}
+
+std::map<int, double> Nvml::processes(const Card& card) const {
+  std::vector<ProcessInfo> list(256);
+  auto count = static_cast<unsigned>(list.size());
+  std::map<int, double> bytes;
+  if (!call("nvmlDeviceGetComputeRunningProcesses_v3", card.handle, &count, list.data()))
+    return bytes;
+  list.resize(std::min<size_t>(count, list.size()));
+  for (const ProcessInfo& process : list)
+    bytes[static_cast<int>(process.pid)] +=
+        process.used_bytes == UINT64_MAX ? 0 : static_cast<double>(process.used_bytes);
+  return bytes;
 }
 
 std::string plain_uuid(std::string_view uuid) {

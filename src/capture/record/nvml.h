@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -37,6 +38,8 @@ class Nvml {
   };
   const std::vector<Card>& cards() const { return cards_; }
   GpuSample sample(const Card& card) const;
+  /// The bytes that each process holds. In a container, the ids are those outside it.
+  std::map<int, double> processes(const Card& card) const;
 
  private:
   /// Whether the function exists, and succeeded.

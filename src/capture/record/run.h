@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "capture/record/child.h"
+#include "capture/record/watcher.h"
 
 namespace ridgeline {
 
@@ -19,12 +20,14 @@ struct RunSettings {
   bool records_graphs = false;
   bool stop = false;        // end the job once it is recorded
   double patience_s = 600;  // for the next step of a job that is to be stopped
+  WatchSettings watch;
   std::function<void(const std::string&)> say;
 };
 
 struct RunResult {
   Exit exit;
   std::vector<std::string> recordings;
+  std::string hang_file;  // if it ended in a hang
 };
 
 /// Runs a job with the hooks and the collector in place, and saves each process's recording as soon

@@ -101,6 +101,10 @@ std::string read_padded(const std::string& path) {
   return std::move(text).str();
 }
 
+std::string_view without_padding(const std::string& padded) {
+  return trimmed({padded.data(), padded.size() - scan::kPadding});
+}
+
 Spooled read_spooled(const std::string& stem) {
   const std::string text = read_padded(stem + ".facts");
   Spooled spooled{stem};
@@ -123,6 +127,11 @@ std::vector<Spooled> list_spooled(const std::string& folder) {
       found.push_back(read_spooled(path.replace_extension().string()));
   }
   return found;
+}
+
+std::string recording_name(const Spooled& spooled) {
+  const std::optional<double> rank = spooled.recording.rank;
+  return rank ? fmt::format("rank{:.0f}", *rank) : "process" + file_name(spooled.stem);
 }
 
 std::vector<GpuSample> samples_of(const Spooled& spooled, const Sampler* sampler) {

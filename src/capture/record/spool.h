@@ -27,8 +27,14 @@ std::string facts_member(const Recording& recording);
 /// A spooled file, followed by the zeros that `JsonCursor` needs.
 std::string read_padded(const std::string& path);
 
+/// The text of such a file, with the zeros still behind it.
+std::string_view without_padding(const std::string& padded);
+
 Spooled read_spooled(const std::string& stem);
 std::vector<Spooled> list_spooled(const std::string& folder);
+
+/// "rankN" or "processN".
+std::string recording_name(const Spooled& spooled);
 
 /// Those of the process's GPU. `sampler` may be null.
 std::vector<GpuSample> samples_of(const Spooled& spooled, const Sampler* sampler);

@@ -58,6 +58,10 @@ std::span<const Pickle::Id> Pickle::items(Id id) const {
   return values_[id].is_dictionary ? std::span<const Id>() : values_[id].items;
 }
 
+std::span<const Pickle::Id> Pickle::members(Id id) const {
+  return values_[id].is_dictionary ? values_[id].items : std::span<const Id>();
+}
+
 Pickle::Id Pickle::member(Id dictionary, std::string_view key) const {
   const Value& value = values_[dictionary];
   for (size_t i = 0; value.is_dictionary && i + 1 < value.items.size(); i += 2) {

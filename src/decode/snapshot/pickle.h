@@ -24,6 +24,8 @@ class Pickle {
   std::string_view text(Id id) const { return values_[id].text; }
   std::span<const Id> items(Id id) const;
   Id member(Id dictionary, std::string_view key) const;
+  /// A dictionary's keys and values, in turn.
+  std::span<const Id> members(Id id) const;
 
  private:
   struct Value {

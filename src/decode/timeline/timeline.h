@@ -114,6 +114,7 @@ struct Stream {
 
 struct Program;
 struct WholeRun;
+struct RankNotes;
 
 /// What one process recorded. Times count from the first usable event.
 struct Timeline {
@@ -150,11 +151,13 @@ struct Timeline {
   std::shared_ptr<const WholeRun> whole_run;  // likewise
   std::optional<MemoryCrash> crash;
   std::optional<MemorySnapshot> snapshot;
+  std::shared_ptr<RankNotes> rank_notes;
   Defects defects;
 
-  /// Counters, a log, a crash or a snapshot, which add to a trace rather than stand for a process.
+  /// Counters, a log, a dump and the like, which add to a trace rather than stand for a process.
   bool is_auxiliary() const {
-    return host.empty() && gpu.empty() && (!counters.empty() || !log.empty() || crash || snapshot);
+    return host.empty() && gpu.empty() &&
+           (!counters.empty() || !log.empty() || crash || snapshot || rank_notes);
   }
   bool is_simulated() const { return recording && recording->recorder == "simulated"; }
   std::string_view name_of(uint32_t host_index) const { return names[host[host_index].name]; }

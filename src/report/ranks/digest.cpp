@@ -1,5 +1,9 @@
 #include "report/ranks/digest.h"
 
+#include <fmt/core.h>
+
+#include <map>
+
 #include "base/coverage.h"
 #include "base/lists.h"
 #include "base/numbers.h"
@@ -57,6 +61,27 @@ void add_steps(const Workload& workload, RankDigest& digest) {
   }
 }
 
+std::vector<RankDigest::Line> dearest_lines(const RunProfile& profile) {
+  constexpr size_t kMaxLines = 32;
+  const std::vector<SampledFrame>& frames = profile.samples.frames;
+  std::map<uint32_t, double> seconds;  // by frame
+  for (const SampledStack& stack : profile.samples.stacks) {
+    const auto own = std::find_if(stack.frames.rbegin(), stack.frames.rend(),
+                                  [&](uint32_t frame) { return !frames[frame].is_plumbing(); });
+    if (own != stack.frames.rend()) seconds[*own] += stack.seconds;
+  }
+  const double ms_per_second = profile.ms_per_sampled_second();
+  std::vector<RankDigest::Line> lines;
+  for (const auto& [number, sampled_s] : seconds) {
+    const SampledFrame& frame = frames[number];
+    lines.push_back({fmt::format("{}({}): {}", frame.file, frame.line, frame.function),
+                     sampled_s * ms_per_second});
+  }
+  std::ranges::stable_sort(lines, std::greater(), &RankDigest::Line::step_ms);
+  lines.resize(std::min(lines.size(), kMaxLines));
+  return lines;
+}
+
 /// With no graph to say what waits for what, each thing waits for the last collective to have
 /// ended.
 Outline outline_as_recorded(const Workload& workload) {
@@ -108,12 +133,14 @@ RankDigest digest_recording(const Workload& workload) {
                 .world_size = timeline.world_size,
                 .has_gpu = has_gpu,
                 .has_step_numbers = workload.steps.list[0].number.has_value(),
+                .is_recording = timeline.recording.has_value(),
                 .score_ms = score_ms,
                 .profiled_ms = summarise_steps(workload).profiled_ms,
                 .sm_mhz = timeline.recording ? timeline.recording->sm_mhz.value_or(0) : 0,
                 .start_ns = timeline.origin_ns + whole_span(timeline).start_ns},
       .damage = reading_warnings(timeline, Severity::kLost)};
   digest.facts.exposed_ms = digest.facts.profiled_ms - score_ms;
+  if (timeline.run_profile) digest.lines = dearest_lines(*timeline.run_profile);
   if (!workload.collectives.empty()) add_steps(workload, digest);
   // Gloo's collectives are the host's, and no kernel's time shows them.
   if (!has_gpu)

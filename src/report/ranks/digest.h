@@ -23,12 +23,18 @@ struct RankDigest {
     double exposed_ns = 0;  // with no other kernel running
     uint32_t step = 0;      // in `steps`
   };
+  /// A line of the user's or a library's, with all the time that PyTorch takes below it.
+  struct Line {
+    std::string place;
+    double step_ms = 0;
+  };
   struct Facts {
     std::optional<int> rank;
     uint32_t world_size = 0;
     bool has_gpu = false;
     bool has_step_numbers = false;
     bool is_auxiliary = false;
+    bool is_recording = false;  // by `run`
     double score_ms = 0;
     double profiled_ms = 0;
     double exposed_ms = 0;
@@ -46,6 +52,7 @@ struct RankDigest {
   std::vector<Note> damage;
   std::vector<Step> steps;
   std::vector<Call> calls;
+  std::vector<Line> lines;  // the dearest of the run profile
   /// The real step; then the same after each of `collective_fixes`. None without collectives.
   std::vector<Outline> outlines;
 

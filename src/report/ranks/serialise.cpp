@@ -7,7 +7,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr std::string_view kMagic = "ridgeline digest 2\n";
+constexpr std::string_view kMagic = "ridgeline digest 3\n";
 
 /// Walks a digest for reading and writing alike. `copy(address, bytes)` moves plain data either
 /// way, and `bound` limits a length that was read.
@@ -27,8 +27,10 @@ struct Walker {
       copy(&part, sizeof(part));
     } else if constexpr (std::is_same_v<T, RankDigest>) {
       all(part.path, part.error, part.bound, part.host_fault, part.facts, part.totals.kernels,
-          part.totals.kernel_ns, part.totals.spans, part.damage, part.steps, part.calls,
+          part.totals.kernel_ns, part.totals.spans, part.damage, part.steps, part.calls, part.lines,
           part.outlines);
+    } else if constexpr (std::is_same_v<T, RankDigest::Line>) {
+      all(part.place, part.step_ms);
     } else if constexpr (std::is_same_v<T, Note>) {
       all(part.id, part.count, part.message);
     } else if constexpr (std::is_same_v<T, Outline>) {

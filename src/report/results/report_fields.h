@@ -246,9 +246,45 @@ void list_fields(List& field, const Straggler& of) {
   field("rank", of.rank);
   field("cause", of.cause);
   field("evidence", of.evidence);
-  field("late_ms", of.late_ms);
+  field("late_ms", of.late_ms, "in the mean step of the whole run, or else of the trace");
   field("step_ms", of.step_ms, "with it and those before it cured");
   field("step_ms_range", of.step_ms_range);
+  field("from_step", of.from_step, "when it began, if that was during the run");
+  field("to_step", of.to_step, "when it recovered, if it did");
+  field("late_then_ms", of.late_then_ms, "in a step between those two");
+  field("place", or_null(of.place));
+}
+
+template <typename List>
+void list_fields(List& field, const RankStack& of) {
+  field.of_type("RankStack");
+  field("ranks", of.ranks);
+  field("culprit", of.is_culprit);
+  field("state", of.state);
+  field("place", or_null(of.place), "the innermost frame outside PyTorch and Python");
+  field("frames", of.frames, "the outermost first");
+}
+
+template <typename List>
+void list_fields(List& field, const Hang& of) {
+  field.of_type("Hang");
+  field("ranks", of.ranks, "the culprits");
+  field("waiting_ranks", of.waiting_ranks);
+  field("cause", of.cause, "[of the first culprit](hangs.md#who-is-blamed)");
+  field("collective", or_null(of.collective), "in which others wait for a culprit");
+  field("seconds", of.seconds, "for which it was seen; a dump does not tell");
+  field("evidence", of.evidence);
+  field("how", of.how);
+  field("stacks", of.stacks, "the culprits' first");
+}
+
+template <typename List>
+void list_fields(List& field, const MfuLoss& of) {
+  field.of_type("MfuLoss");
+  field("id", of.id);
+  field("step_ms", of.step_ms);
+  field("flop_fraction", of.flop_fraction, "of the peak, after this loss and those before it");
+  field("how", of.how);
 }
 
 template <typename List>
@@ -302,6 +338,8 @@ void list_fields(List& field, const Report& of) {
   field("ranks", of.ranks, "one for each file");
   field("stragglers", of.stragglers, "worst first");
   field("collectives", of.collectives, "for the mean rank in one step");
+  field("mfu_losses", of.mfu_losses, "of a job on many GPUs, from the peak rate down to its MFU");
+  field("hang", of.hang, "from `run`, or from flight-recorder dumps");
   field("ops", of.ops);
   field("kernels", of.kernels);
   field("classes", of.classes);

@@ -12,9 +12,11 @@
 #include "base/parallel.h"
 #include "report/auxiliary_inputs.h"
 #include "report/ranks/across.h"
+#include "report/ranks/mfu.h"
 #include "ridgeline/error.h"
 #include "ridgeline/gpu.h"
 #include "ui/api/fleet.h"
+#include "ui/api/rank_inputs.h"
 #include "ui/api/traces.h"
 
 namespace ridgeline {
@@ -39,6 +41,10 @@ class RankAggregator {
     return leads;
   }
 
+  void add_auxiliary(const Timeline& file) {
+    file.rank_notes ? rank_inputs_.add(file) : auxiliary_.add(file);
+  }
+
   /// For files with no timeline.
   Report finish() && { return complete({}, pool_.totals(), {}); }
 
@@ -59,13 +65,12 @@ class RankAggregator {
     return complete(std::move(report), totals, machine_of(only, options).gpu);
   }
 
-  AuxiliaryInputs auxiliary;
   std::vector<Note> skipped;
 
  private:
   Report complete(Report lead, const Totals& totals, const std::optional<Gpu>& gpu) {
     lead.totals = totals;
-    ranks_.empty() ? auxiliary.describe_alone(lead) : auxiliary.join_to(lead);
+    ranks_.empty() ? auxiliary_.describe_alone(lead) : auxiliary_.join_to(lead);
     lead.warnings.insert(lead.warnings.begin(), skipped.begin(), skipped.end());
     for (const RankDigest& rank : ranks_) {
       for (const Note& warning : rank.damage) {
@@ -76,6 +81,8 @@ class RankAggregator {
     lead.ranks = std::move(summaries_);
     if (ranks_.size() == 1) lead.ranks[0].bound = lead.verdict.bound;
     compare_ranks(lead, gpu);
+    rank_inputs_.join_to(lead, ranks_);
+    lead.mfu_losses = mfu_losses(lead);
     return lead;
   }
 
@@ -107,6 +114,8 @@ class RankAggregator {
                        ranks_.size(), world)});
   }
 
+  AuxiliaryInputs auxiliary_;
+  RankInputs rank_inputs_;
   BusyTime pool_;
   std::vector<RankDigest> ranks_;  // by rank
   std::vector<RankSummary> summaries_;
@@ -145,7 +154,7 @@ Report report(const std::vector<std::string>& paths, const Options& options) {
   std::unique_ptr<Timeline> lead;
   std::unique_ptr<Workload> lead_workload;
   aggregator.skipped = for_each_timeline(paths, options, [&](Timeline read) {
-    if (read.is_auxiliary()) return aggregator.auxiliary.add(read);
+    if (read.is_auxiliary()) return aggregator.add_auxiliary(read);
     auto timeline = std::make_unique<Timeline>(std::move(read));
     auto workload = std::make_unique<Workload>(*timeline, analysis.serving);
     if (!is_alone && !aggregator.add(digest_rank(*workload, analysis))) return;
@@ -188,7 +197,7 @@ Report report_digests(const std::vector<std::string>& digests, const Options& op
       if (aggregator.skipped.size() + 1 == digests.size()) throw Error(digest.error);
       aggregator.skipped.push_back(skipped_file(digest.error));
     } else if (digest.facts.is_auxiliary) {
-      aggregator.auxiliary.add(read_timeline(path, options));
+      aggregator.add_auxiliary(read_timeline(path, options));
     } else if (aggregator.add(std::move(digest))) {
       lead_path = path;
     }

@@ -24,6 +24,7 @@
 #include "ui/cli/commands.h"
 #include "ui/cli/console.h"
 #include "ui/cli/environment.h"
+#include "ui/cli/live_commands.h"
 #include "ui/cli/simulate.h"
 #include "ui/render/patch.h"
 #include "ui/render/tuning.h"
@@ -91,7 +92,9 @@ Exit record_and_report(const RunFlags& flags) {
 
   RunResult result = run_and_record(settings, output.path(), settings.stop ? &*isolation : nullptr);
   try {
-    if (result.recordings.empty()) {
+    if (result.recordings.empty() && !result.hang_file.empty()) {
+      run_report({{{flags.json, flags.html}, {result.hang_file}}});
+    } else if (result.recordings.empty()) {
       say("nothing was recorded. A PyTorch job needs about 20 steps of an optimiser or a model; "
           "for any other loop, "
           "try --recorder cupti. Python must not run with -I, -E or -S.");
@@ -185,6 +188,7 @@ std::string shown_job(std::vector<std::string> command) {
 
 int run_run(RunFlags flags) {
   flags.settings.say = say;
+  flags.settings.watch.judge = hang_alarm(flags.settings.watch.hang_after_s);
   flags.settings.apply = applicable_choices(flags.settings.apply);
   if (!flags.simulate.empty() && std::ranges::count(flags.settings.apply, kAuto) > 0)
     throw Error("--apply auto times the real job, so --simulate needs the fixes by name.");

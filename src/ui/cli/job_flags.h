@@ -71,6 +71,16 @@ inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
                    "Also record each CUDA graph's capture, for its kernels' shapes");
   command.add_flag("--counters", flags.counters,
                    "Run the job again under ncu, for its top kernels");
+  command
+      .add_option("--hang-after", settings.watch.hang_after_s,
+                  "Report a rank that others have waited for so long (default: 20)")
+      ->check(CLI::Range(1.0, 1e6).description(""))
+      ->type_name("S");
+  command
+      .add_option("--prometheus", settings.watch.prometheus,
+                  "Serve the ranks' /metrics; on loopback unless a host is given")
+      ->excludes(simulate)
+      ->type_name("[HOST:]PORT");
   add_isolate(command, flags.isolate);
   command.add_option("--html", flags.html, "Also write the report as a page")->type_name("FILE");
   command.footer(

@@ -17,6 +17,7 @@
 #include "ui/cli/device_commands.h"
 #include "ui/cli/estimate.h"
 #include "ui/cli/job_flags.h"
+#include "ui/cli/live_commands.h"
 #include "ui/cli/mcp.h"
 #include "ui/cli/plan_flags.h"
 #include "ui/cli/values.h"
@@ -313,6 +314,22 @@ void add_mcp(CLI::App& app) {
       ->callback(run_mcp);
 }
 
+void add_attach(CLI::App& app, AttachFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("attach", "Look at a job that is running or hung, and change nothing");
+  command.add_option("PID", flags.pid, "The job's process, or its launcher's")
+      ->required()
+      ->check(CLI::Range(1, INT32_MAX).description(""));
+  command.add_option("--seconds", flags.seconds, "How long to look (default: 10)")
+      ->check(CLI::Range(1.0, 3600.0).description(""))
+      ->type_name("S");
+  command.add_option("--output", flags.folder, "A new folder for what it finds")
+      ->type_name("FOLDER");
+  command.add_flag("--json", flags.json, "Print JSON");
+  command.footer("Example: ridgeline attach 41873 --seconds 5");
+  command.callback([&] { run_attach(flags); });
+}
+
 std::vector<CommandWords> words_of(const CLI::App& app) {
   std::vector<CommandWords> commands;
   for (const CLI::App* command : app.get_subcommands({})) {
@@ -369,6 +386,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   app.footer(R"(Which one answers my question?
 Why is my job slow?                           run, or report on a trace
+Why is it hung, or slow right now?            attach
 What would a fix or another GPU save?         whatif
 Can it be made faster with no edit?           tune
 Will my script fit, before I have the GPU?    run --simulate
@@ -386,6 +404,7 @@ Does my edit still compute the same?          verify)");
   ProbeFlags probe_flags;
   RecipeFlags recipe_flags;
   WatchFlags watch_flags;
+  AttachFlags attach_flags;
   bool gpus_as_json = false;
   std::string shell;
   int exit_code = 0;
@@ -397,6 +416,7 @@ Does my edit still compute the same?          verify)");
   add_run(app, run_flags, exit_code);
   add_tune(app, tune_flags);
   add_verify(app, verify_flags, exit_code);
+  add_attach(app, attach_flags);
   add_probe(app, probe_flags);
   add_recipes(app, recipe_flags);
   add_watch(app, watch_flags);

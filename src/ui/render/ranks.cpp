@@ -38,6 +38,44 @@ void write_collectives(Screen& screen, const Report& report) {
                                  format_ms(report.communication.pipeline_bubble_ms)));
 }
 
+/// Whether its rank is only the worst of many.
+bool is_shared(const Straggler& straggler) {
+  return is_one_of(straggler.cause, {"uneven-data", "uneven-stage", "garbage-collection"});
+}
+
+std::string subject_of(const Straggler& straggler) {
+  return straggler.cause == "uneven-stage" ? fmt::format("the stage of rank {}", straggler.rank)
+         : is_shared(straggler)            ? "ranks in turn"
+                                           : fmt::format("rank {}", straggler.rank);
+}
+
+std::string headline_of(const Straggler& worst) {
+  if (is_shared(worst))
+    return fmt::format("The job waits for {} ({}): {} in a step.", subject_of(worst), worst.cause,
+                       format_ms(worst.late_ms));
+  std::string when;
+  if (worst.from_step) when += fmt::format("from step {} ", *worst.from_step);
+  if (worst.to_step) when += fmt::format("until step {} ", *worst.to_step);
+  return fmt::format(
+      "Rank {} holds up the rest ({}): {}it is {} late in a step{}.", worst.rank, worst.cause, when,
+      format_ms(worst.late_then_ms.value_or(worst.late_ms)),
+      when.empty() ? "" : ", which is " + format_ms(worst.late_ms) + " over the whole run");
+}
+
+void write_mfu_losses(Screen& screen, const Report& report) {
+  if (report.mfu_losses.empty()) return;
+  std::vector<Screen::Cells> rows{{"the peak rate", "", format_percent(1), ""}};
+  for (const MfuLoss& loss : report.mfu_losses)
+    rows.push_back(
+        {loss.id, format_ms(loss.step_ms), format_percent(loss.flop_fraction), loss.how});
+  screen.gap();
+  screen.table({{"From peak to MFU", Fit::kLeft},
+                {"Per step", Fit::kRight},
+                {"Leaves", Fit::kRight},
+                {"To change", Fit::kWrap}},
+               rows);
+}
+
 }  // namespace
 
 void write_stragglers(Screen& screen, const Report& report) {
@@ -47,21 +85,21 @@ void write_stragglers(Screen& screen, const Report& report) {
   std::vector<std::string> others;
   for (const Straggler& other : std::span(report.stragglers).subspan(1))
     others.push_back(
-        fmt::format("rank {} ({}, {})", other.rank, other.cause, format_ms(other.late_ms)));
+        fmt::format("{} ({}, {})", subject_of(other), other.cause, format_ms(other.late_ms)));
   screen.gap();
-  screen.paragraph(fmt::format("Rank {} holds up the rest ({}): it is {} late in a step.",
-                               worst.rank, worst.cause, format_ms(worst.late_ms)),
-                   Tone::kStrong);
+  screen.paragraph(headline_of(worst), Tone::kStrong);
   screen.paragraph(
       fmt::format("{} {}, a step would take {} {}: {}.", worst.evidence,
-                  others.empty() ? "If it kept pace"
-                                 : "Also late: " + join(others, ", ") + ". If all kept pace",
+                  !others.empty()    ? "Also late: " + join(others, ", ") + ". If all kept pace"
+                  : is_shared(worst) ? "If all kept pace"
+                                     : "If it kept pace",
                   format_ms(last.step_ms), describe_range(last.step_ms, last.step_ms_range),
                   describe_change(report.step.real_ms, last.step_ms)));
 }
 
 void write_ranks(Screen& screen, const Report& report, size_t top) {
   write_collectives(screen, report);
+  write_mfu_losses(screen, report);
   if (report.ranks.size() < 2) return;
   std::vector<RankSummary> shown = report.ranks;
   if (shown.size() > std::max(top, kMaxRanksShown)) {

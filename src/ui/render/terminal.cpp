@@ -11,6 +11,7 @@
 #include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "ui/render/hang.h"
 #include "ui/render/kernels.h"
 #include "ui/render/memory.h"
 #include "ui/render/places.h"
@@ -224,12 +225,15 @@ std::string render_report(const Report& report, ReportView view, ScreenStyle sty
   Screen screen(style);
   write_heading(screen, report);
   screen.gap();
+  if (report.hang) write_hang(screen, *report.hang);
   if (report.out_of_memory) {
     write_out_of_memory(screen, *report.out_of_memory);
     screen.gap();
   }
   if (report.step.count == 0) {
-    if (!report.out_of_memory) screen.paragraph(report.verdict.reason, Tone::kStrong);
+    if (!report.out_of_memory && !report.hang)
+      screen.paragraph(report.verdict.reason, Tone::kStrong);
+    write_stragglers(screen, report);
     screen.gap();
     write_diagnoses(screen, report.diagnoses);
     if (report.memory.at_peak) {

@@ -92,6 +92,7 @@ class Loaders:
         self._worker: _Worker | None = None
         self.main: Loader | None = None  # the one that feeds the steps
         self.is_starting = False  # until the first batch of an epoch has come
+        self.input_s = 0.0  # in which the job has waited for batches
         self._last_drawn: Loader | None = None
 
     def watch(self, patches: Patches) -> None:
@@ -129,9 +130,11 @@ class Loaders:
 
     def _drawing(self, plain: Function) -> Function:
         def next_batch(iterator: Any) -> Any:
+            start_s = time.perf_counter()
             try:
                 batch = plain(iterator)
             finally:
+                self.input_s += time.perf_counter() - start_s
                 self.is_starting = False
             if known := getattr(iterator, "_followed", None):
                 known.batches += 1

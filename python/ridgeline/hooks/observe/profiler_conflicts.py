@@ -14,6 +14,10 @@ from ..core.patches import Patches
 MAX_WAIT_S = 10  # for the thread that must stop ours
 
 
+class ProfilerInUse(RuntimeError):
+    pass
+
+
 class ProfilerConflicts:
     def __init__(self) -> None:
         self._is_seen = False
@@ -32,7 +36,7 @@ class ProfilerConflicts:
 
     def check(self) -> None:
         if self.has_any():
-            raise RuntimeError("the job is running a profiler of its own")
+            raise ProfilerInUse("the job is running a profiler of its own")
 
     @contextlib.contextmanager
     def ours(self) -> Iterator[None]:

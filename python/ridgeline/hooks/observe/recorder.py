@@ -7,6 +7,7 @@ that generates has its tokens timed apart, and is profiled again from its next p
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Generator
 from typing import Any
@@ -14,13 +15,15 @@ from typing import Any
 import torch
 
 from ..core import state
+from ..core.messages import warn
 from ..core.settings import Settings
 from ..core.spool import note_progress, save
 from .accesses import AccessLog
 from .loaders import Loaders
 from .memory_growth import MemoryGrowth
 from .passes import passes
-from .profiler_conflicts import conflicts
+from .profiler_conflicts import ProfilerInUse, conflicts
+from .pulse import watch
 from .run_profile import RunProfile
 from .slow_settings import note_slow_settings
 from .steps import StepFinder
@@ -38,6 +41,11 @@ MIN_RUN_PROFILE_STEPS = 8
 MAX_RUN_PROFILE_S = 20  # to reach those steps, or to cover a whole epoch
 DISTRIBUTED_RUN_PROFILE_STEPS = 40
 
+OWN_PROFILER = (
+    "The job runs a profiler of its own, so this recording has no ops or kernels. Give that "
+    "profiler's trace to `ridgeline report` for those."
+)
+
 Plan = Generator[None, None, None]
 
 
@@ -47,12 +55,14 @@ class Recorder:
     def __init__(self, stem: str, settings: Settings, finder: StepFinder, loaders: Loaders) -> None:
         self._stem, self._settings, self._finder, self._loaders = stem, settings, finder, loaders
         self._facts: dict[str, Any] = {"recorder": "torch", "was_stopped": int(settings.stops)}
-        self.has_trace = False
+        self.has_trace = self._lacks_profiler = False
         self._stopwatch = Stopwatch(self._facts)
         self._window = Window(stem, settings.records_memory, self._note_trace)
         self._run_profile: RunProfile | None = None
         self._memory = MemoryGrowth()
         self._plan = self._run()
+        self._again: Plan | None = None  # a later recording, for `attach`
+        self._again_stem = ""
         self._noted_s = 0.0
         self.steps = 0
         self.is_complete = False  # the run profile may go on
@@ -66,12 +76,16 @@ class Recorder:
             self._noted_s = time.monotonic()
             note_progress()
         self._loaders.step()
-        if self._run_profile is not None and self._run_profile.is_open:
-            self._run_profile.step(self.steps)
+        run_profile = self._run_profile if self._again is None else None
+        if run_profile is not None and run_profile.is_open:
+            run_profile.step(self.steps)
             # A job that fills the host's memory is killed, and runs no exit handler.
             if self._memory.step(self.steps) and self.is_complete:
                 self._save_facts(complete=True)
-        if not self.is_complete:
+        watch.step(self._loaders, run_profile)
+        if self.is_complete:
+            self._serve_attach()
+        else:
             try:
                 next(self._plan)
             except StopIteration:
@@ -80,8 +94,11 @@ class Recorder:
 
     def close(self) -> bool:
         """Ends the recording wherever it is. True if there is one."""
+        watch.lose_steps()
         self._end_run_profile()
         self._plan.close()
+        if self._again is not None:
+            self._again.close()
         self._save_facts(complete=True)
         self._run_profile = None
         return self.has_trace
@@ -92,7 +109,14 @@ class Recorder:
         yield from self._stopwatch.settle()
         if not state.rank():
             note_slow_settings()
-        yield from self._profile()
+        try:
+            yield from self._profile()
+        except ProfilerInUse as error:
+            if self._settings.stops or self._settings.is_trial:
+                raise
+            warn(f"{error}, so only its steps' times and its stacks are recorded.")
+            self._lacks_profiler = True
+            self._note_trace()
         if self._settings.records_tensors and not state.compilations():
             with AccessLog() as log:
                 yield
@@ -102,7 +126,7 @@ class Recorder:
             return
         yield from self._stopwatch.time_at_length()
         for _ in range(MAX_TOKENS_TO_A_PROMPT):
-            if passes.is_prompt:
+            if passes.is_prompt and not self._lacks_profiler:
                 yield from self._window.profile(PROFILED_STEPS + 1, warms_up=False)
                 yield from self._stopwatch.time_at_length()
                 return
@@ -111,6 +135,45 @@ class Recorder:
     def _profile(self) -> Plan:
         steps = min(PROFILED_STEPS, max(1, int(MAX_PROFILED_MS / self._facts["step_ms"])))
         yield from self._window.profile(PROFILED_STEPS if state.is_distributed() else steps)
+
+    def _save_stand_in_for_trace(self) -> None:
+        """One timed step, with nothing in it, to carry the run profile."""
+        step = {"ph": "X", "cat": "user_annotation", "name": "ProfilerStep#1", "pid": 0, "tid": 0}
+        trace: dict[str, Any] = {
+            "traceEvents": [{**step, "ts": 0, "dur": 1e3 * self._facts["step_ms"]}]
+        }
+        if state.is_distributed():
+            trace["distributedInfo"] = {"rank": state.rank()}
+        save("trace", trace, self._stem)
+
+    def _serve_attach(self) -> None:
+        if self._again is None:
+            stem = watch.due_request()
+            if stem in ("", self._again_stem):
+                return
+            self._again, self._again_stem = self._record_again(stem), stem
+            watch.lose_steps()  # so that this step is not timed for the log
+        try:
+            next(self._again)
+        except StopIteration:
+            self._again = None
+        if self._run_profile is not None:
+            self._run_profile.skip_step()
+
+    def _record_again(self, stem: str) -> Plan:
+        facts: dict[str, Any] = {"recorder": "torch"}
+        try:
+            conflicts.check()
+            yield from Stopwatch(facts).settle()
+            window = Window(
+                stem, self._settings.records_memory, lambda: self._describe_process(facts)
+            )
+            yield from window.profile(PROFILED_STEPS)
+            save("facts", {**facts, "complete": True}, stem)
+        except Exception as error:
+            with contextlib.suppress(OSError):  # `attach` may have given up
+                save("refusal", [str(error)], stem)
+        yield  # the other ranks may still be saving theirs
 
     def _keep_run_profile(self, min_s: float, max_s: float) -> Plan:
         # Workers have filled their queues while the profile was saved, which hides any wait.
@@ -138,13 +201,16 @@ class Recorder:
 
     def _note_trace(self) -> None:
         self.has_trace = True
-        self._facts["rank"] = state.rank()
-        for gpu in state.gpus()[:1]:
-            self._facts["uuid"] = str(getattr(torch.cuda.get_device_properties(gpu), "uuid", ""))
-            self._facts["peak_allocated_bytes"] = torch.cuda.max_memory_allocated(gpu)
-            self._facts["resident_bytes"] = torch.cuda.memory_allocated(gpu)
-            self._facts["loading_peak_bytes"] = self._finder.loading_peak_bytes
+        self._describe_process(self._facts)
         self._save_facts(complete=False)
+
+    def _describe_process(self, facts: dict[str, Any]) -> None:
+        facts["rank"] = state.rank()
+        for gpu in state.gpus()[:1]:
+            facts["uuid"] = str(getattr(torch.cuda.get_device_properties(gpu), "uuid", ""))
+            facts["peak_allocated_bytes"] = torch.cuda.max_memory_allocated(gpu)
+            facts["resident_bytes"] = torch.cuda.memory_allocated(gpu)
+            facts["loading_peak_bytes"] = self._finder.loading_peak_bytes
 
     def _save_facts(self, *, complete: bool) -> None:
         if not self.has_trace:
@@ -153,6 +219,9 @@ class Recorder:
             self._run_profile.save()
         main = self._loaders.main
         self._facts["notes"] = self._memory.notes(main and main.dataset_type)
+        if self._lacks_profiler:
+            self._facts["notes"] = [{"own-profiler": OWN_PROFILER}, *self._facts["notes"]]
+            self._save_stand_in_for_trace()
         self._facts.update(complete=complete, decodes_per_prompt=passes.decodes_per_prompt or None)
         save("facts", self._facts, self._stem)
 

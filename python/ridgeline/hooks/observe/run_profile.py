@@ -84,6 +84,20 @@ class RunProfile:
         push = heapq.heappush if len(self._slowest) < SLOWEST_STEPS else heapq.heappushpop
         push(self._slowest, (seconds, number, samples))
 
+    def skip_step(self) -> None:
+        """Leaves out the one that has just ended."""
+        self._step_s, self._audit_s = time.perf_counter(), state.audit_s
+        self._in_step, self._evaluated = [], None
+        now = self._counts()
+        self._first_counts: tuple[int, ...] = tuple(
+            first + count - last
+            for first, count, last in zip(self._first_counts, now, self._last_counts)
+        )
+        self._last_counts = now
+
+    def is_evaluating(self) -> bool:
+        return self._evaluated is not None
+
     def close(self) -> None:
         self.is_open = False
         self._sampler.stop()
@@ -131,7 +145,7 @@ class RunProfile:
         self._step_s = time.perf_counter()
         self.may_start_over = self._step_s - self._start_s < MAX_STARTING_OVER_S
 
-    def _counts(self) -> tuple[int, int, int, int]:
+    def _counts(self) -> tuple[int, ...]:
         main, finder = self._loaders.main, self._finder
         batches, starts = (main.batches, main.starts) if main else (0, 0)
         return finder.backward_passes, finder.updates, batches, starts

@@ -10,6 +10,7 @@ from __future__ import annotations
 import _thread
 import contextlib
 import gc
+import os
 import random
 import signal
 import sys
@@ -27,18 +28,22 @@ SWITCH_INTERVAL_S = 0.0003
 
 codes: dict[int, CodeType] = {}  # a code object is slow to hash, and this keeps its id its own
 
+_reading = _thread.RLock()  # or one reader could turn the collector on under another
+os.register_at_fork(after_in_child=_reading._at_fork_reinit)  # type: ignore[attr-defined]
+
 
 @contextlib.contextmanager
 def reading_frames() -> Iterator[dict[int, FrameType]]:
     """Each thread's innermost one. Before Python 3.12, making a frame's object may collect garbage.
     A finaliser then lets the other thread leave that frame, and the process crashes."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(0)  # not `disable`, which a job may be using meanwhile
-    try:
-        yield sys._current_frames()
-    finally:
-        if thresholds[0] and not gc.get_threshold()[0]:
-            gc.set_threshold(*thresholds)
+    with _reading:
+        thresholds = gc.get_threshold()
+        gc.set_threshold(0)  # not `disable`, which a job may be using meanwhile
+        try:
+            yield sys._current_frames()
+        finally:
+            if thresholds[0] and not gc.get_threshold()[0]:
+                gc.set_threshold(*thresholds)
 
 
 def stack_of(frame: FrameType | None) -> Stack:

@@ -48,7 +48,7 @@ class Window:
         self.lines = LineTracer()
 
     def profile(self, steps: int, *, warms_up: bool = True) -> Generator[None, None, None]:
-        """Resume it once for each step. Raises RuntimeError if the job wants the profiler."""
+        """Resume it once for each step. Raises ProfilerInUse if the job wants the profiler."""
         conflicts.check()
         with self._running:
             profiler = self._start(steps)

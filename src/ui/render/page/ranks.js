@@ -35,15 +35,27 @@ function ranksSideBySide(ranks) {
   })), legend(parts), shown !== ranks && html("p", { class: "note" }, `The ${MAX_SHOWN} of ${count(ranks.length)} ranks that wait least.`)];
 }
 
-function rankSections({ ranks, stragglers, collectives, step }) {
-  const straggler = (late, index) => html("p", {}, html("b", {}, `Rank ${late.rank} holds up the rest (${late.cause}). `),
+function hangSection(hang) {
+  const ranks = ({ ranks }) => ranks.slice(0, 16).join(", ") + (ranks.length > 16 ? ` and ${count(ranks.length - 16)} more` : "");
+  return hang && section("Hang", hang.evidence, html("p", {}, hang.how), hang.stacks.slice(0, 32).map((stack) => [
+    html("p", {}, html("b", {}, `${stack.culprit ? "To blame" : "Waiting"} (${ranks(stack)}): `), stack.state),
+    stack.frames.length > 0 && html("pre", {}, stack.culprit ? stack.frames.join("\n") : stack.place ?? "")]));
+}
+
+function rankSections({ ranks, stragglers, collectives, step, mfu_losses }) {
+  const straggler = (late, index) => html("p", {}, html("b", {}, `Rank ${late.rank} holds up the rest (${late.cause})${late.from_step ? ` from step ${late.from_step}` : ""}. `),
     `${late.evidence} If it${index ? " and those above" : ""} kept pace, a step would take ${duration(late.step_ms)} (${rangeOf(late)}): ${describeChange(step.real_ms, late.step_ms)}.`);
   const columns = [["Ranks", "ranks", count], ["Calls", "calls", count], ["Time", "total_ms", duration], ["Waiting", "waiting_ms", duration],
     ["Transfer", "transfer_ms", duration], ["Exposed", "exposed_ms", duration], ["Bus GB/s", "bus_gb_s", figure], ["Of the link's peak", "link_fraction", percent]];
+  const hasSteps = ranks.some((rank) => rank.steps.length > 0);
   return [
-    ranks.some((rank) => rank.steps.length > 0) && section("Ranks", "Each rank's step as recorded, and then how late it came to each step's collectives.",
+    !hasSteps && stragglers.length > 0 && section("Ranks", "Over the whole run.", stragglers.map(straggler)),
+    hasSteps && section("Ranks", "Each rank's step as recorded, and then how late it came to each step's collectives.",
       stragglers.map(straggler), ranks.length > 1 && ranksSideBySide(ranks), heatMap(ranks)),
     collectives.length > 0 && section("Collectives", "For one rank in one step.", dataTable("collectives", [{ title: "Collective", value: (row) => row.op },
       ...columns.map(([title, key, format]) => ({ title, value: (row) => row[key], format }))], collectives)),
+    mfu_losses.length > 0 && section("From the peak rate to MFU", "What each loss leaves of the peak.", dataTable("mfu_losses", [
+      { title: "Loss", value: (row) => row.id }, { title: "Per step", value: (row) => row.step_ms, format: duration },
+      { title: "Leaves", value: (row) => row.flop_fraction, format: percent }, { title: "To change", value: (row) => row.how }], mfu_losses)),
   ];
 }

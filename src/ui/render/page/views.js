@@ -120,7 +120,8 @@ function reportView(result, views) {
   const { step, verdict, utilisation, power, memory } = result, hasWork = result.classes.length > 0;
   if (result.out_of_memory) return [heading(fileName(result.path)), outOfMemoryView(result.out_of_memory)];
   if (step.count === 0) {
-    return [heading(fileName(result.path), result.device_name), html("h1", {}, verdict.reason), causeSection(result.diagnoses),
+    return [heading(fileName(result.path), result.device_name), html("h1", {}, verdict.reason), hangSection(result.hang),
+      rankSections(result), causeSection(result.diagnoses),
       memorySection(memory), tableSections(result), logSection(result.logs), caveats(result)];
   }
   const rank = result.ranks.length > 1 ? ` (busiest of ${result.ranks.length})` : "";
@@ -141,6 +142,7 @@ function reportView(result, views) {
       power?.throttled.length > 0 && ["Throttled by", power.throttled.join(", ")],
       memory.peak_mib !== null && [memory.basis === "estimate" ? "Peak memory, estimated" : "Peak memory", mebibytes(memory.peak_mib)],
     ]),
+    hangSection(result.hang),
     simulationSection(result),
     causeSection(result.diagnoses),
     rankSections(result),
