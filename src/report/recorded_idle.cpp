@@ -10,8 +10,8 @@
 #include "decode/timeline/call_kind.h"
 #include "decode/timeline/lookup.h"
 #include "frontends/trace/overheads.h"
-#include "report/recorded_step.h"
 #include "machine/cost/constants.h"
+#include "report/recorded_step.h"
 
 namespace ridgeline {
 namespace {

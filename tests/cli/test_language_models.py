@@ -50,8 +50,12 @@ APPLIED = [
 def test_an_applied_fix_is_predicted(job, applied):
     truth = json.loads(recording(job).with_name("truth.json").read_text())[applied]
     result = ask("whatif", recording(job), "--apply", applied)
-    assert result["after"]["step_ms"] == approx(truth["step_ms"], rel=0.15)
-    assert result["basis"] == "validated"
+    after, is_graph = result["after"], "static-cache" in applied
+    # Those tokens were timed with no wait for the host, which leaves the GPU's own time.
+    gpu_ms = after["time"]["compute_ms"] + after["time"]["memory_ms"]
+    gpu_ms += after["time"]["other_kernels_ms"]
+    assert (gpu_ms if is_graph else after["step_ms"]) == approx(truth["step_ms"], rel=0.15)
+    assert result["basis"] == ("modelled" if is_graph else "validated")
     if "int4" not in applied:  # whose applier keeps the original weights too
         assert 0.98 < result["after"]["peak_mib"] / truth["peak_mib"] < 1.12
 
@@ -60,9 +64,7 @@ def test_an_applied_fix_is_predicted(job, applied):
     ("job", "applied"),
     [
         ("train-llama-4-layers", "fp8"),  # without the compiler
-        ("generate-llama2-7b", "static-cache"),  # a cache that the applier leaves alone
         ("generate-few-qwen3-1.7b", "cuda-graphs"),
-        ("generate-qwen3-1.7b", "static-cache"),  # attention that is not fused
     ],
 )
 def test_what_was_not_measured_is_modelled(job, applied):

@@ -48,6 +48,7 @@ def test_a_fix_is_called_validated_only_if_a_recording_measures_it():
     measured = {row["variant"].rpartition("+")[2] for row in rows}
     for truth in (ROOT / "bench/llm/recordings").glob("applied/*/truth.json"):
         measured |= set(re.findall(r"[\w-]+", " ".join(json.loads(truth.read_text()))))
+    measured.remove("static-cache")  # of which only the GPU's time is measured
     results = [json.loads(file.read_text()) for file in EXPECTED.glob("fix-*.json")]
     fixes = [fix for result in results for fix in result["applied"]]
     assert {fix["id"] for fix in fixes if fix["basis"] == "validated"} == measured & set(FIXES)

@@ -2,14 +2,12 @@
 
 #include "base/text.h"
 #include "frontends/script/op_log.h"
+#include "machine/cost/constants.h"
 #include "machine/cost/engines.h"
 #include "machine/hardware/rates.h"
 
 namespace ridgeline {
 namespace {
-
-// Read from a trace on an H200: 79 ms forwards, and 93 ms backwards.
-constexpr double kAttentionPlanNs = 85e6;
 
 OpFacts op_facts_of(const LoggedCall& call) {
   std::string packed;

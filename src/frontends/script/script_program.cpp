@@ -10,15 +10,13 @@
 #include "base/text.h"
 #include "decode/json_file.h"
 #include "frontends/script/whole_run_json.h"
+#include "machine/cost/constants.h"
 #include "machine/simulator/lower.h"
 #include "machine/simulator/simulator.h"
 #include "ridgeline/error.h"
 
 namespace ridgeline {
 namespace {
-
-// An optimiser's own Python, beside its launches: 0.8 to 0.9 ms in two public programs on an H100.
-constexpr double kUpdateHostNs = 800'000;
 
 /// Turns each entry of a log into actions of a program, and into events that refer to them.
 ///

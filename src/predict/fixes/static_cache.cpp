@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "job/editing.h"
 #include "job/replanning.h"
+#include "machine/cost/constants.h"
 #include "predict/fixes/fix.h"
 #include "predict/fixes/step_graphs.h"
 
@@ -89,6 +90,14 @@ void fuse_into_products(Program& program) {
   }
 }
 
+/// Dynamo checks its guards while the graph runs, and only then is the token chosen.
+void check_guards(Program& program) {
+  const size_t next = program.ops_through_head();
+  if (next >= program.ops.size() || program.ops[next].actions.empty()) return;
+  const double layers = tally(program, [](const Op& op) { return op.is(OpClass::kGemm); }).ops;
+  program.ops[next].actions.front().host_ns += program.host_ns(kGuardsNsPerLinear) * layers;
+}
+
 RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (!program.generates() || program.serving.batch->kind != "decode")
@@ -99,25 +108,17 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   drop_plans(program, "attention");
   fuse_into_products(program);
   fix_length(program);
-  // Whether the answer has ended is read a token late, so the host never waits for the newest.
-  for (Op& op : program.ops) {
-    std::erase_if(op.actions,
-                  [](const Action& action) { return action.kind == Action::Kind::kSync; });
-  }
   capture(program);
+  check_guards(program);
   RewriteResult outcome = applied(
       fmt::format("the host launches {} for each token, as the growing cache rules out a graph",
                   format_count(eager.ops, "op")),
       "model.generate(..., cache_implementation=\"static\")  # this also compiles it",
       "The cache has the next power of two as its length, and at least 512.");
   const std::optional<MemoryUse> memory = job.memory_use();
-  if (memory && memory->kv_cache_mib > kMaxCacheMib) {
+  if (memory && memory->kv_cache_mib > kMaxCacheMib)
     outcome.assumption += " One over 4 GiB takes the edit: `--apply` leaves it as it is.";
-    return outcome;
-  }
-  const bool is_fused =
-      any_in(program.ops, [](const Op& op) { return op.is(OpClass::kAttention); });
-  return is_fused ? validated(outcome) : outcome;
+  return outcome;
 }
 
 }  // namespace
@@ -127,10 +128,10 @@ const Fix kFix{
     .rewrite = rewrite,
     .predicts =
         "gives `generate` a cache of fixed length, and replays the model's call from a graph. "
-        "Choosing each token stays on the host, and overlaps the next",
+        "Choosing each token stays on the host",
     .charges =
-        "attention over the whole cache, its bookkeeping and, without `compile`, a copy of shared "
-        "keys for each head",
+        "Dynamo's guards, attention over the whole cache, its bookkeeping and, without `compile`, "
+        "a copy of shared keys for each head",
 };
 
 }  // namespace ridgeline::fixes::static_cache

@@ -37,7 +37,7 @@ class FitSearcher {
     for (size_t i = 0; i < std::min(run_.settings.size(), kMaxSettingsTried); ++i) {
       const BatchSetting& setting = run_.settings[i];
       const std::optional<LargestBatch> largest =
-          find_largest_batch({{setting.value, run_.peak_mib, run_.fits_in(room_mib_)},
+          find_largest_batch({{filled_batch(setting), run_.peak_mib, run_.fits_in(room_mib_)},
                               run_.weights_mib,
                               room_mib_,
                               max_batch(setting),
@@ -46,6 +46,12 @@ class FitSearcher {
       found_ = {setting, largest->tried.batch, largest->tried.peak_mib, largest->may_fit_more};
       return;
     }
+  }
+
+  /// A dataset may be too small to fill the batch that the script asks for.
+  double filled_batch(const BatchSetting& setting) const {
+    const bool is_short = run_.dataset_samples > 0 && !run_.fits_in(room_mib_);
+    return is_short ? std::min(setting.value, run_.dataset_samples) : setting.value;
   }
 
   double max_batch(const BatchSetting& setting) const {
