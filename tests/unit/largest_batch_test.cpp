@@ -14,7 +14,7 @@ namespace {
 constexpr double kCardMib = 77'000;
 
 TEST(LargestBatch, FitsAndATenthMoreDoesNot) {
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same cases each time
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   const auto between = [&](double low, double high) {
     return std::exp(std::uniform_real_distribution(std::log(low), std::log(high))(random));
   };

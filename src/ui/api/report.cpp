@@ -148,7 +148,8 @@ Report noting_unused(const Options& options, Report report) {
 
 Report report(const std::vector<std::string>& paths, const Options& options) {
   const AnalysisOptions analysis = analysis_options(options);
-  const auto catalogue = std::async([] { gpus(); });  // is parsed while the trace is read
+  // The catalogue is parsed while the trace is read.
+  [[maybe_unused]] const auto catalogue = std::async([] { gpus(); });
   const bool is_alone = expand_folders(paths).size() == 1;
   RankAggregator aggregator;
   std::unique_ptr<Timeline> lead;
