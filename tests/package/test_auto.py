@@ -127,6 +127,16 @@ def test_a_fix_that_learns_is_given_time_and_then_ended(start):
     assert not job.fixes.switches["slow to learn"].is_in_force
 
 
+@pytest.mark.parametrize(("factor", "stays"), [(0.95, False), (0.5, True)])
+def test_beside_compiled_code_a_fix_that_learns_needs_a_large_gain(
+    factor, stays, start, monkeypatch
+):
+    monkeypatch.setattr(phase.state, "compilations", lambda: 1)
+    job = start({"watches": {TRAINING: factor}}, learns=True)
+    job.run(TRAINING, 250)
+    assert job.fixes.switches["watches"].is_in_force == stays
+
+
 def test_the_next_run_begins_with_what_paid(start):
     factors = {"good": {TRAINING: 0.5}, "bad": {TRAINING: 2}}
     start(factors, is_presumed=False).run(TRAINING, 300)

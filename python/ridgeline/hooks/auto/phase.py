@@ -34,6 +34,8 @@ ODD_IN_STEPS, ODD_STEP_S = 4, 0.1  # a step that is so much longer spoils a spel
 IDLE_S = 0.02  # between looks at what is due
 RETRY_S = 0.25  # for a fix that had nothing to do; it then doubles
 MIN_LEARNING_S = 4.0
+# Compiled code leaves nothing to learn, and is slowed by being watched, which no pause shows.
+MIN_SPEEDUP_BESIDE_COMPILED = 1.25
 
 Choice = frozenset[str]  # the fixes that are on
 Plan = Generator[None, None, None]
@@ -103,10 +105,14 @@ class Phase:
 
     def _is_chosen(self, candidate: Candidate) -> bool:
         contest = self.contests.get(candidate.fix)
-        if contest is None or contest.pays or not candidate.learns:
-            return contest is not None and contest.pays
-        if contest.is_clear:  # compiled code leaves it nothing to learn
-            return self.age_s < MIN_LEARNING_S and not state.compilations()
+        if contest is None:
+            return False
+        if candidate.learns and contest.pairs >= 2 and state.compilations():
+            return (contest.speedup or 1) > MIN_SPEEDUP_BESIDE_COMPILED
+        if contest.pays or not candidate.learns:
+            return contest.pays
+        if contest.is_clear:
+            return self.age_s < MIN_LEARNING_S
         # It watches even in a pause, so where the host is the limit a tie is a loss.
         is_tie = contest.is_settled and contest.pairs > MAX_PAIRS
         return not is_tie or (self._signs.gpu.busy_share or 1) > LIMITING_BUSY_SHARE
