@@ -187,3 +187,10 @@ def test_wide_tiles_and_a_kernels_name_do_not_make_a_prefill(launch, name):
     result = report(graphed_passes([([], 4)] * 5, launch))
     assert [kind["name"] for kind in result["step"]["kinds"]] == [name]
     assert result["serving"]["time_to_first_token_ms"] is None
+
+
+def test_a_config_that_is_modelled_only_in_part_gives_no_shapes(tmp_path):
+    config = json.loads((ROOT / "models/llama3-8b.json").read_text())
+    (path := tmp_path / "config.json").write_text(json.dumps({**config, "zero_expert_num": 8}))
+    said = refusal("report", EXAMPLES / "gpt2-train.json.zst", "--model", path)
+    assert "'zero_expert_num' is not modelled. Leave out --model" in said

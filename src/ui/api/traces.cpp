@@ -16,6 +16,16 @@
 namespace ridgeline {
 namespace {
 
+/// A config that is modelled only in part would give its kernels wrong shapes.
+std::optional<Transformer> served_model(const std::string& name) {
+  if (name.empty()) return std::nullopt;
+  Transformer model = read_transformer(name);
+  if (!model.gaps.empty())
+    throw Error(name + ": " + model.gaps.front().what +
+                ". Leave out --model, and the kernels inside graphs are classed by name.");
+  return model;
+}
+
 ReadSettings read_settings(const Options& options, const std::string& path) {
   if (options.threads < 0 || options.threads > 256) throw Error("threads must be from 0 to 256.");
   if (!(options.max_memory_gib >= 0 && options.max_memory_gib < 1e6)) {
@@ -115,8 +125,7 @@ AnalysisOptions analysis_options(const Options& options) {
   return {gpu,
           options.step_ms,
           options.draws_timelines,
-          {options.kind,
-           options.model.empty() ? std::nullopt : std::optional(read_transformer(options.model))},
+          {options.kind, served_model(options.model)},
           options.prices};
 }
 
