@@ -101,6 +101,7 @@ def test_what_pays_is_found_and_checked_and_no_file_is_harmed(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_job_that_bf16_breaks_has_it_refused_and_gets_the_rest(tmp_path):
     """The signal rides on an offset of 4,096, where bf16 counts in steps of 32."""
     front = "nn.Linear(8, 8).requires_grad_(False), nn.BatchNorm1d(8), "
@@ -110,6 +111,7 @@ def test_a_job_that_bf16_breaks_has_it_refused_and_gets_the_rest(tmp_path):
     assert ids(result["apply"]) == {"workers", "fused-optimizer"}
 
 
+@pytest.mark.slow
 def test_the_fix_that_crashes_a_trial_is_found_from_the_error(tmp_path):
     crash = """has_workers = "workers" in os.environ["RIDGELINE_APPLY"]
     assert not has_workers or optimizer.state[model[0].bias]["step"] < 5, 'a DataLoader worker'"""
@@ -119,6 +121,7 @@ def test_the_fix_that_crashes_a_trial_is_found_from_the_error(tmp_path):
     assert "workers" not in ids(result["trials"][2]["apply"]) | ids(result["apply"])
 
 
+@pytest.mark.slow
 def test_a_long_pause_neither_takes_the_budget_nor_counts_as_steps(tmp_path):
     pause = 'if optimizer.state[model[0].bias]["step"] == 70: time.sleep(600)'
     result = tune(tmp_path, loads_slowly(after=pause), "--budget", "200")
@@ -155,6 +158,7 @@ def test_ctrl_c_leaves_no_process_and_keeps_the_results(tmp_path):
 
 
 @pytest.mark.parametrize("script", ["trainer.py", "lightning_module.py"])
+@pytest.mark.slow
 def test_frameworks(tmp_path, script):
     runs = f"""import runpy, sys; sys.path.insert(0, "{JOBS}"); sys.argv[1:] = ["3000"]
 runpy.run_path("{JOBS / script}")"""
@@ -218,6 +222,7 @@ def test_a_fix_that_needs_an_edit_is_refused(tmp_path):
     assert (done.returncode, "needs a change to the script" in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_a_job_that_does_not_fit_is_tuned_from_checkpointing(tmp_path):
     script = "import torch" + FULL_CARD.replace("int(sys.argv[1])", "1").replace(
         "int(sys.argv[2])", "22"
