@@ -245,3 +245,8 @@ def test_audits_grow_rare_return_with_each_epoch_and_keep_to_their_budget(apply)
     assert audited(1000) == []
     plan.hurry()
     assert audited(10) == [1111]
+
+
+def test_a_call_goes_on_while_another_thread_is_importing_dynamo(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch._dynamo.utils", types.ModuleType("half imported"))
+    assert state.compilations() == 0

@@ -72,10 +72,11 @@ def rank() -> int | None:
 
 def compilations() -> int:
     """Under fullgraph=True only the graphs are counted, and not the frames."""
-    utils: Any = sys.modules.get("torch._dynamo.utils")
-    if utils is None:
+    # Another thread may be half way through importing Dynamo.
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", None)
+    if counters is None:
         return 0
-    return sum(utils.counters["frames"].values()) + utils.counters["stats"]["unique_graphs"]
+    return sum(counters["frames"].values()) + counters["stats"]["unique_graphs"]
 
 
 def note_devices(parameters: Iterable[torch.Tensor]) -> None:
