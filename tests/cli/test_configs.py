@@ -247,3 +247,14 @@ def test_a_name_on_the_hub_is_found_by_its_own_client(tmp_path):
     assert case["weights"] == "fp8" and case["launch"].startswith("vllm serve acme/small ")
     assert b"hf auth login" in plan("acme/other", tools).stderr
     assert b"pip install huggingface_hub" in plan("acme/small", tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"intermediate_size": "14,336"}, {"num_key_value_heads": [8] * 32}, {"multiple_of": 1024}],
+)
+def test_a_size_that_cannot_be_read_does_not_fall_back_to_a_default(tmp_path, change):
+    config = json.loads((ROOT / "models/llama3-8b.json").read_text())
+    (path := tmp_path / "config.json").write_text(json.dumps({**config, **change}))
+    load = "--gpu=H100", "--concurrency=4", "--input-len=100", "--output-len=100"
+    assert f"its '{next(iter(change))}' is not" in refusal("plan", "serve", "--model", path, *load)

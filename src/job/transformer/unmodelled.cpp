@@ -27,7 +27,8 @@ constexpr std::string_view kMiscountedTypes =
     "rembert xmod ";
 
 /// Keys that are known to change a model's size or its cache, whatever its type.
-constexpr std::string_view kUnmodelledKeys = " cross_attention_layers mamba_d_ssm zero_expert_num ";
+constexpr std::string_view kUnmodelledKeys =
+    " cross_attention_layers mamba_d_ssm multiple_of zero_expert_num ";
 
 bool lists(std::string_view words, std::string_view word) {
   return !word.empty() && contains(words, fmt::format(" {} ", word));
@@ -56,6 +57,12 @@ void note_unmodelled(const ConfigKeys& keys, Transformer& model) {
     const bool is_of_feeds = contains_any(key, {"expert", "moe", "ffn", "intermediate"});
     model.gaps.push_back({fmt::format("its '{}' is not modelled", key), key,
                           is_of_feeds ? kParameters : kParametersAndCache});
+  }
+  // These have defaults, which must not stand in for a value that could not be read.
+  for (const char* key : {"intermediate_size", "num_key_value_heads", "head_dim"}) {
+    if (const std::string_view value = keys.text({key});
+        value.starts_with('"') || value.starts_with('['))
+      model.gaps.push_back({fmt::format("its '{}' is not one plain number", key), key});
   }
   if (lists(kMiscountedTypes, type))
     model.gaps.push_back(
