@@ -60,8 +60,7 @@ void note_unmodelled(const ConfigKeys& keys, Transformer& model) {
   }
   // These have defaults, which must not stand in for a value that could not be read.
   for (const char* key : {"intermediate_size", "num_key_value_heads", "head_dim"}) {
-    if (const std::string_view value = keys.text({key});
-        value.starts_with('"') || value.starts_with('['))
+    if (keys.text({key}).find_first_not_of("-.0123456789") != std::string_view::npos)
       model.gaps.push_back({fmt::format("its '{}' is not one plain number", key), key});
   }
   if (lists(kMiscountedTypes, type))
