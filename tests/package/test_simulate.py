@@ -185,6 +185,20 @@ for epoch in range(3):
 """
 
 
+def test_the_largest_batch_is_found_for_a_dataset_of_less_than_a_batch(tmp_path, monkeypatch):
+    # Otherwise each epoch's short batch fragments the memory, and that sets the limit.
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    script = UNEVEN.replace("batch_size = 32", "batch_size = 600")
+    script = script.replace("4096 if i == 777 else 20 + i % 200", "512").replace("16_000", "200")
+    run_script(tmp_path, script.replace("range(3)", "range(30)"), "--simulate", "H100")
+    result = report(tmp_path)
+    simulation, sample_mib = result["simulation"], result["memory"]["peak_mib"] / 200
+    assert simulation["fits"] is False
+    assert simulation["largest_batch"] == pytest.approx(
+        simulation["room_mib"] / sample_mib, rel=0.06
+    )
+
+
 def test_the_largest_batch_and_the_remedies_hold_for_the_longest_sample(tmp_path):
     run_script(tmp_path, UNEVEN, "--simulate", "H100")
     result = report(tmp_path)

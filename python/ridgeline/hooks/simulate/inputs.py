@@ -78,7 +78,7 @@ class Inputs:
         return {
             "batch": loader_batch or next(iter(self._sizes), None),
             "input_elements": self._first_elements,
-            "dataset_samples": (feed.length or 0) * (loader_batch or 0) if feed else 0,
+            "dataset_samples": feed.samples if feed else 0,
             "step_samples": samples * scale,
             "step_tokens": sum(self._tokens_by_step) * scale,
             "tokens_by_step": [n * distributed.replicas() for n in self._tokens_by_step],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import os
 import statistics
 from collections import Counter
@@ -45,6 +46,13 @@ class Feed:
             return len(self.loader)
         except (TypeError, NotImplementedError):
             return None
+
+    @property
+    def samples(self) -> int:
+        """In one rank's epoch, or 0 if that is not known. Its batches need not all be full."""
+        if not (in_full_batches := (self.length or 0) * (self.batch_size or 0)):
+            return 0
+        return min(in_full_batches, operator.length_hint(self.loader.dataset, in_full_batches))
 
     def give_longest(self, batches: int) -> bool:
         """False if it has none."""
