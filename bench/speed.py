@@ -1,4 +1,9 @@
-"""Times `ridgeline report` beside HolisticTraceAnalysis. Exits 1 if a target is missed."""
+"""Times `ridgeline report` beside HolisticTraceAnalysis. Exits 1 if a target is missed.
+
+It tiles two kinds of trace to about 300 MB: short steps with shapes, and long steps of many small
+kernels. Whole processes are timed, and ratios move by up to a fifth between runs. Causes and fixes
+are each tried on one step, so their cost follows the number of kernels in a step.
+"""
 
 from __future__ import annotations
 

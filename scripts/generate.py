@@ -83,17 +83,19 @@ def fixes_table(fixes: list[dict[str, Any]]) -> str:
     return "\n".join(lines)
 
 
-def with_table(page: str, table: str) -> str:
-    before, start, rest = (ROOT / page).read_text().partition("<!-- scripts/update writes this -->")
+def with_table(page: str, name: str, table: str) -> str:
+    before, start, rest = page.partition(f"<!-- scripts/update writes this: {name} -->")
     return f"{before}{start}\n{table}\n{rest[rest.index('<!-- end -->') :]}"
 
 
 def main() -> int:
     described = json.loads(subprocess.check_output(sys.argv[1]))
+    page = (ROOT / "docs/reference.md").read_text()
+    page = with_table(page, "fields", reference(described["types"]))
+    page = with_table(page, "fixes", fixes_table(described["fixes"]))
     files = {
         "python/ridgeline/results.py": python_types(described["types"]),
-        "docs/reference.md": with_table("docs/reference.md", reference(described["types"])),
-        "docs/fixes.md": with_table("docs/fixes.md", fixes_table(described["fixes"])),
+        "docs/reference.md": page,
     }
     stale = [name for name, text in files.items() if (ROOT / name).read_text() != text]
     if "--check" in sys.argv and stale:

@@ -1,4 +1,8 @@
-"""Refits src/machine/cost/constants.def to folders of measured jobs."""
+"""Refits src/machine/cost/constants.def to folders of measured jobs.
+
+The fit has a prior towards each constant's first estimate. The values in the repository also used
+seven jobs on an H100 and an H200 whose recordings are not here.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,11 @@
 
 Writes traces to FOLDER/MACHINE and adds a row for each variant to FOLDER/truth.jsonl.
 Variants warm up side by side, each in its own process, and are then measured one at a time.
+
+It needs PyTorch, torchvision, timm, Transformers and zstandard. To add recordings:
+
+    python bench/accuracy/record.py raw/MACHINE --only REGEX
+    python bench/accuracy/pack.py raw FOLDER
 """
 
 from __future__ import annotations

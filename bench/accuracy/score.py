@@ -1,6 +1,11 @@
 """Prints how far ridgeline's predictions are from folders of measured jobs.
 
 Exits with 1 if they are further than the limits below, which makes it a gate in CI.
+With --store, it leaves the figures in each folder's scores.json for bench/figures.py.
+
+No constant was fitted to the held-out jobs, but they were scored more than once. The models of
+recurrent layers, large depthwise filters, narrow rows, sums over a row and overlapping layers were
+written after seeing their traces.
 """
 
 from __future__ import annotations
@@ -39,9 +44,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+", help="each holds a truth.jsonl")
     parser.add_argument("-v", action="store_true", help="print every case")
+    parser.add_argument("--store", action="store_true", help="write scores.json")
     args = parser.parse_args()
     misses = 0
     for folder in args.folders:
+        scores = {}
         for what, is_change in ("real step", False), ("after a fix", True):
             cases = [case for case in read_cases(folder) if bool(case.change) == is_change]
             errors, inside, widths = zip(*(score(case, args.v) for case in cases), strict=True)
@@ -57,6 +64,15 @@ def main() -> int:
                 f"median {median(errors):.1%}, inside the range {mean(inside):.0%}, "
                 f"median width {median(widths):.0%}{'' if holds else ': PAST THE LIMITS'}"
             )
+            scores[what] = {
+                "cases": len(cases),
+                "mean_error": round(mean(errors), 5),
+                "median_error": round(median(errors), 5),
+                "inside_range": round(mean(inside), 5),
+                "median_width": round(median(widths), 5),
+            }
+        if args.store:
+            (folder / "scores.json").write_text(json.dumps(scores, indent=2) + "\n")
     return int(misses > 0)
 
 

@@ -2,6 +2,9 @@
 
 For each job that measure.py recorded, prints the cause that a report names first, with its cost and
 the saving that was measured.
+
+The rules for needless-bias, zeroed-gradients and sync were written after seeing these jobs. Causes
+that need several GPUs, an older GPU or a faulty machine have no job here.
 """
 
 import json

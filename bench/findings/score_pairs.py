@@ -1,4 +1,10 @@
-"""Scores the findings on pairs of kernels named NAME_before and NAME_after, in ncu's CSV files."""
+"""Scores the findings on pairs of kernels named NAME_before and NAME_after, in ncu's CSV files.
+
+    ncu --set full --csv --page raw --clock-control none -k 'regex:_(before|after)' \\
+        --log-file FILE PROGRAM
+
+PROGRAM is faults.cu, whose counters are in examples/faults.csv, or `ridgeline recipes --once`.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 """Fits the kernel models to gemm.csv, attention.csv and collectives.csv in a folder.
 
 Each GPU is also predicted from constants that were fitted to the others alone.
+
+Most of that error is a library's habits on one card, such as which shapes fall off its fast path.
+It needs SciPy, and the CMake target fitted_models. The data is not in the repository.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Prints docs/hardware.md's table: what each example description does for some traces."""
+"""Prints what each description in examples/hardware does to the time and energy of some traces."""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Prints how far `whatif` is from what job.py measured, for each folder that it is given."""
+"""Prints how far `whatif` is from what job.py measured, for each folder that it is given.
+
+The `first` recordings shaped the rules. No constant was fitted to the `later` ones, but the rule by
+which a timing corrects the model was written after seeing both. In `applied`, the static-cache
+timings are of a graph that never waited for the host. They are comparable only with the predicted
+GPU time, as in tests/cli/test_language_models.py, and not with the step that this prints.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,9 @@
 """Times six small models under cuda-graphs, beside one unchecked graph and torch.compile.
 
 usage: speedups.py RIDGELINE [WAY...]     needs a GPU, and prints a table in ms a step
+
+The models train in fp32, with TF32 matmuls and Adam. The gap to the unchecked graph is mostly the
+Python of the forward pass and the optimiser, which only that graph skips.
 """
 
 from __future__ import annotations

@@ -29,7 +29,7 @@ struct Gpu {
   std::string link;
   double link_gb_s = 0;  // one way
 
-  // Design levers, which docs/hardware.md describes. 0 or empty is as in today's GPUs.
+  // Design levers, which examples/hardware explains. 0 or empty is as in today's GPUs.
   double int4_tops = 0;
   std::string sparsity;
   std::string l2_policy;

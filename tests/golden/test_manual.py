@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 from manual import BLOCK, PAGES, refreshed
@@ -10,7 +12,7 @@ from servers import server
 from traces import EXAMPLES, FIXTURES, ROOT, run
 
 WITH_SAMPLES = [page for page in PAGES if BLOCK.search(page.read_text())]
-TEXT = "".join(page.read_text() for page in [ROOT / "README.md", *PAGES])
+TEXT = "".join(page.read_text() for page in PAGES)
 COMMAND_LINES = sorted(set(re.findall(r"^    ridgeline (.*)", TEXT, re.MULTILINE)))
 
 
@@ -31,6 +33,8 @@ def user_files(tmp_path_factory):
         "counters.csv": EXAMPLES / "faults.csv",
         "cluster.toml": FIXTURES / "cluster-format-1.toml",
         "config.json": ROOT / "models/llama3-8b.json",
+        "examples": EXAMPLES,
+        "bench": ROOT / "bench",
     }.items():
         (folder / name).symlink_to(file)
     (folder / "vllm-trace.json.gz").write_text(server("vLLM"))
@@ -59,9 +63,18 @@ def anchors_of(page):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in [ROOT / "README.md", *PAGES]:
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
         for file, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             target = page.parent / file if file else page
             if not target.exists() or (anchor and anchor not in anchors_of(target)):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []
+
+
+def test_the_figures_are_those_of_the_stored_results():
+    subprocess.run([sys.executable, ROOT / "bench/figures.py", "--check"], check=True)
+
+
+def test_the_manual_stays_short():
+    written = [page for page in (ROOT / "docs").glob("*.md") if page.name != "reference.md"]
+    assert sum(len(page.read_text().split()) for page in written) <= 15_000

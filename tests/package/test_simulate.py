@@ -123,7 +123,7 @@ def test_the_manuals_example_from_python(tmp_path):
     job = [PYTHON, root / "examples/train.py"]
     result = ridgeline.run(job, tmp_path / "out", simulate="H100", quick=True)
     shown_ms = re.search(
-        r"train.py\n(?s:.*?)A step \D+([\d.]+) ms", (root / "docs/examples.md").read_text()
+        r"train.py\n(?s:.*?)A step \D+([\d.]+) ms", (root / "docs/simulate.md").read_text()
     )
     assert result.simulation.fits
     assert result.step.real_ms == pytest.approx(float(shown_ms[1]), rel=0.03)

@@ -6,7 +6,7 @@
 #include "decode/reader.h"
 #include "decode/timeline/rank_notes.h"
 
-// The files that `run` keeps in the subfolder `live` of its output. docs/hangs.md describes them.
+// The files that `run` keeps in the subfolder `live` of its output. docs/formats.md lists them.
 namespace ridgeline {
 
 inline constexpr const char* kLiveFolder = "live";

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-// What is known of a job's ranks apart from their traces. docs/hangs.md describes the files.
+// What is known of a job's ranks apart from their traces. docs/formats.md describes the files.
 namespace ridgeline {
 
 /// A collective, a send or a receive that a rank has issued.

@@ -12,7 +12,7 @@ namespace ridgeline {
 
 inline constexpr int kRecordingFormatVersion = 1;
 
-/// What `ridgeline run` measured beside a trace. docs/recording.md describes the format.
+/// What `ridgeline run` measured beside a trace. docs/formats.md describes the format.
 struct Recording {
   std::string recorder;  // "torch", "cupti" or "simulated"
   std::optional<double> step_ms;
@@ -43,7 +43,7 @@ struct Recording {
   std::vector<std::pair<std::string, std::string>> notes;  // an id, and what the reader must know
 };
 
-/// What the hooks found in a job that died out of memory. docs/memory.md lists the facts.
+/// What the hooks found in a job that died out of memory. docs/formats.md lists the facts.
 struct MemoryCrash {
   std::string phase;
   std::string source;

@@ -10,7 +10,7 @@
 
 namespace ridgeline {
 
-// The light profile that `ridgeline run` keeps of a whole run. docs/recording.md describes it.
+// The light profile that `ridgeline run` keeps of a whole run. docs/formats.md describes it.
 
 struct SampledFrame {
   std::string file;

@@ -11,7 +11,7 @@
 #include "machine/cost/library_kernels.h"
 
 // The steps that a simulated script would have taken, in order. hooks/simulate/log.py writes them
-// with no times. The recording is that log with each call's time; docs/recording.md has its format.
+// with no times. The recording is that log with each call's time; docs/formats.md has its format.
 namespace ridgeline {
 
 inline constexpr int kOpLogVersion = 1;

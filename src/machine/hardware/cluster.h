@@ -8,7 +8,7 @@ namespace ridgeline {
 
 inline constexpr int kClusterFormatVersion = 1;
 
-/// How GPUs are joined, and how often they fail. docs/scaling.md describes the file.
+/// How GPUs are joined, and how often they fail. docs/formats.md describes the file.
 struct Cluster {
   double gpus_per_node = 8;
   std::string link;  // within a node; empty or 0 is the GPU's own

@@ -8,7 +8,7 @@
 namespace ridgeline {
 
 /// Holds a trial's results against the untouched job's. Empty if there is nothing to compare.
-/// docs/tuning.md states the tolerances.
+/// docs/audits.md states the tolerances.
 std::vector<NumericsCheck> check_numerics(const Results& untouched, const Results& trial,
                                           bool is_lossy = false);
 

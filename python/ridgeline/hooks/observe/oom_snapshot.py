@@ -1,7 +1,7 @@
 """Notes what filled the card, once a job has died out of memory.
 
 The interpreter keeps the last traceback until it exits, and with it every frame's tensors. So
-nothing is watched while the job runs. docs/memory.md describes the fields.
+nothing is watched while the job runs. docs/formats.md describes the fields.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Sampled stacks in the form that a recording keeps. docs/recording.md describes it."""
+"""Sampled stacks in the form that a recording keeps. docs/formats.md describes it."""
 
 from __future__ import annotations
 

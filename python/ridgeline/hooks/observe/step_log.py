@@ -69,7 +69,7 @@ class StepLog:
             self._began, self._waits.timed = counters, TimedStep()
 
     def take_lines(self, rank: int, world_size: int) -> str:
-        """What has been added to the log (see docs/hangs.md). Any one thread may call it."""
+        """What has been added to the log (see docs/formats.md). Any one thread may call it."""
         lines: list[Any] = [self._rows.popleft() for _ in range(len(self._rows))]
         if lines and not self._has_heading:
             self._has_heading = True
