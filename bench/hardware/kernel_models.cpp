@@ -13,7 +13,7 @@
 
 using namespace ridgeline;
 
-/// `rows` has nine numbers for each case. `kind` is 0 for products, 1 for attention and 2 for
+/// `rows` has nine numbers for each case. `kind` is 0 for matmuls, 1 for attention and 2 for
 /// collectives.
 extern "C" void predict_us(int kind, const char* gpu_name, const double* constants,
                            const double* rows, int count, double* times_us) {

@@ -63,10 +63,10 @@ extern "C" void predict_pattern(const double* constants, const double* kernels, 
   for (int i = 0; i < count; ++i, kernels += 3)
     step.push_back({kernels[0], true, kernels[1], 0, kernels[2]});
   const GovernorResult governed = govern(step, PowerModel(find_gpu("H100-SXM"), family), {});
-  double products = 0;
+  double matmuls = 0;
   results[0] = 0;
   for (size_t i = 0; i < step.size(); ++i) {
-    if (step[i].tensor > 0) results[0] += (governed.stretches[i] - results[0]) / ++products;
+    if (step[i].tensor > 0) results[0] += (governed.stretches[i] - results[0]) / ++matmuls;
   }
   results[1] = 1e9 * governed.energy_j / governed.time_ns;
   results[2] = governed.clock;

@@ -140,22 +140,23 @@ Shapes weight_shapes(const Program& program) {
   return shapes;
 }
 
-std::string dearest_place(const Program& program, const std::function<double(const Op&)>& weight) {
+std::string costliest_place(const Program& program,
+                            const std::function<double(const Op&)>& weight) {
   std::unordered_map<const Origin*, double> weights;
-  const Origin* dearest = &kUnknownOrigin;
+  const Origin* costliest = &kUnknownOrigin;
   double most = 0;
   for (const Op& op : program.ops) {
     if (op.origin->file.empty() && op.origin->module == nullptr) continue;
     const double sum = weights[op.origin] += weight(op);
     if (sum <= most) continue;
     most = sum;
-    dearest = op.origin;
+    costliest = op.origin;
   }
-  return dearest->describe();
+  return costliest->describe();
 }
 
 std::string place_of(const Program& program, const std::function<bool(const Op&)>& test) {
-  return dearest_place(program, [&](const Op& op) { return test(op) ? 1 + op.gpu_ns() : 0; });
+  return costliest_place(program, [&](const Op& op) { return test(op) ? 1 + op.gpu_ns() : 0; });
 }
 
 bool has_loader(const Program& program) {

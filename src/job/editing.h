@@ -44,12 +44,12 @@ void charge_half_batch_norm(const Program& program, Op& op, const Constants& con
 bool keeps_gradient(const Op& op);
 bool is_fp32_matrix_op(const Op& op);
 bool is_half_matrix_op(const Op& op);
-/// By their arithmetic, not their number: LoRA puts two small fp32 products beside each 16-bit one.
+/// By their arithmetic, not their number: LoRA puts two small fp32 matmuls beside each 16-bit one.
 bool are_matrix_ops_fp32(const Program& program);
-/// A product with a weight, or for a weight's gradient, in half precision.
+/// A matmul with a weight, or for a weight's gradient, in half precision.
 bool is_half_linear(const Op& op);
 using Shapes = std::unordered_set<uint64_t>;
-/// The shapes of the model's parameters, as far as products and gradients show them.
+/// The shapes of the model's parameters, as far as matmuls and gradients show them.
 Shapes weight_shapes(const Program& program);
 
 /// The measured GPU time of the ops that pass a test, as a share of all, and how many they are.
@@ -72,7 +72,7 @@ Tally tally(const Program& program, Test test) {
 }
 
 /// The place in the user's code whose ops weigh most, or "".
-std::string dearest_place(const Program& program, const std::function<double(const Op&)>& weight);
+std::string costliest_place(const Program& program, const std::function<double(const Op&)>& weight);
 /// By the kernel time of the ops that pass a test.
 std::string place_of(const Program& program, const std::function<bool(const Op&)>& test);
 /// Whether the step waits for a DataLoader.

@@ -36,12 +36,12 @@ void spread_over_gpus(Experiment::Run& run, const Cluster& cluster) {
       scale_out(run.job, count_layers(program), alone.value_or(MemoryUse()), layout, platform);
   if (alone) run.memory = spread;
   run.basis = Basis::kModelled;
-  run.assumptions.push_back(fmt::format(
-      "The GPUs are placed as {}. Each replica runs the recorded batch {} a step. More GPUs cost "
-      "what they do in `plan` with --engine {}.",
-      layout.describe(cluster),
-      layout.microbatches == 1 ? "once" : format_count(layout.microbatches, "time"),
-      engine_name(platform.engine)));
+  run.assumptions.push_back(
+      fmt::format("The layout is {}. Each replica runs the recorded batch {} per step. The cost of "
+                  "scaling out is that of `plan --engine {}`.",
+                  layout.describe(cluster),
+                  layout.microbatches == 1 ? "once" : format_count(layout.microbatches, "time"),
+                  engine_name(platform.engine)));
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ void spread_over_gpus(Experiment::Run& run, const Cluster& cluster) {
 Experiment::Experiment(Job given, std::span<const FixChoice> fixes, const Changes& changes)
     : job(std::move(given)), fixes_(fixes), changes_(changes) {
   if (!(job.facts.power_w > 0)) return;
-  // A card at its limit reads the limit, which says nothing of how hungry it is.
+  // A GPU at its limit reads the limit, which says nothing of how hungry it is.
   const std::optional<Power> modelled = Replay(job.program, job.machine).power();
   if (modelled && modelled->throttled.empty())
     power_scale_ = *job.facts.power_w / modelled->power_w;
@@ -72,10 +72,11 @@ std::string Experiment::why_no_room(const Run& run) const {
   if (job.facts.is_recorded && run.memory->total_mib() <= job.memory_use()->total_mib() &&
       gpu.memory_gb >= job.machine.gpu->memory_gb)
     return "";
-  return fmt::format("the job needs about {} GiB{}, and it has {:g}",
-                     format_figure(run.memory->total_mib() / 1024),
-                     fits(*run.memory, gpu) ? " and what its growing cache strands" : "",
-                     gpu.memory_gb);
+  return fmt::format(
+      "the job needs about {} GiB{}, and it has {:g}",
+      format_figure(run.memory->total_mib() / 1024),
+      fits(*run.memory, gpu) ? " and what its growing cache wastes through fragmentation" : "",
+      gpu.memory_gb);
 }
 
 Experiment::Run Experiment::run(const Scenario& scenario) const {
@@ -92,14 +93,15 @@ Experiment::Run Experiment::run(const Scenario& scenario) const {
   if (scenario.gpu) {
     const RewriteResult moved = move_to_gpu(run.job, *scenario.gpu);
     if (moved.status == RewriteResult::Status::kBlocked) run.obstacle = moved.text;
-    assume("The host stays as it is, and the libraries are as well tuned for the other GPU.");
+    assume("The host is unchanged, and the libraries are equally well tuned for the other GPU.");
     rest_on(moved);
   }
   if (policy.has_schedule)
     assume("The clock can change every 2 ms at no cost, and each phase may slow by 3%.");
   if (policy.interleaves)
     assume(
-        "Hot and cool kernels can be mixed evenly: this is the most that reordering could gain.");
+        "High-power and low-power kernels can be interleaved evenly, so this is the most that "
+        "reordering could gain.");
 
   if (changes_.context_scale != 1) {
     const RewriteResult outcome = scale_context(run.job, changes_.context_scale);
@@ -124,7 +126,7 @@ Experiment::Run Experiment::run(const Scenario& scenario) const {
   }
   if (scenario.gpu && has_other_memory_system(*job.machine.gpu, *scenario.gpu))
     change_memory_system(run);
-  if (scenario.gpu) append(run.assumptions, offload_products(run.job));
+  if (scenario.gpu) append(run.assumptions, offload_matmuls(run.job));
   run.layout = scenario.layout;
   run.layout ? spread_over_gpus(run, scenario.cluster) : void(run.memory = run.job.memory_use());
   if (run.obstacle.empty()) run.obstacle = why_no_room(run);

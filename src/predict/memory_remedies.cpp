@@ -46,7 +46,7 @@ std::vector<RemedyWords> describe_change(const MemoryProblem& problem, const Mem
   if (change.fuses_optimizer)
     words.push_back(
         {"fused-optimizer", "",
-         "ridgeline run --apply fused-optimizer -- ...  # or pass fused=True to the optimiser"});
+         "ridgeline run --apply fused-optimizer -- ...  # or pass fused=True to the optimizer"});
   if (change.checkpoints)
     words.push_back({"checkpointing", "about a third more time",
                      "ridgeline run --apply checkpointing -- ...  # or "
@@ -55,15 +55,16 @@ std::vector<RemedyWords> describe_change(const MemoryProblem& problem, const Mem
   const double part = std::round(problem.batch / change.parts);
   const std::string smaller =
       problem.batch_setting.empty()
-          ? fmt::format("# take {} at a time in place of {}", format_count(part, "sample"),
+          ? fmt::format("# take {} at a time instead of {}", format_count(part, "sample"),
                         format_count(problem.batch))
           : fmt::format("# change {} to {:g}", problem.batch_setting, part);
   words.push_back(
-      trains ? RemedyWords{fmt::format("grad-accumulation={:g}", change.parts),
-                           words.empty() ? "little time, while each part fills the GPU" : "",
-                           fmt::format("{}, and call optimizer.step() after every {:g}", smaller,
-                                       change.parts)}
-             : RemedyWords{"smaller-batch", "throughput", smaller});
+      trains
+          ? RemedyWords{fmt::format("grad-accumulation={:g}", change.parts),
+                        words.empty() ? "little time, if each microbatch still fills the GPU" : "",
+                        fmt::format("{}, and call optimizer.step() after every {:g}", smaller,
+                                    change.parts)}
+          : RemedyWords{"smaller-batch", "throughput", smaller});
   return words;
 }
 

@@ -82,8 +82,8 @@ std::optional<Note> count_unrecorded_work(Report& report) {
   report.profiled_time.other_kernels_ms += ms;
   if (ms < kLargePartOfStep * report.profiled_time.total_ms()) return std::nullopt;
   return Note{"unrecorded-graph-nodes", 1,
-              fmt::format("For {} a step a graph is running and the trace has none of its "
-                          "kernels. That counts as busy, and is in no table.",
+              fmt::format("A graph runs for {} per step, but the trace has none of its kernels. "
+                          "That time counts as busy, and is in no table.",
                           format_ms(ms))};
 }
 

@@ -14,7 +14,7 @@
 #include "job/basis.h"
 #include "job/ops/kernel_names.h"
 #include "machine/hardware/catalogue.h"
-#include "report/diagnoses/card_faults.h"
+#include "report/diagnoses/gpu_faults.h"
 #include "report/kernel_rules/utilisation.h"
 #include "report/kernels.h"
 #include "report/logs.h"
@@ -78,9 +78,9 @@ Verdict judge_counted(const std::vector<KernelRow>& rows, double total_us) {
       format_count(static_cast<double>(rows.size()), "kernel") +
       (total_us > 0 ? ", " + format_ms(total_us / 1e3) + " in all." : ", with no times.");
   if (total_us > 0 && time_us[""] < total_us) {
-    reason += saving_us > 0 ? fmt::format(" Curing each one's first fault would save about {}.",
+    reason += saving_us > 0 ? fmt::format(" Fixing the top problem in each would save about {}.",
                                           format_percent(saving_us / total_us))
-                            : " No fault was found.";
+                            : " No problem was found.";
   }
   for (const char* bound : {"memory", "compute"}) {
     if (time_us[bound] > total_us / 2) return {bound, reason};
@@ -111,16 +111,15 @@ void AuxiliaryInputs::add(const Timeline& file) {
               [](const Counters& launch) { return KernelUtilisation(launch).is_counted; })) {
     warnings_.push_back(
         {"no-counters", 1,
-         file.path + (is_from_amd(file)
-                          ? ": findings inside kernels are not made for AMD's GPUs. Use AMD's "
-                            "rocprof-compute."
-                          : ": it lacks the counters that findings need. Record with: ncu "
-                            "--set full --csv --page raw")});
+         file.path + (is_from_amd(file) ? ": ridgeline does not analyse the counters of AMD GPUs. "
+                                          "Use AMD's rocprof-compute."
+                                        : ": it lacks the counters that the analysis needs. Record "
+                                          "with: ncu --set full --csv --page raw")});
   } else if (!any_in(file.counters,
                      [](const Counters& launch) { return launch.reductions >= 0; })) {
     warnings_.push_back({"few-counters", 1,
-                         file.path + ": some faults cannot show in it. For all, record with: ncu "
-                                     "--set full --csv --page raw"});
+                         file.path + ": it lacks the counters for some checks. To get them all, "
+                                     "record with: ncu --set full --csv --page raw"});
   }
 }
 
@@ -149,7 +148,7 @@ void AuxiliaryInputs::describe_alone(Report& report) const {
             .gpu = gpu ? gpu->name : "",
             .step = {.source = "none"},
             .basis = name_of(Basis::kModelled),
-            .diagnoses = find_card_faults(samples_, 0),
+            .diagnoses = find_gpu_faults(samples_, 0),
             .warnings = warnings_,
             .kernels = kernel_rows(),
             .logs = logs_,
@@ -170,7 +169,7 @@ void AuxiliaryInputs::join_to(Report& report) const {
   report.logs = logs_;
   report.out_of_memory = crash_;
   append(report.warnings, warnings_);
-  append(report.diagnoses, find_card_faults(samples_, report.real_time.compute_ms));
+  append(report.diagnoses, find_gpu_faults(samples_, report.real_time.compute_ms));
   std::ranges::stable_sort(report.diagnoses, std::greater(), &Diagnosis::cost_ms);
   if (snapshot_) describe_snapshot(*snapshot_, report);
   if (launches_.empty()) return;
@@ -196,8 +195,8 @@ void AuxiliaryInputs::join_to(Report& report) const {
   std::erase_if(report.warnings, [](const Note& warning) { return warning.id == "no-shapes"; });
   if (strangers > 0)
     report.warnings.push_back({"unmatched-kernels", strangers,
-                               "Counted kernels match no one kernel of the trace. Report on the "
-                               "counters alone to see them."});
+                               "Some kernels in the counters do not match exactly one kernel in "
+                               "the trace. Report on the counters alone to see them."});
 }
 
 }  // namespace ridgeline

@@ -41,7 +41,7 @@ constexpr std::array kRewordings{
     Rewording{Framework::kTrainer, "num_workers=2 * current", "TrainingArguments(dataloader_num_workers=2 * current, dataloader_persistent_workers=True)"},
     Rewording{Framework::kTrainer, "DataLoader(..., num_workers=", "TrainingArguments(dataloader_num_workers=$, dataloader_persistent_workers=True)"},
     Rewording{Framework::kTrainer, "Give the DataLoader workers", "Give the loader workers, with dataloader_num_workers."},
-    Rewording{Framework::kTrainer, "Raise the DataLoader's", "Raise dataloader_num_workers, or make each item cheaper."},
+    Rewording{Framework::kTrainer, "Raise the DataLoader's", "Raise dataloader_num_workers, or make each sample cheaper to load."},
     Rewording{Framework::kTrainer, "Keep them with DataLoader", "Keep them with dataloader_persistent_workers=True."},
     Rewording{Framework::kTrainer, "DataLoader(..., pin_memory=True)", "TrainingArguments(dataloader_pin_memory=True, accelerator_config={\"non_blocking\": True})"},
     Rewording{Framework::kTrainer, "Copy from pinned memory", "Set dataloader_pin_memory=True, and accelerator_config={\"non_blocking\": True}."},

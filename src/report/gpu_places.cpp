@@ -34,10 +34,10 @@ void list_children(const Module* parent, uint32_t depth, const ModuleSums& sums,
   });
   for (const Module* child : children) {
     const ModuleSum& sum = sums.at(child);
-    const auto dearest = std::ranges::max_element(sum.own_ms_by_source, {},
-                                                  [](auto& entry) { return entry.second; });
+    const auto costliest = std::ranges::max_element(sum.own_ms_by_source, {},
+                                                    [](auto& entry) { return entry.second; });
     rows.push_back({sum.share, child->path, child->type, child->instances, depth,
-                    dearest == sum.own_ms_by_source.end() ? "" : dearest->first});
+                    costliest == sum.own_ms_by_source.end() ? "" : costliest->first});
     list_children(child, depth + 1, sums, rows);
   }
 }

@@ -14,9 +14,9 @@ class GpuPlaces {
   GpuPlaces(const Job& job, const Replay& replay);
 
   /// Each with its children and its backward ops. A parent comes before its children, and the
-  /// dearest of those first.
+  /// costliest of those first.
   std::vector<ModuleRow> by_module() const;
-  /// Dearest first.
+  /// Costliest first.
   std::vector<SourceRow> by_source() const;
   GpuShare in_pass(Pass pass) const;
 

@@ -33,7 +33,7 @@ Counters counters_of(const Workload& workload, uint32_t index, const Residency& 
   launch.blocks_by_shared = residency.by_shared;
   launch.occupancy_ceiling =
       residency.blocks() * std::ceil(event.block_threads / 32.0) / residency.max_warps;
-  // A library's products are tuned for few, large warps, whichever unit they use.
+  // A library's matmuls are tuned for few, large warps, whichever unit they use.
   if (is_matrix_class(workload.traits(event).op_class)) launch.tensor_use = 0.05;
   if (const OpCall* call = workload.call_of(index); call != nullptr && call->gpu_ns > 0)
     launch.hbm_use = std::min(

@@ -57,7 +57,7 @@ std::vector<GpuLog> summarise_log(const std::vector<LoggedSample>& samples) {
 std::string describe_logs(const std::vector<GpuLog>& logs) {
   for (const GpuLog& log : logs) {
     if (!log.throttled.empty())
-      return "The clock was held down by " + join(log.throttled, " and ") +
+      return "The clock was throttled by " + join(log.throttled, " and ") +
              " for a part of this log.";
   }
   return "A log cannot show what limits a job. For that, use `ridgeline run`.";

@@ -5,7 +5,7 @@
 
 namespace ridgeline {
 
-/// What filled the card, what the whole step would have needed, and the changes that would fit,
+/// What filled the GPU, what the whole step would have needed, and the changes that would fit,
 /// cheapest first.
 OutOfMemory explain_crash(const MemoryCrash& crash);
 

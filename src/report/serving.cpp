@@ -82,8 +82,8 @@ void describe_serving(const Workload& workload, const AnalysisOptions& options, 
     kind.ops.resize(std::min(kind.ops.size(), kMaxOpsOfKind));
     if (name == "unknown") {
       serving.advice.emplace_back(
-          "Nothing shows whether these passes decode or take prompts. Record with the engine's own "
-          "profiler, which marks them.");
+          "The trace does not show whether these passes are prefill or decode. Record with the "
+          "engine's own profiler, which marks them.");
       continue;
     }
     append(serving.advice, advise_on_batches(kind, own.served.engine, own.served.is_server()));
@@ -97,8 +97,8 @@ void describe_serving(const Workload& workload, const AnalysisOptions& options, 
           serving.cost_per_million_tokens = std::nullopt;
       serving.advice.emplace_back(
           "A step is one round of speculation, drafts included. The trace does not say how many "
-          "tokens are accepted, so there are no figures for a token: divide the step by the "
-          "engine's mean accepted length.");
+          "tokens are accepted, so there are no per-token figures: divide the step by the engine's "
+          "mean accepted length.");
       continue;
     }
     serving.time_per_token_ms = kind.real_ms;

@@ -131,7 +131,7 @@ std::vector<Diagnosis> find_piles(const MemorySnapshot& snapshot,
         pile.bytes,
         Diagnosis{.id = "growing-memory",
                   .evidence = fmt::format(
-                      "memory grows by {} a step: {}{} from {} are never freed",
+                      "memory grows by {} per step: {}{} from {} are never freed",
                       in_mib(pile.bytes / pile.steps), format_count(pile.tensors, "tensor"),
                       stack.function.empty() ? "" : " made in " + stack.function,
                       format_count(pile.steps, "step")),

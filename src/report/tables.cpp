@@ -52,7 +52,7 @@ std::string describe_shapes(std::string_view inputs) {
   return join(parts, ", ");
 }
 
-std::string describe_product(const Work& work) {
+std::string describe_matmul(const Work& work) {
   const Product& p = work.product;
   return fmt::format("{} {}{:.0f}x{:.0f}x{:.0f}", dtype_name(work.reads[1].dtype),
                      p.batch > 1 ? fmt::format("{:.0f} of ", p.batch) : "", p.m, p.n, p.k);
@@ -129,7 +129,7 @@ std::vector<OpRow> time_by_op(const Workload& workload, const std::optional<Gpu>
     OpSum& sum =
         sums[{names[sum_of_variant.size()],
               variant.role.empty() ? describe_shapes(workload.timeline.inputs[variant.inputs])
-                                   : describe_product(variant.work),
+                                   : describe_matmul(variant.work),
               variant.work.flop, variant.work.bytes(), variant.work.dtype}];
     if (sum.variant == nullptr) sum.variant = &variant;
     sum_of_variant.push_back(&sum);

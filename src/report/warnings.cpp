@@ -30,16 +30,16 @@ std::optional<Note> roofline_warning(const Workload& workload, const Utilisation
     return std::nullopt;
   if (workload.served.is_server())
     return Note{"graph-shapes-unknown", 1,
-                "A server's kernels have no shapes. For a roofline, the bound on decoding and "
-                "its memory, give --model with the config.json."};
+                "A server's kernels have no shapes. To get a roofline, the decode bound and memory "
+                "figures, give --model with the config.json."};
   if (workload.timeline.is_pytorch && workload.timeline.captures.empty() &&
       utilisation.graph_fraction > utilisation.unmodelled_fraction / 2) {
     return Note{
         "graph-shapes-unknown", 1,
-        fmt::format("{} of kernel time is inside graphs, where shapes are unknown: those "
-                    "kernels are classed by name. For a roofline, record with `run --graphs`, or "
-                    "without graphs.",
-                    format_percent(utilisation.graph_fraction))};
+        fmt::format(
+            "{} of kernel time is inside graphs, where shapes are unknown: those kernels are "
+            "classified by name. For a roofline, record with `run --graphs`, or without graphs.",
+            format_percent(utilisation.graph_fraction))};
   }
   if (!workload.timeline.is_pytorch)
     return Note{"no-shapes", 1,
@@ -67,10 +67,10 @@ std::optional<Note> pause_warning(const Timeline& timeline, double step_ms) {
   if (share(pause_ms, steps * step_ms) < kWorthSaying / 2) return std::nullopt;
   return Note{
       "epoch-pause", 1,
-      fmt::format("After every {} the job also pauses for {}, which is {} a step, as a loader "
-                  "starts its workers anew. "
-                  "DataLoader(..., persistent_workers=True) keeps them.",
-                  format_count(steps, "step"), format_ms(pause_ms), format_ms(pause_ms / steps))};
+      fmt::format(
+          "After every {} the job also pauses for {}, which is {} per step, because a loader "
+          "restarts its workers. DataLoader(..., persistent_workers=True) keeps them alive.",
+          format_count(steps, "step"), format_ms(pause_ms), format_ms(pause_ms / steps))};
 }
 
 std::optional<Note> first_time_warning(const Timeline& timeline) {
@@ -78,8 +78,8 @@ std::optional<Note> first_time_warning(const Timeline& timeline) {
   if (!timeline.run_profile || timeline.run_profile->first_time_ms < kWorthSayingMs)
     return std::nullopt;
   return Note{"first-time-work", 1,
-              fmt::format("Steps that met new shapes took {} in all, to compile, capture or "
-                          "search for kernels. That happens once, so the timing began after them.",
+              fmt::format("Steps with new shapes spent {} in total on compiling, capturing or "
+                          "autotuning. That happens once, so the timing began after them.",
                           format_ms(timeline.run_profile->first_time_ms))};
 }
 
@@ -97,7 +97,7 @@ std::optional<Note> short_run_warning(const Timeline& timeline) {
                     "evaluating or saving, is not counted. Leave out --stop to see that.",
                     stopped, format_count(run_profile.loader->steps_per_epoch, "step"))};
   return Note{"stopped-early", 1,
-              stopped + " of timing, so what it does more rarely than that is not counted."};
+              stopped + " of timing, so anything that happens less often is not counted."};
 }
 
 uint64_t count_unlike_steps(const Workload& workload) {
@@ -149,7 +149,7 @@ std::vector<Note> analysis_warnings(const Workload& workload, const Report& repo
                                  ? "The trace does not name its GPU"
                                  : fmt::format("'{}' is not in the catalogue", report.device_name);
     warnings.push_back({"unknown-gpu", 1,
-                        what + ", so there are no roofs. Give --gpu NAME (see `ridgeline gpus`) "
+                        what + ", so there is no roofline. Give --gpu NAME (see `ridgeline gpus`) "
                                "or --gpu FILE.toml."});
   }
   if (auto warning = roofline_warning(workload, report.utilisation)) {
@@ -158,7 +158,7 @@ std::vector<Note> analysis_warnings(const Workload& workload, const Report& repo
   if (const std::optional<ServedBatch>& batch = workload.steps.list[0].batch;
       workload.has_model_shapes && batch && batch->decoding > 0 && batch->cached_tokens == 0) {
     warnings.push_back({"context-unknown", 1,
-                        "The engine's marks do not give the length of the context, so memory and "
+                        "The engine's annotations do not give the context length, so memory and "
                         "the largest batch leave out the KV cache."});
   }
   const StepSummary& step = report.step;
@@ -168,8 +168,8 @@ std::vector<Note> analysis_warnings(const Workload& workload, const Report& repo
   if (!step.is_measured && !timeline.is_simulated() &&
       step.profiled_ms > kMuchLonger * step.real_ms && step.real_ms > 0) {
     warnings.push_back({"profiler-cost", 1,
-                        "The profiler stretched this step, so the real one is an estimate. If you "
-                        "have timed it, give --step-ms."});
+                        "The profiler slowed this step, so the real step time is an estimate. If "
+                        "you have timed it, give --step-ms."});
   }
   if (const double mean_ms = report.profiled_time.total_ms();
       step.count > 1 && mean_ms > kMuchLonger * std::max(step.profiled_ms, step.real_ms)) {
@@ -188,7 +188,7 @@ std::vector<Note> analysis_warnings(const Workload& workload, const Report& repo
   }
   if (const uint64_t unlike = workload.served.list.empty() ? count_unlike_steps(workload) : 0) {
     warnings.push_back({"steps-differ", unlike,
-                        "Some steps launch other work than the usual one, which this describes."});
+                        "This describes the most common step. Some steps launch different work."});
   }
   std::set<int64_t> devices;
   for (const Stream& stream : timeline.streams) devices.insert(stream.device);

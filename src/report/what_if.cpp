@@ -66,18 +66,19 @@ ReplayCheck check_replay(const Workload& workload, const Machine& machine) {
 
 void note_assumptions(WhatIf& result, const Replay& after, bool is_pinned, bool is_simulated) {
   result.assumptions.emplace_back(
-      is_pinned      ? "Times are scaled so that the step before is the measured one."
-      : is_simulated ? "The step before is simulated too."
-                     : "The profiler's cost is estimated. Give --step-ms to pin it.");
+      is_pinned ? "Times are scaled so that the baseline matches the measured step."
+      : is_simulated
+          ? "The baseline step is simulated too."
+          : "The profiler's overhead is estimated. If you have timed the step, give --step-ms.");
   if (after.throttle() > 1.02) {
     result.assumptions.push_back(
-        fmt::format("The clock slows compute-bound kernels by {} over a long run.",
+        fmt::format("Throttling slows compute-bound kernels by {} over a long run.",
                     format_percent(after.throttle() - 1)));
   }
   if (!result.hardware.empty() &&
       is_one_of(result.after.verdict.bound, {"launch", "sync", "input"}))
     result.assumptions.emplace_back(
-        "The host limits this step, so a faster GPU cannot shorten it. Mend that first.");
+        "The host limits this step, so a faster GPU cannot shorten it. Fix that first.");
   if (result.before.time.communication_ms > 0 && result.before.gpus == result.after.gpus) {
     result.assumptions.emplace_back(
         "Collectives take as long as recorded, waiting for other ranks included.");
@@ -128,7 +129,7 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
   for (const Variant& variant : result.variants) basis = weakest(basis, basis_named(variant.basis));
   result.basis = name_of(basis);
   if (!result.variants.empty() && !scenario.gpu)
-    result.assumptions.emplace_back("The host stays as it is.");
+    result.assumptions.emplace_back("The host is unchanged.");
   if (const std::optional<Layout>& layout = scenario.layout) {
     const auto rate = [](const Outcome& step) {
       return share(step.batches, step.gpus * step.step_ms);
@@ -147,12 +148,12 @@ WhatIf predict(const Timeline& timeline, std::span<const FixChoice> fixes, const
     result.assumptions.emplace_back(
         job.memory->basis() == "estimate" || workload.served.is_server()
             ? "Memory is estimated from shapes."
-            : "The measured peak of memory is moved by an estimate from shapes.");
+            : "Peak memory is the measured peak, plus a change estimated from shapes.");
   if (run.job.program.generates() && run.memory && run.job.machine.gpu &&
       (result.largest_batch_scale || !fits_with_stranded_cache(*run.memory, *run.job.machine.gpu)))
     result.assumptions.emplace_back(
-        "Room is left for a third as much again as the cache, which `generate` can strand. "
-        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True frees that room.");
+        "A third of the KV cache's size is reserved for fragmentation in `generate`. "
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True avoids that.");
   if (run.cache)
     std::tie(result.cache_before, result.cache_after) =
         std::pair(run.cache->before, run.cache->after);

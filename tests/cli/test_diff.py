@@ -49,12 +49,12 @@ def test_memory_and_a_budget_are_gates_too(tmp_path):
     large = FIXTURES / "recording-format-1-account.json.zst"  # 405 MiB and 13.5 ms
     grown = [run("diff", small, large, "--fail-over-memory", gate) for gate in ("4%", "6%")]
     assert [done.returncode for done in grown] == [1, 0]
-    assert b"peak of memory is 5% higher" in grown[0].stderr
+    assert b"peak memory is 5% higher" in grown[0].stderr
     assert [run("diff", small, large, "--max-ms", ms).returncode for ms in ("10", "14")] == [1, 0]
     assert b"could pass unseen" in run("diff", GPT2, GPT2, "--fail-over", "1%").stderr
     bare = job(tmp_path / "a", ("aten::mm", "gemm", 5000))
     done = run("diff", bare, bare, "--fail-over-memory", "5%")
-    assert (done.returncode, b"no peak of memory" in done.stderr) == (2, True)
+    assert (done.returncode, b"no peak memory" in done.stderr) == (2, True)
 
 
 def test_several_baselines_give_the_median_and_the_noise(tmp_path):
@@ -180,7 +180,7 @@ def test_odd_baselines_do_not_turn_the_gate_off(tmp_path, baselines_ms, after_ms
     before, *others, after = (products(tmp_path / str(ms), ms) for ms in [*baselines_ms, after_ms])
     page = "--html", tmp_path / "page.html"
     done = run("diff", before, after, *page, "--fail-over", "5%", "--baseline", *others)
-    assert (done.returncode, b"set aside" in done.stderr) == (code, code != 2)
+    assert (done.returncode, b"as an outlier" in done.stderr) == (code, code != 2)
 
 
 def test_a_pattern_of_baselines_may_take_in_both_sides(tmp_path):

@@ -120,4 +120,4 @@ def test_the_largest_batch_leaves_room_for_what_the_cache_strands():
     """On an H100 a batch of 48 died, and one of 32 ran. The recording's is 16."""
     job = recording("generate-llama2-7b")
     assert 2 <= ask("whatif", job, "--sweep", "batch")["largest_batch_scale"] < 3
-    assert b"strands" in run("whatif", job, "--batch-scale", 3).stderr
+    assert b"fragmentation" in run("whatif", job, "--batch-scale", 3).stderr

@@ -191,7 +191,7 @@ def test_a_snapshot_gives_the_peak_and_the_line_that_leaks(protocol):
     result = report(pickle.dumps(pickle.loads(unpacked(SNAPSHOT)), protocol))
     assert result["memory"]["peak_mib"] == approx(1591, abs=0.5)
     (growth,) = result["diagnoses"]
-    assert "16.0 MiB a step" in growth["evidence"]
+    assert "16.0 MiB per step" in growth["evidence"]
     assert "train_layers.py(7)" in growth["place"]
 
 

@@ -436,3 +436,13 @@ def test_an_engine_is_planned_on_a_gpu_that_it_lacks_only_if_that_is_named():
 )
 def test_a_question_that_cannot_be_asked_is_refused(question, changes, said):
     assert said in refusal(*words(question, **changes))
+
+
+def test_gpus_that_were_never_close_are_shown_only_when_named_or_asked_for():
+    def text(gpus, *flags):
+        return run(*words(f"{SERVE} --gpus 1 --concurrency 8", gpu=gpus), *flags).stdout.decode()
+
+    many = "H200,H100,A100,L40S,L4"
+    assert "x H100" in text(many) and "x L4 " not in text(many)
+    assert "x L4 " in text(many, "--details")
+    assert "x L4 " in text("H200,L4")

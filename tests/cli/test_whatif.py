@@ -260,4 +260,11 @@ def test_bad_requests(flags, cause):
 
 def test_the_answer_comes_first():
     first_line = run("whatif", BERT, "--apply", "cuda-graphs").stdout.decode().splitlines()[0]
-    assert first_line.startswith("With cuda-graphs a step takes 0.")
+    assert first_line.startswith("With cuda-graphs, a step takes 0.")
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_shown"), [([], False), (["--details"], True), (["--power-limit", "300"], True)]
+)
+def test_power_is_shown_only_when_asked_for(flags, is_shown):
+    assert (b"Joules" in run("whatif", BERT, *flags).stdout) == is_shown

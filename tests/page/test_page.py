@@ -173,7 +173,7 @@ def test_a_step_of_very_many_kernels_makes_a_small_page(page, tmp_path):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        (["whatif", GPT2, "--apply", "compile", "--batch-scale", "2"], "for each sample"),
+        (["whatif", GPT2, "--apply", "compile", "--batch-scale", "2"], "per sample"),
         (["whatif", GPT2, "--sweep", "batch"], "The sweep compares 5 choices"),
         (["report", ACCOUNT], "The whole run"),
         (["report", EXAMPLES / "ranks"], "Waiting for other ranks"),

@@ -109,7 +109,7 @@ TEST(TensorInference, TiesBackwardOpsToWhatTheirForwardOpsSaved) {
   EXPECT_EQ(inferred[8], producers_in(program)[8]);
 }
 
-TEST(Fusion, ReachesAcrossAProductAndRecomputesWhatOnlyTheBackwardPassNeeds) {
+TEST(Fusion, ReachesAcrossAMatmulAndRecomputesWhatOnlyTheBackwardPassNeeds) {
   const std::vector<FusionGroup> groups = fuse_all(gated_layer());
   ASSERT_FALSE(groups.empty());
   EXPECT_EQ(groups[0].ops, (std::vector<size_t>{1, 3}));

@@ -16,7 +16,7 @@ ProbeReadings h100_with(double hbm_gb_s) {
            {"fp16_tensor_burst_tflops", 900}}};
 }
 
-TEST(Probe, FlagsOnlyACardThatFallsShortOfItsKind) {
+TEST(Probe, FlagsOnlyAGpuThatFallsShortOfItsKind) {
   EXPECT_TRUE(describe_probed(h100_with(3100)).shortfalls.empty());
   const ProbedGpu slow = describe_probed(h100_with(1676));
   ASSERT_EQ(slow.shortfalls.size(), 1U);

@@ -35,7 +35,7 @@ struct Straggler {
   std::string cause;
   std::string evidence;
   double late_ms = 0;  // in a step
-  double step_ms = 0;  // if it and the worse ones were cured
+  double step_ms = 0;  // if it and the worse ones were fixed
   Range step_ms_range;
   // From a whole run.
   std::optional<int64_t> from_step;

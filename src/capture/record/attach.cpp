@@ -113,10 +113,11 @@ std::vector<SampledGpu> sample_gpus(int seconds) {
   } catch (const Error&) {
     return gpus;
   }
-  for (const Nvml::Card& card : nvml->cards()) gpus.push_back({card, {}, nvml->processes(card)});
+  for (const Nvml::Device& device : nvml->devices())
+    gpus.push_back({device, {}, nvml->processes(device)});
   for (const auto end = Clock::now() + std::chrono::seconds(seconds); Clock::now() < end;
        std::this_thread::sleep_for(kPeriod)) {
-    for (SampledGpu& gpu : gpus) gpu.samples.push_back(nvml->sample(gpu.card));
+    for (SampledGpu& gpu : gpus) gpu.samples.push_back(nvml->sample(gpu.device));
   }
   return gpus;
 }

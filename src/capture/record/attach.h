@@ -26,7 +26,7 @@ struct SampledProcess {
 };
 
 struct SampledGpu {
-  Nvml::Card card;
+  Nvml::Device device;
   std::vector<GpuSample> samples;
   std::map<int, double> process_bytes;
 };

@@ -50,58 +50,58 @@ Nvml::Nvml() : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW)) {
   unsigned count = 0;
   call("nvmlDeviceGetCount_v2", &count);
   for (unsigned i = 0; i < count; ++i) {
-    Card card;
-    if (!call("nvmlDeviceGetHandleByIndex_v2", i, &card.handle)) continue;
+    Device device;
+    if (!call("nvmlDeviceGetHandleByIndex_v2", i, &device.handle)) continue;
     std::array<char, 96> text{};
     const auto size = static_cast<unsigned>(text.size());
-    if (call("nvmlDeviceGetName", card.handle, text.data(), size)) card.name = text.data();
-    if (call("nvmlDeviceGetUUID", card.handle, text.data(), size))
-      card.uuid = plain_uuid(text.data());
-    if (unsigned mw = 0; call("nvmlDeviceGetEnforcedPowerLimit", card.handle, &mw))
-      card.power_limit_w = mw / 1e3;
-    if (Memory memory; call("nvmlDeviceGetMemoryInfo", card.handle, &memory))
-      card.memory_bytes = memory.total;
-    cards_.push_back(std::move(card));
+    if (call("nvmlDeviceGetName", device.handle, text.data(), size)) device.name = text.data();
+    if (call("nvmlDeviceGetUUID", device.handle, text.data(), size))
+      device.uuid = plain_uuid(text.data());
+    if (unsigned mw = 0; call("nvmlDeviceGetEnforcedPowerLimit", device.handle, &mw))
+      device.power_limit_w = mw / 1e3;
+    if (Memory memory; call("nvmlDeviceGetMemoryInfo", device.handle, &memory))
+      device.memory_bytes = memory.total;
+    devices_.push_back(std::move(device));
   }
-  if (!cards_.empty()) return;
+  if (!devices_.empty()) return;
   call("nvmlShutdown");
   throw Error("the NVIDIA driver sees no GPU. Check nvidia-smi.");
 }
 
 Nvml::~Nvml() { call("nvmlShutdown"); }
 
-GpuSample Nvml::sample(const Card& card) const {
+GpuSample Nvml::sample(const Device& device) const {
   GpuSample sample{
       std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count()};
   unsigned value = 0;
   // From Ampere on, the plain power reading is a mean over a whole second.
   if (FieldValue field{kInstantPowerField};
-      call("nvmlDeviceGetFieldValues", card.handle, 1, &field) && field.status == 0) {
+      call("nvmlDeviceGetFieldValues", device.handle, 1, &field) && field.status == 0) {
     sample.power_w = static_cast<uint32_t>(field.value) / 1e3;
-  } else if (call("nvmlDeviceGetPowerUsage", card.handle, &value)) {
+  } else if (call("nvmlDeviceGetPowerUsage", device.handle, &value)) {
     sample.power_w = value / 1e3;
   }
-  if (call("nvmlDeviceGetClockInfo", card.handle, kSmClock, &value)) sample.sm_mhz = value;
-  if (call("nvmlDeviceGetTemperature", card.handle, kGpuTemperature, &value))
+  if (call("nvmlDeviceGetClockInfo", device.handle, kSmClock, &value)) sample.sm_mhz = value;
+  if (call("nvmlDeviceGetTemperature", device.handle, kGpuTemperature, &value))
     sample.temperature_c = value;
-  if (uint64_t mj = 0; call("nvmlDeviceGetTotalEnergyConsumption", card.handle, &mj))
+  if (uint64_t mj = 0; call("nvmlDeviceGetTotalEnergyConsumption", device.handle, &mj))
     sample.energy_j = static_cast<double>(mj) / 1e3;
-  if (Memory memory; call("nvmlDeviceGetMemoryInfo", card.handle, &memory))
+  if (Memory memory; call("nvmlDeviceGetMemoryInfo", device.handle, &memory))
     sample.memory_used_bytes = memory.used;
   if (std::array<unsigned, 2> rates{};
-      call("nvmlDeviceGetUtilizationRates", card.handle, rates.data()))
+      call("nvmlDeviceGetUtilizationRates", device.handle, rates.data()))
     sample.busy_percent = rates[0];
-  if (!call("nvmlDeviceGetCurrentClocksEventReasons", card.handle, &sample.throttle_reasons)) {
-    call("nvmlDeviceGetCurrentClocksThrottleReasons", card.handle, &sample.throttle_reasons);
+  if (!call("nvmlDeviceGetCurrentClocksEventReasons", device.handle, &sample.throttle_reasons)) {
+    call("nvmlDeviceGetCurrentClocksThrottleReasons", device.handle, &sample.throttle_reasons);
   }
   return sample;
 }
 
-std::map<int, double> Nvml::processes(const Card& card) const {
+std::map<int, double> Nvml::processes(const Device& device) const {
   std::vector<ProcessInfo> list(256);
   auto count = static_cast<unsigned>(list.size());
   std::map<int, double> bytes;
-  if (!call("nvmlDeviceGetComputeRunningProcesses_v3", card.handle, &count, list.data()))
+  if (!call("nvmlDeviceGetComputeRunningProcesses_v3", device.handle, &count, list.data()))
     return bytes;
   list.resize(std::min<size_t>(count, list.size()));
   for (const ProcessInfo& process : list)

@@ -8,7 +8,7 @@
 
 namespace ridgeline {
 
-/// One look at a GPU. What a card cannot tell is absent.
+/// One look at a GPU. What a GPU cannot tell is absent.
 struct GpuSample {
   int64_t time_ns = 0;  // since the epoch
   std::optional<double> power_w;
@@ -29,17 +29,17 @@ class Nvml {
   Nvml& operator=(const Nvml&) = delete;
   ~Nvml();
 
-  struct Card {
+  struct Device {
     std::string name;
     std::string uuid;  // as `plain_uuid` gives it
     std::optional<double> power_limit_w;
     std::optional<double> memory_bytes;
     void* handle = nullptr;
   };
-  const std::vector<Card>& cards() const { return cards_; }
-  GpuSample sample(const Card& card) const;
+  const std::vector<Device>& devices() const { return devices_; }
+  GpuSample sample(const Device& device) const;
   /// The bytes that each process holds. In a container, the ids are those outside it.
-  std::map<int, double> processes(const Card& card) const;
+  std::map<int, double> processes(const Device& device) const;
 
  private:
   /// Whether the function exists, and succeeded.
@@ -47,7 +47,7 @@ class Nvml {
   bool call(const char* function, Arguments... arguments) const;
 
   void* library_;
-  std::vector<Card> cards_;
+  std::vector<Device> devices_;
 };
 
 /// The hex digits alone: NVML, CUPTI and PyTorch each dress a UUID differently.

@@ -20,7 +20,7 @@ namespace {
 struct Source {
   const char* reading;
   double Gpu::*field;
-  double healthy_share;  // of the datasheet's figure, that a sound card reaches; 0: not judged
+  double healthy_share;  // of the datasheet's figure, that a sound GPU reaches; 0: not judged
 };
 constexpr auto kSources = std::to_array<Source>({
     {"sms", &Gpu::sms, 1},
@@ -44,7 +44,7 @@ ProbeReadings run_probe(int device) {
   Received received = library.call<decltype(ridgeline_probe)>("ridgeline_probe", device);
   if (received.texts.contains("error")) {
     throw Error(
-        fmt::format("the probe of GPU {} failed: {}. Check nvidia-smi, and that the card is free.",
+        fmt::format("the probe of GPU {} failed: {}. Check nvidia-smi, and that the GPU is free.",
                     device, received.texts["error"]));
   }
   return {.driver_name = received.texts["driver_name"],

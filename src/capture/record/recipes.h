@@ -17,7 +17,7 @@ struct Recipe {
   std::optional<double> after_us;
   std::optional<double> bytes;
   std::optional<double> flop;
-  std::optional<double> roof_fraction;  // of the cure, against the datasheet
+  std::optional<double> roof_fraction;  // of the remedy, against the datasheet
   std::string note;
   std::string error;
 };

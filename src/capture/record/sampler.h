@@ -25,7 +25,7 @@ class Sampler {
   Nvml nvml_;
   std::atomic<bool> paused_ = false;
   mutable std::mutex mutex_;
-  std::vector<std::deque<GpuSample>> by_card_;
+  std::vector<std::deque<GpuSample>> by_device_;
   std::jthread thread_;
 };
 

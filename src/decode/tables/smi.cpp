@@ -84,7 +84,7 @@ class LogReader {
   }
 
  private:
-  /// A GeForce card's serial number is "[N/A]".
+  /// A GeForce GPU's serial number is "[N/A]".
   std::optional<size_t> gpu_column() const {
     for (const std::string_view heading : {"index", "gpu", "uuid", "pci.bus_id", "serial"}) {
       const std::optional<size_t> column = table_.column({heading});

@@ -130,14 +130,14 @@ class Aligner {
     return owners;
   }
 
-  /// An op may launch several kernels: more of its kind, or ones that prepare or finish a product.
+  /// An op may launch several kernels: more of its kind, or ones that prepare or finish a matmul.
   void adopt_helpers(std::vector<const Candidate*>& owners,
                      const std::vector<StringId>& kernels) const {
     const auto adopt = [&](size_t k, const Candidate* neighbour, Words helpers) {
       if (owners[k] != nullptr || neighbour == nullptr) return;
       const bool helps = is_matrix_class(neighbour->op_class) &&
                          contains_any(lower_case(timeline_.names[kernels[k]]), helpers);
-      // A product that follows another is likelier to be one that has no cost model.
+      // A matmul that follows another is likelier to be one that has no cost model.
       const bool is_alike =
           affinity(*neighbour, kernels[k]) > 0 && !(neighbour->op_class == OpClass::kGemm &&
                                                     traits_[kernels[k]].op_class == OpClass::kGemm);
@@ -149,17 +149,17 @@ class Aligner {
       adopt(k - 1, owners[k], {"cudnn", "tonhwc", "memset"});
   }
 
-  /// Products look alike. With many left over, as a recurrent layer's are, the rest may be shifted.
+  /// Matmuls look alike. With many left over, as a recurrent layer's are, the rest may be shifted.
   bool is_ambiguous(const std::vector<const Candidate*>& owners,
                     const std::vector<StringId>& kernels) const {
-    size_t products = 0;
+    size_t matmuls = 0;
     size_t left_over = 0;
     for (size_t k = 0; k < kernels.size(); ++k) {
       if (traits_[kernels[k]].op_class != OpClass::kGemm) continue;
-      ++products;
+      ++matmuls;
       if (owners[k] == nullptr) ++left_over;
     }
-    return 10 * left_over > products;
+    return 10 * left_over > matmuls;
   }
 
   const Timeline& timeline_;

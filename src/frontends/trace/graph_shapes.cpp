@@ -22,14 +22,13 @@ void add_call(Workload& workload, uint32_t index, uint32_t variant) {
   workload.ops.calls.push_back({kNone, variant, static_cast<float>(event.duration_ns()), 1});
 }
 
-/// The share of a product's columns, or of attention's heads, that one of its kernels is credited
+/// The share of a matmul's columns, or of attention's heads, that one of its kernels is credited
 /// with.
 Work part_of(Work work, double fraction) {
   work.flop *= fraction;
-  const bool is_product = work.op_class == OpClass::kGemm;
-  (is_product ? work.product.n : work.product.batch) *= fraction;
-  for (size_t i = is_product ? 1 : 0; i < work.reads.size(); ++i)
-    work.reads[i].elements *= fraction;
+  const bool is_matmul = work.op_class == OpClass::kGemm;
+  (is_matmul ? work.product.n : work.product.batch) *= fraction;
+  for (size_t i = is_matmul ? 1 : 0; i < work.reads.size(); ++i) work.reads[i].elements *= fraction;
   work.writes[0].elements *= fraction;
   return work;
 }
@@ -40,7 +39,7 @@ std::vector<NamedWork> by_layer(const std::vector<NamedWork>& works, size_t laye
   const std::span layer(works.data(), works.size() / layers);
   const double flop = sum_over(layer, [](const NamedWork& one) { return one.work.flop; });
   merged.assign(layers,
-                {"layer's products", part_of(layer[0].work, share(flop, layer[0].work.flop))});
+                {"layer's matmuls", part_of(layer[0].work, share(flop, layer[0].work.flop))});
   return merged;
 }
 

@@ -126,7 +126,7 @@ ServedSteps from_look_ups(const Timeline& timeline) {
 /// What the kernels of a pass with no mark show. Each array has the wide and then the skinny.
 struct UnmarkedPass {
   Span span{INT64_MAX, 0};
-  std::array<double, 2> product_ns{};
+  std::array<double, 2> matmul_ns{};
   std::array<bool, 2> attends{};
   bool attends_in_graph = false;
   double tokens = 0;  // vLLM's kernel writes the cache with a block for each; 0 if unknown
@@ -138,7 +138,7 @@ struct UnmarkedPass {
 std::string_view kind_of_pass(std::span<const UnmarkedPass> passes, size_t i, bool names_tell) {
   constexpr double kSmallestChunk = 512;  // of a prompt, which also comes again and again
   const UnmarkedPass& pass = passes[i];
-  const bool is_skinny = pass.product_ns[1] >= pass.product_ns[0];
+  const bool is_skinny = pass.matmul_ns[1] >= pass.matmul_ns[0];
   if (pass.attends[0] && pass.attends[1] && !is_skinny) return "mixed";
   const auto is_alike = [&](const UnmarkedPass& other) {
     return std::abs(other.tokens - pass.tokens) < 0.1 * pass.tokens;
@@ -172,7 +172,7 @@ ServedSteps from_kernels(const Timeline& timeline, std::span<const KernelTraits>
     const int64_t launch_ns = launch_time_ns(timeline, event);
     pass.span = {std::min(pass.span.start_ns, launch_ns), launch_ns + 1};
     if (kernel.op_class == OpClass::kGemm)
-      pass.product_ns[kernel.is_skinny ? 1 : 0] += event.duration_ns();
+      pass.matmul_ns[kernel.is_skinny ? 1 : 0] += event.duration_ns();
     if (kernel.op_class == OpClass::kAttention) {
       pass.attends[kernel.is_skinny ? 1 : 0] = true;
       pass.attends_in_graph |=

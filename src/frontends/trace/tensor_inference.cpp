@@ -204,10 +204,10 @@ class TensorInference {
     if (op_->pass == Pass::kForward)
       return is_projection(*previous_) && leads_to_projection() ? previous_->reads[0].id
                                                                 : kUnknownTensor;
-    const bool follows_product = is_matrix_class(previous_->op_class);
+    const bool follows_matmul = is_matrix_class(previous_->op_class);
     // A compiled model is all one node.
-    const bool shares = read_saved ? !work_->is_backward && (follows_product || !op_->is_compiled)
-                                   : follows_product && work_->op_class == OpClass::kReduction;
+    const bool shares = read_saved ? !work_->is_backward && (follows_matmul || !op_->is_compiled)
+                                   : follows_matmul && work_->op_class == OpClass::kReduction;
     return shares && node_gradient_.first == op_->sequence ? node_gradient_.second : kUnknownTensor;
   }
 

@@ -64,7 +64,7 @@ void read_loader_pace(const Workload& workload, Program& program) {
   }
 }
 
-/// The clock may have begun to fall within a short trace. Its first products show by how much.
+/// The clock may have begun to fall within a short trace. Its first matmuls show by how much.
 double throttle_since_start(const Workload& workload, const Program& program) {
   std::vector<std::string_view> names;
   double step_ns = 0;

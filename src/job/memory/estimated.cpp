@@ -102,15 +102,15 @@ class Liveness {
   size_t end() const { return ops_.size() - 1; }
   void hold(double bytes, Use use) { ranges_.push_back({bytes, 0, end(), use}); }
 
-  /// What the first product reads and the last one writes, and the cache that is returned.
+  /// What the first matmul reads and the last one writes, and the cache that is returned.
   /// `generate` returns only tokens, and its cache is followed apart.
   double results_bytes(bool has_cache) const {
-    const auto is_product = [](const Op* op) {
+    const auto is_matmul = [](const Op* op) {
       return op->pass == Pass::kForward && op->is_modelled() && is_matrix_class(op->work->op_class);
     };
-    const auto first = std::find_if(ops_.begin(), ops_.end(), is_product);
+    const auto first = std::find_if(ops_.begin(), ops_.end(), is_matmul);
     if (first == ops_.end() || has_cache) return 0;
-    const auto last = std::find_if(ops_.rbegin(), ops_.rend(), is_product);
+    const auto last = std::find_if(ops_.rbegin(), ops_.rend(), is_matmul);
     return (*first)->work->reads[0].bytes() + (*last)->work->writes[0].bytes() +
            returned_cache_bytes(ops_);
   }
@@ -131,7 +131,7 @@ class Liveness {
                                  (is_cast(work) || work.op_class == OpClass::kCompiled));
   }
 
-  /// A product saves only the inputs that its backward ops read, which the data flow shows: a
+  /// A matmul saves only the inputs that its backward ops read, which the data flow shows: a
   /// frozen layer needs no input. Any other op's node may hold more than its kernels' work lists.
   bool saves_only_what_is_read(const Op& op) const {
     return (op.is(OpClass::kGemm) || op.is(OpClass::kConvolution) || op.name == "aten::mul") &&

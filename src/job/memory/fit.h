@@ -10,7 +10,7 @@ namespace ridgeline {
 /// What tensors can take of the memory that the allocator has: all but the blocks that it cannot
 /// reuse.
 double room_mib(double capacity_mib);
-/// All of a card but its CUDA context.
+/// All of a GPU but its CUDA context.
 double allocator_mib(const Gpu& gpu);
 /// It is under 0 for what does not fit.
 double spare_mib(const MemoryUse& use, const Gpu& gpu);

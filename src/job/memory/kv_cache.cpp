@@ -79,7 +79,7 @@ double returned_cache_bytes(const std::vector<const Op*>& ops) {
 
 double prompt_bytes(const std::vector<const Op*>& ops, const ServedBatch& batch) {
   double layer_bytes = 0;  // for one token of each request
-  double last_bytes = 0;   // the last product is the head, which sees only a prompt's last token
+  double last_bytes = 0;   // the last matmul is the head, which sees only a prompt's last token
   double scores_bytes = 0;
   for (const Op* op : ops) {
     const Work& work = *op->work;

@@ -13,7 +13,7 @@ struct KernelTraits {
   OpClass op_class = OpClass::kOther;
   Dtype dtype = Dtype::kUnknown;
   std::optional<bool> uses_tensor_cores;
-  bool is_skinny = false;  // a product with very few rows, which streams its weights
+  bool is_skinny = false;  // a matmul with very few rows, which streams its weights
   bool is_winograd = false;
   bool changes_layout = false;    // NCHW to NHWC, or back, around a convolution
   bool is_strided = false;        // an elementwise kernel that computes an address for each element

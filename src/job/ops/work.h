@@ -54,7 +54,7 @@ Operand weight_of(const Tensor& tensor);
 /// Gives each operand the id of the first unused tensor that has as many elements.
 void adopt_ids(std::vector<Operand>& operands, std::vector<Operand> tensors);
 
-/// `batch` products of an m x k matrix with a k x n one. A convolution is its implicit product;
+/// `batch` matmuls of an m x k matrix with a k x n one. A convolution is its implicit matmul;
 /// attention is queries (m) by keys (n) at a head size (k).
 struct Product {
   double batch = 1;
@@ -74,8 +74,8 @@ enum class Form : uint8_t {
   kBatchStatistics,  // batch norm in training
   kBatchScale,       // batch norm in inference
   kDropout,          // dropout, or attention with it
-  kSparse,           // a product with 2:4 weights
-  kInt4,             // a product with packed 4-bit weights
+  kSparse,           // a matmul with 2:4 weights
+  kInt4,             // a matmul with packed 4-bit weights
 };
 
 /// The least that an op must do: its arithmetic, and each operand moved once.
@@ -92,7 +92,7 @@ struct Work {
   bool is_strided = false;     // too irregular for vector loads
   bool has_slow_math = false;  // for each element, such as erf or a random number
   bool is_tuned = false;       // a serving library runs it, rather than PyTorch
-  double experts = 1;  // among which a product's rows are routed; its batch is those reached
+  double experts = 1;          // among which a matmul's rows are routed; its batch is those reached
 
   // Sizes that do not follow the batch. The width is a row's, in a norm, a softmax or a reduction;
   // batch norm's channels; or the pixels of a convolution's result. It is 0 if unknown.

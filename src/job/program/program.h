@@ -226,7 +226,7 @@ struct Program {
   /// Whether it is a pass of `generate`. A loop of the user's own is told by its cache, which does
   /// not grow.
   bool generates() const;
-  /// How many ops lead up to the last matrix product, a language model's head, and include it.
+  /// How many ops lead up to the last matmul, a language model's head, and include it.
   size_t ops_through_head() const;
   /// The one with the most kernel time.
   uint16_t main_stream() const;

@@ -207,12 +207,12 @@ class Builder {
     block_.adapter_parameters += step_.lora_rank * (inputs + outputs);
   }
 
-  /// For the backward pass: something that a product or attention made, or that is quick to make.
+  /// For the backward pass: something that a matmul or attention made, or that is quick to make.
   void keep_costly(double elements) {
     needed_ += elements;
     costly_ += elements;
   }
-  /// A narrow product keeps its input narrow.
+  /// A narrow matmul keeps its input narrow.
   void keep_cheap(double elements) {
     needed_ += elements * std::max(1.0, element_bytes(step_.dtype)) / element_bytes(dtype_);
   }
@@ -490,7 +490,7 @@ class Builder {
     // A served tensor group has every token on every GPU already.
     const bool sends = step_.expert_ways > (step_.mode == Mode::kTrain ? 1 : ways_);
     const double sent = tokens_ * model_.active_experts * hidden / ways_;
-    const auto routed_product = [&](std::string_view name, double outputs, double inputs) {
+    const auto routed_matmul = [&](std::string_view name, double outputs, double inputs) {
       product(name, load.rows, outputs, inputs, weights.dtype, load.reached);
       const double parameters = outputs * inputs * model_.experts / step_.expert_ways;
       hold(parameters, weights);
@@ -502,12 +502,12 @@ class Builder {
     if (model_.expert_hidden > 0)
       linear("to experts", hidden, model_.hidden, Matrix::kSharedExperts);
     const size_t first_routed = block_.forward.size();
-    // A server's product gathers its own rows.
+    // A server's matmul gathers its own rows.
     if (step_.mode == Mode::kTrain) stream("permute", sent, 1, OpClass::kCopy, sends ? 3 : 1);
     if (sends) exchange("all_to_all", sent, model_.active_experts);
-    routed_product("up", gates() * width, hidden);
+    routed_matmul("up", gates() * width, hidden);
     activate(load.rows * width);
-    routed_product("down", hidden, width);
+    routed_matmul("down", hidden, width);
     if (sends) exchange("all_to_all", sent, model_.active_experts);
     stream("combine", load.rows * hidden / 2, 1, OpClass::kCopy);
     for (NamedWork& one : std::span(block_.forward).subspan(first_routed))

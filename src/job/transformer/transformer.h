@@ -165,8 +165,8 @@ struct TransformerStep {
     kNothing,
     kAttention,  // its scores, if it is not fused
     kLayers,
-    kCheapOps,      // all but products and attention
-    kHalfProducts,  // those, and every other product
+    kCheapOps,      // all but matmuls and attention
+    kHalfProducts,  // those, and every other matmul
   };
   Recompute recompute = Recompute::kNothing;
   bool splits_sequence = false;      // so that norms and residuals are shared out too
@@ -201,7 +201,7 @@ struct NamedWork {
 
 /// One GPU's share of the embedding, of one kind of layer, or of the head. A collective reads its
 /// whole buffer: an all_reduce is of the tensor group, an all_to_all of the experts', and an
-/// all_gather of the context's. An all_to_all has as its product's batch the copies of each token.
+/// all_gather of the context's. An all_to_all has as its matmul's batch the copies of each token.
 struct Block {
   double count = 1;  // of its kind in the model
   std::vector<NamedWork> forward;

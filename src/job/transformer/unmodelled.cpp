@@ -69,7 +69,7 @@ void note_unmodelled(const ConfigKeys& keys, Transformer& model) {
   if (is_unchecked && model.gaps.empty())
     model.warnings.push_back(
         fmt::format("models of the type '{}' have not been checked. Its usual keys give {} billion "
-                    "parameters: compare that with its card",
+                    "parameters: compare that with its model card",
                     type, format_figure(model.parameters() / 1e9)));
 }
 

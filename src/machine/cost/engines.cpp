@@ -66,7 +66,7 @@ EngineKernels::EngineKernels(Engine engine, const EngineCosts& costs, const Mach
   family_.prefill_query_passes = family_.prefill_key_passes = 1;
   family_.prefill_head_cycles = family_.decode_head_cycles = 0;
   family_.decode_floor_ns = short_kernel_ns_;
-  family_.gemm_floor_ns = costs.product_floor_ns * (is_amd(gpu_) ? kAmdShortKernelStretch : 1);
+  family_.gemm_floor_ns = costs.matmul_floor_ns * (is_amd(gpu_) ? kAmdShortKernelStretch : 1);
   family_.gemm_memory_share = family_.narrow_memory_share =
       costs.weight_stream_share / (is_amd(gpu_) ? kAmdStreamingStretch : 1);
   family_.gemm_8_bit_share /= costs.eight_bit_stretch;
@@ -76,7 +76,7 @@ double EngineKernels::time_ns(const Work& work) const {
   return serves(engine_) ? served_ns(work) : trained_ns(work);
 }
 
-double EngineKernels::product_ns(const Work& work) const {
+double EngineKernels::matmul_ns(const Work& work) const {
   if (element_bytes(work.dtype) > 2) return kernel_time_ns(work, 1, gpu_, constants_);
   const Operand& second = work.reads[1];
   return tuned_gemm_ns(work.product, work.dtype, gpu_, family_,
@@ -92,7 +92,7 @@ double EngineKernels::served_ns(const Work& work) const {
     return std::max(served_attention_ns(work),
                     work.bytes() / (memory_bytes_per_ns(gpu_) * family_.decode_memory_share));
   if (work.op_class != OpClass::kGemm) return short_kernel_ns_ + streaming_ns(work);
-  double time_ns = product_ns(work);
+  double time_ns = matmul_ns(work);
   if (work.experts > 1) time_ns *= costs_.served_expert_stretch;
   if (work.experts == 1 && work.dtype == Dtype::kFp4)
     time_ns += costs_.fp4_extra_passes * work.reads[1].bytes() / memory_bytes_per_ns(gpu_);
@@ -130,14 +130,14 @@ double EngineKernels::trained_ns(const Work& work) const {
                                                     : work.op_class == OpClass::kSoftmax
                                                         ? costs_.loss_stretch
                                                         : costs_.streaming_stretch);
-  // A weight's gradient is added to the one that is kept. It reuses what the other two products
+  // A weight's gradient is added to the one that is kept. It reuses what the other two matmuls
   // narrowed.
   constexpr double kAddingBytes = 4;
   const double extra_bytes = work.writes[0].is_weight ? kAddingBytes * work.writes[0].elements
                              : element_bytes(work.dtype) < 2
                                  ? costs_.narrowing_bytes * work.reads[0].elements
                                  : 0;
-  return product_ns(work) * costs_.trained_product_stretch *
+  return matmul_ns(work) * costs_.trained_matmul_stretch *
              (work.experts > 1 ? costs_.trained_expert_stretch : 1) +
          extra_bytes / memory_bytes_per_ns(gpu_);
 }

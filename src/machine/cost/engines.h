@@ -48,7 +48,7 @@ class EngineKernels {
   double collective_ns(Collective op, double bytes, Group group) const;
 
  private:
-  double product_ns(const Work& work) const;
+  double matmul_ns(const Work& work) const;
   double streaming_ns(const Work& work) const;
   double served_ns(const Work& work) const;
   double served_attention_ns(const Work& work) const;
@@ -68,7 +68,7 @@ struct Platform {
   Platform(Machine given, Cluster nodes, Engine which);
 
   EngineKernels kernels() const { return {engine, costs, machine}; }
-  /// Of a collective that a layer waits for. In training its products hide some of it.
+  /// Of a collective that a layer waits for. In training its matmuls hide some of it.
   double layer_collective_ns(Collective op, double bytes, Group group, bool trains) const;
 
   Machine machine;  // whose GPU has the cluster's link

@@ -24,7 +24,7 @@ Family amd_column() {
   Family family = column(kOther);
   for (double* share :
        {&family.gemm_half_share, &family.gemm_8_bit_share, &family.gemm_4_bit_share})
-    *share /= kAmdProductStretch;
+    *share /= kAmdMatmulStretch;
   for (double* share : {&family.prefill_share, &family.prefill_fp8_share})
     *share /= kAmdAttentionStretch;
   return family;

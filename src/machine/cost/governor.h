@@ -39,7 +39,7 @@ struct GovernorResult {
 };
 
 /// Runs a step again and again. Every 20 ms the governor takes the highest clock at which the last
-/// 80 ms of work would have kept to the limit. So a product runs at full speed for a while after a
+/// 80 ms of work would have kept to the limit. So a matmul runs at full speed for a while after a
 /// cool phase, and a step that is shorter than the history runs at one clock throughout.
 GovernorResult govern(std::span<const Activity> step, const PowerModel& model,
                       const ClockPolicy& policy);

@@ -76,7 +76,7 @@ class Launcher {
     return {{main_.name, main_.ns + constants_.strided_floor_ns + items * item_ns}};
   }
 
-  /// A deep product with few tiles is split, and its parts are then added.
+  /// A deep matmul with few tiles is split, and its parts are then added.
   Kernels product() const {
     constexpr double kMinSplit = 4096;
     const Product& p = work_.product;
@@ -95,8 +95,8 @@ class Launcher {
     return kernel;
   }
 
-  /// Tensor cores need channels last. In NCHW every operand of each product is turned round, unless
-  /// a 1 x 1 filter makes it a plain product.
+  /// Tensor cores need channels last. In NCHW every operand of each matmul is turned round, unless
+  /// a 1 x 1 filter makes it a plain matmul.
   Kernels convolution() const {
     if (is_depthwise(work_)) return {main_};
     const bool has_two = work_.is_backward && work_.writes.size() > 1;
@@ -185,21 +185,21 @@ class Launcher {
     const double layers = std::max(1.0, state.dim(0));
     const double batch = std::max(1.0, state.dim(1));
     const double hidden = state.dim(2);
-    const auto product_ns = [&](double m, double n, double k) {
+    const auto matmul_ns = [&](double m, double n, double k) {
       const Product product{1, m, 8 * std::ceil(n / 8), 8 * std::ceil(k / 8)};
       const Work work{OpClass::kGemm,         work_.dtype,
                       product.flop(),         {{m * k, work_.dtype}, {n * k, work_.dtype}},
                       {{m * n, work_.dtype}}, product};
       return kernel_time_ns(work, 1, gpu_, constants_);
     };
-    // The backward pass has a product for the inputs' gradient, and two for those of the weights.
+    // The backward pass has a matmul for the inputs' gradient, and two for those of the weights.
     const double depth = std::max(1.0, whole.k / layers - hidden);
     const double at_once_ns =
-        product_ns(whole.m, whole.n, work_.is_backward ? 2 * depth + hidden : depth);
+        matmul_ns(whole.m, whole.n, work_.is_backward ? 2 * depth + hidden : depth);
     const double steps = layers * std::ceil(whole.m / batch);
     const double shown = std::min(steps, kMaxSteps);
     const double step_ns =
-        (kStepNs + product_ns(batch, whole.n, hidden)) * (work_.is_backward ? 1.6 : 1);
+        (kStepNs + matmul_ns(batch, whole.n, hidden)) * (work_.is_backward ? 1.6 : 1);
     const double cell_ns =
         kCellNs + moving_ns(3 * batch * whole.n * element_bytes(work_.dtype), gpu_, constants_);
     Kernels kernels(static_cast<size_t>(layers), {main_.name, 3 * at_once_ns});

@@ -85,7 +85,7 @@ double convolution_ns(const Work& work, const Gpu& gpu, const Constants& constan
   if (has_few_channels(work))
     return work.flop / (vector * constants.few_channels_efficiency * (work.is_backward ? 2 : 1));
 
-  // Narrow groups run side by side in one tile, as a product that is mostly zeros.
+  // Narrow groups run side by side in one tile, as a matmul that is mostly zeros.
   Product product = work.product;
   const double merged = std::clamp(kMergedChannels / product.n, 1.0, product.batch);
   product = {product.batch / merged, product.m, product.n * merged, product.k * merged};
@@ -93,7 +93,7 @@ double convolution_ns(const Work& work, const Gpu& gpu, const Constants& constan
   if (tensor > 0) {
     rate = tensor * constants.convolution_efficiency /
            (1 + constants.half_rate_channels / std::min(product.n, 256.0));
-    // In NCHW a 1 x 1 filter is a plain product, whose rows are whole images.
+    // In NCHW a 1 x 1 filter is a plain matmul, whose rows are whole images.
     if (work.taps == 1 && !work.is_channels_last &&
         std::fmod(work.width * element_bytes(work.dtype), 16) != 0)
       rate = std::min(rate, tensor_flop_per_ns(gpu, Dtype::kFp16) * constants.misaligned_share);
@@ -152,7 +152,7 @@ bool is_aligned(const Work& work) {
 }
 
 double matrix_time_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
-  // With a few rows, a product only streams its weights.
+  // With a few rows, a matmul only streams its weights.
   const bool streams =
       work.op_class == OpClass::kGemm && work.form == Form::kPlain && work.product.m <= 16;
   double memory_ns = work.bytes() / memory_bytes_per_ns(gpu) /

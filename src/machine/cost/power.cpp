@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kCoolantC = 35;
 constexpr double kHottestC = 87;
-constexpr double kAirRiseC = 40;  // at the power that a card was built for
+constexpr double kAirRiseC = 40;  // at the power that a GPU was built for
 constexpr double kLeakagePerC = 0.012;
 constexpr double kMemoryPowerOnChip = 0.4;  // in L2 and the crossbar, so following the voltage
 constexpr double kDroopSharpness = 8;

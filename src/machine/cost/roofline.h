@@ -15,7 +15,7 @@ struct Roof {
   double time_ns() const { return std::max(compute_ns, memory_ns); }
 };
 
-/// The peak rate for this work: the tensor cores' if it is a product in a type that they take.
+/// The peak rate for this work: the tensor cores' if it is a matmul in a type that they take.
 double peak_flop_per_ns(const Work& work, const Gpu& gpu);
 
 /// With every byte crossing the memory bus.

@@ -6,7 +6,7 @@
 
 namespace ridgeline {
 
-/// The time of any work but a product on tiles, without the launch floor.
+/// The time of any work but a matmul on tiles, without the launch floor.
 ///
 /// Three things may limit it, and they overlap: moving its bytes, as often as it passes over them;
 /// the instructions for each element, on all SMs; and the longest stretch that one block must do

@@ -19,7 +19,7 @@ double flop_per_ns(Dtype dtype, const Gpu& gpu, const Family& family) {
   return tensor > 0 ? tensor : 0.75 * vector_flop_per_ns(gpu, dtype);
 }
 
-/// The best way to cut the product into tiles, and its depth into parts.
+/// The best way to cut the matmul into tiles, and its depth into parts.
 double tiled_ns(const Product& product, Dtype dtype, const Gpu& gpu, const Family& family) {
   const double bytes = element_bytes(dtype);
   const bool is_narrow = bytes < 2;

@@ -67,7 +67,7 @@ double mismatch(const Gpu& gpu, const Device& device) {
                     : 0);
 }
 
-/// A card may have been sold in another size, or have its check bits turned off.
+/// A GPU may have been sold in another size, or have its check bits turned off.
 Gpu with_memory_of(Gpu gpu, const Device& device) {
   constexpr double kDriversShare = 0.03;
   const double gib = device.memory_bytes / kBytesPerGib;

@@ -145,18 +145,20 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   const Dtype half = half_type(*job.machine.gpu);
   if (half == Dtype::kUnknown) return nothing_to_do("this GPU has no tensor cores");
   const Tally wide = tally(program, is_fp32_matrix_op);
-  if (!are_matrix_ops_fp32(program)) return nothing_to_do("the matrix ops are not in fp32");
+  if (!are_matrix_ops_fp32(program))
+    return nothing_to_do("the matmuls and convolutions are not in fp32");
 
   fused_attention::fuse_fallen_back(job);
   Autocast autocast(program, job.machine);
   for (Op& op : program.ops) autocast.add(std::move(op));
   program.ops = autocast.take_ops();
-  return validated(applied(
-      fmt::format("{} of GPU time is matrix ops on fp32 data", format_percent(wide.gpu_share)),
-      half == Dtype::kBf16
-          ? "with torch.autocast(\"cuda\", torch.bfloat16):  # around forward and loss"
-          : "with torch.autocast(\"cuda\", torch.float16):  # train with "
-            "torch.amp.GradScaler"));
+  return validated(
+      applied(fmt::format("{} of GPU time is in fp32 matmuls and convolutions",
+                          format_percent(wide.gpu_share)),
+              half == Dtype::kBf16
+                  ? "with torch.autocast(\"cuda\", torch.bfloat16):  # around forward and loss"
+                  : "with torch.autocast(\"cuda\", torch.float16):  # train with "
+                    "torch.amp.GradScaler"));
 }
 
 }  // namespace

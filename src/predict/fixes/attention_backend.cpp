@@ -13,10 +13,10 @@ namespace {
 RewriteResult rewrite(Job& job, double /*amount*/) {
   const double planning_ns = job.program.is_whole_trace ? 0 : drop_plans(job.program, "attention");
   if (planning_ns == 0) return nothing_to_do("cuDNN plans no attention in the step");
-  return applied(fmt::format("cuDNN takes {} a step to plan attention for new shapes",
+  return applied(fmt::format("cuDNN takes {} per step to plan attention for new shapes",
                              format_ms(planning_ns / kNsPerMs)),
                  "torch.backends.cuda.enable_cudnn_sdp(False)",
-                 "The kernels that run in its place are as fast.");
+                 "The kernels that run instead are equally fast.");
 }
 
 }  // namespace

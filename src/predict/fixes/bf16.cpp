@@ -46,10 +46,11 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
     }
   }
   RewriteResult outcome = validated(applied(
-      is_autocast ? fmt::format("autocast casts {} a step, and keeps norms and sums in fp32",
-                                format_count(casts.ops, "weight"))
-                  : fmt::format("every tensor is fp32, and {} of GPU time is matrix ops",
-                                format_percent(wide.gpu_share)),
+      is_autocast
+          ? fmt::format("autocast casts {} per step, and keeps norms and sums in fp32",
+                        format_count(casts.ops, "weight"))
+          : fmt::format("every tensor is fp32, and {} of GPU time is in matmuls and convolutions",
+                        format_percent(wide.gpu_share)),
       "model.to(torch.bfloat16)  # and cast floating-point inputs likewise"));
   // Small updates vanish in bf16 weights.
   outcome.is_lossy = program.trains();

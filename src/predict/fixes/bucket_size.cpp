@@ -17,7 +17,7 @@ RewriteResult rewrite(Job& job, double amount) {
   Reductions reductions = find_reductions(program);
   if (reductions.launches.empty()) return nothing_to_do(kNoReductions);
   if (reductions.late_ns >= reductions.time_ns / 2 && reductions.late_ns > 0)
-    return nothing_to_do("gradients are not reduced in buckets; overlap-communication comes first");
+    return nothing_to_do("gradients are not reduced in buckets; apply overlap-communication first");
   if (reductions.launches[0]->exchange.op != Collective::kAllReduce)
     return nothing_to_do("a sharded model's buckets are its layers");
   if (reductions.bytes == 0)

@@ -65,7 +65,7 @@ RewriteResult lay_out(Job& job) {
     return is_nchw(op) && tensor_flop_per_ns(*job.machine.gpu, op.work->dtype) > 0;
   });
   if (on_tensor_cores.ops == 0)
-    return nothing_to_do("only convolutions on tensor cores want it; amp comes first");
+    return nothing_to_do("it helps only convolutions on tensor cores; apply amp first");
 
   double transposes = 0;
   for (Op& op : program.ops) {
@@ -80,7 +80,7 @@ RewriteResult lay_out(Job& job) {
     }
   }
   return validated(
-      applied(transposes > 0 ? fmt::format("{} a step only convert layouts around convolutions",
+      applied(transposes > 0 ? fmt::format("{} per step only convert layouts around convolutions",
                                            format_count(transposes, "kernel"))
                              : "convolutions and batch norms have faster kernels in NHWC",
               "model.to(memory_format=torch.channels_last)  # and each image batch likewise"));

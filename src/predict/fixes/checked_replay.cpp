@@ -93,7 +93,7 @@ double forward_ns(const Program& program) {
 RewriteResult replay_checked(Job& job) {
   Program& program = job.program;
   if (program.generates() && program.serving.batch->kind != "decode")
-    return nothing_to_do("a prompt's shapes seldom recur");
+    return nothing_to_do("prefill shapes seldom repeat");
   if (program.shapes_vary && !program.generates())
     return {RewriteResult::Status::kBlocked,
             "shapes change from step to step: pad them to a few fixed sizes"};
@@ -117,13 +117,12 @@ RewriteResult replay_checked(Job& job) {
     pause.ns -= saved * pause.model_ns;
     pause.model_ns *= 1 - saved;
   }
-  return applied(
-      fmt::format("the host takes {} for {}, which {} would launch", format_ms(host_ns / kNsPerMs),
-                  format_count(ops, "op"),
-                  format_count(static_cast<double>(stretches.size()), "graph")),
-      "ridgeline run --apply cuda-graphs -- ...",
-      "All the Python still runs, and only the launches are left out. The ops recur with the same "
-      "scalars.");
+  return applied(fmt::format("the host spends {} on {}, which {} could replace",
+                             format_ms(host_ns / kNsPerMs), format_count(ops, "op"),
+                             format_count(static_cast<double>(stretches.size()), "graph")),
+                 "ridgeline run --apply cuda-graphs -- ...",
+                 "All the Python still runs, and only the launches are skipped. The ops repeat "
+                 "with the same scalars.");
 }
 
 }  // namespace ridgeline::fixes::cuda_graphs

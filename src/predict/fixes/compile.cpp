@@ -1,4 +1,4 @@
-// torch.compile: Inductor fuses the ops between matrix ops, pads products, lays convolutions out as
+// torch.compile: Inductor fuses the ops between matrix ops, pads matmuls, lays convolutions out as
 // NHWC, and replaces most Python between ops. It adds guards, and Triton's launches are not free.
 
 #include <fmt/core.h>
@@ -36,7 +36,7 @@ void keep_loss_eager(std::vector<Op>& ops, std::vector<bool>& is_inside) {
   }
 }
 
-/// Pads a misaligned product, which costs a copy of its inputs.
+/// Pads a misaligned matmul, which costs a copy of its inputs.
 std::optional<Op> pad(const Program& program, Op& op, const Constants& constants) {
   if (!op.is(OpClass::kGemm) || op.work->dtype == Dtype::kFp32 || is_aligned(*op.work))
     return std::nullopt;
@@ -129,10 +129,9 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   if (saved_bytes > 1e8) evidence += fmt::format(", moving {} less", format_bytes(saved_bytes));
   return validated(applied(
       evidence,
-      program.generates()
-          ? "model.compile()  # torch.compile(model) would leave `generate` as it is"
-          : "model = torch.compile(model)",
-      "The model compiles with no graph breaks, and the loss and the optimiser stay eager."));
+      program.generates() ? "model.compile()  # torch.compile(model) would not affect `generate`"
+                          : "model = torch.compile(model)",
+      "The model compiles with no graph breaks, and the loss and the optimizer stay eager."));
 }
 
 std::string_view applier_declines(const Job& job) {
@@ -151,9 +150,9 @@ const Fix kFix{
     .is_well_known = true,
     .recipe = "fused-epilogue",
     .predicts =
-        "fuses each op but the matrix ops into those that read its result, pads products, and "
-        "applies `channels-last`",
-    .charges = "guards and Triton's launches. The loss and the optimiser stay eager",
+        "fuses ops other than matmuls into their consumers, pads matmuls, and applies "
+        "`channels-last`",
+    .charges = "guards and Triton's launches. The loss and the optimizer stay eager",
 };
 
 }  // namespace ridgeline::fixes::compile

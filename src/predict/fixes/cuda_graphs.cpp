@@ -67,16 +67,18 @@ RewriteResult capture_step(Job& job) {
     return nothing_to_do("the job uses graphs already, or launches too little");
 
   RewriteResult outcome = validated(
-      applied(fmt::format("the host takes {} for {}, which a graph would replay in one call",
+      applied(fmt::format("the host spends {} on {}, which one graph could replace",
                           format_ms(host_ns / kNsPerMs), format_count(eager) + " launches"),
               "with torch.cuda.graph(g := torch.cuda.CUDAGraph()): step()  # once, after warm-up\n"
               "g.replay()  # each step, after copying the batch into the captured input",
               "Every step runs the same kernels on the same shapes and addresses."));
-  if (program.trains()) outcome.how += "\n# an Adam optimiser needs capturable=True";
+  if (program.trains()) outcome.how += "\n# an Adam optimizer needs capturable=True";
   if (program.generates()) {
     outcome.basis = Basis::kModelled;
     outcome.status = RewriteResult::Status::kBlocked;
-    outcome.text = "the cache grows with each token: static-cache fixes its length, and captures";
+    outcome.text =
+        "the KV cache grows with each token, so use static-cache, which fixes its length and "
+        "captures a graph";
     outcome.how = "model.generate(..., cache_implementation=\"static\")  # this also compiles it";
     outcome.assumption =
         "A cache of fixed length costs no more to read. This has not been checked against a "

@@ -66,12 +66,12 @@ std::string_view missing_for_kernels(const Job& job) {
 
 /// The outermost module with the most kernel time, and the line that calls it.
 std::string place_of_model(const Program& program) {
-  const auto dearest = std::ranges::max_element(program.ops, {}, [](const Op& op) {
+  const auto costliest = std::ranges::max_element(program.ops, {}, [](const Op& op) {
     return op.origin->module == nullptr ? 0 : 1 + op.gpu_ns();
   });
-  if (dearest == program.ops.end() || dearest->origin->module == nullptr)
+  if (costliest == program.ops.end() || costliest->origin->module == nullptr)
     return place_of(program, &Op::launches);
-  const Module* model = dearest->origin->module;
+  const Module* model = costliest->origin->module;
   while (model->parent != nullptr) model = model->parent;
   return model->caller.empty() ? model->type
                                : model->type + ", called at " + std::string(model->caller);
@@ -129,7 +129,8 @@ RewriteResult apply_fix(const FixChoice& choice, Job& job) {
   if (fix.needs == Needs::kCollectives && job.facts.misses_ranks &&
       !find_reductions(job.program).launches.empty())
     return {RewriteResult::Status::kCannotTell,
-            "transfer cannot be told from waiting for the ranks that are missing: give them all"};
+            "transfer time cannot be separated from waiting for the missing ranks: give every "
+            "rank's trace"};
   std::string place =
       fix.concerns != nullptr ? place_of(job.program, fix.concerns) : place_of_model(job.program);
   const bool can_foresee = fix.applier_declines != nullptr && job.facts.has_models;

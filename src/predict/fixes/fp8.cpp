@@ -23,7 +23,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
     return nothing_to_do("this GPU has no fp8");
   const Tally found = tally(program, suits_fp8);
   if (found.ops == 0)
-    return nothing_to_do("no linear layer runs in half precision; amp or bf16 comes first");
+    return nothing_to_do("no linear layer runs in half precision; apply amp or bf16 first");
 
   const bool trains = program.trains();
   const double op_host_ns = job.machine.constants.eager_op_host_ns;
@@ -49,12 +49,12 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   }
   program.ops = std::move(ops);
   RewriteResult outcome =
-      applied(fmt::format("{} of GPU time is linear layers that fp8 tensor cores take",
+      applied(fmt::format("{} of GPU time is in linear layers that could run in fp8",
                           format_percent(found.gpu_share)),
               trains ? "torchao.float8.convert_to_float8_training(model)"
                      : "torch._scaled_mm(x.to(torch.float8_e4m3fn), w8.t(), x_scale, w_scale, "
                        "out_dtype=torch.bfloat16)",
-              trains ? "fp8 scales are found anew for each tensor in each step."
+              trains ? "fp8 scales are recomputed for each tensor in each step."
                      : "fp8 scales are fixed beforehand, one for each tensor.");
   if (const size_t type = outcome.how.find("e4m3fn");
       type != std::string::npos && job.machine.gpu->architecture == "gfx942")
@@ -74,7 +74,7 @@ std::string_view applier_declines(const Job& job) {
     const Product& product = op.work->product;
     return suits_fp8(op) && std::min({product.m, product.n, product.k}) >= kFp8MinSide;
   };
-  return any_in(job.program.ops, is_large) ? "" : "no product is large enough to repay its casts";
+  return any_in(job.program.ops, is_large) ? "" : "no matmul is large enough to pay for the casts";
 }
 
 }  // namespace

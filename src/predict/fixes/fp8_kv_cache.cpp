@@ -11,7 +11,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (!program.serving.batch) return nothing_to_do("the job has no KV cache");
   if (!decodes(program))
-    return nothing_to_do("a prompt's attention is limited by arithmetic, not by the cache");
+    return nothing_to_do("prefill attention is compute-bound, so the cache does not limit it");
   if (runs_quantised(program, OpClass::kAttention))
     return nothing_to_do("the cache is in fp8 already");
   double attention_ns = 0;
@@ -28,7 +28,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   if (attention_ns == 0) return nothing_to_do("no kernel reads a KV cache");
   program.serving.kv_scale = 0.5;
   RewriteResult outcome =
-      applied(fmt::format("reading the cache takes {}, and twice the requests would fit",
+      applied(fmt::format("reading the KV cache takes {}, and twice as many requests would fit",
                           format_ms(attention_ns / 1e6)),
               engine_setting(program, "--kv-cache-dtype fp8", "--kv-cache-dtype fp8_e4m3",
                              "# serve with an engine that has an fp8 KV cache"),

@@ -1,5 +1,5 @@
-// Eager attention is a batched product that writes a matrix of scores, a softmax over that matrix,
-// and a product that reads it; its backward is likewise a softmax among four products. The fused
+// Eager attention is a batched matmul that writes a matrix of scores, a softmax over that matrix,
+// and a matmul that reads it; its backward is likewise a softmax among four matmuls. The fused
 // kernel replaces these, every other op on the scores, and the copies that line the heads up.
 
 #include "predict/fixes/fused_attention.h"
@@ -17,7 +17,7 @@
 namespace ridgeline::fixes::fused_attention {
 namespace {
 
-constexpr size_t kReach = 24;  // ops between a softmax and its products
+constexpr size_t kReach = 24;  // ops between a softmax and its matmuls
 
 struct Attention {
   size_t first = 0;
@@ -38,11 +38,11 @@ std::optional<Attention> attention_around(const std::vector<Op>& ops, size_t sof
   const double elements = ops[softmax].work->elements();
   Attention found{softmax, softmax};
   bool is_read = false;
-  const auto is_product = [&](size_t i) {
+  const auto is_matmul = [&](size_t i) {
     return ops[i].is(OpClass::kGemm) && touches(ops[i], elements);
   };
   for (size_t i = softmax; i-- > 0 && softmax - i < kReach && !is_linear_layer(ops[i]);) {
-    if (!is_product(i)) continue;
+    if (!is_matmul(i)) continue;
     found.first = i;
     if (ops[i].work->writes[0].elements != elements || found.scores.m > 0) continue;
     found.scores = ops[i].work->product;
@@ -50,7 +50,7 @@ std::optional<Attention> attention_around(const std::vector<Op>& ops, size_t sof
   }
   for (size_t i = softmax + 1; i < ops.size() && i - softmax < kReach && !is_linear_layer(ops[i]);
        ++i) {
-    if (!is_product(i)) continue;
+    if (!is_matmul(i)) continue;
     found.last = i;
     is_read = true;
   }
@@ -150,7 +150,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   if (is_called_already && outcome.changed_program())
     outcome.how =
         "# scaled_dot_product_attention fell back to plain ops: give it 16-bit inputs, or as many "
-        "key heads as query heads";
+        "KV heads as query heads";
   return validated(outcome);
 }
 
@@ -177,7 +177,7 @@ const Fix kFix{
     .applier_declines = applier_declines,
     .needs = Needs::kShapesAndGpu,
     .recipe = "fused-attention",
-    .predicts = "replaces product, softmax, product and the copies around them",
+    .predicts = "replaces matmul, softmax, matmul and the copies around them",
     .charges = "padding to tiles, dropout",
 };
 

@@ -13,12 +13,12 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   const auto updates = [](const Op& op) { return op.pass == Pass::kOptimizer && op.launches(); };
   const auto first = std::find_if(program.ops.begin(), program.ops.end(), updates);
-  if (first == program.ops.end()) return nothing_to_do("there is no optimiser step");
+  if (first == program.ops.end()) return nothing_to_do("there is no optimizer step");
   const std::string_view name = split(without_prefix(program.optimizer, "Optimizer.step#"), '.')[0];
   if (contains(name, "Fused") || any_in(program.ops, [&](const Op& op) {
         return updates(op) && contains(op.name, "fused");
       })) {
-    return nothing_to_do("the optimiser is fused already");
+    return nothing_to_do("the optimizer is fused already");
   }
   if (!is_one_of(name, {"Adam", "AdamW", "SGD"})) {
     return nothing_to_do(fmt::format("PyTorch has no fused {}", name));
@@ -53,10 +53,10 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
     if (updates(op)) op.drop();
   }
   program.ops.insert(first, std::move(fused));
-  return validated(
-      applied(fmt::format("{} makes {:.0f} passes over the parameters in {}; fused, it makes {}",
-                          name, passes, format_count(before.ops, "op"), 2 * lists - 1),
-              fmt::format("torch.optim.{}(model.parameters(), ..., fused=True)", name)));
+  return validated(applied(
+      fmt::format("{} makes {:.0f} passes over the parameters in {}; the fused one makes {}", name,
+                  passes, format_count(before.ops, "op"), 2 * lists - 1),
+      fmt::format("torch.optim.{}(model.parameters(), ..., fused=True)", name)));
 }
 
 }  // namespace

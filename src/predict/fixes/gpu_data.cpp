@@ -47,7 +47,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
                 [](const Pause& pause) { return pause.kind == Pause::Kind::kEpochStart; });
   for (Pause& pause : program.pauses) pause.ns -= std::exchange(pause.loading_ns, 0);
   RewriteResult outcome =
-      applied(fmt::format("the CPU takes {} to make a step's input, one item at a time",
+      applied(fmt::format("the CPU takes {} to prepare each step's input, one sample at a time",
                           format_ms(load_ns / kNsPerMs)),
               "data = torch.as_tensor(dataset.data).cuda()  # once\nbatch = "
               "transform(data[indices])  # each step, on the whole batch",

@@ -11,7 +11,7 @@ RewriteResult rewrite(Job& job, double amount) {
   Program& program = job.program;
   const double parts = amount > 0 ? amount : 2;
   if (!program.trains() || parts == 1) return nothing_to_do("there are no gradients to accumulate");
-  if (program.accumulates) return nothing_to_do("the batch is in parts already");
+  if (program.accumulates) return nothing_to_do("the batch is split into microbatches already");
   scale_batch(job, 1 / parts);
   std::vector<Op> ops = repeated_passes(program, parts - 1);
   for (Op& op : ops) {
@@ -41,7 +41,7 @@ RewriteResult rewrite(Job& job, double amount) {
   program.loader.period_ns *= parts;
   program.accumulates = true;
   return validated(
-      applied(fmt::format("the batch goes through in {:g} parts", parts),
+      applied(fmt::format("the batch runs as {:g} microbatches", parts),
               fmt::format("for part in batch.chunk({0:g}): (loss_of(part) / {0:g}).backward()  "
                           "# then one optimizer.step()",
                           parts),
@@ -55,7 +55,7 @@ const Fix kFix{
     .rewrite = rewrite,
     .needs = Needs::kShapesAndGpu,
     .amount = "N",
-    .predicts = "runs the batch in 2 or N parts. Never advised for speed",
+    .predicts = "runs the batch as 2 or N microbatches. Never advised for speed",
     .charges = "smaller kernels, more launches, adding gradients",
 };
 

@@ -24,12 +24,12 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
     work.form = Form::kInt4;
   }
   if (weight_bytes == 0)
-    return nothing_to_do("no linear layer runs in half precision; bf16 comes first");
+    return nothing_to_do("no linear layer runs in half precision; apply bf16 first");
   RewriteResult outcome = validated(
       applied(fmt::format("linear layers read {} of weights a step", format_bytes(weight_bytes)),
               "torchao.quantization.quantize_(model, Int4WeightOnlyConfig(group_size=128))",
-              "4-bit weights use PyTorch's own kernel, which pays only for a few rows. "
-              "The peak is that of the edit: `--apply` also keeps the original weights."));
+              "4-bit weights use PyTorch's own kernel, which is faster only at small batches. The "
+              "peak memory is for the edit; `--apply` also keeps the original weights."));
   outcome.is_lossy = true;
   return outcome;
 }
@@ -43,7 +43,7 @@ std::string_view applier_declines(const Job& job) {
     return is_half_linear(op) && op.work->product.m <= kInt4MaxRows;
   };
   return any_in(job.program.ops, has_few_rows) ? ""
-                                               : "each product has too many rows for its kernel";
+                                               : "each matmul has too many rows for its kernel";
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   if (program.is_whole_trace &&
       any_in(program.ops, [](const Op& op) { return op.has(Action::Kind::kAllocate); }))
     return {RewriteResult::Status::kCannotTell,
-            "with no steps, allocations may be start-up's: record a loop"};
+            "with no steps, the allocations may belong to start-up: record a loop"};
   double calls = 0;
   double host_ns = 0;
   for (Op& op : program.ops) {
@@ -30,7 +30,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   std::erase_if(program.pauses, [](const Pause& pause) { return is_of_allocator(pause.overhead); });
   if (calls == 0) return nothing_to_do("the step makes no call to allocate or free");
   return validated(
-      applied(fmt::format("{} to allocate and free take {} a step",
+      applied(fmt::format("{} to allocate and free take {} per step",
                           format_count(calls, "driver call"), format_ms(host_ns / kNsPerMs)),
               "# remove torch.cuda.empty_cache() from the loop; if sizes vary, run with\n"
               "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",

@@ -20,7 +20,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
     return originals[static_cast<size_t>(&op - program.ops.data())] != nullptr;
   };
   const Tally again = tally(program, runs_again);
-  if (again.ops == 0) return nothing_to_do("the ops that run again cannot be told from the rest");
+  if (again.ops == 0) return nothing_to_do("the recomputed ops cannot be identified");
 
   Program kept = program;
   kept.ops.clear();
@@ -31,7 +31,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
       use && !fits(*use, *job.machine.gpu))
     return nothing_to_do("the activations would not fit in memory");
   program = std::move(kept);
-  return applied(fmt::format("the backward pass runs {} of the forward pass again, to save memory",
+  return applied(fmt::format("the backward pass recomputes {} of the forward pass to save memory",
                              format_count(again.ops, "op")),
                  "TrainingArguments(..., gradient_checkpointing=False)  # or "
                  "model.gradient_checkpointing_disable()",

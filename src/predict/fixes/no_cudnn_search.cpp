@@ -19,10 +19,10 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
                    "That stalls the job once for each shape, so the usual step stays as it is.");
   }
   if (planning_ns == 0) return nothing_to_do("cuDNN plans no convolution in the step");
-  return applied(fmt::format("cuDNN takes {} a step to plan convolution for new shapes",
+  return applied(fmt::format("cuDNN takes {} per step to plan convolution for new shapes",
                              format_ms(planning_ns / kNsPerMs)),
                  "torch.backends.cudnn.benchmark = False",
-                 "The kernels that run in its place are as fast.");
+                 "The kernels that run instead are equally fast.");
 }
 
 }  // namespace

@@ -40,7 +40,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   }
   if (syncs == 0) return nothing_to_do("the host reads no result back");
   return validated(applied(
-      fmt::format("the host waits for the GPU {} a step: {}",
+      fmt::format("the host waits for the GPU {} per step: {}",
                   syncs == 1 ? "once" : format_count(syncs, "time"), join(places, "; ")),
       program.trains()
           ? "total += loss.detach()  # not .item(), .cpu() or `if x:`; read every few steps"

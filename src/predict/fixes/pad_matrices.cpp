@@ -16,7 +16,7 @@ bool is_worth_padding(const Op& op) {
 RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   const Tally found = tally(program, is_worth_padding);
-  if (found.ops == 0) return nothing_to_do("no large product in half precision is misaligned");
+  if (found.ops == 0) return nothing_to_do("no large matmul in half precision is misaligned");
   std::vector<Op> ops;
   for (Op& op : program.ops) {
     if (is_worth_padding(op)) {
@@ -34,10 +34,10 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   }
   program.ops = std::move(ops);
   return validated(
-      applied(fmt::format("{} of GPU time is linear layers with misaligned sizes",
+      applied(fmt::format("{} of GPU time is in linear layers with misaligned sizes",
                           format_percent(found.gpu_share)),
               "nn.Linear(inputs, outputs)  # with both rounded up to a multiple of 64",
-              "The padding is added and cut off in each call. A wider layer would spare that."));
+              "The padding is added and removed in each call. A wider layer would avoid that."));
 }
 
 }  // namespace
@@ -48,7 +48,7 @@ const Fix kFix{
     .concerns = is_worth_padding,
     .needs = Needs::kShapesAndGpu,
     .predicts = "pads large linear layers in half precision to multiples of 8",
-    .charges = "a copy of the weight and of the widest tensor, for each product",
+    .charges = "a copy of the weight and of the widest tensor, for each matmul",
 };
 
 }  // namespace ridgeline::fixes::pad_matrices

@@ -51,9 +51,10 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
       has_loader(program)
           ? "DataLoader(..., pin_memory=True)\nbatch = batch.to(\"cuda\", non_blocking=True)"
           : "x = x.pin_memory().to(\"cuda\", non_blocking=True)  # or make it on the GPU",
-      "Batches are pinned off the main thread, and PCIe is of the GPU's own generation.");
+      "Batches are pinned off the main thread, and the PCIe link runs at the GPU's full "
+      "generation.");
   if (!job.facts.has_models) return validated(outcome);
-  outcome.assumption = "PCIe is of the GPU's own generation.";
+  outcome.assumption = "the PCIe link runs at the GPU's full generation.";
   return outcome;
 }
 
@@ -65,7 +66,7 @@ const Fix kFix{
     .concerns = [](const Op& op) { return op.uploads(); },
     .recipe = "overlapped-copies",
     .predicts = "copies at the rate of the GPU's own PCIe generation, with no sync",
-    .charges = "from a recording by `run`, the applier's copy into pinned memory",
+    .charges = "from a recording by `run`, `--apply`'s copy into pinned memory",
 };
 
 }  // namespace ridgeline::fixes::pinned

@@ -42,7 +42,8 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
     op.actions.push_back({Action::Kind::kRecord, host_ns, side, copied});
   }
   return validated(applied(
-      fmt::format("kernels wait {} a step behind the batch's copy", format_ms(copy_ns / kNsPerMs)),
+      fmt::format("kernels wait {} per step behind the batch's copy",
+                  format_ms(copy_ns / kNsPerMs)),
       "with torch.cuda.stream(side): upcoming = next_batch.to(\"cuda\", non_blocking=True)\n"
       "torch.cuda.current_stream().wait_stream(side)  # a step later, before using it",
       "The prefetched batch is in pinned memory."));

@@ -28,13 +28,13 @@ RewriteResult narrow_server_weights(Job& job, Dtype dtype) {
     for (Action& action : op.actions) {
       if (!is_wide(action)) continue;
       wide_ns += action.gpu_ns;
-      // Decoding streams its weights. A prompt's products gain only from faster arithmetic.
+      // Decoding streams its weights. A prompt's matmuls gain only from faster arithmetic.
       scale_server_kernel(action, decodes(program) ? (is_fp8 ? 0.6 : 0.4) : (is_fp8 ? 0.65 : 1.15));
     }
   }
   program.weight_scale = element_bytes(dtype) / 2;
   RewriteResult outcome =
-      applied(fmt::format("products with 16-bit weights take {}", format_ms(wide_ns / 1e6)),
+      applied(fmt::format("matmuls with 16-bit weights take {}", format_ms(wide_ns / 1e6)),
               is_fp8 ? engine_setting(program, "--quantization fp8", "--quantization fp8",
                                       "# serve an fp8 checkpoint")
                      : "# serve a 4-bit checkpoint (AWQ or GPTQ)",

@@ -25,7 +25,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   if (program.trains()) return nothing_to_do("2:4 weights are for inference");
   const Tally found = tally(program, suits_sparsity);
   if (found.ops == 0)
-    return nothing_to_do("no linear layer runs in half precision; bf16 comes first");
+    return nothing_to_do("no linear layer runs in half precision; apply bf16 first");
 
   const Constants& constants = job.machine.constants;
   std::vector<Op> ops;
@@ -47,7 +47,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   }
   program.ops = std::move(ops);
   RewriteResult outcome = validated(applied(
-      fmt::format("{} of GPU time is linear layers that could skip half of their weights",
+      fmt::format("{} of GPU time is in linear layers that could skip half of their weights",
                   format_percent(found.gpu_share)),
       "linear.weight = nn.Parameter(torch.sparse.to_sparse_semi_structured(pruned_weight))"));
   outcome.is_lossy = true;

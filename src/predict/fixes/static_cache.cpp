@@ -24,7 +24,7 @@ double fixed_length(double tokens) {
   return std::max(kMinCacheTokens, std::exp2(std::ceil(std::log2(tokens))));
 }
 
-/// The ops since the layer's last product. A growing cache is copied whole for each token, and a
+/// The ops since the layer's last matmul. A growing cache is copied whole for each token, and a
 /// fixed one takes the token in place. A copy for the query heads is of the whole length.
 void write_in_place(const Product& scores, std::vector<Op>& ops) {
   const auto is_cache = [&](const Operand& operand) {
@@ -78,9 +78,9 @@ void fix_length(Program& program) {
   program.ops = std::move(ops);
 }
 
-/// Compiled for a fixed cache, a product with one row is a sum, and takes in the loop that feeds
+/// Compiled for a fixed cache, a matmul with one row is a sum, and takes in the loop that feeds
 /// it.
-void fuse_into_products(Program& program) {
+void fuse_into_matmuls(Program& program) {
   Op* loop = nullptr;
   for (Op& op : program.ops) {
     if (!op.launches()) continue;
@@ -106,18 +106,19 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
       tally(program, [](const Op& op) { return op.launches() && !op.is_in_graph(); });
   if (eager.gpu_share < 0.5) return nothing_to_do("the job uses graphs already");
   drop_plans(program, "attention");
-  fuse_into_products(program);
+  fuse_into_matmuls(program);
   fix_length(program);
   capture(program);
   check_guards(program);
   RewriteResult outcome = applied(
-      fmt::format("the host launches {} for each token, as the growing cache rules out a graph",
-                  format_count(eager.ops, "op")),
+      fmt::format(
+          "the host launches {} for each token, because the growing KV cache rules out a graph",
+          format_count(eager.ops, "op")),
       "model.generate(..., cache_implementation=\"static\")  # this also compiles it",
       "The cache has the next power of two as its length, and at least 512.");
   const std::optional<MemoryUse> memory = job.memory_use();
   if (memory && memory->kv_cache_mib > kMaxCacheMib)
-    outcome.assumption += " One over 4 GiB takes the edit: `--apply` leaves it as it is.";
+    outcome.assumption += " A cache over 4 GiB needs the edit, because `--apply` leaves it alone.";
   return outcome;
 }
 

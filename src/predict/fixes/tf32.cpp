@@ -17,12 +17,12 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
     return op.is(OpClass::kGemm) && op.work->dtype == Dtype::kFp32;
   };
   const Tally found = tally(program, is_true_fp32);
-  if (found.ops == 0) return nothing_to_do("no matrix product runs in plain fp32");
+  if (found.ops == 0) return nothing_to_do("no matmul runs in plain fp32");
   for (Op& op : program.ops) {
     if (is_true_fp32(op)) op.edit_work().dtype = Dtype::kTf32;
   }
   return validated(
-      applied(fmt::format("{} of GPU time is fp32 matmuls that leave the tensor cores idle",
+      applied(fmt::format("{} of GPU time is in fp32 matmuls that do not use tensor cores",
                           format_percent(found.gpu_share)),
               std::string("torch.set_float32_matmul_precision(\"high\")") +
                   (is_amd(gpu) ? "  # and set HIPBLASLT_ALLOW_TF32=1" : "")));
@@ -37,7 +37,7 @@ const Fix kFix{
     .needs = Needs::kShapesAndGpu,
     .is_well_known = true,
     .recipe = "tensor-cores",
-    .predicts = "moves fp32 products to the tensor cores",
+    .predicts = "moves fp32 matmuls to the tensor cores",
     .charges = "slow paths for transposed or misaligned operands",
 };
 

@@ -35,7 +35,7 @@ RewriteResult add_more(Job& job, double amount) {
   if (program.loader.period_ns == 0) return nothing_to_do("the loader's workers keep up");
   const double period_ns = program.loader.period_ns;
   const std::string evidence = fmt::format(
-      "the loader's workers deliver a step's input only every {}", format_ms(period_ns / kNsPerMs));
+      "the loader's workers take {} to deliver each step's input", format_ms(period_ns / kNsPerMs));
   if (program.loader.workers == 0) {
     program.loader.period_ns /= 2;
     return applied(evidence, "DataLoader(..., num_workers=2 * current, persistent_workers=True)",
@@ -46,7 +46,7 @@ RewriteResult add_more(Job& job, double amount) {
       amount > 0 ? amount : within_cores(job, std::max(kUsualWorkers, 2 * program.loader.workers));
   if (count <= program.loader.workers)
     return nothing_to_do(amount > 0 ? "the loader has that many workers already"
-                                    : "the loader's workers fill the cores already");
+                                    : "the loader's workers already use every core");
   program.loader.period_ns *= program.loader.workers / count;
   return applied(evidence,
                  fmt::format("DataLoader(..., num_workers={:.0f}, persistent_workers=True)", count),
@@ -65,7 +65,7 @@ RewriteResult add_first(Job& job, double count) {
   }
   program.loader.period_ns = load_ns * job.machine.constants.worker_slowdown / count;
   return validated(
-      applied(fmt::format("the main process spends {} a step making its batch",
+      applied(fmt::format("the main process spends {} per step loading its batch",
                           format_ms(load_ns / kNsPerMs)),
               fmt::format("DataLoader(..., num_workers={:.0f}, persistent_workers=True)", count),
               "Each loader worker has a free CPU core, and the disk keeps up."));

@@ -17,7 +17,7 @@ struct CacheChange {
 /// `recorded` may be empty.
 CacheChange apply_memory_system(Job& job, const Gpu& from, std::span<const OpAccesses> recorded);
 
-/// Comes last: moves products to the GPU's analog or event-driven unit. Returns what that assumes.
-std::vector<std::string> offload_products(Job& job);
+/// Comes last: moves matmuls to the GPU's analog or event-driven unit. Returns what that assumes.
+std::vector<std::string> offload_matmuls(Job& job);
 
 }  // namespace ridgeline

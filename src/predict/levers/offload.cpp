@@ -42,7 +42,7 @@ bool offload(Op& op, const Machine& machine, double flop, double tops, double pj
 
 }  // namespace
 
-std::vector<std::string> offload_products(Job& job) {
+std::vector<std::string> offload_matmuls(Job& job) {
   Program& program = job.program;
   const Machine& machine = job.machine;
   const Gpu& gpu = *machine.gpu;
@@ -75,11 +75,11 @@ std::vector<std::string> offload_products(Job& job) {
     assumptions.push_back(
         fmt::format("The analog unit takes {}. It holds a weight in a byte, in inference only; its "
                     "noise is taken to do no harm.",
-                    format_count(analog, "product")));
+                    format_count(analog, "matmul")));
   if (gpu.event_tops > 0)
     assumptions.push_back(
         fmt::format("The event-driven unit takes {}, whose inputs are taken to be {} dense.",
-                    format_count(sparse, "product"), format_percent(density)));
+                    format_count(sparse, "matmul"), format_percent(density)));
   return assumptions;
 }
 

@@ -15,7 +15,7 @@ bool is_forward_layer(const Op& op) {
   return is_forward_linear(op) || (op.pass == Pass::kForward && op.is(OpClass::kConvolution));
 }
 
-/// A language model's last product, which widens each token to the vocabulary. Null if it has none.
+/// A language model's last matmul, which widens each token to the vocabulary. Null if it has none.
 const Work* find_head(const Program& program) {
   const auto backwards = std::views::reverse(program.ops);
   const auto last = std::ranges::find_if(backwards, is_forward_linear);
@@ -23,7 +23,7 @@ const Work* find_head(const Program& program) {
   return widens && any_in(program.ops, attends) ? last->work.get() : nullptr;
 }
 
-/// The head's products in both passes, and the ops that follow each, such as the loss.
+/// The head's matmuls in both passes, and the ops that follow each, such as the loss.
 std::set<const Op*> ops_of_head(const Program& program, const Work& head) {
   std::set<const Op*> ops;
   bool is_in_head = false;

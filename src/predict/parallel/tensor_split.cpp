@@ -13,7 +13,7 @@
 namespace ridgeline {
 namespace {
 
-/// Of any attention, fused or as a batch of products. 0 if no shape says. Its shape counts heads
+/// Of any attention, fused or as a batch of matmuls. 0 if no shape says. Its shape counts heads
 /// times samples, and the linear layers that feed it count the tokens of all samples.
 double max_heads(const Program& program) {
   constexpr size_t kProjections = 3;

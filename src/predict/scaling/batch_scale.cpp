@@ -99,11 +99,12 @@ RewriteResult scale_batch(Job& job, double scale) {
 
   std::string assumption = "The other batch runs the same ops.";
   if (blind.gpu_share > 0.2) {
-    assumption += fmt::format(" {} of GPU time has no shapes, and is scaled blindly.",
-                              format_percent(blind.gpu_share));
+    assumption +=
+        fmt::format(" {} of GPU time has no shapes, and is assumed to scale with the batch.",
+                    format_percent(blind.gpu_share));
   }
   return validated(
-      applied(fmt::format("each step takes {:g} times the samples", scale), "", assumption));
+      applied(fmt::format("each step takes {:g} times as many samples", scale), "", assumption));
 }
 
 }  // namespace ridgeline

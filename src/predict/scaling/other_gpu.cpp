@@ -57,7 +57,7 @@ double kernel_ratio(const Op& op, const Action& launch, const Machine& from, con
   const double core =
       std::lerp(here.boost_mhz / to.boost_mhz, wide, launch.gpu_ns / (launch.gpu_ns + kFillsGpuNs));
   const double memory = here.memory_gb_s / to.memory_gb_s;
-  // A product's loads are pipelined, so it feels only the slower of the two.
+  // A matmul's loads are pipelined, so it feels only the slower of the two.
   if (launch.traits.op_class == OpClass::kGemm)
     return time_ratio(activity, memory, core, here, from.family());
   const double latency = std::sqrt(std::clamp(memory, 0.5, 2.0));

@@ -66,7 +66,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   return Symptom{
       .cost_ms = saving_ms(job, replay, once) * (is_microbatch ? 1 - 1 / passes : 1),
       .evidence = fmt::format("gradients are reduced across ranks after each of {:g} backward "
-                              "passes, though only the last precedes an update",
+                              "passes, though only the last one needs it",
                               passes),
       .place = place_of(job.program, [](const Op& op) { return op.pass == Pass::kBackward; }),
       .how =

@@ -16,7 +16,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   if (!found) return std::nullopt;
   const bool may_be_start_up = job.facts.is_one_step;
   return Symptom{.cost_ms = found->saved_ms,
-                 .evidence = fmt::format("the driver takes {} a step to allocate and free memory",
+                 .evidence = fmt::format("the driver takes {} per step to allocate and free memory",
                                          format_ms(found->host_ms)),
                  .place = found->culprit->place(),
                  .how = job.facts.is_pytorch

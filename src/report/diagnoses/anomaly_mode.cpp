@@ -23,12 +23,12 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
         action.host_ns = std::min(action.host_ns, usual_ns);
     }
   }
-  Symptom symptom = cured_by(job, replay, std::move(normal));
+  Symptom symptom = fixed_by(job, replay, std::move(normal));
   const double reads = tally(job.program, [&](const Op& op) {
                          return checks(op) && op.has(Action::Kind::kSync);
                        }).ops;
   symptom.evidence =
-      fmt::format("autograd tests {} a step for NaN, and waits for each answer, as in anomaly mode",
+      fmt::format("autograd checks {} per step for NaN, with a sync for each, as anomaly mode does",
                   format_count(reads, "gradient"));
   symptom.how = "Remove torch.autograd.set_detect_anomaly(True), or Trainer(detect_anomaly=True).";
   symptom.bound = "sync";

@@ -18,10 +18,10 @@ std::vector<std::string> advise_on_batches(const StepKind& kind, std::string_vie
   };
   if (kind.name == "decode" && kind.verdict.bound != "compute") {
     advice.push_back(
-        fmt::format("{} for more requests, so tokens a second grow with concurrency{}. "
+        fmt::format("{} however many requests there are, so throughput grows with concurrency{}. "
                     "`ridgeline whatif --sweep batch` gives the curve.",
                     kind.verdict.bound == "memory" ? "The same weights are read"
-                                                   : "The host does about the same",
+                                                   : "The host does about the same work",
                     named("--max-num-seqs", "--max-running-requests")));
   }
   const auto is_slow = [](const OpRow& op) {
@@ -30,20 +30,19 @@ std::vector<std::string> advise_on_batches(const StepKind& kind, std::string_vie
   if (is_server && is_one_of(kind.verdict.bound, {"memory", "compute"}) && !kind.ops.empty() &&
       is_slow(kind.ops[0])) {
     advice.push_back(
-        fmt::format("The largest product in a {} step reaches {} of its roof: try the engine's "
+        fmt::format("The largest matmul in a {} step reaches {} of its roofline: try the engine's "
                     "other kernels, or tune them for these shapes.",
                     kind.name, format_percent(*kind.ops[0].roof_fraction)));
   }
   if (kind.name == "mixed") {
     advice.push_back(fmt::format(
-        "Requests that are decoding wait {} for a token while a prompt goes through. Smaller "
-        "chunks{} steady that, and delay the first token.",
+        "Decoding stalls for {} while a prompt is prefilled. Smaller chunks{} shorten the stall, "
+        "but delay the first token.",
         format_ms(kind.real_ms), named("--max-num-batched-tokens", "--chunked-prefill-size")));
   }
   if (kind.name != "decode" && kind.verdict.bound == "compute" && is_server)
     advice.emplace_back(
-        "Prompts are limited by arithmetic: cache shared prefixes, or give prefill GPUs of its "
-        "own.");
+        "Prefill is compute-bound: use prefix caching, or run prefill on separate GPUs.");
   return advice;
 }
 

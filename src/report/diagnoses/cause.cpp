@@ -20,19 +20,19 @@ constexpr std::array kDetectors{
 /// cause after it.
 template <typename Take>
 void examine(const Job& job, const Replay& replay, bool looks_at_gpu, Take take) {
-  std::optional<Job> cured;
-  std::optional<Replay> cured_replay;
+  std::optional<Job> fixed;
+  std::optional<Replay> fixed_replay;
   for (const Detector* cause : kDetectors) {
     if (cause->side != Detector::Side::kHost && !looks_at_gpu) continue;
     std::optional<Symptom> symptom =
-        cured && cured_replay ? cause->detect(*cured, *cured_replay) : cause->detect(job, replay);
+        fixed && fixed_replay ? cause->detect(*fixed, *fixed_replay) : cause->detect(job, replay);
     if (!symptom) continue;
-    if (symptom->cured && symptom->cost_ms >= kNoticeable * replay.step_ms()) {
-      cured_replay.reset();
-      cured = Job{std::move(*symptom->cured), job.machine, job.memory, job.facts};
-      cured_replay.emplace(cured->program, cured->machine);
+    if (symptom->fixed && symptom->cost_ms >= kNoticeable * replay.step_ms()) {
+      fixed_replay.reset();
+      fixed = Job{std::move(*symptom->fixed), job.machine, job.memory, job.facts};
+      fixed_replay.emplace(fixed->program, fixed->machine);
     }
-    symptom->cured.reset();
+    symptom->fixed.reset();
     take(*cause, std::move(*symptom));
   }
 }
@@ -47,16 +47,17 @@ std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay) {
 }
 
 std::optional<Symptom> cause_of_idleness(const Job& job, const Replay& replay, double idle_ms) {
-  Symptom dearest;
+  Symptom costliest;
   double launches_ms = 0;
   examine(job, replay, false, [&](const Detector& cause, Symptom symptom) {
     if (&cause == &diagnoses::launches::kDetector) launches_ms = symptom.cost_ms;
-    if (!symptom.bound.empty() && symptom.cost_ms > dearest.cost_ms) dearest = std::move(symptom);
+    if (!symptom.bound.empty() && symptom.cost_ms > costliest.cost_ms)
+      costliest = std::move(symptom);
   });
   // Instant launches would also close the gap after a sync, so half of the idle time is enough.
   const double min_ms = std::max(kNoticeable * replay.step_ms(), launches_ms);
-  if (dearest.cost_ms <= std::min(min_ms, idle_ms / 2)) return std::nullopt;
-  return dearest;
+  if (costliest.cost_ms <= std::min(min_ms, idle_ms / 2)) return std::nullopt;
+  return costliest;
 }
 
 std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay, std::vector<Note>& unpriced) {
@@ -65,8 +66,8 @@ std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay, std::vecto
     if (symptom.cost_ms < kNoticeable * replay.step_ms()) return;
     if (cause.side == Detector::Side::kCollectives && job.facts.misses_ranks)
       return unpriced.push_back({"possible-cause", 1,
-                                 fmt::format("Unless the time is spent waiting for the missing "
-                                             "ranks, a cause is {}: {}. {}",
+                                 fmt::format("A possible cause is {}, unless the time is spent "
+                                             "waiting for the missing ranks: {}. {}",
                                              cause.id, symptom.evidence, symptom.how)});
     found.push_back(
         {std::string(cause.id), symptom.evidence, symptom.place, symptom.cost_ms, symptom.how});

@@ -22,7 +22,7 @@ struct Symptom {
   std::string_view bound;
   std::string why_idle;  // ends the sentence "The GPU is idle 40% of the step"
 
-  std::optional<Program> cured;  // if the causes after it are to be priced without it
+  std::optional<Program> fixed;  // if the causes after it are to be priced without it
 };
 
 /// One cause of a slow step. Each is defined in the file of its name, and listed in causes.def.
@@ -48,7 +48,7 @@ std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay);
 /// The cause on the host that best explains `idle_ms`. Nothing if the launches themselves do.
 std::optional<Symptom> cause_of_idleness(const Job& job, const Replay& replay, double idle_ms);
 
-/// The causes that cost a noticeable part of the step, dearest first. One whose cost may be only
+/// The causes that cost a noticeable part of the step, costliest first. One whose cost may be only
 /// waiting for missing ranks is added to `unpriced` instead.
 std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay, std::vector<Note>& unpriced);
 

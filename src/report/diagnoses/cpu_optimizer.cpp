@@ -26,13 +26,13 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
     found->cost_ms -=
         kPassesOverWeights * gradient_bytes / memory_bytes_per_ns(*job.machine.gpu) / kNsPerMs;
   found->evidence =
-      fmt::format("the optimiser runs on the CPU, with {} of gradients copied to it a step",
+      fmt::format("the optimizer runs on the CPU, with {} of gradients copied to it per step",
                   format_bytes(gradient_bytes));
   if (found->place.empty()) found->place = job.program.optimizer;
   found->how =
       "If its state fits on the GPU, turn offloading off. If not, shard it over more GPUs, use an "
-      "8-bit optimiser, or accumulate more batches for each update.";
-  found->why_idle = " while the optimiser runs on the CPU.";
+      "8-bit optimizer, or accumulate more batches for each update.";
+  found->why_idle = " while the optimizer runs on the CPU.";
   return found;
 }
 

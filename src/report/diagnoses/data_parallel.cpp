@@ -28,10 +28,10 @@ Program with_own_process(Program program) {
 
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   if (job.program.threaded_gpus < 2) return std::nullopt;
-  Symptom symptom = cured_by(job, replay, with_own_process(job.program));
+  Symptom symptom = fixed_by(job, replay, with_own_process(job.program));
   symptom.evidence = fmt::format(
       "nn.DataParallel copies the model to {} GPUs in every step, and launches for all of them "
-      "under one interpreter's lock",
+      "under one GIL",
       job.program.threaded_gpus);
   symptom.place = place_of(job.program, [](const Op& op) { return op.called == "Broadcast"; });
   symptom.how = "Use DistributedDataParallel, with a process for each GPU from torchrun.";

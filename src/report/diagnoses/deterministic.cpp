@@ -11,7 +11,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   const auto fills = [](const Op& op) { return op.has(Overhead::kFillingEmpty); };
   std::optional<Symptom> found = symptom_of_overhead(job, replay, Overhead::kFillingEmpty);
   if (!found) return std::nullopt;
-  found->evidence = fmt::format("deterministic mode fills {} a step before they are written",
+  found->evidence = fmt::format("deterministic mode fills {} per step before they are written",
                                 format_count(tally(job.program, fills).ops, "new tensor"));
   found->place = place_of(job.program, fills);
   found->how =

@@ -9,7 +9,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   if (!found) return std::nullopt;
   found->evidence = "the allocator gives its cached blocks back to the driver" +
                     how_often(job.program, Overhead::kEmptyingCache) +
-                    ", and must then ask for each again";
+                    ", and must then allocate them again";
   found->place = place_of(job.program, [](const Op& op) {
     return op.called.empty() && op.has(Overhead::kEmptyingCache);
   });

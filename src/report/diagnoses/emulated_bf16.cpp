@@ -20,13 +20,13 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   for (Op& op : native.ops) {
     if (is_bf16_matrix_op(op)) set_float_type(op.edit_work(), Dtype::kFp16);
   }
-  return Symptom{.cost_ms = saving_ms(job, replay, native),
-                 .evidence = fmt::format(
-                     "the {} has no bf16 in its tensor cores, so {} of GPU time goes to products "
-                     "on the ordinary ones",
-                     gpu->name, format_percent(tally(job.program, is_bf16_matrix_op).gpu_share)),
-                 .place = place_of(job.program, is_bf16_matrix_op),
-                 .how = "Use torch.float16, and train with torch.amp.GradScaler."};
+  return Symptom{
+      .cost_ms = saving_ms(job, replay, native),
+      .evidence = fmt::format(
+          "the {} has no bf16 in its tensor cores, so {} of GPU time goes to matmuls on CUDA cores",
+          gpu->name, format_percent(tally(job.program, is_bf16_matrix_op).gpu_share)),
+      .place = place_of(job.program, is_bf16_matrix_op),
+      .how = "Use torch.float16, and train with torch.amp.GradScaler."};
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
   if (!found) return std::nullopt;
   found->evidence = "the job stops training to evaluate its model";
   found->how = "Evaluate less often, on fewer samples, or in larger batches.";
-  found->why_idle = ", as far as training goes, while the job evaluates its model.";
+  found->why_idle = ", counting evaluation as idle time: the job stops training to evaluate.";
   return found;
 }
 

@@ -13,14 +13,14 @@ namespace {
 
 bool is_wide(const Op& op) { return op.is_modelled() && op.work->dtype == Dtype::kFp64; }
 
-/// With no shapes, a product's kernel still names its type.
-bool is_wide_product(const Action& action) {
+/// With no shapes, a matmul's kernel still names its type.
+bool is_wide_matmul(const Action& action) {
   return action.traits.op_class == OpClass::kGemm && action.traits.dtype == Dtype::kFp64;
 }
 
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   const auto concerns = [](const Op& op) {
-    return is_wide(op) || any_in(op.actions, is_wide_product);
+    return is_wide(op) || any_in(op.actions, is_wide_matmul);
   };
   // Other programs than PyTorch's mostly choose fp64 on purpose.
   if (!job.machine.gpu || !job.facts.is_pytorch || !any_in(job.program.ops, concerns))
@@ -35,9 +35,9 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
       set_float_type(op.edit_work(), Dtype::kFp32);
       continue;
     }
-    for (Action& action : op.actions) action.time_scale *= is_wide_product(action) ? rate : 1;
+    for (Action& action : op.actions) action.time_scale *= is_wide_matmul(action) ? rate : 1;
   }
-  // What makes the first such tensor is the place to mend.
+  // What makes the first such tensor is the place to fix.
   const Op& first = *std::ranges::find_if(job.program.ops, concerns);
   return Symptom{
       .cost_ms = saving_ms(job, replay, narrow),

@@ -21,14 +21,15 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
         return action.kind == Action::Kind::kOwnWork && !is_replanned(op);
       });
   if (!found) return std::nullopt;
-  Symptom symptom{.cost_ms = found->saved_ms,
-                  .evidence = fmt::format("the CPU works for {} a step without launching anything",
-                                          format_ms(found->host_ms)),
-                  .place = found->origin->describe(),
-                  .how = "Do that work once, in loader workers, or on the GPU.",
-                  .bound = job.facts.is_one_step ? "unknown" : "launch",
-                  .why_idle = " during long pauses on the CPU" + found->in_brackets() +
-                              ". If they are compiling or first use, record after a warm-up."};
+  Symptom symptom{
+      .cost_ms = found->saved_ms,
+      .evidence = fmt::format("the CPU works for {} per step without launching any GPU work",
+                              format_ms(found->host_ms)),
+      .place = found->origin->describe(),
+      .how = "Do that work once, in loader workers, or on the GPU.",
+      .bound = job.facts.is_one_step ? "unknown" : "launch",
+      .why_idle = " during long pauses on the CPU" + found->in_brackets() +
+                  ". If they are compiling or first use, record after a warm-up."};
   const bool is_at_edge = is_between_steps(*found->culprit, job.program);
   if (!symptom.place.empty()) {
     symptom.bound = is_at_edge ? "input" : "host";

@@ -17,7 +17,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                   .bound = "input",
                   .why_idle = ", waiting for the data loader."};
   if (!job.program.loader.has_workers) {
-    symptom.evidence = fmt::format("the main process spends {} a step making its batch",
+    symptom.evidence = fmt::format("the main process spends {} per step loading its batch",
                                    format_ms(found->host_ms));
     symptom.how = "Give the DataLoader workers, with num_workers.";
     return symptom;
@@ -26,13 +26,14 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   never_waits.loader.period_ns = 0;
   if (2 * saving_ms(job, replay, never_waits) >= found->saved_ms) {
     symptom.evidence = "the loader's workers deliver batches more slowly than the step uses them";
-    symptom.how = "Raise the DataLoader's num_workers, or make each item cheaper.";
+    symptom.how = "Raise the DataLoader's num_workers, or make each sample cheaper to load.";
   } else {
     symptom.evidence = fmt::format(
-        "the loader's workers keep up, but the main process spends {} a step receiving their batch",
+        "the loader's workers keep up, but the main process spends {} per step receiving their "
+        "batch",
         format_ms(found->host_ms));
     symptom.how =
-        "Send fewer and smaller tensors, such as uint8 pictures. More workers will not help.";
+        "Send fewer and smaller tensors, such as uint8 images. More workers will not help.";
     symptom.why_idle = " while the host receives each batch from the loader's workers.";
   }
   return symptom;

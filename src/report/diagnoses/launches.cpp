@@ -35,10 +35,10 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   }
   return Symptom{
       .cost_ms = saving_ms(job, replay, instant),
-      .evidence = fmt::format("the host takes {} a step to launch {}, and the GPU waits for it",
+      .evidence = fmt::format("the host takes {} per step to launch {}, and the GPU waits for it",
                               format_ms(sum_over(job.program.ops, dispatch_ns) / kNsPerMs),
                               format_count(launches, "op")),
-      .place = dearest_place(job.program, dispatch_ns),
+      .place = costliest_place(job.program, dispatch_ns),
       .how = "Launch fewer and larger kernels: capture a CUDA graph, compile, or raise the batch."};
 }
 

@@ -64,8 +64,8 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   const double size =
       std::ranges::max_element(ns_by_size, {}, [](auto& entry) { return entry.second; })->first;
   return Symptom{.cost_ms = saving_ms(job, replay, aligned),
-                 .evidence = fmt::format("a size of {} keeps products with {} of GPU time off the "
-                                         "fast kernels, which need rows of whole 16 bytes",
+                 .evidence = fmt::format("a dimension of {} keeps matmuls ({} of GPU time) off the "
+                                         "fast kernels, which need 16-byte alignment",
                                          format_count(size),
                                          format_percent(tally(job.program, concerns).gpu_share)),
                  .place = place_of(job.program, concerns),

@@ -41,7 +41,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   }
   return Symptom{
       .cost_ms = saving_ms(job, replay, unbiased),
-      .evidence = fmt::format("a batch norm takes out the bias of {} just before it",
+      .evidence = fmt::format("the bias of {} has no effect, because a batch norm follows",
                               format_count(static_cast<double>(sequences.size()), "convolution")),
       .place = place_of(job.program, is_for_bias),
       .how = "Build them with bias=False."};

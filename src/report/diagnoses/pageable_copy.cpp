@@ -18,7 +18,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   // Pinned memory ends the wait, and also makes the copy itself faster.
   const double cost_ms = std::max(found->saved_ms, saving_ms(job, replay, fixes::pinned::kFix));
   return Symptom{.cost_ms = cost_ms,
-                 .evidence = fmt::format("the host waits in {} a step for data to reach the GPU",
+                 .evidence = fmt::format("the host waits in {} per step for data to reach the GPU",
                                          format_count(found->actions, "call")),
                  .place = found->culprit->place(),
                  .how = "Copy from pinned memory, with non_blocking=True.",

@@ -7,11 +7,10 @@ std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
   std::optional<Symptom> found = symptom_of_pause(job, Pause::Kind::kOtherCode);
   if (!found) return std::nullopt;
   found->evidence =
-      "code that does not run in every step, such as logging or a rollout, takes this much of the "
-      "mean one";
-  found->how = "Run it less often, or make it cheaper. A fix shortens only its calls of the model.";
+      "occasional code, such as logging or a rollout, adds this much to the average step";
+  found->how = "Run it less often, or make it cheaper. Fixes speed up only the model calls in it.";
   found->why_idle =
-      ", as far as its steps go, while other code runs between them (" + found->place + ").";
+      ", counting the code that runs between steps as idle time (" + found->place + ").";
   return found;
 }
 

@@ -18,9 +18,9 @@ double saving_ms(const Job& job, const Replay& replay, const Fix& fix) {
   return apply_fix({&fix}, changed).changed_program() ? saving_ms(job, replay, changed.program) : 0;
 }
 
-Symptom cured_by(const Job& job, const Replay& replay, Program changed) {
+Symptom fixed_by(const Job& job, const Replay& replay, Program changed) {
   const double cost_ms = saving_ms(job, replay, changed);
-  return {.cost_ms = cost_ms, .cured = std::move(changed)};
+  return {.cost_ms = cost_ms, .fixed = std::move(changed)};
 }
 
 Program without(Program program, Overhead overhead) {
@@ -52,7 +52,7 @@ std::optional<Symptom> symptom_of_overhead(const Job& job, const Replay& replay,
 
   Program changed = without(job.program, overhead);
   std::erase_if(changed.pauses, [kind](const Pause& pause) { return pause.kind == kind; });
-  Symptom symptom = cured_by(job, replay, std::move(changed));
+  Symptom symptom = fixed_by(job, replay, std::move(changed));
   symptom.place = origin->describe();
   symptom.bound = "host";
   return symptom;

@@ -26,12 +26,12 @@ double saving_ms(const Job& job, const Replay& replay, const Program& changed);
 /// 0 if the fix does not apply.
 double saving_ms(const Job& job, const Replay& replay, const Fix& fix);
 
-/// With its cost and its cure filled in.
-Symptom cured_by(const Job& job, const Replay& replay, Program changed);
+/// With its cost and its remedy filled in.
+Symptom fixed_by(const Job& job, const Replay& replay, Program changed);
 
 /// With no action and no pause for the overhead.
 Program without(Program program, Overhead overhead);
-/// With its cost, its cure and its place filled in. Nothing if the job has no such overhead. The
+/// With its cost, its remedy and its place filled in. Nothing if the job has no such overhead. The
 /// run profile may have it as a pause of that `kind`.
 std::optional<Symptom> symptom_of_overhead(const Job& job, const Replay& replay, Overhead overhead,
                                            std::optional<Pause::Kind> kind = std::nullopt);

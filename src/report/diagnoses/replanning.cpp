@@ -22,17 +22,17 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   const double cost_ms = saving_ms(job, replay, planned);
   return Symptom{
       .cost_ms = cost_ms,
-      .evidence = fmt::format("cuDNN takes {} a step to plan {} for shapes that it has not met",
+      .evidence = fmt::format("cuDNN takes {} per step to plan {} for shapes that it has not seen",
                               format_ms((attention_ns + convolution_ns) / kNsPerMs), what),
-      .place = dearest_place(job.program,
-                             [](const Op& op) { return is_replanned(op) ? op.host_ns() : 0; }),
+      .place = costliest_place(job.program,
+                               [](const Op& op) { return is_replanned(op) ? op.host_ns() : 0; }),
       .how =
           is_attention
               ? "Call torch.backends.cuda.enable_cudnn_sdp(False), or pad batches to a few lengths."
               : "Set torch.backends.cudnn.benchmark = False, or keep the shapes fixed.",
       .bound = "host",
-      .why_idle = " while cuDNN plans its " + what + " anew for each shape.",
-      .cured = std::move(planned)};
+      .why_idle = " while cuDNN plans its " + what + " again for each shape.",
+      .fixed = std::move(planned)};
 }
 
 }  // namespace

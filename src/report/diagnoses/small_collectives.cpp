@@ -29,8 +29,8 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
       .place = place_of(job.program,
                         [](const Op& op) { return op.work->op_class == OpClass::kCommunication; }),
       .how =
-          "Reduce gradients in buckets, beside the backward pass, as DistributedDataParallel does "
-          "with bucket_cap_mb=25."};
+          "Reduce gradients in buckets that overlap the backward pass, as DistributedDataParallel "
+          "does with bucket_cap_mb=25."};
 }
 
 }  // namespace

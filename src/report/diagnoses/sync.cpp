@@ -20,7 +20,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   const double cost_ms = std::max(found->saved_ms, saving_ms(job, replay, fixes::no_sync::kFix));
   return Symptom{.cost_ms = cost_ms,
                  .evidence = fmt::format(
-                     "the host waits for the GPU in {} a step, and then has nothing queued",
+                     "the host waits for the GPU in {} per step, and then has nothing queued",
                      format_count(found->actions, "call")),
                  .place = found->culprit->place(),
                  .how = "Keep results on the GPU, and read them every few steps.",

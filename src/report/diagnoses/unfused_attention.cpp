@@ -16,13 +16,13 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   if (!any_in(job.program.ops, has_fallen_back)) return std::nullopt;
   return Symptom{
       .cost_ms = saving_ms(job, replay, fixes::fused_attention::kFix),
-      .evidence = fmt::format("scaled_dot_product_attention takes its math fallback in {} a step, "
-                              "and writes out the scores",
+      .evidence = fmt::format("scaled_dot_product_attention takes its math fallback in {} per "
+                              "step, and writes out the scores",
                               format_count(tally(job.program, has_fallen_back).ops, "call")),
       .place = place_of(job.program, has_fallen_back),
       .how =
-          "Call it under sdpa_kernel(SDPBackend.FLASH_ATTENTION), which says what stands in the "
-          "way: the type, the mask, the head size or a backend that is turned off."};
+          "Call it under sdpa_kernel(SDPBackend.FLASH_ATTENTION), which says what prevents it: the "
+          "dtype, the mask, the head size or a backend that is turned off."};
 }
 
 }  // namespace

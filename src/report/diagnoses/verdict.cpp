@@ -36,13 +36,13 @@ Verdict judge_host(const Job& job, const Replay& replay, const TimeSplit& time) 
   if (const std::optional<Symptom> cause = cause_of_idleness(job, replay, time.idle_ms))
     return {std::string(cause->bound), idle + cause->why_idle};
   const double kernels = count_kernels(replay);
-  return {"launch",
-          fmt::format(
-              "{}: the host is slower to launch its {} than the GPU is to run them, at {} each.",
-              idle, format_count(kernels, "kernel"), format_ms(share(time.busy_ms(), kernels)))};
+  return {
+      "launch",
+      fmt::format("{}: the host cannot launch its {} fast enough, as each runs for only {}.", idle,
+                  format_count(kernels, "kernel"), format_ms(share(time.busy_ms(), kernels)))};
 }
 
-/// Only its shape says whether a product of a few dozen rows waits for its weights.
+/// Only its shape says whether a matmul of a few dozen rows waits for its weights.
 bool decodes_without_shapes(const Program& program) {
   return program.serving.batch && program.serving.batch->kind == "decode" &&
          !any_in(program.ops, [](const Op& op) { return op.is(OpClass::kGemm); });
@@ -51,18 +51,17 @@ bool decodes_without_shapes(const Program& program) {
 Verdict judge_kernels(const Job& job, const TimeSplit& time) {
   const auto part = [&](double ms) { return format_percent(ms / time.busy_ms()); };
   if (time.other_kernels_ms > time.compute_ms + time.memory_ms) {
-    return {"unknown", fmt::format("The GPU is busy, but {} of its time goes to kernels whose work "
-                                   "is unknown.",
+    return {"unknown", fmt::format("The GPU is busy, but {} of its time goes to kernels whose "
+                                   "FLOPs and bytes are unknown.",
                                    part(time.other_kernels_ms))};
   }
   if (time.compute_ms > time.memory_ms && decodes_without_shapes(job.program)) {
     return {"unknown",
-            "The GPU is busy, mostly with products whose shapes the trace lacks. Give --model to "
+            "The GPU is busy, mostly with matmuls whose shapes the trace lacks. Give --model to "
             "see what limits them."};
   }
   if (time.compute_ms > time.memory_ms) {
-    return {"compute",
-            part(time.compute_ms) + " of GPU time goes to kernels limited by arithmetic."};
+    return {"compute", part(time.compute_ms) + " of GPU time goes to kernels limited by compute."};
   }
   return {"memory",
           part(time.memory_ms) + " of GPU time goes to kernels limited by memory bandwidth."};
@@ -81,11 +80,13 @@ Verdict judge(const Job& job, const Replay& replay, const TimeSplit& time) {
   if (!is_large_part(largest_ms, time)) return judge_kernels(job, time);
   if (largest_ms == time.idle_ms) return judge_host(job, replay, time);
   if (largest_ms == time.communication_ms) {
-    return {"communication",
-            format_percent(part) + " of the step is communication that no other kernel hides."};
+    return {
+        "communication",
+        format_percent(part) + " of the step is communication that does not overlap with compute."};
   }
-  return {"transfer", format_percent(part) +
-                          " of the step is copies between host and GPU that no kernel hides."};
+  return {"transfer",
+          format_percent(part) +
+              " of the step is copies between host and GPU that do not overlap with compute."};
 }
 
 }  // namespace ridgeline

@@ -36,7 +36,7 @@ std::string op_label(const Op& op, const Action& launch) {
   return std::string(without_prefix(op.name, "aten::"));
 }
 
-/// The weights that the forward pass's products read, and the rows of the first of them.
+/// The weights that the forward pass's matmuls read, and the rows of the first of them.
 std::pair<double, double> size_of(const Program& program) {
   double weights = 0;
   double rows = 0;
@@ -136,9 +136,10 @@ void Comparison::set_odd_runs_aside() {
   for (auto i = std::ssize(steps_ms) - 1; i >= 0; --i) {
     const DiffSide& run = sides_[static_cast<size_t>(i)].summary;
     if (run.step_ms <= max_ms) continue;
-    warnings_.push_back({"odd-baseline", 1,
-                         fmt::format("{} was set aside: its step takes {}, and the usual one {}.",
-                                     run.path, format_ms(run.step_ms), format_ms(usual_ms))});
+    warnings_.push_back(
+        {"odd-baseline", 1,
+         fmt::format("{} was left out as an outlier: its step takes {}, and the usual one {}.",
+                     run.path, format_ms(run.step_ms), format_ms(usual_ms))});
     sides_.erase(sides_.begin() + i);
     if (views_) views_->list.erase(views_->list.begin() + i);
   }
@@ -227,10 +228,10 @@ Diff Comparison::finish() && {
   }
   if (std::min(before.marked_steps, after.marked_steps) == 0 &&
       std::max(before.marked_steps, after.marked_steps) > 1) {
-    diff.warnings.push_back(
-        {std::string(kUnsoundDiff), 1,
-         (before.marked_steps == 0 ? before : after).summary.path +
-             " has no steps, so all of it is held against one step of the other. Mark its steps."});
+    diff.warnings.push_back({std::string(kUnsoundDiff), 1,
+                             (before.marked_steps == 0 ? before : after).summary.path +
+                                 " has no steps, so all of it is compared with one step of the "
+                                 "other. Mark its steps."});
   }
   if (diff.before.gpu != diff.after.gpu) {
     diff.warnings.push_back({"other-gpu", 1,

@@ -24,8 +24,8 @@ class Comparison {
     Parts modules;
     Parts sources;
     Parts phases;
-    double weights = 0;       // that its products read
-    double rows = 0;          // of its first product with a weight, which follow the batch
+    double weights = 0;       // that its matmuls read
+    double rows = 0;          // of its first matmul with a weight, which follow the batch
     bool has_ops = false;     // for most of its time, which kernels inside graphs have not
     size_t marked_steps = 0;  // 0 if the whole trace counts as one
   };

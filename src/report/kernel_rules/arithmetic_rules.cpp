@@ -6,16 +6,15 @@
 namespace ridgeline {
 namespace {
 
-/// Products reuse what they load, and load often. A long chain of arithmetic does neither.
+/// Matmuls reuse what they load, and load often. A long chain of arithmetic does neither.
 std::optional<Fault> without_tensor_cores(const KernelUtilisation& load, const char* type,
                                           double least) {
   const Counters& c = load.counters;
-  const bool is_product =
+  const bool is_matmul =
       load.flop > 30 * load.hbm_bytes && c.shared_loads + c.global_loads > 0.03 * c.instructions;
-  if (!is_product || !(c.tensor_use >= 0) || load.uses_tensor_cores) return {};
-  return Fault{
-      load.saving_with({.hbm = load.uses.hbm}, least),
-      fmt::format("It works like a matrix product in {}, with the tensor cores idle.", type)};
+  if (!is_matmul || !(c.tensor_use >= 0) || load.uses_tensor_cores) return {};
+  return Fault{load.saving_with({.hbm = load.uses.hbm}, least),
+               fmt::format("It looks like a matmul in {} that does not use tensor cores.", type)};
 }
 
 }  // namespace
@@ -41,10 +40,9 @@ std::optional<Fault> divergence(const KernelUtilisation& load) {
   if (!(threads < 22)) return {};
   const KernelUtilisation::Uses& now = load.uses;
   const double part = threads / 32;
-  return Fault{
-      load.saving_with({now.hbm, now.l2, now.l1 * part, now.issue * part, now.pipe * part},
-                       std::max(part, 1 - 2 * now.pipe)),
-      fmt::format("Only {:.0f} of a warp's 32 threads work on the mean instruction.", threads)};
+  return Fault{load.saving_with({now.hbm, now.l2, now.l1 * part, now.issue * part, now.pipe * part},
+                                std::max(part, 1 - 2 * now.pipe)),
+               fmt::format("Only {:.0f} of a warp's 32 threads are active on average.", threads)};
 }
 
 std::optional<Fault> half_without_tensor_cores(const KernelUtilisation& load) {

@@ -23,7 +23,7 @@ struct Rule {
 /// Causes come before their symptoms.
 constexpr auto kRules = std::to_array<Rule>({
     {"block-size", block_size, "", "block-size", "Use 128 to 256 threads, a multiple of 32."},
-    {"atomics", atomics, "", "privatisation", "Add up within each block first."},
+    {"atomics", atomics, "", "privatisation", "Reduce within each block first."},
     {"spills", spills, "", "spills", "Allow it more registers, or index arrays only by constants."},
     {"tail", tail, "atomics block-size", "tail",
      "Size the grid in whole waves, or use smaller blocks."},

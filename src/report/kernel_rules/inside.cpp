@@ -20,21 +20,20 @@ std::optional<double> known(double value) {
 }
 
 std::string plain_reason(const std::string& reason) {
-  static const std::map<std::string, std::string> words{
-      {"long_scoreboard", "global memory"},
-      {"short_scoreboard", "shared memory"},
-      {"lg_throttle", "the load queue"},
-      {"mio_throttle", "the shared-memory queue"},
-      {"math_pipe_throttle", "a busy arithmetic unit"},
-      {"wait", "the previous instruction"},
-      {"not_selected", "their turn"},
-      {"barrier", "barriers"},
-      {"drain", "stores at exit"},
-      {"no_instruction", "instruction fetch"},
-      {"imc_miss", "constants"},
-      {"gmma", "tensor cores"},
-      {"branch_resolving", "branches"},
-      {"membar", "fences"}};
+  static const std::map<std::string, std::string> words{{"long_scoreboard", "global memory"},
+                                                        {"short_scoreboard", "shared memory"},
+                                                        {"lg_throttle", "the load queue"},
+                                                        {"mio_throttle", "the shared-memory queue"},
+                                                        {"math_pipe_throttle", "a busy math pipe"},
+                                                        {"wait", "the previous instruction"},
+                                                        {"not_selected", "their turn"},
+                                                        {"barrier", "barriers"},
+                                                        {"drain", "stores at exit"},
+                                                        {"no_instruction", "instruction fetch"},
+                                                        {"imc_miss", "constants"},
+                                                        {"gmma", "tensor cores"},
+                                                        {"branch_resolving", "branches"},
+                                                        {"membar", "fences"}};
   return words.contains(reason) ? words.at(reason) : reason;
 }
 
@@ -67,11 +66,14 @@ void judge_limit(const KernelUtilisation& load, bool has_faults, KernelInside& i
   inside.is_done = use >= kAtRoof && !has_faults;
   inside.summary =
       load.counters.time_ns < kTooShortNs
-          ? "It is over before the GPU fills. Fuse it with its neighbours."
+          ? "It ends before it fills the GPU. Fuse it with its neighbours."
       : uses.most() < kBound
           ? fmt::format("Latency-bound: no unit is over {} busy.", format_percent(uses.most()))
-          : fmt::format("Bound by {}, at {} of peak.{}", unit, format_percent(use),
-                        inside.is_done ? " It is done: only less work would make it faster." : "");
+          : fmt::format(
+                "Bound by {}, at {} of peak.{}", unit, format_percent(use),
+                inside.is_done
+                    ? " It is near the hardware's limit, so only less work would make it faster."
+                    : "");
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ std::optional<Fault> small_grid(const KernelUtilisation& load) {
                leaves_sms
                    ? fmt::format("It has {} for {} SMs.", format_count(c.blocks, "block"),
                                  format_count(c.sms))
-                   : fmt::format("Its {} fill {} of the room on the SMs.",
+                   : fmt::format("Its {} fill {} of the SMs' capacity.",
                                  format_count(c.blocks, "block"), format_percent(load.waves))};
 }
 
@@ -68,7 +68,7 @@ std::optional<Fault> tail(const KernelUtilisation& load) {
   if (active > 0.88) return {};
   return Fault{
       load.saving_with(load.uses, active),
-      fmt::format("Its {} make {:.2f} waves, so the mean SM is idle for {} of it.",
+      fmt::format("Its {} make {:.2f} waves, so an average SM is idle for {} of its time.",
                   format_count(c.blocks, "block"), load.waves, format_percent(1 - active))};
 }
 
@@ -80,10 +80,9 @@ std::optional<Fault> low_occupancy(const KernelUtilisation& load) {
       load.uses.most() > kBusyUnit)
     return {};
   const double occupancy = known_or(c.occupancy, c.occupancy_ceiling);
-  return Fault{
-      expected(load, load.uses, occupancy / kEnoughOccupancy),
-      fmt::format("An SM can hold only {} of its warps, for want of {}: too few to hide latency.",
-                  format_percent(c.occupancy_ceiling), load.occupancy_limit())};
+  return Fault{expected(load, load.uses, occupancy / kEnoughOccupancy),
+               fmt::format("Occupancy is only {}, limited by {}, which is too low to hide latency.",
+                           format_percent(c.occupancy_ceiling), load.occupancy_limit())};
 }
 
 }  // namespace ridgeline

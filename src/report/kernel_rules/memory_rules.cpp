@@ -69,7 +69,7 @@ std::optional<Fault> bank_conflicts(const KernelUtilisation& load) {
   return Fault{
       load.saving_with({now.hbm, now.l2, now.l1 - wasted, now.issue, known_or(c.tensor_use, 0)},
                        1 - 1.05 * wasted),
-      fmt::format("Threads collide on shared memory's banks, so each access takes {:.1f} turns.",
+      fmt::format("Bank conflicts in shared memory make each access take {:.1f} wavefronts.",
                   1 / (1 - excess))};
 }
 

@@ -5,7 +5,7 @@
 
 #include "report/kernel_rules/utilisation.h"
 
-// One function for each fault. Each says what would still keep the GPU busy once it is cured.
+// One function for each fault. Each says what would still keep the GPU busy once it is fixed.
 namespace ridgeline {
 
 struct Fault {

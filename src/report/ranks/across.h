@@ -12,7 +12,7 @@ namespace ridgeline {
 void describe_collectives(std::span<const RankDigest> ranks, const Alignment& alignment,
                           bool misses_ranks, const std::optional<Gpu>& gpu, Report& report);
 
-/// Names the ranks that others wait for. Prices their cure, and the fixes to collectives, by one
+/// Names the ranks that others wait for. Prices their remedy, and the fixes to collectives, by one
 /// replay of all.
 void find_stragglers(std::span<const RankDigest> ranks, const Alignment& alignment,
                      bool misses_ranks, Report& report);

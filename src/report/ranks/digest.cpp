@@ -61,7 +61,7 @@ void add_steps(const Workload& workload, RankDigest& digest) {
   }
 }
 
-std::vector<RankDigest::Line> dearest_lines(const RunProfile& profile) {
+std::vector<RankDigest::Line> costliest_lines(const RunProfile& profile) {
   constexpr size_t kMaxLines = 32;
   const std::vector<SampledFrame>& frames = profile.samples.frames;
   std::map<uint32_t, double> seconds;  // by frame
@@ -140,7 +140,7 @@ RankDigest digest_recording(const Workload& workload) {
                 .start_ns = timeline.origin_ns + whole_span(timeline).start_ns},
       .damage = reading_warnings(timeline, Severity::kLost)};
   digest.facts.exposed_ms = digest.facts.profiled_ms - score_ms;
-  if (timeline.run_profile) digest.lines = dearest_lines(*timeline.run_profile);
+  if (timeline.run_profile) digest.lines = costliest_lines(*timeline.run_profile);
   if (!workload.collectives.empty()) add_steps(workload, digest);
   // Gloo's collectives are the host's, and no kernel's time shows them.
   if (!has_gpu)

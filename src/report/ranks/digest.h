@@ -46,13 +46,13 @@ struct RankDigest {
   std::string path;
   std::string error;  // why it could not be read
   std::string bound;
-  std::string host_fault;  // the dearest cause on its host, with its place and its remedy
+  std::string host_fault;  // the costliest cause on its host, with its place and its remedy
   Facts facts;
   BusyTime totals;
   std::vector<Note> damage;
   std::vector<Step> steps;
   std::vector<Call> calls;
-  std::vector<Line> lines;  // the dearest of the run profile
+  std::vector<Line> lines;  // the costliest of the run profile
   /// The real step; then the same after each of `collective_fixes`. None without collectives.
   std::vector<Outline> outlines;
 

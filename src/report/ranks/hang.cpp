@@ -27,14 +27,14 @@ constexpr std::array<HangCause, 10> kAbsences{{
     {"asleep", "it is asleep",
      "Find what it waits for there, such as a lock, a file, a socket or a loader's worker."},
     {"busy", "it is busy, and takes no step",
-     "Look there for a loop that does not end, or a wait for a kernel that does not."},
+     "Look there for an endless loop, or a wait for a kernel that never ends."},
     {"holds-gil", "it holds the GIL", "Look there for a call into C that does not return."},
     {"stopped", "it is stopped",
      "A signal or a debugger has stopped it. `kill -CONT` lets it go on."},
     {"dead", "a collective has failed on it", "Read its log."},
     {"failed", "it has raised an exception", "Its log has the exception."},
     {"left", "it has left the job",
-     "It has most likely had fewer batches than the rest. Give every rank equally many, or use "
+     "It probably had fewer batches than the rest. Give every rank the same number, or use "
      "DistributedDataParallel's `join`."},
     {"dead", "it has died",
      "A signal or a crash ended it. Look in its machine's dmesg for the out-of-memory killer."},

@@ -85,7 +85,7 @@ std::vector<RankTimes> JointWhatIf::replay(size_t outline, const std::set<size_t
 
 void JointWhatIf::correct(WhatIf& result, size_t ranks_given) const {
   if (slowed_rank_) place_of(*slowed_rank_);
-  const std::set<size_t> cured =
+  const std::set<size_t> fixed =
       changes_.cure_rank ? std::set{place_of(*changes_.cure_rank)} : std::set<size_t>();
   if (ranks_.size() < 2 ||
       !any_in(ranks_, [](const RankDigest& rank) { return !rank.calls.empty(); }))
@@ -93,12 +93,12 @@ void JointWhatIf::correct(WhatIf& result, size_t ranks_given) const {
   const std::vector<RankTimes> before = replay(kBefore);
   const bool misses_ranks = ranks_given < ranks_[0].facts.world_size;
   const OutlineOf changed = misses_ranks ? kAfterIfRanksAreMissing : kAfter;
-  const std::vector<RankTimes> after = replay(changed, cured);
+  const std::vector<RankTimes> after = replay(changed, fixed);
   const double ms_per_ns = share(result.before.step_ms, slowest_ns(before, {}));
   for (size_t i = 0; i < ranks_.size(); ++i)
     result.ranks.push_back(
         {ranks_[i].facts.rank, before[i].step_ns * ms_per_ns,
-         (cured.contains(i) ? slowest_ns(after, cured) : after[i].step_ns) * ms_per_ns});
+         (fixed.contains(i) ? slowest_ns(after, fixed) : after[i].step_ns) * ms_per_ns});
   if (changes_.check_replay) check_spans(result);
   std::stable_sort(result.ranks.begin(), result.ranks.end(),
                    [](auto& a, auto& b) { return a.rank < b.rank; });
@@ -110,7 +110,7 @@ void JointWhatIf::correct(WhatIf& result, size_t ranks_given) const {
     result.hardware.push_back(fmt::format("rank {} as fast as the rest", *changes_.cure_rank));
   if (result.applied.empty() && result.hardware.empty()) return;
   Outcome& step = result.after;
-  const double ratio = share(slowest_ns(after, cured) * ms_per_ns, step.step_ms);
+  const double ratio = share(slowest_ns(after, fixed) * ms_per_ns, step.step_ms);
   for (double* ms : {&step.step_ms, &step.step_ms_range.low, &step.step_ms_range.high,
                      &step.time.compute_ms, &step.time.memory_ms, &step.time.other_kernels_ms,
                      &step.time.communication_ms, &step.time.transfer_ms, &step.time.idle_ms})
@@ -121,17 +121,17 @@ void JointWhatIf::correct(WhatIf& result, size_t ranks_given) const {
     return line.starts_with("Collectives take as long");
   });
   result.assumptions.push_back(
-      fmt::format("{} ranks are replayed together. A collective takes as long as it did for the "
-                  "rank that waited least. The split of time and the power are the leading rank's.",
+      fmt::format("{} ranks are replayed together. A collective takes as long as it did on the "
+                  "rank that waited least. The breakdown of time is that of the busiest rank.",
                   ranks_.size()));
   if (misses_ranks && changes_.cure_rank) {
     result.assumptions.emplace_back(
-        "The ranks that are missing are on time. If one is as late, the cure saves nothing.");
+        "The ranks that are missing are on time. If one of them is as late, this saves nothing.");
     step.step_ms_range.high =
         std::max(step.step_ms_range.high, slowest_ns(replay(changed), {}) * ms_per_ns);
   }
   constexpr double kNoGain = 0.99;
-  if (changes_.cure_rank && slowest_ns(after, cured) > kNoGain * slowest_ns(replay(changed), {}))
+  if (changes_.cure_rank && slowest_ns(after, fixed) > kNoGain * slowest_ns(replay(changed), {}))
     result.assumptions.push_back(
         fmt::format("Rank {} is no slower than the slowest of the rest once the ranks are in step. "
                     "If it is late in the trace, it began late, or others are as slow.",

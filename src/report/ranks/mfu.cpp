@@ -41,8 +41,9 @@ std::vector<MfuLoss> communication_losses(const Report& report) {
       transfer_ms.contains("all_gather") && transfer_ms.contains("reduce_scatter");
   std::vector<MfuLoss> losses{
       {"stragglers", waiting_ms, 0,
-       report.stragglers.empty() ? "Even out the ranks' work, as by batching by tokens."
-                                 : "Cure the straggler that is named above."},
+       report.stragglers.empty()
+           ? "Balance the ranks' work, for example by batching by token count."
+           : "Fix the straggler named above."},
       {"pipeline-bubble", bubble_ms, 0, "Use more microbatches, or interleave the stages."}};
   for (const auto& [op, ms] : transfer_ms)
     losses.push_back({op, ms, 0, setting_for(op, is_sharded)});
@@ -69,12 +70,13 @@ std::vector<MfuLoss> mfu_losses(const Report& report) {
       {"matmuls", time.compute_ms - in_matmuls_ms, 0,
        "Raise the microbatch, or split the layers over fewer GPUs."},
       {"other-kernels", time.memory_ms + time.other_kernels_ms - (at_peak_ms - in_matmuls_ms), 0,
-       "Fuse them, with torch.compile and a fused optimiser."}};
+       "Fuse them, with torch.compile and a fused optimizer."}};
   append(losses, communication_losses(report));
   append(losses,
          {{"input", input_ms + time.transfer_ms, 0,
            "Raise the loader's num_workers, and copy from pinned memory with non_blocking=True."},
-          {"host", time.idle_ms - input_ms, 0, "Use CUDA graphs, and read fewer values back."}});
+          {"host", time.idle_ms - input_ms, 0,
+           "Use CUDA graphs, and sync with the host less often."}});
   std::erase_if(losses, [&](auto& loss) { return loss.step_ms < kMinShown * time.total_ms(); });
   // The small ones are shared out, so that the last row ends at the MFU.
   const double scale = share(time.total_ms() - at_peak_ms,

@@ -29,7 +29,7 @@ constexpr double kMostOf = 0.5;
 using Cell = RunWork::Cell;
 
 /// One cause: what it is, and how to take it out of the work.
-struct Cure {
+struct Remedy {
   Straggler straggler;
   std::function<void(RunWork&)> apply;
   double saving_ms = 0;  // alone
@@ -83,18 +83,18 @@ class RunComparison {
   std::vector<Straggler> stragglers() {
     // Each cause is looked for in what those before it leave.
     RunWork left = work_;
-    std::vector<Cure> cures;
+    std::vector<Remedy> remedies;
     const double before_ms = work_.critical_ms();
     double now_ms = before_ms;
-    const auto keep_if_saves = [&](std::vector<Cure> found, double least) {
+    const auto keep_if_saves = [&](std::vector<Remedy> found, double least) {
       if (found.empty()) return;
-      RunWork cured = left;
-      for (const Cure& cure : found) cure.apply(cured);
-      const double after_ms = cured.critical_ms();
+      RunWork fixed = left;
+      for (const Remedy& remedy : found) remedy.apply(fixed);
+      const double after_ms = fixed.critical_ms();
       if (now_ms - after_ms < std::max(least * step_ms_, kMinSavingMs)) return;
-      for (Cure& cure : found) cure.saving_ms = now_ms - after_ms;
-      append(cures, std::move(found));
-      left = std::move(cured);
+      for (Remedy& remedy : found) remedy.saving_ms = now_ms - after_ms;
+      append(remedies, std::move(found));
+      left = std::move(fixed);
       now_ms = after_ms;
     };
     keep_if_saves(collector(), kMinSaving);
@@ -102,17 +102,17 @@ class RunComparison {
     keep_if_saves(uneven_data(left), kMinScatter);
     keep_if_saves(uneven_stage(left), kMinSaving);
 
-    std::ranges::stable_sort(cures, std::greater(), &Cure::saving_ms);
+    std::ranges::stable_sort(remedies, std::greater(), &Remedy::saving_ms);
     std::vector<Straggler> stragglers;
     left = work_;
-    for (Cure& cure : cures) {
-      cure.apply(left);
-      if (cure.straggler.late_ms == 0) cure.straggler.late_ms = cure.saving_ms;
-      // No cure makes a step shorter than the work that is left in it.
+    for (Remedy& remedy : remedies) {
+      remedy.apply(left);
+      if (remedy.straggler.late_ms == 0) remedy.straggler.late_ms = remedy.saving_ms;
+      // No remedy makes a step shorter than the work that is left in it.
       const double after_ms = left.critical_ms();
-      cure.straggler.step_ms =
+      remedy.straggler.step_ms =
           std::min(1.0, std::max(step_ms_ - before_ms + after_ms, after_ms) / step_ms_);
-      stragglers.push_back(std::move(cure.straggler));
+      stragglers.push_back(std::move(remedy.straggler));
     }
     return stragglers;
   }
@@ -141,7 +141,7 @@ class RunComparison {
     }));
   }
 
-  std::vector<Cure> collector() const {
+  std::vector<Remedy> collector() const {
     const auto collected_ms = [](const Cell& cell) { return cell.step->collector_ms; };
     const auto usual_ms = [=](const RunWork::Row& row) {
       return sum_over(row.cells, collected_ms) / static_cast<double>(row.cells.size());
@@ -152,9 +152,9 @@ class RunComparison {
     if (longest_ms < kMinSaving * step_ms_ || uneven_steps(work_, collected_ms) < kMinCollections)
       return {};
     return {{{work_.ranks[worst_rank(work_, collected_ms)].rank, "garbage-collection",
-              fmt::format("Python's collector takes a rank {} a step, but the ranks collect in "
-                          "different steps, so all wait {}. Call gc.disable(), and gc.collect() on "
-                          "every rank in the same step.",
+              fmt::format("Garbage collection takes each rank {} per step, but they collect in "
+                          "different steps, so all of them wait {}. Call gc.disable(), and "
+                          "gc.collect() on every rank in the same step.",
                           format_ms(work_.mean(usual_ms)), format_ms(longest_ms))},
              [=](RunWork& work) {
                for (RunWork::Row& row : work.rows) {
@@ -180,10 +180,10 @@ class RunComparison {
     return usual;
   }
 
-  std::vector<Cure> slow_ranks(const RunWork& work) const {
+  std::vector<Remedy> slow_ranks(const RunWork& work) const {
     constexpr size_t kManyPeers = 8;  // then a rank hardly moves the median by being in it
     const auto own_ms = [](const Cell& cell) { return cell.own_ms; };
-    std::vector<Cure> cures;
+    std::vector<Remedy> remedies;
     std::vector<double> late_ms(work.rows.size());
     for (const std::vector<size_t>& stage : work.stages) {
       if (stage.size() < 2) continue;
@@ -199,26 +199,26 @@ class RunComparison {
         const LateStretch stretch =
             late_stretch(late_ms, std::max(kMinSaving * step_ms_, kMinSavingMs));
         if (is_beyond_chance(late_ms, stretch))
-          cures.push_back(slow_rank(rank, peers, late_ms, stretch));
+          remedies.push_back(slow_rank(rank, peers, late_ms, stretch));
       }
     }
-    std::ranges::stable_sort(cures, std::greater(),
-                             [](auto& cure) { return cure.straggler.late_ms; });
-    std::erase_if(cures,
-                  [&](auto& cure) { return cure.straggler.late_ms < kMinSaving * step_ms_; });
+    std::ranges::stable_sort(remedies, std::greater(),
+                             [](auto& remedy) { return remedy.straggler.late_ms; });
+    std::erase_if(remedies,
+                  [&](auto& remedy) { return remedy.straggler.late_ms < kMinSaving * step_ms_; });
     // The last one that is listed stands for the rest.
-    for (; cures.size() > kMaxSlowRanks; cures.pop_back()) {
-      auto& apply = cures[cures.size() - 2].apply;
-      apply = [first = std::move(apply), rest = std::move(cures.back().apply)](RunWork& cured) {
-        first(cured);
-        rest(cured);
+    for (; remedies.size() > kMaxSlowRanks; remedies.pop_back()) {
+      auto& apply = remedies[remedies.size() - 2].apply;
+      apply = [first = std::move(apply), rest = std::move(remedies.back().apply)](RunWork& fixed) {
+        first(fixed);
+        rest(fixed);
       };
     }
-    return cures;
+    return remedies;
   }
 
-  Cure slow_rank(size_t rank, std::span<const size_t> peers, const std::vector<double>& late_ms,
-                 const LateStretch& stretch) const {
+  Remedy slow_rank(size_t rank, std::span<const size_t> peers, const std::vector<double>& late_ms,
+                   const LateStretch& stretch) const {
     Straggler straggler{.rank = work_.ranks[rank].rank};
     double weight = 0;
     for (size_t i = stretch.begin; i < stretch.end; ++i) {
@@ -254,7 +254,7 @@ class RunComparison {
       return ms.first - ms.second > kMostOf * straggler.late_ms;
     };
     const auto against = [](std::pair<double, double> ms) {
-      return fmt::format("{} a step, against {}", format_ms(ms.first), format_ms(ms.second));
+      return fmt::format("{} per step, against {}", format_ms(ms.first), format_ms(ms.second));
     };
     const auto input = own_and_usual([](const Cell& cell) { return cell.step->input_ms; });
     const auto preempted = own_and_usual([](const Cell& cell) { return cell.step->preempted_ms; });
@@ -270,7 +270,7 @@ class RunComparison {
     } else if (explains(preempted)) {
       straggler.cause = "machine";
       straggler.evidence =
-          fmt::format("It waits for a core for {}. Look for other processes on {}.",
+          fmt::format("It waits for a CPU core for {}. Look for other processes on {}.",
                       against(preempted), machine);
     } else if (explains(line)) {
       straggler.cause = "host";
@@ -308,7 +308,7 @@ class RunComparison {
            static_cast<double>(stage.size());
   }
 
-  std::vector<Cure> uneven_data(const RunWork& left) const {
+  std::vector<Remedy> uneven_data(const RunWork& left) const {
     // One rank's checkpoint is uneven too, and so is time with no core, but not through the data.
     std::vector<double> steps_ms;
     for (const RunWork::Row& row : left.rows) steps_ms.push_back(row.step_ms);
@@ -348,17 +348,17 @@ class RunComparison {
     const bool is_input =
         spread_of([](const Cell& cell) { return cell.step->input_ms; }) > kMostOf * spread_ms;
     return {{{left.ranks[worst_rank(left, own_ms)].rank, "uneven-data",
-              fmt::format("The last rank differs from step to step, and works {} longer than the "
-                          "mean one. {}",
+              fmt::format("The slowest rank changes from step to step, and works {} longer than "
+                          "the average. {}",
                           format_ms(spread_ms),
                           is_input ? "Most of that is in its loader: give it more workers, or a "
                                      "greater prefetch_factor."
-                                   : "Give each rank and each microbatch equal work, as by "
-                                     "grouping sequences by length.")},
+                                   : "Give each rank and each microbatch equal work, for example "
+                                     "by grouping sequences by length.")},
              even_out}};
   }
 
-  std::vector<Cure> uneven_stage(const RunWork& left) const {
+  std::vector<Remedy> uneven_stage(const RunWork& left) const {
     if (left.stages.size() < 2) return {};
     std::vector<double> stages_ms;
     for (const std::vector<size_t>& stage : left.stages)
@@ -369,17 +369,18 @@ class RunComparison {
     const auto longest =
         static_cast<size_t>(std::ranges::max_element(stages_ms) - stages_ms.begin());
     const RankSteps& first = left.ranks[left.stages[longest][0]];
-    return {{{first.rank, "uneven-stage",
-              fmt::format("Stage {} works {} a step, and the mean stage {}. Give it fewer layers.",
-                          first.stage, format_ms(stages_ms[longest]), format_ms(even_ms))},
-             [=](RunWork& work) {
-               for (RunWork::Row& row : work.rows) {
-                 for (size_t i = 0; i < work.stages.size(); ++i) {
-                   for (const size_t rank : work.stages[i])
-                     row.cells[rank].own_ms *= share(even_ms, stages_ms[i]);
-                 }
-               }
-             }}};
+    return {
+        {{first.rank, "uneven-stage",
+          fmt::format("Stage {} works {} per step, and the average stage {}. Give it fewer layers.",
+                      first.stage, format_ms(stages_ms[longest]), format_ms(even_ms))},
+         [=](RunWork& work) {
+           for (RunWork::Row& row : work.rows) {
+             for (size_t i = 0; i < work.stages.size(); ++i) {
+               for (const size_t rank : work.stages[i])
+                 row.cells[rank].own_ms *= share(even_ms, stages_ms[i]);
+             }
+           }
+         }}};
   }
 
   RunWork work_;

@@ -7,7 +7,7 @@
 
 namespace ridgeline {
 
-/// Each rank's own work in the steps that all of them timed. A cure is a change to a copy of it.
+/// Each rank's own work in the steps that all of them timed. A remedy is a change to a copy of it.
 struct RunWork {
   struct Cell {
     const RankSteps::Step* step = nullptr;

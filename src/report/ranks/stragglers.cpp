@@ -148,11 +148,11 @@ Straggler explain(std::span<const RankDigest> ranks, size_t rank, double late_ms
   }
   if (input_ms - usual_input_ms > kernel_ms - usual_kernel_ms)
     return {number, "input",
-            fmt::format("Its input takes {} a step, against {}. Look at its disk, its loader's "
+            fmt::format("Its input takes {} per step, against {}. Look at its disk, its loader's "
                         "workers and its share of the data.",
                         format_ms(input_ms), format_ms(usual_input_ms)),
             late_ms};
-  const std::string kernels = fmt::format("Its kernels take {} a step, against {}",
+  const std::string kernels = fmt::format("Its kernels take {} per step, against {}",
                                           format_ms(kernel_ms), format_ms(usual_kernel_ms));
   if (mhz > 0 && mhz < kLowerClock * usual_mhz)
     return {number, "throttling",
@@ -160,18 +160,17 @@ Straggler explain(std::span<const RankDigest> ranks, size_t rank, double late_ms
                         format_count(mhz), format_count(usual_mhz)),
             late_ms};
   return {number, "slower-kernels",
-          kernels + ". Balance the ranks' work, or check the card with `ridgeline probe`.",
-          late_ms};
+          kernels + ". Balance the ranks' work, or check the GPU with `ridgeline probe`.", late_ms};
 }
 
 /// The step of the slowest rank, with each one's outline of that number.
 double joined_step_ns(std::span<const RankDigest> ranks, size_t outline,
-                      const std::set<size_t>& cured = {}) {
+                      const std::set<size_t>& fixed = {}) {
   std::vector<const Outline*> outlines;
   std::set<size_t> excused;
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
     if (ranks[rank].outlines.empty()) continue;
-    if (cured.contains(rank)) excused.insert(outlines.size());
+    if (fixed.contains(rank)) excused.insert(outlines.size());
     outlines.push_back(&ranks[rank].outlines[outline]);
   }
   return slowest_ns(replay_together(outlines, excused), excused);
@@ -211,15 +210,15 @@ void find_stragglers(std::span<const RankDigest> ranks, const Alignment& alignme
     return report.ranks[a].late_ms > report.ranks[b].late_ms;
   });
   late.resize(std::min(late.size(), kMaxStragglers));
-  std::set<size_t> cured;
+  std::set<size_t> fixed;
   for (const size_t rank : late) {
-    cured.insert(rank);
+    fixed.insert(rank);
     Straggler& straggler =
         report.stragglers.emplace_back(explain(ranks, rank, report.ranks[rank].late_ms));
-    predict(joined_step_ns(ranks, 0, cured), straggler.step_ms, straggler.step_ms_range);
+    predict(joined_step_ns(ranks, 0, fixed), straggler.step_ms, straggler.step_ms_range);
     if (!misses_ranks) continue;
-    // A missing rank may be just as late, and then the cure saves nothing.
-    straggler.evidence += " The ranks that are missing are taken to be on time.";
+    // A missing rank may be just as late, and then the remedy saves nothing.
+    straggler.evidence += " The missing ranks are assumed to be on time.";
     straggler.step_ms_range.high = std::max(straggler.step_ms_range.high, report.step.real_ms);
   }
 

@@ -24,7 +24,7 @@ struct Attachment {
     std::vector<Phase> phases;
     std::vector<Line> lines;
   };
-  struct Card {
+  struct Device {
     std::string name;
     std::optional<double> busy_fraction;
     std::optional<double> power_w;
@@ -45,7 +45,7 @@ struct Attachment {
   double seconds = 0;
   std::optional<Hang> hang;
   std::vector<Process> processes;
-  std::vector<Card> gpus;
+  std::vector<Device> gpus;
   std::vector<Neighbour> neighbours;
   std::vector<std::string> recordings;
   std::vector<Note> warnings;
@@ -75,11 +75,11 @@ void list_fields(List& field, const Attachment::Process& of) {
   field("rank", of.rank);
   field("cores", of.cores, "that it and its children used or waited for");
   field("phases", of.phases);
-  field("lines", of.lines, "dearest first");
+  field("lines", of.lines, "most expensive first");
 }
 
 template <typename List>
-void list_fields(List& field, const Attachment::Card& of) {
+void list_fields(List& field, const Attachment::Device& of) {
   field.of_type("SampledGpu");
   field("name", of.name);
   field("busy_fraction", of.busy_fraction);

@@ -61,7 +61,7 @@ template <typename List>
 void list_fields(List& field, const KernelInside& of) {
   field.of_type("KernelInside");
   field("limit", or_null(of.limit), "`hbm`, `l2`, `l1`, `compute` or `latency`");
-  field("done", of.is_done, "whether it is near enough to its roof to leave alone");
+  field("done", of.is_done, "whether it is near enough to its roofline to leave alone");
   field("summary", of.summary);
   field("compute_fraction", of.compute_fraction);
   field("tflop_s", of.tflop_s);

@@ -59,7 +59,7 @@ void list_fields(List& field, const HostFunction& of) {
   field("line", of.line, "of its `def`");
   field("step_ms", of.step_ms, "in it and what it calls, without waits for the GPU");
   field("own_ms", of.own_ms, "without what it calls, other than PyTorch's and Python's own");
-  field("lines", of.lines, "its dearest, if `run` sampled them");
+  field("lines", of.lines, "its most expensive, if `run` sampled them");
 }
 
 template <typename List>

@@ -69,7 +69,7 @@ void list_fields(List& field, const ServingCase& of) {
 template <typename List>
 void list_fields(List& field, const TrainingTime& of) {
   field.of_type("TrainingTime");
-  field("compute_ms", of.compute_ms, "kernels, with recomputation and the optimiser");
+  field("compute_ms", of.compute_ms, "kernels, with recomputation and the optimizer");
   field("communication_ms", of.communication_ms, "exposed, with waiting for the slowest node");
   field("bubble_ms", of.bubble_ms, "a pipeline's filling, draining and uneven stages");
   field("host_ms", of.host_ms, "waiting for the host's launches, or for a full allocator");
@@ -105,7 +105,7 @@ void list_fields(List& field, const Plan<Case>& of) {
   field("model", of.model);
   field("parameters", of.parameters);
   field("goal", of.goal, "`cost`, `time`, or with no prices `gpu-hours`");
-  field("tried", of.tried, "how many layouts were weighed");
+  field("tried", of.tried, "how many layouts were tried");
   field(
       "cases", of.cases,
       "best first: each GPU's best, and other layouts on the first's GPU. With `--table`, one for "

@@ -74,7 +74,7 @@ void list_fields(List& field, const StepSummary& of) {
   field("median_ms", of.median_ms);
   field("p99_ms", of.p99_ms);
   field("backward_passes", of.backward_passes, "in a step");
-  field("updates", of.updates, "by any optimiser, in a step");
+  field("updates", of.updates, "by any optimizer, in a step");
   field("gpu_busy_fraction", of.gpu_busy_fraction, "as the driver counts it");
   field("slowest", of.slowest);
   field("kind", or_null(of.kind), "of a served model's steps, the kind that the report describes");
@@ -136,7 +136,7 @@ void list_fields(List& field, const MemoryGrowth& of) {
   field("source", of.source, "the line that makes what is kept");
   field("step_mib", of.step_mib, "in each turn of its loop");
   field("keeps_graphs", of.keeps_graphs, "of autograd, which no backward pass uses");
-  field("full_at_step", of.full_at_step, "the turn that fills the card");
+  field("full_at_step", of.full_at_step, "the iteration that fills the GPU");
 }
 
 template <typename List>
@@ -148,7 +148,7 @@ void list_fields(List& field, const Simulation& of) {
   field("peak_phase", of.peak_phase,
         "`loading`, `step`, `longest-batch`, `longest-answer`, `evaluation`, `saving` or `growth`");
   field("peak_source", or_null(of.peak_source));
-  field("stranded_mib", of.stranded_mib, "by fragmentation, if that alone fills the card");
+  field("stranded_mib", of.stranded_mib, "by fragmentation, if that alone fills the GPU");
   field("growth", of.growth);
   field("batch", of.batch, "in the unit of `batch_setting`; or else the loader's, or the model's");
   field("batch_setting", or_null(of.batch_setting), "the flag, variable or line that sets it");
@@ -247,7 +247,7 @@ void list_fields(List& field, const Straggler& of) {
   field("cause", of.cause);
   field("evidence", of.evidence);
   field("late_ms", of.late_ms, "in the mean step of the whole run, or else of the trace");
-  field("step_ms", of.step_ms, "with it and those before it cured");
+  field("step_ms", of.step_ms, "with it and those before it fixed");
   field("step_ms_range", of.step_ms_range);
   field("from_step", of.from_step, "when it began, if that was during the run");
   field("to_step", of.to_step, "when it recovered, if it did");
@@ -317,11 +317,12 @@ void list_fields(List& field, const Report& of) {
   field("combination", of.combination, "the best set with no lossy or blocked fix");
   field("not_worth_it", of.not_worth_it, "those that apply and save less");
   field("declined", of.declined);
-  field("diagnoses", of.diagnoses, "each cause that costs 4% or more of the step, dearest first");
+  field("diagnoses", of.diagnoses,
+        "each cause that costs 4% or more of the step, most expensive first");
   field("phases", of.phases, "they add up to the real step");
-  field("host", of.host, "host time by function, dearest first");
+  field("host", of.host, "host time by function, most expensive first");
   field("modules", of.modules, "each with its children and its backward ops; a parent comes first");
-  field("sources", of.sources, "kernel time by line, dearest first");
+  field("sources", of.sources, "kernel time by line, most expensive first");
   field("real_time", of.real_time);
   field("critical_path", of.critical_path, "it adds up to the real step");
   field("profiled_time", of.profiled_time);

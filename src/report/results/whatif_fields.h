@@ -99,7 +99,7 @@ void list_fields(List& field, const WhatIf& of) {
   field("assumptions", of.assumptions);
   field("hardware", of.hardware, "the other changes, in words");
   field("variants", of.variants, "the rows of a ranking, a sweep or a scaling curve");
-  field("cache_before", of.cache_before, "if a lever changed the memory system");
+  field("cache_before", of.cache_before, "if `--set` changed the memory system");
   field("cache_after", of.cache_after, "likewise");
   field("ranks", of.ranks, "from the replay across ranks");
   field("reliability", of.reliability, "with a cluster that has a failure rate");

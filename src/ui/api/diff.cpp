@@ -18,7 +18,7 @@ Diff diff(const std::string& before, const std::string& after, const Options& op
 Diff diff_runs(const std::vector<std::string>& baselines, const std::string& after,
                const Options& options) {
   if (baselines.empty()) throw Error("there is no run to compare with. Give at least one.");
-  if (options.step_ms) throw Error("one step time cannot stand for two traces. Leave it out.");
+  if (options.step_ms) throw Error("one step time cannot apply to two traces. Leave it out.");
   Comparison comparison(analysis_options(options));
   std::vector<Note> notes;
   const auto note = [&](std::optional<Note> warning) {

@@ -109,8 +109,8 @@ class RankAggregator {
     if (const uint32_t world = ranks_[0].facts.world_size; misses_ranks_ && world > 0)
       report.warnings.push_back(
           {"some-ranks", 1,
-           fmt::format("This is {} of {} ranks, so transfer cannot be told from waiting for the "
-                       "others. Give a folder with every rank's trace.",
+           fmt::format("This is {} of {} ranks, so transfer time cannot be separated from waiting "
+                       "for the others. Give a folder with every rank's trace.",
                        ranks_.size(), world)});
   }
 

@@ -22,7 +22,7 @@ std::optional<Transformer> served_model(const std::string& name) {
   Transformer model = read_transformer(name);
   if (!model.gaps.empty())
     throw Error(name + ": " + model.gaps.front().what +
-                ". Leave out --model, and the kernels inside graphs are classed by name.");
+                ". Leave out --model, and the kernels inside graphs are classified by name.");
   return model;
 }
 

@@ -61,7 +61,7 @@ Attachment::Process describe_process(const SampledProcess& sampled) {
   return process;
 }
 
-Attachment::Card describe_gpu(const SampledGpu& gpu) {
+Attachment::Device describe_gpu(const SampledGpu& gpu) {
   const auto mean = [&](std::optional<double> GpuSample::*reading, double unit = 1) {
     std::vector<double> values;
     for (const GpuSample& sample : gpu.samples) {
@@ -73,7 +73,7 @@ Attachment::Card describe_gpu(const SampledGpu& gpu) {
   };
   uint64_t reasons = 0;
   for (const GpuSample& sample : gpu.samples) reasons |= sample.throttle_reasons;
-  return {gpu.card.name,
+  return {gpu.device.name,
           mean(&GpuSample::busy_percent, 100),
           mean(&GpuSample::power_w),
           mean(&GpuSample::sm_mhz),
@@ -146,12 +146,13 @@ void look_for_hang(const JobSamples& job, Attachment& result) {
   if (!result.hang && !blame.held_at.empty())
     result.warnings.push_back(
         {"all-wait", 1,
-         fmt::format("For all {} s, every rank here was in {}. {}", job.seconds,
-                     blame.held_at.begin()->second.op,
-                     lacks_ranks
-                         ? "Attach to the launcher, on each node, to find whom they wait for."
-                         : "If a step takes less than that, the job hangs: `ridgeline report` on "
-                           "its flight recorder's dumps can tell why.")});
+         fmt::format(
+             "For all {} s, every rank here was in {}. {}", job.seconds,
+             blame.held_at.begin()->second.op,
+             lacks_ranks
+                 ? "Attach to the launcher, on each node, to find the rank that they wait for."
+                 : "If a step takes less than that, the job hangs: `ridgeline report` on "
+                   "its flight recorder's dumps can tell why.")});
   if (result.hang && !has_ranks && states.size() > 1)
     result.warnings.push_back({"guessed-ranks", 1,
                                "The launcher set no RANK, so ranks are numbered in the order of "

@@ -61,7 +61,7 @@ tables::Table only_table(std::string_view text, Columns columns) {
   if (found.size() != 1)
     throw Error("it needs one header, which names two or more flags as its columns. See --help.");
   if (found[0].skipped_rows > 0)
-    throw Error(fmt::format("{} rows have more or fewer cells than the header. Mend them.",
+    throw Error(fmt::format("{} rows have more or fewer cells than the header. Fix them.",
                             found[0].skipped_rows));
   return std::move(found[0]);
 }

@@ -52,6 +52,12 @@ void show(const Result& result, const OutputFlags& flags, Render render) {
   if (!flags.html.empty()) save_page(flags.html, to_html(result));
 }
 
+bool is_about_power(const Changes& changes) {
+  return changes.power_limit_w || changes.clock_mhz || changes.clock_schedule ||
+         changes.interleave || changes.levers || !changes.set.empty() ||
+         (!changes.sweep.empty() && !changes.sweep.starts_with("batch"));
+}
+
 void keep_top_rows(Report& result, size_t top) {
   const auto cut = [top](auto& rows) { rows.resize(std::min(rows.size(), top)); };
   cut(result.ops);
@@ -89,7 +95,8 @@ void run_report(const ReportFlags& flags) {
       analysed(flags, [&](const Options& options) { return report(flags.paths, options); });
   if (flags.top && is_for_programs(flags)) keep_top_rows(result, *flags.top);
   const ReportView view{flags.top.value_or(ReportView().top), flags.by};
-  show(result, flags, [&] { return render_report(result, view, style_for(stdout)); });
+  show(result, flags,
+       [&] { return render_report(result, view, style_for(stdout, flags.details)); });
 }
 
 void run_whatif(const WhatIfFlags& flags) {
@@ -99,8 +106,8 @@ void run_whatif(const WhatIfFlags& flags) {
     throw Error(trace_out + ": --trace-out and --html both name it. Give each its own path.");
   const WhatIf result = analysed(
       flags, [&](const Options& options) { return whatif(flags.paths, flags.changes, options); });
-  show(result, flags,
-       [&] { return is_stdout(trace_out) ? "" : render_whatif(result, style_for(stdout)); });
+  const ScreenStyle style = style_for(stdout, flags.details || is_about_power(flags.changes));
+  show(result, flags, [&] { return is_stdout(trace_out) ? "" : render_whatif(result, style); });
 }
 
 bool run_diff(const DiffFlags& flags) {
@@ -111,8 +118,8 @@ bool run_diff(const DiffFlags& flags) {
   const Diff result = analysed(
       flags, [&](const Options& options) { return diff_runs(baselines, flags.paths[1], options); });
   show(result, flags, [&] {
-    return flags.markdown ? to_markdown(result, flags.by)
-                          : render_diff(result, style_for(stdout), flags.by);
+    return flags.markdown ? to_markdown(result, flags.by, flags.details)
+                          : render_diff(result, style_for(stdout, flags.details), flags.by);
   });
   return gates.pass(result);
 }

@@ -14,8 +14,10 @@ namespace ridgeline::cli {
 
 struct OutputFlags {
   bool json = false;
+
   std::string html;  // a file
   std::string csv;   // a table
+  bool details = false;
 };
 
 struct TraceFlags : OutputFlags {

@@ -19,12 +19,12 @@ std::vector<std::string> names_of(const std::vector<CommandWords>& commands) {
 std::vector<CommandWords> listed_values() {
   std::vector<std::string> fixes;
   for (const Fix* fix : all_fixes()) fixes.emplace_back(fix->id);
-  std::vector<std::string> cards;
-  for (const Gpu& gpu : gpus()) cards.push_back(gpu.name);
+  std::vector<std::string> names;
+  for (const Gpu& gpu : gpus()) names.push_back(gpu.name);
   return {{"apply", fixes},
           {"skip", fixes},
-          {"gpu", cards},
-          {"on", cards},
+          {"gpu", names},
+          {"on", names},
           {"kind", {"prefill", "decode", "mixed"}}};
 }
 

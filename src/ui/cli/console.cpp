@@ -35,8 +35,8 @@ void say(std::string_view message) {
   std::fprintf(stderr, "ridgeline: %s\n", defused(message).c_str());
 }
 
-ScreenStyle style_for(std::FILE* stream) {
-  ScreenStyle style;
+ScreenStyle style_for(std::FILE* stream, bool details) {
+  ScreenStyle style{.details = details};
   style.colour = is_capable_terminal(stream) && environment("NO_COLOR").empty();
   winsize window{};
   if (ioctl(fileno(stream), TIOCGWINSZ, &window) == 0 && window.ws_col > 0) {

@@ -16,7 +16,7 @@ bool is_capable_terminal(std::FILE* stream);
 void say(std::string_view message);
 
 /// Colour and the window's width on a terminal; neither in a pipe. Honours NO_COLOR.
-ScreenStyle style_for(std::FILE* stream);
+ScreenStyle style_for(std::FILE* stream, bool details = false);
 
 /// Throws `Error` if the text cannot be written, as on a full disk.
 void print(std::FILE* stream, std::string_view text);

@@ -22,13 +22,13 @@ class Watch {
  public:
   Readings read() {
     Readings readings;
-    first_energy_j_.resize(nvml_.cards().size());
-    for (const Nvml::Card& card : nvml_.cards()) {
-      GpuSample sample = nvml_.sample(card);
+    first_energy_j_.resize(nvml_.devices().size());
+    for (const Nvml::Device& device : nvml_.devices()) {
+      GpuSample sample = nvml_.sample(device);
       std::optional<double>& first_j = first_energy_j_[readings.size()];
       if (!first_j) first_j = sample.energy_j;
       if (sample.energy_j) *sample.energy_j -= *first_j;
-      readings.push_back({card, sample});
+      readings.push_back({device, sample});
     }
     return readings;
   }

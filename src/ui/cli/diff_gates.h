@@ -69,12 +69,12 @@ class DiffGates {
     for (const DiffSide* side : {&diff.before, &diff.after}) {
       if (side->peak_mib.value_or(0) <= 0)
         throw Error(side->path +
-                    ": it has no peak of memory for --fail-over-memory to check. Record it with "
+                    ": it has no peak memory for --fail-over-memory to check. Record it with "
                     "`ridgeline run`.");
     }
     const double growth = *diff.after.peak_mib / *diff.before.peak_mib - 1;
     if (growth <= *memory_) return true;
-    say(fmt::format("the peak of memory is {} higher, which is over {}.", format_percent(growth),
+    say(fmt::format("peak memory is {} higher, which is over {}.", format_percent(growth),
                     flags_.fail_over_memory));
     return false;
   }

@@ -24,7 +24,7 @@ constexpr auto kSlowSettings = std::to_array<SlowSetting>({
     {"TORCH_NCCL_BLOCKING_WAIT", "1", "makes the host wait for each collective"},
     {"TORCHDYNAMO_DISABLE", "1", "turns torch.compile off"},
     {"TORCH_COMPILE_DISABLE", "1", "turns torch.compile off"},
-    {"NVIDIA_TF32_OVERRIDE", "0", "keeps fp32 products off the tensor cores"},
+    {"NVIDIA_TF32_OVERRIDE", "0", "keeps fp32 matmuls off the tensor cores"},
     {"CUDA_FORCE_PTX_JIT", "1", "compiles every kernel again as it is loaded"},
     {"NCCL_P2P_DISABLE", "1", "keeps collectives off NVLink"},
     {"NCCL_IB_DISABLE", "1", "sends collectives between nodes over sockets"},

@@ -124,6 +124,13 @@ void keep_within_budget(EstimateTable& table, const EstimateFlags& flags) {
                    [](auto& a, auto& b) { return a.result->parameters > b.result->parameters; });
 }
 
+bool is_about_power(const EstimateTable& table, const EstimateFlags& flags) {
+  const auto is_given = [&](const std::string& column) {
+    return flags.cells.contains(column) || has_column(table, column);
+  };
+  return std::isfinite(flags.max_j) || is_given("power_limit") || is_given("clock");
+}
+
 }  // namespace
 
 void run_estimate(const EstimateFlags& flags) {
@@ -140,7 +147,8 @@ void run_estimate(const EstimateFlags& flags) {
   note_warnings(table);
   if (std::isfinite(flags.max_ms) || std::isfinite(flags.max_j)) keep_within_budget(table, flags);
   if (!flags.json && !flags.table.empty()) return print_csv(to_csv(table));
-  print(stdout, flags.json ? to_json(table) : render_estimates(table, style_for(stdout)));
+  const ScreenStyle style = style_for(stdout, flags.details || is_about_power(table, flags));
+  print(stdout, flags.json ? to_json(table) : render_estimates(table, style));
 }
 
 }  // namespace ridgeline::cli

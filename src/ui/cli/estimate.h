@@ -16,6 +16,7 @@ struct EstimateFlags {
   double max_ms = INFINITY;
   double max_j = INFINITY;
   bool json = false;
+  bool details = false;
 };
 
 void run_estimate(const EstimateFlags& flags);

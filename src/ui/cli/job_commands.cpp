@@ -95,9 +95,8 @@ Exit record_and_report(const RunFlags& flags) {
     if (result.recordings.empty() && !result.hang_file.empty()) {
       run_report({{{flags.json, flags.html}, {result.hang_file}}});
     } else if (result.recordings.empty()) {
-      say("nothing was recorded. A PyTorch job needs about 20 steps of an optimiser or a model; "
-          "for any other loop, "
-          "try --recorder cupti. Python must not run with -I, -E or -S.");
+      say("nothing was recorded. A PyTorch job needs about 20 steps of an optimizer or a model; "
+          "for any other loop, try --recorder cupti. Python must not run with -I, -E or -S.");
     } else {
       if (flags.counters && result.exit.signal == 0)
         append(result.recordings,
@@ -159,7 +158,7 @@ Tuning run_trials(const TuneFlags& flags) {
                               : describe_trial_start(runner.trials_run(), request.apply.words()));
         TrialRun run = runner.run(request);
         if (request.repeats && run.notes.step_ms)
-          say("  " + format_ms(*run.notes.step_ms) + " a step");
+          say("  " + format_ms(*run.notes.step_ms) + " per step");
         if (!run.error.empty() && !request.apply.empty()) say("  " + run.error);
         return run;
       },

@@ -22,44 +22,52 @@ inline void require_job(const CLI::App& command, const std::vector<std::string>&
 
 inline void add_isolate(CLI::App& command, std::string& way) {
   command
-      .add_option("--isolate", way, "How to keep the job from changing its files (default: auto)")
+      .add_option("--isolate", way, "How to stop the job from changing your files (default: auto)")
       ->check(CLI::IsMember({"auto", "overlay", "preload", "none"}));
 }
 
 inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
-  CLI::App& command =
-      *app.add_subcommand("run", "Record a job, with no change to its code, and report");
+  CLI::App& command = *app.add_subcommand(
+      "run", "Profile a job with no change to its code, and speed it up or simulate it");
   RunSettings& settings = flags.settings;
   command.allow_extras();  // for a clearer message than CLI11's, when -- is left out
   command
       .add_option("--apply", settings.apply,
-                  "Fixes to apply to a PyTorch job, auto, or a tune.json")
+                  "Speed up a PyTorch job: auto, a list of fixes, or a tune.json")
       ->allow_extra_args(false)
       ->type_name("FIX,...");
   command.add_flag("--stop", settings.stop,
                    "End the job once it is recorded, and keep nothing that it wrote");
   command
       .add_option("--patience", settings.patience_s,
-                  "Stop if no step comes for so long (default: 600)")
+                  "Give up after this long without a step (default: 600)")
       ->needs("--stop")
       ->check(CLI::Range(0.1, 1e6).description(""))
       ->type_name("S");
   CLI::Option* simulate =
-      command.add_option("--simulate", flags.simulate, "Run with no GPU, and predict it on these")
+      command
+          .add_option("--simulate", flags.simulate,
+                      "Run with no GPU, and predict memory and speed on these GPUs")
           ->delimiter(',')
           ->allow_extra_args(false)
           ->type_name("GPU,...");
-  command.add_option("--price", flags.prices, "Of an hour on a GPU, or a file of such lines")
+  command
+      .add_option("--price", flags.prices,
+                  "Dollars per GPU-hour, as in H100=2.5, or a file of such lines")
       ->needs(simulate)
       ->allow_extra_args(false)
       ->type_name("GPU=X|FILE");
-  command.add_flag("--quick", flags.quick, "Simulate once, and seek no largest batch or remedies")
+  command
+      .add_flag("--quick", flags.quick,
+                "Simulate once, with no search for the largest batch or for ways to fit")
       ->needs(simulate);
   command.add_option("--output", settings.folder, "A new folder for the recordings")
       ->type_name("FOLDER");
-  command.add_option("--recorder", settings.recorder, "cupti: use the collector even for PyTorch")
+  command
+      .add_option("--recorder", settings.recorder,
+                  "cupti records with CUPTI even if the job uses PyTorch")
       ->check(CLI::IsMember({"auto", "cupti"}));
-  command.add_option("--seconds", settings.seconds, "How long the collector records (default: 10)")
+  command.add_option("--seconds", settings.seconds, "How long CUPTI records (default: 10)")
       ->check(CLI::Range(0.1, 3600.0).description(""))
       ->type_name("S");
   command.add_flag("--json", flags.json, "Print the report as JSON");
@@ -73,7 +81,7 @@ inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
                    "Run the job again under ncu, for its top kernels");
   command
       .add_option("--hang-after", settings.watch.hang_after_s,
-                  "Report a rank that others have waited for so long (default: 20)")
+                  "Report a hang once ranks have waited this long (default: 20)")
       ->check(CLI::Range(1.0, 1e6).description(""))
       ->type_name("S");
   command
@@ -82,7 +90,8 @@ inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
       ->excludes(simulate)
       ->type_name("[HOST:]PORT");
   add_isolate(command, flags.isolate);
-  command.add_option("--html", flags.html, "Also write the report as a page")->type_name("FILE");
+  command.add_option("--html", flags.html, "Also write the report as an HTML page")
+      ->type_name("FILE");
   command.footer(
       "The job's command comes after --.\n\nExample: ridgeline run --stop -- python train.py");
   command.callback([&] {
@@ -101,7 +110,7 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
       ->type_name("S");
   command
       .add_option("--trials", settings.max_trials,
-                  "At most this many, the untouched one included (default: 6)")
+                  "The most trials to run, including the baseline (default: 6)")
       ->check(CLI::Range(2, 100).description(""))
       ->type_name("N");
   command
@@ -110,7 +119,7 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
           [&](const std::string& goal) {
             settings.goal = goal == "time" ? Goal::kTime : Goal::kEnergy;
           },
-          "What to make least")
+          "What to minimise")
       ->check(CLI::IsMember({"time", "energy"}));
   const auto add_level = [&](const char* flag, PrecisionLevel level, const char* help) {
     return command.add_flag_callback(
@@ -119,11 +128,11 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
   add_level("--exact", PrecisionLevel::kExact, "Keep the job's precision (the default)");
   add_level("--mixed", PrecisionLevel::kMixed, "Also try tf32, amp and bf16")->excludes("--exact");
   add_level("--lossy", PrecisionLevel::kLossy,
-            "Also try those, fp8, 4-bit weights and 2:4 sparsity")
+            "Also try what --mixed does, plus fp8, 4-bit weights and 2:4 sparsity")
       ->excludes("--exact", "--mixed");
   command
       .add_option("--patch", flags.patch,
-                  "Write the edits that pay as a verified diff, with a description beside it")
+                  "Write the edits that help as a verified diff, with a Markdown description")
       ->type_name("FILE");
   command.add_option("--skip", settings.skip, "Fixes not to try")
       ->allow_extra_args(false)
@@ -133,7 +142,8 @@ inline void add_tune(CLI::App& app, TuneFlags& flags) {
       ->type_name("FOLDER");
   add_isolate(command, flags.isolate);
   command.add_flag("--json", flags.json, "Print JSON");
-  command.add_option("--html", flags.html, "Also write the result as a page")->type_name("FILE");
+  command.add_option("--html", flags.html, "Also write the result as an HTML page")
+      ->type_name("FILE");
   command.footer(
       "The job's command comes after --.\n\nExample: ridgeline tune --mixed -- python train.py");
   command.callback([&] {

@@ -29,8 +29,8 @@ class HangAlarm {
     const std::optional<Hang> hang =
         hung == nullptr ? std::nullopt : describe_hang(*hung, blame_for_standstill(*hung));
     if (!hang && said_) {
-      say("the job is moving again, so that was only a pause. If such pauses are usual, raise "
-          "--hang-after.");
+      say("the job is making progress again, so that was only a pause. If such pauses are usual, "
+          "raise --hang-after.");
       said_.reset();
     }
     if (hang && !is_last) announce(*hang);
@@ -73,7 +73,7 @@ void run_attach(const AttachFlags& flags) {
   if (!job.spool.empty() && !stands_still) {
     try {
       if (!output) output.emplace("", "ridgeline");
-      say("the job runs under `ridgeline run`, so a few of its steps are profiled anew.");
+      say("the job runs under `ridgeline run`, so a few of its steps are profiled again.");
       result.recordings = record_again(job.spool, output->path());
     } catch (const Error& error) {
       result.warnings.push_back(

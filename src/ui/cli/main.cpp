@@ -38,10 +38,12 @@ CLI::Option* add_maybe(CLI::App& command, const std::string& flag, std::optional
 
 void add_paths(CLI::App& command, TraceFlags& flags) {
   command.add_option("PATH", flags.paths, "A trace, a folder of ranks, or - for stdin")->required();
-  add_maybe(command, "--step-ms", flags.options.step_ms, "The true step, timed with no profiler")
+  add_maybe(command, "--step-ms", flags.options.step_ms,
+            "The real step time, measured with no profiler")
       ->type_name("MS");
   command
-      .add_option("--price", flags.options.prices, "Of an hour on a GPU, or a file of such lines")
+      .add_option("--price", flags.options.prices,
+                  "Dollars per GPU-hour, as in H100=2.5, or a file of such lines")
       ->allow_extra_args(false)
       ->type_name("GPU=X|FILE");
   command
@@ -52,7 +54,8 @@ void add_paths(CLI::App& command, TraceFlags& flags) {
 
 void add_trace_flags(CLI::App& command, TraceFlags& flags, const char* main_table) {
   CLI::Option* json = command.add_flag("--json", flags.json, "Print JSON");
-  command.add_option("--html", flags.html, "Also write a page that works offline")
+  command.add_flag("--details", flags.details, "Also show power and energy");
+  command.add_option("--html", flags.html, "Also write an HTML page that works offline")
       ->type_name("FILE");
   command
       .add_option_function<std::string>(
@@ -70,11 +73,11 @@ void add_trace_flags(CLI::App& command, TraceFlags& flags, const char* main_tabl
       ->type_name("NAME|FILE");
   command
       .add_option("--threads", flags.options.threads,
-                  "Threads that read (default: all cores, up to 8)")
+                  "Threads for reading traces (default: all cores, up to 8)")
       ->type_name("N");
   command
       .add_option("--max-memory", flags.options.max_memory_gib,
-                  "Refuse a trace whose events need more (default: half of the machine's)")
+                  "Refuse a trace that needs more RAM than this (default: half of the machine's)")
       ->type_name("GIB");
 }
 
@@ -104,9 +107,7 @@ void add_report(CLI::App& app, ReportFlags& flags) {
   });
 }
 
-void add_hardware_flags(CLI::App& command, Changes& changes) {
-  command.add_option("--on", changes.on, "Another GPU, or all to rank the catalogue")
-      ->type_name("GPU|FILE");
+void add_design_flags(CLI::App& command, Changes& changes) {
   command.add_option("--set", changes.set, "Change a field of the GPU, as in l2_mib=100 or sms=2x")
       ->allow_extra_args(false)
       ->type_name("KEY=VALUE");
@@ -114,37 +115,36 @@ void add_hardware_flags(CLI::App& command, Changes& changes) {
   add_maybe(command, "--clock", changes.clock_mhz, "A cap on the SM clock")->type_name("MHZ");
   command.add_flag("--clock-schedule", changes.clock_schedule,
                    "Lower the clock in phases that do not need it");
-  command.add_flag("--interleave", changes.interleave, "Spread hot kernels among cool ones");
-  command
-      .add_option("--sweep", changes.sweep, "batch, clock, power-limit or a field, over a range")
-      ->type_name("KEY[=FROM:TO[:COUNT]]");
+  command.add_flag("--interleave", changes.interleave,
+                   "Interleave high-power and low-power kernels");
   command
       .add_option_function<std::string>(
           "--max-slowdown",
           [&](const std::string& text) {
             changes.max_slowdown = parse_percent("--max-slowdown", text);
           },
-          "That a sweep may cost for the least energy (default: 5%)")
+          "The slowdown that a sweep may accept to save energy (default: 5%)")
       ->type_name("PERCENT");
   command.add_flag("--levers", changes.levers,
-                   "Rank what the job would gain from each design lever");
+                   "Rank changes to the GPU's design by what the job would gain");
 }
 
 void add_scaling_flags(CLI::App& command, Changes& changes) {
-  add_maybe(command, "--gpus", changes.gpus, "Run on this many, and show the curve up to it")
-      ->type_name("N");
-  command.add_option("--cluster", changes.cluster, "The nodes, the network and the failure rate")
-      ->type_name("FILE");
-  command.add_option("--tensor-parallel", changes.tensor_parallel, "Split each layer over so many")
+  add_maybe(command, "--gpus", changes.gpus, "Run on this many GPUs, and show the scaling curve")
       ->type_name("N");
   command
-      .add_option("--pipeline-parallel", changes.pipeline_parallel,
-                  "Split the layers into so many stages")
+      .add_option("--cluster", changes.cluster,
+                  "A TOML file of the nodes, the network and the failure rate")
+      ->type_name("FILE");
+  command.add_option("--tensor-parallel", changes.tensor_parallel, "The tensor-parallel size")
+      ->type_name("N");
+  command
+      .add_option("--pipeline-parallel", changes.pipeline_parallel, "The number of pipeline stages")
       ->type_name("N");
   add_maybe(command, "--microbatches", changes.microbatches,
-            "Recorded batches in a step (default: 4 for each stage)")
+            "Microbatches per step, each a recorded batch (default: 4 per stage)")
       ->type_name("N");
-  command.add_flag("--sharded", changes.sharded, "Shard weights and optimiser state, as FSDP does");
+  command.add_flag("--sharded", changes.sharded, "Shard weights and optimizer state, as FSDP does");
   command.add_option("--slow-rank", changes.slow_rank, "Make one rank's kernels X times as long")
       ->type_name("RANK=X");
   add_maybe(command, "--cure-rank", changes.cure_rank, "Make a straggler as fast as the rest")
@@ -155,9 +155,15 @@ void add_whatif(CLI::App& app, WhatIfFlags& flags) {
   CLI::App& command = *app.add_subcommand("whatif", "Predict the step after some changes");
   add_paths(command, flags);
   add_trace_flags(command, flags, "applied");
-  command.add_option("--apply", flags.changes.apply, "Fixes, in any order")
+  command.add_option("--apply", flags.changes.apply, "The fixes to predict, in any order")
       ->allow_extra_args(false)
       ->type_name("FIX,...");
+  command.add_option("--on", flags.changes.on, "Another GPU, or all to rank the catalogue")
+      ->type_name("GPU|FILE");
+  command
+      .add_option("--sweep", flags.changes.sweep,
+                  "Sweep batch, clock, power-limit or a field of the GPU")
+      ->type_name("KEY[=FROM:TO[:COUNT]]");
   command.add_option("--batch-scale", flags.changes.batch_scale, "Multiply the batch size")
       ->type_name("X");
   command
@@ -170,10 +176,10 @@ void add_whatif(CLI::App& app, WhatIfFlags& flags) {
       ->type_name("FILE");
   command.add_flag("--check-replay", flags.changes.check_replay,
                    "Also replay the whole trace as recorded, and compare");
-  command.option_defaults()->group("Other hardware");
-  add_hardware_flags(command, flags.changes);
   command.option_defaults()->group("Many GPUs");
   add_scaling_flags(command, flags.changes);
+  command.option_defaults()->group("Power and GPU design");
+  add_design_flags(command, flags.changes);
   std::vector<std::string> ids;
   for (const Fix* fix : all_fixes()) ids.emplace_back(fix->id);
   Screen footer({80});
@@ -187,11 +193,9 @@ void add_diff(CLI::App& app, DiffFlags& flags, int& exit_code) {
   CLI::App& command = *app.add_subcommand("diff", "Explain what changed between two recordings");
   flags.paths.resize(2);
   command.add_option("BEFORE", flags.paths[0], "A trace, or a folder of ranks")->required();
-  command.add_option("AFTER", flags.paths[1], "Likewise")->required();
+  command.add_option("AFTER", flags.paths[1], "The same, after the change")->required();
   add_trace_flags(command, flags, "causes");
-  command
-      .add_option("--baseline", flags.baselines,
-                  "Further runs like BEFORE, whose spread then gives the noise")
+  command.add_option("--baseline", flags.baselines, "More runs of BEFORE, to measure the noise")
       ->type_name("PATH...");
   command.add_option("--by", flags.by, "Explain the change by this, rather than by op")
       ->check(CLI::IsMember({"module", "source", "phase"}));
@@ -203,7 +207,7 @@ void add_diff(CLI::App& app, DiffFlags& flags, int& exit_code) {
       ->type_name("PERCENT");
   command
       .add_option("--fail-over-memory", flags.fail_over_memory,
-                  "Exit with 1 if the peak of memory is this much higher")
+                  "Exit with 1 if peak memory is this much higher")
       ->type_name("PERCENT");
   command
       .add_option("--max-ms", flags.budget_ms,
@@ -244,10 +248,11 @@ void add_estimate(CLI::App& app, EstimateFlags& flags) {
   command.add_option("--sweep", flags.sweeps, "Try each value, as in layers=12,24")
       ->allow_extra_args(false)
       ->type_name("KEY=A,B,...");
-  command.add_option("--max-ms", flags.max_ms, "Keep the cases that take no longer")
+  command.add_option("--max-ms", flags.max_ms, "Keep only the cases within this time")
       ->type_name("MS");
-  command.add_option("--max-joules", flags.max_j, "Keep those that need no more energy")
+  command.add_option("--max-joules", flags.max_j, "Keep only the cases within this energy")
       ->type_name("J");
+  command.add_flag("--details", flags.details, "Also show power and energy");
   command.add_flag("--json", flags.json, "Print JSON");
   command.footer(
       "Example: ridgeline estimate gemm --gpu H100 --m 4096 --n 4096 --k 1024\n"
@@ -270,13 +275,13 @@ void add_probe(CLI::App& app, ProbeFlags& flags) {
   command
       .add_option("--output", flags.output, "Where to write the description (default: gpuN.toml)")
       ->type_name("FILE");
-  command.footer("Example: ridgeline probe --output my-card.toml");
+  command.footer("Example: ridgeline probe --output my-gpu.toml");
   command.callback([&] { run_probe(flags); });
 }
 
 void add_recipes(CLI::App& app, RecipeFlags& flags) {
-  CLI::App& command =
-      *app.add_subcommand("recipes", "List, show or time CUDA kernels before and after each cure");
+  CLI::App& command = *app.add_subcommand(
+      "recipes", "List, show or time CUDA kernels before and after each optimisation");
   CLI::Option* names =
       command.add_option("NAME", flags.names, "Recipes to time on this machine's GPU");
   command.add_flag("--all", flags.all, "Time every one")->excludes(names);
@@ -316,11 +321,11 @@ void add_mcp(CLI::App& app) {
 
 void add_attach(CLI::App& app, AttachFlags& flags) {
   CLI::App& command =
-      *app.add_subcommand("attach", "Look at a job that is running or hung, and change nothing");
+      *app.add_subcommand("attach", "Inspect a running or hung job without disturbing it");
   command.add_option("PID", flags.pid, "The job's process, or its launcher's")
       ->required()
       ->check(CLI::Range(1, INT32_MAX).description(""));
-  command.add_option("--seconds", flags.seconds, "How long to look (default: 10)")
+  command.add_option("--seconds", flags.seconds, "How long to sample (default: 10)")
       ->check(CLI::Range(1.0, 3600.0).description(""))
       ->type_name("S");
   command.add_option("--output", flags.folder, "A new folder for what it finds")
@@ -388,7 +393,8 @@ int run(int argc, char** argv) {
 Why is my job slow?                           run, or report on a trace
 Why is it hung, or slow right now?            attach
 What would a fix or another GPU save?         whatif
-Can it be made faster with no edit?           tune
+Can it run faster with no edit?               run --apply auto
+Which edits would make it faster?             tune
 Will my script fit, before I have the GPU?    run --simulate
 Which GPUs should I rent, and how many?       plan
 Did my change make it slower?                 diff

@@ -81,7 +81,7 @@ bool show_plan(const PlanFlags& flags, Ask<Case> ask) {
   check_page(output);
   const Plan<Case> plan = ask(flags.cells, flags.prices);
   if (!is_stdout(flags.html))
-    print(stdout, flags.json ? to_json(plan) : render_plan(plan, style_for(stdout)));
+    print(stdout, flags.json ? to_json(plan) : render_plan(plan, style_for(stdout, flags.details)));
   print(stderr, render_warnings(plan.warnings, style_for(stderr)));
   if (!flags.html.empty()) save_page(flags.html, to_html(plan));
   return !plan.cases.empty();

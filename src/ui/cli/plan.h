@@ -13,6 +13,7 @@ struct PlanFlags {
   Cells cells;
   std::vector<std::string> prices;
   bool json = false;
+  bool details = false;
   std::string html;
 };
 

@@ -26,7 +26,9 @@ inline void add_plan(CLI::App& app, PlanFlags& flags, int& exit_code) {
         ->type_name(std::string(column.placeholder))
         ->group(column.kinds.empty() ? "Options" : "To " + std::string(column.kinds));
   }
-  command.add_option("--price", flags.prices, "Of an hour on a GPU, or a file of such lines")
+  command
+      .add_option("--price", flags.prices,
+                  "Dollars per GPU-hour, as in H100=2.5, or a file of such lines")
       ->allow_extra_args(false)
       ->type_name("GPU=X|FILE");
   CLI::Option* table =
@@ -34,16 +36,17 @@ inline void add_plan(CLI::App& app, PlanFlags& flags, int& exit_code) {
           .add_option("--table", flags.table,
                       "A CSV file with a question in each row; its columns are named as the flags")
           ->type_name("FILE");
+  command.add_flag("--details", flags.details,
+                   "Also show power, and the options that were not close");
   command.add_flag("--json", flags.json, "Print JSON");
-  command.add_option("--html", flags.html, "Also write a page that works offline")
+  command.add_option("--html", flags.html, "Also write an HTML page that works offline")
       ->type_name("FILE")
       ->excludes(table);
   command.footer(
-      "What you give is fixed, and what you leave out of the GPUs and their layout is searched.\n\n"
-      "Example: ridgeline plan serve --model llama3-70b --rate 20 --input-len 1024 --output-len "
-      "256 --max-ttft-ms 500\n"
-      "         ridgeline plan train --model llama2-7b --gpus 64 --seq-len 4096 --batch 1024 "
-      "--tokens 2T");
+      "It searches over the GPUs and the layout, except for the flags that you give.\n\nExample: "
+      "ridgeline plan serve --model llama3-70b --rate 20 --input-len 1024 --output-len 256 "
+      "--max-ttft-ms 500\n         ridgeline plan train --model llama2-7b --gpus 64 --seq-len 4096 "
+      "--batch 1024 --tokens 2T");
   command.callback([&] { exit_code = run_plan(flags) ? 0 : 1; });
 }
 

@@ -15,14 +15,14 @@ inline void add_verify(CLI::App& app, VerifyFlags& flags, int& exit_code) {
   command.allow_extras();
   command.add_option("--base", flags.base, "The revision before the edit (default: HEAD)")
       ->type_name("REV");
-  command.add_option("--seconds", settings.max_s, "Compare steps for so long (default: 20)")
+  command.add_option("--seconds", settings.max_s, "Compare steps for this long (default: 20)")
       ->check(CLI::Range(0.1, 1e6).description(""))
       ->type_name("S");
-  command.add_option("--steps", settings.max_steps, "Compare at most so many (default: 10000)")
+  command
+      .add_option("--steps", settings.max_steps, "Compare at most this many steps (default: 10000)")
       ->check(CLI::Range(1, 1'000'000).description(""))
       ->type_name("N");
-  command.add_flag("--exact", settings.keeps_precision,
-                   "Count a coarser precision as a difference");
+  command.add_flag("--exact", settings.keeps_precision, "Count lower precision as a difference");
   command.add_flag_callback(
       "--no-timing", [&settings] { settings.timed_s = 0; }, "Only compare the results");
   command.add_option("--output", flags.folder, "A new folder in which to keep logs and recordings")

@@ -34,10 +34,10 @@ void write_sampled_process(Screen& screen, const Attachment::Process& process, s
   screen.table({{"Line", Fit::kCut}, {"Time", Fit::kRight}, {"Mostly in", Fit::kCut}}, rows);
 }
 
-void write_sampled_gpus(Screen& screen, const std::vector<Attachment::Card>& gpus) {
+void write_sampled_gpus(Screen& screen, const std::vector<Attachment::Device>& gpus) {
   const auto figure = [](std::optional<double> value) { return value ? format_count(*value) : ""; };
   std::vector<Screen::Cells> rows;
-  for (const Attachment::Card& gpu : gpus) {
+  for (const Attachment::Device& gpu : gpus) {
     rows.push_back({fmt::format("{}: {}", rows.size(), gpu.name),
                     gpu.busy_fraction ? format_percent(*gpu.busy_fraction) : "",
                     figure(gpu.power_w), figure(gpu.sm_mhz), figure(gpu.memory_used_mib),

@@ -18,10 +18,11 @@ constexpr size_t kMaxCausesShown = 12;
 
 std::string headline(const Diff& diff) {
   const std::string times =
-      format_ms(diff.after.step_ms) + ", from " + format_ms(diff.before.step_ms);
+      format_ms(diff.after.step_ms) + " instead of " + format_ms(diff.before.step_ms);
   if (why_unsound(diff) != nullptr)
     return fmt::format(
-        "The runs cannot be compared, as one is incomplete. What there is gives a step of {}.",
+        "The runs cannot be compared, because one is incomplete. In what was recorded, a step "
+        "takes {}.",
         times);
   if (diff.is_significant)
     return fmt::format("A step takes {}: {}.", times,
@@ -30,7 +31,7 @@ std::string headline(const Diff& diff) {
                      format_percent(diff.noise_fraction), times);
 }
 
-Rows summary_rows(const Diff& diff) {
+Rows summary_rows(const Diff& diff, bool with_energy) {
   Rows rows;
   const auto add = [&](const char* label, auto describe) {
     rows.push_back({label, describe(diff.before), describe(diff.after)});
@@ -41,7 +42,7 @@ Rows summary_rows(const Diff& diff) {
   });
   add("Bound", [](const DiffSide& side) { return side.verdict.bound; });
   add("Kernels", [](const DiffSide& side) { return format_count(side.kernels); });
-  if (diff.before.energy_j && diff.after.energy_j)
+  if (with_energy && diff.before.energy_j && diff.after.energy_j)
     add("Energy", [](const DiffSide& side) { return format_figure(*side.energy_j) + " J"; });
   if (diff.before.peak_mib && diff.after.peak_mib)
     add("Memory", [](const DiffSide& side) { return format_count(*side.peak_mib) + " MiB"; });
@@ -84,7 +85,7 @@ std::string render_diff(const Diff& diff, ScreenStyle style, std::string_view by
   screen.paragraph(headline(diff), Screen::Tone::kStrong);
   screen.gap();
   screen.table({{"", Fit::kLeft}, {"Before", Fit::kLeft}, {"After", Fit::kLeft}},
-               summary_rows(diff));
+               summary_rows(diff, style.details));
   if ((by == "module" || by == "source") && causes_by(diff, by).empty()) {
     screen.gap();
     screen.paragraph(fmt::format("No {}'s kernel time changed enough to matter, or none is known.",
@@ -102,9 +103,9 @@ std::string render_diff(const Diff& diff, ScreenStyle style, std::string_view by
   return std::move(screen).finish();
 }
 
-std::string to_markdown(const Diff& diff, std::string_view by) {
+std::string to_markdown(const Diff& diff, std::string_view by, bool with_energy) {
   return "**" + headline(diff) + "**\n" +
-         markdown_table("| | Before | After |\n|---|--:|--:|", summary_rows(diff)) +
+         markdown_table("| | Before | After |\n|---|--:|--:|", summary_rows(diff, with_energy)) +
          markdown_table("| Change | Before | After | Cause |\n|--:|--:|--:|---|",
                         cause_rows(causes_by(diff, by), markdown_name));
 }

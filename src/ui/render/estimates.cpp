@@ -25,8 +25,10 @@ std::string render_estimates(const EstimateTable& table, ScreenStyle style) {
   std::vector<Screen::Heading> headings;
   for (const std::string& column : table.columns) headings.push_back({column, Fit::kRight});
   headings.push_back({"Time", Fit::kRight});
-  for (const char* title : {"Parameters", "GiB", "Watts", "Joules", "MHz"}) {
-    if (has_steps(table)) headings.push_back({title, Fit::kRight});
+  if (has_steps(table)) {
+    append(headings, {{"Parameters", Fit::kRight}, {"GiB", Fit::kRight}});
+    if (style.details)
+      append(headings, {{"Watts", Fit::kRight}, {"Joules", Fit::kRight}, {"MHz", Fit::kRight}});
   }
   headings.push_back({"", Fit::kWrap});
   const auto figure = [](std::optional<double> value) {
@@ -41,10 +43,11 @@ std::string render_estimates(const EstimateTable& table, ScreenStyle style) {
         format_ms(ms) + " " +
         describe_range(ms, {result->time_us_range.low / 1e3, result->time_us_range.high / 1e3}));
     if (result->parameters) {
-      append(row,
-             {format_figure(*result->parameters / 1e9) + "B", figure(result->memory_gib),
-              figure(result->reading(&Power::power_w)), figure(result->reading(&Power::energy_j)),
-              figure(result->reading(&Power::sm_mhz))});
+      append(row, {format_figure(*result->parameters / 1e9) + "B", figure(result->memory_gib)});
+      if (style.details)
+        append(row,
+               {figure(result->reading(&Power::power_w)), figure(result->reading(&Power::energy_j)),
+                figure(result->reading(&Power::sm_mhz))});
     }
     row.push_back(result->basis + (result->engine ? ", in " + *result->engine : "") +
                   (result->fits ? "" : "; does not fit"));

@@ -47,7 +47,7 @@ void write_finding(Screen& screen, const Finding& finding) {
       fmt::format("{}: saves about {} ({:.0f}-{:.0f}%){}. {} {} See `ridgeline recipes {}`.",
                   finding.id, format_percent(finding.saving_fraction),
                   100 * finding.saving_fraction_range.low, 100 * finding.saving_fraction_range.high,
-                  finding.saving_ms ? ", up to " + format_ms(*finding.saving_ms) + " a step" : "",
+                  finding.saving_ms ? ", up to " + format_ms(*finding.saving_ms) + " per step" : "",
                   finding.evidence, finding.how, finding.recipe));
 }
 

@@ -34,12 +34,12 @@ std::string whole(std::optional<double> value, double unit = 1) {
 
 std::string render_readings(const Readings& readings, ScreenStyle style) {
   std::vector<Screen::Cells> rows;
-  for (const auto& [card, sample] : readings) {
-    rows.push_back({std::to_string(rows.size()), card.name,
-                    whole(sample.power_w) + " / " + whole(card.power_limit_w), whole(sample.sm_mhz),
-                    whole(sample.temperature_c),
+  for (const auto& [device, sample] : readings) {
+    rows.push_back({std::to_string(rows.size()), device.name,
+                    whole(sample.power_w) + " / " + whole(device.power_limit_w),
+                    whole(sample.sm_mhz), whole(sample.temperature_c),
                     whole(sample.memory_used_bytes, kBytesPerMib) + " / " +
-                        whole(card.memory_bytes, kBytesPerMib),
+                        whole(device.memory_bytes, kBytesPerMib),
                     whole(sample.energy_j), join(throttle_names(sample.throttle_reasons), ", ")});
   }
   Screen screen(style);
@@ -75,8 +75,8 @@ std::string csv_rows(const Readings& readings) {
 
 std::string prometheus_metrics(const Readings& readings) {
   const auto labels = [&](size_t i) {
-    return fmt::format(R"(gpu="{}",uuid={},name={})", i, json_quoted(readings[i].card.uuid),
-                       json_quoted(defused(readings[i].card.name)));
+    return fmt::format(R"(gpu="{}",uuid={},name={})", i, json_quoted(readings[i].device.uuid),
+                       json_quoted(defused(readings[i].device.name)));
   };
   std::string text;
   for (const Series& series : kSeries) {
@@ -105,12 +105,13 @@ std::string render_probe(const ProbedGpu& probed, const ProbeReadings& readings,
     return has(key) ? format_figure(readings.numbers.at(key)) : "";
   };
   Screen screen(style);
-  screen.paragraph(fmt::format("{}: {}", readings.driver_name,
-                               probed.kind.empty()
-                                   ? "not in the catalogue, so there is nothing to hold it against."
-                               : probed.shortfalls.empty() ? "as fast as its kind should be."
-                                                           : "it falls short of its kind."),
-                   Screen::Tone::kStrong);
+  screen.paragraph(
+      fmt::format("{}: {}", readings.driver_name,
+                  probed.kind.empty()
+                      ? "not in the catalogue, so there is nothing to compare it with."
+                  : probed.shortfalls.empty() ? "as fast as this model should be."
+                                              : "it is slower than this model should be."),
+      Screen::Tone::kStrong);
   for (const std::string& shortfall : probed.shortfalls)
     screen.paragraph(shortfall, Screen::Tone::kWarning);
   if (!probed.shortfalls.empty())

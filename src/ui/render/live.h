@@ -10,11 +10,11 @@
 // What `watch` and `probe` print.
 namespace ridgeline {
 
-struct CardReading {
-  const Nvml::Card& card;
+struct DeviceReading {
+  const Nvml::Device& device;
   GpuSample sample;  // its energy counts from the start of watching
 };
-using Readings = std::vector<CardReading>;
+using Readings = std::vector<DeviceReading>;
 
 std::string render_readings(const Readings& readings, ScreenStyle style);
 std::string csv_heading();

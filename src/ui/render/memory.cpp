@@ -14,7 +14,7 @@ std::string format_mib(double mib) {
 }
 
 std::string describe_memory(const MemoryUse& use) {
-  constexpr std::array kNames{"weights",     "gradients", "optimiser",
+  constexpr std::array kNames{"weights",     "gradients", "optimizer",
                               "activations", "KV cache",  "other"};
   std::vector<std::string> parts;
   for (size_t i = 0; i < kNames.size(); ++i) {
@@ -65,14 +65,14 @@ void write_remedies(Screen& screen, const std::vector<MemoryRemedy>& remedies,
 
 void write_out_of_memory(Screen& screen, const OutOfMemory& crash) {
   const char* when = crash.phase == "loading"     ? "before its first step"
-                     : crash.phase == "optimizer" ? "in the optimiser"
+                     : crash.phase == "optimizer" ? "in the optimizer"
                      : crash.phase == "forward"   ? "in the forward pass"
                                                   : "in the backward pass";
   screen.paragraph(fmt::format("The job ran out of memory {}. It needs about {}, and has {}.", when,
                                format_mib(crash.needed_mib), format_mib(crash.capacity_mib)),
                    Screen::Tone::kStrong);
   screen.paragraph(
-      fmt::format("It asked for {} more{}, and held {}.", format_mib(crash.requested_mib),
+      fmt::format("It asked for {} more{}. In use: {}.", format_mib(crash.requested_mib),
                   crash.source.empty() ? "" : " at " + crash.source, describe_memory(crash.held)));
   write_remedies(screen, crash.remedies, "These are modelled, from the part of the step that ran.");
   write_largest(screen, crash.largest, 5);

@@ -34,8 +34,7 @@ std::string run_time_line(const RunTimeGain& gain) {
 
 std::string describe_run_time(const RunTimeGain& gain) {
   return "One more line, before the model first runs, applies fixes that no edit can make. It "
-         "needs "
-         "ridgeline at run time, and is no part of the patch. " +
+         "needs ridgeline at run time, and is not in the patch. " +
          describe_speed(gain.speed);
 }
 

@@ -84,7 +84,7 @@ void write_hot_spot(Screen& screen, const Report& report) {
         hottest->source.empty() ? " (" + hottest->path + ")" : ", at " + hottest->source));
   } else if (!report.sources.empty()) {
     const SourceRow& row = report.sources[0];
-    screen.paragraph(fmt::format("The dearest line has {} of kernel time: {}.",
+    screen.paragraph(fmt::format("The most expensive line has {} of kernel time: {}.",
                                  format_percent(row.gpu_fraction),
                                  place_in(row.file, row.line, row.function)));
   }
@@ -100,7 +100,7 @@ void write_diagnoses(Screen& screen, const std::vector<Diagnosis>& diagnoses) {
   }
   screen.table({{"Cause", Fit::kLeft},
                 {"Per step", Fit::kRight},
-                {"What, where, and the remedy", Fit::kWrap}},
+                {"What happens, and what to do", Fit::kWrap}},
                rows);
 }
 

@@ -2,13 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "base/lists.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "report/results/plan_fields.h"
 #include "ui/render/json.h"
 #include "ui/render/predictions.h"
-#include "ui/render/scatter.h"
 
 namespace ridgeline {
 namespace plan_text {
@@ -17,6 +18,8 @@ using Tone = Screen::Tone;
 
 constexpr size_t kMaxAlternatives = 5;  // of each sort: other GPUs, and other layouts
 constexpr size_t kMaxRuledOut = 4;
+constexpr double kClose = 1.25;      // times the best case's cost, or its time
+constexpr size_t kMaxShortList = 4;  // so few GPUs were named, and each is owed an answer
 
 std::string gpus_of(const PlanCase& one) {
   return fmt::format("{} x {}", format_count(one.gpus), one.gpu);
@@ -31,18 +34,26 @@ std::string describe_memory(const PlanCase& one) {
   std::vector<std::string> parts;
   for (const auto& [name, mib] : {std::pair{"weights", use.weights_mib},
                                   {"gradients", use.gradients_mib},
-                                  {"optimiser", use.optimizer_mib},
+                                  {"optimizer", use.optimizer_mib},
                                   {"activations", use.activations_mib},
-                                  {"cache", use.kv_cache_mib},
+                                  {"KV cache", use.kv_cache_mib},
                                   {"other", use.other_mib + use.fragmentation_mib}}) {
     if (mib > 0) parts.push_back(fmt::format("{} {}", name, format_figure(mib / 1024)));
   }
   return fmt::format("{} GiB: {}", format_figure(one.memory_gib), join(parts, ", "));
 }
 
-std::string describe_running(const PlanCase& one) {
-  return format_count(one.tokens_s_gpu, "token") + " a second" +
-         (one.power_w ? fmt::format(", at {} W", format_count(*one.power_w)) : "");
+std::string describe_running(const Screen& screen, const PlanCase& one) {
+  return format_count(one.tokens_s_gpu) + " tokens/s" +
+         (one.power_w && screen.shows_details()
+              ? fmt::format(", at {} W", format_count(*one.power_w))
+              : "");
+}
+
+std::string describe_days(double days) {
+  if (days >= 2) return format_figure(days) + " days";
+  return days * 24 >= 1 ? format_figure(days * 24) + " hours"
+                        : format_figure(days * 24 * 60) + " minutes";
 }
 
 void write_fact(Screen& screen, std::string_view name, const std::string& text) {
@@ -52,12 +63,12 @@ void write_fact(Screen& screen, std::string_view name, const std::string& text) 
 
 void write_best(Screen& screen, const ServingCase& best) {
   screen.paragraph(
-      fmt::format("{}, as {} in {}: {} to the first token, then {} for each.{}", gpus_of(best),
+      fmt::format("{} with {} in {}: {} to the first token, then {} per token.{}", gpus_of(best),
                   best.layout, best.engine, format_ms(best.ttft_ms), format_ms(best.tpot_ms),
                   best.cost_per_hour
-                      ? fmt::format(" It costs {} an hour, or {} for a million output tokens.",
-                                    format_figure(*best.cost_per_hour),
-                                    format_small(*best.cost_per_million_tokens))
+                      ? fmt::format(" It costs {} per hour, or {} per million output tokens.",
+                                    format_cost(*best.cost_per_hour),
+                                    format_cost(*best.cost_per_million_tokens))
                       : ""),
       Tone::kStrong);
   const auto spread = [](const Percentiles& times) {
@@ -66,22 +77,21 @@ void write_best(Screen& screen, const ServingCase& best) {
   };
   write_fact(screen, "TTFT", with_range(best.ttft_ms, best.ttft_ms_range) + spread(best.ttft));
   write_fact(screen, "TPOT", with_range(best.tpot_ms, best.tpot_ms_range) + spread(best.tpot));
-  write_fact(screen, "A server",
-             fmt::format("runs {} at once, and has room for {}; {} weights, {} cache",
+  write_fact(screen, "Replica",
+             fmt::format("runs {} at once, and has room for {}; {} weights, {} KV cache",
                          format_count(std::max(1.0, best.running_requests), "request"),
                          format_count(best.most_requests), best.weights, best.kv_dtype));
-  write_fact(screen, "A GPU", "outputs " + describe_running(best));
+  write_fact(screen, "Per GPU", describe_running(screen, best) + " of output");
   if (!best.why_not_fewer.empty())
-    write_fact(screen, "No fewer", "with a server less, " + best.why_not_fewer);
+    write_fact(screen, "Minimum", "with one replica fewer, " + best.why_not_fewer);
 }
 
 void write_best(Screen& screen, const TrainingCase& best) {
-  screen.paragraph(
-      fmt::format("{}, as {} in {}: {} a step{}{}.", gpus_of(best), best.layout, best.engine,
-                  with_range(best.step_ms, best.step_ms_range),
-                  best.days ? fmt::format(", and {} days in all", format_figure(*best.days)) : "",
-                  best.cost ? ", at a cost of " + format_figure(*best.cost) : ""),
-      Tone::kStrong);
+  screen.paragraph(fmt::format("{} with {} in {}: {} per step{}{}.", gpus_of(best), best.layout,
+                               best.engine, with_range(best.step_ms, best.step_ms_range),
+                               best.days ? ", and " + describe_days(*best.days) + " in all" : "",
+                               best.cost ? ", at a cost of " + format_cost(*best.cost) : ""),
+                   Tone::kStrong);
   const auto part = [&](double ms) { return format_percent(ms / best.step_ms); };
   write_fact(screen, "Time",
              fmt::format("compute {}, exposed communication {}, bubble {}, waiting for the host {}",
@@ -96,12 +106,12 @@ void write_best(Screen& screen, const TrainingCase& best) {
                          : best.recomputed_layers > 0
                              ? "it recomputes " + format_count(best.recomputed_layers, "layer")
                              : "it recomputes selectively"));
-  write_fact(screen, "A GPU",
-             fmt::format("takes {}; MFU {}", describe_running(best), format_percent(best.mfu)));
+  write_fact(screen, "Per GPU",
+             fmt::format("{}; MFU {}", describe_running(screen, best), format_percent(best.mfu)));
   if (best.host_memory_gib)
     write_fact(
-        screen, "A host",
-        fmt::format("holds {} GiB of what is offloaded", format_figure(*best.host_memory_gib)));
+        screen, "Host",
+        fmt::format("holds {} GiB of offloaded state", format_figure(*best.host_memory_gib)));
 }
 
 void write_launch(Screen& screen, const PlanCase& best) {
@@ -115,82 +125,98 @@ void write_launch(Screen& screen, const PlanCase& best) {
 /// A figure by which cases are compared.
 struct Measure {
   std::string_view heading;
-  std::string_view title;
-  double value = 0;
+  std::string text;
 };
 
-Measure cost_of(const PlanCase& one, bool is_priced) {
-  return is_priced ? Measure{"Cost/1M", "Cost of a million tokens",
-                             one.cost_per_million_tokens.value_or(0)}
-                   : Measure{"GPU-h/1M", "GPU-hours for a million tokens",
-                             one.gpu_hours_per_million_tokens};
+Measure cost_of(const PlanCase& one) {
+  return one.cost_per_million_tokens
+             ? Measure{"Per 1M tokens", format_cost(*one.cost_per_million_tokens)}
+             : Measure{"GPU-h/1M tokens", format_small(one.gpu_hours_per_million_tokens)};
 }
 
-/// The last two are the time and the cost that are drawn.
-std::array<Measure, 3> measures_of(const ServingCase& one, bool is_priced) {
-  const Measure first{"TTFT ms", "ms to the first token", one.ttft_ms};
-  const Measure later{"TPOT ms", "ms for each output token", one.tpot_ms};
-  return {one.tpot_ms > 0 ? first : later, one.tpot_ms > 0 ? later : first,
-          cost_of(one, is_priced)};
+std::array<Measure, 3> measures_of(const ServingCase& one) {
+  return {Measure{"TTFT", format_ms(one.ttft_ms)}, {"TPOT", format_ms(one.tpot_ms)}, cost_of(one)};
 }
 
-std::array<Measure, 3> measures_of(const TrainingCase& one, bool is_priced) {
-  return {Measure{"GiB", "", one.memory_gib},
-          one.days ? Measure{"Days", "days", *one.days}
-                   : Measure{"Step ms", "ms for a step", one.step_ms},
-          one.days && is_priced ? Measure{"Cost", "Cost of the run", one.cost.value_or(0)}
-                                : cost_of(one, is_priced)};
+std::array<Measure, 3> measures_of(const TrainingCase& one) {
+  return {
+      Measure{"GiB", format_figure(one.memory_gib)},
+      one.days ? Measure{"Run", describe_days(*one.days)} : Measure{"Step", format_ms(one.step_ms)},
+      one.cost ? Measure{"Cost", format_cost(*one.cost)} : cost_of(one)};
 }
+
+double time_of(const ServingCase& one) { return one.tpot_ms > 0 ? one.tpot_ms : one.ttft_ms; }
+double time_of(const TrainingCase& one) { return one.step_ms; }
 
 template <typename Case>
-void write_alternatives(Screen& screen, const std::vector<Case>& cases) {
-  const bool is_priced = cases[0].cost_per_hour.has_value();
-  const bool has_one_gpu = !any_in(cases, [&](const Case& one) { return one.gpu != cases[0].gpu; });
+bool is_close(const Plan<Case>& plan, const Case& one) {
+  const auto score = [&](const Case& of) {
+    return plan.goal == "time"
+               ? time_of(of)
+               : of.cost_per_million_tokens.value_or(of.gpu_hours_per_million_tokens);
+  };
+  return score(one) <= kClose * score(plan.cases[0]);
+}
+
+/// The GPUs that need a row however badly they did: all those of a short list.
+template <typename Case>
+std::set<std::string> gpus_owed_a_row(const Plan<Case>& plan) {
+  std::set<std::string> gpus;
+  for (const Case& one : plan.cases) gpus.insert(one.gpu);
+  for (const Case& one : plan.ruled_out) gpus.insert(one.gpu);
+  if (gpus.size() > kMaxShortList) gpus.clear();
+  return gpus;
+}
+
+/// Takes the GPUs that it shows out of `owed`. Returns how many cases were not close.
+template <typename Case>
+size_t write_alternatives(Screen& screen, const Plan<Case>& plan, std::set<std::string>& owed) {
+  const Case& best = plan.cases[0];
+  const bool has_one_gpu =
+      !any_in(plan.cases, [&](const Case& one) { return one.gpu != best.gpu; });
   std::array<size_t, 2> room{kMaxAlternatives, 1 + (has_one_gpu ? 2 : 1) * kMaxAlternatives};
   std::vector<Screen::Cells> rows;
-  std::vector<ScatterPoint> points;
-  for (const Case& one : cases) {
-    size_t& left = room[one.gpu == cases[0].gpu];
-    if (left == 0 || (is_priced && !one.cost_per_hour)) continue;
+  size_t distant = 0;
+  for (const Case& one : plan.cases) {
+    size_t& left = room[one.gpu == best.gpu];
+    if (left == 0 || (best.cost_per_hour && !one.cost_per_hour)) continue;
     --left;
-    const char mark = static_cast<char>('a' + rows.size());
-    const auto [other, time, cost] = measures_of(one, is_priced);
-    rows.push_back({{mark},
-                    gpus_of(one),
-                    one.layout,
-                    format_figure(other.value),
-                    format_figure(time.value),
-                    format_small(cost.value),
-                    one.lost_because});
-    if (cost.value > 0) points.push_back({mark, time.value, cost.value});
+    if (owed.erase(one.gpu) == 0 && !is_close(plan, one) && !screen.shows_details()) {
+      ++distant;
+      continue;
+    }
+    Screen::Cells& row = rows.emplace_back(Screen::Cells{gpus_of(one), one.layout});
+    for (Measure& measure : measures_of(one)) row.push_back(std::move(measure.text));
+    row.push_back(one.lost_because);
   }
-  if (rows.size() < 2) return;
-  const auto [other, time, cost] = measures_of(cases[0], is_priced);
+  std::vector<Screen::Heading> headings{{"GPUs", Fit::kLeft}, {"Layout", Fit::kLeft}};
+  for (const Measure& measure : measures_of(best))
+    headings.push_back({measure.heading, Fit::kRight});
+  headings.push_back({"Why it lost", Fit::kWrap});
   screen.gap();
-  screen.table({{"", Fit::kLeft},
-                {"GPUs", Fit::kLeft},
-                {"Layout", Fit::kLeft},
-                {other.heading, Fit::kRight},
-                {time.heading, Fit::kRight},
-                {cost.heading, Fit::kRight},
-                {"Why it lost", Fit::kWrap}},
-               rows);
-  screen.gap();
-  if (points.size() > 2) write_scatter(screen, points, time.title, cost.title);
+  if (rows.size() > 1) screen.table(headings, rows);
+  return distant;
 }
 
+/// Returns how many it leaves for --details.
 template <typename Case>
-void write_ruled_out(Screen& screen, const std::vector<Case>& cases) {
+size_t write_ruled_out(Screen& screen, const Plan<Case>& plan, std::set<std::string> owed) {
+  const bool shows_all = screen.shows_details() || plan.cases.empty();
   std::vector<Screen::Cells> rows;
-  for (const Case& one : std::span(cases).first(std::min(cases.size(), kMaxRuledOut)))
-    rows.push_back({gpus_of(one), one.layout, one.obstacle});
+  for (const Case& one : plan.ruled_out) {
+    if (rows.size() < kMaxRuledOut && (shows_all || owed.erase(one.gpu) > 0))
+      rows.push_back({gpus_of(one), one.layout, one.obstacle});
+  }
   screen.gap();
   screen.table({{"Ruled out", Fit::kLeft}, {"Layout", Fit::kLeft}, {"Why", Fit::kWrap}}, rows);
+  return std::min(plan.ruled_out.size(), kMaxRuledOut) - rows.size();
 }
 
 template <typename Case>
 std::string render(const Plan<Case>& plan, ScreenStyle style) {
   Screen screen(style);
+  std::set<std::string> owed = gpus_owed_a_row(plan);
+  size_t hidden = 0;
   if (plan.cases.empty()) {
     screen.paragraph(plan.impossible, Tone::kStrong);
   } else {
@@ -200,17 +226,20 @@ std::string render(const Plan<Case>& plan, ScreenStyle style) {
     write_best(screen, best);
     write_fact(screen, "Memory", describe_memory(best));
     if (!best.unchecked.empty())
-      write_fact(screen, "Modelled", "no measurement checks " + join(best.unchecked, ", "));
+      write_fact(screen, "Modelled", "not yet validated: " + join(best.unchecked, ", "));
     screen.gap();
     write_launch(screen, best);
-    write_alternatives(screen, plan.cases);
+    hidden += write_alternatives(screen, plan, owed);
   }
-  write_ruled_out(screen, plan.ruled_out);
+  hidden += write_ruled_out(screen, plan, std::move(owed));
   screen.gap();
-  screen.paragraph(
-      fmt::format("{}B parameters; {} weighed. {}", format_figure(plan.parameters / 1e9),
-                  format_count(plan.tried, "layout"), join(plan.assumptions, " ")),
-      Tone::kQuiet);
+  if (hidden > 0)
+    screen.paragraph(
+        fmt::format("--details shows {} more that lost by a wide margin or broke a limit.", hidden),
+        Tone::kQuiet);
+  screen.paragraph(fmt::format("{}B parameters; {} tried. {}", format_figure(plan.parameters / 1e9),
+                               format_count(plan.tried, "layout"), join(plan.assumptions, " ")),
+                   Tone::kQuiet);
   return std::move(screen).finish();
 }
 

@@ -22,9 +22,9 @@ void write_modelled(Screen& screen, const std::vector<Advice>& fixes) {
     if (fix.basis != "validated") ids.push_back(fix.id);
   }
   if (ids.empty()) return;
-  screen.paragraph("Modelled, and not validated by a measurement on such a job and GPU: " +
-                       join(ids, ", ") + ".",
-                   Tone::kQuiet);
+  screen.paragraph(
+      "Modelled only, not yet measured on such a job and GPU: " + join(ids, ", ") + ".",
+      Tone::kQuiet);
 }
 
 }  // namespace
@@ -80,6 +80,17 @@ std::string describe_change(double before_ms, double after_ms) {
   const double ratio = share(before_ms, after_ms);
   if (ratio == 0 || std::abs(ratio - 1) < 0.005) return "no change";
   return ratio > 1 ? format_figure(ratio) + "x faster" : format_figure(1 / ratio) + "x slower";
+}
+
+std::string format_small(double value) {
+  return value > 0 && value < 1
+             ? fmt::format("{:.{}f}", value, 2 - static_cast<int>(std::floor(std::log10(value))))
+             : format_figure(value);
+}
+
+std::string format_cost(double dollars) {
+  return "$" +
+         (dollars >= 1 && dollars < 100 ? fmt::format("{:.2f}", dollars) : format_small(dollars));
 }
 
 std::string describe_bound(const Verdict& verdict) {

@@ -12,6 +12,10 @@ namespace ridgeline {
 std::string describe_range(double ms, Range range);
 /// "2.80x faster", "1.04x slower"
 std::string describe_change(double before_ms, double after_ms);
+/// About three significant digits, however small.
+std::string format_small(double value);
+/// "$0.814", "$1,250"
+std::string format_cost(double dollars);
 /// "It is memory-bound."
 std::string describe_bound(const Verdict& verdict);
 /// "compute 22%, memory 70%, idle 8%"

@@ -30,11 +30,11 @@ void write_collectives(Screen& screen, const Report& report) {
   screen.gap();
   std::vector<Screen::Heading> headings{{"Collective", Fit::kLeft}};
   for (const char* title :
-       {"Calls a step", "Size", "Time", "Waiting", "Transfer", "Exposed", "Bus rate", "Of link"})
+       {"Calls/step", "Size", "Time", "Waiting", "Transfer", "Exposed", "Bus rate", "Of link"})
     headings.push_back({title, Fit::kRight});
   screen.table(headings, rows);
   if (report.communication.pipeline_bubble_ms > 0)
-    screen.paragraph(fmt::format("Pipeline bubbles: a stage waits {} a step for its neighbours.",
+    screen.paragraph(fmt::format("Pipeline bubbles: a stage waits {} per step for its neighbours.",
                                  format_ms(report.communication.pipeline_bubble_ms)));
 }
 
@@ -148,7 +148,7 @@ void write_ranks(Screen& screen, const WhatIf& whatif) {
       format_figure(failures->checkpoint_interval_s / 60),
       format_percent(failures->restarting_fraction),
       failures->carrying_on_fraction
-          ? fmt::format("Carrying on without the lost replica, {} is.",
+          ? fmt::format("If the job carries on without the lost replica, {} is useful.",
                         format_percent(*failures->carrying_on_fraction))
           : "With no second copy of the state, the job cannot carry on."));
 }

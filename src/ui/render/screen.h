@@ -9,6 +9,7 @@ namespace ridgeline {
 struct ScreenStyle {
   size_t width = 100;
   bool colour = false;
+  bool details = false;  // power and energy, and the options that were never close
 };
 
 /// Text with its control characters made visible, so that a name cannot drive the terminal.
@@ -40,6 +41,7 @@ class Screen {
   void code(std::string_view text);
   void table(const std::vector<Heading>& headings, std::vector<Cells> rows);
   void gap();
+  bool shows_details() const { return style_.details; }
 
   std::string finish() && { return std::move(text_); }
 

@@ -9,7 +9,7 @@
 namespace ridgeline {
 namespace {
 
-std::string describe_speed(const Serving& serving) {
+std::string describe_speed(const Serving& serving, bool with_energy) {
   std::vector<std::string> sentences;
   if (serving.engine != "a server") sentences.push_back("The engine is " + serving.engine + ".");
   if (serving.time_to_first_token_ms)
@@ -20,14 +20,13 @@ std::string describe_speed(const Serving& serving) {
         fmt::format("Each decoded token takes {} (TPOT).", format_ms(*serving.time_per_token_ms)));
   if (serving.tokens_per_s)
     sentences.push_back(
-        fmt::format("Throughput is {} tokens a second.", format_count(*serving.tokens_per_s)));
+        fmt::format("Throughput is {} tokens/s.", format_count(*serving.tokens_per_s)));
   std::vector<std::string> costs;
-  if (serving.joules_per_million_tokens)
+  if (with_energy && serving.joules_per_million_tokens)
     costs.push_back(
         fmt::format("take {} kJ", format_figure(*serving.joules_per_million_tokens / 1e3)));
   if (serving.cost_per_million_tokens)
-    costs.push_back(fmt::format("cost {} in the currency of --price",
-                                format_figure(*serving.cost_per_million_tokens)));
+    costs.push_back("cost " + format_cost(*serving.cost_per_million_tokens));
   if (!costs.empty()) sentences.push_back("A million tokens " + join(costs, ", and ") + ".");
   return join(sentences, " ");
 }
@@ -59,21 +58,21 @@ void write_serving(Screen& screen, const Report& report) {
 
   const Serving& serving = *report.serving;
   screen.gap();
-  screen.paragraph(describe_speed(serving));
+  screen.paragraph(describe_speed(serving, screen.shows_details()));
   if (serving.decode_bound_ms) {
     screen.paragraph(fmt::format(
-        "Decoding reads {} of weights and {} of cache, which takes at least {}{}.",
+        "Decoding reads {} of weights and {} of KV cache, which takes at least {}{}.",
         format_bytes(*serving.weight_bytes),
         serving.kv_cache_bytes ? format_bytes(*serving.kv_cache_bytes) : "an unknown amount",
         format_ms(*serving.decode_bound_ms),
         serving.time_per_token_ms
-            ? fmt::format(": it runs at {} of that bound",
+            ? fmt::format(", so it reaches {} of the memory roofline",
                           format_percent(*serving.decode_bound_ms / *serving.time_per_token_ms))
             : ""));
   }
   for (const std::string& line : serving.advice) screen.paragraph(line);
   if (rows.size() > 1)
-    screen.paragraph("--kind gives the whole report for one kind.", Screen::Tone::kQuiet);
+    screen.paragraph("--kind gives the full report for one kind of step.", Screen::Tone::kQuiet);
 }
 
 }  // namespace ridgeline

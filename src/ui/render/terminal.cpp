@@ -44,7 +44,7 @@ void write_heading(Screen& screen, const Report& report) {
   if (!gpu.empty()) parts.push_back(gpu);
   if (report.step.count > 0) {
     parts.push_back(format_count(static_cast<double>(report.step.count), "step"));
-    parts.push_back(format_count(report.step.kernels, "kernel") + " a step");
+    parts.push_back(format_count(report.step.kernels, "kernel") + " per step");
   }
   screen.paragraph(join(parts, "   "), Tone::kQuiet);
 }
@@ -95,41 +95,48 @@ void write_facts(Screen& screen, const Report& report) {
   for (const Row& row : first(report.classes, kMaxClassesShown)) {
     classes.push_back(row.name + " " + part_of_gpu_time(report, row));
   }
-  fact("Kernels", join(classes, ", ") + (report.step.kinds.size() > 1 ? ", over all kinds" : ""));
+  fact("Kernels",
+       join(classes, ", ") + (report.step.kinds.size() > 1 ? ", over all kinds of step" : ""));
   const Utilisation& use = report.utilisation;
   if (use.flop_fraction && use.bandwidth_fraction) {
     fact("Rates",
-         fmt::format("MFU {} (of peak FLOP/s), MBU {} (of peak bandwidth){}",
-                     format_percent(*use.flop_fraction), format_percent(*use.bandwidth_fraction),
-                     use.unmodelled_fraction < kMinUnmodelledShown
-                         ? ""
-                         : fmt::format(", not counting {} of kernel time whose work is unknown",
-                                       format_percent(use.unmodelled_fraction))));
+         fmt::format(
+             "MFU {} (of peak FLOP/s), MBU {} (of peak bandwidth){}",
+             format_percent(*use.flop_fraction), format_percent(*use.bandwidth_fraction),
+             use.unmodelled_fraction < kMinUnmodelledShown
+                 ? ""
+                 : fmt::format(", not counting {} of kernel time with unknown FLOPs and bytes",
+                               format_percent(use.unmodelled_fraction))));
   }
   if (report.communication.total_ms > 0) {
-    fact("Comms",
-         fmt::format("{} a step, of which {} is exposed", format_ms(report.communication.total_ms),
-                     format_ms(report.profiled_time.communication_ms)));
+    fact("Comms", fmt::format("{} per step, of which {} is exposed",
+                              format_ms(report.communication.total_ms),
+                              format_ms(report.profiled_time.communication_ms)));
   } else if (report.ranks.size() > 1) {
     fact("Comms", "no communication");
   }
   if (const std::optional<Power>& power = report.power) {
-    std::string text = fmt::format("{}{} W, {} J a step", power->is_measured ? "" : "about ",
-                                   format_count(power->power_w), format_figure(power->energy_j));
-    if (power->sm_mhz) text += fmt::format(", at {} MHz", format_count(*power->sm_mhz));
-    fact("Power",
-         power->throttled.empty() ? text : text + "; throttled by " + join(power->throttled, ", "));
+    const std::string about = power->is_measured ? "" : "about ";
+    if (screen.shows_details())
+      fact("Power", fmt::format("{}{} W, {} J per step", about, format_count(power->power_w),
+                                format_figure(power->energy_j)));
+    std::vector<std::string> clock;
+    if (power->sm_mhz) clock.push_back(about + format_count(*power->sm_mhz) + " MHz");
+    if (!power->throttled.empty()) clock.push_back("throttled by " + join(power->throttled, ", "));
+    // Throttling slows the job, so it is shown unasked.
+    if (!power->throttled.empty() || (screen.shows_details() && !clock.empty()))
+      fact("Clock", join(clock, ", "));
   }
   if (!report.memory.peak_mib) return;
   const MemoryReport& memory = report.memory;
   const bool is_estimate = memory.basis == "estimate";
-  fact("Memory",
-       fmt::format("{}{} at the peak{}{}{}", is_estimate ? "about " : "",
-                   format_mib(*report.memory.peak_mib), is_estimate ? ", from shapes" : "",
-                   !memory.at_peak          ? ""
-                   : memory.basis == "peak" ? "; from shapes, "
-                                            : ": ",
-                   memory.at_peak ? describe_memory(*memory.at_peak) : ""));
+  fact("Memory", fmt::format("{}{} at the peak{}{}{}", is_estimate ? "about " : "",
+                             format_mib(*report.memory.peak_mib),
+                             is_estimate ? ", estimated from shapes" : "",
+                             !memory.at_peak          ? ""
+                             : memory.basis == "peak" ? "; estimated from shapes: "
+                                                      : ": ",
+                             memory.at_peak ? describe_memory(*memory.at_peak) : ""));
 }
 
 void write_idle(Screen& screen, const Report& report) {

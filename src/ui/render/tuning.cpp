@@ -27,10 +27,11 @@ std::string describe_outcome(const Trial& trial) {
 void write_throughput(Screen& screen, const Trial& first, const Trial& best) {
   const auto write = [&](std::optional<double> Trial::*rate, const char* unit) {
     if (!(first.*rate) || !(best.*rate)) return;
-    std::string text = fmt::format("That is {} {} a second, from {}.", format_figure(*(best.*rate)),
-                                   unit, format_figure(*(first.*rate)));
+    std::string text =
+        fmt::format("That is {} {} per second instead of {}.", format_figure(*(best.*rate)), unit,
+                    format_figure(*(first.*rate)));
     if (first.ttft_ms && best.ttft_ms)
-      text += fmt::format(" The time to the first token (TTFT) is {}, from {}.",
+      text += fmt::format(" The time to the first token (TTFT) is {} instead of {}.",
                           format_ms(*best.ttft_ms), format_ms(*first.ttft_ms));
     screen.paragraph(text);
   };
@@ -44,11 +45,11 @@ void write_answer(Screen& screen, const Tuning& tuning) {
   const std::string trials = format_count(static_cast<double>(tuning.trials.size()), "trial");
   if (tuning.best == 0) {
     screen.paragraph(
-        fmt::format("No fix paid, in {}. A step takes {}.", trials, format_ms(*first.step_ms)),
+        fmt::format("No fix helped, in {}. A step takes {}.", trials, format_ms(*first.step_ms)),
         Tone::kStrong);
   } else {
     screen.paragraph(
-        fmt::format("{}x faster ({}-{}), in {}: a step takes {}, from {}, with {}.",
+        fmt::format("{}x faster ({}-{}), in {}: a step takes {} instead of {}, with {}.",
                     format_figure(tuning.speedup()), format_figure(tuning.speedup_range.low),
                     format_figure(tuning.speedup_range.high), trials, format_ms(*best.step_ms),
                     format_ms(*first.step_ms), list_of(best.apply)),
@@ -58,17 +59,17 @@ void write_answer(Screen& screen, const Tuning& tuning) {
     for (const NumericsCheck& check : best.checks)
       checks.push_back(fmt::format("{} by {:.2f}% ({} allowed)", name_of(check.quantity),
                                    100 * check.difference, format_percent(check.tolerance)));
-    screen.paragraph("Against the untouched job, its first steps differ in " + join(checks, ", ") +
+    screen.paragraph("Its first steps differ from the original job's in " + join(checks, ", ") +
                      ".");
     if (const std::optional<double> steps = tuning.steps_to_repay();
         steps && tuning.start_up_s >= 0.5)
-      screen.paragraph(fmt::format("It takes {} s longer to start, which {} repay.",
+      screen.paragraph(fmt::format("It takes {} s longer to start, and wins that back in {}.",
                                    format_figure(tuning.start_up_s), format_count(*steps, "step")));
   }
   if (tuning.pause_step) {
     screen.paragraph(
-        fmt::format("After step {:.0f} the job pauses for long, as at an epoch's end. These "
-                    "figures leave that out.",
+        fmt::format("After step {:.0f} the job has a long pause, such as the end of an epoch. "
+                    "These figures leave that out.",
                     *tuning.pause_step));
   }
   if (tuning.ended == Tuning::End::kDone) return;
@@ -143,7 +144,7 @@ void write_syncs(Screen& screen, const Tuning& tuning) {
       : *tuning.without_syncs_ms > 0.98 * step_ms
           ? " That would gain little."
           : " Without them a step would take about " + format_ms(*tuning.without_syncs_ms) + ".";
-  screen.paragraph("These lines wait for the GPU, which only a change to them can cure." + gain);
+  screen.paragraph("These lines sync with the GPU. Only editing them can remove the wait." + gain);
   constexpr size_t kMaxShown = 8;
   const size_t shown = std::min(kMaxShown, tuning.syncs.size());
   for (size_t i = 0; i < shown; ++i) screen.code("  " + tuning.syncs[i]);
@@ -159,7 +160,7 @@ std::string describe_trial_start(size_t trials_before, const std::vector<std::st
 
 std::string describe_trial_end(const Tuning& so_far) {
   const Trial& trial = so_far.trials.back();
-  std::vector<std::string> parts{trial.step_ms ? format_ms(*trial.step_ms) + " a step" : "",
+  std::vector<std::string> parts{trial.step_ms ? format_ms(*trial.step_ms) + " per step" : "",
                                  describe_outcome(trial), trial.detail};
   std::erase(parts, "");
   return "  " + join(parts, "; ");

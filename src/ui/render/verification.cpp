@@ -39,9 +39,9 @@ void write_blind_spots(Screen& screen, const Verification& of) {
         Screen::Tone::kWarning);
   }
   if (!of.untracked_files.empty()) {
-    screen.paragraph("Both versions had the files that git does not track: " +
-                         first_few(of.untracked_files) + ".",
-                     Screen::Tone::kQuiet);
+    screen.paragraph(
+        "Both versions shared these untracked files: " + first_few(of.untracked_files) + ".",
+        Screen::Tone::kQuiet);
   }
 }
 
@@ -75,12 +75,12 @@ std::string describe_agreement(const Agreement& agreement) {
     return "The results differ: " + agreement.reason + (agreement.reason.ends_with('.') ? "" : ".");
   if (agreement.outcome == Agreement::Outcome::kIdentical) return "The results are identical.";
   if (agreement.value_steps == 0)
-    return "The results are alike in level. The job does not repeat itself, so no more can be "
-           "said.";
+    return "The results are statistically similar. The job is not deterministic, so a closer check "
+           "is impossible.";
   if (agreement.precision == agreement.base_precision)
-    return "The results are the same, but for rounding.";
+    return "The results are the same up to rounding.";
   return fmt::format(
-      "The results are the same, but for rounding: the edit computes in {}, and the base in {}.",
+      "The results are the same up to rounding: the edit computes in {}, and the base in {}.",
       agreement.precision, agreement.base_precision);
 }
 
@@ -93,8 +93,7 @@ std::string describe_reach(const Agreement& agreement) {
   if (agreement.value_steps > 0 && agreement.value_steps < agreement.steps) {
     text += fmt::format(
         " After step {} the job amplifies any rounding, so only its data, its settings and the "
-        "levels "
-        "of its losses and gradients were compared.",
+        "average size of its losses and gradients were compared.",
         agreement.value_steps);
   }
   if (agreement.planned_steps > 0) {
@@ -106,7 +105,7 @@ std::string describe_reach(const Agreement& agreement) {
 
 std::string describe_speed(const Speed& speed) {
   const Range& range = speed.speedup_range;
-  const std::string times = fmt::format("a step takes {}, from {}", format_ms(speed.step_ms),
+  const std::string times = fmt::format("a step takes {} instead of {}", format_ms(speed.step_ms),
                                         format_ms(speed.base_step_ms));
   if (speed.is_slower()) {
     return fmt::format("It is {:.2f}x slower ({:.2f}-{:.2f}): {}.", 1 / speed.speedup(),
@@ -116,7 +115,7 @@ std::string describe_speed(const Speed& speed) {
     return fmt::format("It is {:.2f}x faster ({:.2f}-{:.2f}): {}.", speed.speedup(), range.low,
                        range.high, times);
   }
-  return fmt::format("No change of speed shows beyond the noise ({:.2f}x-{:.2f}x): {}.", range.low,
+  return fmt::format("The speed is unchanged within the noise ({:.2f}x-{:.2f}x): {}.", range.low,
                      range.high, times);
 }
 
@@ -134,14 +133,14 @@ std::string render_verification(const Verification& verification, ScreenStyle st
   if (!verification.why_untimed.empty() && agreement.is_same())
     screen.paragraph("Its speed is not known: " + verification.why_untimed + ".");
   if (verification.peak_mib && verification.base_peak_mib) {
-    screen.paragraph(fmt::format("The peak of memory is {} MiB, from {}.",
+    screen.paragraph(fmt::format("Peak memory is {} MiB instead of {}.",
                                  format_count(*verification.peak_mib),
                                  format_count(*verification.base_peak_mib)));
   }
   const std::string base = verification.base.substr(0, kShortCommit);
   screen.paragraph(verification.changed_files.empty()
                        ? fmt::format("No tracked file differs from the base, {}.", base)
-                       : fmt::format("The edit is of {}, since {}.",
+                       : fmt::format("The edit changes {} since {}.",
                                      first_few(verification.changed_files), base),
                    Screen::Tone::kQuiet);
   write_changed_places(screen, "Module, on the GPU", verification.modules);

@@ -21,11 +21,10 @@ std::string describe_gain(const Outcome& before, const Outcome& after) {
 /// A row for each step, with only the columns that some step has a figure for.
 class StepTable {
  public:
+  explicit StepTable(Screen& screen) : screen_(screen) {}
+
   void add(std::string name, std::string time, const Outcome& step, std::string note) {
-    const auto figure = [](std::optional<double> value) {
-      return value ? format_figure(*value) : "";
-    };
-    const std::optional<Power>& power = step.power;
+    const std::optional<Power> power = screen_.shows_details() ? step.power : std::nullopt;
     std::optional<double> cost = step.cost_per_million_steps;
     if (cost && step.tokens_per_s) {
       cost = share(*cost, *step.tokens_per_s * step.step_ms / 1e3);
@@ -35,10 +34,11 @@ class StepTable {
                      step.tokens_per_s ? format_count(*step.tokens_per_s) : "",
                      step.peak_mib ? format_mib(*step.peak_mib) : "",
                      power ? format_count(power->power_w) : "",
-                     power ? format_figure(power->energy_j) : "", figure(cost), std::move(note)});
+                     power ? format_figure(power->energy_j) : "", cost ? format_cost(*cost) : "",
+                     std::move(note)});
   }
 
-  void write(Screen& screen, std::string_view last) && {
+  void write(std::string_view last) && {
     std::vector<Screen::Heading> headings{{"", Fit::kLeft}};
     for (const char* title : {"Step", "Tokens/s", "Peak memory", "Watts", "Joules", cost_title_}) {
       const size_t column = headings.size();
@@ -49,11 +49,12 @@ class StepTable {
       for (Screen::Cells& row : rows_) row.erase(row.begin() + static_cast<std::ptrdiff_t>(column));
     }
     headings.push_back({last, Fit::kWrap});
-    screen.gap();
-    screen.table(headings, std::move(rows_));
+    screen_.gap();
+    screen_.table(headings, std::move(rows_));
   }
 
  private:
+  Screen& screen_;
   std::vector<Screen::Cells> rows_;
   const char* cost_title_ = "Cost of 1M steps";
 };
@@ -70,7 +71,7 @@ void write_cache(Screen& screen, const WhatIf& whatif) {
 }
 
 void write_variants(Screen& screen, const WhatIf& whatif) {
-  StepTable table;
+  StepTable table(screen);
   for (const Variant& variant : whatif.variants) {
     const Outcome& step = variant.step;
     std::vector<std::string> notes{describe_gain(whatif.before, step)};
@@ -83,7 +84,7 @@ void write_variants(Screen& screen, const WhatIf& whatif) {
               format_ms(step.step_ms) + " " + describe_range(step.step_ms, step.step_ms_range),
               step, variant.obstacle.empty() ? join(notes, "; ") : variant.obstacle);
   }
-  std::move(table).write(screen, "For each sample");
+  std::move(table).write("Per sample");
 }
 
 }  // namespace
@@ -97,24 +98,24 @@ std::string render_whatif(const WhatIf& whatif, ScreenStyle style) {
   for (const Advice& fix : whatif.applied) changes.push_back(marked_id(fix));
   append(changes, whatif.hardware);
   std::string answer = fmt::format(
-      "{} a step takes {} {}", changes.empty() ? "With no change" : "With " + join(changes, ", "),
+      "{}, a step takes {} {}", changes.empty() ? "With no change" : "With " + join(changes, ", "),
       format_ms(after.step_ms), describe_range(after.step_ms, after.step_ms_range));
   if (!changes.empty()) {
-    answer += fmt::format(", from {}: {}{}", format_ms(whatif.before.step_ms),
+    answer += fmt::format(" instead of {}: {}{}", format_ms(whatif.before.step_ms),
                           describe_gain(whatif.before, after),
-                          after.batches != whatif.before.batches ? " for each sample" : "");
+                          after.batches != whatif.before.batches ? " per sample" : "");
   }
   screen.paragraph(answer + ".", Tone::kStrong);
   screen.paragraph(describe_bound(after.verdict) + " " + after.verdict.reason);
   write_numerics_key(screen, whatif.applied);
   write_declined(screen, whatif.declined);
 
-  StepTable table;
+  StepTable table(screen);
   table.add("before", format_ms(whatif.before.step_ms), whatif.before,
             describe_time(whatif.before.time));
   if (!changes.empty())
     table.add("after", format_ms(after.step_ms), after, describe_time(after.time));
-  std::move(table).write(screen, "Time");
+  std::move(table).write("Time");
   write_cache(screen, whatif);
   write_variants(screen, whatif);
   write_ranks(screen, whatif);
@@ -122,7 +123,7 @@ std::string render_whatif(const WhatIf& whatif, ScreenStyle style) {
 
   screen.gap();
   screen.paragraph(whatif.basis == "validated"
-                       ? "Assumptions (such predictions are validated against measurements)"
+                       ? "Assumptions (this kind of prediction is validated against measurements)"
                        : "Assumptions (modelled: not validated against measurements)",
                    Tone::kQuiet);
   for (const std::string& assumption : whatif.assumptions)
@@ -130,8 +131,8 @@ std::string render_whatif(const WhatIf& whatif, ScreenStyle style) {
   if (const auto& check = whatif.replay_check) {
     screen.gap();
     screen.paragraph(
-        fmt::format("Replayed as recorded, the trace spans {}; it did span {}. Unexplained stalls, "
-                    "kept as they were: {}.",
+        fmt::format("The replay of the trace spans {}, and the recording {}. It keeps {} of "
+                    "unexplained stalls.",
                     format_ms(check->replayed_span_ms), format_ms(check->recorded_span_ms),
                     format_ms(check->unexplained_ms)));
   }

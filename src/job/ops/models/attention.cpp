@@ -28,8 +28,8 @@ constexpr auto kAttentionSignatures = std::to_array<AttentionSignature>({
     {"flash_attn::_flash_attn_backward", false, 11, 9},
 });
 
-// Five products for the forward pass's two, as the scores are computed again.
-constexpr double kBackwardProducts = 2.5;
+// Five matmuls for the forward pass's two, as the scores are computed again.
+constexpr double kBackwardMatmuls = 2.5;
 
 std::optional<Work> attention(const OpFacts& op, const AttentionSignature& signature) {
   const bool is_backward = signature.name.ends_with("backward");
@@ -55,7 +55,7 @@ std::optional<Work> attention(const OpFacts& op, const AttentionSignature& signa
   Work work{OpClass::kAttention, query->dtype, flop, inputs, {output}, scores};
   if (op.value(signature.dropout, 0, 0) > 0) work.form = Form::kDropout;
   if (is_backward) {
-    work.flop *= kBackwardProducts;
+    work.flop *= kBackwardMatmuls;
     work.reads.insert(work.reads.begin(), 2, output);
     work.writes = inputs;
   }

@@ -32,7 +32,7 @@ bool fit_together(const Tensor* input, const Tensor* weight) {
          input->rank() == weight->rank() && input->elements() > 0 && weight->elements() > 0;
 }
 
-/// A transposed convolution is the same product with the roles of input and output exchanged.
+/// A transposed convolution is the same matmul with the roles of input and output exchanged.
 Work convolution(const Tensor& input, const Tensor& weight, const Tensor& output, bool transposed) {
   const Tensor& narrow = transposed ? input : output;
   const double groups = std::max(1.0, (transposed ? output : input).dim(1) / weight.dim(1));

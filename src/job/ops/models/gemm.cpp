@@ -26,9 +26,9 @@ Work product_of(const Tensor& a, const Tensor& b) {
   return work;
 }
 
-/// A product whose weight is packed: the activations and the true width tell its shape.
-Work packed_product(const Tensor& activations, double rows, double width, double depth,
-                    const Tensor& packed) {
+/// A matmul whose weight is packed: the activations and the true width tell its shape.
+Work packed_matmul(const Tensor& activations, double rows, double width, double depth,
+                   const Tensor& packed) {
   const Product product{1, rows, width, depth};
   return {OpClass::kGemm,
           activations.dtype,
@@ -70,13 +70,13 @@ std::optional<Work> model_gemm(const OpFacts& op) {
   if (a == nullptr || b == nullptr || a->rank() == 0) return std::nullopt;
 
   if (op.name == "_cslt_sparse_mm") {
-    Work work = packed_product(*b, b->dim(1), a->dim(0), b->dim(0), *a);
+    Work work = packed_matmul(*b, b->dim(1), a->dim(0), b->dim(0), *a);
     work.form = Form::kSparse;
     work.flop /= 2;  // the zeros are skipped
     return work;
   }
   if (op.name == "_weight_int4pack_mm" && op.tensor(3) != nullptr) {
-    Work work = packed_product(*a, a->dim(0), op.tensor(3)->dim(1), a->dim(1), *b);
+    Work work = packed_matmul(*a, a->dim(0), op.tensor(3)->dim(1), a->dim(1), *b);
     work.form = Form::kInt4;
     return work;
   }

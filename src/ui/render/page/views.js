@@ -173,7 +173,7 @@ function whatifView(result, views) {
   const isOnlySweep = changes.length === 0 && result.variants.length > 0;
   const [rows, timeline] = isOnlySweep ? [] : beforeAndAfter(result, views, caveatsOf(applied));
   const gainOf = (step) =>
-    describeChange(before.step_ms, step.step_ms * before.batches / step.batches) + (step.batches === before.batches ? "" : " for each sample");
+    describeChange(before.step_ms, step.step_ms * before.batches / step.batches) + (step.batches === before.batches ? "" : " per sample");
   return [
     heading(fileName(result.path), "prediction"),
     html("h1", {}, isOnlySweep ? `A step takes ${duration(before.step_ms)} now. The sweep compares ${count(result.variants.length)} choices.`

@@ -1,4 +1,4 @@
-#include "report/diagnoses/card_faults.h"
+#include "report/diagnoses/gpu_faults.h"
 
 #include <fmt/core.h>
 
@@ -12,7 +12,7 @@
 namespace ridgeline {
 namespace {
 
-using CardSamples = std::vector<const LoggedSample*>;
+using DeviceSamples = std::vector<const LoggedSample*>;
 
 constexpr double kMinOfLog = 0.05;
 constexpr double kLoadedPercent = 30;
@@ -22,7 +22,7 @@ constexpr uint64_t kBrakeBits = 0x88;
 
 /// The median reading of those that pass a test; 0 if there is none.
 template <typename Test>
-double usual_reading(const CardSamples& samples, double LoggedSample::*reading, Test test) {
+double usual_reading(const DeviceSamples& samples, double LoggedSample::*reading, Test test) {
   std::vector<double> values;
   for (const LoggedSample* sample : samples) {
     if (test(*sample) && std::isfinite(sample->*reading)) values.push_back(sample->*reading);
@@ -31,7 +31,7 @@ double usual_reading(const CardSamples& samples, double LoggedSample::*reading, 
 }
 
 template <typename Test>
-std::optional<Diagnosis> slowdown(const CardSamples& samples, double compute_ms, Test is_slowed) {
+std::optional<Diagnosis> slowdown(const DeviceSamples& samples, double compute_ms, Test is_slowed) {
   const double part = share(static_cast<double>(std::ranges::count_if(
                                 samples, [&](const LoggedSample* one) { return is_slowed(*one); })),
                             static_cast<double>(samples.size()));
@@ -39,7 +39,7 @@ std::optional<Diagnosis> slowdown(const CardSamples& samples, double compute_ms,
   const double mhz = usual_reading(samples, &LoggedSample::sm_mhz, is_slowed);
   const double free_mhz = usual_reading(samples, &LoggedSample::sm_mhz, std::not_fn(is_slowed));
   const double celsius = usual_reading(samples, &LoggedSample::temperature_c, is_slowed);
-  Diagnosis found{.evidence = fmt::format(" holds the clock down for {} of the time under load",
+  Diagnosis found{.evidence = fmt::format(" throttles the clock for {} of the time under load",
                                           format_percent(part))};
   if (mhz > 0) found.evidence += fmt::format(", to {} MHz", format_count(mhz));
   if (free_mhz > mhz && mhz > 0) {
@@ -50,7 +50,7 @@ std::optional<Diagnosis> slowdown(const CardSamples& samples, double compute_ms,
   return found;
 }
 
-std::optional<Diagnosis> overheating(const CardSamples& samples, double compute_ms) {
+std::optional<Diagnosis> overheating(const DeviceSamples& samples, double compute_ms) {
   std::optional<Diagnosis> found = slowdown(samples, compute_ms, [](const LoggedSample& sample) {
     return (sample.throttle_reasons & kThermalBits) != 0;
   });
@@ -63,7 +63,7 @@ std::optional<Diagnosis> overheating(const CardSamples& samples, double compute_
   return found;
 }
 
-std::optional<Diagnosis> power_brake(const CardSamples& samples, double compute_ms) {
+std::optional<Diagnosis> power_brake(const DeviceSamples& samples, double compute_ms) {
   // The hardware's slowdown for heat sets the same bit, and that of heat too.
   std::optional<Diagnosis> found = slowdown(samples, compute_ms, [](const LoggedSample& sample) {
     return (sample.throttle_reasons & kBrakeBits) != 0 &&
@@ -73,13 +73,13 @@ std::optional<Diagnosis> power_brake(const CardSamples& samples, double compute_
   found->id = "hardware-slowdown";
   found->evidence.insert(0, "a hardware slowdown, such as the power brake,");
   found->how =
-      "Check the power supply, the card's cables and the server's event log. No change to the job "
+      "Check the power supply, the GPU's cables and the server's event log. No change to the job "
       "helps.";
   return found;
 }
 
-/// A link drops to an older generation, and sometimes to fewer lanes, while its card is idle.
-std::optional<Diagnosis> narrow_link(const CardSamples& samples, double /*compute_ms*/) {
+/// A link drops to an older generation, and sometimes to fewer lanes, while its GPU is idle.
+std::optional<Diagnosis> narrow_link(const DeviceSamples& samples, double /*compute_ms*/) {
   const auto usual = [&](double LoggedSample::*reading) {
     return usual_reading(samples, reading, [](const LoggedSample&) { return true; });
   };
@@ -106,9 +106,9 @@ std::optional<Diagnosis> narrow_link(const CardSamples& samples, double /*comput
 
 }  // namespace
 
-std::vector<Diagnosis> find_card_faults(const std::vector<LoggedSample>& samples,
-                                        double compute_ms) {
-  std::map<std::string, CardSamples> loaded;
+std::vector<Diagnosis> find_gpu_faults(const std::vector<LoggedSample>& samples,
+                                       double compute_ms) {
+  std::map<std::string, DeviceSamples> loaded;
   for (const LoggedSample& sample : samples) {
     if (!(sample.busy_percent < kLoadedPercent)) loaded[sample.gpu].push_back(&sample);
   }

@@ -7,10 +7,9 @@
 
 namespace ridgeline {
 
-/// What a log shows to be wrong with the cards themselves: heat, a brake or a narrow link. Only
+/// What a log shows to be wrong with the GPUs themselves: heat, a brake or a narrow link. Only
 /// samples under load count. `compute_ms` is a step's time in kernels that follow the clock; with
 /// 0, as for a log alone, nothing has a cost.
-std::vector<Diagnosis> find_card_faults(const std::vector<LoggedSample>& samples,
-                                        double compute_ms);
+std::vector<Diagnosis> find_gpu_faults(const std::vector<LoggedSample>& samples, double compute_ms);
 
 }  // namespace ridgeline
