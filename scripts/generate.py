@@ -73,7 +73,7 @@ def reference(types: dict[str, Fields]) -> str:
 
 def fixes_table(fixes: list[dict[str, Any]]) -> str:
     lines = [
-        "| Fix | What the prediction does | What it charges | Has an applier |",
+        "| Fix | What the prediction does | What it charges | With `--apply` |",
         "|---" * 4 + "|",
     ]
     for fix in fixes:
