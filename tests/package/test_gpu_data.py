@@ -8,8 +8,9 @@ import torch
 from devices import DEVICE, needs_gpu
 from hooks.batching import pixels
 from hooks.core import state
+from hooks.core.patches import Patches
 from hooks.loading.deferred import Deferred
-from hooks.trial.seeds import _own_stream
+from hooks.trial import seeds
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import datasets, transforms
 
@@ -48,11 +49,18 @@ def test_the_batches_are_the_loaders_own(dataset, apply):
 
 def test_with_the_same_seeds_the_augmentations_are_torchvisions(apply, monkeypatch):
     dataset = pictures(CROPPING)
-    with _own_stream(1):
+    with seeds._own_stream(1):
         expected = torch.stack([dataset[index][0] for index in range(40)])
     apply("gpu-data")
-    monkeypatch.setattr(state, "batch_seeding", lambda _: _own_stream(1))
-    torch.testing.assert_close(epoch(DataLoader(dataset, 40))[0][0].cpu(), expected)
+    monkeypatch.setattr(state, "batch_seeding", None)  # so that it is put back
+    monkeypatch.setattr(seeds, "lasting", patches := Patches())
+    seeds.pin()
+    state.batch_seeding = lambda _: seeds._own_stream(1)
+    try:
+        torch.testing.assert_close(epoch(DataLoader(dataset, 40))[0][0].cpu(), expected)
+    finally:
+        patches.undo()
+    assert apply.holds("gpu-data")
 
 
 def test_each_picture_gets_a_draw_of_its_own(apply):

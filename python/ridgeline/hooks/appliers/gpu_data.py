@@ -58,13 +58,13 @@ class _BatchIter(_BaseDataLoaderIter):
         )
         early = self._num_workers * (loader.prefetch_factor or 0)
         self._chosen = deque(itertools.islice(self._sampler_iter, early))
-        self._from_workers: Iterator[Any] | None = None
+        self._from_workers: Any = None
 
     def _next_data(self) -> Any:
         if self._num_workers and not self._standing.is_in_force:
             if self._from_workers is None:
                 self._from_workers = self._hand_back()
-            return next(self._from_workers)
+            return self._from_workers._next_data()  # or whoever counts batches would count two
         with contextlib.suppress(StopIteration):
             self._chosen.append(self._next_index())
         if not self._chosen:

@@ -87,7 +87,9 @@ class Feed:
             start_s = time.perf_counter()
             expected = of.fetcher.fetch(some)
             self.race.note_plain_batch((time.perf_counter() - start_s) * len(indices) / len(some))
-        with generators.rewinding(generators.on_host()):
+        # A trial seeds the fetch above in the same way.
+        seeding = state.batch_seeding(some) if state.batch_seeding else contextlib.nullcontext()
+        with generators.rewinding(generators.on_host()), seeding:
             made = self._maker.make_as_items(of.source, some)
         found = leaves_of(graphs.parts_of(made.batch), "the batch")
         for name, part in found.items():
