@@ -14,10 +14,14 @@ from pathlib import Path
 
 import torch
 
+from ..core.cores import own_cores
+
 SOURCE = Path(__file__).with_name("source")
 TORCH = Path(torch.__file__).parent
 _LIBRARY = "libridgeline_replay.so"
 _LOG = "compiler.log"
+_MAX_UNITS = 6
+_CORES_PER_UNIT = 3  # which leaves the job most of them
 
 
 class BuildError(Exception):
@@ -62,9 +66,8 @@ class Build:
 
     def _begin(self) -> None:
         """The compiler inherits the lock, so that other jobs wait for it and start no second."""
-        command = shlex.join([*self._command(), "-o", "partial.so"])
-        # A later PyTorch may change autograd's insides, and the rest of the engine can do without.
-        command = f"{command} || {command} -DRIDGELINE_WITHOUT_PLANS"
+        texts = units(self._device_type, min(_MAX_UNITS, 1 + own_cores() // _CORES_PER_UNIT))
+        command = self._command(len(texts))
         self._folder.mkdir(parents=True, exist_ok=True)
         with open(self._folder / "lock", "w") as lock:
             try:
@@ -73,7 +76,7 @@ class Build:
                 return
             if self.is_done():
                 return
-            self._copy_sources()
+            self._copy_sources(texts)
             self._compiler = subprocess.Popen(
                 f"exec >{_LOG} 2>&1; {command} && mv partial.so {_LIBRARY}",
                 shell=True,
@@ -84,28 +87,33 @@ class Build:
                 start_new_session=True,
             )
 
-    def _copy_sources(self) -> None:
-        """As one unit, since most of a file's time goes to PyTorch's headers."""
+    def _copy_sources(self, texts: list[str]) -> None:
         for path in _sources():
             shutil.copyfile(path, self._folder / path.name)
-        (self._folder / "unit.cpp").write_text(unit(self._device_type))
+        for number, text in enumerate(texts):
+            (self._folder / f"unit{number}.cpp").write_text(text)
 
-    def _command(self) -> list[str]:
+    def _command(self, unit_count: int) -> str:
+        """For the shell. It compiles the units side by side, and links them."""
         libraries = ["-lc10", "-ltorch_cpu"]
         if self._device_type == "cuda":
             libraries += ["-lc10_cuda", "-ltorch_cuda"]
-        return [
-            *_compiler(),
-            *flags(self._device_type),
-            *("-O2", "-shared", "-fPIC", "-fvisibility=hidden", "unit.cpp"),
-            *(f"-L{TORCH / 'lib'}", "-Wl,--no-as-needed", *libraries, "-ldl", "-pthread"),
-        ]
+        options = [*flags(self._device_type), "-O2", "-fPIC", "-fvisibility=hidden", "-c"]
+        names = [f"unit{number}" for number in range(unit_count)]
+        compiles = (shlex.join([*_compiler(), *options, f"{name}.cpp"]) for name in names)
+        link = [*_compiler(), "-shared", *(f"{name}.o" for name in names), "-o", "partial.so"]
+        link += [f"-L{TORCH / 'lib'}", "-Wl,--no-as-needed", *libraries, "-ldl", "-pthread"]
+        # A later PyTorch may change autograd's insides, and the rest of the engine can do without.
+        jobs = " ".join(f"({one} || {one} -DRIDGELINE_WITHOUT_PLANS) &" for one in compiles)
+        return f"rm -f unit*.o; {jobs} wait; {shlex.join(link)}"
 
 
-def unit(device_type: str) -> str:
+def units(device_type: str, count: int = 1) -> list[str]:
+    """Few, since each takes seconds to read PyTorch's headers."""
     other_device = "cpu_" if device_type == "cuda" else "cuda_"
-    names = (path.name for path in _sources() if path.suffix == ".cpp")
-    return "".join(f'#include "{name}"\n' for name in names if not name.startswith(other_device))
+    names = [path.name for path in _sources() if path.suffix == ".cpp"]
+    lines = [f'#include "{name}"\n' for name in names if not name.startswith(other_device)]
+    return ["".join(lines[first::count]) for first in range(count)]
 
 
 def flags(device_type: str) -> list[str]:
