@@ -11,12 +11,13 @@ from hooks import auto
 from hooks.appliers import Fixes
 from hooks.appliers import _ledger as ledger
 from hooks.appliers._applier import ProcessApplier
-from hooks.auto import candidates, garbage, memory, phase, threads
+from hooks.auto import candidates, garbage, handover, memory, phase, threads
 from hooks.auto.candidates import Candidate
 from hooks.auto.pace import INFERENCE, TRAINING
 from hooks.core.models import ModelCalls
 from jobs import PYTHON, run
 from torch import nn
+from torch.utils._pytree import tree_flatten
 from torch.utils.data import DataLoader, Dataset
 
 
@@ -142,7 +143,7 @@ def test_the_next_run_begins_with_what_paid(start):
     start(factors, is_presumed=False).run(TRAINING, 300)
     job = start(factors, is_presumed=False)
     job.run(TRAINING, 300, noise=0)
-    assert job.now_s == pytest.approx(300 * 0.01, rel=0.05)  # the saving is still timed
+    assert job.now_s == pytest.approx(300 * 0.01, rel=0.05)
     assert not any(contest.pairs for contest in job.chooser.phases[TRAINING].contests.values())
 
 
@@ -269,3 +270,30 @@ def test_all_ranks_drop_a_fix_that_slows_one_of_them(tmp_path):
 def test_a_simulation_refuses_auto(tmp_path):
     done = run(tmp_path, "--apply", "auto", "--simulate", "h100-sxm", "--", PYTHON, "-c", "")
     assert (done.returncode, "needs the fixes by name" in done.stderr) == (2, True)
+
+
+class Mixed(Dataset):
+    def __len__(self):
+        return 10
+
+    def __getitem__(self, index):
+        small = torch.arange(6.0).view(2, 3).t() + index
+        parts = {"array": small.numpy(), "name": str(index), "large": small.repeat(100, 100)}
+        return small.bfloat16(), index, index / 3, [torch.tensor(index), torch.empty(0)], parts
+
+
+def test_workers_hand_over_the_same_batches_by_value():
+    loader = DataLoader(Mixed(), 4, num_workers=1)
+    expected, fixes = list(loader), Fixes("", [handover.Handover])
+    try:
+        found = list(loader)
+    finally:
+        fixes.undo()
+    (parts, form), (plain_parts, plain_form) = tree_flatten(found), tree_flatten(expected)
+    assert form == plain_form
+    for part, plain in zip(parts, plain_parts, strict=True):
+        if isinstance(plain, str):
+            assert part == plain
+            continue
+        torch.testing.assert_close(part, plain, rtol=0, atol=0, check_stride=True)
+        assert not part.numel() or part.is_shared() == (part.nbytes > handover.MAX_BYTES)

@@ -14,12 +14,13 @@ from .core.models import ModelCalls, Wrap
 from .core.patches import Patches
 from .core.settings import Settings
 from .core.spool import own_stem
+from .observe import stacks
 from .observe.captures import captures
 from .observe.loaders import Loaders
 from .observe.oom_snapshot import examine_if_out_of_memory
 from .observe.profiler_conflicts import conflicts
 from .observe.pulse import watch
-from .observe.recorder import Recorder
+from .observe.recorder import BriefRecorder, Recorder
 from .observe.steps import StepFinder
 from .trial import seeds
 from .trial.numerics import NumericsRecorder
@@ -166,8 +167,9 @@ def attach(stem: Callable[[], str], settings: Settings) -> Session | None:
             ModelCalls(wraps)
         return None
     if not settings.is_trial:
-        session = Session(stem, settings, wraps, Recorder)
+        session = Session(stem, settings, wraps, BriefRecorder if chooser else Recorder)
         if chooser:
+            stacks.dense_samples = 0  # the job is run for its speed, and the recording comes second
             chooser.must_wait = session.is_recording_in_detail
         return session
     seeds.pin()

@@ -56,11 +56,19 @@ def _count_on(device: torch.device, count: float) -> torch.Tensor:
     return _table_of_counts(device, int(count) - place)[place]
 
 
+def _counts_in(steps: list[torch.Tensor]) -> list[Any]:
+    if state.is_simulated:
+        return [1] * len(steps)
+    if steps[0].is_cuda and all(step.device == steps[0].device for step in steps):
+        return torch.stack(steps).tolist()  # as under a default device, and with one sync for all
+    return list(map(torch.Tensor.tolist, steps))
+
+
 def _fused_adam(kernel: str, _: Function, lists: Lists, settings: dict[str, Any]) -> None:
     """The counts of steps stay on the host, where the unfused optimiser keeps them."""
     *tensors, steps = lists
     groups: dict[Any, list[int]] = defaultdict(list)
-    counts = [1] * len(steps) if state.is_simulated else list(map(torch.Tensor.tolist, steps))
+    counts = _counts_in(steps)
     for place, (weight, count) in enumerate(zip(tensors[0], counts)):
         groups[weight.device, weight.dtype, count + 1].append(place)
     update = getattr(torch, "_fused_adamw_" if settings.get("decoupled_weight_decay") else kernel)

@@ -15,6 +15,7 @@ from ..appliers import kind_of
 from ..appliers._applier import Applier
 from ..core import state
 from .garbage import Garbage
+from .handover import Handover
 from .signs import Signs
 from .threads import Threads
 
@@ -45,10 +46,11 @@ def _kernels_limit(signs: Signs) -> bool:
 
 
 CANDIDATES = (
+    Candidate(Handover),  # first, so that `workers` is given the loader as the script made it
     Candidate(kind_of("workers"), lambda signs: signs.input_share > MIN_INPUT_SHARE),
     Candidate(kind_of("channels-last"), _kernels_limit, is_presumed=False),
     Candidate(kind_of("gpu-data")),
-    Candidate(kind_of("pinned")),
+    Candidate(kind_of("pinned"), is_presumed=False),
     Candidate(kind_of("cuda-graphs"), learns=True),
     Candidate(kind_of("fused-optimizer")),
     Candidate(Threads, lambda signs: signs.step_s > 0, is_presumed=False),

@@ -23,7 +23,8 @@ from .gpu_load import LIMITING_BUSY_SHARE
 from .signs import Signs
 
 SPELL_S = 0.04
-MAX_SPELL_STEPS = 32
+MAX_SPELL_S = 0.06
+MIN_SPELL_STEPS, MAX_SPELL_STEPS = 2, 32
 SLOW_STEP_S = 0.2  # which is a spell by itself
 LEARNING_STEPS = 5  # for new fixes: an audit, workers to start, and graphs to capture
 RECENT_STEPS = 9
@@ -34,6 +35,7 @@ ODD_IN_STEPS, ODD_STEP_S = 4, 0.1  # a step that is so much longer spoils a spel
 IDLE_S = 0.02  # between looks at what is due
 RETRY_S = 0.25  # for a fix that had nothing to do; it then doubles
 MIN_LEARNING_S = 4.0
+OVERALL_WAIT_S = 10.0  # since timing all fixes together costs the most, and decides nothing
 # Compiled code leaves nothing to learn, and is slowed by being watched, which no pause shows.
 MIN_SPEEDUP_BESIDE_COMPILED = 1.25
 
@@ -44,6 +46,11 @@ Plan = Generator[None, None, None]
 class _Step(NamedTuple):
     seconds: float
     input_s: float
+
+
+class _Spell(NamedTuple):
+    step_s: float
+    steps: int
 
 
 class Phase:
@@ -78,13 +85,23 @@ class Phase:
     def verdicts(self) -> dict[str, bool]:
         """Whether each fix that has been timed enough is chosen."""
         choice = self.choice
-        return {fix: fix in choice for fix, contest in self.contests.items() if contest.is_settled}
+        return {
+            fix: fix in choice
+            for fix, contest in self.contests.items()
+            if contest.is_settled or contest.is_confirmed
+        }
 
     @property
     def losers(self) -> Choice:
         """To be ended. What learns from the job must watch it, which takes time even in a pause."""
         learners = {entry.fix for entry in self._candidates if entry.learns}
         return frozenset(learners & self.contests.keys()) - self.choice
+
+    @property
+    def speedup(self) -> float | None:
+        """Of all the chosen fixes. Until they have been timed together, of the best one."""
+        alone = [self.contests[fix].speedup for fix in self.choice]
+        return self.overall.speedup or max(filter(None, alone), default=None)
 
     @property
     def step_s(self) -> float:
@@ -167,33 +184,38 @@ class Phase:
     def _may_pause(self, fixes: Choice) -> bool:
         """Not yet, if a step without one of them may stall."""
         waits_s = (candidate.wait_s for candidate in self._candidates if candidate.fix in fixes)
-        return self.age_s >= max(waits_s)
+        return self.age_s >= max(OVERALL_WAIT_S, *waits_s)
 
     def _time_pair(self, contest: Contest, fixes: Choice) -> Plan:
         """The order alternates, against drift. A fix that does nothing here is never paused."""
         steps = 1
         if self.step_s < SLOW_STEP_S:
-            steps = min(self._max_spell_steps, max(2, math.ceil(SPELL_S / self.step_s)))
-        times_s: dict[bool, float] = {}
+            steps = min(
+                self._max_spell_steps, max(MIN_SPELL_STEPS, math.ceil(SPELL_S / self.step_s))
+            )
+        spells: dict[bool, _Spell] = {}
         for is_on in (False, True) if contest.pairs % 2 else (True, False):
             on = self.choice | fixes if is_on else self.choice - fixes
             uses = self._uses_of(fixes)
-            spell_s = yield from self._time_spell(on, steps)
+            spell = yield from self._time_spell(on, steps)
             if is_on and self._uses_of(fixes) == uses:
                 contest.due_s = 2 * self.age_s + RETRY_S
                 break
-            if spell_s is None:
+            if spell is None:
                 break
-            times_s[is_on] = spell_s / steps
+            spells[is_on] = spell
         else:
-            contest.note_pair(times_s[True], times_s[False], steps + 1, self.age_s)
+            slower = max(spells.values())
+            contest.note_pair(
+                spells[True].step_s, spells[False].step_s, slower.steps + 1, self.age_s
+            )
         self.on = self.choice
 
     def _uses_of(self, fixes: Choice) -> int:
         return sum(self._switches[fix].uses for fix in fixes)
 
-    def _time_spell(self, on: Choice, steps: int) -> Generator[None, None, float | None]:
-        """None if something else fell in it."""
+    def _time_spell(self, on: Choice, steps: int) -> Generator[None, None, _Spell | None]:
+        """None if something else fell in it. It has fewer steps if they prove much slower."""
         is_slow, is_change, self.on = self.step_s >= SLOW_STEP_S, on != self.on, on
         if on not in self._tried:
             warm_up_steps = 1 if is_slow else LEARNING_STEPS
@@ -207,13 +229,16 @@ class Phase:
         for step in range(1, steps + 1):
             yield
             if self._run_steps != run_steps + step:  # so later spells must be shorter
-                self._max_spell_steps = max(2, self._max_spell_steps * 3 // 4)
+                self._max_spell_steps = max(MIN_SPELL_STEPS, self._max_spell_steps * 3 // 4)
                 return None
             times_s.append(self._recent[-1].seconds)
+            if step >= MIN_SPELL_STEPS and sum(times_s) > MAX_SPELL_S:
+                break
         if steps > 1 and max(times_s) > ODD_STEP_S + ODD_IN_STEPS * statistics.median_low(times_s):
             return None
         is_sound = _disturbances() == disturbances and not torch.autograd._profiler_enabled()
-        return synchronized_job_seconds() - start_s if is_sound else None
+        spell = _Spell((synchronized_job_seconds() - start_s) / len(times_s), len(times_s))
+        return spell if is_sound else None
 
 
 def _disturbances() -> tuple[int, bool]:

@@ -32,11 +32,9 @@ def lines(
     for name, phase in shown.items():
         if words := _gains_in(phase):
             yield f"{name} took {phase.age_s:.3g} s{words}."
-    if timed := [(p.age_s, p.overall.speedup) for p in shown.values() if p.overall.speedup]:
+    if timed := [(p.age_s, p.speedup) for p in shown.values() if p.speedup]:
         saved_s = max(0, sum(age_s * (speedup - 1) for age_s, speedup in timed))
-        # A paused engine still sees each op, so the untouched job is faster than those spells.
-        bound = "at most" if ledger.is_applied("cuda-graphs") else "about"
-        yield f"auto saved {bound} {saved_s:.3g} s. Its audits took {state.audit_s:.2f} s."
+        yield f"auto saved about {saved_s:.3g} s. Its audits took {state.audit_s:.2f} s."
     if steps_s and (limit := _limit(phases, gpu_share)):
         yield limit
 

@@ -32,7 +32,6 @@ from .window import Window
 
 WARM_UP_STEPS = 3
 PROFILED_STEPS = 3
-MAX_PROFILED_MS = 400  # of steps with no profiler, which keeps a recording under 10 MB
 MAX_TOKENS_TO_A_PROMPT = 1024
 
 # Before a recording counts as complete, its run profile covers this much.
@@ -51,6 +50,8 @@ Plan = Generator[None, None, None]
 
 class Recorder:
     """Leaves STEM.facts, STEM.account and the window's files (see src/capture/record/spool.h)."""
+
+    MAX_PROFILED_MS = 400  # of steps with no profiler, which keeps a recording under 10 MB
 
     def __init__(self, stem: str, settings: Settings, finder: StepFinder, loaders: Loaders) -> None:
         self._stem, self._settings, self._finder, self._loaders = stem, settings, finder, loaders
@@ -133,7 +134,7 @@ class Recorder:
             yield
 
     def _profile(self) -> Plan:
-        steps = min(PROFILED_STEPS, max(1, int(MAX_PROFILED_MS / self._facts["step_ms"])))
+        steps = min(PROFILED_STEPS, max(1, int(self.MAX_PROFILED_MS / self._facts["step_ms"])))
         yield from self._window.profile(PROFILED_STEPS if state.is_distributed() else steps)
 
     def _save_stand_in_for_trace(self) -> None:
@@ -224,6 +225,12 @@ class Recorder:
             self._save_stand_in_for_trace()
         self._facts.update(complete=complete, decodes_per_prompt=passes.decodes_per_prompt or None)
         save("facts", self._facts, self._stem)
+
+
+class BriefRecorder(Recorder):
+    """For a job that is run for speed. Saving a profile takes ten times as long as its steps."""
+
+    MAX_PROFILED_MS = 30
 
 
 def _covers_enough(run_profile: RunProfile, min_s: float, max_s: float) -> bool:

@@ -26,6 +26,7 @@ SPARSE_INTERVAL_S = 0.02
 DENSE_SAMPLES = 2000
 SWITCH_INTERVAL_S = 0.0003
 
+dense_samples = DENSE_SAMPLES  # each costs the job two handovers of the GIL
 codes: dict[int, CodeType] = {}  # a code object is slow to hash, and this keeps its id its own
 
 _reading = _thread.RLock()  # or one reader could turn the collector on under another
@@ -77,7 +78,7 @@ class StackSampler:
         jitter = random.Random(0)  # its own, so that the job draws the same numbers
         samples, last_s = 0, time.perf_counter()
         while self._is_running:
-            interval_s = DENSE_INTERVAL_S if samples < DENSE_SAMPLES else SPARSE_INTERVAL_S
+            interval_s = DENSE_INTERVAL_S if samples < dense_samples else SPARSE_INTERVAL_S
             time.sleep(interval_s * (0.5 + jitter.random()))
             with reading_frames() as frames:
                 stack, now_s = stack_of(frames.get(self._followed)), time.perf_counter()
