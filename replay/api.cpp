@@ -40,6 +40,11 @@ void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::j
   engine->dispatch(op, keys, *stack);
 }
 
+std::optional<at::Tensor> intercept_move(c10::Device device, const at::Tensor& tensor,
+                                         c10::ScalarType dtype, bool blocks) {
+  return engine->move_to(device, tensor, dtype, blocks);
+}
+
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -70,6 +75,18 @@ const char* ridgeline_replay_pause() {
 
 const char* ridgeline_replay_resume() {
   return error_of([] { engine->resume(); });
+}
+
+const char* ridgeline_replay_excuse(bool is_excused) {
+  return error_of([&] { engine->set_excused(is_excused); });
+}
+
+/// It trips no wire, as asking PyTorch would.
+bool ridgeline_replay_is_on_default_stream() {
+  const OwnWork own;
+  bool is_on_it = false;
+  error_of([&] { is_on_it = backend::is_on_default_stream(); });
+  return is_on_it;
 }
 
 const char* ridgeline_replay_stop() {

@@ -13,6 +13,8 @@ void ridgeline::replay::watch_backward_passes(BackwardListener& /*listener*/) {}
 #include <torch/csrc/autograd/functions/tensor.h>
 #include <torch/csrc/dynamo/compiled_autograd.h>
 
+#include <span>
+
 #include "allocations.h"
 #include "diversions.h"
 #include "interpreter.h"
@@ -69,6 +71,14 @@ class GraphReader {
            typeid(node) == typeid(autograd::AccumulateGrad);
   }
 
+  /// To an operator, so that its values on the host steer nothing: a dropout's seed, or indices.
+  static bool is_only_handed_on(const autograd::Node& node, const at::Tensor& tensor) {
+    const std::string name = node.name();
+    if (name.find("EfficientAttention") != kNowhere) return true;
+    return (name == "IndexBackward0" || name.starts_with("IndexPut")) && tensor.is_cpu() &&
+           is_plain(tensor) && tensor.scalar_type() == c10::kLong && tensor.dim() > 0;
+  }
+
   void add_edges(const autograd::edge_list& edges) {
     for (const autograd::Edge& edge : edges) {
       const auto [known, is_new] = node_numbers_.emplace(edge.function.get(), nodes_.size() + 1);
@@ -122,8 +132,8 @@ class GraphReader {
     // Nodes run from the newest to the oldest, which decides the order of each sum.
     append(graph_.words, (*nodes_.front())->sequence_nr() - node->sequence_nr());
     for (const at::Tensor& tensor : std::span(saved_.tensor_args.inputs).subspan(tensors_before)) {
-      if (tensor.device() != device_ && node->name().find("EfficientAttention") != kNowhere)
-        add_input(tensor);  // the seed of its dropout, which it only hands to its operator
+      if (tensor.device() != device_ && is_only_handed_on(*node, tensor))
+        add_input(tensor);
       else
         add_tensor(tensor);
     }

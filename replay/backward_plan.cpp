@@ -17,6 +17,11 @@ at::Tensor tensor_at(const BackwardPlan::Tensor& tensor, const Values& values) {
   return tensor.layout.over(storage, address_at(tensor.place, values) - address_of(storage));
 }
 
+at::Tensor source_of(const BackwardPlan::Upload& upload, const Values& values) {
+  const auto* saved = std::get_if<BackwardPlan::Tensor>(&upload.from);
+  return saved != nullptr ? tensor_at(*saved, values) : std::get<at::Tensor>(upload.from);
+}
+
 std::vector<Slot> slots_of(const BackwardPlan::Owed& owed, const Values& values) {
   std::vector<Slot> slots;
   slots.reserve(owed.bases.size());
@@ -46,7 +51,7 @@ void run_eagerly(const BackwardPlan::Eager& eager, Values& values) {
 
 }  // namespace
 
-void BackwardPlan::run(BackwardGraph graph, Launch launch) const {
+void BackwardPlan::run(BackwardGraph graph, Launch launch, Uploader uploader) const {
   Values storages = std::move(graph.inputs);
   storages.resize(values);
   for (const size_t value : unused_inputs) storages[value] = {};
@@ -56,10 +61,14 @@ void BackwardPlan::run(BackwardGraph graph, Launch launch) const {
                                  &backend::allocator(), /*resizable=*/true);
       storages[value] = {storage, address_of(storage)};
     }
-    if (const auto* owed = std::get_if<Owed>(&part.work))
+    if (const auto* owed = std::get_if<Owed>(&part.work)) {
       launch(*owed->end, slots_of(*owed, storages));
-    else
+    } else if (const auto* upload = std::get_if<Upload>(&part.work)) {
+      const at::Tensor uploaded = uploader(source_of(*upload, storages), upload->dtype);
+      storages[upload->value] = {uploaded.storage(), address_of(uploaded)};
+    } else {
       run_eagerly(std::get<Eager>(part.work), storages);
+    }
     for (const size_t value : part.last_uses) storages[value] = {};
   }
   for (const auto& [leaf, gradient] : new_gradients)

@@ -37,14 +37,24 @@ struct BackwardPlan {
     std::vector<std::pair<Position, Tensor>> results;  // those in new storages
   };
 
+  /// Of indices that a node has saved on the host, or of a constant number.
+  struct Upload {
+    std::variant<Tensor, at::Tensor> from;
+    c10::ScalarType dtype;
+    size_t value;
+  };
+
+  using Work = std::variant<Owed, Eager, Upload>;
+
   struct Part {
-    std::variant<Owed, Eager> work;
+    Work work;
     std::vector<std::pair<size_t, int64_t>> allocations;  // before it: a value, and its bytes
     std::vector<size_t> last_uses;
   };
 
   /// Does the work of the stretch that ends at this node of the tape.
   using Launch = c10::function_ref<void(Tape::Node& end, std::vector<Slot> slots)>;
+  using Uploader = c10::function_ref<at::Tensor(const at::Tensor& tensor, c10::ScalarType dtype)>;
 
   size_t values = 0;
   std::vector<size_t> unused_inputs;
@@ -55,7 +65,7 @@ struct BackwardPlan {
   std::vector<size_t> summed_gradients;
 
   /// For a graph with the very words of the one that was recorded.
-  void run(BackwardGraph graph, Launch launch) const;
+  void run(BackwardGraph graph, Launch launch, Uploader uploader) const;
 };
 
 }  // namespace ridgeline::replay

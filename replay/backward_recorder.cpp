@@ -45,7 +45,7 @@ BackwardPlan::Tensor BackwardRecorder::use(const at::Tensor& tensor) {
   return {use(tensor.storage(), address_of(tensor)), Layout::of(tensor)};
 }
 
-void BackwardRecorder::add_part(std::variant<BackwardPlan::Owed, BackwardPlan::Eager> work) {
+void BackwardRecorder::add_part(BackwardPlan::Work work) {
   plan_.parts.push_back({std::move(work), std::exchange(allocations_, {})});
 }
 
@@ -87,6 +87,17 @@ void BackwardRecorder::note(const c10::OperatorHandle& op, const Traits& traits,
   note_results(eager, torch::jit::last(stack, op.schema().returns().size()));
   add_part(std::move(eager));
   ++plan_.eager_ops;
+}
+
+void BackwardRecorder::note_upload(const at::Tensor& from, const at::Tensor& uploaded) {
+  if (!is_known(from.storage()) && from.dim() > 0) spoil();
+  if (is_spoilt_) return;
+  add_value(uploaded.storage(), address_of(uploaded));
+  const size_t value = use(uploaded).place.value;
+  if (is_known(from.storage()))
+    add_part(BackwardPlan::Upload{use(from), uploaded.scalar_type(), value});
+  else
+    add_part(BackwardPlan::Upload{copy_of_number(from), uploaded.scalar_type(), value});
 }
 
 /// A number on the CPU is a constant, since each one that a node has saved is among its words.

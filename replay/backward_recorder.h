@@ -16,6 +16,7 @@ class BackwardRecorder {
   /// Runs the op by `run`, which leaves its results on the stack.
   void note(const c10::OperatorHandle& op, const Traits& traits, const torch::jit::Stack& stack,
             c10::function_ref<void()> run);
+  void note_upload(const at::Tensor& from, const at::Tensor& uploaded);
   /// The pass has done something that no plan can. On any thread.
   void spoil() { is_spoilt_ = true; }
 
@@ -42,7 +43,7 @@ class BackwardRecorder {
   BackwardPlan::Tensor use(const at::Tensor& tensor);
   void note_arguments(BackwardPlan::Eager& eager, c10::ArrayRef<c10::IValue> arguments);
   void note_results(BackwardPlan::Eager& eager, c10::ArrayRef<c10::IValue> returns);
-  void add_part(std::variant<BackwardPlan::Owed, BackwardPlan::Eager> work);
+  void add_part(BackwardPlan::Work work);
 
   c10::Device device_;
   BackwardPlan plan_;

@@ -14,6 +14,11 @@ constexpr int64_t kLargestOpBytes = 256 * kMib;
 /// Owing an op on more tensors, such as a whole update, saves nothing and keeps them all alive.
 constexpr size_t kMaxListItems = 128;
 
+/// A tensor on the host goes to the GPU with no wait, by way of a pinned copy, up to this size.
+constexpr int64_t kMaxUploadBytes = 2 * kMib;
+/// Where the job does not wait in any case, a larger one would cost more to copy than it saves.
+constexpr int64_t kMaxUnblockedUploadBytes = kMib / 16;
+
 /// A stretch is launched at this length at the latest, so that the GPU works while Python goes on.
 constexpr size_t kMaxStretchOps = 64;
 /// Nothing but the job's own need ends a stretch before this length.

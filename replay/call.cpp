@@ -104,9 +104,7 @@ bool Call::add_tensor(Position position, const at::Tensor& tensor) {
   if (!is_plain(tensor)) return false;
   if (tensor.device() != device_ || tensor.unsafeGetTensorImpl()->is_wrapped_number())
     return add_number(position, tensor);
-  if (position.item >= 0 && is_mask(tensor) &&
-      schema_->arguments()[position.value].name() == "indices")
-    return false;
+  if (position.item >= 0 && is_mask(tensor) && !traits_->has_static_results) return false;
   if (tensor.numel() > 0 && !is_allocators(tensor.storage())) return false;
   add(Kind::kTensor);
   append_layout(words_, tensor);

@@ -27,6 +27,7 @@ const c10::DeviceType backend::kType = c10::kCPU;
 
 c10::Allocator& backend::allocator() { return *c10::GetCPUAllocator(); }
 c10::DeviceIndex backend::current_index() { return -1; }
+bool backend::is_on_default_stream() { return true; }
 std::unique_ptr<Device> backend::open(c10::Device id) { return std::make_unique<CpuDevice>(id); }
 void backend::lay_tripwires() {}
 

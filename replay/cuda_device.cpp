@@ -3,8 +3,11 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
+#include <map>
+
 #include "allocations.h"
 #include "cuda_copies.h"
+#include "cuda_uploads.h"
 #include "device.h"
 #include "diversions.h"
 #include "tripwires.h"
@@ -54,6 +57,12 @@ void launch(auto& graph, bool has_draws) {
   graph.replay();
 }
 
+/// A device is opened anew whenever the engine begins again.
+UploadRing& ring_for(c10::DeviceIndex index) {
+  static std::map<c10::DeviceIndex, UploadRing> rings;
+  return rings[index];
+}
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(c10::Device id)
@@ -86,6 +95,16 @@ class CudaDevice final : public Device {
   }
 
   void copy(std::span<const Copy> copies) override { copy_kernel_->launch(copies); }
+
+  void upload(const Copy& copy) override { ring_for(id().index()).upload(copy); }
+
+  void mark() override {
+    const c10::cuda::CUDAGuard guard(id());
+    if (mark_ == nullptr) C10_CUDA_CHECK(cudaEventCreateWithFlags(&mark_, cudaEventDisableTiming));
+    C10_CUDA_CHECK(cudaEventRecord(mark_, nullptr));
+  }
+
+  void wait_for_mark() override { C10_CUDA_CHECK(cudaEventSynchronize(mark_)); }
 
   std::optional<RandomState> random_state() const override {
     return RandomState{generator().current_seed(), generator().philox_offset_per_thread()};
@@ -142,6 +161,7 @@ class CudaDevice final : public Device {
   at::Generator generator_;
   std::optional<CopyKernel> copy_kernel_;
   std::weak_ptr<Pool> pool_;
+  cudaEvent_t mark_ = nullptr;
 };
 
 }  // namespace
@@ -150,6 +170,9 @@ const c10::DeviceType backend::kType = c10::kCUDA;
 
 c10::Allocator& backend::allocator() { return *c10::cuda::CUDACachingAllocator::get(); }
 c10::DeviceIndex backend::current_index() { return c10::cuda::current_device(); }
+bool backend::is_on_default_stream() {
+  return c10::cuda::getCurrentCUDAStream() == c10::cuda::getDefaultCUDAStream();
+}
 std::unique_ptr<Device> backend::open(c10::Device id) { return std::make_unique<CudaDevice>(id); }
 
 void backend::lay_tripwires() {

@@ -45,6 +45,12 @@ class Device {
   virtual Graph capture(const std::function<void()>& work, bool has_draws) = 0;
   virtual void copy(std::span<const Copy> copies) = 0;
 
+  /// These are never called on the CPU, and act on the default stream.
+  /// From the host's memory, with any alignment. It has been read when this returns.
+  virtual void upload(const Copy& /*copy*/) {}
+  virtual void mark() {}
+  virtual void wait_for_mark() {}
+
   /// Nothing if the generator does not count its draws. Then random ops run eagerly.
   virtual std::optional<RandomState> random_state() const { return std::nullopt; }
   virtual void set_random_state(const RandomState& /*state*/) {}
@@ -62,6 +68,8 @@ extern const c10::DeviceType kType;
 
 c10::Allocator& allocator();
 c10::DeviceIndex current_index();
+/// Of the current device.
+bool is_on_default_stream();
 std::unique_ptr<Device> open(c10::Device id);
 /// Lays the tripwires that only this type of device has.
 void lay_tripwires();

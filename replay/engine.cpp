@@ -21,7 +21,7 @@ void Engine::start() {
 }
 
 bool Engine::is_on_duty() const {
-  return is_main_thread_ && !is_stopped_ && pauses_ == 0 && !governor_.is_resting();
+  return is_main_thread_ && !is_stopped_ && pauses_ == 0 && !is_excused_ && !governor_.is_resting();
 }
 
 const Traits& Engine::traits_of(const c10::OperatorHandle& op) {
@@ -43,22 +43,44 @@ void Engine::dispatch(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
 
   ++calls_;
   const Traits& traits = traits_of(op);
+  if (traits.moves && arguments[0].toTensor().device() != *device &&
+      arguments[0].toTensor().is_cpu())
+    return run_below(op, keys, stack);
+  const bool has_uploaded = traits.host_operands != Traits::HostOperands::kNone &&
+                            backend::kType != c10::kCPU && upload_operands(traits, *device, stack);
+  owe_or_run(op, keys, traits, *device, stack);
+  if (!has_uploaded) return;
+  const Turn turn = take_turn();
+  wait_.owe();  // for the op itself too
+}
+
+void Engine::owe_or_run(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                        const Traits& traits, c10::Device device, torch::jit::Stack& stack) {
+  const auto arguments = torch::jit::last(stack, op.schema().arguments().size());
   Signatures::Entry* entry = nullptr;
   bool is_owed = false;
+  bool is_elsewhere = false;
   std::shared_ptr<const Device> observed_device;
   Tally tally;
   {
     const Turn turn = take_turn();
-    entry = recognise(op, traits, arguments, *device);
+    entry = recognise(op, traits, arguments, device);
     is_owed = entry != nullptr && entry->signature && owe(*entry->signature, stack);
     if (!is_owed || stretch_->is_time_to_launch()) settle_in_turn();
     if (entry != nullptr && entry->is_due() && stretch_) observed_device = stretch_->device();
+    has_several_devices_ |= stretch_ && stretch_->device()->id() != device;
+    is_elsewhere = entry == nullptr && !(stretch_ && stretch_->device()->id() == device &&
+                                         stretch_->device()->is_on_default_stream());
     tally_.eager += !is_owed;
     tally = tally_;
   }
   blame_.charge(tally.eager + tally.late);
   governor_.review(tally);
   if (is_owed) return;
+  if (is_elsewhere) before_outside_work();
+  const auto noted = c10::make_scope_exit([&] {
+    if (is_elsewhere) note_outside_call();  // a sync in it is of another stream
+  });
   const OwnWork own;
   const auto run = [&] {
     if (!observed_device) return run_below(op, keys, stack);
@@ -86,6 +108,8 @@ bool Engine::serve(c10::Device device) {
     return stretch_->device()->id() == device;
   settle_in_turn();
   if (is_stopped_) return false;
+  if (stretch_) wait_.pay(*stretch_->device());
+  note_outside_call();  // what is in flight on the new device is not known
   spoil_recording();
   passes_ = {};
   stretch_ = std::make_unique<Stretch>(backend::open(device), tally_);
@@ -117,6 +141,7 @@ void Engine::settle() {
 }
 
 void Engine::settle_in_turn() {
+  if (!is_owing_ && stretch_) wait_.mark(*stretch_->device());
   if (!is_owing_) return;
   const auto settled = c10::make_scope_exit([&] {
     is_owing_ = false;
@@ -126,6 +151,7 @@ void Engine::settle_in_turn() {
   if (recorder_ != nullptr && !is_main_thread_) recorder_->spoil();
   stretch_->settle(
       {.may_capture = is_main_thread_ && !is_stopped_, .has_other_streams = have_streams_met()});
+  wait_.mark(*stretch_->device());
 }
 
 void Engine::attend() {
@@ -138,11 +164,13 @@ void Engine::attend() {
   if (!is_wanted) settle();
   set_thread_intercepted(is_wanted);
   // The backward pass then runs on this thread, in the same order, and can be owed too.
+  // cuDNN keeps its plans by thread, so moving the pass back would begin its search again.
+  const bool may_restore = is_stopped_ || has_several_devices_;
   c10::AutogradState& autograd = c10::AutogradState::get_tls_state();
   if (is_wanted && autograd.get_multithreading_enabled()) {
     autograd.set_multithreading_enabled(false);
     has_serialised_autograd_ = true;
-  } else if (!is_wanted && std::exchange(has_serialised_autograd_, false)) {
+  } else if (!is_wanted && may_restore && std::exchange(has_serialised_autograd_, false)) {
     autograd.set_multithreading_enabled(true);
   }
 }
@@ -153,6 +181,11 @@ void Engine::pause() {
 }
 
 void Engine::resume() { --pauses_; }
+
+void Engine::set_excused(bool is_excused) {
+  is_excused_ = is_excused;
+  settle();
+}
 
 void Engine::stop(const std::string& reason) {
   if (is_abandoned_) return;
@@ -185,6 +218,7 @@ bool Engine::make_room() {
 void Engine::abandon() {
   is_abandoned_ = is_stopped_ = true;
   is_owing_ = false;
+  wait_.forget();
   set_thread_intercepted(false);
 }
 
@@ -195,6 +229,12 @@ void Engine::spoil_recording() {
 void Engine::before_outside_work() {
   spoil_recording();
   settle();
+  if (Turn::is_taken()) return;
+  note_outside_call();
+  if (!wait_.is_owed()) return;
+  const Turn turn = take_turn();
+  settle_in_turn();
+  wait_.pay(*stretch_->device());
 }
 
 void Engine::before_settings_change() {
@@ -206,6 +246,7 @@ void Engine::before_export(const c10::Storage& storage) {
   if (is_stopped_ || Turn::is_taken() || storage.device_type() != backend::kType) return;
   const Turn turn = take_turn();
   settle_in_turn();
+  if (stretch_) wait_.pay(*stretch_->device());
   exports_.add(storage);
 }
 

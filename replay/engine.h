@@ -17,6 +17,8 @@
 //  6. Owed work can always be done without a graph, by running its ops.           program.h
 //  7. Autograd is passed over only for a graph of PyTorch's own nodes, with no hooks, which equals
 //     one that it has run in every edge, saved value, layout and mode.            autograd.h
+//  8. The wait of a blocking upload is put off only while ATen's ops on the default stream are all
+//     that is in flight, and until anything else reaches the device.              uploads.h
 //
 // Ops are owed only on the main thread, and on the default stream of one device.
 #pragma once
@@ -30,6 +32,7 @@
 #include "governor.h"
 #include "stretch.h"
 #include "turn.h"
+#include "uploads.h"
 
 namespace ridgeline::replay {
 
@@ -41,6 +44,9 @@ class Engine final : public TripwireListener, public BackwardListener {
   void start();
   /// For each op that is not transparent, on any thread.
   void dispatch(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack& stack);
+  /// For each `to` from the host, on any thread. Nothing if PyTorch is to make the copy.
+  std::optional<at::Tensor> move_to(c10::Device device, const at::Tensor& tensor,
+                                    c10::ScalarType dtype, bool blocks);
   /// On the main thread, every so often, between Python's instructions. It takes the engine into
   /// the dispatcher or out of it, and launches work that an idle job has left owed.
   void attend();
@@ -49,6 +55,8 @@ class Engine final : public TripwireListener, public BackwardListener {
   /// Ops run eagerly while there have been more pauses than resumptions.
   void pause();
   void resume();
+  /// A pause in which the engine also leaves the dispatcher, when it is next attended.
+  void set_excused(bool is_excused);
   /// For good, and gives back all memory. The reason is empty if nothing went wrong.
   void stop(const std::string& reason);
   /// The child of a fork cannot use the device, and the lock may be held for ever.
@@ -68,11 +76,19 @@ class Engine final : public TripwireListener, public BackwardListener {
   const Traits& traits_of(const c10::OperatorHandle& op);
   bool make_room();
   void spoil_recording();
+  void owe_or_run(const c10::OperatorHandle& op, c10::DispatchKeySet keys, const Traits& traits,
+                  c10::Device device, torch::jit::Stack& stack);
 
   // These are in engine_backward.cpp.
   std::optional<c10::Device> device_for_plans();
   void record_backward(BackwardCall& call, BackwardGraph graph, c10::Device device);
   void replay_backward(const BackwardPlan& plan, BackwardGraph graph, c10::Device device);
+
+  // These are in engine_uploads.cpp.
+  bool may_upload(c10::Device device, const at::Tensor& tensor, c10::ScalarType dtype, bool blocks);
+  at::Tensor upload_now(const at::Tensor& tensor, c10::ScalarType dtype, bool blocks);
+  /// Replaces those on the stack that the op would move itself. False if there are none.
+  bool upload_operands(const Traits& traits, c10::Device device, torch::jit::Stack& stack);
 
   // These need the turn.
   Signatures::Entry* recognise(const c10::OperatorHandle& op, const Traits& traits,
@@ -91,6 +107,7 @@ class Engine final : public TripwireListener, public BackwardListener {
   std::atomic<bool> is_stopped_ = false;
   std::atomic<bool> is_abandoned_ = false;
   std::atomic<int> pauses_ = 0;
+  std::atomic<bool> is_excused_ = false;
   Settings settings_;
   /// A plan sets gradients without autograd's locks, so none is used once this is true.
   std::atomic<bool> has_backward_on_other_threads_ = false;
@@ -99,6 +116,7 @@ class Engine final : public TripwireListener, public BackwardListener {
   // Under the lock.
   std::unique_ptr<Stretch> stretch_;
   Exports exports_;
+  PostponedWait wait_;
   BackwardRecorder* recorder_ = nullptr;  // which the main thread may read without it
   Tally tally_;
   std::string stop_reason_;
@@ -113,6 +131,7 @@ class Engine final : public TripwireListener, public BackwardListener {
   uint64_t calls_ = 0;
   uint64_t calls_when_attended_ = 0;
   bool has_serialised_autograd_ = false;
+  bool has_several_devices_ = false;
 };
 
 }  // namespace ridgeline::replay

@@ -43,7 +43,10 @@ std::optional<c10::Device> Engine::device_for_plans() {
   if (!is_on_duty() || has_backward_on_other_threads_ || is_in_backward() ||
       OwnWork::is_under_way() || !is_thread_intercepted() || !ThreadMode::is_ordinary() ||
       c10::AutogradState::get_tls_state().get_multithreading_enabled() || at::hasCallbacks() ||
-      !stretch_ || !stretch_->device()->is_on_default_stream() || !passes_.is_worth_reading())
+      !stretch_)
+    return std::nullopt;
+  const OwnWork own;  // asking for the stream trips a wire
+  if (!stretch_->device()->is_on_default_stream() || !passes_.is_worth_reading())
     return std::nullopt;
   return stretch_->device()->id();
 }
@@ -71,11 +74,14 @@ void Engine::record_backward(BackwardCall& call, BackwardGraph graph, c10::Devic
 void Engine::replay_backward(const BackwardPlan& plan, BackwardGraph graph, c10::Device device) {
   const c10::DeviceGuard on_device(device);
   settle();
-  plan.run(std::move(graph), [&](Tape::Node& end, std::vector<Slot> slots) {
+  const auto launch = [&](Tape::Node& end, std::vector<Slot> slots) {
     const Turn turn = take_turn();
     stretch_->owe(end, std::move(slots));
     is_owing_ = true;
     settle_in_turn();
+  };
+  plan.run(std::move(graph), launch, [&](const at::Tensor& tensor, c10::ScalarType dtype) {
+    return upload_now(tensor, dtype, /*blocks=*/true);
   });
   const Turn turn = take_turn();
   tally_.eager += plan.eager_ops;

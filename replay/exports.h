@@ -18,6 +18,8 @@ class Exports {
     storages_.try_emplace(storage.unsafeGetStorageImpl(), storage.getWeakStorageImpl());
   }
 
+  bool is_empty() const { return storages_.empty(); }
+
   bool are_touched_by(const Call& call) const {
     return !storages_.empty() && std::ranges::any_of(call.operands(), [&](const auto& operand) {
       return storages_.contains(operand.tensor->storage().unsafeGetStorageImpl());

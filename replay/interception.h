@@ -21,6 +21,11 @@ constexpr c10::DispatchKeySet kOwnKeys = c10::DispatchKeySet(kKey) - c10::defaul
 void join_dispatcher();
 void intercept(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack);
 
+/// And this gets each `to` from the host, even those of `torch.tensor`, which excludes the key.
+/// Nothing has PyTorch make the copy.
+std::optional<at::Tensor> intercept_move(c10::Device device, const at::Tensor& tensor,
+                                         c10::ScalarType dtype, bool blocks);
+
 /// Spares this thread the detour, if the key allows that.
 void set_thread_intercepted(bool is_intercepted);
 bool is_thread_intercepted();

@@ -74,6 +74,12 @@ Traits Traits::of(const c10::OperatorHandle& op) {
   traits.may_be_owed = traits.has_static_results && !hides_what_it_does(op);
   // Indexing has that tag for the sake of masks, which a Call refuses.
   if (schema.name() == "aten::index") traits.may_be_owed = true;
+  const std::string name = c10::toString(op.operator_name());
+  traits.moves = name == "aten::_to_copy";
+  if (name == "aten::copy_") traits.host_operands = HostOperands::kSource;
+  if (name == "aten::index.Tensor" || name == "aten::index_put" || name == "aten::index_put_" ||
+      name == "aten::_index_put_impl_")
+    traits.host_operands = HostOperands::kIndicesAndNumber;
   if (is_named(op, {"_cudnn_rnn", "_cudnn_rnn_backward"})) traits.launches = kRnnLaunches;
   traits.is_random = op.hasTag(at::Tag::nondeterministic_seeded);
   for (const c10::Argument& argument : schema.arguments())

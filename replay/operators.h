@@ -16,6 +16,12 @@ bool is_transparent(const c10::OperatorHandle& op);
 
 /// Of an ATen operator.
 struct Traits {
+  /// Which operands it takes from the host with a blocking copy, if its first is on the device.
+  enum class HostOperands { kNone, kSource, kIndicesAndNumber };
+
+  HostOperands host_operands = HostOperands::kNone;
+  /// Whether it is `_to_copy`, whose moves from the host come to the engine by another way.
+  bool moves = false;
   /// Whether a call may be owed, if a run of it then shows nothing against that.
   bool may_be_owed = false;
   /// Whether the layouts of its results follow from those of its operands.

@@ -9,6 +9,7 @@
 
 #include "device.h"
 #include "diversions.h"
+#include "turn.h"
 
 namespace ridgeline::replay {
 namespace {
@@ -16,6 +17,8 @@ namespace {
 TripwireListener* tripwire_listener = nullptr;
 thread_local uint64_t barriers_met = 0;
 std::atomic<bool> has_stream_waited = false;
+std::atomic<uint64_t> outside_calls_made = 1;
+thread_local uint64_t outside_calls_at_wait = 0;
 
 void at_launch(const uintptr_t* /*arguments*/) {
   if (!OwnWork::is_under_way()) tripwire_listener->before_outside_work();
@@ -25,6 +28,11 @@ void at_launch(const uintptr_t* /*arguments*/) {
 void at_copy(const uintptr_t* arguments) {
   constexpr int kDeviceToDevice = 3;
   (static_cast<int>(arguments[3]) == kDeviceToDevice ? at_launch : at_barrier)(arguments);
+}
+
+void at_stream_sync(const uintptr_t* arguments) {
+  at_barrier(arguments);
+  if (arguments[0] == 0 && !Turn::is_taken()) note_wait_after(count_outside_calls());
 }
 
 void at_stream_wait(const uintptr_t* arguments) {
@@ -99,6 +107,7 @@ Handler handler_for_cuda(std::string_view library, std::string_view verb) {
   // events pass through this library too, so cuda_device.cpp catches those a level higher.
   if (library.starts_with("libc10_cuda") && verb.starts_with("EventRecord")) return nullptr;
   if (verb == "MemcpyAsync") return at_copy;
+  if (verb == "StreamSynchronize") return at_stream_sync;
   if (verb.starts_with("StreamWait")) return at_stream_wait;
   return starts_with_any(verb, {"LaunchKernel", "LaunchCooperativeKernel", "MemsetAsync"})
              ? at_launch
@@ -138,6 +147,7 @@ Handler handler_for(std::string_view library, std::string_view symbol) {
 
 void at_barrier(const uintptr_t* arguments) {
   ++barriers_met;
+  if (!Turn::is_taken()) note_outside_call();
   at_launch(arguments);
 }
 
@@ -154,6 +164,14 @@ void lay_tripwires(TripwireListener& listener) {
 void extend_tripwires() { divert_new_imports(handler_for); }
 
 bool have_streams_met() { return has_stream_waited; }
+
+bool is_only_aten_in_flight() { return outside_calls_at_wait == outside_calls_made; }
+
+uint64_t count_outside_calls() { return outside_calls_made; }
+
+void note_outside_call() { ++outside_calls_made; }
+
+void note_wait_after(uint64_t outside_calls) { outside_calls_at_wait = outside_calls; }
 
 BarrierWatch::BarrierWatch() : barriers_before_(barriers_met) {}
 

@@ -33,12 +33,29 @@ bool can_be_owed(const Program& program, const Op& op, uint16_t main_stream) {
          !has_changing_scalar(program, op) && !reads_growing_cache(program, op);
 }
 
+/// The engine makes such a copy with no wait, in the middle of a stretch.
+bool is_small_upload(const Op& op) {
+  return op.uploads() && !any_in(op.actions, [](const Action& action) {
+           return is_upload(action) && action.bytes > replay::kMaxUploadBytes;
+         });
+}
+
+bool ends_stretch(const Op& op) { return breaks_graph(op) && !is_small_upload(op); }
+
+void unblock_small_uploads(Program& program) {
+  for (Op& op : program.ops) {
+    if (!is_small_upload(op)) continue;
+    std::erase_if(op.actions, [](const Action& one) { return one.kind == Action::Kind::kSync; });
+    for (Action& action : op.actions) action.traits.is_pageable_copy = false;
+  }
+}
+
 bool is_rnn(const Op* op) { return contains(op->name, "cudnn_rnn"); }
 
 /// A hook, a compiled graph or a checkpoint has autograd run the pass. So does a sync in it.
 bool has_backward_plan(const Program& program) {
   return !any_in(program.ops, [](const Op& op) {
-    return op.pass == Pass::kBackward && (op.is_compiled || op.is_recomputed || breaks_graph(op) ||
+    return op.pass == Pass::kBackward && (op.is_compiled || op.is_recomputed || ends_stretch(op) ||
                                           op.work->op_class == OpClass::kCommunication);
   });
 }
@@ -48,6 +65,7 @@ std::vector<std::vector<Op*>> find_stretches(Program& program) {
   std::vector<std::vector<Op*>> stretches(1);
   const uint16_t main_stream = program.main_stream();
   for (Op& op : program.ops) {
+    if (is_small_upload(op)) continue;
     const bool is_owed = can_be_owed(program, op, main_stream);
     if (is_owed && !stretches.back().empty() && stretches.back().back()->pass != op.pass)
       stretches.emplace_back();
@@ -102,6 +120,7 @@ RewriteResult replay_checked(Job& job) {
     return nothing_to_do("the job uses graphs already, or launches too little");
 
   const double eager_forward_ns = forward_ns(program);
+  unblock_small_uploads(program);
   const bool has_plan = has_backward_plan(program);
   double ops = 0;
   double host_ns = 0;

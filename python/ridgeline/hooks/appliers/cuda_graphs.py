@@ -7,6 +7,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -14,6 +15,7 @@ from ..core import state
 from ..core.messages import warn
 from ..core.patches import APPLIES, Function
 from ..core.settings import Settings
+from ..loading.uploads import uploader
 from ..replay.build import Build, BuildError
 from ..replay.engine import Engine, on_main_thread
 from . import _ledger as ledger
@@ -39,10 +41,13 @@ class CudaGraphs(ProcessApplier):
             build = Build("cuda")
         except BuildError as error:
             raise Declined(str(error)) from error
+        if not self.is_asked_for:
+            self.patches.before(torch, "compile", self._end_if_model, APPLIES)
         torch.cuda._lazy_call(lambda: self._on_first_use_of_gpu(build))
 
     def undo(self) -> None:
         super().undo()
+        uploader.leave_to_engine(False)
         if self._engine:
             self._engine.stop()
 
@@ -52,8 +57,20 @@ class CudaGraphs(ProcessApplier):
 
     def _pause_work(self, is_paused: bool) -> None:
         self._pause.close()
-        if is_paused and self._engine:
+        if not self._engine:
+            return
+        uploader.leave_to_engine(not is_paused)
+        if is_paused and state.compilations():
             self._pause.enter_context(self._engine.paused())
+        elif is_paused:
+            self._engine.excuse(True)
+            self._pause.callback(self._engine.excuse, False)
+
+    def _end_if_model(self, model: Any = None, **_: Any) -> None:
+        """Its code cannot be replayed, and would be compiled anew if the engine left any later."""
+        if isinstance(getattr(model, "__self__", model), torch.nn.Module):
+            self.undo()
+            ledger.withdrawn(self.FIX, "the job compiles its own model", None)
 
     def _on_first_use_of_gpu(self, build: Build) -> None:
         """A recording or a trial is of the job's first steps, so it has to wait for the engine."""
@@ -83,6 +100,7 @@ class CudaGraphs(ProcessApplier):
             return
         self.patches.add(state, "dry_run", lambda plain: _with_pause(engine, plain), APPLIES)
         atexit.register(self._finish, engine, os.getpid())
+        self._pause_work(self.is_paused)
         ledger.applied(self.FIX, _LINES)
 
     def _finish(self, engine: Engine, process: int) -> None:

@@ -22,6 +22,7 @@ from ..core.tensors import tensors_in
 
 LARGEST_BYTES = 2**30
 STAGED_BYTES = 2**16  # the driver takes so much from pageable memory at once, with no wait
+ENGINE_BYTES = 2**21  # kMaxUploadBytes in replay/bounds.h
 BYTES_IN_FLIGHT = 2**28
 UPLOADS_IN_FLIGHT = 6
 
@@ -51,6 +52,7 @@ class Uploader:
         self._jobs_streams: set[Any] = set()
         self._from_loaders = WeakIdKeyDictionary()
         self._in_flight: deque[tuple[Any, int]] = deque()
+        self._engine_bytes = 0
 
     def join(self, fix: str, on_upload: Callable[[], None] = lambda: None) -> None:
         if not self._users:
@@ -70,7 +72,13 @@ class Uploader:
         """The script's own calls of `to` and `cuda` are then left as they are."""
         self._moves.suspend() if is_paused else self._moves.resume()
 
+    def leave_to_engine(self, is_at_work: bool) -> None:
+        """That of cuda-graphs makes small blocking copies with no wait, and in far less time."""
+        self._engine_bytes = ENGINE_BYTES if is_at_work else 0
+
     def upload(self, tensor: torch.Tensor, gpu: torch.device, *, copies: bool = True) -> Any:
+        if tensor.nbytes <= self._engine_bytes and "prefetch" not in self._users:
+            return self._noted(_plain_to(tensor, gpu))
         is_small = tensor.nbytes <= STAGED_BYTES and "prefetch" not in self._users
         if is_small and not self._jobs_streams and not tensor.is_pinned():
             return self._noted(_plain_to(tensor, gpu, non_blocking=True))

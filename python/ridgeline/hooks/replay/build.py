@@ -20,8 +20,7 @@ SOURCE = Path(__file__).with_name("source")
 TORCH = Path(torch.__file__).parent
 _LIBRARY = "libridgeline_replay.so"
 _LOG = "compiler.log"
-_MAX_UNITS = 6
-_CORES_PER_UNIT = 3  # which leaves the job most of them
+_UNITS = 6  # where there are cores to spare; together they take twice as long as one
 
 
 class BuildError(Exception):
@@ -66,7 +65,7 @@ class Build:
 
     def _begin(self) -> None:
         """The compiler inherits the lock, so that other jobs wait for it and start no second."""
-        texts = units(self._device_type, min(_MAX_UNITS, 1 + own_cores() // _CORES_PER_UNIT))
+        texts = units(self._device_type, _UNITS if own_cores() > _UNITS else 1)
         command = self._command(len(texts))
         self._folder.mkdir(parents=True, exist_ok=True)
         with open(self._folder / "lock", "w") as lock:

@@ -64,6 +64,7 @@ class Engine:
             self._call("stop")  # it may be in the dispatcher already, with no tripwires
             raise
         self._watch_addresses()
+        self._answer_for_default_stream()
         when_imported("torch._dynamo.callback", self._stand_aside_for_compiler)
         threading.Thread(target=self._attend, name="ridgeline-replay", daemon=True).start()
 
@@ -77,6 +78,11 @@ class Engine:
             yield
         finally:
             self._call("resume")
+
+    def excuse(self, is_excused: bool) -> None:
+        """Unlike a pause it spares each op the detour, but compiled code is then compiled again."""
+        self._call("excuse", ctypes.c_bool(is_excused))
+        _add_pending_call(self._library.ridgeline_replay_attend)
 
     def stop(self) -> None:
         """For good. The engine leaves the dispatcher at the main thread's next instruction."""
@@ -102,6 +108,17 @@ class Engine:
     def _stand_aside_for_compiler(self, callbacks: Any) -> None:
         callbacks.on_compile_start(lambda *_: self._call("pause"))
         callbacks.on_compile_end(lambda *_: self._call("resume"))
+
+    def _answer_for_default_stream(self) -> None:
+        """It is never captured. Each optimiser asks, and PyTorch's answer would end a stretch."""
+        is_on_it = ctypes.PYFUNCTYPE(ctypes.c_bool)(
+            ("ridgeline_replay_is_on_default_stream", self._library)
+        )
+
+        def layer(is_capturing: Function) -> Function:
+            return lambda: not is_on_it() and is_capturing()
+
+        self._patches.add(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", layer, APPLIES)
 
     def _watch_addresses(self) -> None:
         """Whoever has a tensor's address may use it unseen, so its ops run eagerly from then on."""
