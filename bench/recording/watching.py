@@ -2,23 +2,26 @@
 
     ridgeline run --hang-after 1 -- python bench/recording/watching.py ridgeline
 
-It takes about 25 s. One GPU holds only one NCCL rank, whose waits `run` would not time, so this
-times them itself. Short stretches with and without that, and with an extra pulse, alternate.
+It takes about 35 s. One GPU holds only one NCCL rank, whose waits `run` would not time, so this
+times them itself. Short stretches with and without that come in random order.
 """
 
 from __future__ import annotations
 
 import importlib
 import os
+import random
 import statistics
 import subprocess
 import sys
 import time
+import timeit
 
 import torch
 import torch.distributed as dist
 
-ROUNDS, STRETCH_S, STALL_S = 14, 0.2, 6
+TIMED_S, STRETCH_STEPS, STALL_S = 18, 2, 6
+STALL_SHARE = 0.5
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -45,25 +48,37 @@ def main(ridgeline: str) -> None:
         optimizer.step()
         dist.all_reduce(loss.detach())
 
-    def step_ms(is_watched: bool) -> float:
+    def stretch_s(is_watched: bool) -> float:
         timing.resume() if is_watched else timing.suspend()
-        steps, start_s = 0, time.perf_counter()
-        while time.perf_counter() < start_s + STRETCH_S:
+        start_s = time.perf_counter()
+        for _ in range(STRETCH_STEPS):
             if is_watched:
                 log.step(beating.steps, 0, times_next=True)
             step()
-            steps += 1
         if is_watched:
             log.step(beating.steps, 0, times_next=False)
-            beating._beat()
-        return 1e3 * (time.perf_counter() - start_s) / steps
+        return time.perf_counter() - start_s
 
     for _ in range(60):
         step()
-    pairs = [(step_ms(False), step_ms(True)) for _ in range(ROUNDS)]
-    ratios = sorted(watched / alone for alone, watched in pairs)
-    print(f"{statistics.median(alone for alone, _ in pairs):.3f} ms a step alone,", end=" ")
-    print(f"{statistics.median(ratios):.3f}x watched ({ratios[3]:.3f} to {ratios[-4]:.3f})")
+    pairs: list[tuple[float, float]] = []
+    end_s = time.perf_counter() + TIMED_S
+    while time.perf_counter() < end_s:
+        times_s = {
+            is_watched: stretch_s(is_watched) for is_watched in random.sample([False, True], 2)
+        }
+        pairs.append((times_s[False], times_s[True]))
+    # A stall of the host falls on either side, and is far longer than a timed step.
+    usual_s = statistics.median(alone_s for alone_s, _ in pairs)
+    costs = [(watched - alone) / usual_s for alone, watched in pairs]
+    costs = [cost for cost in costs if abs(cost) < STALL_SHARE]
+    error = 2 * statistics.stdev(costs) / len(costs) ** 0.5
+    beat_s = timeit.timeit(beating._beat, number=20) / 20
+    print(
+        f"{1e3 * usual_s / STRETCH_STEPS:.2f} ms a step. Timing the waits costs "
+        f"{statistics.fmean(costs):.2%} +- {error:.2%} ({len(costs)} of {len(pairs)} pairs), "
+        f"and the pulse at most {beat_s / pulse.BEAT_S:.2%}."
+    )
     print("its last timed step:", log.take_lines(0, 1).splitlines()[-1], flush=True)
 
     attach = subprocess.Popen([ridgeline, "attach", str(os.getpid()), "--seconds", "1"])
@@ -74,8 +89,8 @@ def main(ridgeline: str) -> None:
         torch.cuda._sleep(int(STALL_S * 2e9))
         dist.all_reduce(batch)
         torch.cuda.synchronize()
-        for _ in range(6):
-            step_ms(False)
+        for _ in range(300):
+            step()
     dist.destroy_process_group()
 
 
