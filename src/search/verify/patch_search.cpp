@@ -104,7 +104,11 @@ class PatchSearch {
     for (const FixChoice& choice : choose_fixes(tuning.trials[tuning.best].apply)) {
       if (!has_id(kept_, choice.fix->id)) rest = rest + choice.fix;
     }
-    if (rest.empty() || *tuning.trials[tuning.best].step_ms > kBeyondDrift * patch_.speed->step_ms)
+    // These are not offered by themselves, since the same edit has just been tried.
+    const FixSet tried = rest.where([&](const Fix* fix) {
+      return std::ranges::count(patch_.left_out, fix->id, &PatchEdit::id) > 0;
+    });
+    if (rest == tried || *tuning.trials[tuning.best].step_ms > kBeyondDrift * patch_.speed->step_ms)
       return;
     say_("the patch with " + join(rest.words(), ", "));
     Referee::Timed more{leader_.version, "run-time"};
