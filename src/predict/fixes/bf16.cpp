@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "base/lists.h"
 #include "base/units.h"
 #include "job/editing.h"
 #include "predict/fixes/fix.h"
@@ -16,16 +17,27 @@ double upcast_logits(const Program& program) {
   return loss == program.ops.end() ? -1 : loss->work->elements();
 }
 
+double linear_weight_elements(const Program& program) {
+  return sum_over(program.ops, [](const Op& op) {
+    return op.pass == Pass::kForward && is_half_linear(op) ? op.work->reads[1].elements : 0;
+  });
+}
+
 RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (half_type(*job.machine.gpu) != Dtype::kBf16) return nothing_to_do("this GPU has no bf16");
   const Tally wide = tally(program, is_fp32_matrix_op);
   const Tally half = tally(program, is_half_matrix_op);
   const Shapes weights = weight_shapes(program);
-  const Tally casts = tally(program, [&](const Op& op) {
+  const auto casts_weight = [&](const Op& op) {
     return op.launches() && is_cast(*op.work) && weights.contains(op.work->reads[0].shape);
-  });
-  const bool is_autocast = half.ops > wide.ops && casts.ops > half.ops / 4;
+  };
+  const Tally casts = tally(program, casts_weight);
+  const double cast_elements = sum_over(
+      program.ops, [&](const Op& op) { return casts_weight(op) ? op.work->reads[0].elements : 0; });
+  // A bf16 model with fp32 adapters makes as many casts, but of few of its weights.
+  const bool is_autocast = half.ops > wide.ops && casts.ops > half.ops / 4 &&
+                           cast_elements >= linear_weight_elements(program) / 4;
   if (!is_autocast && !are_matrix_ops_fp32(program))
     return nothing_to_do("the model is not in fp32");
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/lists.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "job/editing.h"
 #include "machine/hardware/rates.h"
@@ -21,6 +22,8 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (tensor_flop_per_ns(*job.machine.gpu, Dtype::kFp8) == 0)
     return nothing_to_do("this GPU has no fp8");
+  if (any_in(program.ops, [](const Op& op) { return contains(op.name, "::dequantize_"); }))
+    return nothing_to_do("the weights are quantized already");
   const Tally found = tally(program, suits_fp8);
   if (found.ops == 0)
     return nothing_to_do("no linear layer runs in half precision; apply amp or bf16 first");
