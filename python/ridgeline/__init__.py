@@ -5,14 +5,16 @@
 >>> ridgeline.whatif("trace.json.gz", apply=["amp", "compile"]).after.step_ms
 """
 
+from . import _core
 from ._analysis import diff, report, whatif
 from ._apply import apply
 from ._core import Error
-from ._core import version as __version__
 from ._jobs import run, tune
 from ._planning import estimate, gpus, plan_serving, plan_training
 from ._record import Recording, record
 from .results import Diff, Report, ServingPlan, TrainingPlan, Tuning, WhatIf
+
+__version__: str = _core.call("version")
 
 __all__ = [
     "Diff",

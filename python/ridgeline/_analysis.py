@@ -4,14 +4,13 @@ import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from . import _core
 from .results import Diff, Report, WhatIf
 
 Path = str | os.PathLike[str]
 Prices = Mapping[str, float] | Path | Iterable[Path]
-Question = TypeVar("Question", _core.Options, _core.Changes)
 
 
 @runtime_checkable
@@ -23,40 +22,14 @@ def _listed(paths: Path | Iterable[Path]) -> list[str]:
     return [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
 
 
-def _prices(price: Prices) -> list[str]:
+def _prices(price: Prices | None) -> list[str]:
     if isinstance(price, Mapping):
         return [f"{gpu}={hourly}" for gpu, hourly in price.items()]
-    return _listed(price)
-
-
-def _filled(question: Question, values: dict[str, Any]) -> Question:
-    for name, value in values.items():
-        if not hasattr(question, name):
-            known = ", ".join(key for key in dir(question) if not key.startswith("_"))
-            raise TypeError(f"unexpected argument {name!r}; there are {known}")
-        if value is None:
-            continue
-        if isinstance(getattr(question, name), list):
-            value = _prices(value) if name == "price" else _listed(value)
-        try:
-            setattr(question, name, os.fspath(value) if isinstance(value, os.PathLike) else value)
-        except TypeError:
-            raise TypeError(
-                f"{name} cannot be {value!r}; give one value, as its flag takes"
-            ) from None
-    return question
-
-
-def _options(values: dict[str, Any]) -> _core.Options:
-    return _filled(_core.Options(), {**values, "draws_timelines": True})
+    return [] if price is None else _listed(price)
 
 
 def _digest(path: str, must_read: bool, options: dict[str, Any]) -> bytes:
-    return _core.digest(path, must_read, _options(options))
-
-
-def _report_digests(digests: list[bytes], options: dict[str, Any]) -> tuple[str, str, str]:
-    return _core.report_digests(digests, _options(options))
+    return _core.call("digest", path, must_read, options, read_text=bytes)
 
 
 def report(
@@ -88,11 +61,11 @@ def report(
         "price": _prices(price),
     }
     if executor is None or not named:
-        return Report._load(*_core.report(named, _options(options)))
-    files = _core.expand_folders(named)
+        return Report._load(*_core.call("report", named, options))
+    files = _core.call("expand_folders", named, read_text=os.fsdecode)
     futures = [executor.submit(_digest, file, file in named, options) for file in files]
     digests = [future.result() for future in futures]
-    return Report._load(*executor.submit(_report_digests, digests, options).result())
+    return Report._load(*executor.submit(_core.call, "report_digests", digests, options).result())
 
 
 def whatif(
@@ -113,10 +86,14 @@ def whatif(
     Other changes have the names of the command's flags: on="H200", power_limit=500, gpus=64.
     """
     changes |= {"apply": apply, "batch_scale": batch_scale, "trace_out": trace_out}
-    options = _options(
-        {"gpu": gpu, "step_ms": step_ms, "kind": kind, "model": model, "price": price}
-    )
-    return WhatIf._load(*_core.whatif(_listed(paths), _filled(_core.Changes(), changes), options))
+    options = {
+        "gpu": gpu,
+        "step_ms": step_ms,
+        "kind": kind,
+        "model": model,
+        "price": _prices(price),
+    }
+    return WhatIf._load(*_core.call("whatif", _listed(paths), changes, options))
 
 
 def diff(before: Path | Iterable[Path], after: Path, *, gpu: Path = "") -> Diff:
@@ -124,4 +101,4 @@ def diff(before: Path | Iterable[Path], after: Path, *, gpu: Path = "") -> Diff:
 
     `before` may be several runs of one job, whose spread then gives the noise.
     """
-    return Diff._load(*_core.diff(_listed(before), os.fspath(after), _options({"gpu": gpu})))
+    return Diff._load(*_core.call("diff", _listed(before), after, {"gpu": gpu}))

@@ -11,7 +11,7 @@ def apply(fixes: str | os.PathLike[str]) -> None:
     `fixes` is "auto", the path of a tune.json, or a list such as "amp,workers=4".
     Raises `ridgeline.Error`.
     """
-    choices = _core.applicable_choices([os.fspath(fixes)])
+    choices = _core.call("applicable_choices", [fixes])
     if os.environ.get("RIDGELINE_TRIAL") or os.environ.get("RIDGELINE_APPLY"):
         return  # `tune` or `run --apply` is choosing the fixes
 

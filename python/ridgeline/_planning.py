@@ -30,13 +30,13 @@ def plan_serving(model: Path, *, price: Prices = (), **flags: Any) -> ServingPla
     If nothing keeps to the limits, there are no `cases`, and `impossible` says why.
     """
     question = _question({"model": model, **flags})
-    return ServingPlan._load(*_core.plan_serving(question, _prices(price)))
+    return ServingPlan._load(*_core.call("plan_serving", question, _prices(price)))
 
 
 def plan_training(model: Path, *, price: Prices = (), **flags: Any) -> TrainingPlan:
     """Likewise for `plan train`: gpus=64, seq_len=4096, batch=1024, tokens="2T"."""
     question = _question({"model": model, **flags})
-    return TrainingPlan._load(*_core.plan_training(question, _prices(price)))
+    return TrainingPlan._load(*_core.call("plan_training", question, _prices(price)))
 
 
 def estimate(kind: str, **flags: Any) -> Estimate:
@@ -44,7 +44,7 @@ def estimate(kind: str, **flags: Any) -> Estimate:
 
     Arguments have the names of `estimate`'s flags: m=4096, n=4096, k=4096, gpu="H200".
     """
-    fields, notes = _core.estimate(kind, _question(flags))
+    fields, notes = _core.call("estimate", kind, _question(flags))
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return _build(Estimate, json.loads(fields))
@@ -52,4 +52,4 @@ def estimate(kind: str, **flags: Any) -> Estimate:
 
 def gpus() -> list[dict[str, Any]]:
     """The catalogue, with the fields of a GPU's description."""
-    return json.loads(_core.gpus())["gpus"]
+    return json.loads(_core.call("gpus"))["gpus"]

@@ -39,6 +39,16 @@ def _default_path() -> Path:
 
 
 @contextlib.contextmanager
+def _sampling(stem: str) -> Iterator[None]:
+    with contextlib.suppress(_core.Error):  # with no GPU there is still the host to record
+        _core.call("start_sampler", stem)
+    try:
+        yield
+    finally:
+        _core.call("stop_sampler", stem)
+
+
+@contextlib.contextmanager
 def record(path: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
     """Records a PyTorch loop, as `ridgeline run` would. It needs about 20 steps.
 
@@ -51,19 +61,15 @@ def record(path: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
     If `step` is never called, the steps are found as `ridgeline run` finds them.
     """
     path = Path(path) if path else _default_path()
-    _core.check_recording_path(os.fspath(path))
-    sampler = None
-    with contextlib.suppress(_core.Error):  # with no GPU there is still the host to record
-        sampler = _core.Sampler()
-    with tempfile.TemporaryDirectory() as spool:
-        stem = os.path.join(spool, "job")
+    _core.call("check_recording_path", path)
+    with tempfile.TemporaryDirectory() as spool, _sampling(stem := os.path.join(spool, "job")):
         recording = Recording(path, stem)
         try:
             yield recording
         finally:
             recording._session.close()
             if recording._session.has_recording:
-                _core.write_recording(stem, sampler, os.fspath(recording.path))
+                _core.call("write_recording", stem, recording.path)
             else:
                 steps = recording._session.steps
                 message = f"ridgeline: nothing was recorded in {steps} steps; it needs about 20."

@@ -2,11 +2,13 @@
 
 import html
 import json
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import ridgeline
 import torch
@@ -56,6 +58,16 @@ def test_whatif_takes_the_commands_flags_by_name():
     assert [row.name for row in result.variants] == ["1 GPU", "2 GPUs", "4 GPUs"]
     with pytest.raises(TypeError, match="power_limit"):
         ridgeline.whatif(GPT2, watts=500)
+
+
+def test_arguments_may_be_numpys_numbers_and_paths_that_are_not_utf8(tmp_path):
+    trace = tmp_path / os.fsdecode(b"caf\xe9.json.zst")
+    trace.symlink_to(GPT2)
+    result = ridgeline.whatif(trace, gpus=np.int64(2), step_ms=np.float32(50), sharded=np.False_)
+    assert (result.before.step_ms, result.variants[-1].name) == (50, "2 GPUs")
+    for gpus in ("2", 2.5, 2**40, object()):
+        with pytest.raises(TypeError, match="gpus cannot be"):
+            ridgeline.whatif(trace, gpus=gpus)
 
 
 def test_prices_may_be_a_dictionary_and_a_wrong_type_is_named():
