@@ -4,6 +4,7 @@
 #define FMT_HEADER_ONLY
 #include <fmt/format.h>
 
+#if FMT_VERSION < 110000  // with later ones, the build is header-only
 namespace {
 
 using Vformat = std::string (*)(fmt::string_view, fmt::format_args);
@@ -11,3 +12,4 @@ using Vformat = std::string (*)(fmt::string_view, fmt::format_args);
 [[gnu::used]] const auto kEmitAssertFail = &fmt::detail::assert_fail;
 
 }  // namespace
+#endif

@@ -1,6 +1,5 @@
 #include "capture/record/pulses.h"
 
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -18,6 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 using enum RankState::Condition;
 
+constexpr long kPidfdOpen = 434;  // on every processor; the headers of Linux 5.2 and older lack it
 constexpr double kSilentS = 2.5;
 constexpr double kActivityWindowS = 1.5;
 constexpr double kBetweenSpiesS = 10;
@@ -80,7 +80,7 @@ WatchedProcess::WatchedProcess(std::string stem, double now_s, double memory_s)
       pulse_(read_pulse(stem_)),
       state_(pulse_.state),
       is_visible_(pulse_.pid_namespace == fs::read_symlink("/proc/self/ns/pid").string()),
-      death_(is_visible_ ? static_cast<int>(syscall(SYS_pidfd_open, pulse_.state.pid, 0)) : -1),
+      death_(is_visible_ ? static_cast<int>(syscall(kPidfdOpen, pulse_.state.pid, 0)) : -1),
       beat_at_s_(now_s),
       still_{now_s} {}
 

@@ -15,6 +15,20 @@ namespace {
 constexpr size_t kLargestFileBytes = 32 << 10;
 constexpr std::ptrdiff_t kMaxBrackets = 100;  // toml11 recurses for each
 
+// `line_of` gives the number and the text of the line at fault.
+#if TOML11_VERSION_MAJOR >= 4
+using ParseError = toml::syntax_error;
+std::pair<size_t, std::string> line_of(const ParseError& error) {
+  const toml::source_location& place = error.errors().at(0).locations().at(0).first;
+  return {place.first_line_number(), place.num_lines() > 0 ? place.first_line() : ""};
+}
+#else
+using ParseError = toml::exception;
+std::pair<size_t, std::string> line_of(const ParseError& error) {
+  return {error.location().line(), error.location().line_str()};
+}
+#endif
+
 }  // namespace
 
 TomlTable parse_toml_table(std::string_view text, const std::string& source) {
@@ -29,12 +43,13 @@ TomlTable parse_toml_table(std::string_view text, const std::string& source) {
   toml::value document;
   try {
     document = toml::parse(stream, source);
-  } catch (const toml::exception& error) {
+  } catch (const ParseError& error) {
+    const auto [number, line] = line_of(error);
     throw Error(
         fmt::format("{}: line {} is not valid TOML: {}. Write each key once, as key = 1234.5 or "
                     "key = \"text\", "
                     "with straight quotes and no commas.",
-                    source, error.location().line(), trimmed(error.location().line_str())));
+                    source, number, trimmed(line)));
   }
   TomlTable table;
   for (const auto& [key, value] : document.as_table()) {
