@@ -1,10 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(ridgeline VERSION 0.1.0 LANGUAGES CXX)
+project(ridgeline VERSION 0.1.0 LANGUAGES NONE)
 
 option(RIDGELINE_TESTS "Build the tests" OFF)
 option(RIDGELINE_WERROR "Treat warnings as errors" OFF)
-option(RIDGELINE_PROBE "Build the GPU microbenchmarks, if there is an nvcc" ON)
-option(RIDGELINE_OLD_GLIBC "Link so that the results run on glibc 2.28" ON)
+set(RIDGELINE_PROBE ON CACHE STRING "Build the GPU microbenchmarks: ON (if there is an nvcc), OFF or REQUIRED")
 option(RIDGELINE_PORTABLE "Use no vector instructions in the reader" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -26,13 +25,6 @@ if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   add_compile_options(-ffp-contract=off) # so that every processor rounds alike
   add_compile_options(-Wno-psabi) # notes on changes since GCC 9
 endif()
-
-# Every target from here on gets it.
-add_library(old_glibc INTERFACE)
-if(RIDGELINE_OLD_GLIBC)
-  add_subdirectory(cmake/glibc)
-endif()
-link_libraries($<BUILD_INTERFACE:old_glibc>)
 
 # embed(FUNCTION ROOT FILE... [DEPENDS TARGET]) makes the library `FUNCTION`, which carries the files.
 function(embed function root)
@@ -127,4 +119,7 @@ target_link_libraries(fuzz PRIVATE ridgeline_core ${ARCHIVES} -fsanitize=fuzzer)
 if(RIDGELINE_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(tests/fakes)
+else()
+  add_subdirectory(tests/fakes EXCLUDE_FROM_ALL)
 endif()

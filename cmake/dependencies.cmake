@@ -1,10 +1,27 @@
-# Finds the libraries, and stops once, with the command that installs whatever is missing.
+# Finds the compiler and the libraries. If any are missing, it stops and says how to install them.
+function(stop problem packages)
+  message(FATAL_ERROR "${problem} On Debian or Ubuntu, run:\n  sudo apt-get install -y ${packages}\n"
+                      "With no root, build in the conda environment of environment.yml, or install a wheel.")
+endfunction()
+
+if(NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  find_program(ANY_COMPILER NAMES c++ g++ clang++ NO_CACHE)
+  if(NOT ANY_COMPILER)
+    stop("There is no C++ compiler." "g++ zlib1g-dev libzstd-dev libsqlite3-dev libfmt-dev libcli11-dev libtoml11-dev")
+  endif()
+endif()
+enable_language(CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  stop("This needs g++ 11 or later, which CXX can name, and found ${CMAKE_CXX_COMPILER_VERSION}." g++-11)
+endif()
+
 find_package(Threads REQUIRED)
 set(missing "")
 
+# Where the compiler looks comes first, so that one from conda takes its own libraries.
 function(require_header header package)
   string(MAKE_C_IDENTIFIER "${header}_DIR" variable)
-  find_path(${variable} ${header})
+  find_path(${variable} ${header} HINTS ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
   if(${variable})
     include_directories(SYSTEM ${${variable}})
   else()
@@ -25,11 +42,17 @@ if(RIDGELINE_TESTS)
 endif()
 if(missing)
   list(JOIN missing " " packages)
-  message(FATAL_ERROR "Libraries are missing. Run:\n  sudo apt-get install -y ${packages}")
+  stop("Libraries are missing." "${packages}")
+endif()
+
+if(EXISTS ${fmt_core_h_DIR}/fmt/base.h) # from release 11, where fmt/core.h is no longer enough
+  add_compile_definitions(FMT_HEADER_ONLY= FMT_DEPRECATED_HEAVY_CORE)
 endif()
 
 # Archives where there are any, so that the binary needs only glibc.
-find_library(ZLIB_ARCHIVE NAMES libz.a z REQUIRED)
-find_library(ZSTD_ARCHIVE NAMES libzstd.a zstd REQUIRED)
-find_library(SQLITE_ARCHIVE NAMES libsqlite3.a sqlite3 REQUIRED)
-set(ARCHIVES ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE} ${SQLITE_ARCHIVE})
+set(ARCHIVES "")
+foreach(name z zstd sqlite3)
+  find_library(${name}_ARCHIVE NAMES lib${name}.a ${name} NAMES_PER_DIR REQUIRED
+               HINTS ${CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES})
+  list(APPEND ARCHIVES ${${name}_ARCHIVE})
+endforeach()

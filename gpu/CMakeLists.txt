@@ -16,11 +16,16 @@ list(REMOVE_ITEM recipe_files recipes.cu)
 embed(recipe_sources ${recipes_root} ${recipe_files})
 
 find_program(NVCC nvcc PATHS /usr/local/cuda/bin)
-if(NVCC)
-  execute_process(COMMAND ${NVCC} --list-gpu-arch OUTPUT_VARIABLE known_architectures)
+if(RIDGELINE_PROBE AND NVCC)
+  # This fails if nvcc is too old for Hopper, or if the host's compiler is too new for nvcc.
+  execute_process(COMMAND ${NVCC} -arch=sm_90a -E -x cu /dev/null OUTPUT_QUIET RESULT_VARIABLE nvcc_status)
 endif()
-if(NOT RIDGELINE_PROBE OR NOT known_architectures MATCHES compute_90)
-  message(STATUS "Building without `ridgeline probe` and `recipes`, which need nvcc 12 or later")
+if(NOT nvcc_status EQUAL 0)
+  set(needs "`ridgeline probe` and `recipes`, which need nvcc 12 or later and a g++ that it accepts")
+  if(RIDGELINE_PROBE STREQUAL REQUIRED)
+    message(FATAL_ERROR "Cannot build ${needs}")
+  endif()
+  message(STATUS "Building without ${needs}")
   embed(probe_library ${CMAKE_CURRENT_BINARY_DIR})
   embed(recipes_library ${CMAKE_CURRENT_BINARY_DIR})
   return()
@@ -28,7 +33,7 @@ endif()
 
 set(nvcc_library ${NVCC} -std=c++17 -O3 --shared --expt-relaxed-constexpr -I${CMAKE_CURRENT_SOURCE_DIR}
                  -Xcompiler=-fPIC,-fvisibility=hidden,-static-libstdc++,-static-libgcc
-                 -Xlinker=-s,--exclude-libs,ALL $<TARGET_PROPERTY:old_glibc,INTERFACE_LINK_OPTIONS>)
+                 -Xlinker=-s,--exclude-libs,ALL)
 
 # Machine code for Ampere to Hopper, and PTX that the driver compiles for earlier and later GPUs.
 file(GLOB probe_sources CONFIGURE_DEPENDS probe/*.cu)
@@ -39,7 +44,7 @@ add_custom_command(
           -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80
           -gencode=arch=compute_89,code=[sm_89,compute_89] -gencode=arch=compute_90a,code=sm_90a
           ${probe_sources} -o libridgeline_probe.so
-  DEPENDS ${probe_sources} ${probe_headers} old_glibc
+  DEPENDS ${probe_sources} ${probe_headers}
   COMMAND_EXPAND_LISTS VERBATIM)
 add_custom_target(ridgeline_probe DEPENDS libridgeline_probe.so)
 embed(probe_library ${CMAKE_CURRENT_BINARY_DIR} libridgeline_probe.so DEPENDS ridgeline_probe)
@@ -51,7 +56,7 @@ add_custom_command(
   COMMAND ${nvcc_library} --extended-lambda
           -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90a,code=sm_90a
           ${recipes_root}/recipes.cu -o libridgeline_recipes.so
-  DEPENDS recipes/recipes.cu recipes/recipes.h ${recipe_files} ${probe_headers} old_glibc
+  DEPENDS recipes/recipes.cu recipes/recipes.h ${recipe_files} ${probe_headers}
   COMMAND_EXPAND_LISTS VERBATIM)
 add_custom_target(ridgeline_recipes DEPENDS libridgeline_recipes.so)
 embed(recipes_library ${CMAKE_CURRENT_BINARY_DIR} libridgeline_recipes.so DEPENDS ridgeline_recipes)

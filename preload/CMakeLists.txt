@@ -7,6 +7,8 @@ function(add_preloaded name)
   # Always optimised, since dlopen's stand-in must end in a jump.
   target_compile_options(${name} PRIVATE -O2 -fno-sanitize=all -fno-exceptions -fno-threadsafe-statics
                          -U_GLIBCXX_ASSERTIONS)
+  # Or the headers of glibc 2.32 and older would define `stat` too, inline.
+  target_compile_definitions(${name} PRIVATE __NO_INLINE__)
   target_link_options(${name} PRIVATE -s -fno-sanitize=all -static-libstdc++ -static-libgcc
                       LINKER:--gc-sections,--as-needed,--exclude-libs,ALL,-z,now)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
@@ -20,14 +22,3 @@ add_preloaded(ridgeline_overlay ${in_both} overlay.cpp)
 embed(preloaded_libraries ${CMAKE_CURRENT_BINARY_DIR} libridgeline_layer.so libridgeline_overlay.so
       DEPENDS ridgeline_layer)
 add_custom_command(OUTPUT preloaded_libraries.cpp APPEND DEPENDS ridgeline_overlay)
-
-if(RIDGELINE_TESTS)
-  foreach(program raw_calls static_calls)
-    add_executable(${program} ${PROJECT_SOURCE_DIR}/tests/fakes/raw_calls.cpp)
-    target_include_directories(${program} PRIVATE ${PROJECT_SOURCE_DIR}/src)
-    target_compile_options(${program} PRIVATE -fno-sanitize=all)
-    target_link_options(${program} PRIVATE -fno-sanitize=all)
-    set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  endforeach()
-  target_link_options(static_calls PRIVATE -static)
-endif()

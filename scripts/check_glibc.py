@@ -35,6 +35,7 @@ def unmet_needs(image: bytes) -> list[str]:
         text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     libraries = re.findall(r"\(NEEDED\).*\[(.+)\]", text)
     needs = [library for library in libraries if not PARTS_OF_GLIBC.fullmatch(library)]
+    needs += [f"the folder {path}" for path in re.findall(r"\(R(?:UN)?PATH\).*\[(.+)\]", text)]
     for version in filter(is_too_new, re.findall(r"Name: (\S+)  Flags: \w+  Version", text)):
         symbols = re.findall(rf"(\S+)@{re.escape(version)} ", text)
         needs.append(f"{version} ({', '.join(symbols)})")
@@ -50,7 +51,7 @@ def main(paths: list[str]) -> int:
             place = f"the library at byte {start} of {path}" if start else path
             faults += [f"{place} needs {need}" for need in unmet_needs(image)]
     if faults:
-        print(*faults, "Add what is missing to cmake/glibc.", sep="\n", file=sys.stderr)
+        print(*faults, sep="\n", file=sys.stderr)
     return 1 if faults else 0
 
 

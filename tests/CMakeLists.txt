@@ -16,12 +16,3 @@ gtest_discover_tests(unit_tests DISCOVERY_TIMEOUT 60 PROPERTIES ENVIRONMENT "RC_
 add_executable(describe ${PROJECT_SOURCE_DIR}/scripts/describe.cpp)
 target_compile_options(describe PRIVATE -O0)
 target_link_libraries(describe PRIVATE ridgeline_core ${ARCHIVES})
-
-# Stand-ins for NVIDIA's libraries, under their real names, for the tests in cli/.
-add_library(cupti SHARED fakes/cupti.cpp)
-add_library(nvidia-ml SHARED fakes/nvml.cpp)
-add_executable(cuda_job fakes/cuda_job.cpp)
-set_target_properties(cupti PROPERTIES SOVERSION 13)
-set_target_properties(nvidia-ml PROPERTIES SOVERSION 1)
-target_include_directories(cupti PUBLIC ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(cuda_job PRIVATE cupti ${CMAKE_DL_LIBS})

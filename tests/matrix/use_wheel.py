@@ -1,6 +1,6 @@
-"""Uses the package where PyTorch is not installed: use_wheel.py MACHINE COMMAND
+"""Uses an installed package, with no PyTorch: use_wheel.py COMMAND [GLIBC]
 
-It must be running on glibc 2.28 and MACHINE, and agree with COMMAND, the ridgeline of this host.
+It must agree with COMMAND, a ridgeline that this host can run, and be running on GLIBC.
 """
 
 import json
@@ -13,8 +13,9 @@ from pathlib import Path
 
 import ridgeline
 
-machine, command = sys.argv[1:]
-assert (platform.machine(), os.confstr("CS_GNU_LIBC_VERSION")) == (machine, "glibc 2.28")
+command, *wanted = sys.argv[1:]
+glibc = os.confstr("CS_GNU_LIBC_VERSION").removeprefix("glibc ")
+assert wanted in ([], [glibc]), glibc
 
 trace = Path(__file__).resolve().parents[2] / "examples/gpt2-train.json.zst"
 expected = json.loads(subprocess.check_output([command, "report", trace, "--json"]))
@@ -28,4 +29,4 @@ except ridgeline.Error as error:
     assert "it is not a trace" in str(error)
 else:
     sys.exit("This script was read as a trace.")
-print(f"The wheel works on {machine} with glibc 2.28.")
+print(f"It works in Python {platform.python_version()} on {platform.machine()}, glibc {glibc}.")

@@ -1,0 +1,10 @@
+# The toolchain of scripts/release, which gathers what it names and sets RELEASE_ROOT and RELEASE_ARCH.
+# Even x86-64 is a cross-build, so that nothing of the host's gets in.
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR $ENV{RELEASE_ARCH})
+set(CMAKE_CXX_COMPILER $ENV{RELEASE_ROOT}/tools/bin/${CMAKE_SYSTEM_PROCESSOR}-conda-linux-gnu-g++)
+set(CMAKE_LIBRARY_ARCHITECTURE ${CMAKE_SYSTEM_PROCESSOR}-linux-gnu)
+set(CMAKE_FIND_ROOT_PATH $ENV{RELEASE_ROOT}/${CMAKE_SYSTEM_PROCESSOR}/libraries)
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
+set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
