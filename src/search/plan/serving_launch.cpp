@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "base/io/json_writer.h"
 #include "base/numbers.h"
 #include "job/memory/fit.h"
 #include "machine/hardware/rates.h"
@@ -81,8 +82,8 @@ class ServerLaunch {
     line_.flag(fmt::format("--gpu-memory-utilization {:.2f}", used_mib / card_mib()));
     line_.flag("--enable-prefix-caching", request_.prefix_tokens > 0);
     line_.flag("--speculative-config " +
-                   shell_quoted(fmt::format(R"({{"model": "{}", "num_speculative_tokens": {:g}}})",
-                                            draft(), request_.draft_tokens)),
+                   shell_quoted(fmt::format(R"({{"model": {}, "num_speculative_tokens": {:g}}})",
+                                            json_quoted(draft()), request_.draft_tokens)),
                drafts());
     line_.flag(R"(--kv-transfer-config '{"kv_connector": "NixlConnector", "kv_role": "ROLE"}')",
                request_.prefills_apart);
@@ -138,12 +139,14 @@ class ServerLaunch {
     line_.setting(fmt::format("kv_cache_config: {{dtype: {}, free_gpu_memory_fraction: {:.2f}}}",
                               has_fp8_cache_ ? "fp8" : "auto",
                               share(cache_mib(), std::abs(free_mib))));
-    line_.setting(
-        fmt::format("speculative_config: {{decoding_type: {}, max_draft_len: {:g}, "
-                    "speculative_model_dir: \"{}\"}}",
-                    request_.draft_model ? "DraftTarget" : "Eagle", request_.draft_tokens, draft()),
-        drafts());
+    line_.setting(fmt::format("speculative_config: {{decoding_type: {}, max_draft_len: {:g}, "
+                              "speculative_model_dir: {}}}",
+                              request_.draft_model ? "DraftTarget" : "Eagle", request_.draft_tokens,
+                              json_quoted(draft())),
+                  drafts());
     line_.setting("cache_transceiver_config: {backend: DEFAULT}", request_.prefills_apart);
+    line_.note("add disable_overlap_scheduler: true to the file of a server that prefills",
+               request_.prefills_apart);
     line_.note("join the servers with trtllm-serve disaggregated", request_.prefills_apart);
   }
 
