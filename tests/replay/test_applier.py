@@ -81,8 +81,11 @@ for step in range(70_000):
     x = x.clamp(max=step + 0.5)
 time.sleep(0.3)
 assert not torch._C._dispatch_tls_is_dispatch_key_included("Fake")
-assert torch._C._is_multithreading_enabled()
+assert not torch._C._is_multithreading_enabled()  # or cuDNN would search again on that thread
 print(engine.tally().summary())
+engine.stop()
+time.sleep(0.01)
+assert torch._C._is_multithreading_enabled()
 """
     said = run(WITH_ENGINE + script).stdout
     assert "replayed 0% of 60,000 ops" in said
