@@ -98,6 +98,8 @@ class CudaDevice final : public Device {
 
   void upload(const Copy& copy) override { ring_for(id().index()).upload(copy); }
 
+  void wait() override { C10_CUDA_CHECK(cudaStreamSynchronize(nullptr)); }
+
   void mark() override {
     const c10::cuda::CUDAGuard guard(id());
     if (mark_ == nullptr) C10_CUDA_CHECK(cudaEventCreateWithFlags(&mark_, cudaEventDisableTiming));

@@ -48,6 +48,7 @@ class Device {
   /// These are never called on the CPU, and act on the default stream.
   /// From the host's memory, with any alignment. It has been read when this returns.
   virtual void upload(const Copy& /*copy*/) {}
+  virtual void wait() {}
   virtual void mark() {}
   virtual void wait_for_mark() {}
 

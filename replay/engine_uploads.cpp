@@ -24,17 +24,17 @@ bool Engine::may_upload(c10::Device device, const at::Tensor& tensor, c10::Scala
 }
 
 at::Tensor Engine::upload_now(const at::Tensor& tensor, c10::ScalarType dtype, bool blocks) {
-  const Turn turn = take_turn();
   Device& device = *stretch_->device();
   // Such work may be writing to the host's memory, or reading it, and the job counts on this wait.
+  // It may also need another thread to go on, so the turn is not held meanwhile.
   if (blocks && !is_only_aten_in_flight()) {
-    const uint64_t outside_calls = count_outside_calls();
-    settle_in_turn();
-    wait_.owe();
+    settle();
+    note_wait();
+    const OwnWork own;
     const GilRelease released;
-    wait_.pay(device);
-    note_wait_after(outside_calls);
+    device.wait();
   }
+  const Turn turn = take_turn();
   at::Tensor uploaded = upload(tensor, dtype, device);
   if (blocks) wait_.owe();
   return uploaded;

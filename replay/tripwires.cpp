@@ -32,7 +32,7 @@ void at_copy(const uintptr_t* arguments) {
 
 void at_stream_sync(const uintptr_t* arguments) {
   at_barrier(arguments);
-  if (arguments[0] == 0 && !Turn::is_taken()) note_wait_after(count_outside_calls());
+  if (arguments[0] == 0 && !Turn::is_taken()) note_wait();
 }
 
 void at_stream_wait(const uintptr_t* arguments) {
@@ -167,11 +167,9 @@ bool have_streams_met() { return has_stream_waited; }
 
 bool is_only_aten_in_flight() { return outside_calls_at_wait == outside_calls_made; }
 
-uint64_t count_outside_calls() { return outside_calls_made; }
-
 void note_outside_call() { ++outside_calls_made; }
 
-void note_wait_after(uint64_t outside_calls) { outside_calls_at_wait = outside_calls; }
+void note_wait() { outside_calls_at_wait = outside_calls_made; }
 
 BarrierWatch::BarrierWatch() : barriers_before_(barriers_met) {}
 

@@ -35,11 +35,10 @@ bool have_streams_met();
 /// Whether all work since this thread last waited for the default stream has been launches by
 /// ATen's ops on it. Then nothing in flight touches the host's memory, or is awaited anywhere else.
 bool is_only_aten_in_flight();
-/// Of all others, on any thread.
-uint64_t count_outside_calls();
+/// Any other work, on any thread.
 void note_outside_call();
-/// This thread has waited for the default stream, after so many.
-void note_wait_after(uint64_t outside_calls);
+/// This thread is about to wait for the default stream.
+void note_wait();
 
 /// The handler for a call that cannot be part of a graph.
 void at_barrier(const uintptr_t* arguments);

@@ -2,8 +2,6 @@
 
 #include <ATen/ExpandUtils.h>
 
-#include "allocations.h"
-
 namespace ridgeline::replay {
 
 bool is_uploadable(const at::Tensor& tensor, c10::ScalarType dtype, int64_t max_bytes) {
@@ -17,7 +15,10 @@ at::Tensor upload(const at::Tensor& tensor, c10::ScalarType dtype, Device& devic
   const at::Tensor dense =
       is_ready ? tensor : tensor.to(dtype, /*non_blocking=*/false, /*copy=*/true);
   const Layout layout = Layout::of(dense);
-  const c10::Storage storage = new_storage(layout.data_bytes());
+  // Not by `new_storage`, so that the engine makes room if memory is short.
+  const c10::Storage storage(c10::Storage::use_byte_size_t(),
+                             static_cast<size_t>(layout.data_bytes()), &backend::allocator(),
+                             /*resizable=*/true);
   device.upload({address_of(dense), address_of(storage), layout.data_bytes()});
   return layout.over(storage, 0);
 }

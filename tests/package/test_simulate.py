@@ -497,3 +497,22 @@ def test_what_cannot_be_simulated_is_refused_with_the_reason(tmp_path, script, r
 def test_unusable_flags_are_refused_before_the_job_starts(tmp_path, flags, message):
     done = run(tmp_path, "--simulate", *flags, "--", "echo", "started")
     assert done.returncode == 2 and message in done.stderr and not done.stdout
+
+
+@pytest.mark.slow
+def test_a_bf16_model_with_fp32_adapters_is_not_told_to_use_bf16(tmp_path):
+    script = """
+frozen = nn.Linear(4096, 4096, bias=False).cuda().bfloat16().requires_grad_(False)
+adapters = [nn.Sequential(nn.Linear(4096, 8), nn.Linear(8, 4096)).cuda() for _ in range(4)]
+optimizer = torch.optim.AdamW(nn.ModuleList(adapters).parameters())
+for _ in range(100):
+    x = torch.ones(512, 4096, device="cuda", dtype=torch.bfloat16)
+    with torch.autocast("cuda", torch.bfloat16):
+        for adapter in adapters:
+            x = frozen(x) + adapter(x)
+    x.sum().backward()
+    optimizer.step()
+"""
+    assert simulate(tmp_path, script).returncode == 0
+    result = ridgeline.whatif(tmp_path / "out", apply="bf16")
+    assert [fix.id for fix in result.declined] == ["bf16"]
