@@ -314,6 +314,39 @@ class Simulation:
 
 
 @dataclass(frozen=True)
+class AutoFix:
+    id: str
+    kept: bool
+    speedup: float | None
+
+
+@dataclass(frozen=True)
+class AutoPhase:
+    name: str
+    steps: float
+    seconds: float
+    speedup: float | None
+    fixes: list[AutoFix]
+
+
+@dataclass(frozen=True)
+class AutoSetback:
+    id: str
+    failed: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class AutoRun:
+    applied: list[str]
+    saved_s: float | None
+    audit_s: float
+    limit: str | None
+    phases: list[AutoPhase]
+    setbacks: list[AutoSetback]
+
+
+@dataclass(frozen=True)
 class Serving:
     engine: str
     time_to_first_token_ms: float | None
@@ -530,6 +563,7 @@ class Report(Result):
     memory: Memory
     out_of_memory: OutOfMemory | None
     simulation: Simulation | None
+    auto: AutoRun | None
     serving: Serving | None
     power: Power | None
     warnings: list[Note]

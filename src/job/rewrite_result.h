@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "job/basis.h"
+#include "job/how_to.h"
 
 namespace ridgeline {
 
@@ -19,7 +20,7 @@ struct RewriteResult {
 
   Status status = Status::kNothingToDo;
   std::string text;  // if applied, the evidence
-  std::string how;   // the lines that a user changes
+  HowTo how;         // the lines that a user changes
   std::string assumption;
   /// Whether results may get worse, not just differ in rounding.
   bool is_lossy = false;
@@ -36,7 +37,7 @@ struct RewriteResult {
 inline RewriteResult nothing_to_do(std::string why) {
   return {RewriteResult::Status::kNothingToDo, std::move(why)};
 }
-inline RewriteResult applied(std::string evidence, std::string how, std::string assumption = "") {
+inline RewriteResult applied(std::string evidence, HowTo how, std::string assumption = "") {
   return {RewriteResult::Status::kApplied, std::move(evidence), std::move(how),
           std::move(assumption)};
 }

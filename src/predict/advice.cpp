@@ -31,13 +31,14 @@ Advice describe_fix(const Fix& fix, const RewriteResult& outcome) {
   const char* numerics = outcome.is_lossy ? "lossy" : fix.changes_numerics() ? "rounding" : "same";
   return {std::string(fix.id),
           outcome.text,
-          outcome.how,
+          outcome.how.text,
           numerics,
           outcome.assumption,
           std::string(fix.recipe),
           name_of(outcome.basis),
           outcome.place,
-          std::string(outcome.applier_declines)};
+          std::string(outcome.applier_declines),
+          outcome.how.tag};
 }
 
 void rank_fixes(Report& report) {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <cstdlib>
 
 #include "base/text.h"
 #include "base/units.h"
@@ -147,6 +148,18 @@ MemoryRemedy describe_remedy(const MemoryProblem& problem, const MemoryChange& c
   }
   return {join(ids, ","), peak_mib, costs.empty() ? "nothing" : join(costs, ", and "),
           join(lines, "\n")};
+}
+
+AdviceTag tag_of_remedy(std::string_view id, bool is_sharded) {
+  constexpr std::string_view kAccumulation = "grad-accumulation=";
+  if (id.starts_with(kAccumulation))
+    return {AdviceKind::kAccumulateGradients,
+            std::strtod(std::string(id.substr(kAccumulation.size())).c_str(), nullptr)};
+  if (id == "more-gpus" && !is_sharded) return {AdviceKind::kShard};
+  if (id == "bf16") return {AdviceKind::kBf16Weights};
+  if (id == "fused-optimizer") return {AdviceKind::kFusedAdamW};
+  if (id == "checkpointing") return {AdviceKind::kCheckpointActivations};
+  return {};
 }
 
 std::vector<MemoryRemedy> find_remedies(const MemoryProblem& problem,

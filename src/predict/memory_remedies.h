@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "ridgeline/results/advice_kind.h"
 #include "ridgeline/results/memory.h"
 
 namespace ridgeline {
@@ -31,6 +32,9 @@ struct MemoryProblem {
 
 MemoryRemedy describe_remedy(const MemoryProblem& problem, const MemoryChange& change,
                              double peak_mib);
+
+/// For one of the ids in a remedy's, such as "grad-accumulation=4". Recordings store only those.
+AdviceTag tag_of_remedy(std::string_view id, bool is_sharded);
 
 /// The peak in MiB. Nothing if the change does not apply to the job, or leaves it too large.
 using EstimatePeak = std::function<std::optional<double>(const MemoryChange&)>;

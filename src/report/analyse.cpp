@@ -156,6 +156,7 @@ Report analyse_steps(const Workload& workload, const AnalysisOptions& options, b
 Report analyse(const Workload& workload, const AnalysisOptions& options) {
   Report report = analyse_steps(workload, options, true);
   if (!workload.served.list.empty()) describe_serving(workload, options, report);
+  if (workload.timeline.auto_run) report.auto_run = *workload.timeline.auto_run;
   reword_for_framework(workload, report);
   return report;
 }

@@ -15,6 +15,7 @@
 #include "job/ops/kernel_names.h"
 #include "machine/hardware/catalogue.h"
 #include "report/diagnoses/gpu_faults.h"
+#include "report/framework_advice.h"
 #include "report/kernel_rules/utilisation.h"
 #include "report/kernels.h"
 #include "report/logs.h"
@@ -101,7 +102,10 @@ void AuxiliaryInputs::add(const Timeline& file) {
         {"skipped-file", 1,
          "Skipped " + file.path + ": a report has one memory snapshot. Give it alone."});
   if (!snapshot_) snapshot_ = file.snapshot;
-  if (file.crash && !crash_) crash_ = explain_crash(*file.crash);
+  if (file.crash && !crash_) {
+    crash_ = explain_crash(*file.crash);
+    reword_for_framework(*file.crash, *crash_);
+  }
   for (const Severity severity : {Severity::kLost, Severity::kRepaired}) {
     for (const Note& warning : reading_warnings(file, severity))
       warnings_.push_back({warning.id, warning.count, file.path + ": " + warning.message});

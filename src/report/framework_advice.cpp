@@ -1,8 +1,12 @@
 #include "report/framework_advice.h"
 
+#include <fmt/core.h>
+
 #include <array>
 
 #include "base/text.h"
+#include "decode/timeline/whole_run.h"
+#include "predict/memory_remedies.h"
 
 namespace ridgeline {
 namespace {
@@ -32,103 +36,115 @@ Framework framework_of(const Workload& workload) {
 
 struct Rewording {
   Framework framework;
-  std::string_view clue;  // in the advice that it replaces
-  std::string_view how;   // where $ is the number after the clue
+  AdviceKind kind;
+  std::string_view code;      // for a fix or a remedy; it is formatted with the tag's amount
+  std::string_view sentence;  // for a cause
 };
 
 // clang-format off
-constexpr std::array kRewordings{
-    Rewording{Framework::kTrainer, "num_workers=2 * current", "TrainingArguments(dataloader_num_workers=2 * current, dataloader_persistent_workers=True)"},
-    Rewording{Framework::kTrainer, "DataLoader(..., num_workers=", "TrainingArguments(dataloader_num_workers=$, dataloader_persistent_workers=True)"},
-    Rewording{Framework::kTrainer, "Give the DataLoader workers", "Give the loader workers, with dataloader_num_workers."},
-    Rewording{Framework::kTrainer, "Raise the DataLoader's", "Raise dataloader_num_workers, or make each sample cheaper to load."},
-    Rewording{Framework::kTrainer, "Keep them with DataLoader", "Keep them with dataloader_persistent_workers=True."},
-    Rewording{Framework::kTrainer, "DataLoader(..., pin_memory=True)", "TrainingArguments(dataloader_pin_memory=True, accelerator_config={\"non_blocking\": True})"},
-    Rewording{Framework::kTrainer, "Copy from pinned memory", "Set dataloader_pin_memory=True, and accelerator_config={\"non_blocking\": True}."},
-    Rewording{Framework::kTrainer, "with torch.autocast(\"cuda\", torch.bfloat16)", "TrainingArguments(bf16=True)"},
-    Rewording{Framework::kTrainer, "with torch.autocast(\"cuda\", torch.float16)", "TrainingArguments(fp16=True)"},
-    Rewording{Framework::kTrainer, "model.to(torch.bfloat16)", "from_pretrained(..., dtype=torch.bfloat16)"},
-    Rewording{Framework::kTrainer, "set_float32_matmul_precision", "TrainingArguments(tf32=True)"},
-    Rewording{Framework::kTrainer, "torch.optim.AdamW(", "TrainingArguments(optim=\"adamw_torch_fused\")"},
-    Rewording{Framework::kTrainer, "pass fused=True", "TrainingArguments(optim=\"adamw_torch_fused\")"},
-    Rewording{Framework::kTrainer, "model = torch.compile(model)", "TrainingArguments(torch_compile=True)"},
-    Rewording{Framework::kTrainer, "torch.cuda.CUDAGraph()", "TrainingArguments(torch_compile_mode=\"reduce-overhead\")  # with batches padded to one length"},
-    Rewording{Framework::kTrainer, "capture a CUDA graph, compile", "Launch fewer and larger kernels: set torch_compile=True, or raise per_device_train_batch_size."},
-    Rewording{Framework::kTrainer, "F.scaled_dot_product_attention(q, k, v)", "from_pretrained(..., attn_implementation=\"sdpa\")"},
-    Rewording{Framework::kTrainer, "gradient_checkpointing_enable", "TrainingArguments(gradient_checkpointing=True)"},
-    Rewording{Framework::kTrainer, "gradient_checkpointing_disable", "TrainingArguments(gradient_checkpointing=False)"},
-    Rewording{Framework::kTrainer, "batch.chunk(", "# multiply gradient_accumulation_steps by $, and divide per_device_train_batch_size by it"},
-    Rewording{Framework::kTrainer, "optimizer.step() after every ", "# multiply gradient_accumulation_steps by $, and divide per_device_train_batch_size by it"},
-    Rewording{Framework::kTrainer, "DistributedDataParallel(model, bucket_cap_mb=", "TrainingArguments(ddp_bucket_cap_mb=$)"},
-    Rewording{Framework::kTrainer, "fully_shard(layer)", "TrainingArguments(fsdp=\"full_shard auto_wrap\")  # or train fewer weights, as LoRA does"},
-    Rewording{Framework::kTrainer, "total += loss.detach()", "TrainingArguments(logging_nan_inf_filter=False)  # Trainer's own wait; one in the model needs an edit there"},
-    Rewording{Framework::kTrainer, "Keep results on the GPU", "Set logging_nan_inf_filter=False, and raise logging_steps. A wait in the model needs an edit there."},
-    Rewording{Framework::kTrainer, "Save less often", "Raise save_steps, or set save_only_model=True."},
-    Rewording{Framework::kTrainer, "Evaluate less often", "Raise eval_steps or per_device_eval_batch_size, or evaluate on fewer samples."},
-    Rewording{Framework::kTrainer, "empty_cache() out of the loop", "Leave out torch_empty_cache_steps, and any callback that empties the cache."},
+constexpr auto kRewordings = std::to_array<Rewording>({
+    {Framework::kTrainer, AdviceKind::kAddWorkers, "TrainingArguments(dataloader_num_workers={:g}, dataloader_persistent_workers=True)", "Give the loader workers, with dataloader_num_workers."},
+    {Framework::kTrainer, AdviceKind::kDoubleWorkers, "TrainingArguments(dataloader_num_workers=2 * current, dataloader_persistent_workers=True)"},
+    {Framework::kTrainer, AdviceKind::kMoreWorkers, "", "Raise dataloader_num_workers, or make each sample cheaper to load."},
+    {Framework::kTrainer, AdviceKind::kKeepWorkers, "", "Keep them with dataloader_persistent_workers=True."},
+    {Framework::kTrainer, AdviceKind::kPinMemory, "TrainingArguments(dataloader_pin_memory=True, accelerator_config={{\"non_blocking\": True}})", "Set dataloader_pin_memory=True, and accelerator_config={\"non_blocking\": True}."},
+    {Framework::kTrainer, AdviceKind::kAutocastBf16, "TrainingArguments(bf16=True)"},
+    {Framework::kTrainer, AdviceKind::kAutocastFp16, "TrainingArguments(fp16=True)"},
+    {Framework::kTrainer, AdviceKind::kBf16Weights, "from_pretrained(..., dtype=torch.bfloat16)"},
+    {Framework::kTrainer, AdviceKind::kTf32, "TrainingArguments(tf32=True)"},
+    {Framework::kTrainer, AdviceKind::kFusedAdamW, "TrainingArguments(optim=\"adamw_torch_fused\")"},
+    {Framework::kTrainer, AdviceKind::kCompile, "TrainingArguments(torch_compile=True)"},
+    {Framework::kTrainer, AdviceKind::kCaptureGraph, "TrainingArguments(torch_compile_mode=\"reduce-overhead\")  # with batches padded to one length"},
+    {Framework::kTrainer, AdviceKind::kLaunchLess, "", "Launch fewer and larger kernels: set torch_compile=True, or raise per_device_train_batch_size."},
+    {Framework::kTrainer, AdviceKind::kFusedAttention, "from_pretrained(..., attn_implementation=\"sdpa\")"},
+    {Framework::kTrainer, AdviceKind::kCheckpointActivations, "TrainingArguments(gradient_checkpointing=True)"},
+    {Framework::kTrainer, AdviceKind::kNoCheckpointing, "TrainingArguments(gradient_checkpointing=False)"},
+    {Framework::kTrainer, AdviceKind::kAccumulateGradients, "# multiply gradient_accumulation_steps by {:g}, and divide per_device_train_batch_size by it"},
+    {Framework::kTrainer, AdviceKind::kBucketSize, "TrainingArguments(ddp_bucket_cap_mb={:g})"},
+    {Framework::kTrainer, AdviceKind::kShard, "TrainingArguments(fsdp=\"full_shard auto_wrap\")  # or train fewer weights, as LoRA does"},
+    {Framework::kTrainer, AdviceKind::kKeepResultsOnGpu, "TrainingArguments(logging_nan_inf_filter=False)  # Trainer's own sync; one in the model needs an edit there", "Set logging_nan_inf_filter=False, and raise logging_steps. A sync in the model needs an edit there."},
+    {Framework::kTrainer, AdviceKind::kSaveLess, "", "Raise save_steps, or set save_only_model=True."},
+    {Framework::kTrainer, AdviceKind::kEvaluateLess, "", "Raise eval_steps or per_device_eval_batch_size, or evaluate on fewer samples."},
+    {Framework::kTrainer, AdviceKind::kKeepCache, "# remove torch_empty_cache_steps, and any callback that empties the cache", "Remove torch_empty_cache_steps, and any callback that empties the cache."},
 
-    Rewording{Framework::kLightning, "with torch.autocast(\"cuda\", torch.bfloat16)", "Trainer(precision=\"bf16-mixed\")"},
-    Rewording{Framework::kLightning, "with torch.autocast(\"cuda\", torch.float16)", "Trainer(precision=\"16-mixed\")"},
-    Rewording{Framework::kLightning, "model.to(torch.bfloat16)", "Trainer(precision=\"bf16-true\")"},
-    Rewording{Framework::kLightning, "DataLoader(..., pin_memory=True)", "DataLoader(..., pin_memory=True)  # Lightning then copies with no wait"},
-    Rewording{Framework::kLightning, "torch.cuda.CUDAGraph()", "model = torch.compile(model, mode=\"reduce-overhead\")  # before fit"},
-    Rewording{Framework::kLightning, "cudnn.benchmark = False", "Trainer(benchmark=False)"},
-    Rewording{Framework::kLightning, "batch.chunk(", "# multiply Trainer's accumulate_grad_batches by $, and divide the loader's batch_size by it"},
-    Rewording{Framework::kLightning, "optimizer.step() after every ", "# multiply Trainer's accumulate_grad_batches by $, and divide the loader's batch_size by it"},
-    Rewording{Framework::kLightning, "DistributedDataParallel(model, bucket_cap_mb=", "Trainer(strategy=DDPStrategy(bucket_cap_mb=$))"},
-    Rewording{Framework::kLightning, "fully_shard(layer)", "Trainer(strategy=\"fsdp\")  # or train fewer weights, as LoRA does"},
-    Rewording{Framework::kLightning, "total += loss.detach()", "self.log(\"loss\", loss)  # a tensor, and not .item(); prog_bar=True reads it in each step"},
-    Rewording{Framework::kLightning, "Evaluate less often", "Raise Trainer's val_check_interval, or lower its limit_val_batches."},
-    Rewording{Framework::kLightning, "Save less often", "Raise ModelCheckpoint's every_n_train_steps, or give Trainer the plugin AsyncCheckpointIO."},
+    {Framework::kLightning, AdviceKind::kAutocastBf16, "Trainer(precision=\"bf16-mixed\")"},
+    {Framework::kLightning, AdviceKind::kAutocastFp16, "Trainer(precision=\"16-mixed\")"},
+    {Framework::kLightning, AdviceKind::kBf16Weights, "Trainer(precision=\"bf16-true\")"},
+    {Framework::kLightning, AdviceKind::kPinMemory, "DataLoader(..., pin_memory=True)  # Lightning then copies without blocking"},
+    {Framework::kLightning, AdviceKind::kCaptureGraph, "model = torch.compile(model, mode=\"reduce-overhead\")  # before fit"},
+    {Framework::kLightning, AdviceKind::kNoCudnnSearch, "Trainer(benchmark=False)", "Set Trainer's benchmark=False, or keep the shapes fixed."},
+    {Framework::kLightning, AdviceKind::kAccumulateGradients, "# multiply Trainer's accumulate_grad_batches by {:g}, and divide the loader's batch_size by it"},
+    {Framework::kLightning, AdviceKind::kBucketSize, "Trainer(strategy=DDPStrategy(bucket_cap_mb={:g}))"},
+    {Framework::kLightning, AdviceKind::kShard, "Trainer(strategy=\"fsdp\")  # or train fewer weights, as LoRA does"},
+    {Framework::kLightning, AdviceKind::kKeepResultsOnGpu, "self.log(\"loss\", loss)  # a tensor, and not .item(); prog_bar=True reads it in each step"},
+    {Framework::kLightning, AdviceKind::kEvaluateLess, "", "Raise Trainer's val_check_interval, or lower its limit_val_batches."},
+    {Framework::kLightning, AdviceKind::kSaveLess, "", "Raise ModelCheckpoint's every_n_train_steps, or give Trainer the plugin AsyncCheckpointIO."},
 
-    Rewording{Framework::kAccelerate, "with torch.autocast(\"cuda\", torch.bfloat16)", "Accelerator(mixed_precision=\"bf16\")"},
-    Rewording{Framework::kAccelerate, "with torch.autocast(\"cuda\", torch.float16)", "Accelerator(mixed_precision=\"fp16\")"},
-    Rewording{Framework::kAccelerate, "DataLoader(..., pin_memory=True)", "DataLoader(..., pin_memory=True)\nAccelerator(dataloader_config=DataLoaderConfiguration(non_blocking=True))"},
-    Rewording{Framework::kAccelerate, "model = torch.compile(model)", "Accelerator(dynamo_backend=\"inductor\")"},
-    Rewording{Framework::kAccelerate, "batch.chunk(", "Accelerator(gradient_accumulation_steps=$)  # under accelerator.accumulate(model), with a batch that much smaller"},
-    Rewording{Framework::kAccelerate, "DistributedDataParallel(model, bucket_cap_mb=", "Accelerator(kwargs_handlers=[DistributedDataParallelKwargs(bucket_cap_mb=$)])"},
-    Rewording{Framework::kAccelerate, "with model.no_sync()", "Run each forward and backward pass under `with accelerator.accumulate(model):`."},
+    {Framework::kAccelerate, AdviceKind::kAutocastBf16, "Accelerator(mixed_precision=\"bf16\")"},
+    {Framework::kAccelerate, AdviceKind::kAutocastFp16, "Accelerator(mixed_precision=\"fp16\")"},
+    {Framework::kAccelerate, AdviceKind::kPinMemory, "DataLoader(..., pin_memory=True)\nAccelerator(dataloader_config=DataLoaderConfiguration(non_blocking=True))"},
+    {Framework::kAccelerate, AdviceKind::kCompile, "Accelerator(dynamo_backend=\"inductor\")"},
+    {Framework::kAccelerate, AdviceKind::kAccumulateGradients, "Accelerator(gradient_accumulation_steps={:g})  # under accelerator.accumulate(model), with a batch that much smaller"},
+    {Framework::kAccelerate, AdviceKind::kBucketSize, "Accelerator(kwargs_handlers=[DistributedDataParallelKwargs(bucket_cap_mb={:g})])"},
+    {Framework::kAccelerate, AdviceKind::kSkipReductions, "", "Run each forward and backward pass under `with accelerator.accumulate(model):`."},
 
-    Rewording{Framework::kServer, "in loader workers", "This is the engine's own work between steps. Overlap it with the GPU's, as asynchronous scheduling does, or serve more requests at once."},
-};
+    {Framework::kServer, AdviceKind::kMoveHostWork, "", "This is the engine's own work between steps. Overlap it with the GPU's, as asynchronous scheduling does, or serve more requests at once."},
+});
 // clang-format on
 
-void reword(Framework framework, std::string& how) {
-  for (const Rewording& row : kRewordings) {
-    const size_t found = row.framework == framework ? how.find(row.clue) : std::string::npos;
-    if (found == std::string::npos) continue;
-    const std::string rest = how.substr(found + row.clue.size());
-    how = row.how;
-    if (const size_t mark = how.find('$'); mark != std::string::npos)
-      how.replace(mark, 1, rest.substr(0, rest.find_first_not_of("0123456789.")));
-    return;
-  }
+Rewording rewording_of(Framework framework, AdviceKind kind) {
+  const auto* row = std::ranges::find_if(kRewordings, [&](const Rewording& one) {
+    return one.framework == framework && one.kind == kind;
+  });
+  return row == kRewordings.end() ? Rewording{} : *row;
 }
 
-template <typename List>
-void reword_each(Framework framework, List& list) {
-  for (auto& advice : list) reword(framework, advice.how);
+void reword_code(Framework framework, AdviceTag tag, std::string& how) {
+  const std::string_view code = rewording_of(framework, tag.kind).code;
+  if (!code.empty()) how = fmt::format(fmt::runtime(code), tag.amount);
+}
+
+template <typename Fixes>
+void reword_fixes(Framework framework, Fixes& fixes) {
+  for (Advice& fix : fixes) reword_code(framework, fix.tag, fix.how);
+}
+
+/// A remedy has one line for each of its ids.
+void reword_remedies(Framework framework, bool is_sharded, std::vector<MemoryRemedy>& remedies) {
+  for (MemoryRemedy& remedy : remedies) {
+    const std::vector<std::string_view> ids = split(remedy.id, ',');
+    std::vector<std::string> lines;
+    for (const std::string_view line : split(remedy.how, '\n')) lines.emplace_back(line);
+    for (size_t i = 0; i < std::min(ids.size(), lines.size()); ++i)
+      reword_code(framework, tag_of_remedy(ids[i], is_sharded), lines[i]);
+    remedy.how = join(lines, "\n");
+  }
 }
 
 }  // namespace
 
 void reword_for_framework(const Workload& workload, Report& report) {
   const Framework framework = framework_of(workload);
-  reword_each(framework, report.fixes);
-  reword_each(framework, report.not_worth_it);
-  reword_each(framework, report.diagnoses);
-  if (report.combination) reword_each(framework, report.combination->fixes);
-  if (!report.simulation) return;
-  for (MemoryRemedy& remedy : report.simulation->remedies) {
-    std::vector<std::string> parts;  // one on each line
-    for (const std::string_view part : split(remedy.how, '\n'))
-      reword(framework, parts.emplace_back(part));
-    remedy.how = join(parts, "\n");
+  reword_fixes(framework, report.fixes);
+  reword_fixes(framework, report.not_worth_it);
+  if (report.combination) reword_fixes(framework, report.combination->fixes);
+  for (Diagnosis& cause : report.diagnoses) {
+    const std::string_view sentence = rewording_of(framework, cause.tag.kind).sentence;
+    if (!sentence.empty()) cause.how = sentence;
   }
+  const std::shared_ptr<const WholeRun>& run = workload.timeline.whole_run;
+  if (report.simulation)
+    reword_remedies(framework, run && run->is_sharded, report.simulation->remedies);
 }
 
 void reword_for_framework(const Workload& workload, WhatIf& whatif) {
-  reword_each(framework_of(workload), whatif.applied);
+  reword_fixes(framework_of(workload), whatif.applied);
+}
+
+void reword_for_framework(const MemoryCrash& crash, OutOfMemory& explained) {
+  Framework framework = Framework::kNone;
+  for (const std::string& file : crash.files) framework = std::max(framework, framework_in(file));
+  reword_remedies(framework, false, explained.remedies);
 }
 
 }  // namespace ridgeline

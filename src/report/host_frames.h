@@ -10,7 +10,12 @@ namespace ridgeline {
 
 inline constexpr size_t kMaxFrames = 7;
 
-/// What an op runs inside, outermost first: its pass, annotations and modules, and then its line.
-std::vector<std::string> frames_around(const Op& op, bool trains, const Timeline& timeline);
+std::string_view phase_of(Pass pass);
+/// Loading, uploading and the job's own work belong to no pass, whichever their op is in.
+std::string_view phase_of(const Op& op, const Action& action);
+
+/// What an action runs inside, outermost first: its phase, annotations, modules and line.
+std::vector<std::string> frames_around(const Op& op, const Action& action, bool trains,
+                                       const Timeline& timeline);
 
 }  // namespace ridgeline

@@ -6,6 +6,7 @@
 
 #include "frontends/trace/frame_stacks.h"
 #include "frontends/trace/run_profile_fit.h"
+#include "report/host_frames.h"
 
 namespace ridgeline {
 namespace {
@@ -19,18 +20,12 @@ constexpr double kMinListed = 0.002;  // of the step
 
 using PhaseTimes = std::map<std::string_view, double>;
 
-std::string_view phase_of(Pass pass) { return kPhases[1 + static_cast<size_t>(pass)]; }
-
 PhaseTimes phases_on_critical_path(const Job& job, const Replay& replay) {
   PhaseTimes ms;
   for (const Schedule::Link& link : replay.schedule().critical_path()) {
     const Node& node = replay.graph()[link.node];
-    const bool is_input = node.lane == Lane::kLoaderWorkers ||
-                          node.action->kind == Action::Kind::kLoad || node.op->uploads();
-    const bool is_other = !is_input && node.action->kind == Action::Kind::kOwnWork;
-    ms[is_input   ? "input"
-       : is_other ? "other"
-                  : phase_of(node.op->pass)] += link.time_ns / kNsPerMs;
+    ms[node.lane == Lane::kLoaderWorkers ? "input" : phase_of(*node.op, *node.action)] +=
+        link.time_ns / kNsPerMs;
   }
   ms["other"] += job.program.paused_ns() / kNsPerMs;
   return ms;
@@ -180,7 +175,7 @@ void describe_host(const Workload& workload, const Job& job, const Replay& repla
 
   const double total_ms = sum_over(phase_ms, [](auto& entry) { return entry.second; });
   for (const std::string_view name : kPhases) {
-    const auto* pass = std::ranges::find(kPasses, name, phase_of);
+    const auto* pass = std::ranges::find(kPasses, name, [](Pass one) { return phase_of(one); });
     const GpuShare kernels = pass == kPasses.end() ? GpuShare() : gpu.in_pass(*pass);
     if (phase_ms[name] > 0 || kernels.gpu_ms > 0)
       report.phases.push_back(

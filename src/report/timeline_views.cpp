@@ -25,35 +25,6 @@ constexpr size_t kMaxName = 120;
 constexpr size_t kMaxSamples = 600;
 constexpr double kFarAhead = 0.1;  // of a step
 
-constexpr std::array<std::string_view, 5> kResourceNames{"compute", "memory", "other",
-                                                         "communication", "transfer"};
-
-/// Joins neighbours into runs, each named after its longest event, until there are few enough.
-void coarsen(std::vector<ViewSlice>& slices, size_t most) {
-  if (slices.size() <= most) return;
-  const double width_ns =
-      2 * (slices.back().end_ns - slices.front().start_ns) / static_cast<double>(most);
-  std::vector<ViewSlice> runs;
-  double longest_ns = 0;
-  for (const ViewSlice& slice : slices) {
-    if (runs.empty() || slice.end_ns - runs.back().start_ns > width_ns) {
-      runs.push_back(slice);
-      longest_ns = slice.busy_ns;
-      continue;
-    }
-    ViewSlice& run = runs.back();
-    run.end_ns = std::max(run.end_ns, slice.end_ns);
-    run.is_critical |= slice.is_critical;
-    run.busy_ns += slice.busy_ns;
-    ++run.events;
-    if (slice.busy_ns <= longest_ns) continue;
-    longest_ns = slice.busy_ns;
-    std::tie(run.name, run.kind, run.op) = std::tuple(slice.name, slice.kind, slice.op);
-  }
-  runs.resize(std::min(runs.size(), most + 1));
-  slices = std::move(runs);
-}
-
 class ViewBuilder {
  public:
   ViewBuilder(const Program& program, const Replay& replay, StringTable& names)
@@ -116,8 +87,7 @@ class ViewBuilder {
 
   ViewSlice slice(double start_ns, double end_ns, std::string_view name, std::string_view kind,
                   bool is_critical, const Op* op = nullptr) {
-    const StringId id =
-        names_.intern(names_.size() < kMaxNames ? name.substr(0, kMaxName) : "(one of many)");
+    const StringId id = intern_for_view(name, names_);
     return {start_ns,    end_ns,        id, names_.intern(kind),
             is_critical, number_of(op), 1,  end_ns - start_ns};
   }
@@ -133,8 +103,9 @@ class ViewBuilder {
     std::vector<ViewLane> lanes;
     std::vector<std::string> open;
     for (const ViewSlice& inner : host.slices) {
+      const Op& op = program_.ops[inner.op - 1];
       const std::vector<std::string> frames =
-          frames_around(program_.ops[inner.op - 1], trains, timeline);
+          frames_around(op, op.actions[inner.action], trains, timeline);
       const auto kept =
           static_cast<size_t>(std::ranges::mismatch(frames, open).in1 - frames.begin());
       lanes.resize(std::max(lanes.size(), frames.size()));
@@ -151,10 +122,18 @@ class ViewBuilder {
     return lanes;
   }
 
+  ViewSlice host_slice(const Node& node, double start_ns, double end_ns, std::string_view kind) {
+    const bool is_own_work = node.action->kind == Action::Kind::kOwnWork;
+    ViewSlice made =
+        slice(start_ns, end_ns, is_own_work ? "CPU work" : node.op->name, kind, false, node.op);
+    made.action = static_cast<uint32_t>(node.action - node.op->actions.data());
+    return made;
+  }
+
   ViewLane host() {
     ViewLane lane{"Host"};
     double now_ns = 0;
-    const Op* open = nullptr;
+    std::pair<const Op*, std::string_view> open;  // the last slice's op and phase
     for (const uint32_t step : {kShownStep - 1, kShownStep}) {
       for (uint32_t i = 0; i < replay_.graph().size(); ++i) {
         const Node& node = replay_.graph()[i];
@@ -163,13 +142,12 @@ class ViewBuilder {
         const double from_ns = std::exchange(now_ns, slot.end_ns);
         if (step != kShownStep) continue;
         if (slot.start_ns > from_ns) {
-          lane.slices.push_back(
-              slice(from_ns, slot.start_ns, node.op->name, "wait", false, node.op));
-          open = nullptr;
+          lane.slices.push_back(host_slice(node, from_ns, slot.start_ns, "wait"));
+          open = {};
         }
-        if (std::exchange(open, node.op) != node.op)
-          lane.slices.push_back(
-              slice(slot.start_ns, slot.start_ns, node.op->name, "host", false, node.op));
+        const std::pair<const Op*, std::string_view> now{node.op, phase_of(*node.op, *node.action)};
+        if (std::exchange(open, now) != now)
+          lane.slices.push_back(host_slice(node, slot.start_ns, slot.start_ns, "host"));
         ViewSlice& last = lane.slices.back();
         last.end_ns = slot.end_ns;
         last.busy_ns = last.end_ns - last.start_ns;
@@ -200,7 +178,7 @@ class ViewBuilder {
           slot.start_ns, slot.end_ns,
           has_op ? fmt::format("{}: {}", without_prefix(node.op->name, "aten::"), name->second)
                  : name->second,
-          kResourceNames[static_cast<size_t>(node.resource)], is_critical_[i], node.op));
+          view_kind(node.resource), is_critical_[i], node.op));
     }
     for (ViewLane& lane : lanes)
       std::stable_sort(lane.slices.begin(), lane.slices.end(),
@@ -229,6 +207,41 @@ std::vector<std::string> ids_of(const std::vector<Advice>& fixes) {
 }
 
 }  // namespace
+
+void coarsen(std::vector<ViewSlice>& slices, size_t most) {
+  if (slices.size() <= most) return;
+  const double width_ns =
+      2 * (slices.back().end_ns - slices.front().start_ns) / static_cast<double>(most);
+  std::vector<ViewSlice> runs;
+  double longest_ns = 0;
+  for (const ViewSlice& slice : slices) {
+    if (runs.empty() || slice.end_ns - runs.back().start_ns > width_ns) {
+      runs.push_back(slice);
+      longest_ns = slice.busy_ns;
+      continue;
+    }
+    ViewSlice& run = runs.back();
+    run.end_ns = std::max(run.end_ns, slice.end_ns);
+    run.is_critical |= slice.is_critical;
+    run.busy_ns += slice.busy_ns;
+    ++run.events;
+    if (slice.busy_ns <= longest_ns) continue;
+    longest_ns = slice.busy_ns;
+    std::tie(run.name, run.kind, run.op) = std::tuple(slice.name, slice.kind, slice.op);
+  }
+  runs.resize(std::min(runs.size(), most + 1));
+  slices = std::move(runs);
+}
+
+StringId intern_for_view(std::string_view name, StringTable& names) {
+  return names.intern(names.size() < kMaxNames ? name.substr(0, kMaxName) : "(one of many)");
+}
+
+std::string_view view_kind(Resource resource) {
+  constexpr std::array<std::string_view, 5> kNames{"compute", "memory", "other", "communication",
+                                                   "transfer"};
+  return kNames[static_cast<size_t>(resource)];
+}
 
 std::shared_ptr<TimelineViews> blank_views(const Job& job, const Timeline& timeline) {
   const auto& samples = timeline.samples;

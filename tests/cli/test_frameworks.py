@@ -1,9 +1,10 @@
 """Advice in the terms of the job's framework, and places as fields."""
 
+import gzip
 import json
 
 import pytest
-from traces import ask, event, example, report
+from traces import FIXTURES, ask, event, example, report
 
 
 def in_frame(name):
@@ -37,3 +38,23 @@ def test_a_place_has_its_file_and_line():
         one for one in result["fixes"] + result["diagnoses"] if "train.py" in (one["place"] or "")
     ]
     assert {(one["file"], one["line"]) for one in places} == {("my runs (2)/train.py", 7)}
+
+
+def test_a_cause_is_given_a_sentence_in_the_frameworks_terms():
+    causes = report(in_frame("transformers/trainer.py(7): run"))["diagnoses"]
+    (sync,) = (cause for cause in causes if cause["id"] == "sync")
+    assert sync["how"].startswith("Set logging_nan_inf_filter=False")
+
+
+def test_a_fixs_amount_is_kept():
+    job = in_frame("transformers/trainer.py(7): run")
+    (fix,) = ask("whatif", job, "--apply", "grad-accumulation=4")["applied"]
+    assert fix["how"].startswith("# multiply gradient_accumulation_steps by 4,")
+
+
+def test_a_crash_under_a_framework_gets_its_settings():
+    crash = json.loads(gzip.decompress((FIXTURES / "out-of-memory-format-1.json.gz").read_bytes()))
+    crash["outOfMemory"]["files"] = ["accelerate/accelerator.py", "transformers/trainer.py"]
+    accumulation, checkpointing = report(json.dumps(crash))["out_of_memory"]["remedies"]
+    assert accumulation["how"].startswith("# multiply gradient_accumulation_steps by 4,")
+    assert checkpointing["how"] == "TrainingArguments(gradient_checkpointing=True)"

@@ -170,7 +170,9 @@ def test_the_text_names_only_the_culprits(tmp_path):
     hang_in(tmp_path, dumps_with({9: 7, 14: 7}))
     text = subprocess.run([BINARY, "report", tmp_path], capture_output=True, text=True).stdout
     assert "ranks 9 and 14 are to blame" in text
-    assert "14 others only wait, in or behind all_to_all #2 of EXPERT" in " ".join(text.split())
+    assert "14 other ranks are waiting in or behind all_to_all #2 of EXPERT" in " ".join(
+        text.split()
+    )
 
 
 def test_the_stored_formats_still_open():

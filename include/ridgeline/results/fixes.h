@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "ridgeline/results/advice_kind.h"
 #include "ridgeline/results/common.h"
 
 namespace ridgeline {
@@ -17,6 +18,7 @@ struct Advice {
   std::string basis;
   std::string place;
   std::string applier_declines;
+  AdviceTag tag;
 };
 
 struct RankedFix : Advice {

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "ridgeline/results/advice_kind.h"
+
 namespace ridgeline {
 
 // Where in the user's code a step's time goes.
@@ -65,6 +67,7 @@ struct Diagnosis {
   std::string place;
   double cost_ms = 0;
   std::string how;
+  AdviceTag tag;
 };
 
 }  // namespace ridgeline

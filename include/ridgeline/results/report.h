@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "ridgeline/results/auto.h"
 #include "ridgeline/results/common.h"
 #include "ridgeline/results/fixes.h"
 #include "ridgeline/results/kernels.h"
@@ -121,8 +122,10 @@ struct Report {
   std::optional<Serving> serving;
   std::optional<Simulation> simulation;
   std::optional<OutOfMemory> out_of_memory;
+  std::optional<AutoRun> auto_run;
 
   std::shared_ptr<const TimelineViews> views;
+  std::shared_ptr<const TimelineViews> rank_views;
 };
 
 }  // namespace ridgeline

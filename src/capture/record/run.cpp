@@ -92,8 +92,9 @@ class SpoolCollector {
 
   static fs::file_time_type last_written(const Spooled& spooled) {
     std::error_code absent;
-    return std::max(fs::last_write_time(spooled.stem + ".facts", absent),
-                    fs::last_write_time(spooled.stem + ".account", absent));
+    return std::max({fs::last_write_time(spooled.stem + ".facts", absent),
+                     fs::last_write_time(spooled.stem + ".account", absent),
+                     fs::last_write_time(spooled.stem + ".auto", absent)});
   }
 
   /// Long steps, or a hang, may put off its end until a scheduler has killed us with the job.

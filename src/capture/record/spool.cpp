@@ -160,8 +160,9 @@ Recording write_recording(Spooled spooled, const std::vector<GpuSample>& samples
     const std::string list = read_padded(spooled.stem + suffix);
     if (list.rfind(']') > 1) trace.insert(events + 1, list.substr(1, list.rfind(']') - 1) + ",");
   }
-  for (const auto& [suffix, key] :
-       {std::pair{".accesses", "tensorAccesses"}, {".account", "runAccount"}}) {
+  for (const auto& [suffix, key] : {std::pair{".accesses", "tensorAccesses"},
+                                    {".account", "runAccount"},
+                                    {".auto", "autoRun"}}) {
     if (std::filesystem::exists(spooled.stem + suffix))
       trace.insert(trace.find('{') + 1,
                    fmt::format("\"{}\": {},\n", key, read_padded(spooled.stem + suffix).c_str()));

@@ -71,6 +71,7 @@ void Assembler::append(const Batch& batch, LocalStrings& strings) {
   ridgeline::append(timeline_.accesses, envelope.accesses);
   timeline_.world_size = std::max(timeline_.world_size, envelope.world_size);
   if (envelope.run_profile) timeline_.run_profile = envelope.run_profile;
+  if (envelope.auto_run) timeline_.auto_run = envelope.auto_run;
   if (envelope.crash) timeline_.crash = envelope.crash;
   if (envelope.rank) timeline_.rank = envelope.rank;
   if (envelope.base_time_ns) timeline_.origin_ns = *envelope.base_time_ns;

@@ -23,6 +23,7 @@ struct Envelope {
   std::optional<int64_t> base_time_ns;
   std::optional<Recording> recording;
   std::optional<RunProfile> run_profile;
+  std::shared_ptr<const AutoRun> auto_run;
   std::vector<OpAccesses> accesses;
   std::optional<MemoryCrash> crash;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "decode/kineto/auto_run.h"
 #include "decode/kineto/run_profile.h"
 #include "ridgeline/error.h"
 
@@ -43,6 +44,8 @@ MemoryCrash read_crash(JsonCursor& json) {
   json.members([&](std::string_view key) {
     if (key == "phase" || key == "source")
       return void((key == "phase" ? crash.phase : crash.source) = unescape(json.value()).text);
+    if (key == "files")
+      return void(json.items([&] { crash.files.emplace_back(unescape(json.value()).text); }));
     if (key != "tensors") return void(crash.facts[std::string(key)] = number());
     json.items([&] {
       auto& tensor = crash.tensors.emplace_back();
@@ -109,6 +112,8 @@ void read_member(JsonCursor& json, std::string_view key, Envelope& envelope) {
         [&](std::string_view name) { read_recording_fact(name, json.value(), recording); });
   } else if (key == "runAccount") {
     envelope.run_profile = read_run_profile(json);
+  } else if (key == "autoRun") {
+    envelope.auto_run = std::make_shared<AutoRun>(read_auto_run(json));
   } else if (key == "outOfMemory") {
     envelope.crash = read_crash(json);
   } else if (key == "tensorAccesses") {

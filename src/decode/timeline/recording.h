@@ -47,6 +47,7 @@ struct Recording {
 struct MemoryCrash {
   std::string phase;
   std::string source;
+  std::vector<std::string> files;  // of the traceback
   std::map<std::string, double, std::less<>> facts;
   std::vector<std::pair<std::string, double>> tensors;  // the op that keeps each, and its bytes
 

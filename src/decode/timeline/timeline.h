@@ -112,6 +112,7 @@ struct Stream {
   int64_t id = 0;
 };
 
+struct AutoRun;
 struct Program;
 struct WholeRun;
 struct RankNotes;
@@ -147,6 +148,7 @@ struct Timeline {
   std::optional<double> peak_allocated_bytes;
   std::optional<Recording> recording;         // if `ridgeline run` made it
   std::optional<RunProfile> run_profile;      // likewise
+  std::shared_ptr<const AutoRun> auto_run;    // of `run --apply auto`
   std::shared_ptr<const Program> program;     // of a simulated script, whose replay the events show
   std::shared_ptr<const WholeRun> whole_run;  // likewise
   std::optional<MemoryCrash> crash;

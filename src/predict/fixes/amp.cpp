@@ -152,13 +152,15 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   Autocast autocast(program, job.machine);
   for (Op& op : program.ops) autocast.add(std::move(op));
   program.ops = autocast.take_ops();
-  return validated(
-      applied(fmt::format("{} of GPU time is in fp32 matmuls and convolutions",
-                          format_percent(wide.gpu_share)),
-              half == Dtype::kBf16
-                  ? "with torch.autocast(\"cuda\", torch.bfloat16):  # around forward and loss"
-                  : "with torch.autocast(\"cuda\", torch.float16):  # train with "
-                    "torch.amp.GradScaler"));
+  return validated(applied(
+      fmt::format("{} of GPU time is in fp32 matmuls and convolutions",
+                  format_percent(wide.gpu_share)),
+      half == Dtype::kBf16
+          ? HowTo(AdviceKind::kAutocastBf16,
+                  "with torch.autocast(\"cuda\", torch.bfloat16):  # around forward and loss")
+          : HowTo(AdviceKind::kAutocastFp16,
+                  "with torch.autocast(\"cuda\", torch.float16):  # train with "
+                  "torch.amp.GradScaler")));
 }
 
 }  // namespace

@@ -63,7 +63,8 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
                         format_count(casts.ops, "weight"))
           : fmt::format("every tensor is fp32, and {} of GPU time is in matmuls and convolutions",
                         format_percent(wide.gpu_share)),
-      "model.to(torch.bfloat16)  # and cast floating-point inputs likewise"));
+      HowTo(AdviceKind::kBf16Weights,
+            "model.to(torch.bfloat16)  # and cast floating-point inputs likewise")));
   // Small updates vanish in bf16 weights.
   outcome.is_lossy = program.trains();
   return outcome;

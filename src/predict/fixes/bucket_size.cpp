@@ -30,7 +30,9 @@ RewriteResult rewrite(Job& job, double amount) {
       fmt::format("{} of gradients go in {}", format_bytes(reductions.bytes),
                   format_count(static_cast<double>(reductions.launches.size()), "bucket"));
   rebucket(program, reductions, mib * kBytesPerMib);
-  return applied(evidence, fmt::format("DistributedDataParallel(model, bucket_cap_mb={:g})", mib),
+  return applied(evidence,
+                 HowTo(AdviceKind::kBucketSize,
+                       fmt::format("DistributedDataParallel(model, bucket_cap_mb={:g})", mib), mib),
                  "Each bucket costs 20 us, and moves at the best recorded rate.");
 }
 

@@ -90,8 +90,9 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   program.ops = std::move(ops);
   return applied(fmt::format("{} blocks keep only their input, and run again in the backward pass",
                              edges.size() - 1),
-                 "model.gradient_checkpointing_enable()  # or "
-                 "torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)");
+                 HowTo(AdviceKind::kCheckpointActivations,
+                       "model.gradient_checkpointing_enable()  # or "
+                       "torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)"));
 }
 
 }  // namespace

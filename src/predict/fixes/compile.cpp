@@ -130,7 +130,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   return validated(applied(
       evidence,
       program.generates() ? "model.compile()  # torch.compile(model) would not affect `generate`"
-                          : "model = torch.compile(model)",
+                          : HowTo(AdviceKind::kCompile, "model = torch.compile(model)"),
       "The model compiles with no graph breaks, and the loss and the optimizer stay eager."));
 }
 

@@ -66,13 +66,14 @@ RewriteResult capture_step(Job& job) {
   if (eager <= 1 || captured > eager / 4 || in_graphs.gpu_share > 0.25)
     return nothing_to_do("the job uses graphs already, or launches too little");
 
-  RewriteResult outcome = validated(
-      applied(fmt::format("the host spends {} on {}, which one graph could replace",
-                          format_ms(host_ns / kNsPerMs), format_count(eager) + " launches"),
-              "with torch.cuda.graph(g := torch.cuda.CUDAGraph()): step()  # once, after warm-up\n"
-              "g.replay()  # each step, after copying the batch into the captured input",
-              "Every step runs the same kernels on the same shapes and addresses."));
-  if (program.trains()) outcome.how += "\n# an Adam optimizer needs capturable=True";
+  RewriteResult outcome = validated(applied(
+      fmt::format("the host spends {} on {}, which one graph could replace",
+                  format_ms(host_ns / kNsPerMs), format_count(eager) + " launches"),
+      HowTo(AdviceKind::kCaptureGraph,
+            "with torch.cuda.graph(g := torch.cuda.CUDAGraph()): step()  # once, after warm-up\n"
+            "g.replay()  # each step, after copying the batch into the captured input"),
+      "Every step runs the same kernels on the same shapes and addresses."));
+  if (program.trains()) outcome.how.text += "\n# an Adam optimizer needs capturable=True";
   if (program.generates()) {
     outcome.basis = Basis::kModelled;
     outcome.status = RewriteResult::Status::kBlocked;
@@ -113,7 +114,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   constexpr double kWorthAnEdit = 0.8;
   const double by_hand_ms = Replay(by_hand.program, job.machine).step_ms();
   if (by_hand_ms < kWorthAnEdit * Replay(job.program, job.machine).step_ms())
-    outcome.how +=
+    outcome.how.text +=
         fmt::format("\n# by hand, one torch.cuda.graph around the whole step would give {}",
                     format_ms(by_hand_ms));
   return outcome;

@@ -59,9 +59,9 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
                        "out_dtype=torch.bfloat16)",
               trains ? "fp8 scales are recomputed for each tensor in each step."
                      : "fp8 scales are fixed beforehand, one for each tensor.");
-  if (const size_t type = outcome.how.find("e4m3fn");
+  if (const size_t type = outcome.how.text.find("e4m3fn");
       type != std::string::npos && job.machine.gpu->architecture == "gfx942")
-    outcome.how.replace(type, 6, "e4m3fnuz");
+    outcome.how.text.replace(type, 6, "e4m3fnuz");
   outcome.is_lossy = true;
   if (!trains) return validated(outcome);
   outcome.measured_with = compile::kFix.id;

@@ -138,10 +138,12 @@ RewriteResult fuse_attention(Job& job) {
     if (attention->scores.flop() > largest.flop()) largest = attention->scores;
   }
   if (largest.m == 0) return nothing_to_do("there is no eager attention");
-  return applied(fmt::format("{} write out the {:.0f} x {:.0f} score matrix",
-                             format_count(calls_by_size[{largest.m, largest.n}], "attention call"),
-                             largest.m, largest.n),
-                 "F.scaled_dot_product_attention(q, k, v)  # or attn_implementation=\"sdpa\"");
+  return applied(
+      fmt::format("{} write out the {:.0f} x {:.0f} score matrix",
+                  format_count(calls_by_size[{largest.m, largest.n}], "attention call"), largest.m,
+                  largest.n),
+      HowTo(AdviceKind::kFusedAttention,
+            "F.scaled_dot_product_attention(q, k, v)  # or attn_implementation=\"sdpa\""));
 }
 
 RewriteResult rewrite(Job& job, double /*amount*/) {

@@ -56,7 +56,8 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   return validated(applied(
       fmt::format("{} makes {:.0f} passes over the parameters in {}; the fused one makes {}", name,
                   passes, format_count(before.ops, "op"), 2 * lists - 1),
-      fmt::format("torch.optim.{}(model.parameters(), ..., fused=True)", name)));
+      {name == "AdamW" ? AdviceKind::kFusedAdamW : AdviceKind::kOther,
+       fmt::format("torch.optim.{}(model.parameters(), ..., fused=True)", name)}));
 }
 
 }  // namespace

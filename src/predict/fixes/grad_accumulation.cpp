@@ -40,12 +40,14 @@ RewriteResult rewrite(Job& job, double amount) {
   program.ops = std::move(ops);
   program.loader.period_ns *= parts;
   program.accumulates = true;
-  return validated(
-      applied(fmt::format("the batch runs as {:g} microbatches", parts),
-              fmt::format("for part in batch.chunk({0:g}): (loss_of(part) / {0:g}).backward()  "
-                          "# then one optimizer.step()",
-                          parts),
-              "Batch norm, if there is any, sees the smaller batch."));
+  return validated(applied(
+      fmt::format("the batch runs as {:g} microbatches", parts),
+      HowTo(AdviceKind::kAccumulateGradients,
+            fmt::format("for part in batch.chunk({0:g}): (loss_of(part) / {0:g}).backward()  "
+                        "# then one optimizer.step()",
+                        parts),
+            parts),
+      "Batch norm, if there is any, sees the smaller batch."));
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   if (weight_bytes == 0)
     return nothing_to_do("no linear layer runs in half precision; apply bf16 first");
   RewriteResult outcome = validated(
-      applied(fmt::format("linear layers read {} of weights a step", format_bytes(weight_bytes)),
+      applied(fmt::format("linear layers read {} of weights per step", format_bytes(weight_bytes)),
               "torchao.quantization.quantize_(model, Int4WeightOnlyConfig(group_size=128))",
               "4-bit weights use PyTorch's own kernel, which is faster only at small batches. The "
               "peak memory is for the edit; `--apply` also keeps the original weights."));

@@ -32,8 +32,9 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   return validated(
       applied(fmt::format("{} to allocate and free take {} per step",
                           format_count(calls, "driver call"), format_ms(host_ns / kNsPerMs)),
-              "# remove torch.cuda.empty_cache() from the loop; if sizes vary, run with\n"
-              "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+              HowTo(AdviceKind::kKeepCache,
+                    "# remove torch.cuda.empty_cache() from the loop; if sizes vary, run with\n"
+                    "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"),
               "The allocations recur in every step, and are not the allocator still warming up."));
 }
 

@@ -33,8 +33,9 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   program = std::move(kept);
   return applied(fmt::format("the backward pass recomputes {} of the forward pass to save memory",
                              format_count(again.ops, "op")),
-                 "TrainingArguments(..., gradient_checkpointing=False)  # or "
-                 "model.gradient_checkpointing_disable()",
+                 HowTo(AdviceKind::kNoCheckpointing,
+                       "TrainingArguments(..., gradient_checkpointing=False)  # or "
+                       "model.gradient_checkpointing_disable()"),
                  "The longest batch fits in memory too.");
 }
 

@@ -15,13 +15,14 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
       job.program.is_whole_trace ? 0 : drop_plans(job.program, "convolution");
   if (planning_ns == 0 && job.facts.searches_convolutions) {
     return applied("cuDNN searches again for an epoch's last batch, and for an evaluation's",
-                   "torch.backends.cudnn.benchmark = False  # after the first steps",
+                   HowTo(AdviceKind::kNoCudnnSearch,
+                         "torch.backends.cudnn.benchmark = False  # after the first steps"),
                    "That stalls the job once for each shape, so the usual step stays as it is.");
   }
   if (planning_ns == 0) return nothing_to_do("cuDNN plans no convolution in the step");
   return applied(fmt::format("cuDNN takes {} per step to plan convolution for new shapes",
                              format_ms(planning_ns / kNsPerMs)),
-                 "torch.backends.cudnn.benchmark = False",
+                 HowTo(AdviceKind::kNoCudnnSearch, "torch.backends.cudnn.benchmark = False"),
                  "The kernels that run instead are equally fast.");
 }
 

@@ -43,7 +43,8 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
       fmt::format("the host waits for the GPU {} per step: {}",
                   syncs == 1 ? "once" : format_count(syncs, "time"), join(places, "; ")),
       program.trains()
-          ? "total += loss.detach()  # not .item(), .cpu() or `if x:`; read every few steps"
+          ? HowTo(AdviceKind::kKeepResultsOnGpu,
+                  "total += loss.detach()  # not .item(), .cpu() or `if x:`; read every few steps")
           : "results.append(out)  # keep it on the GPU; call .cpu() or .item() once, at the end",
       "No later op depends on the values that the host read."));
 }

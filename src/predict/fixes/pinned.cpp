@@ -49,12 +49,13 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
                   copies == 1 ? "a copy" : format_count(copies) + " copies",
                   bytes > 0 ? ", of " + format_bytes(bytes) : ""),
       has_loader(program)
-          ? "DataLoader(..., pin_memory=True)\nbatch = batch.to(\"cuda\", non_blocking=True)"
+          ? HowTo(AdviceKind::kPinMemory,
+                  "DataLoader(..., pin_memory=True)\nbatch = batch.to(\"cuda\", non_blocking=True)")
           : "x = x.pin_memory().to(\"cuda\", non_blocking=True)  # or make it on the GPU",
       "Batches are pinned off the main thread, and the PCIe link runs at the GPU's full "
       "generation.");
   if (!job.facts.has_models) return validated(outcome);
-  outcome.assumption = "the PCIe link runs at the GPU's full generation.";
+  outcome.assumption = "The PCIe link runs at the GPU's full generation.";
   return outcome;
 }
 

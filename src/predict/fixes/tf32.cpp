@@ -24,8 +24,8 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   return validated(
       applied(fmt::format("{} of GPU time is in fp32 matmuls that do not use tensor cores",
                           format_percent(found.gpu_share)),
-              std::string("torch.set_float32_matmul_precision(\"high\")") +
-                  (is_amd(gpu) ? "  # and set HIPBLASLT_ALLOW_TF32=1" : "")));
+              {AdviceKind::kTf32, std::string("torch.set_float32_matmul_precision(\"high\")") +
+                                      (is_amd(gpu) ? "  # and set HIPBLASLT_ALLOW_TF32=1" : "")}));
 }
 
 }  // namespace

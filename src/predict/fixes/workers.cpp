@@ -38,7 +38,9 @@ RewriteResult add_more(Job& job, double amount) {
       "the loader's workers take {} to deliver each step's input", format_ms(period_ns / kNsPerMs));
   if (program.loader.workers == 0) {
     program.loader.period_ns /= 2;
-    return applied(evidence, "DataLoader(..., num_workers=2 * current, persistent_workers=True)",
+    return applied(evidence,
+                   HowTo(AdviceKind::kDoubleWorkers,
+                         "DataLoader(..., num_workers=2 * current, persistent_workers=True)"),
                    "The trace does not show how many workers there are, so their number is "
                    "doubled. Each has a free CPU core.");
   }
@@ -48,9 +50,12 @@ RewriteResult add_more(Job& job, double amount) {
     return nothing_to_do(amount > 0 ? "the loader has that many workers already"
                                     : "the loader's workers already use every core");
   program.loader.period_ns *= program.loader.workers / count;
-  return applied(evidence,
-                 fmt::format("DataLoader(..., num_workers={:.0f}, persistent_workers=True)", count),
-                 "Each loader worker has a free CPU core.");
+  return applied(
+      evidence,
+      HowTo(AdviceKind::kAddWorkers,
+            fmt::format("DataLoader(..., num_workers={:.0f}, persistent_workers=True)", count),
+            count),
+      "Each loader worker has a free CPU core.");
 }
 
 RewriteResult add_first(Job& job, double count) {
@@ -64,11 +69,13 @@ RewriteResult add_first(Job& job, double count) {
     }
   }
   program.loader.period_ns = load_ns * job.machine.constants.worker_slowdown / count;
-  return validated(
-      applied(fmt::format("the main process spends {} per step loading its batch",
-                          format_ms(load_ns / kNsPerMs)),
-              fmt::format("DataLoader(..., num_workers={:.0f}, persistent_workers=True)", count),
-              "Each loader worker has a free CPU core, and the disk keeps up."));
+  return validated(applied(
+      fmt::format("the main process spends {} per step loading its batch",
+                  format_ms(load_ns / kNsPerMs)),
+      HowTo(AdviceKind::kAddWorkers,
+            fmt::format("DataLoader(..., num_workers={:.0f}, persistent_workers=True)", count),
+            count),
+      "Each loader worker has a free CPU core, and the disk keeps up."));
 }
 
 RewriteResult rewrite(Job& job, double amount) {

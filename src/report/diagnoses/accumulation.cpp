@@ -73,7 +73,9 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
           is_sharded
               ? "If whole gradients fit in memory, call model.set_requires_gradient_sync(False), "
                 "or use no_sync(), for all but the last."
-              : "Run all but the last, forward and backward, under `with model.no_sync():`."};
+              : HowTo(
+                    AdviceKind::kSkipReductions,
+                    "Run all but the last, forward and backward, under `with model.no_sync():`.")};
 }
 
 }  // namespace

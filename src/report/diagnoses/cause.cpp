@@ -68,9 +68,9 @@ std::vector<Diagnosis> diagnose(const Job& job, const Replay& replay, std::vecto
       return unpriced.push_back({"possible-cause", 1,
                                  fmt::format("A possible cause is {}, unless the time is spent "
                                              "waiting for the missing ranks: {}. {}",
-                                             cause.id, symptom.evidence, symptom.how)});
-    found.push_back(
-        {std::string(cause.id), symptom.evidence, symptom.place, symptom.cost_ms, symptom.how});
+                                             cause.id, symptom.evidence, symptom.how.text)});
+    found.push_back({std::string(cause.id), symptom.evidence, symptom.place, symptom.cost_ms,
+                     symptom.how.text, symptom.how.tag});
   });
   std::ranges::stable_sort(found, std::greater(), &Diagnosis::cost_ms);
   return found;

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "job/how_to.h"
 #include "job/job.h"
 #include "machine/simulator/replay.h"
 #include "ridgeline/results/places.h"
@@ -16,7 +17,7 @@ struct Symptom {
   double cost_ms = 0;  // by how much the step shortens without it
   std::string evidence;
   std::string place;  // in the user's code
-  std::string how;    // to be rid of it
+  HowTo how;          // to be rid of it
 
   // For a cause that leaves the GPU idle: the verdict that it would give.
   std::string_view bound;

@@ -9,8 +9,9 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   if (!found) return std::nullopt;
   found->evidence =
       "the job stops to write checkpoints" + how_often(job.program, Overhead::kSaving);
-  found->how =
-      "Save less often, or in the background, as torch.distributed.checkpoint.async_save does.";
+  found->how = HowTo(
+      AdviceKind::kSaveLess,
+      "Save less often, or in the background, as torch.distributed.checkpoint.async_save does.");
   found->why_idle = " while the job writes checkpoints.";
   return found;
 }

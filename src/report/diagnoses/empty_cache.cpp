@@ -13,7 +13,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   found->place = place_of(job.program, [](const Op& op) {
     return op.called.empty() && op.has(Overhead::kEmptyingCache);
   });
-  found->how = "Take torch.cuda.empty_cache() out of the loop.";
+  found->how = HowTo(AdviceKind::kKeepCache, "Take torch.cuda.empty_cache() out of the loop.");
   found->bound = "sync";
   found->why_idle = " while the host frees its cached memory, and allocates it again.";
   return found;

@@ -8,7 +8,8 @@ std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
   if (!found) return std::nullopt;
   found->evidence =
       "each epoch begins with a wait for the loader's workers to start and make their first batch";
-  found->how = "Keep them with DataLoader(..., persistent_workers=True).";
+  found->how =
+      HowTo(AdviceKind::kKeepWorkers, "Keep them with DataLoader(..., persistent_workers=True).");
   found->why_idle = " while the loader starts each epoch.";
   found->bound = "input";
   return found;

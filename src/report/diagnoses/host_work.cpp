@@ -26,7 +26,8 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
       .evidence = fmt::format("the CPU works for {} per step without launching any GPU work",
                               format_ms(found->host_ms)),
       .place = found->origin->describe(),
-      .how = "Do that work once, in loader workers, or on the GPU.",
+      .how =
+          HowTo(AdviceKind::kMoveHostWork, "Do that work once, in loader workers, or on the GPU."),
       .bound = job.facts.is_one_step ? "unknown" : "launch",
       .why_idle = " during long pauses on the CPU" + found->in_brackets() +
                   ". If they are compiling or first use, record after a warm-up."};

@@ -19,14 +19,15 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   if (!job.program.loader.has_workers) {
     symptom.evidence = fmt::format("the main process spends {} per step loading its batch",
                                    format_ms(found->host_ms));
-    symptom.how = "Give the DataLoader workers, with num_workers.";
+    symptom.how = HowTo(AdviceKind::kAddWorkers, "Give the DataLoader workers, with num_workers.");
     return symptom;
   }
   Program never_waits = job.program;
   never_waits.loader.period_ns = 0;
   if (2 * saving_ms(job, replay, never_waits) >= found->saved_ms) {
     symptom.evidence = "the loader's workers deliver batches more slowly than the step uses them";
-    symptom.how = "Raise the DataLoader's num_workers, or make each sample cheaper to load.";
+    symptom.how = HowTo(AdviceKind::kMoreWorkers,
+                        "Raise the DataLoader's num_workers, or make each sample cheaper to load.");
   } else {
     symptom.evidence = fmt::format(
         "the loader's workers keep up, but the main process spends {} per step receiving their "

@@ -39,7 +39,9 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                               format_ms(sum_over(job.program.ops, dispatch_ns) / kNsPerMs),
                               format_count(launches, "op")),
       .place = costliest_place(job.program, dispatch_ns),
-      .how = "Launch fewer and larger kernels: capture a CUDA graph, compile, or raise the batch."};
+      .how = HowTo(
+          AdviceKind::kLaunchLess,
+          "Launch fewer and larger kernels: capture a CUDA graph, compile, or raise the batch.")};
 }
 
 }  // namespace

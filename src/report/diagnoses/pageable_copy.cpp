@@ -17,13 +17,14 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   if (!found) return std::nullopt;
   // Pinned memory ends the wait, and also makes the copy itself faster.
   const double cost_ms = std::max(found->saved_ms, saving_ms(job, replay, fixes::pinned::kFix));
-  return Symptom{.cost_ms = cost_ms,
-                 .evidence = fmt::format("the host waits in {} per step for data to reach the GPU",
-                                         format_count(found->actions, "call")),
-                 .place = found->culprit->place(),
-                 .how = "Copy from pinned memory, with non_blocking=True.",
-                 .bound = "transfer",
-                 .why_idle = " around copies from pageable memory" + found->in_brackets() + "."};
+  return Symptom{
+      .cost_ms = cost_ms,
+      .evidence = fmt::format("the host waits in {} per step for data to reach the GPU",
+                              format_count(found->actions, "call")),
+      .place = found->culprit->place(),
+      .how = HowTo(AdviceKind::kPinMemory, "Copy from pinned memory, with non_blocking=True."),
+      .bound = "transfer",
+      .why_idle = " around copies from pageable memory" + found->in_brackets() + "."};
 }
 
 }  // namespace

@@ -29,7 +29,8 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
       .how =
           is_attention
               ? "Call torch.backends.cuda.enable_cudnn_sdp(False), or pad batches to a few lengths."
-              : "Set torch.backends.cudnn.benchmark = False, or keep the shapes fixed.",
+              : HowTo(AdviceKind::kNoCudnnSearch,
+                      "Set torch.backends.cudnn.benchmark = False, or keep the shapes fixed."),
       .bound = "host",
       .why_idle = " while cuDNN plans its " + what + " again for each shape.",
       .fixed = std::move(planned)};

@@ -23,7 +23,8 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                      "the host waits for the GPU in {} per step, and then has nothing queued",
                      format_count(found->actions, "call")),
                  .place = found->culprit->place(),
-                 .how = "Keep results on the GPU, and read them every few steps.",
+                 .how = HowTo(AdviceKind::kKeepResultsOnGpu,
+                              "Keep results on the GPU, and read them every few steps."),
                  .bound = "sync",
                  .why_idle = ": the host waits for it" + found->in_brackets() +
                              ", and then has nothing queued."};

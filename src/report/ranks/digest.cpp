@@ -162,8 +162,8 @@ RankDigest digest_rank(const Workload& workload, const AnalysisOptions& options)
         symptom.cost_ms <= digest.facts.host_fault_ms)
       continue;
     digest.facts.host_fault_ms = symptom.cost_ms;
-    digest.host_fault =
-        symptom.evidence + (symptom.place.empty() ? "" : ": " + symptom.place) + ". " + symptom.how;
+    digest.host_fault = symptom.evidence + (symptom.place.empty() ? "" : ": " + symptom.place) +
+                        ". " + symptom.how.text;
   }
   digest.outlines.push_back(outline_step(workload, job.program, job.machine));
   for (const Fix* fix : collective_fixes()) {

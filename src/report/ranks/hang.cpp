@@ -166,8 +166,8 @@ class HangWriter {
     text += fmt::format("{} {} {} to blame{}.", is_one ? "rank" : "ranks", list_ranks(hang_.ranks),
                         is_one ? "is" : "are", first.place.empty() ? "" : ", at " + first.place);
     if (waiting == 0) return text;
-    return fmt::format("{} {} only {}, in or behind {}.", text,
-                       format_count(double(waiting), "other"), waiting == 1 ? "waits" : "wait",
+    return fmt::format("{} {} {} waiting in or behind {}.", text,
+                       format_count(double(waiting), "other rank"), waiting == 1 ? "is" : "are",
                        hang_.collective);
   }
 

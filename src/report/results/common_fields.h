@@ -34,7 +34,7 @@ void list_fields(List& field, const TimeSplit& of) {
   field("busy_ms", of.busy_ms(), "all but the idle time");
   field("compute_ms", of.compute_ms, "compute-bound kernels");
   field("memory_ms", of.memory_ms, "memory-bound kernels");
-  field("other_kernels_ms", of.other_kernels_ms, "kernels whose work is unknown");
+  field("other_kernels_ms", of.other_kernels_ms, "kernels whose FLOPs and bytes are unknown");
   field("communication_ms", of.communication_ms, "what no other kernel hides");
   field("transfer_ms", of.transfer_ms, "copies between host and GPU that no kernel hides");
   field("idle_ms", of.idle_ms);

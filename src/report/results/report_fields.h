@@ -1,5 +1,6 @@
 #pragma once
 
+#include "report/results/auto_fields.h"
 #include "report/results/kernel_fields.h"
 #include "report/results/place_fields.h"
 #include "ridgeline/results/report.h"
@@ -331,6 +332,7 @@ void list_fields(List& field, const Report& of) {
   field("memory", of.memory);
   field("out_of_memory", of.out_of_memory, "of a job that died so");
   field("simulation", of.simulation, "of a recording from `run --simulate`");
+  field("auto", of.auto_run, "of a recording from `run --apply auto`");
   field("serving", of.serving);
   field("power", of.power);
   field("warnings", of.warnings);

@@ -17,16 +17,18 @@ struct ViewSlice {
   double start_ns = 0;
   double end_ns = 0;
   StringId name = 0;
-  StringId kind = 0;  // a resource, a cause of idleness, "host", "wait" or "frame"
+  StringId kind = 0;  // a resource, a cause of idleness, "host", "wait", "frame" or "peers"
   bool is_critical = false;
   uint32_t op = 0;  // shared by a launch and its kernels; 0 for none
   uint32_t events = 1;
   double busy_ns = 0;
+  uint32_t action = 0;  // in a slice of the host, the op's first that it covers
 };
 
 struct ViewLane {
   std::string name;
   std::vector<ViewSlice> slices;
+  std::string group;  // the rank, where there are several
 };
 
 /// A real step, with or without some fixes.

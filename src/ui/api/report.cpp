@@ -13,6 +13,7 @@
 #include "report/auxiliary_inputs.h"
 #include "report/ranks/across.h"
 #include "report/ranks/mfu.h"
+#include "report/ranks/rank_timelines.h"
 #include "ridgeline/error.h"
 #include "ridgeline/gpu.h"
 #include "ui/api/fleet.h"
@@ -39,6 +40,16 @@ class RankAggregator {
     ranks_.insert(ranks_.begin() + (place - summaries_.begin()), std::move(digest));
     summaries_.insert(place, std::move(summary));
     return leads;
+  }
+
+  /// For a rank whose trace is at hand.
+  bool add(const Workload& workload, const AnalysisOptions& options) {
+    RankDigest digest = digest_rank(workload, options);
+    if (options.draws_timelines)
+      timelines_.add(workload, digest, machine_of(workload, options).gpu);
+    // Only the first rank has it, which need not be the leading one.
+    if (workload.timeline.auto_run) auto_run_ = workload.timeline.auto_run;
+    return add(std::move(digest));
   }
 
   void add_auxiliary(const Timeline& file) {
@@ -70,6 +81,7 @@ class RankAggregator {
  private:
   Report complete(Report lead, const Totals& totals, const std::optional<Gpu>& gpu) {
     lead.totals = totals;
+    if (auto_run_) lead.auto_run = *auto_run_;
     ranks_.empty() ? auxiliary_.describe_alone(lead) : auxiliary_.join_to(lead);
     lead.warnings.insert(lead.warnings.begin(), skipped.begin(), skipped.end());
     for (const RankDigest& rank : ranks_) {
@@ -106,6 +118,7 @@ class RankAggregator {
     const Alignment alignment = align(ranks_);
     describe_collectives(ranks_, alignment, misses_ranks_, gpu, report);
     if (ranks_.size() > 1) find_stragglers(ranks_, alignment, misses_ranks_, report);
+    report.rank_views = timelines_.draw(ranks_, alignment, report);
     if (const uint32_t world = ranks_[0].facts.world_size; misses_ranks_ && world > 0)
       report.warnings.push_back(
           {"some-ranks", 1,
@@ -116,6 +129,8 @@ class RankAggregator {
 
   AuxiliaryInputs auxiliary_;
   RankInputs rank_inputs_;
+  RankTimelines timelines_;
+  std::shared_ptr<const AutoRun> auto_run_;
   BusyTime pool_;
   std::vector<RankDigest> ranks_;  // by rank
   std::vector<RankSummary> summaries_;
@@ -158,7 +173,7 @@ Report report(const std::vector<std::string>& paths, const Options& options) {
     if (read.is_auxiliary()) return aggregator.add_auxiliary(read);
     auto timeline = std::make_unique<Timeline>(std::move(read));
     auto workload = std::make_unique<Workload>(*timeline, analysis.serving);
-    if (!is_alone && !aggregator.add(digest_rank(*workload, analysis))) return;
+    if (!is_alone && !aggregator.add(*workload, analysis)) return;
     lead_workload = std::move(workload);
     lead = std::move(timeline);
   });

@@ -210,6 +210,7 @@ void run_tune(const TuneFlags& flags) {
 bool run_verify(const VerifyFlags& flags) {
   const Scratch scratch(Scratch::Removal::kEvenIfKilled);  // so that nothing is left in the tree
   const OutputFolder output(flags.folder.empty() ? scratch.folder("logs") : flags.folder, "");
+  check_page({flags.json, flags.html});
   const Isolation isolation = isolation_for(flags.command, output, flags.isolate);
   if (!isolation.is_in_force())
     throw Error("verify runs the base inside the job's isolation. Leave out --isolate none.");
@@ -219,7 +220,9 @@ bool run_verify(const VerifyFlags& flags) {
   const Verification result = verify(
       flags.base, flags.command, flags.settings, runner,
       [](const std::string& recording) { return report({recording}); }, say);
-  print(stdout, flags.json ? to_json(result) : render_verification(result, style_for(stdout)));
+  if (!is_stdout(flags.html))
+    print(stdout, flags.json ? to_json(result) : render_verification(result, style_for(stdout)));
+  if (!flags.html.empty()) save_page(flags.html, to_html(result));
   return result.agreement.is_same();
 }
 

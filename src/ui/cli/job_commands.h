@@ -35,6 +35,7 @@ struct VerifyFlags {
   std::string base = "HEAD";
   std::string folder;
   bool json = false;
+  std::string html;
   std::string isolate;
 };
 

@@ -29,6 +29,8 @@ inline void add_verify(CLI::App& app, VerifyFlags& flags, int& exit_code) {
       ->type_name("FOLDER");
   add_isolate(command, flags.isolate);
   command.add_flag("--json", flags.json, "Print JSON");
+  command.add_option("--html", flags.html, "Also write the result as an HTML page")
+      ->type_name("FILE");
   command.footer(
       "The job's command comes after --. It exits with 1 if the results differ.\n\n"
       "Example: ridgeline verify --base main -- python train.py");

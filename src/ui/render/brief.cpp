@@ -17,11 +17,11 @@ namespace {
 
 /// The fields that answer a command's question, in any result. They are the last to go.
 constexpr auto kAnswerFields = std::to_array<std::string_view>(
-    {"results",       "hang",      "out_of_memory", "simulation",    "patch",
-     "step",          "verdict",   "speed",         "lines_not_run", "native_files",
-     "speedup_range", "apply",     "stragglers",    "before",        "after",
-     "cases",         "gpus",      "variants",      "serving",       "warnings",
-     "fixes",         "diagnoses", "applied",       "declined",      "causes"});
+    {"results",  "hang",       "out_of_memory", "simulation",    "auto",         "patch",
+     "step",     "verdict",    "speed",         "lines_not_run", "native_files", "speedup_range",
+     "apply",    "stragglers", "before",        "after",         "cases",        "gpus",
+     "variants", "serving",    "warnings",      "fixes",         "diagnoses",    "applied",
+     "declined", "causes"});
 
 struct Terseness {
   size_t rows;

@@ -17,9 +17,10 @@ void write_hang(Screen& screen, const Hang& hang) {
   const size_t shown = std::min(hang.stacks.size(), kMaxPlaces);
   for (const RankStack& stack : std::span(hang.stacks).first(shown)) {
     screen.gap();
-    screen.paragraph(fmt::format("{} ({}): {}", stack.is_culprit ? "To blame" : "Waiting",
-                                 list_ranks(stack.ranks), stack.state),
-                     Screen::Tone::kPlain, 2);
+    screen.paragraph(
+        fmt::format("{}, rank{} {}: {}", stack.is_culprit ? "To blame" : "Waiting",
+                    stack.ranks.size() == 1 ? "" : "s", list_ranks(stack.ranks), stack.state),
+        Screen::Tone::kPlain, 2);
     // A waiting rank's stack says less, and there may be many.
     if (!stack.is_culprit && !stack.place.empty()) screen.code("  " + stack.place);
     if (!stack.is_culprit) continue;

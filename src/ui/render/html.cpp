@@ -1,6 +1,8 @@
 // A page is the files of page/ around a result's own JSON and its views. Its script makes every
 // element, and only ever sets names as text.
 
+#include <fmt/core.h>
+
 #include <cmath>
 
 #include "base/embedded.h"
@@ -15,6 +17,7 @@
 #include "ui/render/json.h"
 #include "ui/render/plans.h"
 #include "ui/render/tuning.h"
+#include "ui/render/verification.h"
 
 namespace ridgeline {
 namespace {
@@ -27,6 +30,7 @@ constexpr size_t kMaxText = 300;
 void write_lane(JsonWriter& json, const ViewLane& lane) {
   const auto microseconds = [](double ns) { return std::round(ns / 10) / 100; };
   json.field("name", lane.name);
+  json.field("group", lane.group);
   json.key("slices").array([&] {
     for (const ViewSlice& slice : lane.slices) {
       std::vector<double> numbers{
@@ -93,14 +97,19 @@ std::string page_around(const std::string& json, Words scripts) {
   return html;
 }
 
-std::string page(const std::string& kind, const std::string& result, const TimelineViews* views) {
-  return page_around(R"({"kind": ")" + kind + R"(", "result": )" + result + R"(, "views": )" +
-                         (views != nullptr ? to_json(*views) : "null") + "}",
+std::string page(std::string_view kind, const std::string& result,
+                 const TimelineViews* views = nullptr, const TimelineViews* rank_views = nullptr) {
+  const auto json_or_null = [](const TimelineViews* of) {
+    return of != nullptr ? to_json(*of) : "null";
+  };
+  return page_around(fmt::format(R"({{"kind": "{}", "result": {}, "views": {}, "rankViews": {}}})",
+                                 kind, result, json_or_null(views), json_or_null(rank_views)),
                      {".js"});
 }
 
 std::string plan_page(const std::string& json) {
-  return page_around(json, {"dom.js", "table.js", "charts.js", "summary.js", "plan.mjs"});
+  return page_around(json,
+                     {"dom.js", "table.js", "charts.js", "summary.js", "memory.js", "plan.mjs"});
 }
 
 template <typename Rows, typename... Members>
@@ -123,7 +132,7 @@ std::string to_html(const Report& report) {
   shorten(shown.sources, &SourceRow::function, &SourceRow::file);
   for (RankSummary& rank : shown.ranks)
     rank.steps.resize(std::min(rank.steps.size(), 1 + kMaxHeatCells / shown.ranks.size()));
-  return page("report", to_json(shown), report.views.get());
+  return page("report", to_json(shown), report.views.get(), report.rank_views.get());
 }
 
 std::string to_html(const WhatIf& whatif) {
@@ -133,7 +142,11 @@ std::string to_html(const WhatIf& whatif) {
   return page("whatif", to_json(shown), whatif.views.get());
 }
 
-std::string to_html(const Tuning& tuning) { return page("tune", to_json(tuning), nullptr); }
+std::string to_html(const Tuning& tuning) { return page("tune", to_json(tuning)); }
+
+std::string to_html(const Verification& verification) {
+  return page("verify", to_json(verification));
+}
 
 std::string to_html(const Diff& diff) { return page("diff", to_json(diff), diff.views.get()); }
 std::string to_html(const ServingPlan& plan) { return plan_page(to_json(plan)); }

@@ -68,6 +68,9 @@ void write_answer(Screen& screen, const Report& report) {
   screen.paragraph(report.verdict.reason);
   write_hot_spot(screen, report);
   write_run(screen, step);
+  if (report.auto_run && !report.auto_run->applied.empty())
+    screen.paragraph("It ran under --apply auto, which kept " +
+                     join(report.auto_run->applied, ", ") + ".");
 }
 
 std::string part_of_gpu_time(const Report& report, const Row& row) {

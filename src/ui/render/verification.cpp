@@ -115,7 +115,7 @@ std::string describe_speed(const Speed& speed) {
     return fmt::format("It is {:.2f}x faster ({:.2f}-{:.2f}): {}.", speed.speedup(), range.low,
                        range.high, times);
   }
-  return fmt::format("The speed is unchanged within the noise ({:.2f}x-{:.2f}x): {}.", range.low,
+  return fmt::format("Any change in speed is within the noise ({:.2f}x-{:.2f}x): {}.", range.low,
                      range.high, times);
 }
 

@@ -14,5 +14,6 @@ std::string describe_speed(const Speed& speed);
 
 std::string render_verification(const Verification& verification, ScreenStyle style);
 std::string to_json(const Verification& verification);
+std::string to_html(const Verification& verification);
 
 }  // namespace ridgeline

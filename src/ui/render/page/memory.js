@@ -1,8 +1,8 @@
 // What is live through a step, and at its peak.
 
 const USES = [
-  ["weights_mib", "compute", "Weights"], ["optimizer_mib", "transfer", "Optimiser"], ["gradients_mib", "communication", "Gradients"],
-  ["kv_cache_mib", "launch", "KV cache"], ["other_mib", "other", "Other"], ["activations_mib", "memory", "Activations"],
+  ["weights_mib", "weights", "Weights"], ["optimizer_mib", "optimizer", "Optimizer state"], ["gradients_mib", "gradients", "Gradients"],
+  ["kv_cache_mib", "kv-cache", "KV cache"], ["activations_mib", "activations", "Activations"], ["other_mib", "buffers", "Other memory"],
 ];
 const mebibytes = (mib) => (mib >= 1024 ? `${figure(mib / 1024)} GiB` : `${figure(mib)} MiB`);
 const useLegend = (use) => legend(USES.filter(([key]) => use[key] > 0).map(([key, colour, name]) => [colour, `${name} ${mebibytes(use[key])}`]));
@@ -25,14 +25,16 @@ const largestTable = (rows) => rows.length > 0 && dataTable("largest", [
 
 function memorySection(memory) {
   const note = { allocator: "From the allocator's events, in their order.", peak: "The peak is measured. Its parts and the chart are estimated from shapes.", estimate: "Estimated from shapes." };
-  return memory.at_peak && section("Memory", `${note[memory.basis]} The legend gives the peak.`,
-    memory.curve.length > 1 && memoryChart(memory.curve), useLegend(memory.at_peak), largestTable(memory.largest));
+  const isExplained = memory.at_peak && USES.some(([key]) => key !== "other_mib" && memory.at_peak[key] > 0);
+  return (isExplained || memory.largest.length > 0) && section("Memory", `${note[memory.basis]} The chart spans one step, and the legend gives the parts at the peak.`,
+    isExplained && [memory.curve.length > 1 && memoryChart(memory.curve), useLegend(memory.at_peak)], largestTable(memory.largest));
 }
 
 const outOfMemoryView = (crash) => [
   html("h1", {}, `The job ran out of memory. It needs about ${mebibytes(crash.needed_mib)}, and has ${mebibytes(crash.capacity_mib)}.`),
-  useLegend(crash.held),
-  section("What would fit", "Cheapest first. These are modelled, from the part of the step that ran.", crash.remedies.map((remedy) =>
+  html("p", { class: "lead" }, `It asked for ${mebibytes(crash.requested_mib)} more${crash.source ? ` at ${crash.source}` : ""}, while it held this:`),
+  partsBar(crash.held, USES, mebibytes),
+  crash.remedies.length > 0 && section("What would fit", "Cheapest first. These are modelled, from the part of the step that ran.", crash.remedies.map((remedy) =>
     [html("p", {}, html("b", {}, remedy.id), `: about ${mebibytes(remedy.peak_mib)}. It costs ${remedy.cost}.`), html("pre", {}, remedy.how)])),
-  largestTable(crash.largest),
+  crash.largest.length > 0 && section("Largest tensors", "", largestTable(crash.largest)),
 ];

@@ -5,11 +5,11 @@ function servingSection({ serving, step }) {
   const fact = (name, key, format) => serving[key] !== null && [name, format(serving[key])];
   return section(`Serving with ${serving.engine}`, "", facts([
     fact("First token (TTFT)", "time_to_first_token_ms", duration), fact("Each later token (TPOT)", "time_per_token_ms", duration), fact("TPOT at peak bandwidth", "decode_bound_ms", duration),
-    fact("Tokens a second", "tokens_per_s", count), fact("Joules a million tokens", "joules_per_million_tokens", count), fact("Cost of a million tokens", "cost_per_million_tokens", figure),
+    fact("Tokens/s", "tokens_per_s", count), fact("Cost per million tokens", "cost_per_million_tokens", dollars),
   ]), dataTable("kinds", [
     { title: "Kind", value: (kind) => kind.name },
     ...[["Steps", "count", count], ["Requests", "requests", count], ["Tokens", "tokens", count], ["Step", "real_ms", duration]]
       .map(([title, key, format]) => ({ title, value: (kind) => kind[key], format })),
     { title: "Bound", value: (kind) => kind.verdict.bound }, { title: "Best fix", value: (kind) => kind.fixes[0]?.id ?? null },
-  ], step.kinds), serving.advice.map((line) => html("p", {}, line)));
+  ], step.kinds), bullets(serving.advice));
 }

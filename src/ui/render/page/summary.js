@@ -1,7 +1,7 @@
 // The first screen: the verdict, where the time goes, and the steps to choose among.
 
 const PARTS = [
-  ["compute_ms", "compute", "Arithmetic"], ["memory_ms", "memory", "Memory traffic"],
+  ["compute_ms", "compute", "Compute-bound"], ["memory_ms", "memory", "Memory-bound"],
   ["other_kernels_ms", "other", "Other kernels"], ["communication_ms", "communication", "Communication"],
   ["transfer_ms", "transfer", "Copies"], ["idle_ms", "idle", "GPU idle"],
 ];
@@ -14,7 +14,7 @@ const partLabel = (time, [key, , label]) => `${label} ${percent(time[key] / tota
 /** With no `time`, the bar is of one colour. */
 function splitBar(time, size = "", width = 1) {
   return html("div", { class: `split ${size}`, style: { width: `${100 * width}%` } },
-    !time ? html("div", { style: { flex: 1, background: "var(--accent)" } }) : partsOf(time).map((part) => html("div", {
+    !time ? html("div", { style: { flex: 1, background: "var(--mark)" } }) : partsOf(time).map((part) => html("div", {
       title: partLabel(time, part),
       style: { flex: `${100 * time[part[0]] / totalMs(time)} 0 0`, background: `var(--${part[1]})` },
     })));
@@ -60,20 +60,19 @@ function caveatsOf(fixes) {
   return [numerics, fixes.some((fix) => fix.basis === "modelled") && "modelled"].filter(Boolean).join(", ");
 }
 
-const howTo = (fixes) => fixes.map((fix) => html("pre", {}, fixes.length > 1 && `# ${fix.id}\n`, fix.how,
-  fix.applier_declines && html("span", { class: "quiet" }, `\n# --apply would decline: ${fix.applier_declines}`),
-  fix.recipe && !fix.how.includes("ridgeline recipes") && html("span", { class: "quiet" }, `\n# in plain CUDA: ridgeline recipes ${fix.recipe} --source`)));
+const howTo = (fixes) => fixes.map((fix) => html("pre", {}, (fixes.length > 1 || fix.place) && html("span", { class: "quiet" }, `# ${[fix.id, fix.place].filter(Boolean).join(": ")}\n`), fix.how,
+  fix.applier_declines && html("span", { class: "quiet" }, `\n# --apply would decline: ${fix.applier_declines}`)));
 
 function caveats(result) {
   const idsByReason = new Map();
   for (const fix of result.declined ?? []) {
-    const key = `${fix.blocked ? "blocked" : "no prediction"}: ${fix.reason}.`;
+    const key = `${fix.blocked ? "blocked" : "not predicted"} (${fix.reason}).`;
     idsByReason.set(key, [...(idsByReason.get(key) ?? []), fix.id]);
   }
   const lines = [
     ...result.warnings.map((warning) => warning.message + (warning.count > 1 ? ` (${count(warning.count)})` : "")),
-    ...[...idsByReason].map(([reason, ids]) => `For ${ids.join(", ")}, ${reason}`),
-    result.basis === "modelled" && "Some predictions here are modelled, and have not been validated against measurements.",
+    ...[...idsByReason].map(([reason, ids]) => `${ids.join(", ")}: ${reason}`),
+    result.basis === "modelled" && result.step?.count !== 0 && "Some predictions here are modelled, and have not been validated against measurements.",
   ].filter(Boolean);
-  return lines.length > 0 && section("What could not be known", "", bullets(lines));
+  return lines.length > 0 && section("Caveats", "", bullets(lines));
 }

@@ -1,11 +1,12 @@
 // A table that sorts by any column and filters by any word.
 
-/** A column is {title, value(row), format?, long?}. Those with a `format` hold numbers. */
-function dataTable(name, columns, rows, sortedBy) {
+/** A column is {title, value(row), format?, long?}. Those with a `format` hold numbers, and empty ones are left out. */
+function dataTable(name, allColumns, rows, sortedBy) {
   const text = (column, row) => {
     const value = column.value(row);
     return value === null || value === undefined ? "" : (column.format ?? String)(value);
   };
+  const columns = allColumns.filter((column) => rows.some((row) => text(column, row) !== ""));
   const classOf = (column) => (column.format ? "number" : column.long ? "long" : null);
   const lines = rows.map((row) => ({
     row,
@@ -16,7 +17,7 @@ function dataTable(name, columns, rows, sortedBy) {
 
   const heads = columns.map((column) => html("th", { class: classOf(column), scope: "col" },
     html("button", { onclick: (event) => sortBy(column, event.target.parentNode) }, column.title)));
-  heads[sortedBy]?.setAttribute("aria-sort", "descending");
+  heads[columns.indexOf(allColumns[sortedBy])]?.setAttribute("aria-sort", "descending");
 
   function sortBy(column, head) {
     const was = head.getAttribute("aria-sort");

@@ -1,16 +1,19 @@
 // Steps drawn on one time axis, which zooms and pans by pointer, keyboard or button.
 
 const SLICE_KINDS = new Map([
-  ["frame", "Pass, annotation, module or line"], ["host", "Host at work"], ["wait", "Host waiting"],
-  ...PARTS.slice(0, -1).map(([, kind, label]) => [kind, label]),
-  ["launch", "Idle: launching"], ["sync", "Idle: after a sync"], ["input", "Idle: data loader"],
-  ["pageable-copy", "Idle: pageable copy"], ["allocation", "Idle: allocation"],
-  ["host-work", "Idle: other CPU work"], ["queued", "Idle: between kernels"],
+  ["host", "Host at work"], ["wait", "Host waiting"], ...PARTS.map(([, kind, label]) => [kind, label]), ["peers", "Waiting for other ranks"],
 ]);
-const LANE_PX = 26, FRAME_PX = 19, TITLE_PX = 26, AXIS_PX = 22;
+// These share the colour of idle time, and are told apart by their text.
+const IDLE_CAUSES = new Map([
+  ["launch", "launching"], ["sync", "after a sync"], ["input", "data loader"], ["pageable-copy", "pageable copy"],
+  ["allocation", "allocation"], ["host-work", "other CPU work"], ["queued", "between kernels"], ["unknown", "cause unknown"],
+]);
+const colourOf = (kind) => (kind === "frame" || SLICE_KINDS.has(kind) ? kind : "idle");
+const describeKind = (kind) => (kind === "frame" ? "Phase, annotation, module or line" : SLICE_KINDS.get(kind) ?? `GPU idle: ${IDLE_CAUSES.get(kind) ?? kind}`);
+const LANE_PX = 26, FRAME_PX = 19, TITLE_PX = 26, AXIS_PX = 22, GROUP_GAP_PX = 9;
 
 class Timeline {
-  constructor(names) {
+  constructor(names, searchLabel = "Search the timeline") {
     this.names = names;
     this.canvas = html("canvas", {
       tabindex: 0, role: "img",
@@ -20,38 +23,38 @@ class Timeline {
       onpointerdown: (event) => this.canvas.setPointerCapture(event.pointerId),
     });
     this.readout = html("p", { class: "readout", "aria-live": "polite" });
-    this.shown = html("span", { class: "note", id: "shown" });
+    this.shown = html("span", { class: "note shown" });
     this.key = html("div");
-    this.found = html("span", { class: "note", id: "found", "aria-live": "polite" });
+    this.found = html("span", { class: "note found", "aria-live": "polite" });
     this.search = html("input", {
-      type: "search", placeholder: "Find a name; Enter goes to the next", "aria-label": "Search the timeline",
+      type: "search", placeholder: "Find a name, then press Enter", "aria-label": searchLabel,
       oninput: () => this.find(), onkeydown: (event) => event.key === "Enter" && this.goToMatch(),
     });
     const button = (label, act) => html("button", { onclick: act }, label);
-    this.element = html("div", { class: "wide" },
+    this.element = html("div", {},
       html("div", { class: "tools" }, button("Zoom in", () => this.zoom(2)), button("Zoom out", () => this.zoom(0.5)),
         button("Whole step", () => this.view(0, this.spanUs)), this.search, this.found, this.shown),
       onWidth(this.canvas, () => this.draw()), this.readout, this.key);
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.draw());
   }
 
-  /** Each step is {label, step_ms, lanes}. */
+  /** Each step is {label, step_ms, lanes}. Lanes of one group, such as a rank, share a title. */
   show(steps) {
     let top = AXIS_PX;
     this.titles = [];
     this.rows = steps.flatMap((step) => {
-      this.titles.push({ top, text: `${step.label}, ${duration(step.step_ms)}` });
-      top += TITLE_PX;
-      return step.lanes.map((lane) => {
-        const heightPx = this.names[lane.slices[0]?.[3]] === "frame" ? FRAME_PX : LANE_PX;
+      if (step.label) this.titles.push({ top: (top += TITLE_PX) - TITLE_PX, text: `${step.label}, ${duration(step.step_ms)}` });
+      return step.lanes.map((lane, index) => {
+        if (lane.group && lane.group !== step.lanes[index - 1]?.group) this.titles.push({ top: (top += GROUP_GAP_PX) - 5, text: lane.group });
+        const heightPx = lane.group || this.names[lane.slices[0]?.[3]] === "frame" ? FRAME_PX : LANE_PX;
         return { ...lane, step, heightPx, top: (top += heightPx) - heightPx };
       });
     });
     this.heightPx = top;
     const slices = this.rows.flatMap((row) => row.slices);
     this.spanUs = slices.reduce((end, [start, length]) => Math.max(end, start + length), 1);
-    const kinds = new Set(slices.map((slice) => this.names[slice[3]]));
-    this.key.replaceChildren(legend([...[...SLICE_KINDS].filter(([kind]) => kinds.has(kind)), ["ink", "Underlined: the critical path"]]));
+    const kinds = new Set(slices.map((slice) => colourOf(this.names[slice[3]])));
+    this.key.replaceChildren(legend([...SLICE_KINDS].filter(([kind]) => kinds.has(kind))));
     this.picked = null;
     this.view(0, this.spanUs);
     this.find();
@@ -78,7 +81,7 @@ class Timeline {
       row.slices.filter((slice) => slice[5] === op && this.names[slice[3]] !== "wait").map((slice) => ({ row, slice })));
   }
 
-  get leftPx() { return this.canvas.clientWidth < 600 ? 64 : 100; }
+  get leftPx() { return this.rows[0]?.group ? 124 : this.canvas.clientWidth < 600 ? 64 : 92; }
   get pxPerUs() { return (this.canvas.clientWidth - this.leftPx) / this.widthUs; }
   timeAt(x) { return this.fromUs + (x - this.leftPx) / this.pxPerUs; }
 
@@ -131,7 +134,7 @@ class Timeline {
     const [, length, name, kind, , , events, busy = length] = slice;
     const isOnHost = (one) => ["host", "wait"].includes(this.names[one[3]]);
     const others = this.linked().map((link) => link.slice).filter((other) => isOnHost(other) !== isOnHost(slice));
-    this.readout.replaceChildren(html("b", {}, duration(busy / 1e3)), ` ${SLICE_KINDS.get(this.names[kind])} · `,
+    this.readout.replaceChildren(html("b", {}, duration(busy / 1e3)), ` ${describeKind(this.names[kind])} · `,
       this.names[name], events ? ` and ${count(events - 1)} more` : "",
       others.length === 0 ? "" : isOnHost(slice) ? ` · launches ${[...new Set(others.map((other) => this.names[other[2]]))].slice(0, 3).join(", ")}`
         : ` · launched by ${this.names[others[0][2]]}`);
@@ -152,7 +155,7 @@ class Timeline {
     this.drawLinks(pen);
     pen.font = `600 13px ${style.fontFamily}`;
     pen.fillStyle = this.colour("ink");
-    for (const { top, text } of this.titles) pen.fillText(text, 0, top + TITLE_PX / 2 + 1);
+    for (const { top, text } of this.titles) pen.fillText(text, 0, top + TITLE_PX / 2 + 1, this.rows[0].group ? 68 : widthPx);
   }
 
   drawAxis(pen, widthPx) {
@@ -179,26 +182,35 @@ class Timeline {
     pen.stroke();
   }
 
+  labelOf(name, kind) {
+    if (kind === "peers") return `waiting in ${name}`;
+    return IDLE_CAUSES.get(kind) ?? name.replace(/^\S*\/(?=\S+\.py)/, "").replace(/^enumerate\(DataLoader\).*/, "DataLoader");
+  }
+
   drawLane(pen, row, widthPx) {
     const { leftPx, pxPerUs } = this, tall = LANE_PX - 8;
     pen.fillStyle = this.colour("quiet");
-    pen.fillText(row.name, 0, row.top + tall / 2, leftPx - 8);
+    const nameX = row.group ? 72 : 0;
+    pen.fillText(row.name, nameX, row.top + tall / 2 + 1, leftPx - nameX - 6);
     for (const slice of row.slices) {
       const [start, length, name, kind, isCritical, , , busy = length] = slice;
       const x = Math.max(leftPx + (start - this.fromUs) * pxPerUs, leftPx);
       const wide = Math.min(leftPx + (start + length - this.fromUs) * pxPerUs, widthPx) - x;
       if (wide <= 0) continue;
-      pen.fillStyle = this.colour(slice === this.picked ? "ink" : this.names[kind]);
+      const colour = colourOf(this.names[kind]);
+      pen.fillStyle = this.colour(slice === this.picked ? "ink" : colour === "wait" ? "paper" : colour);
       const isDimmed = this.matches?.has(slice) === false;
-      pen.globalAlpha = isDimmed ? 0.15 : Math.min(busy / length, 1);
+      pen.globalAlpha = isDimmed ? 0.15 : Math.min(0.25 + busy / length, 1);
       pen.fillRect(x, row.top, wide > 6 ? wide - 1 : this.names[kind] === "host" ? wide + 1 : wide * 1.15, tall);
+      pen.strokeStyle = this.colour("host");
+      if (colour === "wait" && wide > 3) pen.strokeRect(x + 0.5, row.top + 0.5, wide - 2, tall - 1);
       pen.globalAlpha = 1;
       pen.fillStyle = this.colour("ink");
       if (isCritical) pen.fillRect(x, row.top + tall + 1, wide + 0.5, 2);
       if (wide < 50 || slice === this.picked || isDimmed) continue;
-      const isPale = ["memory", "input", "allocation"].includes(this.names[kind]);
-      pen.fillStyle = isPale ? "#111" : this.colour({ wait: "quiet", queued: "quiet", frame: "ink" }[this.names[kind]] ?? "paper");
-      const room = (wide - 8) / 6.8, text = this.names[kind] === "frame" ? this.names[name].replace(/^\S*\/(?=\S+\.py)/, "") : this.names[name];
+      const isPale = ["memory", "other", "communication", "peers"].includes(colour);
+      pen.fillStyle = isPale ? "#111" : this.colour({ wait: "quiet", idle: "ink", frame: "ink" }[colour] ?? "paper");
+      const room = (wide - 8) / 6.8, text = this.labelOf(this.names[name], this.names[kind]);
       pen.fillText(text.length > room ? `${text.slice(0, room - 1)}…` : text, x + 4, row.top + tall / 2 + 1, wide - 8);
     }
   }

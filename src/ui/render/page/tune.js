@@ -1,4 +1,4 @@
-// What `tune` tried, and what paid.
+// What `tune` tried, and what helped.
 
 function describeMixed(mixed, bestMs) {
   if (!mixed) return "--mixed also tries tf32, amp and bf16, whose gain this recording cannot predict.";
@@ -9,7 +9,7 @@ function describeMixed(mixed, bestMs) {
 function tuneView(result) {
   const trials = result.trials.map((trial, index) => ({ ...trial, number: index + 1 }));
   const { apply } = result, [untouched] = trials;
-  const nameOf = (trial) => trial.apply.join(", ") || "Untouched";
+  const nameOf = (trial) => trial.apply.join(", ") || "Baseline";
   const timed = trials.filter((trial) => trial.step_ms !== null);
   const bestMs = untouched.step_ms / result.speedup;
   const checks = trials.flatMap((trial) => trial.checks.map((check) => ({ ...check, number: trial.number })));
@@ -17,11 +17,11 @@ function tuneView(result) {
   const list = (title, note, lines) => lines.length > 0 && section(title, note, bullets(lines));
   return [
     heading("tune", `${count(trials.length)} trials`),
-    html("h1", {}, apply.length ? `A step takes ${duration(bestMs)}, from ${duration(untouched.step_ms)}: ${describeChange(untouched.step_ms, bestMs)}.`
-      : `No fix paid. A step takes ${duration(untouched.step_ms)}.`),
+    html("h1", {}, apply.length ? `A step takes ${duration(bestMs)} instead of ${duration(untouched.step_ms)}: ${describeChange(untouched.step_ms, bestMs)}.`
+      : `No fix helped. A step takes ${duration(untouched.step_ms)}.`),
     html("p", { class: "lead" }, apply.length > 0 && `With ${apply.join(", ")}. The timings put the gain between ${result.speedup_range.map(figure).join(" and ")} times. `,
-      result.pause_step !== null && `After step ${count(result.pause_step)} the job pauses for long, which these figures leave out. `,
-      result.start_up_s >= 0.5 && result.repaid_after_steps && `It takes ${figure(result.start_up_s)} s longer to start, which ${count(result.repaid_after_steps)} steps repay. `,
+      result.pause_step !== null && `After step ${count(result.pause_step)} the job has a long pause, which these figures leave out. `,
+      result.start_up_s >= 0.5 && result.repaid_after_steps && `It takes ${figure(result.start_up_s)} s longer to start, and wins that back in ${count(result.repaid_after_steps)} steps. `,
       { interrupted: "The search was interrupted.", trials: "There was more to try: raise --trials.", budget: "There was more to try: raise --budget." }[result.ended]),
     result.precision === "exact" && html("p", { id: "mixed" }, `The job's precision was kept. ${describeMixed(result.mixed, bestMs)}`),
     stepRows(timed.map((trial) => ({
@@ -42,7 +42,7 @@ function tuneView(result) {
       { title: "Measured", value: (trial) => trial.step_ms, format: duration },
       { title: "Result", value: (trial) => [trial.outcome.replaceAll("-", " "), trial.detail].filter(Boolean).join(": "), long: true },
     ], trials)),
-    checks.length > 0 && section("Numerics", "How far each trial's first steps differ from the untouched job's.", dataTable("checks", [
+    checks.length > 0 && section("Numerics", "How far each trial's first steps differ from the baseline's.", dataTable("checks", [
       { title: "Trial", value: (check) => check.number, format: count },
       { title: "Quantity", value: (check) => check.quantity },
       { title: "Difference", value: (check) => check.difference, format: fine },
@@ -50,6 +50,6 @@ function tuneView(result) {
       { title: "Result", value: (check) => (check.passed ? "passed" : "failed") },
     ], checks)),
     list("Not applied", "", result.refused.map((fix) => `${fix.id}: ${fix.reason}.`)),
-    list("Waits for the GPU", "Only a change to these lines can cure them.", result.syncs),
+    list("Syncs", "These lines sync with the GPU. Only editing them can remove the wait.", result.syncs),
   ];
 }

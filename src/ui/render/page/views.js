@@ -3,8 +3,8 @@
 function timelineSection(views, steps) {
   const timeline = new Timeline(views.names);
   timeline.show(steps);
-  const note = "As it runs with no profiler. Point at anything for its name and time, and for the link between a launch and its kernels.";
-  return [section("One step", note, timeline.element), timeline];
+  const note = "One step, as it runs with no profiler. The critical path is underlined. Hover for names and times, and to link a launch to its kernels.";
+  return [section("Timeline", note, timeline.element), timeline];
 }
 
 function reportSteps(result, views) {
@@ -20,7 +20,7 @@ function reportSteps(result, views) {
     };
   }).sort((a, b) => (a.fixes.length > 1) - (b.fixes.length > 1));
   const { real_ms, real_ms_range, measured } = result.step;
-  return [{ ...now, step_ms: real_ms, step_ms_range: real_ms_range, measured, label: "As it is", why: "", advice: [] }, ...steps];
+  return [{ ...now, step_ms: real_ms, step_ms_range: real_ms_range, measured, label: "Now", why: "", advice: [] }, ...steps];
 }
 
 function fixSections(result, views) {
@@ -34,7 +34,7 @@ function fixSections(result, views) {
       html("p", {}, html("b", {}, `With ${step.fixes.join(", ")}: ${describeChange(steps[0].step_ms, step.step_ms)}. `),
         `${describeBound(step.verdict)} ${step.verdict.reason}`),
       ...howTo(step.advice),
-      html("p", { class: "note" }, step.advice.map((fix) => (fix.assumption ? `Assumed: ${fix.assumption}` : "")).join(" ")),
+      html("p", { class: "note" }, step.advice.map((fix) => (fix.assumption ? `Assumption: ${fix.assumption}` : "")).join(" ")),
     ] : []));
   }
   const isSafe = (step, index) => index > 0 && step.advice.every((fix) => fix.numerics !== "lossy");
@@ -44,7 +44,7 @@ function fixSections(result, views) {
   const tempting = result.not_worth_it.filter((fix) => fix.well_known || fix.step_ms <= 0.995 * steps[0].step_ms)
     .map((fix) => `${fix.id} (${describeChange(steps[0].step_ms, fix.step_ms)})`);
   return [
-    section("What would help", first ? "Each bar is a predicted step, and the bracket under it is its range." : "No fix is predicted to save 4% or more.",
+    section("Fixes", first ? "Each bar is a predicted step, and the bracket under it is its range. Choose one to see its edit and its timeline." : "No fix is predicted to save 4% or more.",
       first > 0 && [stepRows(steps, choose), outcome],
       tempting.length > 0 && html("p", { class: "note" }, `Not worth it alone: ${tempting.join(", ")}.`)),
     timelineView,
@@ -58,8 +58,8 @@ function insideSection(kernels, totalUs) {
       hit_fraction !== null && `${percent(hit_fraction)} hits`].filter(Boolean).join(", ")];
   const finding = ({ id, saving_fraction, saving_fraction_range, saving_ms, evidence, how, recipe }) => html("p", {},
     html("b", {}, `${id}: saves about ${percent(saving_fraction)} (${saving_fraction_range.map(percent).join("–")})`),
-    saving_ms ? `, ${duration(saving_ms)} a step. ` : ". ", `${evidence} ${how} `, html("code", {}, `ridgeline recipes ${recipe} --source`));
-  return shown.length > 0 && section("Inside the kernels", "", shown.map(({ short_name, time_us, inside, findings }) =>
+    saving_ms ? `, ${duration(saving_ms)} per step. ` : ". ", `${evidence} ${how} `, html("code", {}, `ridgeline recipes ${recipe} --source`));
+  return shown.length > 0 && section("Inside kernels", "", shown.map(({ short_name, time_us, inside, findings }) =>
     html("div", { class: "outcome" },
       html("p", {}, html("b", {}, short_name), html("span", { class: "quiet" }, ` ${percent(time_us / totalUs)} of GPU time. ${inside?.summary ?? ""}`)),
       findings.map(finding),
@@ -68,11 +68,9 @@ function insideSection(kernels, totalUs) {
 }
 
 function causeSection(diagnoses) {
-  return diagnoses.length > 0 && section("Causes", "", html("div", { id: "diagnoses" }, diagnoses.map(({ id, cost_ms, evidence, place, how }) =>
-    html("div", { class: "outcome" },
-      html("p", {}, html("b", {}, cost_ms > 0 ? `${id}, ${duration(cost_ms)} a step` : id), `: ${evidence}.`),
-      place && html("p", {}, html("code", {}, place)),
-      html("p", { class: "note" }, how)))));
+  return diagnoses.length > 0 && section("Causes", diagnoses.some((cause) => cause.cost_ms > 0) && "What each costs per step.", html("div", { id: "diagnoses" }, diagnoses.map(({ id, cost_ms, evidence, place, how }) =>
+    html("div", { class: "cause" }, html("b", {}, id), html("b", {}, cost_ms > 0 && duration(cost_ms)),
+      html("div", {}, html("p", {}, `${evidence}. `.replace(/^(?:the|an?|each|there)\b/, capitalised), prose(how)), place && html("code", { class: "quiet" }, place))))));
 }
 
 function logSection(logs) {
@@ -104,7 +102,7 @@ function tableSections(result, views) {
     { title: "Class", value: (kernel) => kernel.class },
     ...timeColumns,
     { title: "Occupancy", value: (kernel) => kernel.inside?.occupancy_fraction ?? null, format: percent },
-    { title: "Fault", value: (kernel) => kernel.findings[0]?.id ?? null, tip: (kernel) => kernel.findings[0]?.evidence },
+    { title: "Problem", value: (kernel) => kernel.findings[0]?.id ?? null, tip: (kernel) => kernel.findings[0]?.evidence },
   ], result.kernels, 2);
   const note = (rows) => (rows.length >= 500 ? "The 500 largest. --csv gives them all." : "");
   const hasOps = result.ops.some((op) => !op.name.startsWith("("));
@@ -116,44 +114,53 @@ function tableSections(result, views) {
   ];
 }
 
-function reportView(result, views) {
-  const { step, verdict, utilisation, power, memory } = result, hasWork = result.classes.length > 0;
+function stepHeadline(result) {
+  const { step, verdict } = result;
+  return result.simulation ? `${simulationHeadline(result)} A step would take about ${duration(step.real_ms)}.`
+    : `A ${step.kind ?? ""} step takes ${step.measured ? "" : "about "}${duration(step.real_ms)}. ${describeBound(verdict)}`;
+}
+
+function stepFigures({ step, real_time: time, classes, utilisation, power, memory, simulation }) {
+  return [
+    classes.length > 0 && [splitBar(time, "large"), splitLegend(time)],
+    facts([
+      !simulation && ["Under the profiler", duration(step.profiled_ms)],
+      step.kernels > 0 && ["Kernels per step", count(step.kernels)],
+      utilisation.flop_fraction !== null && ["Of peak FLOP/s (MFU)", percent(utilisation.flop_fraction)],
+      utilisation.bandwidth_fraction !== null && ["Of peak bandwidth (MBU)", percent(utilisation.bandwidth_fraction)],
+      power?.throttled.length > 0 && ["Throttled by", power.throttled.join(", ")],
+      memory.peak_mib !== null && [memory.basis === "estimate" ? "Peak memory, estimated" : "Peak memory", mebibytes(memory.peak_mib)],
+    ]),
+  ];
+}
+
+function reportView(result, views, rankViews) {
+  const { step, verdict, memory } = result;
   if (result.out_of_memory) return [heading(fileName(result.path)), outOfMemoryView(result.out_of_memory)];
+  // A hang, or what `auto` did, is what the reader came for. The step then follows as a section.
+  const news = result.hang ? hangView(result.hang) : result.auto && autoView(result.auto);
   if (step.count === 0) {
-    return [heading(fileName(result.path), result.device_name), html("h1", {}, verdict.reason), hangSection(result.hang),
+    return [heading(fileName(result.path), result.device_name), news || html("h1", {}, verdict.reason),
       rankSections(result), causeSection(result.diagnoses),
       memorySection(memory), tableSections(result), logSection(result.logs), caveats(result)];
   }
   const rank = result.ranks.length > 1 ? ` (busiest of ${result.ranks.length})` : "";
   return [
-    heading(fileName(result.path) + rank, result.gpu ?? result.device_name, `${count(step.count)} step${step.count === 1 ? "" : "s"}`),
-    html("h1", {}, result.simulation
-      ? `${simulationHeadline(result)} A step would take about ${duration(step.real_ms)}.`
-      : `A ${step.kind ?? ""} step takes ${step.measured ? "" : "about "}${duration(step.real_ms)}. ${describeBound(verdict)}`),
-    html("p", { class: "lead" }, verdict.reason),
-    hasWork && [splitBar(result.real_time, "large"), splitLegend(result.real_time)],
-    facts([
-      !result.simulation && ["Under the profiler", duration(step.profiled_ms)],
-      ["Kernels a step", count(step.kernels)],
-      utilisation.flop_fraction !== null && ["Of peak FLOP/s (MFU)", percent(utilisation.flop_fraction)],
-      utilisation.bandwidth_fraction !== null && ["Of peak bandwidth (MBU)", percent(utilisation.bandwidth_fraction)],
-      power && [power.measured ? "Power" : "Power, modelled", `${count(power.power_w)} W`],
-      power && ["Energy a step", `${figure(power.energy_j)} J`],
-      power?.throttled.length > 0 && ["Throttled by", power.throttled.join(", ")],
-      memory.peak_mib !== null && [memory.basis === "estimate" ? "Peak memory, estimated" : "Peak memory", mebibytes(memory.peak_mib)],
-    ]),
-    hangSection(result.hang),
+    heading(fileName(result.path) + rank, result.gpu ?? result.device_name, result.simulation ? "simulated" : `${count(step.count)} step${step.count === 1 ? "" : "s"}`),
+    news ? [news, section("The step", "", html("p", {}, html("b", {}, stepHeadline(result)), ` ${verdict.reason}`), stepFigures(result))]
+      : [html("h1", {}, stepHeadline(result)), html("p", { class: "lead" }, verdict.reason), stepFigures(result)],
     simulationSection(result),
     causeSection(result.diagnoses),
-    rankSections(result),
+    rankSections(result, rankViews),
     servingSection(result),
-    views && hasWork && [fixSections(result, views), powerChart(views.samples)],
+    views && result.classes.length > 0 && fixSections(result, views),
     runSection(result, views?.series),
     placeSections(result),
     memorySection(memory),
     tableSections(result, views),
     logSection(result.logs),
     caveats(result),
+    powerDetails(result.power, views?.samples),
   ];
 }
 
@@ -165,12 +172,17 @@ function beforeAndAfter(result, views, tag = "") {
 }
 
 const changeOf = ({ before, after }, name, key, format) =>
-  before[key] !== null && after[key] !== null && [name, `${format(before[key])} → ${format(after[key])}`];
+  Number.isFinite(before[key]) && Number.isFinite(after[key]) && [name, `${format(before[key])} → ${format(after[key])}`];
+
+const energyChanges = (result) =>
+  [changeOf(result, "Power", "power_w", (watts) => `${count(watts)} W`), changeOf(result, "Energy per step", "energy_j", (joules) => `${figure(joules)} J`)];
 
 function whatifView(result, views) {
   const { before, after, applied, batch_scale } = result;
   const changes = [batch_scale !== 1 && `${batch_scale}× the batch`, ...applied.map((fix) => fix.id), ...result.hardware].filter(Boolean);
   const isOnlySweep = changes.length === 0 && result.variants.length > 0;
+  // A sweep marks either the largest batch, or else the choice that uses the least energy.
+  const isAboutPower = result.largest_batch_scale === null && result.variants.some((variant) => variant.chosen);
   const [rows, timeline] = isOnlySweep ? [] : beforeAndAfter(result, views, caveatsOf(applied));
   const gainOf = (step) =>
     describeChange(before.step_ms, step.step_ms * before.batches / step.batches) + (step.batches === before.batches ? "" : " per sample");
@@ -179,32 +191,33 @@ function whatifView(result, views) {
     html("h1", {}, isOnlySweep ? `A step takes ${duration(before.step_ms)} now. The sweep compares ${count(result.variants.length)} choices.`
       : `A step would take ${duration(after.step_ms)}: ${gainOf(after)}.`),
     html("p", { class: "lead" }, changes.length ? `With ${changes.join(", ")}.` : ""),
-    isOnlySweep ? stepRows(result.variants.map((variant) => ({ ...variant, label: variant.name, why: variant.obstacle ?? gainOf(variant) }))) : rows,
-    !isOnlySweep && facts([changeOf(result, "Power", "power_w", (watts) => `${count(watts)} W`), changeOf(result, "Energy a step", "energy_j", (j) => `${figure(j)} J`),
-      changeOf(result, "Peak memory", "peak_mib", mebibytes), changeOf(result, "Tokens a second", "tokens_per_s", count)]),
-    sweepCurves(result.variants),
-    result.variants.length > 0 && section("Each choice", "", dataTable("variants", [
+    isOnlySweep ? stepRows(result.variants.map((variant) => ({ ...variant, label: variant.name.replace(/^([\d.]+)x /, "$1× "), why: variant.obstacle ?? gainOf(variant) }))) : rows,
+    !isOnlySweep && facts([changeOf(result, "Peak memory", "peak_mib", mebibytes), changeOf(result, "Tokens/s", "tokens_per_s", count),
+      changeOf(result, "Cost per million steps", "cost_per_million_steps", dollars)]),
+    sweepCurves(result.variants, isAboutPower),
+    result.variants.length > 0 && section("Choices", "", dataTable("variants", [
       { title: "Choice", value: (variant) => variant.name },
-      ...[["Step", "step_ms", duration], ["Tokens/s", "tokens_per_s", count], ["Peak", "peak_mib", mebibytes], ["Watts", "power_w", count], ["Joules", "energy_j", figure], ["Cost of a million steps", "cost_per_million_steps", figure]]
+      ...[["Step", "step_ms", duration], ["Tokens/s", "tokens_per_s", count], ["Peak", "peak_mib", mebibytes], ["Cost per million steps", "cost_per_million_steps", dollars],
+        ...(isAboutPower ? [["Watts", "power_w", count], ["Joules", "energy_j", figure]] : [])]
         .map(([title, key, format]) => ({ title, value: (variant) => variant[key], format })),
       { title: "Efficiency", value: (variant) => variant.efficiency, format: percent },
       { title: "Note", value: (variant) => variant.obstacle ?? (variant.chosen ? "chosen" : variant.basis), long: true },
-    ].filter((column) => result.variants.some((variant) => column.value(variant) !== null)), result.variants)),
+    ], result.variants)),
     applied.length > 0 && section("What to change", "", howTo(applied)),
     timeline,
     section("Assumptions", "", bullets(result.assumptions)),
     caveats(result),
+    !isOnlySweep && energyChanges(result)[0] && more("Power and energy", facts(energyChanges(result))),
   ];
 }
 
 function diffView(result, views) {
   const { before, after } = result, [rows, timeline] = beforeAndAfter(result, views);
-  const signed = (ms) => (ms > 0 ? "+" : "−") + duration(Math.abs(ms));
   const causes = (name, title, list) => list.length > 0 && section(title, "", dataTable(name, [
     { title: "What", value: (cause) => (cause.kind === "idle" ? "GPU idle: " : "") + cause.name.replace(" -> ", " → "), long: true },
     { title: "Before", value: (cause) => cause.before_ms, format: duration },
     { title: "After", value: (cause) => cause.after_ms, format: duration },
-    { title: "Change", value: (cause) => cause.change_ms, format: signed },
+    { title: "Change", value: (cause) => cause.change_ms, format: signed(duration) },
   ], list));
   const both = (...field) => changeOf(result, ...field);
   const unsound = result.warnings.find((warning) => warning.id === "not-comparable");
@@ -214,12 +227,12 @@ function diffView(result, views) {
       ? `A step takes ${duration(after.step_ms)}: ${describeChange(before.step_ms, after.step_ms)}.` : "No change beyond the noise."),
     html("p", { class: "lead" }, `A change under ${percent(result.noise_fraction)} could be noise.`),
     rows,
-    facts([both("Kernels a step", "kernels", count), both("Energy a step", "energy_j", (j) => `${figure(j)} J`),
-      both("Peak memory", "peak_mib", mebibytes)]),
+    facts([both("Kernels per step", "kernels", count), both("Peak memory", "peak_mib", mebibytes)]),
     causes("causes", "What changed", result.causes),
     timeline,
     causes("classes", "By class of kernel", result.classes),
     caveats(result),
+    energyChanges(result)[1] && more("Energy", facts(energyChanges(result))),
   ];
 }
 
@@ -231,11 +244,11 @@ function navigation(main) {
     sections.map((part) => html("a", { href: `#${part.id}` }, part.querySelector("h2").textContent)));
 }
 
-function start({ kind, result, views }) {
-  const view = { report: reportView, whatif: whatifView, diff: diffView, tune: tuneView }[kind];
+function start({ kind, result, views, rankViews }) {
+  const view = { report: reportView, whatif: whatifView, diff: diffView, tune: tuneView, verify: verifyView }[kind];
   const path = result.path ?? result.after?.path;
   document.title = `${path ? `${fileName(path)} · ` : ""}ridgeline ${kind}`;
-  const main = html("main", {}, view(result, views));
+  const main = html("main", {}, view(result, views, rankViews));
   main.querySelector("header").after(navigation(main) || "");
   document.body.append(main);
 }
