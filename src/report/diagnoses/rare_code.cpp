@@ -9,8 +9,8 @@ std::optional<Symptom> detect(const Job& job, const Replay& /*replay*/) {
   found->evidence =
       "occasional code, such as logging or a rollout, adds this much to the average step";
   found->how = "Run it less often, or make it cheaper. Fixes speed up only the model calls in it.";
-  found->why_idle =
-      ", counting the code that runs between steps as idle time (" + found->place + ").";
+  found->why_idle = ", counting the code that runs between steps" +
+                    (found->place.empty() ? "" : " (" + found->place + ")") + " as idle time.";
   return found;
 }
 

@@ -57,9 +57,9 @@ void write_answer(Screen& screen, const Tuning& tuning) {
     write_throughput(screen, first, best);
     std::vector<std::string> checks;
     for (const NumericsCheck& check : best.checks)
-      checks.push_back(fmt::format("{} by {:.2f}% ({} allowed)", name_of(check.quantity),
+      checks.push_back(fmt::format("{} {:.2f}% ({} allowed)", name_of(check.quantity),
                                    100 * check.difference, format_percent(check.tolerance)));
-    screen.paragraph("Its first steps differ from the original job's in " + join(checks, ", ") +
+    screen.paragraph("Differences from the baseline in the first steps:  " + join(checks, ", ") +
                      ".");
     if (const std::optional<double> steps = tuning.steps_to_repay();
         steps && tuning.start_up_s >= 0.5)

@@ -16,7 +16,8 @@ function gainRows(fixes, largestGain) {
 function autoHeadline({ applied, phases }) {
   const [main] = [...phases].sort((a, b) => b.seconds - a.seconds);
   if (applied.length === 0) return "auto found no fix that helps.";
-  return main?.speedup > 1.005 ? `auto made ${main.name} ${describeChange(main.speedup, 1)}.` : `auto kept ${count(applied.length)} fix${applied.length === 1 ? "" : "es"}, but measured no overall gain.`;
+  if (main?.speedup > 1.005) return `auto made ${main.name} ${describeChange(main.speedup, 1)}.`;
+  return `auto kept ${count(applied.length)} fix${applied.length === 1 ? "" : "es"}${main?.speedup ? ", but measured no overall gain" : ""}.`;
 }
 
 function autoView(run) {

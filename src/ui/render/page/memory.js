@@ -31,8 +31,9 @@ function memorySection(memory) {
 }
 
 const outOfMemoryView = (crash) => [
-  html("h1", {}, `The job ran out of memory. It needs about ${mebibytes(crash.needed_mib)}, and has ${mebibytes(crash.capacity_mib)}.`),
-  html("p", { class: "lead" }, `It asked for ${mebibytes(crash.requested_mib)} more${crash.source ? ` at ${crash.source}` : ""}, while it held this:`),
+  html("h1", {}, "The job ran out of memory."),
+  html("p", { class: "lead" }, `It needs about ${mebibytes(crash.needed_mib)}, and has ${mebibytes(crash.capacity_mib)}. `,
+    `It asked for ${mebibytes(crash.requested_mib)} more${crash.source ? ` at ${crash.source}` : ""}, while it held this:`),
   partsBar(crash.held, USES, mebibytes),
   crash.remedies.length > 0 && section("What would fit", "Cheapest first. These are modelled, from the part of the step that ran.", crash.remedies.map((remedy) =>
     [html("p", {}, html("b", {}, remedy.id), `: about ${mebibytes(remedy.peak_mib)}. It costs ${remedy.cost}.`), html("pre", {}, remedy.how)])),

@@ -4,7 +4,7 @@ function heatMap(ranks) {
   const numbers = [...new Set(ranks.flatMap((rank) => rank.steps.map((step) => step.number)))].sort((a, b) => a - b);
   const lateness = (step) => Math.min(1, step.late_ms / step.profiled_ms || 0);
   const worst = ranks.reduce((most, rank) => Math.max(most, ...rank.steps.map(lateness)), 0.1);
-  const scale = html("p", { class: "note" }, `A pale cell is on time, and the darkest is late by ${percent(worst)} of the step.`);
+  const scale = html("p", { class: "note" }, `A faint cell is on time, and the strongest is late by ${percent(worst)} of the step.`);
   const rowPx = Math.max(2, Math.min(22, 480 / ranks.length)), labelEvery = Math.ceil(16 / rowPx), LEFT_PX = 64;
   return [chart("Lateness by rank and step", rowPx * ranks.length + 24, (widthPx) => {
     const cellPx = (widthPx - LEFT_PX) / numbers.length, x = (number) => LEFT_PX + cellPx * numbers.indexOf(number);
@@ -53,7 +53,7 @@ function rankSections({ ranks, stragglers, collectives, step, mfu_losses }, view
   return [
     !hasSteps && stragglers.length > 0 && section("Ranks", "Over the whole run.", stragglers.map(straggler)),
     hasSteps && ranks.length > 1 && section("Ranks", "", stragglers.map(straggler),
-      views && rankTimelines(views, ranks), html("h3", {}, "The median step"), rankBars(ranks),
+      views && rankTimelines(views, ranks), html("h3", {}, "A typical step"), rankBars(ranks),
       ranks.some((rank) => rank.steps.length > 1) && [html("h3", {}, "How late each rank reached the collectives"), heatMap(ranks)]),
     collectives.length > 0 && section("Collectives", "Per rank and step.", dataTable("collectives", [{ title: "Collective", value: (row) => row.op },
       ...columns.map(([title, key, format]) => ({ title, value: (row) => row[key], format }))], collectives)),

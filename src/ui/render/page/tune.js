@@ -28,7 +28,7 @@ function tuneView(result) {
       label: `Trial ${trial.number}`, step_ms: trial.step_ms, step_ms_range: [trial.step_ms, trial.step_ms], measured: true,
       tag: !["untouched", "faster"].includes(trial.outcome) && trial.outcome.replaceAll("-", " "), why: nameOf(trial),
     }))),
-    result.shares.length > 1 && section("Each fix's share", "", dataTable("shares", [
+    result.shares.length > 1 && result.shares.some((fix) => fix.without_ms !== null) && section("Each fix's share", "", dataTable("shares", [
       { title: "Fix", value: (fix) => fix.id },
       { title: "Share", value: (fix) => fix.share, format: percent },
       { title: "Without it", value: (fix) => fix.without_ms, format: duration },

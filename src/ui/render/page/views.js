@@ -116,7 +116,7 @@ function tableSections(result, views) {
 
 function stepHeadline(result) {
   const { step, verdict } = result;
-  return result.simulation ? `${simulationHeadline(result)} A step would take about ${duration(step.real_ms)}.`
+  return result.simulation ? `A step would take about ${duration(step.real_ms)}. ${describeBound(verdict)}`
     : `A ${step.kind ?? ""} step takes ${step.measured ? "" : "about "}${duration(step.real_ms)}. ${describeBound(verdict)}`;
 }
 
@@ -137,8 +137,9 @@ function stepFigures({ step, real_time: time, classes, utilisation, power, memor
 function reportView(result, views, rankViews) {
   const { step, verdict, memory } = result;
   if (result.out_of_memory) return [heading(fileName(result.path)), outOfMemoryView(result.out_of_memory)];
-  // A hang, or what `auto` did, is what the reader came for. The step then follows as a section.
-  const news = result.hang ? hangView(result.hang) : result.auto && autoView(result.auto);
+  // What the reader came for, if that is not the step, which then follows as a section.
+  const news = (result.hang && hangView(result.hang)) || (result.auto && autoView(result.auto)) ||
+    (result.simulation && [html("h1", {}, simulationHeadline(result)), simulationSection(result)]);
   if (step.count === 0) {
     return [heading(fileName(result.path), result.device_name), news || html("h1", {}, verdict.reason),
       rankSections(result), causeSection(result.diagnoses),
@@ -149,7 +150,6 @@ function reportView(result, views, rankViews) {
     heading(fileName(result.path) + rank, result.gpu ?? result.device_name, result.simulation ? "simulated" : `${count(step.count)} step${step.count === 1 ? "" : "s"}`),
     news ? [news, section("The step", "", html("p", {}, html("b", {}, stepHeadline(result)), ` ${verdict.reason}`), stepFigures(result))]
       : [html("h1", {}, stepHeadline(result)), html("p", { class: "lead" }, verdict.reason), stepFigures(result)],
-    simulationSection(result),
     causeSection(result.diagnoses),
     rankSections(result, rankViews),
     servingSection(result),
