@@ -291,7 +291,8 @@ class MemoryGrowth:
 
 @dataclass(frozen=True)
 class Simulation:
-    fits: bool
+    fits: bool | None
+    unseen: str | None
     room_mib: float
     gpus: float
     peak_phase: str

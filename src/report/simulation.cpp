@@ -22,7 +22,8 @@ void extend_parts_to_peak(const WholeRun& run, MemoryUse& parts) {
 }
 
 void describe_memory_of(const WholeRun& run, Simulation& simulation) {
-  simulation.fits = run.fits_in(simulation.room_mib);
+  if (!run.is_in_doubt(simulation.room_mib)) simulation.fits = run.fits_in(simulation.room_mib);
+  simulation.unseen = run.unseen;
   simulation.peak_phase = run.peak_phase;
   simulation.peak_source = run.peak_source;
   if (run.peak_mib <= simulation.room_mib) simulation.stranded_mib = run.stranded_mib;

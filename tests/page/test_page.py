@@ -330,7 +330,7 @@ def test_serving_and_memory_have_their_sections(page):
     crash = page("report", FIXTURES / "out-of-memory-format-1.json.gz")
     assert "ran out of memory" in find(crash, "h1").text
     simulated = page("report", FIXTURES / "op-log-format-1-whole-run.json.gz")
-    assert find(simulated, "h1").text.startswith("It would run out of memory on H100-SXM.")
+    assert find(simulated, "h1").text.startswith("It would run out of memory on H100-SXM, as sim")
     assert "more-gpus" in find(simulated, "body").text
 
 

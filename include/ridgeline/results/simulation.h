@@ -18,7 +18,8 @@ struct MemoryGrowth {
 
 /// What `run --simulate` adds to a report.
 struct Simulation {
-  bool fits = false;
+  std::optional<bool> fits;  // unknown if what was seen fits, and the peak may lie elsewhere
+  std::string unseen;        // why it may, and how to find out
   double room_mib = 0;
   double gpus = 1;
   std::string peak_phase;

@@ -31,6 +31,7 @@ struct WholeRun {
   std::string peak_phase;
   std::string peak_source;
   double stranded_mib = 0;  // if the allocator filled the card, what it could not give back
+  std::string unseen;       // why the peak may be higher, if it may
   std::optional<MemoryGrowth> growth;
   double weights_mib = 0;
   double run_steps = 0;  // 0 if unknown, as are the next two
@@ -39,7 +40,8 @@ struct WholeRun {
   std::optional<FitSearch> search;
 
   // No recording keeps these.
-  std::vector<double> tokens_by_step;  // of those that were timed
+  std::vector<double> samples_by_step;  // of those that were timed
+  std::vector<double> tokens_by_step;
   std::vector<BatchSetting> settings;  // the likeliest first
   std::vector<std::string> applied;    // the fixes that took effect
   double input_elements = 0;
@@ -48,8 +50,10 @@ struct WholeRun {
   double gpus = 1;
   bool trains = false;
   bool is_sharded = false;
+  bool inputs_vary = false;
 
   bool fits_in(double room_mib) const { return peak_mib <= room_mib && stranded_mib == 0; }
+  bool is_in_doubt(double room_mib) const { return !unseen.empty() && fits_in(room_mib); }
   bool has_applied(std::string_view fix) const { return std::ranges::count(applied, fix) > 0; }
 };
 

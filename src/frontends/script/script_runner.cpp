@@ -39,7 +39,7 @@ std::string describe_target(const Gpu& gpu, const Isolation& isolation) {
   return std::move(json).finish();
 }
 
-std::string describe_probe(const MemoryProbe& probe) {
+std::string describe_probe(const MemoryProbe& probe, bool inputs_vary) {
   JsonWriter json(0);
   json.object([&] {
     json.field("setting", probe.setting);
@@ -48,6 +48,7 @@ std::string describe_probe(const MemoryProbe& probe) {
     json.field("uses_bf16", probe.uses_bf16);
     json.field("has_no_grad", probe.has_no_grad);
     json.field("gpus", std::llround(probe.gpus));
+    json.field("inputs_vary", inputs_vary);
   });
   return std::move(json).finish();
 }
@@ -82,6 +83,7 @@ SimulatedScript ScriptRunner::run() {
   const Clock::time_point began = Clock::now();
   SimulatedScript script = start(nullptr);
   first_run_ = Clock::now() - began;
+  inputs_vary_ = script.run && script.run->inputs_vary;
   return script;
 }
 
@@ -90,6 +92,7 @@ std::optional<WholeRun> ScriptRunner::probe(const MemoryProbe& probe) {
   settings_.say("simulating it again with " + name_changes(probe));
   SimulatedScript script = start(&probe);
   if (script.exit.code != 0 || script.exit.signal != 0) return std::nullopt;
+  if (script.run && script.run->is_in_doubt(spare_mib({}, gpu_))) return std::nullopt;
   return std::move(script.run);
 }
 
@@ -103,7 +106,7 @@ SimulatedScript ScriptRunner::start(const MemoryProbe* probe) {
   ChildOptions options{.isolation = &isolation_, .kept = {scratch.path()}};
   Clock::time_point deadline = Clock::time_point::max();
   if (probe != nullptr) {
-    variables["RIDGELINE_MEMORY_PROBE"] = describe_probe(*probe);
+    variables["RIDGELINE_MEMORY_PROBE"] = describe_probe(*probe, inputs_vary_);
     if (probe->expands_segments) variables["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True";
     options.log = scratch.path() + "/output";
     deadline = Clock::now() + kMinProbeTime + kMaxProbeInRuns * first_run_;

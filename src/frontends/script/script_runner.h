@@ -50,6 +50,7 @@ class ScriptRunner {
   const Isolation& isolation_;
   HeldSignals signals_;
   Clock::duration first_run_{};
+  bool inputs_vary_ = true;  // or else a probe need not look for the longest
   bool was_interrupted_ = false;
 };
 

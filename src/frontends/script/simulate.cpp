@@ -110,9 +110,12 @@ std::string recording_of(const OpLog& log, Recording recording, WholeRun run, co
   std::vector<std::string> steps;
   const std::vector<size_t> kept = choose_steps(log, recording);
   for (const size_t step : kept) steps.push_back(json_array(log.steps[step], &LoggedEntry::whole));
-  // The tokens must be those of the steps whose time is given. With a pause, that is all of them.
-  if (!recording.pause_ms && kept[0] < run.tokens_by_step.size())
+  // These must be of the steps whose time is given. With a pause, that is all of them.
+  if (!recording.pause_ms &&
+      kept[0] < std::min(run.samples_by_step.size(), run.tokens_by_step.size())) {
+    run.step_samples = run.samples_by_step[kept[0]];
     run.step_tokens = run.tokens_by_step[kept[0]];
+  }
   JsonWriter json(0);
   json.object([&] {
     json.key("deviceProperties").objects(std::array{gpu}, [&](const Gpu&) {
@@ -167,7 +170,7 @@ RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::strin
                                                        log.steps.size() + 1, script.exit.code));
   }
   WholeRun& run = *script.run;
-  if (search && script.exit.code == 0 && script.exit.signal == 0) {
+  if (search && run.unseen.empty() && script.exit.code == 0 && script.exit.signal == 0) {
     run.search = search(run, spare_mib({}, gpu), std::bind_front(&ScriptRunner::probe, &runner));
     if (runner.was_interrupted()) run.search.reset();
   }

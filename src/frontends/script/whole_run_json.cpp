@@ -20,6 +20,13 @@ class Members {
   bool truth(std::string_view key) const { return json(key) == "true"; }
   double count(std::string_view key) const { return static_cast<double>(logged_count(json(key))); }
   double mib(std::string_view key) const { return count(key) / kBytesPerMib; }
+  std::vector<double> counts(std::string_view key) const {
+    std::vector<double> found;
+    for_each_item(json(key), [&](std::string_view item) {
+      found.push_back(static_cast<double>(logged_count(item)));
+    });
+    return found;
+  }
 
  private:
   std::string_view object_;
@@ -70,6 +77,7 @@ WholeRun read_whole_run(std::string_view object) {
                .peak_phase = given.text("peak_phase"),
                .peak_source = given.text("peak_source"),
                .stranded_mib = given.mib("stranded_bytes"),
+               .unseen = given.text("unseen"),
                .weights_mib = given.mib("weight_bytes"),
                .run_steps = given.count("run_steps"),
                .step_samples = given.count("step_samples"),
@@ -79,16 +87,16 @@ WholeRun read_whole_run(std::string_view object) {
                .fp32_weights_mib = given.mib("fp32_weight_bytes"),
                .gpus = given.count("gpus"),
                .trains = given.truth("trains"),
-               .is_sharded = given.truth("is_sharded")};
+               .is_sharded = given.truth("is_sharded"),
+               .inputs_vary = given.truth("inputs_vary")};
   if (const Members growth = given.object("growth"))
     run.growth = {growth.text("source"), growth.mib("step_bytes"), growth.truth("keeps_graphs"),
                   growth.count("full_at_step")};
   if (const Members search = given.object("search")) run.search = search_in(search);
   for_each_item(given.json("settings"),
                 [&](std::string_view item) { run.settings.push_back(setting_in(Members(item))); });
-  for_each_item(given.json("tokens_by_step"), [&](std::string_view tokens) {
-    run.tokens_by_step.push_back(static_cast<double>(logged_count(tokens)));
-  });
+  run.samples_by_step = given.counts("samples_by_step");
+  run.tokens_by_step = given.counts("tokens_by_step");
   for_each_item(given.json("applied"),
                 [&](std::string_view fix) { run.applied.emplace_back(fix); });
   return run;
@@ -99,6 +107,7 @@ void write_whole_run(JsonWriter& json, const WholeRun& run) {
   json.field("peak_phase", run.peak_phase);
   json.field("peak_source", run.peak_source);
   write_bytes(json, "stranded_bytes", run.stranded_mib);
+  json.field("unseen", run.unseen);
   write_bytes(json, "weight_bytes", run.weights_mib);
   json.field("run_steps", std::llround(run.run_steps));
   json.field("step_samples", std::llround(run.step_samples));

@@ -143,7 +143,8 @@ void list_fields(List& field, const MemoryGrowth& of) {
 template <typename List>
 void list_fields(List& field, const Simulation& of) {
   field.of_type("Simulation");
-  field("fits", of.fits);
+  field("fits", of.fits, "null if all that was seen fits, but not all was seen");
+  field("unseen", or_null(of.unseen), "why the peak may be higher, and how to find out");
   field("room_mib", of.room_mib, "for tensors, on one GPU");
   field("gpus", of.gpus);
   field("peak_phase", of.peak_phase,

@@ -36,7 +36,8 @@ void check_simulation(const RunFlags& flags) {
 
 void compare(std::vector<Report> reports, bool json) {
   std::ranges::stable_sort(reports, {}, [](const Report& one) {
-    return std::pair(!one.simulation->fits, one.step.real_ms);
+    return std::tuple(one.simulation->fits == false, !one.simulation->fits.has_value(),
+                      one.step.real_ms);
   });
   std::vector<std::string> texts;
   for (const Report& one : json ? reports : std::vector<Report>()) texts.push_back(to_json(one));

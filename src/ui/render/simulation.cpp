@@ -29,16 +29,21 @@ std::string describe_fit(const Report& report) {
   const double peak_mib = report.memory.peak_mib.value_or(0);
   const std::string gpus =
       (simulation.gpus > 1 ? format_count(simulation.gpus) + " x " : "") + report.gpu;
-  const std::string verdict =
-      fmt::format("It {} on {}", simulation.fits ? "fits" : "would run out of memory", gpus);
-  if (simulation.peak_phase == "growth" && !simulation.fits && !simulation.run_steps)
+  if (!simulation.fits.has_value())
+    return fmt::format(
+        "The simulation cannot tell whether it fits on {}: the peak is at least {}, and there is "
+        "room for {}.",
+        gpus, format_mib(peak_mib), format_mib(simulation.room_mib));
+  const std::string verdict = fmt::format(
+      "It {} on {}, as simulated", *simulation.fits ? "fits" : "would run out of memory", gpus);
+  if (simulation.peak_phase == "growth" && !*simulation.fits && !simulation.run_steps)
     return fmt::format("{}, where there is room for {}.", verdict, format_mib(simulation.room_mib));
-  return fmt::format(
-      "{}: the peak is {}{}, and there is room for {}.{}", verdict, format_mib(peak_mib),
-      describe_peak_phase(simulation), format_mib(simulation.room_mib),
-      simulation.stranded_mib > 0
-          ? fmt::format(" But fragmentation strands {}.", format_mib(simulation.stranded_mib))
-          : "");
+  return fmt::format("{}: the peak is {}{}{}, and there is room for {}.{}", verdict,
+                     simulation.unseen.empty() ? "" : "at least ", format_mib(peak_mib),
+                     describe_peak_phase(simulation), format_mib(simulation.room_mib),
+                     simulation.stranded_mib > 0 ? fmt::format(" But fragmentation strands {}.",
+                                                               format_mib(simulation.stranded_mib))
+                                                 : "");
 }
 
 std::string describe_growth(const MemoryGrowth& growth) {
@@ -81,7 +86,8 @@ std::string describe_run(const Simulation& simulation) {
   std::vector<std::string> sentences;
   if (const std::string rate = describe_rate(simulation); !rate.empty())
     sentences.push_back(fmt::format("{} would do about {} a second.",
-                                    simulation.fits ? "It" : "With room, it", rate));
+                                    simulation.fits.value_or(false) ? "It" : "With room, it",
+                                    rate));
   if (simulation.run_steps)
     sentences.push_back(fmt::format(
         "Its {} would take {}{}.", format_count(*simulation.run_steps, "step"),
@@ -103,10 +109,11 @@ std::string shown(const std::optional<double>& figure, Format format) {
 void write_simulation(Screen& screen, const Report& report) {
   const Simulation& simulation = *report.simulation;
   screen.paragraph(describe_fit(report), Screen::Tone::kStrong);
+  if (!simulation.unseen.empty()) screen.paragraph(simulation.unseen);
   if (simulation.growth) screen.paragraph(describe_growth(*simulation.growth));
   if (simulation.largest_batch) screen.paragraph(describe_largest_batch(simulation));
   const bool has_advice = simulation.growth && simulation.remedies.empty();
-  if (!simulation.fits && simulation.is_searched && !has_advice) {
+  if (simulation.fits == false && simulation.is_searched && !has_advice) {
     write_remedies(screen, simulation.remedies, "The job was simulated with each.");
     screen.gap();
   }
@@ -129,7 +136,10 @@ std::string render_simulations(std::span<const Report> reports, ScreenStyle styl
   for (const Report& report : reports) {
     const Simulation& simulation = *report.simulation;
     const StepSummary& step = report.step;
-    rows.push_back({report.gpu, simulation.fits ? "yes" : "no",
+    rows.push_back({report.gpu,
+                    !simulation.fits.has_value() ? "unknown"
+                    : *simulation.fits           ? "yes"
+                                                 : "no",
                     format_mib(report.memory.peak_mib.value_or(0)),
                     shown(simulation.largest_batch, [](double n) { return format_count(n); }),
                     describe_rate(simulation), shown(simulation.run_hours, format_hours),
@@ -137,6 +147,7 @@ std::string render_simulations(std::span<const Report> reports, ScreenStyle styl
                     describe_range(step.real_ms, step.real_ms_range)});
   }
   Screen screen(style);
+  screen.paragraph("Simulated with no GPU.", Screen::Tone::kQuiet);
   screen.table({{"GPU", Fit::kLeft},
                 {"Fits", Fit::kLeft},
                 {"Peak", Fit::kRight},
@@ -151,6 +162,8 @@ std::string render_simulations(std::span<const Report> reports, ScreenStyle styl
                 {"", Fit::kLeft}},
                std::move(rows));
   screen.gap();
+  if (const std::string& unseen = reports[0].simulation->unseen; !unseen.empty())
+    screen.paragraph(unseen);
   if (const std::optional<MemoryGrowth>& growth = reports[0].simulation->growth)
     screen.paragraph(describe_growth(*growth));
   screen.paragraph(fmt::format("`ridgeline report {}` says more of the first.{}", reports[0].path,

@@ -7,18 +7,17 @@ weights do not. This module is loaded before PyTorch is.
 from __future__ import annotations
 
 import ast
-import importlib.machinery
 import json
 import linecache
 import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from ..core.imports import when_imported
 from ..core.patches import APPLIES, Function, lasting
+from . import source
 
 _BATCH = re.compile(r"batch(?!es|_?(norm|first|idx|index))|(^|[-_.])(bsz?|mbs)$|^-*b$", re.I)
 _OTHER_BATCH = re.compile(r"accum|eval|test|val(id|[-_])", re.I)
@@ -132,33 +131,16 @@ def find(
     return named + [setting for setting in unnamed if setting.value in seen]
 
 
-def _edited(path: str, name: str, old: int, new: int) -> CodeType:
-    tree = _tree_of(path)
-    for found, node in list(_constants(tree)):
-        if (found, node.value) == (name, old):
-            node.value = new
-    return compile(tree, path, "exec", dont_inherit=True)
-
-
 def _change_source(path: str, name: str, old: int, new: int) -> None:
-    """In memory. The user's file is not touched."""
+    def edit(tree: ast.Module, of_file: str) -> bool:
+        if os.path.abspath(of_file) != path:
+            return False
+        for found, node in list(_constants(tree)):
+            if (found, node.value) == (name, old):
+                node.value = new
+        return True
 
-    def importing(plain: Function) -> Function:
-        def get_code(loader: Any, module: str) -> Any:
-            is_edited = os.path.abspath(loader.path) == path
-            return _edited(path, name, old, new) if is_edited else plain(loader, module)
-
-        return get_code
-
-    def run_in_place_of_script(frame: FrameType, _event: str, _argument: Any) -> None:
-        if frame.f_globals.get("__name__") == "__main__":
-            sys.setprofile(None)
-            exec(_edited(path, name, old, new), frame.f_globals)
-            sys.exit()
-
-    lasting.add(importlib.machinery.SourceFileLoader, "get_code", importing, APPLIES)
-    if os.path.abspath(sys.argv[0]) == path:  # Python has no hook for compiling its script
-        sys.setprofile(run_in_place_of_script)
+    source.edits.append(edit)
 
 
 def _change_loaders(data: Any, old: int, new: int) -> None:

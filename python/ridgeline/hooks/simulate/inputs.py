@@ -27,6 +27,11 @@ def _first_input(args: Any, kwargs: dict[str, Any]) -> tuple[list[torch.Tensor],
     return [], []
 
 
+def elements_of(args: Any, kwargs: dict[str, Any]) -> int:
+    """Of a module's first input."""
+    return sum(part.numel() for part in _first_input(args, kwargs)[0])
+
+
 def _user_files() -> list[str]:
     paths = [sys.argv[0], *(vars(module).get("__file__") for module in _modules())]
     sources = [path for path in paths if isinstance(path, str) and path.endswith(".py")]
@@ -46,6 +51,7 @@ class Inputs:
         self._tokens: Counter[int] = Counter()  # by model, in this step
         self._tokens_by_step: list[int] = []
         self._samples: Counter[int] = Counter()
+        self._samples_by_step: list[int] = []
 
     def note(self, model: torch.nn.Module, args: Any, kwargs: Any, *, is_in_step: bool) -> None:
         parts, sizes = _first_input(args, kwargs)
@@ -58,29 +64,29 @@ class Inputs:
         if parts[0].dim() == 2 and parts[0].dtype in (torch.int32, torch.int64):
             self._tokens[id(model)] += self.elements
 
-    def end_step(self) -> None:
+    def end_step(self, loader_samples: int) -> None:
+        """`loader_samples` are those that the step has drawn, if a DataLoader has counted them."""
+        # Of several models that each batch passes through, the least called sees it once.
+        self._samples_by_step.append(loader_samples or min(self._samples.values(), default=0))
         self._tokens_by_step.append(min(self._tokens.values(), default=0))
+        self._samples.clear()
         self._tokens.clear()
 
     def start_over(self) -> None:
+        self._samples_by_step.clear()
         self._tokens_by_step.clear()
-        self._samples.clear()
 
-    def as_json(self, steps: int, feed: Feed | None, batches: int) -> dict[str, Any]:
-        """Of so many steps, which drew so many batches from the feed."""
+    def as_json(self, steps: int, feed: Feed | None) -> dict[str, Any]:
         loader_batch = feed.batch_size if feed else None
-        # Of several models that each batch passes through, the least called sees it once.
-        samples = min(self._samples.values(), default=0)
-        if loader_batch:
-            samples = batches * loader_batch
         scale = distributed.replicas() / max(1, steps)
         settings = batch_settings.find(_user_files(), self._sizes, loader_batch)
         return {
             "batch": loader_batch or next(iter(self._sizes), None),
             "input_elements": self._first_elements,
             "dataset_samples": feed.samples if feed else 0,
-            "step_samples": samples * scale,
+            "step_samples": sum(self._samples_by_step) * scale,
             "step_tokens": sum(self._tokens_by_step) * scale,
+            "samples_by_step": [n * distributed.replicas() for n in self._samples_by_step],
             "tokens_by_step": [n * distributed.replicas() for n in self._tokens_by_step],
             "settings": [setting._asdict() for setting in settings],
         }

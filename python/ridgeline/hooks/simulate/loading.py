@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import operator
 import os
 import statistics
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch.utils.data import DataLoader, get_worker_info
@@ -19,6 +20,8 @@ from .clock import own_ns
 from .device import device
 from .log import log
 from .longest import longest_batch
+from .scan import Scan, size_of
+from .storages import tensors_in
 from .target import probe
 
 _batches: Counter[tuple[str, int]] = Counter()  # drawn in the steps, by timings' file and workers
@@ -31,9 +34,17 @@ class Feed:
         self.loader = loader
         self.drawn = 0  # in this epoch
         self.batches = 0
+        self.given_samples = 0
         self.longest_due = 0  # so many of its next batches are the longest
         self.last_batch: int | None = None  # at which its epochs are cut short
+        self.scan: Scan | None = None  # of its samples, or else of its batches
+        self.input_sizes: dict[Any, set[int]] = defaultdict(set)  # by the lines that call a model
         self._longest: list[int] | None = None
+        self._longest_batch: Any = None
+        self._searches_batches = False
+        self._is_used_up = False  # its epoch, by that search. The usual batch stands for the rest
+        self._usual_batch: Any = None
+        self._found_length: int | None = None
 
     @property
     def batch_size(self) -> int | None:
@@ -45,7 +56,7 @@ class Feed:
         try:
             return len(self.loader)
         except (TypeError, NotImplementedError):
-            return None
+            return self._found_length
 
     @property
     def samples(self) -> int:
@@ -54,22 +65,83 @@ class Feed:
             return 0
         return min(in_full_batches, operator.length_hint(self.loader.dataset, in_full_batches))
 
-    def give_longest(self, batches: int) -> bool:
-        """False if it has none."""
+    @property
+    def inputs_vary(self) -> bool:
+        return any(len(sizes) > 1 for sizes in self.input_sizes.values())
+
+    def give_longest(self, batches: int, most: float | None = None, *, vary: bool = False) -> bool:
+        """False if it has none. The run takes `most` batches, which may be known to `vary`."""
+        if self.scan is None and not self._has_searched_samples(vary=vary):
+            known = [count for count in (most, self.length) if count is not None]
+            self.scan, self._searches_batches = Scan(min(known, default=None)), True
+        has_longest = self._longest or self._searches_batches or self._longest_batch is not None
+        self.longest_due = batches if has_longest else 0
+        return bool(has_longest)
+
+    def start_epoch(self) -> None:
+        self.drawn, self._is_used_up = 0, False
+
+    def draw(self, next_batch: Callable[[], Any]) -> Any:
+        if self.last_batch is not None and self.drawn >= self.last_batch:
+            raise StopIteration
+        batch = copy.copy(self._usual_batch) if self._is_used_up else next_batch()
+        if self._searches_batches:
+            self._search_batches(batch, next_batch)
+        if self.longest_due:
+            self.longest_due -= 1
+            batch = self._fetch_longest()
+        self.given_samples += self._samples_in(batch)
+        self.drawn += 1
+        self.batches += 1
+        return batch
+
+    def _has_searched_samples(self, *, vary: bool) -> bool:
+        """False if that is no way to its longest batch."""
+        if self.loader.batch_sampler is None or self.loader._dataset_kind != 0:
+            return False
         # A dataset may be usable only in its workers, or only by its sampler's own keys.
         with device.off(), contextlib.suppress(Exception):
-            self._longest = self._longest or longest_batch(self.loader)
-        self.longest_due = batches if self._longest else 0
-        return self._longest is not None
+            self.scan = Scan(len(self.loader.dataset))
+            self._longest = longest_batch(self.loader, self.scan)
+            return self._longest is not None or not vary
+        return False
 
-    def fetch_longest(self) -> Any:
-        self.longest_due -= 1
+    def _search_batches(self, batch: Any, next_batch: Callable[[], Any]) -> None:
+        scan, largest, self._searches_batches = self.scan, -1, False
+        assert scan is not None
+        self._usual_batch = copy.copy(batch)
+        scan.start_clock()
+        try:
+            while True:
+                scan.add(size := size_of(batch))
+                if size > largest:
+                    largest, self._longest_batch = size, batch
+                if not scan.goes_on():
+                    return
+                batch = next_batch()
+        except StopIteration:
+            scan.is_whole = self._is_used_up = True
+            self._found_length = self.drawn + scan.count
+
+    def _fetch_longest(self) -> Any:
+        if self._longest is None:
+            return copy.copy(self._longest_batch)  # the job may take entries out of it
         loader = self.loader
         fetcher = fetch._MapDatasetFetcher(loader.dataset, True, loader.collate_fn, False)
         return fetcher.fetch(self._longest)
 
+    def _samples_in(self, batch: Any) -> int:
+        """An epoch's last batch may be short."""
+        full = self.batch_size or 0
+        if self.loader._dataset_kind == 0:
+            return max(0, min(full, self.samples - self.drawn * full)) or full
+        first = tensors_in(list(batch.values()) if isinstance(batch, Mapping) else batch)[:1]
+        sizes = first[0].shape[:2] if first else ()
+        return min(full, sizes[0]) if sizes and full not in sizes else full
 
-_feeds: dict[tuple[int, Any], Feed] = {}
+
+feeds: dict[tuple[int, Any], Feed] = {}
+batches = 0  # that they have given
 latest: Feed | None = None  # to have given a batch
 on_start: Callable[[Feed], None] = lambda _: None  # noqa: E731
 on_end: Callable[[Feed], None] = lambda _: None  # noqa: E731
@@ -81,8 +153,9 @@ def _starting(plain: Function) -> Function:
             loader.num_workers, loader.prefetch_factor = min(loader.num_workers, 2), 1
         iterator = plain(loader)
         if isinstance(iterator, _BaseDataLoaderIter):
-            feed = _feeds.setdefault((id(loader.dataset), loader.batch_size), Feed(loader))
-            iterator._feed, feed.drawn = feed, 0
+            feed = feeds.setdefault((id(loader.dataset), loader.batch_size), Feed(loader))
+            iterator._feed = feed
+            feed.start_epoch()
             on_start(feed)
         return iterator
 
@@ -91,20 +164,16 @@ def _starting(plain: Function) -> Function:
 
 def _steering(plain: Function) -> Function:
     def draw(iterator: Any) -> Any:
-        global latest
+        global latest, batches
         if (feed := getattr(iterator, "_feed", None)) is None:
             return plain(iterator)
         try:
-            if feed.last_batch is not None and feed.drawn >= feed.last_batch:
-                raise StopIteration
-            batch = plain(iterator)
+            batch = feed.draw(lambda: plain(iterator))
         except StopIteration:
             on_end(feed)
             raise
-        latest = feed
-        feed.drawn += 1
-        feed.batches += 1
-        return feed.fetch_longest() if feed.longest_due else batch
+        latest, batches = feed, batches + 1
+        return batch
 
     return draw
 
@@ -160,9 +229,9 @@ def _fetching(plain: Function) -> Function:
 
 def batch_period_ms(steps: int) -> float | None:
     """How often the workers could feed a step, if each had a core of its own."""
-    for (path, workers), batches in _batches.most_common(1):
+    for (path, workers), drawn in _batches.most_common(1):
         with contextlib.suppress(OSError, ValueError), open(path) as file:
-            return statistics.median(map(int, file)) / 1e6 * batches / steps / workers
+            return statistics.median(map(int, file)) / 1e6 * drawn / steps / workers
     return None
 
 

@@ -3,38 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import random
+import math
 import sys
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch.utils.data import DistributedSampler, RandomSampler, SubsetRandomSampler
 
-from . import notes
+from .scan import Scan, size_of
 
-FIRST_SAMPLES = 32  # if these are all of one size, so is the rest
-MAX_SCAN_S = 15
 _ARROW_ROWS = 4096
 _SHUFFLING = (RandomSampler, SubsetRandomSampler, DistributedSampler)
-
-
-def _size_of(sample: Any) -> int:
-    """Its elements, or its characters while it is still text."""
-    if isinstance(sample, torch.Tensor):
-        return sample.numel()
-    if isinstance(sample, (str, bytes)):
-        return len(sample)
-    if isinstance(sample, Mapping):
-        return sum(map(_size_of, sample.values()))
-    if isinstance(sample, (list, tuple)):
-        is_flat = bool(sample) and isinstance(sample[0], (int, float))
-        return len(sample) if is_flat else sum(map(_size_of, sample))
-    if hasattr(sample, "to_dict"):  # such as a graph of PyTorch Geometric
-        return _size_of(sample.to_dict())
-    size = getattr(sample, "size", 1)  # of an array, or of a picture
-    return torch.Size(size).numel() if isinstance(size, tuple) else size if type(size) is int else 1
 
 
 def _arrow_sizes(dataset: Any) -> dict[int, int]:
@@ -52,27 +31,28 @@ def _arrow_sizes(dataset: Any) -> dict[int, int]:
     return dict(enumerate(sizes))
 
 
-def _sizes(dataset: Any) -> dict[int, int]:
-    if sizes := _arrow_sizes(dataset):
-        return sizes
-    count, end_s = len(dataset), time.process_time() + MAX_SCAN_S
-    for index in random.Random(0).sample(range(count), min(count, 1_000_000)):
-        sizes[index] = _size_of(dataset[index])
-        if len(sizes) == FIRST_SAMPLES and len(set(sizes.values())) == 1:
-            return sizes
-        if time.process_time() > end_s:
+def _indices(count: int) -> Iterator[int]:
+    """Each once, and the first ones from all over the dataset."""
+    stride = next(n for n in itertools.count(int(0.618 * count)) if math.gcd(n, count) == 1)
+    return (i * stride % count for i in range(count))
+
+
+def _sizes(dataset: Any, scan: Scan) -> dict[int, int]:
+    sizes = _arrow_sizes(dataset)
+    for size in sizes.values():
+        scan.add(size)
+    for index in () if sizes else _indices(len(dataset)):
+        sizes[index] = size_of(dataset[index])
+        scan.add(sizes[index])
+        if not scan.goes_on():
             break
-    if len(sizes) < count:
-        message = f"The longest batch was sought among {len(sizes):,} of {count:,} samples."
-        notes.note("some-samples", message)
+    scan.is_whole = len(sizes) == len(dataset)
     return sizes
 
 
-def longest_batch(loader: Any) -> list[int] | None:
-    """Its samples' indices. None if they are all of one size, or cannot be had by index."""
-    if loader.batch_sampler is None or loader._dataset_kind != 0:
-        return None
-    sizes = _sizes(loader.dataset)
+def longest_batch(loader: Any, scan: Scan) -> list[int] | None:
+    """Its samples' indices. None if they are all of one size."""
+    sizes = _sizes(loader.dataset, scan)
     if len(set(sizes.values())) < 2:
         return None
 

@@ -27,6 +27,12 @@ def note(name: str, message: str) -> None:
     _others.setdefault(name, message)
 
 
+def note_failure_when_steered(error: BaseException) -> None:
+    """Short epochs and made-up results may be to blame, so the job is not said to have failed."""
+    where = f"{type(error).__name__}, at {places.line_of(error)}"
+    note("ended-early", f"With its epochs cut short, the job ended with {where}.")
+
+
 def has_stand_ins() -> bool:
     return bool(_reads)
 

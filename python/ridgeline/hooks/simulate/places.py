@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 import weakref
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -15,6 +16,7 @@ import torch
 
 from ..core.patches import Function, lasting
 from ..observe.frames import owner_of, short_path
+from .source import run_script
 
 Scope = tuple[Any, ...]  # its name, then whatever tells it from others of that name
 
@@ -34,10 +36,12 @@ def _name_of(module: torch.nn.Module) -> str:
     return _names[module]
 
 
-def watch_modules() -> None:
+def watch_modules(before_outermost: Callable[[torch.nn.Module, Any, Any], None]) -> None:
     def noting(plain: Function) -> Function:
         def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             global _calling_line
+            if not _running:
+                before_outermost(module, args, kwargs)
             _calling_line = line_outside_modules()
             _running[sys._getframe()] = _name_of(module), next(_calls)
             try:
@@ -62,8 +66,7 @@ def frames(innermost: FrameType | None = None) -> list[Scope]:
     """The modules, the user's lines and those of each library's `forward`, the outermost first."""
     found: list[Scope] = []
     frame: FrameType | None = innermost or sys._getframe(1)
-    while frame is not None:
-        code = frame.f_code
+    while frame is not None and (code := frame.f_code) is not run_script.__code__:
         owner = owner_of(code.co_filename)
         if owner == "user" or (owner == "library" and (not found or code.co_name == "forward")):
             found.append((code, frame.f_lineno))
@@ -71,6 +74,13 @@ def frames(innermost: FrameType | None = None) -> list[Scope]:
             found.append(_running[frame])
         frame = frame.f_back
     return found[::-1]
+
+
+def own_lines() -> tuple[tuple[str, int], ...]:
+    """Of the user's functions that are running."""
+    stack = traceback.walk_stack(sys._getframe())
+    lines = ((frame.f_code.co_filename, line) for frame, line in stack)
+    return tuple(line for line in lines if owner_of(line[0]) == "user")
 
 
 def frame_name(scope: Scope) -> str:

@@ -38,8 +38,9 @@ from . import (
 from .clock import own_ns
 from .device import device, handlers
 from .log import Entry, log
+from .shortcuts import Plan
 from .target import probe
-from .whole_run import Plan, WholeRun
+from .whole_run import WholeRun
 
 # Several steps show how batches vary, and what happens only now and then.
 MIN_STEPS = 3
@@ -75,13 +76,15 @@ class Session:
         self._last_launches = self._first_ns = 0
         self._resident_bytes = 0
         self._failure: BaseException | None = None
-        self._run = WholeRun(self._limit_skipping)
+        self._run = WholeRun(self._limit_skipping, self._finish)
+        self._timer = threading.Timer(MAX_SKIPPING_S, self._finish)
         self._exploring: Plan | None = None  # once the steps have been timed
         self._finder = StepFinder(self._on_step, self._start_over)
         self._finder.watch(lasting, lambda: None)
         changed = changes.install(probe) if probe else []
         fixed = appliers.wraps_for(settings.apply)
         _Models([*changed, *fixed, self._run.wrap, self._finder.wrap])
+        places.watch_modules(self._run.note_module)
         device.on_launch = self._check_progress
         lasting.before(torch.autograd, "backward", self._run.note_backward)
         lasting.before(sys, "excepthook", self._note_failure)
@@ -90,6 +93,7 @@ class Session:
 
     def _start_over(self) -> None:
         log.end_step()
+        self._timer.cancel()
         self._run.start_over()
         self._steps, self._launches, log.is_keeping, self._exploring = [], [], False, None
 
@@ -145,9 +149,9 @@ class Session:
 
     def _limit_skipping(self) -> None:
         """What a job does after its training may take any time, or wait for its user."""
-        timer = threading.Timer(MAX_SKIPPING_S, self._finish)
-        timer.daemon = True
-        timer.start()
+        self._timer = threading.Timer(MAX_SKIPPING_S, self._finish)
+        self._timer.daemon = True
+        self._timer.start()
 
     def _before_upload(self) -> None:
         if self._run.steps == 0 and not notes.has_stand_ins():
@@ -203,9 +207,7 @@ class Session:
     def _note_failure(self, _kind: Any, error: BaseException, _traceback: Any) -> None:
         self._failure = error
         if self._run.is_skipping and not isinstance(error, KeyboardInterrupt):
-            # Short epochs and made-up results may be to blame, so it is not said to have failed.
-            where = f"{type(error).__name__}, at {places.line_of(error)}"
-            notes.note("ended-early", f"With its epochs cut short, the job ended with {where}.")
+            notes.note_failure_when_steered(error)
             self._finish()
 
     def _at_exit(self) -> None:
@@ -213,6 +215,7 @@ class Session:
         if os.getpid() != self._process or isinstance(self._failure, KeyboardInterrupt):
             return
         if self._run.is_skipping:
+            self._run.note_exit()
             self._finish()
         if type(self._failure).__name__ == "ChildFailedError":
             return  # this is torchrun, whose rank has said why
@@ -260,7 +263,6 @@ def start() -> None:
     triton_kernels.install()
     deepspeed_ops.install()
     torch.set_num_threads(1)  # a pool that waits for cores would spoil the timing of the host
-    places.watch_modules()
     handlers["profiler::_record_function_enter_new"] = _annotate
     handlers["profiler::_record_function_exit"] = _end_annotation
     lasting.add(threading.Thread, "_bootstrap_inner", _in_each_thread, APPLIES)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ..core.imports import when_imported
-from . import batch_settings, lightning_ranks
+from . import batch_settings, handles, lightning_ranks, source
 from .target import probe
 
 
@@ -32,6 +32,8 @@ def install() -> None:
         os.environ["WORLD_SIZE"] = str(probe.gpus)
     if probe and probe.setting:
         batch_settings.change(probe.setting, probe.batch)
+    handles.install()
+    source.install()
     when_imported("torch", _start)
     # These may be what imports PyTorch, and would then be half loaded as it starts.
     when_imported("transformers.modeling_utils", _spare_downloads)

@@ -31,6 +31,7 @@ class Probe(NamedTuple):
     uses_bf16: bool = False
     has_no_grad: bool = False
     gpus: int = 0
+    inputs_vary: bool = True  # as the first run has found
 
 
 target = Target(**json.loads(os.environ["RIDGELINE_SIMULATE"]))

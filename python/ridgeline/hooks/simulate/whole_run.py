@@ -1,7 +1,8 @@
 """Finds the peak of a whole run from a small part of it.
 
 Once the steps have been timed, the job goes on while its memory still grows. It is then given its
-longest batch, and its epochs are cut short, so that it soon evaluates and saves.
+longest batch, takes its later branches, and has its epochs cut short, so that it soon evaluates and
+saves. What is still not seen by then is told.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -19,32 +20,28 @@ from ..core import state
 from ..core.models import Call
 from ..core.spool import save
 from ..observe.steps import CALLS_TO_LEAD
-from . import distributed, loading, notes, places, run_length
+from . import distributed, handles, loading, notes, places, run_length
+from .ahead import Line
 from .growth import MIN_RISES, Growth
-from .inputs import Inputs, weights_of
+from .inputs import Inputs, elements_of, weights_of
 from .loading import Feed
 from .log import log
 from .peaks import Peaks
-from .target import target
+from .shortcuts import Plan, Shortcuts
+from .steering import EVALUATED_BATCHES, Steering
+from .target import probe, target
+from .unseen import Unseen
 
 MIN_STEPS_OF_GROWTH = 6
 MAX_STEPS_OF_GROWTH = 256
 MAX_EPOCHS_TO_SKIP = 10
 MAX_LAUNCHES_OF_A_STAGE = 20_000
-EVALUATED_BATCHES = 6
-
-_UNEVEN = (
-    "Its batches differ in size, and do not come from a dataset that can be searched for the "
-    "longest. The peak is that of the longest one in its first steps."
-)
-
-Plan = Generator[None, None, None]
 
 
 class WholeRun:
-    def __init__(self, on_skip: Callable[[], None]) -> None:
-        self._on_skip = on_skip
-        self.steps = 0
+    def __init__(self, on_skip: Callable[[], None], finish: Callable[[], None]) -> None:
+        self._on_skip, self._finish = on_skip, finish
+        self.steps = self._timed_steps = 0
         self.is_skipping = False
         self._peaks, self._inputs = Peaks(), Inputs()
         self._phase = "step"  # that a model's call belongs to, unless it evaluates
@@ -52,12 +49,17 @@ class WholeRun:
         self._feed: Feed | None = None
         self._first_batches = 0  # that the feed had given by the first step
         self._batches_in_step = 1
+        self._fed_samples = 0  # by the last step
         self._backward_lines: Counter[tuple[str, Any]] = Counter()  # each with its loops
         self._facts: dict[str, Any] = {}
         self._loops: list[run_length.Loop] = []
         self.run_steps: float | None = None
         self._growth: tuple[Growth, float | None] | None = None  # of the steps, and those left
-        self._is_sharded = self._trains = False
+        self._is_sharded = self._trains = self._is_in_model = False
+        self._lines_run: set[Line] = set()  # under which a model has, since the first step
+        self._step_calls: Counter[tuple[Line, ...]] = Counter()  # by the lines that make them
+        self._unseen = Unseen()
+        self._steering: Steering | None = None
         loading.on_start, loading.on_end = self._start_epoch, self._end_epoch
 
     def wrap(self, model: torch.nn.Module, call: Call) -> Call:
@@ -70,15 +72,28 @@ class WholeRun:
             has_graph = learns and torch.is_grad_enabled()
             is_in_step = has_graph or not state.has_made_optimizer
             self._inputs.note(model, args, kwargs, is_in_step=is_in_step)
-            evaluates = self.is_skipping and (not model.training or not has_graph)
-            self._peaks.enter("evaluation" if evaluates else self._phase)
+            self._steer_call(model, args, kwargs, has_graph=has_graph)
             if run_length.tokens_left() is None:  # a KV cache is meant to grow
                 line = places.line_outside_modules()
                 self._peaks.note_call(line, self._inputs.elements, has_graph=has_graph)
             log.excuse(time.thread_time_ns() - start_ns)
-            return call(*args, **kwargs)
+            self._is_in_model = True
+            try:
+                return call(*args, **kwargs)
+            finally:
+                self._is_in_model = False
 
         return noted
+
+    def note_module(self, module: torch.nn.Module, args: Any, kwargs: Any) -> None:
+        """A method such as `predict` may call a model's parts, and never the model."""
+        if self._is_in_model or state.is_in_backward():
+            return
+        start_ns = time.thread_time_ns()
+        if (weight := next(module.parameters(), None)) is not None:
+            has_graph = weight.requires_grad and torch.is_grad_enabled()
+            self._steer_call(module, args, kwargs, has_graph=has_graph)
+        log.excuse(time.thread_time_ns() - start_ns)
 
     def note_backward(self, *_: Any, **__: Any) -> None:
         if state.is_in_backward():
@@ -94,22 +109,32 @@ class WholeRun:
     def start_over(self) -> None:
         self.steps = 0
         self._peaks.steps.turns.clear()
+        self._lines_run.clear()
+        self._step_calls.clear()
+        self._unseen, self._steering, self._growth = Unseen(), None, None
+        self.is_skipping, self._phase = False, "step"
+        handles.hold(None)
+        for feed in loading.feeds.values():
+            feed.last_batch = None
 
     def note_step(self) -> None:
         self.steps += 1
-        self._inputs.end_step()
+        if self.steps == 1:
+            self._feed = loading.latest
+            self._first_batches = self._feed.batches if self._feed else 0
+        fed_samples = self._feed.given_samples if self._feed else 0
+        self._inputs.end_step(fed_samples - self._fed_samples)
+        self._fed_samples = fed_samples
         self._peaks.note_step(self._inputs.elements)
         if self.steps == 1:
             self._inputs.start_over()
-            self._feed = loading.latest
-            self._first_batches = self._feed.batches if self._feed else 0
 
     def describe_steps(self) -> dict[str, Any]:
         """Call as the last step that is timed ends."""
         batches = self._feed.batches - self._first_batches if self._feed else 0
-        self._feed = self._feed if batches else None
+        self._feed, self._timed_steps = self._feed if batches else None, self.steps - 1
         self._batches_in_step = max(1, round(batches / max(1, self.steps - 1)))
-        self._facts = self._inputs.as_json(self.steps - 1, self._feed, batches)
+        self._facts = self._inputs.as_json(self.steps - 1, self._feed)
         if run_length.tokens_left() is None:  # no loop of the script's counts tokens
             self._loops = run_length.loops()
             self.run_steps = self._count_steps()
@@ -117,16 +142,42 @@ class WholeRun:
 
     def explore(self) -> Plan:
         """It is resumed as each step ends, and returns when the job may be ended."""
-        if (tokens := run_length.tokens_left()) is not None and not self._trains:
-            if growth := self._peaks.steps.growth(1):
-                self._peaks.project("longest-answer", growth.peak_after(tokens), growth.source)
+        generates = run_length.tokens_left() is not None and not self._trains
+        trainer, unseen = run_length.trainer(), self._unseen
+        shortcuts = Shortcuts(self._peaks, unseen, self._lines_run)
+        unseen.awaits_evaluation = trainer is not None and trainer.evaluates
+        if generates:
+            self._project_answer()
+            skims = shortcuts.can_skim
+            unseen.steps_vary = not (skims and target.is_isolated) and self._has_longer_prompts()
+        else:
+            # An epoch's last batch may be short.
+            unseen.steps_vary = len({turn.input_elements for turn in self._peaks.steps.turns}) > 2
+            yield from self._follow_growth()
+            self.save()
+            yield from self._take_longest_batch()
+            skims = shortcuts.can_skim and trainer is None and self._needs_skimming()
+        self.save()
+        # With no isolation it would save made-up weights for real.
+        if not target.is_isolated or not (self._trains or skims or shortcuts.ahead.unreached()):
             return
-        yield from self._follow_growth()
-        self.save()
-        yield from self._take_longest_batch()
-        self.save()
-        if self._trains and target.is_isolated:  # or else it would save made-up weights for real
-            yield from self._skip_ahead()
+        self.is_skipping = True
+        self._on_skip()
+        self._steering = shortcuts.steering
+        shortcuts.take_hold()
+        if trainer is not None:
+            self._peaks.enter("saving")
+            trainer.finish()
+            yield
+        elif generates and skims:
+            yield from shortcuts.skim_prompts(self._project_answer, self._end_skim)
+        else:
+            yield from self._skip_ahead(shortcuts, skims=skims)
+        yield from shortcuts.reach_what_is_ahead()
+
+    def note_exit(self) -> None:
+        """Of a job that was steered to its end."""
+        self._unseen.has_ended = True
 
     def note_end(self) -> None:
         """Of a job that has run to its end, with no part left out."""
@@ -134,6 +185,7 @@ class WholeRun:
         growth = self._peaks.steps.growth() if self._trains else None
         self._growth = growth and (growth, 0)
         self._peaks.end_loops(0)
+        self._unseen = Unseen()
 
     def save(self, *, is_final: bool = False) -> None:
         if is_final and self._growth:
@@ -143,6 +195,8 @@ class WholeRun:
             **self._facts,
             **self._peaks.as_json(),
             "run_steps": self.run_steps,
+            "unseen": self._unseen.describe(),
+            "inputs_vary": self._unseen.inputs_vary(),
             "trains": self._trains,
             "is_sharded": self._is_sharded,
             "gpus": distributed.world_size,
@@ -152,6 +206,34 @@ class WholeRun:
             "notes": notes.all_notes(),
         }
         save("run", content, os.path.join(os.environ["RIDGELINE_SPOOL"], "simulated"))
+
+    def _steer_call(
+        self, model: torch.nn.Module, args: Any, kwargs: Any, *, has_graph: bool
+    ) -> None:
+        evaluates = self._trains and (not model.training or not has_graph)
+        self._peaks.enter("evaluation" if evaluates and self.is_skipping else self._phase)
+        lines, elements = places.own_lines(), elements_of(args, kwargs)
+        inputs = [*args, *kwargs.values()]
+        if self.steps > 0:
+            self._lines_run.update(lines)
+            self._unseen.has_evaluated |= evaluates
+        if loading.latest is not None:
+            loading.latest.input_sizes[lines].add(elements)
+        if self._steering is None:
+            self._step_calls[lines] += self.steps > 0
+        elif 2 * self._step_calls[lines] >= self._timed_steps:
+            self._steering.before_step_call(elements, inputs)
+        elif evaluates or not self._trains:
+            self._steering.before_evaluating_call(elements, inputs)
+
+    def _most_batches(self) -> float | None:
+        """That the run may yet take."""
+        if self.run_steps is not None:
+            return (self.run_steps - self.steps + 1) * max(
+                self._batches_in_step, self._turns_in_step()
+            )
+        limits = self._loops[0].limits.values() if len(self._loops) == 1 else ()
+        return min(limits) * self._batches_in_step if limits else None
 
     def _count_steps(self) -> float | None:
         if (trainer := run_length.trainer()) is not None:
@@ -183,35 +265,62 @@ class WholeRun:
             keeps_graphs = not self._trains and self._peaks.has_graph_at(growth.source)
             self._growth = growth._replace(keeps_graphs=keeps_graphs), self._steps_left()
 
+    def _project_answer(self) -> None:
+        tokens, growth = run_length.tokens_left(), self._peaks.steps.growth(1)
+        if tokens is not None and growth is not None:
+            self._peaks.project("longest-answer", growth.peak_after(tokens), growth.source)
+
+    def _may_vary(self) -> bool:
+        """A probe times too few steps to tell."""
+        return self._unseen.steps_vary or bool(probe and probe.inputs_vary)
+
     def _take_longest_batch(self) -> Plan:
         # Under accumulation the second microbatch needs more, since the gradients are there.
-        if self._feed and self._feed.give_longest(min(2, self._batches_in_step)):
+        batches, feed = min(2, self._batches_in_step), self._feed
+        if feed and feed.give_longest(batches, self._most_batches(), vary=self._may_vary()):
             self._phase = "longest-batch"
             yield
             yield  # a trainer draws a batch ahead
             self._phase = "step"
-        elif len({turn.input_elements for turn in self._peaks.steps.turns}) > 2:
-            notes.note("uneven-batches", _UNEVEN)
+            self._unseen.steps_vary &= not (feed.scan and feed.scan.varies)
 
-    def _skip_ahead(self) -> Plan:
-        if (trainer := run_length.trainer()) is None and self._feed is None:
-            return
-        self.is_skipping = True
-        self._on_skip()
-        if trainer is not None:
-            self._peaks.enter("saving")
-            trainer.finish()
-            yield
-        elif self._feed is not None:
-            self._feed.last_batch = self._batches_in_step
-            epochs = run_length.turns_of(self._loops[1:]) or MAX_EPOCHS_TO_SKIP + 1
-            last_launch = log.launches + MAX_LAUNCHES_OF_A_STAGE
-            yield
-            self._check_growth_outlasts_epoch()
-            # What follows the last epoch is worth reaching only if that is soon done.
-            for _ in range(epochs if epochs <= MAX_EPOCHS_TO_SKIP else 0):
-                if log.launches < last_launch:
-                    yield
+    def _needs_skimming(self) -> bool:
+        feed = self._feed
+        return feed is None or (self._may_vary() and not (feed.scan and feed.scan.varies))
+
+    @staticmethod
+    def _has_longer_prompts() -> bool:
+        feed = loading.latest
+        return feed is not None and feed.give_longest(0) and bool(feed.scan and feed.scan.varies)
+
+    def _skip_ahead(self, shortcuts: Shortcuts, *, skims: bool) -> Plan:
+        yield from shortcuts.take_later_branches()
+        if skims:
+            (_, around), passes = next(iter(self._backward_lines.most_common(1)), (("", ()), 1))
+            self._phase = "longest-batch"
+            yield from shortcuts.skim_steps(self._most_batches(), passes, around, self._end_skim)
+        if self._feed is not None:
+            yield from self._cut_epochs_short(self._feed)
+        elif skims and self._trains:
+            yield from shortcuts.end_epoch()
+
+    def _end_skim(self) -> None:
+        self._peaks.enter("saving" if self._trains else "step")
+        self._phase = "step"
+        # What a script does with its results would miss those of the turns that were skipped.
+        if not self._trains and self._unseen.ahead and not self._unseen.ahead.unreached():
+            self._finish()
+
+    def _cut_epochs_short(self, feed: Feed) -> Plan:
+        feed.last_batch = self._batches_in_step
+        epochs = run_length.turns_of(self._loops[1:]) or MAX_EPOCHS_TO_SKIP + 1
+        last_launch = log.launches + MAX_LAUNCHES_OF_A_STAGE
+        yield
+        self._check_growth_outlasts_epoch()
+        # What follows the last epoch is worth reaching only if that is soon done.
+        for _ in range(epochs if epochs <= MAX_EPOCHS_TO_SKIP else 0):
+            if log.launches < last_launch:
+                yield
 
     def _check_growth_outlasts_epoch(self) -> None:
         if self._growth is None or self._feed is None or self._feed.length is None:

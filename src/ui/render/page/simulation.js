@@ -6,14 +6,17 @@ const PEAK_PHASES = {
 };
 
 function simulationHeadline({ simulation, gpu }) {
-  return `It ${simulation.fits ? "fits" : "would run out of memory"} on ${simulation.gpus > 1 ? `${simulation.gpus} × ` : ""}${gpu}.`;
+  const gpus = `${simulation.gpus > 1 ? `${simulation.gpus} × ` : ""}${gpu}`;
+  if (simulation.fits === null) return `The simulation cannot tell whether it fits on ${gpus}.`;
+  return `It ${simulation.fits ? "fits" : "would run out of memory"} on ${gpus}, as simulated.`;
 }
 
 function simulationSection({ simulation, memory }) {
   if (!simulation) return false;
   const { growth, largest_batch: largest } = simulation;
   const sentences = [
-    `The peak is ${mebibytes(memory.peak_mib)}${PEAK_PHASES[simulation.peak_phase] ?? ""}, and there is room for ${mebibytes(simulation.room_mib)}.`,
+    `The peak is ${simulation.unseen ? "at least " : ""}${mebibytes(memory.peak_mib)}${PEAK_PHASES[simulation.peak_phase] ?? ""}, and there is room for ${mebibytes(simulation.room_mib)}.`,
+    simulation.unseen,
     simulation.stranded_mib > 0 && `But fragmentation strands ${mebibytes(simulation.stranded_mib)}.`,
     growth && `Memory grows by ${mebibytes(growth.step_mib)} in each turn of a loop, at ${growth.source}, which fills the card at turn ${count(growth.full_at_step)}.`,
     largest > 0 && `The batch is ${count(simulation.batch)}, set by ${simulation.batch_setting}. The largest that fits is ${simulation.may_fit_more ? "at least " : ""}${count(largest)}.`,

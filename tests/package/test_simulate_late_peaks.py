@@ -1,0 +1,234 @@
+"""`run --simulate` finds a peak that comes late in a run, or says that it has not seen it."""
+
+import pytest
+from jobs import report, run_script
+
+slow = pytest.mark.slow
+
+# Each token has 1 MiB of logits, and nothing else is of any size.
+START = """
+import itertools, random
+model = nn.Sequential(nn.Embedding(2, 1), nn.Linear(1, 2**18, bias=False)).cuda()
+def batch(length, rows=1):
+    return torch.ones(rows, length, dtype=torch.long)
+"""
+TRAINING = f"""{START}
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+def train(tokens):
+    model(tokens.cuda()).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+@torch.no_grad()
+def evaluate(lengths):
+    for length in lengths:
+        model(batch(length).cuda())
+class Stream(torch.utils.data.IterableDataset):
+    def __init__(self, lengths): self.lengths = lengths
+    def __iter__(self): return (batch(length)[0] for length in self.lengths)
+"""
+LONG = 100_000
+
+LATE_PEAKS = [
+    pytest.param(
+        f"""
+for tokens in torch.utils.data.DataLoader(Stream([8] * 700 + [{LONG}] + [8] * 300)):
+    train(tokens)
+""",
+        "longest-batch",
+        id="iterable dataset",
+        marks=slow,
+    ),
+    pytest.param(
+        f"""
+def main(shards):
+    for epoch in range(50):
+        for shard in shards:
+            at = 0
+            while at < len(shard):
+                train(batch(shard[at]))
+                at += 1
+main([[8] * 500, [8] * 200 + [{LONG}, 8]])
+""",
+        "longest-batch",
+        id="no loader",
+    ),
+    pytest.param(
+        f"""
+lengths = iter([8] * 1201 + [{LONG}] + [8] * 798)
+for step in range(500):
+    for _ in range(4):
+        model(batch(next(lengths)).cuda()).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+""",
+        "longest-batch",
+        id="microbatch",
+        marks=slow,
+    ),
+    pytest.param(
+        f"""
+for step in range(10**7):
+    train(batch(8))
+    if step % 10**8 == 10**8 - 1:
+        evaluate([{3 * LONG}])
+    if step > 0 and step % 50_000 == 0:
+        evaluate([8] * 2500 + [{LONG}])
+""",
+        "evaluation",
+        id="evaluation after so many steps",
+    ),
+    pytest.param(
+        f"""
+@torch.no_grad()
+def maybe_evaluate(done):
+    if done % 5000:
+        return
+    for length in [8] * 20_000 + [{LONG}]:
+        model.predict(batch(length).cuda())
+model.predict = lambda tokens: model[1](model[0](tokens))
+steps = 0
+for epoch in range(100):
+    for tokens in torch.utils.data.DataLoader(batch(8, 1000)):
+        train(tokens)
+        steps += 1
+        maybe_evaluate(steps)
+""",
+        "evaluation",
+        id="evaluation in a helper",
+        marks=slow,
+    ),
+    pytest.param(
+        f"""
+last = time.time()
+while True:
+    train(batch(8))
+    if time.time() - last > 3600:
+        evaluate([{LONG}])
+        break
+""",
+        "evaluation",
+        id="evaluation by the clock",
+        marks=slow,
+    ),
+    pytest.param(
+        f"""
+for epoch in range(90):
+    for tokens in torch.utils.data.DataLoader(batch(8, 1000)):
+        train(tokens)
+    evaluate([8])
+evaluate([{LONG}])
+""",
+        "evaluation",
+        id="after the last epoch",
+        marks=slow,
+    ),
+    pytest.param(
+        f"""
+length = {LONG} // 1000
+for step, _ in enumerate(torch.utils.data.DataLoader(batch(8, 100_000))):
+    if step == 60_000:
+        length *= 1000
+    train(batch(length))
+""",
+        "step",
+        id="later stage",
+        marks=slow,
+    ),
+]
+
+
+def simulated(folder, script, *flags):
+    done = run_script(folder, script, "--simulate", "H100", *flags)
+    result = report(folder)
+    return result["simulation"], result["memory"]["peak_mib"], " ".join(done.stdout.split())
+
+
+@pytest.mark.parametrize(("loop", "phase"), LATE_PEAKS)
+def test_a_late_peak_is_reached(tmp_path, loop, phase):
+    simulation, peak_mib, _ = simulated(tmp_path, TRAINING + loop, "--quick")
+    assert (simulation["fits"], simulation["peak_phase"]) == (False, phase)
+    assert peak_mib == pytest.approx(LONG, rel=0.01) and simulation["unseen"] is None
+
+
+@slow
+def test_the_largest_batch_of_inference_holds_for_its_longest_input(tmp_path):
+    script = f"""{START}
+batch_size = 2
+for length in [8] * 900 + [1000] + [8] * 99:
+    with torch.no_grad():
+        model(batch(length, batch_size).cuda())
+"""
+    simulation, _, _ = simulated(tmp_path, script)
+    assert simulation["fits"]
+    assert simulation["largest_batch"] == pytest.approx(simulation["room_mib"] / 1000, rel=0.05)
+
+
+@slow
+def test_a_late_long_prompt_is_carried_to_its_longest_answer(tmp_path):
+    script = """
+from transformers import LlamaConfig, LlamaForCausalLM
+model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=2)).cuda()
+for rows in [1] * 300 + [64, 1]:
+    prompts = torch.ones(rows, 50, dtype=torch.long, device="cuda")
+    model.generate(prompts, min_new_tokens=60, max_new_tokens=30_000)
+"""
+    simulation, peak_mib, _ = simulated(tmp_path, script, "--quick")
+    assert (simulation["fits"], simulation["peak_phase"]) == (False, "longest-answer")
+    assert peak_mib > 64 * 2 * 2 * 30_000 * 4096 * 4 / 2**20
+
+
+@slow
+def test_a_turn_is_not_cut_short_between_two_changes_to_its_state(tmp_path):
+    script = f"""{START}
+tokens = batch(100).cuda()
+for _ in range(200):
+    tokens = tokens.repeat(2, 1)
+    with torch.no_grad():
+        model(tokens)
+    tokens = tokens[:1]
+"""
+    simulation, peak_mib, _ = simulated(tmp_path, script, "--quick")
+    assert simulation["fits"] and peak_mib == pytest.approx(200 + 32, abs=5)  # cuBLAS has 32
+
+
+UNEVEN_WITHOUT_END = """
+lengths = (random.randint(8, 99) for _ in itertools.count())
+for tokens in torch.utils.data.DataLoader(Stream(lengths)):
+    train(tokens)
+"""
+OUT_OF_REACH = """
+import os
+for step in range(500):
+    train(batch(8))
+os.system("echo uploaded")
+evaluate([8])
+"""
+
+
+@pytest.mark.parametrize(
+    ("loop", "flags", "reason"),
+    [
+        pytest.param(OUT_OF_REACH, [], "did not reach job.py:", id="out of reach"),
+        pytest.param(OUT_OF_REACH, ["--isolate", "none"], "isolated", id="bare", marks=slow),
+        pytest.param(UNEVEN_WITHOUT_END, [], "a longer one may come", id="endless", marks=slow),
+    ],
+)
+def test_a_peak_that_was_not_seen_is_unknown(tmp_path, loop, flags, reason):
+    simulation, _, text = simulated(tmp_path, TRAINING + loop, *flags)
+    assert (simulation["fits"], simulation["largest_batch"]) == (None, None)
+    assert reason in simulation["unseen"] and simulation["unseen"] in text
+    assert "cannot tell whether it fits" in text and "It fits" not in text
+
+
+@slow
+def test_even_batches_without_end_fit_and_a_short_one_counts_as_it_is(tmp_path):
+    script = """
+while True:
+    for tokens in torch.utils.data.DataLoader(Stream([8] * 5), 64):
+        train(tokens)
+        if x is None:
+            evaluate([10**6])
+"""
+    simulation, _, _ = simulated(tmp_path, TRAINING + script, "--quick")
+    assert simulation["fits"]
+    assert simulation["tokens_per_s"] == pytest.approx(8 * simulation["samples_per_s"], rel=1e-3)
