@@ -34,12 +34,13 @@ def _segment_bytes(size: int) -> int:
 
 
 class Block:
-    __slots__ = ("address", "after", "before", "is_free", "line", "pool", "size")
+    __slots__ = ("address", "after", "before", "is_free", "line", "pool", "size", "wanted")
 
     def __init__(self, address: int, size: int, pool: Pool) -> None:
         self.address, self.size, self.pool = address, size, pool
         self.is_free = False
         self.line = ""  # that asked for it
+        self.wanted = 0  # less than its size, if the rest was too small to split off
         self.before: Block | None = None  # its neighbours in the segment
         self.after: Block | None = None
 
@@ -63,7 +64,7 @@ class Allocator:
         self._recent_peak = (0, "")
         self.allocated_bytes = self.reserved_bytes = self.peak_bytes = 0
         self.stranded_bytes = 0  # in blocks that it could not give back when the card was full
-        self.by_line: dict[str, tuple[int, int]] = {}  # the bytes and the blocks in use
+        self.by_line: dict[str, tuple[int, int]] = {}  # the bytes asked for, and the blocks
 
     def take_peak(self) -> tuple[int, str]:
         """Since the last call, with the line that reached it."""
@@ -93,7 +94,7 @@ class Allocator:
             self._keep(rest)
         if self._expands:
             self._map(block)
-        block.line = line
+        block.line, block.wanted = line, size
         self._count(block, 1)
         self.peak_bytes = max(self.peak_bytes, self.allocated_bytes)
         if self.allocated_bytes > self._recent_peak[0]:
@@ -125,7 +126,7 @@ class Allocator:
 
     def _count(self, block: Block, sign: int) -> None:
         size, blocks = self.by_line.get(block.line, (0, 0))
-        self.by_line[block.line] = size + sign * block.size, blocks + sign
+        self.by_line[block.line] = size + sign * block.wanted, blocks + sign
         self.allocated_bytes += sign * block.size
         self._on_change(block.address, sign * block.size)
 

@@ -73,6 +73,7 @@ class Event:
 class Stream:
     device = torch.device("cuda", 0)
     device_index = 0
+    device_type = 1  # CUDA, as c10 numbers it
 
     def __init__(self, *_: Any, stream_id: int = 0, **__: Any) -> None:
         self.stream_id = self.cuda_stream = stream_id or next(numbers)
