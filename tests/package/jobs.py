@@ -21,6 +21,13 @@ x = torch.randn(4, 8)
 """
 
 
+def torch_release():
+    """The job's, such as (2, 4)."""
+    script = "import importlib.metadata; print(importlib.metadata.version('torch'))"
+    version = subprocess.check_output([PYTHON, "-c", script], text=True)
+    return tuple(map(int, version.split(".")[:2]))
+
+
 def run(folder, *words, script=None, output="out", **options):
     if script:
         (folder / "job.py").write_text(SET_UP + script)

@@ -83,7 +83,7 @@ def test_an_audit_has_no_side_effect(apply, faulty, capsys):
         (lambda call, x: (y := call(x)) + (y - y.detach()), r"the gradient is off by 100%"),
         (lambda call, x: call(x).double(), r"the output is not as it is without the fix"),
         (lambda call, x: (call(x), call(x))[0], r"BatchNorm1d\.\w+|running_\w+|num_batches"),
-        (lambda call, x: call(x.T), r"RuntimeError: mat1 and mat2"),
+        (lambda call, x: call(x.T), r"RuntimeError: .*mat1 and mat2"),
     ],
 )
 def test_a_wrong_fix_is_never_in_force(run, evidence, apply, faulty):

@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from jobs import PYTHON, calls_in, report, run, run_script
+from jobs import PYTHON, calls_in, report, run, run_script, torch_release
 
 TRAIN = """
 def train(model, steps, after=lambda step: None, call=None):
@@ -149,6 +149,8 @@ def step(x):
     ids=["from the start", "after a warm-up", "as one graph"],
 )
 def test_a_step_that_is_one_compiled_function_is_recorded(tmp_path, step, eager_steps, is_whole):
+    if is_whole and torch_release() < (2, 5):
+        pytest.skip("this PyTorch cannot compile functional_call")
     script = f"""
 prepare = torch.compile(lambda x: x * 2, backend="eager")
 batches = [prepare(x) for _ in range(80)]
