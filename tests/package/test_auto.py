@@ -15,7 +15,7 @@ from hooks.auto import candidates, garbage, handover, memory, phase, threads
 from hooks.auto.candidates import Candidate
 from hooks.auto.pace import INFERENCE, TRAINING
 from hooks.core.models import ModelCalls
-from jobs import PYTHON, run
+from jobs import PYTHON, report, run
 from torch import nn
 from torch.utils._pytree import tree_flatten
 from torch.utils.data import DataLoader, Dataset
@@ -265,6 +265,9 @@ def test_all_ranks_drop_a_fix_that_slows_one_of_them(tmp_path):
     done = run(tmp_path, "--apply", "auto", "--", *launcher, "job.py", script=RANKS)
     assert (done.returncode, done.stdout.count("fused 5 False")) == (0, 2), done.stderr
     assert done.stderr.count("dropped: fused-optimizer") == 1
+    (training,) = report(tmp_path)["auto"]["phases"]
+    (fused,) = (fix for fix in training["fixes"] if fix["id"] == "fused-optimizer")
+    assert (fused["kept"], fused["speedup"] < 1) == (False, True)
 
 
 def test_a_simulation_refuses_auto(tmp_path):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from jobs import PYTHON, report, run, run_script
+from jobs import PYTHON, recording, report, run, run_script
 
 # The CPU has no such limit, so a hook counts the live results, and fails as CUDA's allocator does.
 FULL_CARD = """
@@ -88,3 +88,6 @@ model(tokens := torch.ones(8, 32, dtype=torch.long), labels=tokens)
     # Three tensors of 32 MiB, beside 2 MiB of weights with their gradients and moments.
     assert crash["needed_mib"] == pytest.approx(96 + 8, rel=0.03)
     assert [remedy["id"] for remedy in crash["remedies"]] == ["grad-accumulation=2"]
+    assert (
+        "transformers/models/llama/modeling_llama.py" in recording(tmp_path)["outOfMemory"]["files"]
+    )

@@ -59,6 +59,11 @@ def reason_against(fix: str) -> str:
     return _setbacks[fix].text if fix in _setbacks else ""
 
 
+def setbacks() -> list[Event]:
+    """Of the fixes that are not in force."""
+    return [event for fix, event in _setbacks.items() if fix not in _in_force]
+
+
 def declined(fix: str, reason: str, subject: object = None) -> None:
     """The latest reason stands, unless the fix has failed or comes to be applied."""
     last = _setbacks.get(fix)

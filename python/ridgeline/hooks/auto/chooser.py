@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
 
 from ..appliers import Fixes
 from ..audit import schedule
+from ..core import spool
 from ..core.messages import warn
 from ..core.models import Wrap
 from ..core.patches import Patches
@@ -60,8 +62,11 @@ class Chooser:
         """A launcher, a worker and a rank that only follows have nothing to say."""
         if os.getpid() == self._process and self._steps and not self._ranks.follows:
             self._memory.save(self.phases)
-            for line in summary.lines(self.phases, self._switches, self._load.busy_share):
+            outcome = summary.outcome(self.phases, self._switches, self._load.busy_share)
+            for line in summary.lines(outcome):
                 warn(line)
+            with contextlib.suppress(KeyError, OSError):  # only `run` has a spool
+                spool.save("auto", outcome)
 
     def _may_time(self) -> bool:
         return self._steps > MAX_WAITING_STEPS or not self.must_wait()

@@ -1,8 +1,9 @@
-"""The few lines in which `auto` says what it did, what that saved, and what limits the job now."""
+"""What `auto` did, what that saved, and what limits the job now: as data, and in a few lines."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from ..appliers import _ledger as ledger
 from ..appliers._applier import ProcessApplier
@@ -14,9 +15,10 @@ MIN_PHASE_SHARE = 0.02  # of the time in all steps, for a phase to be spoken of
 LIMITING_INPUT_SHARE = 0.2
 
 
-def lines(
+def outcome(
     phases: Mapping[str, Phase], switches: Mapping[str, ProcessApplier], gpu_share: float | None
-) -> Iterator[str]:
+) -> dict[str, Any]:
+    """As a recording stores it, in `autoRun`."""
     steps_s = sum(phase.age_s for phase in phases.values())
     shown = {name: p for name, p in phases.items() if p.age_s > MIN_PHASE_SHARE * steps_s}
     used = [
@@ -28,36 +30,63 @@ def lines(
         for fix in used
         if not all(_is_dropped(fix, phase) for phase in shown.values() or phases.values())
     ]
+    saved_s = [p.age_s * (p.speedup - 1) for p in shown.values() if p.speedup]
+    return {
+        "applied": kept,
+        "saved_s": max(0, sum(saved_s)) if saved_s else None,
+        "audit_s": state.audit_s,
+        "limit": _limit(phases, gpu_share) if steps_s else "",
+        "phases": [_describe(name, phase, kept) for name, phase in shown.items()],
+        "setbacks": [
+            {"id": fix, "failed": end is ledger.Outcome.FAILED, "reason": reason}
+            for fix, end, reason, *_ in ledger.setbacks()
+        ],
+    }
+
+
+def lines(run: Mapping[str, Any]) -> Iterator[str]:
+    """`run` is an `outcome`."""
+    kept = run["applied"]
     yield f"applied {', '.join(kept)}." if kept else "auto found no fix that pays."
-    for name, phase in shown.items():
+    for phase in run["phases"]:
         if words := _gains_in(phase):
-            yield f"{name} took {phase.age_s:.3g} s{words}."
-    if timed := [(p.age_s, p.speedup) for p in shown.values() if p.speedup]:
-        saved_s = max(0, sum(age_s * (speedup - 1) for age_s, speedup in timed))
-        yield f"auto saved about {saved_s:.3g} s. Its audits took {state.audit_s:.2f} s."
-    if steps_s and (limit := _limit(phases, gpu_share)):
-        yield limit
+            yield f"{phase['name']} took {phase['seconds']:.3g} s{words}."
+    if run["saved_s"] is not None:
+        yield f"auto saved about {run['saved_s']:.3g} s. Its audits took {run['audit_s']:.2f} s."
+    if run["limit"]:
+        yield run["limit"]
 
 
 def _is_dropped(fix: str, phase: Phase) -> bool:
     return fix in phase.contests and fix not in phase.choice
 
 
-def _gains_in(phase: Phase) -> str:
-    def listed(*, are_chosen: bool) -> str:
-        return ", ".join(
-            f"{fix} {contest.speedup:.2f}x"
+def _describe(name: str, phase: Phase, kept: list[str]) -> dict[str, Any]:
+    return {
+        "name": name,
+        "steps": phase.steps,
+        "seconds": phase.age_s,
+        "speedup": phase.overall.speedup,
+        "fixes": [
+            {"id": fix, "kept": fix in phase.choice, "speedup": contest.speedup}
             for fix, contest in phase.contests.items()
-            if contest.speedup and (fix in phase.choice) == are_chosen
+            if contest.speedup or fix in kept
+        ],
+    }
+
+
+def _gains_in(phase: Mapping[str, Any]) -> str:
+    def listed(*, are_kept: bool) -> str:
+        return ", ".join(
+            f"{fix['id']} {fix['speedup']:.2f}x"
+            for fix in phase["fixes"]
+            if fix["speedup"] and fix["kept"] == are_kept
         )
 
-    words = (
-        f", {speedup:.2f}x as fast as with the fixes paused"
-        if (speedup := phase.overall.speedup)
-        else ""
-    )
-    words += f" ({chosen})" if (chosen := listed(are_chosen=True)) else ""
-    return words + (f"; dropped: {dropped}" if (dropped := listed(are_chosen=False)) else "")
+    speedup = phase["speedup"]
+    words = f", {speedup:.2f}x as fast as with the fixes paused" if speedup else ""
+    words += f" ({kept})" if (kept := listed(are_kept=True)) else ""
+    return words + (f"; dropped: {dropped}" if (dropped := listed(are_kept=False)) else "")
 
 
 def _limit(phases: Mapping[str, Phase], gpu_share: float | None) -> str:

@@ -77,13 +77,15 @@ def _place(frames: list[Any]) -> dict[str, Any]:
     phase = "forward" if calls else "loading"
     phase = "optimizer" if any("/torch/optim/" in file for file in files) and not calls else phase
     phase = "backward" if any("/torch/autograd/__init__" in file for file in files) else phase
-    place = {"phase": phase, "progress": 1.0}
+    # The frameworks among these decide how the remedies are worded.
+    libraries = sorted({file.rpartition("-packages/")[2] for file in files if "-packages/" in file})
+    place: dict[str, Any] = {"phase": phase, "progress": 1.0, "files": libraries}
     if calls:
         blocks = repeated_blocks(calls[0]["self"])
         inside = [blocks.index(call["self"]) for call in calls if call["self"] in blocks]
         place["progress"] = (inside[0] + 1) / len(blocks) if inside else 1.0
-    libraries = ("-packages/", os.path.dirname(os.path.dirname(__file__)))
-    own = [f for f, file in zip(frames, files) if not any(part in file for part in libraries)]
+    others = ("-packages/", os.path.dirname(os.path.dirname(__file__)))
+    own = [f for f, file in zip(frames, files) if not any(part in file for part in others)]
     if own:
         place["source"] = f"{own[-1].f_code.co_filename}({own[-1].f_lineno})"
     given = tensors_in([calls[0].get("args"), calls[0].get("kwargs")]) if calls else []
