@@ -85,8 +85,8 @@ Work strided_copy_work(const Operand& from, Dtype to) {
   return work;
 }
 
-void align(Product& product) {
-  for (double* size : {&product.m, &product.n, &product.k}) *size = std::ceil(*size / 16) * 16;
+void align(Matmul& matmul) {
+  for (double* size : {&matmul.m, &matmul.n, &matmul.k}) *size = std::ceil(*size / 16) * 16;
 }
 
 Dtype half_type(const Gpu& gpu) {
@@ -125,7 +125,7 @@ bool are_matrix_ops_fp32(const Program& program) {
 bool is_half_linear(const Op& op) {
   const Work& work = *op.work;
   return op.is(OpClass::kGemm) && is_half(work.dtype) && work.form == Form::kPlain &&
-         work.product.batch == 1 && (work.reads[1].is_weight || work.writes[0].is_weight);
+         work.matmul.batch == 1 && (work.reads[1].is_weight || work.writes[0].is_weight);
 }
 
 Shapes weight_shapes(const Program& program) {

@@ -33,7 +33,7 @@ Work cast_work(Operand from, Dtype to);
 /// A copy that changes the layout, and so takes the general kernel.
 Work strided_copy_work(const Operand& from, Dtype to);
 /// Rounds its sizes up to those that the fast kernels take.
-void align(Product& product);
+void align(Matmul& matmul);
 
 /// bf16 where the GPU has it, else fp16; unknown if it has tensor cores for neither.
 Dtype half_type(const Gpu& gpu);

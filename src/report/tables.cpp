@@ -53,7 +53,7 @@ std::string describe_shapes(std::string_view inputs) {
 }
 
 std::string describe_matmul(const Work& work) {
-  const Product& p = work.product;
+  const Matmul& p = work.matmul;
   return fmt::format("{} {}{:.0f}x{:.0f}x{:.0f}", dtype_name(work.reads[1].dtype),
                      p.batch > 1 ? fmt::format("{:.0f} of ", p.batch) : "", p.m, p.n, p.k);
 }

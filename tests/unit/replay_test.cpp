@@ -164,9 +164,9 @@ TEST(Fixes, ApplyingOneTwiceEqualsApplyingItOnce) {
 }
 
 double gemm_ns(double m, double n, double k, Dtype dtype) {
-  const Product product{1, m, n, k};
-  const Work work{OpClass::kGemm,   dtype,  product.flop(), {{m * k, dtype}, {k * n, dtype}},
-                  {{m * n, dtype}}, product};
+  const Matmul matmul{1, m, n, k};
+  const Work work{OpClass::kGemm,   dtype, matmul.flop(), {{m * k, dtype}, {k * n, dtype}},
+                  {{m * n, dtype}}, matmul};
   return kernel_time_ns(work, 1, find_gpu("H100"), {});
 }
 

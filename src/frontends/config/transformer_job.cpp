@@ -54,7 +54,7 @@ class EngineProgram {
 
   /// A token goes once to a node, or within one to a GPU, however many of its experts are there.
   static double distinct_share(const Work& sent, Group group) {
-    const double copies = sent.product.batch;
+    const double copies = sent.matmul.batch;
     return experts_reached(group.nodes > 1 ? group.nodes : group.gpus, copies) / copies;
   }
 

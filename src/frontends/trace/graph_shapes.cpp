@@ -27,7 +27,7 @@ void add_call(Workload& workload, uint32_t index, uint32_t variant) {
 Work part_of(Work work, double fraction) {
   work.flop *= fraction;
   const bool is_matmul = work.op_class == OpClass::kGemm;
-  (is_matmul ? work.product.n : work.product.batch) *= fraction;
+  (is_matmul ? work.matmul.n : work.matmul.batch) *= fraction;
   for (size_t i = is_matmul ? 1 : 0; i < work.reads.size(); ++i) work.reads[i].elements *= fraction;
   work.writes[0].elements *= fraction;
   return work;

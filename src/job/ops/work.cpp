@@ -43,7 +43,7 @@ double experts_reached(double experts, double rows) {
 }
 
 bool is_depthwise(const Work& work) {
-  return work.op_class == OpClass::kConvolution && work.product.batch > 1 && work.product.n <= 2;
+  return work.op_class == OpClass::kConvolution && work.matmul.batch > 1 && work.matmul.n <= 2;
 }
 
 bool is_cast(const Work& work) {

@@ -56,7 +56,7 @@ void adopt_ids(std::vector<Operand>& operands, std::vector<Operand> tensors);
 
 /// `batch` matmuls of an m x k matrix with a k x n one. A convolution is its implicit matmul;
 /// attention is queries (m) by keys (n) at a head size (k).
-struct Product {
+struct Matmul {
   double batch = 1;
   double m = 0;
   double n = 0;
@@ -85,7 +85,7 @@ struct Work {
   double flop = 0;
   std::vector<Operand> reads;
   std::vector<Operand> writes;
-  Product product;  // for the matrix classes
+  Matmul matmul;  // for the matrix classes
   Form form = Form::kPlain;
   bool is_backward = false;
   bool is_channels_last = false;

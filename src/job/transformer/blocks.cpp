@@ -54,11 +54,11 @@ void add_backward(NamedWork forward, bool is_frozen, std::vector<NamedWork>& wor
   work.is_backward = true;
   if (work.op_class == OpClass::kGemm) {
     const Work given = work;
-    const Product& p = given.product;
-    const auto gradient = [&](size_t of, Product product) {
+    const Matmul& p = given.matmul;
+    const auto gradient = [&](size_t of, Matmul matmul) {
       work.reads = {given.writes[0], given.reads[1 - of]};
       work.writes = {given.reads[of]};
-      work.product = product;
+      work.matmul = matmul;
       works.push_back(forward);
     };
     gradient(0, {p.batch, p.m, p.k, p.n});
@@ -78,7 +78,7 @@ bool is_recomputed(const NamedWork& named, Recompute recompute) {
     case Recompute::kNothing: return false;
     case Recompute::kAttention: return is_one_of(named.name, {"bmm", "mask", "softmax"});
     case Recompute::kCheapOps: return is_cheap;
-    case Recompute::kHalfProducts: return is_cheap || is_one_of(named.name, {"output", "down"});
+    case Recompute::kHalfMatmuls: return is_cheap || is_one_of(named.name, {"output", "down"});
     default: return true;
   }
 }
@@ -133,7 +133,7 @@ class Builder {
                                                      : step_.batch + step_.piggybacked.requests *
                                                                          step_.piggybacked.queries;
       const double words = 64 * std::ceil(model_.vocabulary / ways_ / 64);
-      product("head", rows, words, model_.hidden, format.dtype);
+      matmul("head", rows, words, model_.hidden, format.dtype);
       stream("loss", rows * words, 1, OpClass::kSoftmax);
     }
     return finish(Recompute::kNothing);
@@ -150,11 +150,11 @@ class Builder {
       const NamedWork& named = block_.forward[op];
       add_backward(named, step_.lora_rank > 0 && named.name != "adapter", block_.backward);
     }
-    const double saved = recompute == Recompute::kLayers         ? residual_
-                         : recompute == Recompute::kCheapOps     ? costly_
-                         : recompute == Recompute::kHalfProducts ? residual_ + 0.6 * costly_
-                         : recompute == Recompute::kAttention    ? needed_
-                                                                 : needed_ + scores_;
+    const double saved = recompute == Recompute::kLayers        ? residual_
+                         : recompute == Recompute::kCheapOps    ? costly_
+                         : recompute == Recompute::kHalfMatmuls ? residual_ + 0.6 * costly_
+                         : recompute == Recompute::kAttention   ? needed_
+                                                                : needed_ + scores_;
     block_.saved_bytes = saved * element_bytes(dtype_);
     block_.live_bytes = (needed_ + scores_) * element_bytes(dtype_);
     return std::move(block_);
@@ -182,9 +182,9 @@ class Builder {
           {op_class, dtype_, elements, std::vector(inputs, tensor(elements)), {tensor(elements)}});
   }
 
-  void product(std::string_view name, double rows, double outputs, double inputs, Dtype weights,
-               double copies = 1) {
-    const Product shape{copies, std::ceil(rows / copies), outputs, inputs};
+  void matmul(std::string_view name, double rows, double outputs, double inputs, Dtype weights,
+              double copies = 1) {
+    const Matmul shape{copies, std::ceil(rows / copies), outputs, inputs};
     const Dtype arithmetic = weights == step_.dtype || weights == Dtype::kFp8 ? weights : dtype_;
     Work work{OpClass::kGemm,
               arithmetic,
@@ -198,11 +198,11 @@ class Builder {
 
   void linear(std::string_view name, double outputs, double inputs,
               Matrix matrix = Matrix::kMixerInput) {
-    product(name, tokens_, outputs, inputs, format_of(matrix).dtype);
+    matmul(name, tokens_, outputs, inputs, format_of(matrix).dtype);
     hold(outputs * inputs, format_of(matrix));
     if (step_.lora_rank == 0) return;
-    product("adapter", tokens_, step_.lora_rank, inputs, dtype_);
-    product("adapter", tokens_, outputs, step_.lora_rank, dtype_);
+    matmul("adapter", tokens_, step_.lora_rank, inputs, dtype_);
+    matmul("adapter", tokens_, outputs, step_.lora_rank, dtype_);
     stream("add", tokens_ * outputs, 2);
     block_.adapter_parameters += step_.lora_rank * (inputs + outputs);
   }
@@ -294,8 +294,8 @@ class Builder {
   void attend(const Requests& some, double heads, double kv_heads, double head_size,
               double window) {
     const double seen = std::min(1.0, window / some.length);
-    const Product scores{some.count * heads / step_.context_ways, some.queries, seen * some.length,
-                         head_size};
+    const Matmul scores{some.count * heads / step_.context_ways, some.queries, seen * some.length,
+                        head_size};
     const Operand rows = tensor(scores.batch * some.queries * head_size);
     const Operand cache =
         cached(seen * some.cached_tokens * kv_heads * head_size / step_.context_ways);
@@ -352,8 +352,8 @@ class Builder {
   void attend_to_shared(const Requests& some, double heads, double width, double keys,
                         Operand cache) {
     constexpr double kTileRows = 16;
-    const Product scores{some.count * std::ceil(heads * some.queries / kTileRows), kTileRows, keys,
-                         width};
+    const Matmul scores{some.count * std::ceil(heads * some.queries / kTileRows), kTileRows, keys,
+                        width};
     const Operand rows = tensor(some.count * some.queries * heads * width);
     add("attention",
         {OpClass::kAttention, dtype_, 2 * scores.flop(), {rows, cache}, {rows}, scores});
@@ -491,12 +491,12 @@ class Builder {
     const bool sends = step_.expert_ways > (step_.mode == Mode::kTrain ? 1 : ways_);
     const double sent = tokens_ * model_.active_experts * hidden / ways_;
     const auto routed_matmul = [&](std::string_view name, double outputs, double inputs) {
-      product(name, load.rows, outputs, inputs, weights.dtype, load.reached);
+      matmul(name, load.rows, outputs, inputs, weights.dtype, load.reached);
       const double parameters = outputs * inputs * model_.experts / step_.expert_ways;
       hold(parameters, weights);
       block_.expert_parameters += parameters;
     };
-    product("router", tokens_, model_.experts, model_.hidden, dtype_);
+    matmul("router", tokens_, model_.experts, model_.hidden, dtype_);
     hold(model_.experts * model_.hidden, plain(dtype_));
     stream("routing", tokens_ * model_.experts, 1, OpClass::kSoftmax, 2);
     if (model_.expert_hidden > 0)

@@ -165,8 +165,8 @@ struct TransformerStep {
     kNothing,
     kAttention,  // its scores, if it is not fused
     kLayers,
-    kCheapOps,      // all but matmuls and attention
-    kHalfProducts,  // those, and every other matmul
+    kCheapOps,     // all but matmuls and attention
+    kHalfMatmuls,  // those, and every other matmul
   };
   Recompute recompute = Recompute::kNothing;
   bool splits_sequence = false;      // so that norms and residuals are shared out too

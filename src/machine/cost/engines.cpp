@@ -79,7 +79,7 @@ double EngineKernels::time_ns(const Work& work) const {
 double EngineKernels::matmul_ns(const Work& work) const {
   if (element_bytes(work.dtype) > 2) return kernel_time_ns(work, 1, gpu_, constants_);
   const Operand& second = work.reads[1];
-  return tuned_gemm_ns(work.product, work.dtype, gpu_, family_,
+  return tuned_gemm_ns(work.matmul, work.dtype, gpu_, family_,
                        second.is_weight ? second.dtype : work.dtype);
 }
 
@@ -105,7 +105,7 @@ double EngineKernels::served_attention_ns(const Work& work) const {
   constexpr double kMaxDrafts = 16;
   constexpr double kTileDepth = 128;
   if (!work.is_tuned) return 2 * short_kernel_ns_ + kernel_time_ns(work, 1, gpu_, constants_);
-  const Product& p = work.product;
+  const Matmul& p = work.matmul;
   AttentionShape shape{.queries = p.m,
                        .keys = p.n,
                        .heads = p.batch,
@@ -152,7 +152,7 @@ double EngineKernels::trained_attention_ns(const Work& work) const {
   // FlashAttention 2 has only Ampere's instructions. Megatron calls cuDNN, as all do on Blackwell.
   if (engine_ != Engine::kMegatron && compute_capability(gpu_) == 9)
     peak = std::min(peak, kAmpereFlopPerCycle * sm_cycles_per_ns(gpu_));
-  const Product& p = work.product;
+  const Matmul& p = work.matmul;
   return constants_.matrix_floor_ns + work.flop * (1 + kTile / p.n) * (1 + kSoftmaxDepth / p.k) *
                                           (is_amd(gpu_) ? kAmdAttentionStretch : 1) /
                                           (peak * costs_.attention_share);

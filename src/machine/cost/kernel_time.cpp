@@ -13,7 +13,7 @@ namespace ridgeline {
 namespace {
 
 double tuned_ns(const Work& work, const Gpu& gpu) {
-  const Product& p = work.product;
+  const Matmul& p = work.matmul;
   if (work.op_class == OpClass::kGemm)
     return tuned_gemm_ns(p, work.dtype, gpu, family_of(gpu), work.reads[1].dtype);
   const double kv_heads =

@@ -58,7 +58,7 @@ class Launcher {
     if (op_.name.starts_with("_embedding_bag") && work_.op_class == OpClass::kEmbedding)
       return sum_of_rows();
     switch (work_.op_class) {
-      case OpClass::kGemm: return product();
+      case OpClass::kGemm: return matmul();
       case OpClass::kConvolution: return convolution();
       case OpClass::kAttention: return attention();
       case OpClass::kOptimizer: return over_lists();
@@ -77,9 +77,9 @@ class Launcher {
   }
 
   /// A deep matmul with few tiles is split, and its parts are then added.
-  Kernels product() const {
+  Kernels matmul() const {
     constexpr double kMinSplit = 4096;
-    const Product& p = work_.product;
+    const Matmul& p = work_.matmul;
     const double tiles = p.batch * std::ceil(p.m / 128) * std::ceil(p.n / 128);
     if (p.k < kMinSplit || 2 * tiles > gpu_.sms || p.m <= 16) return {main_};
     const double splits = std::min(gpu_.sms / tiles, p.k / kMinSplitDepth);
@@ -124,7 +124,7 @@ class Launcher {
     // PyTorch's own kernels do not use the instructions that came with Hopper.
     constexpr double kOlderKernelStretch = 1.6;
     if (is_half(work_.dtype) && !contains(op_.name, "cudnn") && compute_capability(gpu_) >= 9 &&
-        work_.product.m > 16)
+        work_.matmul.m > 16)
       fused.ns *= kOlderKernelStretch;
     if (!work_.is_backward) return {fused};
     // The queries' gradient is summed in fp32, and then narrowed.
@@ -181,15 +181,15 @@ class Launcher {
     constexpr double kCellNs = 2000;
     constexpr double kMaxSteps = 20'000;
     const Tensor& state = *op_.tensor(4);
-    const Product& whole = work_.product;
+    const Matmul& whole = work_.matmul;
     const double layers = std::max(1.0, state.dim(0));
     const double batch = std::max(1.0, state.dim(1));
     const double hidden = state.dim(2);
     const auto matmul_ns = [&](double m, double n, double k) {
-      const Product product{1, m, 8 * std::ceil(n / 8), 8 * std::ceil(k / 8)};
+      const Matmul matmul{1, m, 8 * std::ceil(n / 8), 8 * std::ceil(k / 8)};
       const Work work{OpClass::kGemm,         work_.dtype,
-                      product.flop(),         {{m * k, work_.dtype}, {n * k, work_.dtype}},
-                      {{m * n, work_.dtype}}, product};
+                      matmul.flop(),          {{m * k, work_.dtype}, {n * k, work_.dtype}},
+                      {{m * n, work_.dtype}}, matmul};
       return kernel_time_ns(work, 1, gpu_, constants_);
     };
     // The backward pass has a matmul for the inputs' gradient, and two for those of the weights.

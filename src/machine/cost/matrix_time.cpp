@@ -44,14 +44,14 @@ double gemm_flop_per_ns(const Work& work, const Gpu& gpu, const Constants& const
   double rate = tensor * constants.tensor_efficiency;
   // From Hopper on, tf32 operands must run along k, or be transposed on the way in.
   if (work.dtype == Dtype::kTf32 && compute_capability(gpu) >= 9) {
-    if (!work.product.a_runs_along_k) rate *= constants.transposed_tf32_share;
-    if (!work.product.b_runs_along_k) rate *= constants.transposed_tf32_share;
+    if (!work.matmul.a_runs_along_k) rate *= constants.transposed_tf32_share;
+    if (!work.matmul.b_runs_along_k) rate *= constants.transposed_tf32_share;
   }
   return rate;
 }
 
 double tiled_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
-  const Product& product = work.product;
+  const Matmul& matmul = work.matmul;
   const double sm_flop_per_ns = gemm_flop_per_ns(work, gpu, constants) / gpu.sms;
   const double sm_bytes_per_ns = cache_bytes_per_ns(gpu) / gpu.sms;
   const double overhead_depth =
@@ -59,22 +59,21 @@ double tiled_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
   // On the ordinary cores a small tile reuses too little of what it loads.
   const bool reuses_in_registers = is_tiled_on_ordinary_cores(work, gpu);
   const double max_splits =
-      reuses_in_registers && product.a_runs_along_k ? constants.max_vector_splits : INFINITY;
+      reuses_in_registers && matmul.a_runs_along_k ? constants.max_vector_splits : INFINITY;
   double best_ns = std::numeric_limits<double>::infinity();
   for (const Tile& tile : kTiles) {
-    const double tiles =
-        product.batch * std::ceil(product.m / tile.m) * std::ceil(product.n / tile.n);
+    const double tiles = matmul.batch * std::ceil(matmul.m / tile.m) * std::ceil(matmul.n / tile.n);
     // With too few tiles to fill the GPU, the depth is shared out as well.
     const double splits = std::max(
         1.0,
-        std::min(max_splits, std::floor(std::min(gpu.sms / tiles, product.k / kMinSplitDepth))));
+        std::min(max_splits, std::floor(std::min(gpu.sms / tiles, matmul.k / kMinSplitDepth))));
     const double area = tile.m * tile.n + (reuses_in_registers ? constants.half_rate_tile_area : 0);
     const double waves = std::ceil(tiles * splits / gpu.sms);
     const double step_ns = std::max(
         2 * area / sm_flop_per_ns, (tile.m + tile.n) * element_bytes(work.dtype) / sm_bytes_per_ns);
-    best_ns = std::min(best_ns, waves * (product.k / splits + overhead_depth) * step_ns);
+    best_ns = std::min(best_ns, waves * (matmul.k / splits + overhead_depth) * step_ns);
   }
-  return best_ns * std::max(1.0, work.flop / product.flop());
+  return best_ns * std::max(1.0, work.flop / matmul.flop());
 }
 
 double convolution_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
@@ -86,22 +85,22 @@ double convolution_ns(const Work& work, const Gpu& gpu, const Constants& constan
     return work.flop / (vector * constants.few_channels_efficiency * (work.is_backward ? 2 : 1));
 
   // Narrow groups run side by side in one tile, as a matmul that is mostly zeros.
-  Product product = work.product;
-  const double merged = std::clamp(kMergedChannels / product.n, 1.0, product.batch);
-  product = {product.batch / merged, product.m, product.n * merged, product.k * merged};
+  Matmul matmul = work.matmul;
+  const double merged = std::clamp(kMergedChannels / matmul.n, 1.0, matmul.batch);
+  matmul = {matmul.batch / merged, matmul.m, matmul.n * merged, matmul.k * merged};
   double rate = vector_flop_per_ns(gpu, work.dtype) * constants.vector_efficiency;
   if (tensor > 0) {
     rate = tensor * constants.convolution_efficiency /
-           (1 + constants.half_rate_channels / std::min(product.n, 256.0));
+           (1 + constants.half_rate_channels / std::min(matmul.n, 256.0));
     // In NCHW a 1 x 1 filter is a plain matmul, whose rows are whole images.
     if (work.taps == 1 && !work.is_channels_last &&
         std::fmod(work.width * element_bytes(work.dtype), 16) != 0)
       rate = std::min(rate, tensor_flop_per_ns(gpu, Dtype::kFp16) * constants.misaligned_share);
   }
-  const double tiles = product.batch * std::ceil(product.m / 128) * std::ceil(product.n / 64);
-  const double flop = 2 * product.batch * product.m * round_up(product.n, 32) *
-                      (product.k + constants.convolution_overhead_depth);
-  double passes = work.flop / work.product.flop();
+  const double tiles = matmul.batch * std::ceil(matmul.m / 128) * std::ceil(matmul.n / 64);
+  const double flop = 2 * matmul.batch * matmul.m * round_up(matmul.n, 32) *
+                      (matmul.k + constants.convolution_overhead_depth);
+  double passes = work.flop / work.matmul.flop();
   if (work.is_backward && work.dtype == Dtype::kTf32 && compute_capability(gpu) >= 9 &&
       !work.writes.empty() && work.writes.back().is_weight)
     passes += 1 / constants.tf32_weight_gradient_share - 1;
@@ -110,7 +109,7 @@ double convolution_ns(const Work& work, const Gpu& gpu, const Constants& constan
 }
 
 double attention_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
-  const Product& scores = work.product;
+  const Matmul& scores = work.matmul;
   // fp32 attention splits each value into three tf32 ones, and runs below the ordinary cores' rate.
   double rate = vector_flop_per_ns(gpu, Dtype::kFp32) * constants.vector_efficiency * 0.65;
   if (is_half(work.dtype) && tensor_flop_per_ns(gpu, work.dtype) > 0) {
@@ -134,30 +133,30 @@ double attention_ns(const Work& work, const Gpu& gpu, const Constants& constants
 
 bool has_few_channels(const Work& work) {
   constexpr double kMinChannels = 8;
-  return work.product.batch == 1 && work.product.k / work.taps < kMinChannels;
+  return work.matmul.batch == 1 && work.matmul.k / work.taps < kMinChannels;
 }
 
 bool is_tiled_on_ordinary_cores(const Work& work, const Gpu& gpu) {
   constexpr double kFewRows = 8;
   return tensor_flop_per_ns(gpu, work.dtype) == 0 &&
-         std::min(work.product.m, work.product.n) > kFewRows;
+         std::min(work.matmul.m, work.matmul.n) > kFewRows;
 }
 
 bool is_aligned(const Work& work) {
-  const Product& product = work.product;
+  const Matmul& matmul = work.matmul;
   const auto fits = [&](double row) { return std::fmod(row * element_bytes(work.dtype), 16) == 0; };
-  const bool is_vector = product.m == 1 || product.n == 1;
-  return is_vector || (fits(product.a_runs_along_k ? product.k : product.m) &&
-                       fits(product.b_runs_along_k ? product.k : product.n) && fits(product.n));
+  const bool is_vector = matmul.m == 1 || matmul.n == 1;
+  return is_vector || (fits(matmul.a_runs_along_k ? matmul.k : matmul.m) &&
+                       fits(matmul.b_runs_along_k ? matmul.k : matmul.n) && fits(matmul.n));
 }
 
 double matrix_time_ns(const Work& work, const Gpu& gpu, const Constants& constants) {
   // With a few rows, a matmul only streams its weights.
   const bool streams =
-      work.op_class == OpClass::kGemm && work.form == Form::kPlain && work.product.m <= 16;
+      work.op_class == OpClass::kGemm && work.form == Form::kPlain && work.matmul.m <= 16;
   double memory_ns = work.bytes() / memory_bytes_per_ns(gpu) /
                      (streams ? constants.streaming_efficiency : constants.bandwidth_efficiency);
-  if (work.product.flop() <= 0) return memory_ns;
+  if (work.matmul.flop() <= 0) return memory_ns;
   if (work.form == Form::kInt4) {
     if (gpu.int4_tops > 0)
       return overlapped(

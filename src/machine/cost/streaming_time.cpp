@@ -74,7 +74,7 @@ Demand depthwise_demand(const Work& work, const Constants& constants) {
   constexpr double kUsualTaps = 9;
   // A larger filter reuses more of what a thread has loaded.
   const double taps = std::sqrt(kUsualTaps * work.taps);
-  const double results = work.product.batch * work.product.m * work.product.n;
+  const double results = work.matmul.batch * work.matmul.m * work.matmul.n;
   const bool is_last = work.is_channels_last;
   if (!work.is_backward) {
     const double cycles = is_last ? constants.depthwise_last_cycles : constants.depthwise_cycles;

@@ -13,7 +13,7 @@ namespace ridgeline {
 
 /// The weights are the k x n operand. In under 16 bits, the time includes narrowing a 16-bit input.
 /// `packed` is the weights' type, if they are stored narrower than they are multiplied.
-double tuned_gemm_ns(const Product& product, Dtype dtype, const Gpu& gpu, const Family& family,
+double tuned_gemm_ns(const Matmul& matmul, Dtype dtype, const Gpu& gpu, const Family& family,
                      std::optional<Dtype> packed = {});
 
 struct AttentionShape {

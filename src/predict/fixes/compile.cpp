@@ -42,7 +42,7 @@ std::optional<Op> pad(const Program& program, Op& op, const Constants& constants
     return std::nullopt;
   Work& work = op.edit_work();
   const std::vector inputs{work.reads[0], work.reads[1]};
-  align(work.product);
+  align(work.matmul);
   return new_op(program, op, "pad", {OpClass::kCompiled, work.dtype, 0, inputs, inputs},
                 triton_host_ns(program, op, constants));
 }

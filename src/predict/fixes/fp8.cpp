@@ -14,8 +14,8 @@ namespace ridgeline::fixes::fp8 {
 namespace {
 
 bool suits_fp8(const Op& op) {
-  return is_half_linear(op) && std::fmod(op.work->product.n, 16) == 0 &&
-         std::fmod(op.work->product.k, 16) == 0;
+  return is_half_linear(op) && std::fmod(op.work->matmul.n, 16) == 0 &&
+         std::fmod(op.work->matmul.k, 16) == 0;
 }
 
 RewriteResult rewrite(Job& job, double /*amount*/) {
@@ -74,8 +74,8 @@ RewriteResult rewrite_server(Job& job, double /*amount*/) {
 
 std::string_view applier_declines(const Job& job) {
   const auto is_large = [](const Op& op) {
-    const Product& product = op.work->product;
-    return suits_fp8(op) && std::min({product.m, product.n, product.k}) >= kFp8MinSide;
+    const Matmul& matmul = op.work->matmul;
+    return suits_fp8(op) && std::min({matmul.m, matmul.n, matmul.k}) >= kFp8MinSide;
   };
   return any_in(job.program.ops, is_large) ? "" : "no matmul is large enough to pay for the casts";
 }

@@ -22,7 +22,7 @@ constexpr size_t kReach = 24;  // ops between a softmax and its matmuls
 struct Attention {
   size_t first = 0;
   size_t last = 0;
-  Product scores;
+  Matmul scores;
   Dtype dtype = Dtype::kUnknown;
   bool has_dropout = false;
 };
@@ -32,7 +32,7 @@ bool touches(const Op& op, double elements) {
   return any_in(op.work->reads, same) || any_in(op.work->writes, same);
 }
 
-bool is_linear_layer(const Op& op) { return op.is(OpClass::kGemm) && op.work->product.batch == 1; }
+bool is_linear_layer(const Op& op) { return op.is(OpClass::kGemm) && op.work->matmul.batch == 1; }
 
 std::optional<Attention> attention_around(const std::vector<Op>& ops, size_t softmax) {
   const double elements = ops[softmax].work->elements();
@@ -45,7 +45,7 @@ std::optional<Attention> attention_around(const std::vector<Op>& ops, size_t sof
     if (!is_matmul(i)) continue;
     found.first = i;
     if (ops[i].work->writes[0].elements != elements || found.scores.m > 0) continue;
-    found.scores = ops[i].work->product;
+    found.scores = ops[i].work->matmul;
     found.dtype = ops[i].work->dtype == Dtype::kTf32 ? Dtype::kFp32 : ops[i].work->dtype;
   }
   for (size_t i = softmax + 1; i < ops.size() && i - softmax < kReach && !is_linear_layer(ops[i]);
@@ -56,7 +56,7 @@ std::optional<Attention> attention_around(const std::vector<Op>& ops, size_t sof
   }
   if (found.scores.m == 0 || !is_read) return std::nullopt;
 
-  const Product& scores = found.scores;
+  const Matmul& scores = found.scores;
   const auto lines_up_heads = [&](const Op& op) {
     const double size = op.work->elements();
     const bool is_plain = op.work->op_class == OpClass::kCopy || op.name == "aten::mul";
@@ -78,7 +78,7 @@ std::optional<Attention> attention_around(const std::vector<Op>& ops, size_t sof
 }
 
 Work fused_work(const Attention& attention, bool is_backward) {
-  const Product& scores = attention.scores;
+  const Matmul& scores = attention.scores;
   const Operand queries{scores.batch * scores.m * scores.k, attention.dtype};
   const Operand keys{scores.batch * scores.n * scores.k, attention.dtype};
   Work work{OpClass::kAttention,   attention.dtype, 2 * scores.flop(),
@@ -119,7 +119,7 @@ RewriteResult fuse_attention(Job& job) {
   Program& program = job.program;
   std::vector<Op>& ops = program.ops;
   std::map<std::pair<double, double>, double> calls_by_size;
-  Product largest;
+  Matmul largest;
   for (size_t i = 0; i < ops.size(); ++i) {
     if (!ops[i].is(OpClass::kSoftmax)) continue;
     const std::optional<Attention> attention = attention_around(ops, i);

@@ -40,7 +40,7 @@ RewriteResult rewrite_server(Job& job, double /*amount*/) {
 
 std::string_view applier_declines(const Job& job) {
   const auto has_few_rows = [](const Op& op) {
-    return is_half_linear(op) && op.work->product.m <= kInt4MaxRows;
+    return is_half_linear(op) && op.work->matmul.m <= kInt4MaxRows;
   };
   return any_in(job.program.ops, has_few_rows) ? ""
                                                : "each matmul has too many rows for its kernel";

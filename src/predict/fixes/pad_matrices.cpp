@@ -10,7 +10,7 @@ namespace {
 
 bool is_worth_padding(const Op& op) {
   return is_half_linear(op) && !op.is_compiled && !is_aligned(*op.work) &&
-         op.work->product.flop() >= 2 * kPaddingMinMultiplications;
+         op.work->matmul.flop() >= 2 * kPaddingMinMultiplications;
 }
 
 RewriteResult rewrite(Job& job, double /*amount*/) {
@@ -21,7 +21,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   for (Op& op : program.ops) {
     if (is_worth_padding(op)) {
       Work& work = op.edit_work();
-      align(work.product);
+      align(work.matmul);
       // The weight is padded or its gradient cut, and so is the widest of the other tensors.
       const Operand& weight = work.reads[1].is_weight ? work.reads[1] : work.writes[0];
       const Operand widest{work.elements(), work.dtype};

@@ -14,8 +14,8 @@ constexpr double kPackedShare = 9.0 / 16;  // half the values, and their positio
 constexpr double kTransposePasses = 3;  // a transposing copy is this much slower than a strided one
 
 bool suits_sparsity(const Op& op) {
-  return is_half_linear(op) && std::fmod(op.work->product.n, 64) == 0 &&
-         std::fmod(op.work->product.k, 64) == 0;
+  return is_half_linear(op) && std::fmod(op.work->matmul.n, 64) == 0 &&
+         std::fmod(op.work->matmul.k, 64) == 0;
 }
 
 RewriteResult rewrite(Job& job, double /*amount*/) {

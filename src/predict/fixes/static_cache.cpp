@@ -26,7 +26,7 @@ double fixed_length(double tokens) {
 
 /// The ops since the layer's last matmul. A growing cache is copied whole for each token, and a
 /// fixed one takes the token in place. A copy for the query heads is of the whole length.
-void write_in_place(const Product& scores, std::vector<Op>& ops) {
+void write_in_place(const Matmul& scores, std::vector<Op>& ops) {
   const auto is_cache = [&](const Operand& operand) {
     return std::fmod(operand.elements, scores.n * scores.k) == 0;
   };
@@ -47,7 +47,7 @@ void write_in_place(const Product& scores, std::vector<Op>& ops) {
 /// query head. The compiler's loops read shared keys in place, with the softmax between them.
 void lengthen(const Program& program, Op& attention, std::vector<Op>& ops) {
   Work& work = attention.edit_work();
-  Product& scores = work.product;
+  Matmul& scores = work.matmul;
   const double length = fixed_length(scores.n);
   const bool shares_keys = work.reads[1].elements < scores.batch * scores.n * scores.k;
   const bool is_in_place = shares_keys && attention.is_compiled;
@@ -69,7 +69,7 @@ void fix_length(Program& program) {
   std::vector<Op> ops;
   for (Op& op : program.ops) {
     if (op.is(OpClass::kAttention) && op.work->reads.size() >= 3) {
-      write_in_place(op.work->product, ops);
+      write_in_place(op.work->matmul, ops);
       ops.insert(ops.end(), op.is_compiled ? 2 : 8, tiny_op(program, op, "cache"));
       lengthen(program, op, ops);
     }
@@ -84,7 +84,7 @@ void fuse_into_matmuls(Program& program) {
   Op* loop = nullptr;
   for (Op& op : program.ops) {
     if (!op.launches()) continue;
-    if (loop != nullptr && op.is_compiled && is_half_linear(op) && op.work->product.m == 1)
+    if (loop != nullptr && op.is_compiled && is_half_linear(op) && op.work->matmul.m == 1)
       loop->drop();
     loop = op.is(OpClass::kCompiled) ? &op : nullptr;
   }

@@ -63,7 +63,7 @@ std::vector<std::string> offload_matmuls(Job& job) {
       ++analog;
     } else if (gpu.event_tops > 0 && op.pass == Pass::kForward) {
       // A row of weights is fetched if any sample of the batch is active in it.
-      const double rows_used = 1 - std::pow(1 - density, std::max(1.0, work.product.m));
+      const double rows_used = 1 - std::pow(1 - density, std::max(1.0, work.matmul.m));
       sparse += offload(op, machine, work.flop * density, gpu.event_tops, gpu.event_pj_op,
                         activation_bytes + rows_used * weight_bytes(work))
                     ? 1

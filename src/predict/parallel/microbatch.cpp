@@ -19,7 +19,7 @@ bool is_forward_layer(const Op& op) {
 const Work* find_head(const Program& program) {
   const auto backwards = std::views::reverse(program.ops);
   const auto last = std::ranges::find_if(backwards, is_forward_linear);
-  const bool widens = last != backwards.end() && last->work->product.n > last->work->product.k;
+  const bool widens = last != backwards.end() && last->work->matmul.n > last->work->matmul.k;
   return widens && any_in(program.ops, attends) ? last->work.get() : nullptr;
 }
 
@@ -28,10 +28,9 @@ std::set<const Op*> ops_of_head(const Program& program, const Work& head) {
   std::set<const Op*> ops;
   bool is_in_head = false;
   for (const Op& op : program.ops) {
-    const Product& product = op.work->product;
+    const Matmul& matmul = op.work->matmul;
     if (is_matrix_class(op.work->op_class))
-      is_in_head =
-          std::ranges::count(std::array{product.m, product.n, product.k}, head.product.n) > 0;
+      is_in_head = std::ranges::count(std::array{matmul.m, matmul.n, matmul.k}, head.matmul.n) > 0;
     if (is_in_head) ops.insert(&op);
   }
   return ops;

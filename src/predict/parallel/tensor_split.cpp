@@ -20,17 +20,17 @@ double max_heads(const Program& program) {
   std::vector<double> rows;
   double heads = 0;
   for (const Op& op : program.ops) {
-    const Product& product = op.work->product;
+    const Matmul& matmul = op.work->matmul;
     if (op.pass != Pass::kForward) continue;
-    if (op.is(OpClass::kAttention) || (op.is(OpClass::kGemm) && product.batch > 1)) {
+    if (op.is(OpClass::kAttention) || (op.is(OpClass::kGemm) && matmul.batch > 1)) {
       const auto recent = std::span(rows).last(std::min(rows.size(), kProjections));
       // A server's requests have lengths of their own, which one shape does not give.
       const double samples = recent.empty() || !program.serving.engine.empty()
                                  ? 1
-                                 : std::max(1.0, share(std::ranges::min(recent), product.m));
-      heads = std::max(heads, std::ceil(product.batch / samples - 1e-6));
+                                 : std::max(1.0, share(std::ranges::min(recent), matmul.m));
+      heads = std::max(heads, std::ceil(matmul.batch / samples - 1e-6));
     } else if (is_forward_linear(op)) {
-      rows.push_back(product.m);
+      rows.push_back(matmul.m);
     }
   }
   return heads;
@@ -82,10 +82,10 @@ void split_tensors(Program& program, const Layout& layout, const Platform& platf
         for (Operand& operand : *operands) operand.elements /= ways;
       }
       work.flop /= ways;
-      Product& product = work.product;
-      (product.batch >= ways && work.experts == 1       ? product.batch
-       : product.k > product.n && product.k > product.m ? product.k
-                                                        : product.n) /= ways;
+      Matmul& matmul = work.matmul;
+      (matmul.batch >= ways && work.experts == 1    ? matmul.batch
+       : matmul.k > matmul.n && matmul.k > matmul.m ? matmul.k
+                                                    : matmul.n) /= ways;
     }
     ops.push_back(std::move(op));
     // One for the attention and one for the feed-forward part. Both block the stream, so where is

@@ -35,19 +35,19 @@ void scale_work(Work& work, double scale, const Shapes& weights) {
     }
   }
   work.flop *= scale;
-  Product& product = work.product;
+  Matmul& matmul = work.matmul;
   if (work.experts > 1) {
-    const double rows = product.batch * product.m * scale;
+    const double rows = matmul.batch * matmul.m * scale;
     const double reached = experts_reached(work.experts, rows);
-    work.reads[1].elements *= reached / product.batch;
-    product = {reached, std::ceil(rows / reached), product.n, product.k};
+    work.reads[1].elements *= reached / matmul.batch;
+    matmul = {reached, std::ceil(rows / reached), matmul.n, matmul.k};
   } else if (work.op_class == OpClass::kGemm && work.writes[0].is_weight) {
-    product.k *= scale;
+    matmul.k *= scale;
   } else if (work.op_class == OpClass::kConvolution ||
              (work.op_class == OpClass::kGemm && work.reads[1].is_weight)) {
-    product.m *= scale;
+    matmul.m *= scale;
   } else {
-    product.batch *= scale;
+    matmul.batch *= scale;
   }
 }
 

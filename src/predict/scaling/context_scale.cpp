@@ -12,7 +12,7 @@ void scale_cache(Op& op, const Program& program, double scale) {
       program.serving.batch->cached_tokens / std::max(1.0, program.serving.batch->requests);
   const bool attends = work.op_class == OpClass::kAttention;
   work.flop *= scale;
-  (attends || work.product.n == context ? work.product.n : work.product.k) *= scale;
+  (attends || work.matmul.n == context ? work.matmul.n : work.matmul.k) *= scale;
   for (std::vector<Operand>* operands : {&work.reads, &work.writes}) {
     for (Operand& operand : *operands) {
       const bool is_query =

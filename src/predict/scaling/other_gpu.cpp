@@ -42,9 +42,9 @@ double kernel_ratio(const Op& op, const Action& launch, const Machine& from, con
   there.gemm_half_share = family_of(to).gemm_half_share;
   there.gemm_8_bit_share = family_of(to).gemm_8_bit_share;
   if (multiplies && op.is(OpClass::kGemm) && work.form == Form::kPlain && is_half(dtype) &&
-      work.product.flop() > 0)
-    return tuned_gemm_ns(work.product, type_there(dtype, to), to, there) /
-           tuned_gemm_ns(work.product, dtype, here, from.family());
+      work.matmul.flop() > 0)
+    return tuned_gemm_ns(work.matmul, type_there(dtype, to), to, there) /
+           tuned_gemm_ns(work.matmul, dtype, here, from.family());
 
   Activity activity = activity_of(op, launch, launch.gpu_ns, op.gpu_ns(), from);
   // A change of layout has traffic of its own, which its convolution's bytes leave out.

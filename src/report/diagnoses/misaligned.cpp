@@ -52,10 +52,10 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   for (Op& op : aligned.ops) {
     if (!concerns(op)) continue;
     Work& work = op.edit_work();
-    Product& product = work.product;
+    Matmul& matmul = work.matmul;
     // Rows of activations need no alignment, unless they are summed over.
-    for (double* size : {&product.n, &product.k, &product.m}) {
-      if (!is_odd(*size, work.dtype) || (size == &product.m && product.a_runs_along_k)) continue;
+    for (double* size : {&matmul.n, &matmul.k, &matmul.m}) {
+      if (!is_odd(*size, work.dtype) || (size == &matmul.m && matmul.a_runs_along_k)) continue;
       ns_by_size[*size] += op.gpu_ns();
       work.flop *= padded(*size) / *size;
       *size = padded(*size);

@@ -46,7 +46,7 @@ std::pair<double, double> size_of(const Program& program) {
         !work.reads[1].is_weight)
       continue;
     weights += work.reads[1].elements;
-    if (rows == 0) rows = work.product.m;
+    if (rows == 0) rows = work.matmul.m;
   }
   return {weights, rows};
 }

@@ -31,14 +31,14 @@ Platform recorded_platform(const PlanRequest& request, const Job& recorded) {
   return platform;
 }
 
-/// The rows of each forward product that takes the model's width to its feed-forward layer's.
+/// The rows of each forward matmul that takes the model's width to its feed-forward layer's.
 std::vector<double> feed_forward_rows(const Program& program, const Transformer& model) {
   std::vector<double> rows;
   for (const Op& op : program.ops) {
-    const Product& product = op.work->product;
-    if (op.pass == Pass::kForward && op.is(OpClass::kGemm) && product.k == model.ffn &&
-        product.n == model.hidden)
-      rows.push_back(product.m);
+    const Matmul& matmul = op.work->matmul;
+    if (op.pass == Pass::kForward && op.is(OpClass::kGemm) && matmul.k == model.ffn &&
+        matmul.n == model.hidden)
+      rows.push_back(matmul.m);
   }
   return rows;
 }

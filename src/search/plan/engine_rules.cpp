@@ -84,9 +84,9 @@ void check_state(const TrainingRequest& request, const TrainingLayout& layout, R
   const Offload offload = request.offload;
   rules.refuse(request.lora_rank > 0 && !rules.is(kFsdp) && !rules.is(kDeepspeed), "has no LoRA");
   rules.refuse(request.has_8_bit_moments && (rules.is(kTorchtitan) || rules.is(kNanotron)),
-               "has no 8-bit optimiser");
+               "has no 8-bit optimizer");
   rules.refuse(offload != Offload::kNothing && rules.is(kNanotron), "does not offload");
-  rules.refuse(offload == Offload::kAll && rules.is(kMegatron), "offloads only the optimiser");
+  rules.refuse(offload == Offload::kAll && rules.is(kMegatron), "offloads only the optimizer");
   rules.refuse(offload == Offload::kOptimizer && (rules.is(kFsdp) || rules.is(kTorchtitan)),
                "offloads all or nothing");
   rules.refuse(offload == Offload::kAll && layout.zero < 3, "offloads weights only under ZeRO-3");

@@ -24,42 +24,42 @@ constexpr auto kColumns = std::to_array<EstimateColumn>({
     {"n", "N", "gemm", "columns"},
     {"k", "N", "gemm", "depth"},
     {"phase", "PHASE", "attention", "prefill or decode"},
-    {"q_len", "N", "attention", "new tokens of each request"},
+    {"q_len", "N", "attention", "new tokens per request"},
     {"kv_len", "N", "attention", "tokens that they attend to"},
-    {"kv_dtype", "TYPE", "attention, transformer", "of the cache"},
-    {"heads", "N", "attention, transformer", "of the queries"},
-    {"kv_heads", "N", "attention, transformer", "of the keys and values"},
+    {"kv_dtype", "TYPE", "attention, transformer", "the KV cache's type"},
+    {"heads", "N", "attention, transformer", "query heads"},
+    {"kv_heads", "N", "attention, transformer", "KV heads"},
     {"head_dim", "N", "attention, transformer", "the size of a head"},
     {"op", "OP", "collectives", "all_reduce, all_gather, reduce_scatter, all_to_all or send_recv"},
     {"bytes", "N", "collectives", "the whole buffer"},
     {"gpus", "N", "collectives, transformer", "on all nodes"},
-    {"nodes", "N", "collectives", "that share those GPUs (default: 1)"},
-    {"network_gb_s", "X", "collectives, transformer", "between nodes, for each GPU"},
+    {"nodes", "N", "collectives", "the number of nodes (default: 1)"},
+    {"network_gb_s", "X", "collectives, transformer", "bandwidth between nodes, per GPU"},
     {"model", "FILE|NAME", "transformer",
      "its config.json or folder, its name on the Hub, or a name such as llama3-8b"},
-    {"model_keys", "KEY=VALUE;...", "transformer", "in place of its config's; null removes one"},
+    {"model_keys", "KEY=VALUE;...", "transformer", "override keys of the config; null removes one"},
     {"model_parameters", "COUNT", "transformer",
-     "its size, as in 120B, if its config is not understood"},
+     "the parameter count, as in 120B, if the config is not understood"},
     {"model_cache_bytes", "N", "transformer",
-     "likewise, a token's cache in all layers, at 16 bits"},
+     "KV cache bytes per token at 16 bits, if the config is not understood"},
     {"mode", "MODE", "transformer", "train (default), forward, prefill or decode"},
     {"engine", "NAME", "transformer",
      "as in plan: megatron (default), torchtitan, nanotron, fsdp or deepspeed to train; vllm "
      "(default), sglang, "
      "trtllm or pytorch to serve"},
-    {"seq_len", "N", "transformer", "tokens of each sample (default: 1024)"},
-    {"layers", "N", "transformer", "its depth, in place of the config's"},
-    {"hidden", "N", "transformer", "its width, in place of the config's"},
-    {"ffn", "N", "transformer", "its feed-forward width, in place of the config's"},
-    {"vocab", "N", "transformer", "its vocabulary, in place of the config's"},
+    {"seq_len", "N", "transformer", "tokens per sample (default: 1024)"},
+    {"layers", "N", "transformer", "its depth, instead of the config's"},
+    {"hidden", "N", "transformer", "its width, instead of the config's"},
+    {"ffn", "N", "transformer", "its feed-forward width, instead of the config's"},
+    {"vocab", "N", "transformer", "its vocabulary, instead of the config's"},
     {"attention", "WAY", "transformer", "fused (default) or eager"},
     {"launch", "WAY", "transformer", "eager or graphs (default: as the engine does)"},
-    {"tensor_parallel", "N", "transformer", "split each layer over so many"},
-    {"pipeline_parallel", "N", "transformer", "split the layers into so many stages"},
-    {"microbatch", "N", "transformer", "the samples that a replica takes at once"},
-    {"chunks", "N", "transformer", "of the model in each stage, in an interleaved pipeline"},
+    {"tensor_parallel", "N", "transformer", "the tensor-parallel size"},
+    {"pipeline_parallel", "N", "transformer", "the number of pipeline stages"},
+    {"microbatch", "N", "transformer", "the microbatch size"},
+    {"chunks", "N", "transformer", "model chunks per stage, for an interleaved pipeline"},
     {"recompute", "WHAT", "transformer", "none (default), selective, attention or layers"},
-    {"sharded", "[yes|no]", "transformer", "shard weights and optimiser state, as ZeRO-3 does"},
+    {"sharded", "[yes|no]", "transformer", "shard weights and optimizer state, as ZeRO-3 does"},
     {"cluster", "FILE", "transformer", "the nodes and the network"},
     {"clock", "MHZ", "transformer", "a cap on the SM clock"},
     {"power_limit", "W", "transformer", "a power cap"},
@@ -106,14 +106,14 @@ Group group_in(const CaseReader& given) {
 double gemm_ns(const Work& work, const Machine& machine) {
   return element_bytes(work.dtype) > 2
              ? kernel_time_ns(work, 1, *machine.gpu, machine.constants)
-             : tuned_gemm_ns(work.product, work.dtype, *machine.gpu, machine.family());
+             : tuned_gemm_ns(work.matmul, work.dtype, *machine.gpu, machine.family());
 }
 
 double kernel_ns(std::string_view kind, const CaseReader& given, const Machine& machine) {
   const double batch = given.maybe("batch").value_or(1);
   const Dtype dtype = given.dtype("dtype");
   if (kind == "gemm") {
-    const Product p{batch, given.number("m"), given.number("n"), given.number("k")};
+    const Matmul p{batch, given.number("m"), given.number("n"), given.number("k")};
     return gemm_ns({OpClass::kGemm,
                     dtype,
                     p.flop(),

@@ -114,8 +114,8 @@ class Ranking {
       (one.violation == 0 || is_asked_for ? plan.cases : plan.ruled_out).push_back(one.found);
     }
     if (plan.cases.empty())
-      plan.impossible = "Nothing keeps to the limits. The nearest is " +
-                        describe_case(all[0].found) + ": " + all[0].found.obstacle + ".";
+      plan.impossible = "Nothing meets the limits. The nearest is " + describe_case(all[0].found) +
+                        ": " + all[0].found.obstacle + ".";
     if (plan.goal == "cost" &&
         any_in(request_.options, [](const GpuOption& option) { return !option.price; }))
       plan.assumptions.emplace_back("GPUs with no price rank last.");
@@ -127,7 +127,7 @@ class Ranking {
                                  ". The best on a GPU that has one is " + describe_case(*measured) +
                                  ".");
     if (plan.goal == "gpu-hours" && request_.options.size() > 1)
-      plan.assumptions.emplace_back("With no --price, all GPUs are taken to cost the same.");
+      plan.assumptions.emplace_back("With no --price, all GPUs are assumed to cost the same.");
     for (const std::string& warning : request_.model.warnings)
       plan.warnings.push_back({"unmodelled-config", 1, warning});
     append(plan.warnings, request_.warnings);

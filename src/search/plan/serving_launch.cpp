@@ -51,7 +51,7 @@ class ServerLaunch {
   }
   /// Left to itself, an engine would take such a checkpoint's word.
   bool widens_cache() const { return !has_fp8_cache_ && precision_.quantisation.has_fp8_cache; }
-  double card_mib() const { return memory_bytes(gpu_) / kBytesPerMib; }
+  double gpu_mib() const { return memory_bytes(gpu_) / kBytesPerMib; }
   double cache_mib() const {
     return std::max(0.0, memory_.kv_cache_mib + spare_mib(memory_, gpu_));
   }
@@ -79,7 +79,7 @@ class ServerLaunch {
     line_.number("--max-model-len", request_.longest_tokens());
     line_.variable("VLLM_ALLOW_LONG_MAX_MODEL_LEN=1", is_too_long());
     const double used_mib = memory_.total_mib() + spare_mib(memory_, gpu_);
-    line_.flag(fmt::format("--gpu-memory-utilization {:.2f}", used_mib / card_mib()));
+    line_.flag(fmt::format("--gpu-memory-utilization {:.2f}", used_mib / gpu_mib()));
     line_.flag("--enable-prefix-caching", request_.prefix_tokens > 0);
     line_.flag("--speculative-config " +
                    shell_quoted(fmt::format(R"({{"model": {}, "num_speculative_tokens": {:g}}})",
@@ -106,7 +106,7 @@ class ServerLaunch {
     line_.number("--context-length", request_.longest_tokens());
     line_.variable("SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN=1", is_too_long());
     line_.flag(fmt::format("--mem-fraction-static {:.3f}",
-                           std::min(1.0, (memory_.weights_mib + cache_mib()) / card_mib())));
+                           std::min(1.0, (memory_.weights_mib + cache_mib()) / gpu_mib())));
     if (drafts()) {
       line_.flag(request_.draft_model ? "--speculative-algorithm STANDALONE"
                                       : "--speculative-algorithm EAGLE");
@@ -135,7 +135,7 @@ class ServerLaunch {
     line_.setting("enable_chunked_prefill: true",
                   request_.longest_tokens() > request_.batch_tokens);
     // Its fraction is of what a pass with no cache leaves free.
-    const double free_mib = card_mib() - memory_.total_mib() + memory_.kv_cache_mib;
+    const double free_mib = gpu_mib() - memory_.total_mib() + memory_.kv_cache_mib;
     line_.setting(fmt::format("kv_cache_config: {{dtype: {}, free_gpu_memory_fraction: {:.2f}}}",
                               has_fp8_cache_ ? "fp8" : "auto",
                               share(cache_mib(), std::abs(free_mib))));

@@ -200,7 +200,7 @@ std::vector<std::string> unchecked_in(const ServingRequest& request, const Layou
   note(request.prefills_apart, "separate prefill GPUs");
   note(is_one_of(precision.name, {"int4", "int8", "fp32"}), "this type of weights");
   note(precision.dtype == Dtype::kFp4 && platform.machine.gpu->fp4_tflops == 0,
-       "fp4 on a GPU with no such arithmetic");
+       "fp4 on a GPU with no fp4 tensor cores");
   note(platform.machine.clock_policy.power_limit_w.has_value(), "a power limit");
   return unchecked;
 }
@@ -319,8 +319,9 @@ std::string why_server_lost(const ServingCase& candidate, const ServingCase& bes
   if (loss.empty())
     return "an answer takes " +
            describe_excess(answer_ms(candidate) / answer_ms(best), "longer", "as long");
-  if (!candidate.why_not_fewer.empty()) return loss + "; with fewer, " + candidate.why_not_fewer;
-  return loss + (candidate.gpus > best.gpus ? "; even one server has room to spare"
+  if (!candidate.why_not_fewer.empty())
+    return loss + "; with fewer replicas, " + candidate.why_not_fewer;
+  return loss + (candidate.gpus > best.gpus ? "; even one replica has room to spare"
                  : candidate.cost_per_hour > best.cost_per_hour ? "; its price is higher"
                                                                 : "; it outputs fewer tokens");
 }
@@ -341,7 +342,7 @@ void add_serving_assumptions(const ServingRequest& request, ServingPlan& plan) {
                                            format_percent(request.acceptance)));
   if (any_in(request.precisions,
              [&](const Precision& one) { return one.quantisation.main && !one.is_own; }))
-    plan.assumptions.emplace_back("Quantising leaves the model good enough. That is not checked.");
+    plan.assumptions.emplace_back("The accuracy of the quantised model is not checked.");
 }
 
 }  // namespace

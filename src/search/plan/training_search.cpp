@@ -213,7 +213,7 @@ class TrainingSearch {
     note(request_.lora_rank > 0, "LoRA");
     note(engine_ == Engine::kDeepspeed, "this engine");
     note(request_.offload != Offload::kNothing, "offloading");
-    note(request_.has_8_bit_moments, "an 8-bit optimiser");
+    note(request_.has_8_bit_moments, "an 8-bit optimizer");
     note(layout.zero > 0 && layout.shard_gpus < layout.peers(), "hybrid sharding");
     note(layout.zero == 2 && engine_ != Engine::kFsdp, "ZeRO-2 in this engine");
     note(layout.context > 1 && engine_ != Engine::kTorchtitan,
@@ -306,9 +306,9 @@ std::string why_trainer_lost(const TrainingCase& candidate, const TrainingCase& 
                          : describe_loss(candidate, best);
   if (loss.empty()) return "it is no faster";
   const double scale = by_time ? 1 : static_cast<double>(candidate.gpus) / best.gpus;
-  const bool is_dearer =
+  const bool costs_more =
       !by_time && candidate.cost_per_hour && scale * candidate.step_ms <= best.step_ms;
-  if (is_dearer) return loss + ": its speed does not make up for its price";
+  if (costs_more) return loss + ": its speed does not make up for its price";
   if (scale * candidate.step_ms <= best.step_ms) return loss;
   const auto excess = [&](double TrainingTime::*part) {
     return scale * candidate.time.*part - best.time.*part;
@@ -344,7 +344,7 @@ TrainingPlan plan_for(const TrainingRequest& request) {
     plan.cases[i].lost_because =
         why_trainer_lost(plan.cases[i], plan.cases[0], request.wants_speed);
   plan.assumptions.push_back(
-      fmt::format("The optimiser is Adam, with {} state. Data is always ready{}.",
+      fmt::format("The optimizer is Adam, with {} state. Data is always ready{}.",
                   request.has_8_bit_moments ? "8-bit"
                   : request.has_fp32_state  ? "fp32"
                                             : "16-bit",

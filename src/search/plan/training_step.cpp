@@ -85,7 +85,7 @@ TransformerStep TrainingSteps::step_of(const TrainingLayout& layout) const {
   const Engine engine = platform_.engine;
   const Recompute selective = !request_.fuses_attention     ? Recompute::kAttention
                               : engine == Engine::kMegatron ? Recompute::kCheapOps
-                                                            : Recompute::kHalfProducts;
+                                                            : Recompute::kHalfMatmuls;
   return {
       .batch = layout.microbatch,
       .length = request_.length,

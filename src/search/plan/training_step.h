@@ -44,7 +44,7 @@ class TrainingSteps {
 
   /// For one microbatch through the whole model.
   double host_ns(const TrainingLayout& layout);
-  /// Of the model's own products for one sample, in both passes.
+  /// Of the model's own matmuls for one sample, in both passes.
   double sample_flop() const;
 
  private:

@@ -58,11 +58,11 @@ void rule_on_events(const TrialRecord& trial, Blame& blame) {
   }
 }
 
-/// A cure names its cause only if nothing else was left out, as amp is where it needs graphs to
-/// pay. Otherwise the other suspect takes its turn.
-void settle_suspicion(const TrialRecord& cured, Blame& blame) {
+/// A passing trial identifies the cause only if nothing else was left out, as amp is where it needs
+/// graphs to pay. Otherwise the other suspect takes its turn.
+void settle_suspicion(const TrialRecord& passed, Blame& blame) {
   std::optional<Ruling> last;
-  FixSet others = std::exchange(blame.suspects, {}) - cured.asked;
+  FixSet others = std::exchange(blame.suspects, {}) - passed.asked;
   std::erase_if(blame.rulings, [&](const Ruling& ruling) {
     others = others - ruling.fix;
     if (ruling.kind == Ruling::Kind::kSuspected) last = ruling;
@@ -73,7 +73,7 @@ void settle_suspicion(const TrialRecord& cured, Blame& blame) {
   if (others.empty())
     last->kind = Ruling::Kind::kRefused;
   else
-    last->fix = likeliest_culprit(others, cured);
+    last->fix = likeliest_culprit(others, passed);
   blame.rulings.push_back(*last);
 }
 

@@ -79,7 +79,7 @@ class PatchSearch {
     Draft draft;
     while (true) {
       if (runner_.was_interrupted()) throw Error("the search was interrupted");
-      if (kept_.empty()) throw Error("no edit both paid and kept the results");
+      if (kept_.empty()) throw Error("no edit both helped and kept the results");
       draft = patcher_.draft(kept_);
       patch_.agreement = referee_.check(draft.version).agreement;
       if (patch_.agreement->is_same()) break;
@@ -169,7 +169,7 @@ class PatchSearch {
     edit.before_ms = geometric_mean(leader_.steps_ms);
     edit.after_ms = geometric_mean(timed.steps_ms);
     if (gain() < kWorthAnEdit) {
-      leave_out(edit, "it did not pay");
+      leave_out(edit, "it did not help");
       return false;
     }
     kept_.push_back(edit);

@@ -147,7 +147,7 @@ bool Referee::time(Timed& timed, TrialRequest request) {
   timed.last = runner_.run(request);
   if (timed.last.end != End::kTimed) return false;
   timed.steps_ms.push_back(*timed.last.notes.step_ms);
-  say_(fmt::format("  {}: {} a step", timed.name, format_ms(timed.steps_ms.back())));
+  say_(fmt::format("  {}: {} per step", timed.name, format_ms(timed.steps_ms.back())));
   return true;
 }
 

@@ -41,14 +41,15 @@ std::string describe_fit(const Report& report) {
   return fmt::format("{}: the peak is {}{}{}, and there is room for {}.{}", verdict,
                      simulation.unseen.empty() ? "" : "at least ", format_mib(peak_mib),
                      describe_peak_phase(simulation), format_mib(simulation.room_mib),
-                     simulation.stranded_mib > 0 ? fmt::format(" But fragmentation strands {}.",
+                     simulation.stranded_mib > 0 ? fmt::format(" But fragmentation wastes {}.",
                                                                format_mib(simulation.stranded_mib))
                                                  : "");
 }
 
 std::string describe_growth(const MemoryGrowth& growth) {
   return fmt::format(
-      "Its memory grows by {} in each turn of a loop, at {}, which fills the card at turn {}. {}",
+      "Its memory grows by {} per iteration of a loop, at {}, which fills the GPU at iteration {}. "
+      "{}",
       format_mib(growth.step_mib), growth.source, format_count(growth.full_at_step.value_or(0)),
       growth.keeps_graphs
           ? "Each result keeps its autograd graph: run that loop under torch.no_grad()."
@@ -89,13 +90,13 @@ std::string describe_run(const Simulation& simulation) {
                                     simulation.fits.value_or(false) ? "It" : "With room, it",
                                     rate));
   if (simulation.run_steps)
-    sentences.push_back(fmt::format(
-        "Its {} would take {}{}.", format_count(*simulation.run_steps, "step"),
-        format_hours(simulation.run_hours.value_or(0)),
-        simulation.run_cost ? ", and cost " + format_figure(*simulation.run_cost) : ""));
+    sentences.push_back(
+        fmt::format("Its {} would take {}{}.", format_count(*simulation.run_steps, "step"),
+                    format_hours(simulation.run_hours.value_or(0)),
+                    simulation.run_cost ? ", and cost " + format_cost(*simulation.run_cost) : ""));
   else if (simulation.cost_per_million_steps)
     sentences.push_back(fmt::format("A million steps would cost {}.",
-                                    format_figure(*simulation.cost_per_million_steps)));
+                                    format_cost(*simulation.cost_per_million_steps)));
   return join(sentences, " ");
 }
 
@@ -143,7 +144,7 @@ std::string render_simulations(std::span<const Report> reports, ScreenStyle styl
                     format_mib(report.memory.peak_mib.value_or(0)),
                     shown(simulation.largest_batch, [](double n) { return format_count(n); }),
                     describe_rate(simulation), shown(simulation.run_hours, format_hours),
-                    shown(simulation.*cost, format_figure), format_ms(step.real_ms),
+                    shown(simulation.*cost, format_cost), format_ms(step.real_ms),
                     describe_range(step.real_ms, step.real_ms_range)});
   }
   Screen screen(style);
@@ -166,9 +167,10 @@ std::string render_simulations(std::span<const Report> reports, ScreenStyle styl
     screen.paragraph(unseen);
   if (const std::optional<MemoryGrowth>& growth = reports[0].simulation->growth)
     screen.paragraph(describe_growth(*growth));
-  screen.paragraph(fmt::format("`ridgeline report {}` says more of the first.{}", reports[0].path,
-                               any_has(cost) ? "" : " For costs, give --price GPU=X for an hour."),
-                   Screen::Tone::kQuiet);
+  screen.paragraph(
+      fmt::format("`ridgeline report {}` says more of the first.{}", reports[0].path,
+                  any_has(cost) ? "" : " For costs, give --price GPU=X in dollars per hour."),
+      Screen::Tone::kQuiet);
   return std::move(screen).finish();
 }
 

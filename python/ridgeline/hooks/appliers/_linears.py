@@ -20,7 +20,7 @@ from ._versions import Versions
 
 
 class Kernel:
-    """One layer's product, with the weights in a form of its own."""
+    """One layer's matmul, with the weights in a form of its own."""
 
     NEEDS = ""  # what a layer must be like, for the user
 

@@ -1,4 +1,4 @@
-"""Runs the large products of linear layers in fp8, with one scale for each tensor.
+"""Runs the large matmuls of linear layers in fp8, with one scale for each tensor.
 
 Finding a scale and casting are passes over memory, so this pays mainly beside `compile`.
 """
@@ -35,7 +35,7 @@ def _transposed(matrix: Scaled) -> Scaled:
     return [matrix[0].t().contiguous(), matrix[1]]
 
 
-def _product(left: Scaled, right: Scaled, dtype: torch.dtype) -> torch.Tensor:
+def _matmul(left: Scaled, right: Scaled, dtype: torch.dtype) -> torch.Tensor:
     """Of `left` and the transpose of `right`, which is the only layout that the kernel takes."""
     return torch._scaled_mm(left[0], right[0].t(), left[1], right[1], out_dtype=dtype)
 
@@ -45,7 +45,7 @@ class _Fp8Linear(torch.autograd.Function):
     def forward(context: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         inputs, weights = _quantised(rows), _quantised(weight)
         context.save_for_backward(*inputs, *weights)
-        return _product(inputs, weights, rows.dtype)
+        return _matmul(inputs, weights, rows.dtype)
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
@@ -53,8 +53,8 @@ class _Fp8Linear(torch.autograd.Function):
         outputs = _quantised(gradient.contiguous(), torch.float8_e5m2)  # for its wider range
         for_rows, for_weight = context.needs_input_grad
         return (
-            _product(outputs, _transposed(saved[2:]), dtype) if for_rows else None,
-            _product(_transposed(outputs), _transposed(saved[:2]), dtype) if for_weight else None,
+            _matmul(outputs, _transposed(saved[2:]), dtype) if for_rows else None,
+            _matmul(_transposed(outputs), _transposed(saved[:2]), dtype) if for_weight else None,
         )
 
 
@@ -79,7 +79,7 @@ class Fp8Kernel(Kernel):
     def multiply(self, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         if torch.is_grad_enabled() and (rows.requires_grad or weight.requires_grad):
             return _Fp8Linear.apply(rows, weight)
-        return _product(_quantised(rows), self.packed, rows.dtype)
+        return _matmul(_quantised(rows), self.packed, rows.dtype)
 
 
 class Fp8(LinearApplier):

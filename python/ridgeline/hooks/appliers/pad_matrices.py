@@ -1,4 +1,4 @@
-"""Pads a large linear layer's product with zeros, to sizes that the fast kernels take."""
+"""Pads a large linear layer's matmul with zeros, to sizes that the fast kernels take."""
 
 from __future__ import annotations
 

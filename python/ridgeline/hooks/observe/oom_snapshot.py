@@ -1,4 +1,4 @@
-"""Notes what filled the card, once a job has died out of memory.
+"""Notes what filled the GPU, once a job has died out of memory.
 
 The interpreter keeps the last traceback until it exits, and with it every frame's tensors. So
 nothing is watched while the job runs. docs/formats.md describes the fields.

@@ -86,7 +86,7 @@ def channels_last(survey: Survey) -> Edit:
 
 
 def tf32(survey: Survey) -> Edit:
-    edit = Edit("tf32", "Matrix products in fp32 run on tensor cores.", changes_precision=True)
+    edit = Edit("tf32", "Matmuls in fp32 run on tensor cores.", changes_precision=True)
     has_chosen = any(
         word in source.text
         for source in survey.sources()

@@ -43,8 +43,8 @@ std::optional<Work> attention(const OpFacts& op, const AttentionSignature& signa
   }
   const int heads = signature.heads_first ? 1 : 2;
   const int sequence = signature.heads_first ? 2 : 1;
-  const Product scores{query->dim(0) * query->dim(heads), query->dim(sequence), key->dim(sequence),
-                       query->dim(3)};
+  const Matmul scores{query->dim(0) * query->dim(heads), query->dim(sequence), key->dim(sequence),
+                      query->dim(3)};
   const double triangle = std::min(scores.m, scores.n);
   const double masked = op.value(signature.causal, 0, 0) != 0 ? triangle * (triangle - 1) / 2 : 0;
   const double flop =

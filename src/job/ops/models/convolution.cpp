@@ -36,11 +36,11 @@ bool fit_together(const Tensor* input, const Tensor* weight) {
 Work convolution(const Tensor& input, const Tensor& weight, const Tensor& output, bool transposed) {
   const Tensor& narrow = transposed ? input : output;
   const double groups = std::max(1.0, (transposed ? output : input).dim(1) / weight.dim(1));
-  const Product product{groups, narrow.elements() / std::max(1.0, narrow.dim(1)),
-                        weight.dim(0) / groups, weight.elements() / weight.dim(0)};
-  Work work{OpClass::kConvolution, input.dtype, product.flop(), {}, {}, product};
-  work.taps = product.k / weight.dim(1);
-  work.width = product.m / std::max(1.0, narrow.dim(0));
+  const Matmul matmul{groups, narrow.elements() / std::max(1.0, narrow.dim(1)),
+                      weight.dim(0) / groups, weight.elements() / weight.dim(0)};
+  Work work{OpClass::kConvolution, input.dtype, matmul.flop(), {}, {}, matmul};
+  work.taps = matmul.k / weight.dim(1);
+  work.width = matmul.m / std::max(1.0, narrow.dim(0));
   return work;
 }
 
@@ -67,8 +67,8 @@ std::optional<Work> forward(const OpFacts& op, const ConvolutionSignature& signa
   work.reads = {operand_of(*input), weight_of(*weight)};
   work.writes = {operand_of(output)};
   // A stride longer than the filter skips input.
-  const Product& product = work.product;
-  work.reads[0].elements = std::min(work.reads[0].elements, product.batch * product.m * product.k);
+  const Matmul& matmul = work.matmul;
+  work.reads[0].elements = std::min(work.reads[0].elements, matmul.batch * matmul.m * matmul.k);
   return work;
 }
 

@@ -11,12 +11,12 @@ bool is_transposed(const Tensor& matrix) {
 
 Work product_of(const Tensor& a, const Tensor& b) {
   const bool b_is_vector = b.rank() == 1;
-  const Product product{a.dim(-3), a.dim(-2),         b_is_vector ? 1 : b.dim(-1),
-                        a.dim(-1), !is_transposed(a), b.strides.empty() || is_transposed(b)};
-  Work work{OpClass::kGemm, a.dtype, product.flop(), {operand_of(a), operand_of(b)}};
-  work.product = product;
+  const Matmul matmul{a.dim(-3), a.dim(-2),         b_is_vector ? 1 : b.dim(-1),
+                      a.dim(-1), !is_transposed(a), b.strides.empty() || is_transposed(b)};
+  Work work{OpClass::kGemm, a.dtype, matmul.flop(), {operand_of(a), operand_of(b)}};
+  work.matmul = matmul;
   Tensor result{a.dims, {}, a.dtype};
-  result.dims.back() = static_cast<int64_t>(product.n);
+  result.dims.back() = static_cast<int64_t>(matmul.n);
   work.writes = {operand_of(result)};
   if (a.rank() == 2 && !b_is_vector) {
     // A layer multiplies rows of activations by a weight. Its weight's gradient instead sums over
@@ -29,13 +29,13 @@ Work product_of(const Tensor& a, const Tensor& b) {
 /// A matmul whose weight is packed: the activations and the true width tell its shape.
 Work packed_matmul(const Tensor& activations, double rows, double width, double depth,
                    const Tensor& packed) {
-  const Product product{1, rows, width, depth};
+  const Matmul matmul{1, rows, width, depth};
   return {OpClass::kGemm,
           activations.dtype,
-          product.flop(),
+          matmul.flop(),
           {operand_of(activations), weight_of(packed)},
           {{rows * width, activations.dtype}},
-          product};
+          matmul};
 }
 
 /// Every token passes through each matrix of a recurrent layer; twice more on the way back.
@@ -50,13 +50,13 @@ std::optional<Work> recurrent(const OpFacts& op) {
     gates = std::max(gates, weight.dim(0));
   }
   if (weights == 0) return std::nullopt;
-  const Product product{1, input->elements() / input->dim(-1), gates, weights / gates};
+  const Matmul matmul{1, input->elements() / input->dim(-1), gates, weights / gates};
   return Work{OpClass::kGemm,
               input->dtype,
-              product.flop() * (op.name.ends_with("backward") ? 2 : 1),
+              matmul.flop() * (op.name.ends_with("backward") ? 2 : 1),
               {operand_of(*input), {weights, input->dtype, true}},
-              {{product.m * gates, input->dtype}},
-              product};
+              {{matmul.m * gates, input->dtype}},
+              matmul};
 }
 
 }  // namespace

@@ -17,16 +17,16 @@ function simulationSection({ simulation, memory }) {
   const sentences = [
     `The peak is ${simulation.unseen ? "at least " : ""}${mebibytes(memory.peak_mib)}${PEAK_PHASES[simulation.peak_phase] ?? ""}, and there is room for ${mebibytes(simulation.room_mib)}.`,
     simulation.unseen,
-    simulation.stranded_mib > 0 && `But fragmentation strands ${mebibytes(simulation.stranded_mib)}.`,
-    growth && `Memory grows by ${mebibytes(growth.step_mib)} in each turn of a loop, at ${growth.source}, which fills the card at turn ${count(growth.full_at_step)}.`,
+    simulation.stranded_mib > 0 && `But fragmentation wastes ${mebibytes(simulation.stranded_mib)}.`,
+    growth && `Memory grows by ${mebibytes(growth.step_mib)} per iteration of a loop, at ${growth.source}, which fills the GPU at iteration ${count(growth.full_at_step)}.`,
     largest > 0 && `The batch is ${count(simulation.batch)}, set by ${simulation.batch_setting}. The largest that fits is ${simulation.may_fit_more ? "at least " : ""}${count(largest)}.`,
   ];
   return section("Simulated with no GPU", sentences.filter(Boolean).join(" "), [
     facts([
-      simulation.tokens_per_s !== null && ["Tokens a second", count(simulation.tokens_per_s)],
-      simulation.samples_per_s !== null && ["Samples a second", figure(simulation.samples_per_s)],
+      simulation.tokens_per_s !== null && ["Tokens/s", count(simulation.tokens_per_s)],
+      simulation.samples_per_s !== null && ["Samples/s", figure(simulation.samples_per_s)],
       simulation.run_hours !== null && [`Hours for ${count(simulation.run_steps)} steps`, figure(simulation.run_hours)],
-      simulation.run_cost !== null && ["Cost of the run", figure(simulation.run_cost)],
+      simulation.run_cost !== null && ["Cost of the run", dollars(simulation.run_cost)],
     ]),
     simulation.remedies.map((remedy) =>
       [html("p", {}, html("b", {}, remedy.id), `: ${mebibytes(remedy.peak_mib)}. It costs ${remedy.cost}.`), html("pre", {}, remedy.how)]),
