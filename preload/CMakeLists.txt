@@ -14,9 +14,9 @@ function(add_preloaded name)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
 endfunction()
 
-set(in_both copy.cpp libc_exec.cpp library.cpp refusal.cpp)
+set(in_both copy.cpp libc_exec.cpp libc_shared_memory.cpp library.cpp refusal.cpp)
 add_preloaded(ridgeline_layer ${in_both} layer.cpp listing.cpp operations.cpp place.cpp
-              libc_files.cpp libc_folders.cpp libc_programs.cpp libc_shared_memory.cpp
+              libc_files.cpp libc_folders.cpp libc_programs.cpp
               libc_sockets.cpp libc_styles.cpp system_calls.cpp)
 add_preloaded(ridgeline_overlay ${in_both} overlay.cpp)
 embed(preloaded_libraries ${CMAKE_CURRENT_BINARY_DIR} libridgeline_layer.so libridgeline_overlay.so

@@ -1,5 +1,6 @@
 // Stand-ins for glibc's functions on named shared memory and semaphores. They are files in
-// /dev/shm, which glibc would open with no stand-in called.
+// /dev/shm, which glibc would open with no stand-in called. And before 2.34, it looks for another
+// folder if /dev/shm is an overlay.
 
 #include <semaphore.h>
 #include <sys/mman.h>
