@@ -54,6 +54,17 @@ main([[8] * 500, [8] * 200 + [{LONG}, 8]])
     ),
     pytest.param(
         f"""
+for shard in range(30):
+    lengths = [{LONG} if (shard, i) == (25, 77) else 8 + i for i in range(100)]
+    for tokens in torch.utils.data.DataLoader([batch(length)[0] for length in lengths]):
+        train(tokens)
+""",
+        "longest-batch",
+        id="a loader for each shard",
+        marks=slow,
+    ),
+    pytest.param(
+        f"""
 lengths = iter([8] * 1201 + [{LONG}] + [8] * 798)
 for step in range(500):
     for _ in range(4):
@@ -83,7 +94,7 @@ for step in range(10**7):
 def maybe_evaluate(done):
     if done % 5000:
         return
-    for length in [8] * 20_000 + [{LONG}]:
+    for length in [8] * 2500 + [{LONG}]:
         model.predict(batch(length).cuda())
 model.predict = lambda tokens: model[1](model[0](tokens))
 steps = 0

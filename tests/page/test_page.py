@@ -1,5 +1,6 @@
 """The HTML page, in real headless Chromium."""
 
+import gzip
 import json
 import re
 import shutil
@@ -329,9 +330,23 @@ def test_serving_and_memory_have_their_sections(page):
     assert find(page("report", GPT2), "[aria-label='Memory through a step'] polygon")
     crash = page("report", FIXTURES / "out-of-memory-format-1.json.gz")
     assert "ran out of memory" in find(crash, "h1").text
-    simulated = page("report", FIXTURES / "op-log-format-1-whole-run.json.gz")
-    assert find(simulated, "h1").text.startswith("It would run out of memory on H100-SXM, as sim")
-    assert "more-gpus" in find(simulated, "body").text
+
+
+def test_a_simulated_job_leads_with_whether_it_fits(page):
+    path = FIXTURES / "op-log-format-1-whole-run.json.gz"
+    shown = page("report", path)
+    assert find(shown, "h1").text == "It would run out of memory on H100-SXM, as simulated."
+    text = find(shown, "body").text
+    assert text.index("The peak is 160 GiB") < text.index("more-gpus") < text.index("A step would")
+
+
+def test_a_simulation_that_missed_the_peak_says_why(page):
+    log = json.loads(gzip.decompress((FIXTURES / "op-log-format-1.json.gz").read_bytes()))
+    log["whole_run"] = {"peak_bytes": 544 << 20, "peak_phase": "step", "unseen": HOSTILE}
+    shown = page("report", "-", stdin=json.dumps(log))
+    assert find(shown, "h1").text.startswith("The simulation cannot tell whether it fits on 8 ")
+    text = find(shown, "body").text
+    assert "The peak is at least 544 MiB" in text and HOSTILE in text
 
 
 def test_a_point_of_a_plans_trade_off_shows_its_case(page, tmp_path):

@@ -9,7 +9,7 @@ from types import FrameType
 from .ahead import Ahead, Line
 from .conditions import Chance, Conditions
 from .handles import is_exit
-from .run_length import running_frames, tree_of
+from .run_length import loops, running_frames, tree_of
 
 
 @functools.cache
@@ -54,8 +54,7 @@ class Branches:
                 del self._taken_early[place]
             return False
         branch, loop = _branches_in(place[0]).get(line, (None, None))
-        is_in_step = frame.f_code in self._running or self._ahead.may_run_model(frame)
-        if branch is None or not (is_in_step if loop is None else (place[0], loop) in self._loops):
+        if branch is None or not self._recurs(frame, loop):
             self._decided.add(place)
             return outcome
         taken, other = (branch.body, branch.orelse) if outcome else (branch.orelse, branch.body)
@@ -65,7 +64,8 @@ class Branches:
             return outcome
         self._decided.add(place)
         chance = self._conditions.chance(branch.test, not outcome, frame)
-        if chance < (Chance.MAYBE if runs_model else Chance.IN_TIME):
+        # With an `else`, a test that cannot be read is likely to be a setting.
+        if chance < (Chance.MAYBE if runs_model and not branch.orelse else Chance.IN_TIME):
             return outcome
         if ends:  # as one that evaluates for the last time does
             if outcome or not runs_model or not is_exit(other[-1]):
@@ -82,3 +82,10 @@ class Branches:
             return False
         self._staying = None
         return True
+
+    def _recurs(self, frame: FrameType, loop: int | None) -> bool:
+        """A branch does with the steps or the epochs, and not within the making of a batch."""
+        if loop is not None:
+            return (frame.f_code.co_filename, loop) in self._loops
+        is_of_steps = frame.f_code in self._running or self._ahead.may_run_model(frame)
+        return is_of_steps and any(running.place in self._loops for running in loops())

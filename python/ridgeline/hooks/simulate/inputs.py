@@ -19,7 +19,10 @@ from .storages import fake_of, tensors_in
 def _first_input(args: Any, kwargs: dict[str, Any]) -> tuple[list[torch.Tensor], list[int]]:
     """Its tensors, and the sizes that may be its batch."""
     for value in (kwargs.get("input_ids"), *args, *kwargs.values()):
-        parts = tensors_in(list(value.values()) if isinstance(value, Mapping) else value)
+        parts = tensors_in(value)
+        if isinstance(value, Mapping):  # a detector's has its boxes too
+            parts = tensors_in(value.get("input_ids", list(value.values())))
+            parts.sort(key=lambda part: -part.numel())
         if not parts or parts[0].dim() == 0:
             continue
         is_list_of_pictures = isinstance(value, list) and all(part.dim() == 3 for part in parts)

@@ -66,6 +66,11 @@ class Feed:
         return min(in_full_batches, operator.length_hint(self.loader.dataset, in_full_batches))
 
     @property
+    def varies(self) -> bool:
+        """As far as it has been searched."""
+        return self.scan is not None and self.scan.varies
+
+    @property
     def inputs_vary(self) -> bool:
         return any(len(sizes) > 1 for sizes in self.input_sizes.values())
 

@@ -19,7 +19,7 @@ from ..observe.frames import owner_of
 from ..observe.variables import variables_of
 
 _PASS_THROUGH = {"enumerate", "tqdm", "track", "reversed", "iter", "list", "progress_bar"}
-_EPOCHS = re.compile(r"^\s*(while|for (_|e|ep) in)\b|epoch", re.I)
+_EPOCHS = re.compile(r"^\s*(while|for (_|e|ep|fold|seed|run|trial) in)\b|epoch", re.I)
 ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

@@ -65,6 +65,10 @@ class Shortcuts:
         self._has_ended_epoch = False
         self.can_skim = bool(places) and places[0] in handles.loops
 
+    def has_more_data(self) -> bool:
+        """Than the innermost loop goes through."""
+        return len(self._data_loops()) > 1
+
     def take_hold(self) -> None:
         handles.hold(self.steering)
 

@@ -7,6 +7,7 @@ unless that input is larger than any before.
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -69,8 +70,13 @@ class Steering:
         self._skimmed: list[Line] = []
         self._on_skimmed: Callable[[], None] = lambda: None
         self._unseen = unseen
+        self._thread = threading.get_ident()
         self._ends_turn = False
         self.calls_in_turn = 0  # of the loop that is skimmed
+
+    def __bool__(self) -> bool:
+        """To the job's other threads, nothing holds the handles."""
+        return threading.get_ident() == self._thread
 
     @property
     def is_skimming(self) -> bool:

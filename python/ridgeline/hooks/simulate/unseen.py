@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import loading
+from . import loading, notes
 from .ahead import Ahead
 from .scan import Scan
 from .target import target
@@ -29,6 +29,11 @@ class Unseen:
     def describe(self) -> str:
         """Why the peak is unknown, and how to get it. Empty if it has been seen."""
         return self._batches() or self._lines()
+
+    def note_assumption(self) -> None:
+        if counts := [scan.count for scan in self.scans if scan.is_even and scan.is_given_up]:
+            seen = f"The {counts[0]:,} inputs that were measured in one loop were of one size"
+            notes.note("even-batches", f"{seen}, and the rest are assumed to be.")
 
     def _input_scans(self) -> list[Scan]:
         """Samples may differ in what the model is not given, or be brought to one size."""

@@ -156,7 +156,7 @@ class WholeRun:
             yield from self._follow_growth()
             self.save()
             yield from self._take_longest_batch()
-            skims = shortcuts.can_skim and trainer is None and self._needs_skimming()
+            skims = shortcuts.can_skim and trainer is None and self._needs_skimming(shortcuts)
         self.save()
         # With no isolation it would save made-up weights for real.
         if not target.is_isolated or not (self._trains or skims or shortcuts.ahead.unreached()):
@@ -190,6 +190,7 @@ class WholeRun:
     def save(self, *, is_final: bool = False) -> None:
         if is_final and self._growth:
             self._peaks.project_growth(*self._growth)
+        self._unseen.note_assumption()
         weights = {key: size for model in self._weights.values() for key, size in model.items()}
         content = {
             **self._facts,
@@ -219,7 +220,7 @@ class WholeRun:
             self._unseen.has_evaluated |= evaluates
         if loading.latest is not None:
             loading.latest.input_sizes[lines].add(elements)
-        if self._steering is None:
+        if not self._steering:
             self._step_calls[lines] += self.steps > 0
         elif 2 * self._step_calls[lines] >= self._timed_steps:
             self._steering.before_step_call(elements, inputs)
@@ -229,9 +230,8 @@ class WholeRun:
     def _most_batches(self) -> float | None:
         """That the run may yet take."""
         if self.run_steps is not None:
-            return (self.run_steps - self.steps + 1) * max(
-                self._batches_in_step, self._turns_in_step()
-            )
+            in_step = max(self._batches_in_step, self._turns_in_step())
+            return (self.run_steps - self.steps + 1) * in_step
         limits = self._loops[0].limits.values() if len(self._loops) == 1 else ()
         return min(limits) * self._batches_in_step if limits else None
 
@@ -282,20 +282,23 @@ class WholeRun:
             yield
             yield  # a trainer draws a batch ahead
             self._phase = "step"
-            self._unseen.steps_vary &= not (feed.scan and feed.scan.varies)
+            self._unseen.steps_vary &= not feed.varies
 
-    def _needs_skimming(self) -> bool:
-        feed = self._feed
-        return feed is None or (self._may_vary() and not (feed.scan and feed.scan.varies))
+    def _needs_skimming(self, shortcuts: Shortcuts) -> bool:
+        if self._feed is None:
+            return True
+        return shortcuts.has_more_data() if self._feed.varies else self._may_vary()
 
     @staticmethod
     def _has_longer_prompts() -> bool:
         feed = loading.latest
-        return feed is not None and feed.give_longest(0) and bool(feed.scan and feed.scan.varies)
+        return feed is not None and feed.give_longest(0) and feed.varies
 
     def _skip_ahead(self, shortcuts: Shortcuts, *, skims: bool) -> Plan:
         yield from shortcuts.take_later_branches()
         if skims:
+            if self._feed is not None and self._feed.varies:  # it has given its longest
+                self._feed.last_batch = self._feed.drawn
             (_, around), passes = next(iter(self._backward_lines.most_common(1)), (("", ()), 1))
             self._phase = "longest-batch"
             yield from shortcuts.skim_steps(self._most_batches(), passes, around, self._end_skim)
