@@ -29,6 +29,7 @@ void time_kernels(LoggedCall& call, const Gpu& gpu) {
   if (call.kind == "copy") call.kernels[0].name = "Memcpy DtoD (Device -> Device)";
   if (work.op_class == OpClass::kGemm) call.host_ns += kCublasHostNs;
   if (contains_any(op.name, {"cudnn", "convolution", "attention"})) call.host_ns += kCudnnHostNs;
+  call.host_ns += kFurtherKernelHostNs * static_cast<double>(call.kernels.size() - 1);
   call.host_ns += call.plan_share * kAttentionPlanNs;
   for (const Argument& argument : op.arguments) {
     if (argument.is_list)
@@ -50,6 +51,7 @@ void time_call(LoggedCall& call, const Gpu& gpu) {
          platform.kernels().collective_ns(op, call.bytes, group_on(platform.cluster, call.ranks))}};
   } else if (is_one_of(call.kind, {"upload", "download"})) {
     const char* host = call.is_pinned ? "Pinned" : "Pageable";
+    call.host_ns += kTransferHostNs;
     call.kernels = {{call.kind == "upload" ? fmt::format("Memcpy HtoD ({} -> Device)", host)
                                            : fmt::format("Memcpy DtoH (Device -> {})", host),
                      transfer_ns(call.bytes, call.is_pinned, gpu)}};

@@ -120,8 +120,9 @@ class ScriptProgram {
     add_allocations();
     double host_ns = call.host_ns;
     if (call.plan_share > 0) push({Kind::kGlue, std::exchange(host_ns, 0)});  // not the launch's
+    host_ns /= static_cast<double>(std::max<size_t>(1, call.kernels.size()));
     for (const LibraryKernel& kernel : call.kernels)
-      add_launch(call, kernel, stream_of(entry), std::exchange(host_ns, 0) + kBareLaunchNs);
+      add_launch(call, kernel, stream_of(entry), host_ns + kBareLaunchNs);
     if (entry.text == "blocks") add_sync("cudaStreamSynchronize", stream_of(entry));
     close(op);
     end_op(op);
