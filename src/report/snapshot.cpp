@@ -3,7 +3,9 @@
 #include <fmt/core.h>
 
 #include <map>
+#include <span>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/lists.h"
 #include "base/numbers.h"
@@ -100,7 +102,27 @@ struct LeakSite {
   double tensors = 0;
   double steps = 0;
   uint32_t last_step = 0;
+  size_t first_event = 0;
+  size_t last_event = 0;
 };
+
+/// Layers keep their activations as steps would leak them. But nothing else runs between layers,
+/// and their pass has a beginning or an end, such as an embedding, that does not recur.
+bool lies_in_one_pass(const MemorySnapshot& snapshot, const LeakSite& pile) {
+  const auto is_of_pass = [&](const Block& block) {
+    return snapshot.stacks[block.stack].use == MemorySnapshot::Stack::Use::kActivations;
+  };
+  const std::span<const Block> history = snapshot.history;
+  std::unordered_set<uint32_t> recurring;
+  for (const Block& block : history.subspan(pile.first_event, pile.last_event - pile.first_event)) {
+    if (block.bytes < 0) continue;
+    if (!is_of_pass(block)) return false;
+    recurring.insert(block.stack);
+  }
+  return std::ranges::any_of(history, [&](const Block& block) {
+    return block.bytes > 0 && is_of_pass(block) && !recurring.contains(block.stack);
+  });
+}
 
 std::vector<Diagnosis> find_piles(const MemorySnapshot& snapshot,
                                   const std::vector<double>& levels) {
@@ -117,15 +139,19 @@ std::vector<Diagnosis> find_piles(const MemorySnapshot& snapshot,
   std::map<uint32_t, LeakSite> piles;
   for (const auto& [event, block] : kept) {
     LeakSite& pile = piles[block->stack];
-    pile = {pile.bytes + block->bytes, pile.tensors + 1,
+    pile = {pile.bytes + block->bytes,
+            pile.tensors + 1,
             pile.steps + (pile.tensors == 0 || steps[event] != pile.last_step ? 1 : 0),
-            steps[event]};
+            steps[event],
+            pile.tensors == 0 ? event : pile.first_event,
+            event};
   }
 
   std::multimap<double, Diagnosis, std::greater<>> found;
   for (const auto& [number, pile] : piles) {
     const bool has_stopped = pile.last_step + 1 < steps.back() * 3 / 4;
     if (pile.steps < kMinSteps || has_stopped || pile.bytes < kMinPart * levels.back()) continue;
+    if (lies_in_one_pass(snapshot, pile)) continue;
     const MemorySnapshot::Stack& stack = snapshot.stacks[number];
     found.emplace(
         pile.bytes,

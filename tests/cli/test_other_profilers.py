@@ -205,6 +205,20 @@ def test_what_is_made_once_does_not_grow():
     assert (result["memory"]["peak_mib"], result["diagnoses"]) == (72, [])
 
 
+@pytest.mark.parametrize(("passes", "layers", "leaks"), [(1, 12, 0), (12, 1, 2)])
+def test_the_layers_of_one_pass_are_not_steps(passes, layers, leaks):
+    events, blocks = [], []
+    for line in passes * [1, *layers * [2]]:
+        frames = [{"filename": "net.py", "line": line, "name": "forward"}]
+        events.append({"action": "alloc", "addr": len(blocks), "size": 2**20, "frames": frames})
+        blocks.append({"size": 2**20, "state": "active_allocated", "frames": frames})
+        scores = {"addr": 99, "size": 2**26, "frames": frames}
+        events += [{"action": action, **scores} for action in ("alloc", "free_completed")]
+    segment = {"device": 0, "address": 0, "total_size": 2**27, "blocks": blocks}
+    result = report(pickle.dumps({"segments": [segment], "device_traces": [events]}))
+    assert len(result["diagnoses"]) == leaks
+
+
 def test_a_pickle_is_never_run(tmp_path):
     class MakesFolder:
         def __reduce__(self):

@@ -92,6 +92,8 @@ TEST(KernelNames, AreShortened) {
             "cutlass_80_simt_sgemm_nn");
   EXPECT_EQ(short_kernel_name("void (anonymous namespace)::softmax_warp<float, 9>(float*)"),
             "softmax_warp");
+  EXPECT_EQ(short_kernel_name("void ck_tile::kentry<ck_tile::gfx950_t, 2, ck_tile::FmhaFwd<4>>()"),
+            "FmhaFwd");
   EXPECT_EQ(short_kernel_name("_ZN2ck6my_addEPf"), "my_add");
 }
 

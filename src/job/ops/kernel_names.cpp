@@ -119,7 +119,8 @@ std::string_view telling_identifier(std::string_view text) {
     while (at < text.size() && is_name_letter(text[at])) ++at;
     const std::string_view word = text.substr(start, at - start);
     const bool is_scope = text.substr(at).starts_with("::");
-    if (word.size() < 6 || is_digit(word[0]) || is_scope) continue;
+    const bool is_architecture = word.starts_with("gfx");  // as Composable Kernel's first is
+    if (word.size() < 6 || is_digit(word[0]) || is_scope || is_architecture) continue;
     if (!contains_any(word, {"gpu_kernel", "TensorIterator", "UnaryFunctor", "BinaryFunctor",
                              "ReduceOp", "func_wrapper", "Metadata", "BFloat16", "double",
                              "unsigned", "operator", "lambda"})) {
