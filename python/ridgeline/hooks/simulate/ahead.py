@@ -88,11 +88,7 @@ class Ahead:
     def __init__(self, conditions: Conditions, lines_run: set[Line]) -> None:
         """`lines_run` has the lines under which a model has run. Its owner adds to it."""
         self._conditions, self._lines_run = conditions, lines_run
-        frames = [
-            frame
-            for frame in running_frames()
-            if owner_of(frame.f_code.co_filename) == "user" and (frame.f_lineno or 0) > 1
-        ]
+        frames = [f for f in running_frames() if owner_of(f.f_code.co_filename) == "user"]
         self._runners = _names_of_models(frames) | _VERBS
         self._add_functions()
         self._sites = [

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import itertools
 import linecache
 import math
 import operator
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple
 
 from ..observe.frames import owner_of
 from ..observe.variables import variables_of
+from .source import run_script
 
 _PASS_THROUGH = {"enumerate", "tqdm", "track", "reversed", "iter", "list", "progress_bar"}
 _EPOCHS = re.compile(r"^\s*(while|for (_|e|ep|fold|seed|run|trial) in)\b|epoch", re.I)
@@ -43,7 +45,8 @@ class Loop(NamedTuple):
 
 
 def running_frames() -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return itertools.takewhile(lambda frame: frame.f_code is not run_script.__code__, frames)
 
 
 def value_of(node: ast.expr, frame: FrameType) -> Any:
