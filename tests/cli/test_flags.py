@@ -12,7 +12,14 @@ from traces import EXAMPLES, FIXTURES, ask, kernel, refusal, report, run, step, 
 
 BERT = EXAMPLES / "bert-infer.json.zst"
 MLP = EXAMPLES / "mlp-sync.json.zst"
-OPERANDS = {"report": ["a"], "whatif": ["a"], "diff": ["a", "b"], "estimate": ["gemm"]}
+OPERANDS = {
+    "report": ["a"],
+    "whatif": ["a"],
+    "diff": ["a", "b"],
+    "estimate": ["gemm"],
+    "plan": ["serve"],
+    "attach": ["2147483647"],
+}
 WHOLE = {"N", "RANK"}
 NUMBERS = {*WHOLE, "X", "S", "MS", "W", "J", "MHZ", "GIB", "PERCENT"}
 
@@ -20,7 +27,7 @@ NUMBERS = {*WHOLE, "X", "S", "MS", "W", "J", "MHZ", "GIB", "PERCENT"}
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_flag_refuses_an_empty_value_and_every_number_a_false_one(command):
     job = ["--", "true"] if command in ("run", "tune", "verify") else []
-    listed = re.findall(r"^  (--[\w-]+) (\S+)", run(command, "--help").stdout.decode(), re.M)
+    listed = re.findall(r"^ {2,10}(--[\w-]+) (\S+)", run(command, "--help").stdout.decode(), re.M)
     for flag, placeholder in listed:
         wrong = [[f"{flag}=", "x"]]
         if placeholder != "FIX,...":

@@ -7,7 +7,7 @@ import pytest
 from traces import BINARY, refusal, run
 
 COMMANDS = re.findall(
-    r"^  (\w+)  ", run("--help").stdout.decode().partition("Subcommands:")[2], re.M
+    r"^  (\w+)  ", run("--help").stdout.decode().lower().partition("subcommands:")[2], re.M
 )
 
 
