@@ -203,9 +203,29 @@ for step in range(60):
     assert calls_in(tmp_path, "turn") == 1
 
 
+def test_a_model_may_override_the_methods_by_which_it_is_read(tmp_path):
+    script = """
+class Listing(nn.Linear):
+    def parameters(self):
+        return [self.weight, self.bias]
+class Sealed(nn.Linear):
+    def named_modules(self, *_, **__):
+        raise NotImplementedError
+train(listing := Listing(8, 8), 30)
+copy.deepcopy(listing)(x)
+sealed = Sealed(8, 8)
+print(sealed(x).shape == sealed(x).shape)
+"""
+    done = run_script(tmp_path, TRAIN + script, "--apply", "auto")
+    assert (done.returncode, done.stdout.split()[0]) == (0, "True"), done.stderr
+    assert done.stderr.count("is left alone") == done.stderr.count("Sealed is left alone") == 1
+
+
 def test_a_copy_runs_its_own_weights_and_a_saved_model_needs_nothing_of_ours(tmp_path):
     script = """
+import contextlib
 from safetensors.torch import save_file
+WEIGHTS_ONLY = hasattr(torch.serialization, "safe_globals")
 recurrent = nn.LSTM(8, 8)
 normed = nn.utils.parametrizations.weight_norm(nn.Linear(8, 8))
 convolution = nn.Conv2d(2, 2, 2)
@@ -218,6 +238,9 @@ for original in recurrent, normed:
         weight.data.fill_(0.5)
     assert not torch.allclose(twin(x)[0], original(x)[0])
 torch.save(recurrent, "model.pt")
+torch.save(convolution, "plain.pt")
+with torch.serialization.safe_globals([nn.Conv2d]) if WEIGHTS_ONLY else contextlib.nullcontext():
+    torch.load("plain.pt", weights_only=WEIGHTS_ONLY)
 save_file(convolution.state_dict(), "weights.safetensors")
 for strict in (True, False):
     torch.export.export(convolution, (x.view(1, 2, 4, 4),), strict=strict)

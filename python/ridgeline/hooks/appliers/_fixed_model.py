@@ -20,7 +20,7 @@ from ..core import state
 from ..core.caches import cache_name
 from ..core.models import Call, Structure
 from ..core.patches import APPLIES, Function, Patches
-from ..core.tensors import tensors_in
+from ..core.tensors import parameters_of, tensors_in
 from . import _ledger as ledger
 from . import _progress
 from ._applier import Declined, ModelApplier, ProcessApplier
@@ -282,7 +282,7 @@ class FixedModels:
             self._patches.add(torch.autograd, name, self._in_scopes, APPLIES)
 
     def wrap(self, model: torch.nn.Module, call: Call) -> Call:
-        state.note_devices(model.parameters())
+        state.note_devices(parameters_of(model))
         self._models.add(fixed := FixedModel(model, call, self._kinds, self._paused))
         return fixed
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..core.models import device_of
-from ..core.tensors import map_tensors
+from ..core.tensors import map_tensors, parameters_of
 from ._applier import Declined
 
 
@@ -16,7 +16,7 @@ def is_in_autocast() -> bool:
 
 
 def require_fp32(model: torch.nn.Module) -> None:
-    if not any(parameter.dtype == torch.float32 for parameter in model.parameters()):
+    if not any(parameter.dtype == torch.float32 for parameter in parameters_of(model)):
         raise Declined("the model is not in fp32")
     if is_in_autocast():
         raise Declined("the job uses autocast already")

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..core.patches import Function
+from ..core.tensors import parameters_of
 from ._precision import is_in_autocast
 
 _HOOK_TABLES = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -31,7 +32,7 @@ def _outline(value: Any, depth: int = _MAX_DEPTH) -> Any:
 def signature_function(model: torch.nn.Module) -> Function:
     """Holds for as long as the model has the same parts."""
     parts = list(model.modules())
-    weights = list(model.parameters())
+    weights = list(parameters_of(model))
     tables = [vars(part)[name] for part in parts for name in _HOOK_TABLES]
     tables.extend(vars(torch.nn.modules.module)[f"_global{name}"] for name in _HOOK_TABLES)
 

@@ -8,6 +8,7 @@ import torch
 
 from ..audit.verdict import BF16_ROUNDING
 from ..core.models import Call, device_of
+from ..core.tensors import parameters_of
 from ._applier import ModelApplier
 from ._precision import is_in_autocast, recast, require_fp32
 
@@ -26,7 +27,7 @@ class Amp(ModelApplier):
         return not is_in_autocast()
 
     def run(self, call: Call, /, *args: Any, **kwargs: Any) -> Any:
-        weight = next(self.model.parameters())
+        weight = next(parameters_of(self.model))
         if weight.dtype != torch.float32:  # bf16 stands in for it
             return call(*args, **kwargs)
         with torch.autocast(weight.device.type, torch.bfloat16):

@@ -16,7 +16,7 @@ from ..audit.verdict import BF16_ROUNDING
 from ..core import state
 from ..core.models import Call
 from ..core.patches import overriding
-from ..core.tensors import tensors_in
+from ..core.tensors import parameters_of, tensors_in
 from . import _ledger as ledger
 from ._applier import Declined, ModelApplier
 from ._precision import recast, require_fp32
@@ -115,7 +115,7 @@ class Bf16(ModelApplier):
             ledger.fell_back(self.FIX, "the job trains, or updates batch norm's statistics")
             return False
         if torch.is_grad_enabled():
-            tensors = itertools.chain(self.model.parameters(), tensors_in((args, kwargs)))
+            tensors = itertools.chain(parameters_of(self.model), tensors_in((args, kwargs)))
             if any(tensor.requires_grad for tensor in tensors):
                 ledger.fell_back(self.FIX, "the call keeps gradients; put it under no_grad")
                 return False

@@ -27,7 +27,7 @@ from ..core.parts import (
     is_replicated,
 )
 from ..core.patches import overriding
-from ..core.tensors import tensors_in
+from ..core.tensors import parameters_of, tensors_in
 from ..observe.frames import owner_of
 from ._applier import Declined, ModelApplier
 from ._dynamo import without_shortcuts
@@ -39,7 +39,7 @@ EARLY_CALLS = 4  # shapes that differ within these will keep changing
 def _alike_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
     """One compilation serves them all."""
     blocks = repeated_blocks(model)
-    forms = {(type(block), *(weight.shape for weight in block.parameters())) for block in blocks}
+    forms = {(type(block), *(weight.shape for weight in parameters_of(block))) for block in blocks}
     is_worth_it = len(blocks) >= MIN_BLOCKS and len(forms) == 1
     return blocks if is_worth_it and not checkpointing_switches(model) else []
 

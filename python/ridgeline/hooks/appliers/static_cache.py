@@ -16,6 +16,7 @@ from ..core import state
 from ..core.caches import cache_name
 from ..core.models import Call
 from ..core.parts import is_compiled
+from ..core.tensors import parameters_of
 from . import _ledger as ledger
 from ._applier import Declined, ModelApplier
 from ._dynamo import without_shortcuts
@@ -65,7 +66,7 @@ class StaticCache(ModelApplier):
             raise Declined("the job does not call `generate` of Transformers 4.54 or later")
         if not getattr(model, "_can_compile_fullgraph", False) or is_compiled(model):
             raise Declined("the model is compiled already, or cannot be traced whole")
-        if len({weight.device for weight in model.parameters()}) > 1:
+        if len({weight.device for weight in parameters_of(model)}) > 1:
             raise Declined("the model lies on several devices")
         super().__init__(model)
         self._fixed: FixedCache | None = None

@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from ..core.caches import is_cache
 from ..core.models import Call
 from ..core.patches import Function, Patches, overriding
-from ..core.tensors import map_tensors
+from ..core.tensors import map_tensors, parameters_of
 from ..observe.frames import owner_of
 from ..observe.stacks import reading_frames
 from . import generators
@@ -194,7 +194,7 @@ _NOTHING = contextlib.nullcontext()
 
 
 def _nudge(model: torch.nn.Module, share: float) -> None:
-    for weight in model.parameters():
+    for weight in parameters_of(model):
         if weight.is_floating_point() and weight.layout == torch.strided:
             with torch.inference_mode(weight.is_inference()):
                 weight.data.addcmul_(weight.data, _noise_like(weight), value=share)

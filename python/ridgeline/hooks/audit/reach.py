@@ -27,6 +27,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..core.tensors import parameters_of
 from ..observe.frames import owner_of
 from . import generators
 from .cells import ABSENT, Array, Binding, Cell, Items, Mapping, References, TensorValues
@@ -249,7 +250,7 @@ class Reach:
                 value.flat if value.dtype == object else (), route.to(name, is_fixed=True)
             )
         elif issubclass(kind, torch.jit.ScriptModule):
-            self._add_all([*value.parameters(), *value.buffers()], route.to(name, is_fixed=True))
+            self._add_all([*parameters_of(value), *value.buffers()], route.to(name, is_fixed=True))
         else:
             return issubclass(kind, threading.local) or not is_opaque(kind)
         return True

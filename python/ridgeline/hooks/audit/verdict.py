@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+from ..core.tensors import parameters_of
 from .compare import Difference, differences, pooled_difference, scale_among, spread
 from .dry_run import Outcome, Variant
 
@@ -29,7 +30,7 @@ _GRADIENT = "the gradient"
 
 def rounding_of(model: torch.nn.Module) -> float:
     """The coarsest in the job's own call."""
-    weights = list(model.parameters())
+    weights = list(parameters_of(model))
     dtypes = {weight.dtype for weight in weights}
     devices = {weight.device.type for weight in weights} & {"cpu", "cuda"}
     dtypes.update(torch.get_autocast_dtype(on) for on in devices if torch.is_autocast_enabled(on))

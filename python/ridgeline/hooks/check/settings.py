@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..core.messages import quietly
+from ..core.tensors import parameters_of
 from .weights import instances_of
 
 PRECISIONS = "fp32", "tf32", "fp16", "bf16"  # from the finest
@@ -24,7 +25,7 @@ def autocast_precision() -> str:
 
 
 def precision_of(model: torch.nn.Module) -> str:
-    weights = list(model.parameters())
+    weights = list(parameters_of(model))
     found = [autocast_precision(), *(_NAMES.get(weight.dtype, "fp32") for weight in weights)]
     if any(weight.is_cuda for weight in weights):
         backends = [torch.backends.cuda.matmul]

@@ -22,7 +22,7 @@ from ..core.imports import when_imported
 from ..core.models import Call
 from ..core.patches import Function, lasting
 from ..core.spool import save
-from ..core.tensors import tensors_in
+from ..core.tensors import parameters_of, tensors_in
 from ..observe.frames import owner_of
 
 LIBRARIES = "torch", "transformers", "accelerate", "lightning", "pytorch_lightning"
@@ -49,8 +49,8 @@ def _names_of(model: torch.nn.Module, frame: FrameType) -> Iterator[tuple[str, A
 
     That is the model itself, its parallel wrapper, or the part of it that has all its weights.
     """
-    weights = len(list(model.parameters()))
-    cores = [part for part in model.modules() if len(list(part.parameters())) == weights]
+    weights = len(list(parameters_of(model)))
+    cores = [part for part in model.modules() if len(list(parameters_of(part))) == weights]
     for name, value in list(frame.f_locals.items()):
         if issubclass(type(value), torch.nn.Module):
             for path, part in value.named_modules(prefix=name):
@@ -176,7 +176,7 @@ class Survey:
             )
 
     def _note_model(self, model: torch.nn.Module) -> None:
-        weights = list(model.parameters())
+        weights = list(parameters_of(model))
         self._device = next((w.device for w in weights if w.is_cuda), self._device)
         named = [
             (frame, *found) for frame in _user_frames()[::-1] for found in _names_of(model, frame)

@@ -24,7 +24,7 @@ from ..core import state
 from ..core.imports import when_imported
 from ..core.models import Call
 from ..core.patches import lasting
-from ..core.tensors import tensors_in
+from ..core.tensors import parameters_of, tensors_in
 from ..observe.steps import StepFinder
 from ..observe.updates import weights_of
 from . import settings
@@ -112,10 +112,10 @@ class Watcher:
     def wrap(self, model: torch.nn.Module, call: Call) -> Call:
         if self._is_watching():
             self._end_step_if_over(model)
-            for weight in model.parameters():
+            for weight in parameters_of(model):
                 if (part := dense(weight)) is not None:
                     self._book.add("first weights", sketch(sample(part)))
-            self._weights.use(model.parameters())
+            self._weights.use(parameters_of(model))
             self._has_scripts |= any(isinstance(p, torch.jit.ScriptModule) for p in model.modules())
             self._note_precision(settings.precision_of(model))
 
@@ -239,7 +239,7 @@ class Watcher:
         if not self._trains():
             if self._rows:
                 self._end_step()
-        elif called.training or not self._weights.is_any_trained(called.parameters()):
+        elif called.training or not self._weights.is_any_trained(parameters_of(called)):
             self._end_step_if_trained()
         if self._book.is_full():  # in a long evaluation
             self._end_process()

@@ -1,7 +1,7 @@
 """Finds a job's models, the outermost modules with parameters that it calls, and wraps their calls.
 
-The patch goes on a model's class. The model itself keeps only a note that is copied and saved as
-None, so a copy never runs the original's weights, and a saved model needs nothing of ours.
+The patch goes on a model's class. The model itself keeps only a note that is copied and saved as an
+empty dict, so a copy never runs the original's weights, and a saved model needs nothing of ours.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import inspect
 import threading
 import time
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
@@ -18,8 +19,10 @@ from typing import Any
 import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from .messages import warn
 from .patches import Function, Patches
 from .state import is_being_exported, is_being_traced, is_dry_run
+from .tensors import parameters_of
 
 Call = Callable[..., Any]
 Wrap = Callable[[torch.nn.Module, Call], Call]
@@ -30,7 +33,7 @@ _NOTE = "_wrapped_call"
 
 
 def device_of(model: torch.nn.Module) -> torch.device:
-    return next(model.parameters()).device
+    return next(parameters_of(model)).device
 
 
 class Structure:
@@ -56,7 +59,7 @@ def repeated_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
 
 
 def _size(module: torch.nn.Module) -> int:
-    return sum(weight.numel() for weight in module.parameters())
+    return sum(weight.numel() for weight in parameters_of(module))
 
 
 def model_running(frame: FrameType) -> torch.nn.Module | None:
@@ -76,7 +79,7 @@ def _has_own_call(kind: type) -> bool:
 
 
 class TransientHook:
-    """A call that belongs to one module. In a copy or a pickle of that module it is None."""
+    """A call that belongs to one module. In a copy or a pickle of that module it is empty."""
 
     def __init__(self, module: torch.nn.Module, call: Call) -> None:
         self.module, self.call = module, call
@@ -85,7 +88,7 @@ class TransientHook:
         return self.call(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()
+        return OrderedDict, ()  # which `torch.load` allows under `weights_only`
 
 
 class _Thread(threading.local):
@@ -128,13 +131,13 @@ class ModelCalls:
             if is_being_traced() or self._thread.is_in_model:
                 return plain(module, *args, **kwargs)
             note = module.__dict__.get(_NOTE)
-            if note is not None and note.module is module:
+            if type(note) is TransientHook and note.module is module:
                 return self._run(note.call, args, kwargs)
-            if not self._is_new_model(module):
+            is_new_class = type(module) not in self._plain_calls
+            if (wrapped := self._adopt_if_new(module)) is None:
                 return plain(module, *args, **kwargs)
             # A class's own __call__ has begun already, and must not run a second time.
-            has_begun = type(module) not in self._plain_calls and _has_own_call(type(module))
-            wrapped = self._adopt(module)
+            has_begun = is_new_class and _has_own_call(type(module))
             return self._run(plain.__get__(module) if has_begun else wrapped, args, kwargs)
 
         return call
@@ -152,13 +155,21 @@ class ModelCalls:
         finally:
             self._thread.is_in_model = False
 
+    def _adopt_if_new(self, module: torch.nn.Module) -> Call | None:
+        try:
+            return self._adopt(module) if self._is_new_model(module) else None
+        except Exception as error:  # its class may override any method that is used to read it
+            self._parts[id(module)] = module
+            warn(f"{type(module).__name__} is left alone, since reading it failed: {error!r}")
+            return None
+
     def _is_new_model(self, module: torch.nn.Module) -> bool:
         if self._calls_left <= 0 or id(module) in self._parts:
             return False
         if isinstance(module, torch.nn.parallel.DistributedDataParallel):
             return False  # the model is inside it, where a call needs no other rank
         # A loss or a transform has no parameters.
-        return next(module.parameters(), None) is not None and not is_being_exported()
+        return next(parameters_of(module), None) is not None and not is_being_exported()
 
     def _adopt(self, model: torch.nn.Module) -> Call:
         kind = type(model)

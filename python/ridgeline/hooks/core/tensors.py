@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import is_
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
+
+
+def parameters_of(module: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
+    """Not by its own method, which a script may have overridden to give anything."""
+    return (weight for _, weight in torch.nn.Module.named_parameters(module))
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -15,6 +15,7 @@ import torch
 from ..core import state
 from ..core.imports import when_imported
 from ..core.patches import Function, Patches
+from ..core.tensors import parameters_of
 
 
 @dataclass
@@ -73,7 +74,7 @@ class CompiledCalls:
     def _note(self, _output: Any, module: torch.fx.GraphModule, *_: Any, **__: Any) -> None:
         if (compiled := self._thread.outermost) is not None:
             values = [node.meta.get("example_value") for node in module.graph.nodes]
-            compiled.has_weights |= any(map(_is_weight, [*values, *module.parameters()]))
+            compiled.has_weights |= any(map(_is_weight, [*values, *parameters_of(module)]))
 
 
 def _stay() -> None:

@@ -22,6 +22,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from ..core import state
 from ..core.models import Call
 from ..core.patches import Patches
+from ..core.tensors import parameters_of
 from .clock import job_seconds
 from .compiled import Compiled, CompiledCalls, is_in_compiler
 from .passes import passes
@@ -72,7 +73,7 @@ class StepFinder:
         self._is_active = False
 
     def wrap(self, model: torch.nn.Module, call: Call) -> Call:
-        state.note_devices(model.parameters())
+        state.note_devices(parameters_of(model))
         if self.loading_peak_bytes is None and state.gpus():
             self.loading_peak_bytes = torch.cuda.max_memory_allocated(state.gpus()[0])
 

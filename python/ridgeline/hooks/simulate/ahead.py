@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..core.tensors import parameters_of
 from ..observe.frames import owner_of, short_path
 from ..observe.variables import variables_of
 from . import handles
@@ -43,7 +44,7 @@ def _name_of(callee: ast.expr) -> str:
 
 
 def _is_model(value: Any) -> bool:
-    return issubclass(type(value), torch.nn.Module) and next(value.parameters(), None) is not None
+    return issubclass(type(value), torch.nn.Module) and next(parameters_of(value), None) is not None
 
 
 def _names_of_models(frames: list[FrameType]) -> set[str]:

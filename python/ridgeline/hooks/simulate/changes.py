@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from ..core.models import Call, Wrap, repeated_blocks
 from ..core.patches import APPLIES, Function, lasting
+from ..core.tensors import parameters_of
 from . import distributed
 from .log import log
 from .storages import mapped
@@ -59,7 +60,7 @@ def _sharding(gpus: int) -> Wrap:
             dist.init_process_group("nccl", world_size=gpus)
         names = {id(weight): name for name, weight in model.named_parameters()}
         for part in (*repeated_blocks(model), model):
-            if next(part.parameters(), None) is not None:
+            if next(parameters_of(part), None) is not None:
                 fully_shard(part)
         # A script that shards does so before the model goes to the GPU.
         log.allocator.empty_cache()

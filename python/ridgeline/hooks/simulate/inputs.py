@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..core.tensors import parameters_of
 from ..observe.frames import owner_of
 from . import batch_settings, distributed
 from .loading import Feed
@@ -97,7 +98,7 @@ class Inputs:
 
 def weights_of(model: torch.nn.Module) -> dict[int, tuple[int, bool]]:
     """By storage, its bytes on the GPU and whether it is fp32."""
-    shards = (getattr(weight, "_local_tensor", weight) for weight in model.parameters())
+    shards = (getattr(weight, "_local_tensor", weight) for weight in parameters_of(model))
     return {
         fake.number: (fake.block.size, shard.dtype == torch.float32)
         for shard in shards

@@ -19,6 +19,7 @@ from ..appliers import _ledger as ledger
 from ..core import state
 from ..core.models import Call
 from ..core.spool import save
+from ..core.tensors import parameters_of
 from ..observe.steps import CALLS_TO_LEAD
 from . import distributed, handles, loading, notes, places, run_length
 from .ahead import Line
@@ -65,7 +66,7 @@ class WholeRun:
     def wrap(self, model: torch.nn.Module, call: Call) -> Call:
         self._weights[id(model)] = weights_of(model)
         self._is_sharded |= any(map(distributed.is_sharded, model.modules()))
-        learns = any(weight.requires_grad for weight in model.parameters())
+        learns = any(weight.requires_grad for weight in parameters_of(model))
 
         def noted(*args: Any, **kwargs: Any) -> Any:
             start_ns = time.thread_time_ns()
@@ -90,7 +91,7 @@ class WholeRun:
         if self._is_in_model or state.is_in_backward():
             return
         start_ns = time.thread_time_ns()
-        if (weight := next(module.parameters(), None)) is not None:
+        if (weight := next(parameters_of(module), None)) is not None:
             has_graph = weight.requires_grad and torch.is_grad_enabled()
             self._steer_call(module, args, kwargs, has_graph=has_graph)
         log.excuse(time.thread_time_ns() - start_ns)

@@ -14,7 +14,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from ..core.models import Call
 from ..core.patches import Function, lasting
 from ..core.state import gpus, is_being_traced, is_capturing, is_in_backward
-from ..core.tensors import local_part, tensors_in
+from ..core.tensors import local_part, parameters_of, tensors_in
 from .tokens import NextTokens
 
 MAX_NOTES = 64
@@ -50,7 +50,7 @@ def _random_state() -> list[list[int]]:
 
 def _nudge(model: torch.nn.Module) -> None:
     """Shows how far the job's own steps amplify rounding. It draws no random numbers."""
-    for weight in _dense_parts(list(model.parameters())):
+    for weight in _dense_parts(list(parameters_of(model))):
         if weight.is_floating_point():
             places = torch.arange(weight.numel(), device=weight.device).view_as(weight)
             weight.detach().mul_(1 + NUDGE * places.square().remainder(1009).cos())
@@ -75,7 +75,7 @@ class NumericsRecorder:
     def note_weights(self, model: torch.nn.Module, call: Call) -> Call:
         """Goes before the fixes, which may cast them."""
         if not self.notes["weights"]:
-            self.notes["weights"] = _samples(list(model.parameters()))
+            self.notes["weights"] = _samples(list(parameters_of(model)))
             self.first_call_s = time.perf_counter()
         if os.environ.get("RIDGELINE_NUDGE"):
             _nudge(model)
