@@ -7,6 +7,7 @@ aside, and later ones walk only what is new. A collection that the script asks f
 
 from __future__ import annotations
 
+import atexit
 import gc
 import time
 from typing import Any
@@ -32,6 +33,7 @@ class Garbage(ProcessApplier):
         self.patches.add(gc, "collect", self._walking_all, APPLIES)
         # A script that goes on to a new model may count on the old one's memory coming back.
         self.patches.before(torch.optim.Optimizer, "__init__", self._thaw, APPLIES)
+        atexit.register(self._thaw)  # or libraries report what is set aside as leaked
         gc.callbacks.append(self._around_collection)
 
     @property

@@ -99,5 +99,7 @@ def _limit(phases: Mapping[str, Phase], gpu_share: float | None) -> str:
         words = f"input limits the job now: it spends {input_share:.0%} of its time in loaders."
         return words + (f" More workers were not used: {reason}." if reason else "")
     if gpu_share is not None:
-        return f"the host limits the job now: the GPU is busy {gpu_share:.0%} of the time."
+        reason = "" if ledger.is_applied("cuda-graphs") else ledger.reason_against("cuda-graphs")
+        words = f"the host limits the job now: the GPU is busy {gpu_share:.0%} of the time."
+        return words + (f" cuda-graphs was not used: {reason}." if reason else "")
     return "" if state.gpus() else "the CPU limits the job now, since it uses no GPU."
