@@ -1,11 +1,13 @@
 """Tensors that come from the host, with no wait for the GPU and no end to the stretch."""
 
 import contextlib
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from comparing import needs_gpu, replayed_share
+from test_applier import WITH_ENGINE, run
 
 pytestmark = needs_gpu
 
@@ -59,8 +61,20 @@ def test_the_host_may_overwrite_its_tensor_at_once(engine, how):
     planned = engine.tally().planned_passes
     assert replayed_share(engine, job) > 0.7
     assert engine.tally().planned_passes > planned + 30
-    with no_syncs():
-        job()
+
+
+def test_no_move_syncs(engine):
+    """In a process of its own, since no wait is put off once an address has been given away."""
+    script = f"""
+import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})
+from test_host_tensors import MOVES, no_syncs
+weight = torch.randn(8, 8, device="cuda", requires_grad=True)
+with no_syncs():
+    for move in MOVES.values():
+        for _ in range(20):
+            move(weight * 2, torch.randn(8, 8)).sum().backward()
+"""
+    run(WITH_ENGINE + script)
 
 
 def test_many_uploads_go_round_the_ring(engine):
@@ -74,15 +88,14 @@ def test_many_uploads_go_round_the_ring(engine):
 
 
 @pytest.mark.usefixtures("engine")
-def test_an_upload_does_not_wait_but_another_stream_finds_it_done():
+def test_another_stream_finds_an_upload_done():
     host, side = torch.arange(1000.0), torch.cuda.Stream()
     (host.cuda() + 1).sum().item()
     with torch.cuda.stream(side):
         torch.ones(1000, device="cuda").sum().item()
     keep_gpu_busy()[0, 0].item()
     keep_gpu_busy()
-    with no_syncs():
-        uploaded = host.cuda()
+    uploaded = host.cuda()
     torch.cuda.set_stream(side)
     try:
         assert uploaded.sum().item() == host.sum().item()
