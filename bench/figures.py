@@ -108,14 +108,16 @@ def simulated_table(jobs: list[Row]) -> str:
 
 def auto_headline(programs: list[Row]) -> str:
     gpus = " and an ".join(sorted({program["gpu"] for program in programs}))
-    held_out = [program for program in programs if program["held_out"]]
-    words = f"- **Faster:** on an {gpus}, `--apply auto` made {len(programs)} programs "
-    words += f"**{mean_speedup(programs):.1f} times faster**, by geometric mean. "
+    unseen = [program for program in programs if program["held_out"]]
+    seen = [program for program in programs if not program["held_out"]]
+    words = f"- **Faster:** on an {gpus}, `--apply auto` made {len(unseen)} held-out programs "
+    words += f"**{mean_speedup(unseen):.1f} times faster**, by geometric mean, and the {len(seen)} "
+    words += f"that it was built on {mean_speedup(seen):.1f} times."
     if slower := sum(speedup_of(program) < 1 for program in programs):
-        words += f"It slowed {slower} of them. "
-    if not held_out:
-        return words + "None was held out."
-    return words + f"The {len(held_out)} that were held out gained {mean_speedup(held_out):.1f}x."
+        words += f" It slowed {slower} of them all."
+    if failed := sum(not program["speedup"] for program in programs):
+        words += f" The run failed for {failed}, which counts as no gain."
+    return words
 
 
 def headlines(programs: list[Row], jobs: list[Row]) -> str:
