@@ -180,7 +180,7 @@ def test_odd_baselines_do_not_turn_the_gate_off(tmp_path, baselines_ms, after_ms
     before, *others, after = (products(tmp_path / str(ms), ms) for ms in [*baselines_ms, after_ms])
     page = "--html", tmp_path / "page.html"
     done = run("diff", before, after, *page, "--fail-over", "5%", "--baseline", *others)
-    assert (done.returncode, b"as an outlier" in done.stderr) == (code, code != 2)
+    assert (done.returncode, b"outlier" in done.stderr) == (code, code != 2)
 
 
 def test_a_pattern_of_baselines_may_take_in_both_sides(tmp_path):
