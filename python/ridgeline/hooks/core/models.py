@@ -133,11 +133,10 @@ class ModelCalls:
             note = module.__dict__.get(_NOTE)
             if type(note) is TransientHook and note.module is module:
                 return self._run(note.call, args, kwargs)
-            is_new_class = type(module) not in self._plain_calls
+            # A class's own __call__ has begun already, and must not run a second time.
+            has_begun = type(module) not in self._plain_calls and _has_own_call(type(module))
             if (wrapped := self._adopt_if_new(module)) is None:
                 return plain(module, *args, **kwargs)
-            # A class's own __call__ has begun already, and must not run a second time.
-            has_begun = is_new_class and _has_own_call(type(module))
             return self._run(plain.__get__(module) if has_begun else wrapped, args, kwargs)
 
         return call
