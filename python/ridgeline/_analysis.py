@@ -46,6 +46,7 @@ def report(
 
     `gpu` is a catalogue name or a TOML file; `step_ms` is the true step, timed with no profiler.
     With an `executor`, its workers read the files, which they must see under the same paths.
+    The page then has one rank's timeline, and not the ranks side by side.
     A stopped `torch.profiler.profile` may stand for its trace, which PyTorch gives out only once.
     """
     if isinstance(paths, Profiler):

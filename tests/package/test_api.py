@@ -97,7 +97,8 @@ def test_a_dask_cluster_gives_the_same_report_as_one_process(tmp_path):
     assert (alone.stragglers[0].rank, alone.warnings[0].id) == (2, "skipped-file")
     options = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
-        assert ridgeline.report(tmp_path, executor=client.get_executor()) == alone
+        spread = ridgeline.report(tmp_path, executor=client.get_executor())
+        assert (spread.to_dict(), str(spread)) == (alone.to_dict(), str(alone))
         with pytest.raises(ridgeline.Error, match="rank9"):
             ridgeline.report(tmp_path / "rank9.json", executor=client.get_executor())
 

@@ -211,10 +211,10 @@ class Listing(nn.Linear):
 class Sealed(nn.Linear):
     def named_modules(self, *_, **__):
         raise NotImplementedError
-train(listing := Listing(8, 8), 30)
-copy.deepcopy(listing)(x)
 sealed = Sealed(8, 8)
 print(sealed(x).shape == sealed(x).shape)
+train(listing := Listing(8, 8), 30)
+copy.deepcopy(listing)(x)
 """
     done = run_script(tmp_path, TRAIN + script, "--apply", "auto")
     assert (done.returncode, done.stdout.split()[0]) == (0, "True"), done.stderr
