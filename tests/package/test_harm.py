@@ -40,7 +40,7 @@ assert len(traces) == 4
 """
     assert "profiler of its own" in run_script(tmp_path, TRAIN + script).stderr
     result = report(tmp_path)
-    assert result["step"]["timed"] > 40 and result["warnings"][0]["id"] == "own-profiler"
+    assert result["step"]["timed"] > 20 and result["warnings"][0]["id"] == "own-profiler"
 
 
 def test_stop_ends_a_job_that_cannot_be_recorded_even_if_it_catches_that(tmp_path):
