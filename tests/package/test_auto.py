@@ -286,7 +286,7 @@ class Mixed(Dataset):
 
 
 def test_workers_hand_over_the_same_batches_by_value():
-    loader = DataLoader(Mixed(), 4, num_workers=1)
+    loader = DataLoader(Mixed(), 4, num_workers=1, multiprocessing_context="fork")
     expected, fixes = list(loader), Fixes("", [handover.Handover])
     try:
         found = list(loader)
