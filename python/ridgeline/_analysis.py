@@ -28,6 +28,10 @@ def _prices(price: Prices | None) -> list[str]:
     return [] if price is None else _listed(price)
 
 
+def _options(price: Prices | None, **others: Any) -> dict[str, Any]:
+    return {**others, "price": _prices(price)}
+
+
 def _digest(path: str, must_read: bool, options: dict[str, Any]) -> bytes:
     return _core.call("digest", path, must_read, options, read_text=bytes)
 
@@ -54,13 +58,7 @@ def report(
             paths.export_chrome_trace(trace := os.path.join(folder, "profile.json"))
             return report(trace, gpu=gpu, step_ms=step_ms, kind=kind, model=model, price=price)
     named = _listed(paths)
-    options = {
-        "gpu": gpu,
-        "step_ms": step_ms,
-        "kind": kind,
-        "model": model,
-        "price": _prices(price),
-    }
+    options = _options(price, gpu=gpu, step_ms=step_ms, kind=kind, model=model)
     if executor is None or not named:
         return Report._load(*_core.call("report", named, options))
     files = _core.call("expand_folders", named, read_text=os.fsdecode)
@@ -87,13 +85,7 @@ def whatif(
     Other changes have the names of the command's flags: on="H200", power_limit=500, gpus=64.
     """
     changes |= {"apply": apply, "batch_scale": batch_scale, "trace_out": trace_out}
-    options = {
-        "gpu": gpu,
-        "step_ms": step_ms,
-        "kind": kind,
-        "model": model,
-        "price": _prices(price),
-    }
+    options = _options(price, gpu=gpu, step_ms=step_ms, kind=kind, model=model)
     return WhatIf._load(*_core.call("whatif", _listed(paths), changes, options))
 
 
