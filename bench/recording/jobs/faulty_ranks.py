@@ -31,7 +31,7 @@ def go_wrong(fault: str) -> None:
     elif fault == "is-stopped":
         os.kill(os.getpid(), signal.SIGSTOP)  # is-stopped
     elif fault == "is-killed":
-        os.system(f"sleep 1.5; kill -KILL {os.getpid()}")  # is-killed
+        os.system(f"sleep 2; kill -KILL {os.getpid()}")  # is-killed
     elif fault == "calls-another":
         dist.broadcast(torch.ones(3), 0)  # calls-another
     elif fault == "never-sends":

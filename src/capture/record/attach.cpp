@@ -224,7 +224,7 @@ std::vector<RankState> hang_under_run(const std::string& spool) {
 }
 
 std::vector<std::string> record_again(const std::string& spool, const std::string& folder) {
-  constexpr double kNoticeS = 2;       // for every rank to hear of it before that step
+  constexpr double kNoticeS = 3;       // for every rank to hear of it before that step
   constexpr double kStepsNeeded = 70;  // if its first recording has only begun
   constexpr double kSavingS = 30;
   constexpr double kLongestS = 600;

@@ -9,8 +9,9 @@
 #include "capture/record/processes.h"
 #include "decode/timeline/rank_notes.h"
 
-// Twice a second, each process that takes steps or has joined a process group replaces STEM.pulse
-// in the spool. It is a `RankState` as far as the process knows it, with the members of `Pulse`.
+// Each second, or twice a second while it stands still, each process that takes steps or has joined
+// a process group replaces STEM.pulse in the spool. It is a `RankState` as far as the process knows
+// it, with the members of `Pulse`.
 // STEM.nccl and STEM.others are its flight recorders' dumps, and STEM.steps its log of steps.
 namespace ridgeline {
 

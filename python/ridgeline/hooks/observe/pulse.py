@@ -1,4 +1,4 @@
-"""Tells `run` twice a second where this process is, so that it can see a hang from outside.
+"""Tells `run` where this process is, so that it can see a hang from outside.
 
 The job's thread only counts its steps. A pulse that stops says something too: the process holds the
 GIL, is stopped or is dead. src/capture/record/pulses.h has the other end.
@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import json
 import linecache
+import math
 import os
 import re
 import signal
@@ -37,6 +38,8 @@ from .stacks import Stack, codes, reading_frames, stack_of
 from .step_log import StepLog
 
 BEAT_S = 0.5
+# Each beat takes the GIL from a job that moves. `run` takes 2 s without news for a standstill.
+MOVING_BEAT_S = 1.0
 STILL_BEATS_TO_DUMP = 3
 MAX_FRAMES = 100
 PR_SET_PTRACER = 0x59616D61
@@ -55,7 +58,9 @@ class Pulse:
         self.log: StepLog | None = None
         self.loaders: Loaders | None = None
         self.run_profile: RunProfile | None = None
-        self._step_s = self._longest_step_s = self._stepped_at_s = 0.0
+        self._step_s = self._longest_step_s = 0.0
+        self._stepped_at_s = math.inf
+        self._paced_from = 0, 0.0  # a count of steps, and when the last of them ended
         self._phases_s: dict[str, float] = defaultdict(float)
         self._seen: dict[str, Any] = {}
         self._beats = self._still_beats = self._progress = 0
@@ -83,13 +88,15 @@ class Pulse:
         self._ending = {}
 
     def step(self) -> None:
+        """The job runs this with cold caches, so whatever can wait is left to the beat."""
         now_s = time.perf_counter()
-        if self.steps:
-            seconds = now_s - self._stepped_at_s
-            self._longest_step_s = max(self._longest_step_s, seconds)
-            self._step_s += (seconds - self._step_s) / min(self.steps, 16)
-        self.steps, self._stepped_at_s, self._ending = self.steps + 1, now_s, {}
-        self.thread, self.counts_steps = threading.get_ident(), True
+        if now_s - self._stepped_at_s > self._longest_step_s:
+            self._longest_step_s = now_s - self._stepped_at_s
+        self._stepped_at_s = now_s
+        self.steps += 1
+        if self._ending or not self.counts_steps:
+            self._ending, self._paced_from = {}, (self.steps, now_s)
+            self.thread, self.counts_steps = threading.get_ident(), True
 
     def end(self, how: str, stack: Stack) -> None:
         """At once, as the launcher may be about to kill this process. The first reason stands."""
@@ -113,7 +120,7 @@ class Pulse:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         while not self._is_over:
             self._beat()
-            time.sleep(BEAT_S)
+            time.sleep(BEAT_S if self._still_beats else MOVING_BEAT_S)
 
     def _beat(self) -> None:
         if not self._lock.acquire(timeout=BEAT_S):
@@ -134,6 +141,7 @@ class Pulse:
     def _write(self) -> None:
         self._beats += 1
         self._note_progress()
+        self._note_pace()
         with reading_frames() as frames:
             stack = stack_of(frames.get(self.thread))
             frames.clear()
@@ -163,6 +171,12 @@ class Pulse:
             with open(f"{self._stem}.steps", "a") as file:
                 file.write(lines)
         self._look_for_request()
+
+    def _note_pace(self) -> None:
+        (before, before_s), steps = self._paced_from, self.steps
+        if steps > before > 0:
+            self._paced_from = steps, self._stepped_at_s
+            self._step_s = (self._stepped_at_s - before_s) / (steps - before)
 
     def _has_changed(self, name: str, value: Any) -> bool:
         before, self._seen[name] = self._seen.get(name, value), value
@@ -243,16 +257,17 @@ class Watch:
         """A fix may owe work, which each timing event would make it settle."""
         self._watcher = int(os.environ.get("RIDGELINE_WATCHER") or 0)
         self._times_steps = not has_fixes
+        os.register_at_fork(after_in_child=self._forget_pulse)
         if self._watcher and dist.is_available():
             lasting.before(dist.distributed_c10d, "_update_default_pg", self._note_default_group)
 
     def step(self, loaders: Loaders, run_profile: RunProfile | None) -> None:
         """There is no run profile while steps are profiled in detail, and those are not timed."""
-        if (pulse := self._own_pulse()) is None:
+        if (pulse := self._pulse or self._own_pulse()) is None:
             return
         pulse.step()
         pulse.loaders, pulse.run_profile = loaders, run_profile
-        if pulse.log is None or not self._times_steps:
+        if pulse.log is None or pulse.steps < pulse.log.due or not self._times_steps:
             return
         try:
             pulse.log.step(pulse.steps, loaders.input_s, times_next=run_profile is not None)
@@ -274,8 +289,11 @@ class Watch:
             return ""
         return os.path.join(request["folder"], str(pulse.pid))
 
+    def _forget_pulse(self) -> None:
+        self._pulse = None
+
     def _own_pulse(self) -> Pulse | None:
-        if self._watcher and (self._pulse is None or self._pulse.pid != os.getpid()):
+        if self._watcher and self._pulse is None:
             try:
                 self._pulse = Pulse(self._watcher)
             except Exception as error:
@@ -300,7 +318,7 @@ class Watch:
 
     def _note_error(self, error: BaseException) -> None:
         pulse = self._pulse
-        if pulse is not None and pulse.pid == os.getpid() and is_lost_peer(error):
+        if pulse is not None and is_lost_peer(error):
             pulse.end("cut-off", stack_of(sys._getframe()))
 
 

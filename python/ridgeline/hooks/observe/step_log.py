@@ -1,14 +1,17 @@
 """Times the same sample of steps on every rank, so that `report` can compare the whole run.
 
 A step is in the sample if its hash is under 1 / stride. Each rank widens its stride as the run goes
-on, and to keep its cost down. The samples then still nest, so the ranks need not agree.
+on, and until the time that it measures itself to spend is within MAX_COST of the job's. The samples
+then still nest, so the ranks need not agree.
 """
 
 from __future__ import annotations
 
 import gc
+import itertools
 import json
 import socket
+import statistics
 import sys
 import time
 from collections import deque
@@ -20,8 +23,9 @@ from .waits import TimedStep, Waits
 
 STEPS_FOR_EACH_DOUBLING = 512
 MAX_STRIDE_BY_AGE = 64
-MAX_COST = 0.003  # of the job's time
-COUNTERS_COST_S = 40e-6
+MAX_COST = 0.002  # of the job's time
+FIRST_COST_S = 0.05  # spent once, on every step, so that a short run has enough of them
+RECENT_COSTS = 5  # their median ignores a stall
 MAX_UNREAD = 64
 GOLDEN_RATIO = 0x9E3779B1
 
@@ -37,7 +41,10 @@ def _preempted_s() -> float:
 class StepLog:
     def __init__(self, waits: Waits, patches: Patches) -> None:
         self._waits = waits
-        self._stride = 1
+        self.stride = 1
+        self.due = 0  # until this step has ended, there is no need to call `step`
+        self._costs: deque[float] = deque(maxlen=RECENT_COSTS)  # each as a part of its step
+        self._cost_s = self._total_cost_s = 0.0
         self._stage: int | None = None
         self._collector_s = self._collecting_since_s = 0.0
         self._began: list[float] = []
@@ -54,19 +61,20 @@ class StepLog:
     def step(self, number: int, input_s: float, *, times_next: bool) -> None:
         """Step `number` has ended. `input_s` is all the time in loaders so far."""
         timed, self._waits.timed = self._waits.timed, None
-        times_next &= ((number + 1) * GOLDEN_RATIO % 2**32) * self._stride < 2**32
-        if timed is None and not times_next:
-            return
-        counters = [time.perf_counter(), input_s, self._collector_s, _preempted_s()]
+        start_s = time.perf_counter()
+        counters = [start_s, input_s, self._collector_s, _preempted_s()]
         if timed is not None:
             timed.mark()
             step_s, *spent_s = (now - then for now, then in zip(counters, self._began))
-            self._widen_stride(number, (timed.cost_s() + COUNTERS_COST_S) / step_s)
+            self._set_stride(number, timed.cost_s() + self._cost_s, step_s)
+            self._cost_s = 0.0
             if not timed.is_lost:
                 self._unread.append((number, timed, spent_s))
         self._read()
-        if times_next:
+        self.due = next(filter(self._is_sampled, itertools.count(number + 1))) - 1
+        if times_next and self.due == number:
             self._began, self._waits.timed = counters, TimedStep()
+        self._cost_s += time.perf_counter() - start_s  # the next timed step answers for it
 
     def take_lines(self, rank: int, world_size: int) -> str:
         """What has been added to the log (see docs/formats.md). Any one thread may call it."""
@@ -77,9 +85,15 @@ class StepLog:
             lines.insert(0, {"ridgeline_steps": 1, **place, "stage": self._stage or 0})
         return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
 
-    def _widen_stride(self, number: int, cost: float) -> None:
+    def _is_sampled(self, number: int) -> bool:
+        return (number * GOLDEN_RATIO % 2**32) * self.stride < 2**32
+
+    def _set_stride(self, number: int, cost_s: float, step_s: float) -> None:
+        self._total_cost_s += cost_s
+        self._costs.append(cost_s / step_s)
+        cost = statistics.median_low(self._costs) if self._total_cost_s > FIRST_COST_S else 0
         by_age = min(MAX_STRIDE_BY_AGE, number // STEPS_FOR_EACH_DOUBLING + 1)
-        self._stride = 1 << max(by_age - 1, int(cost / MAX_COST)).bit_length()
+        self.stride = 1 << max(by_age - 1, int(min(cost, 1) / MAX_COST)).bit_length()
 
     def _read(self) -> None:
         while self._unread and self._unread[0][1].is_readable():

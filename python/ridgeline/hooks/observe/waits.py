@@ -5,6 +5,9 @@ two CUDA events, which are read some steps later. Nothing here synchronises.
 
 DDP and FSDP wait in a callback at the end of the backward pass. Callbacks run in the order that
 they were queued, so one that is queued as the pass begins marks the end of the rank's own work.
+
+The wrappers stay in place between timed steps, since they also catch a lost peer's error, and
+since swapping them would fail Dynamo's guards. They then do no more than pass the call on.
 """
 
 from __future__ import annotations
@@ -17,6 +20,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.compiler import is_dynamo_compiling
 
 from ..core import state
 from ..core.patches import Function, Patches
@@ -26,9 +30,9 @@ NCCL_CALLS = (
     *("allreduce", "allgather", "_allgather_base", "reduce_scatter", "_reduce_scatter_base"),
     *("alltoall", "alltoall_base", "broadcast"),
 )
-HOST_MARK_S = 4e-6
-GPU_MARK_S = 15e-6
-MARKS_FOR_A_HOOK = 4
+# A mark that takes longer has waited for room in the GPU's queue, which costs the job nothing.
+MAX_MARK_S = 100e-6
+MARKS_FOR_A_HOOK = 4  # autograd's calls of it, which cannot be timed from Python
 
 Mark = Any  # a time in seconds, or a CUDA event
 
@@ -43,6 +47,7 @@ class TimedStep:
         self._passes: list[tuple[Mark, Mark]] = []
         self._wait: tuple[int, Mark] | None = None
         self._hooks = 0
+        self._marking_s = 0.0
         self.is_lost = False
         self.mark()
 
@@ -66,8 +71,8 @@ class TimedStep:
         self._passes.append((start, self._wait[1] if self._wait else self.mark()))
 
     def cost_s(self) -> float:
-        marks = len(self._marks) + MARKS_FOR_A_HOOK * self._hooks
-        return marks * (HOST_MARK_S if self._gpu is None else GPU_MARK_S)
+        """The host's time that its marks have taken."""
+        return self._marking_s * (1 + MARKS_FOR_A_HOOK * self._hooks / max(1, len(self._marks)))
 
     def is_readable(self) -> bool:
         return self._gpu is None or all(event.query() for event in reversed(self._marks))
@@ -83,6 +88,12 @@ class TimedStep:
         return max(0.0, 1e3 * (end - start) if self._gpu is None else start.elapsed_time(end))
 
     def _mark_on_stream(self) -> tuple[int, Mark]:
+        start_s = time.perf_counter()
+        mark = self._new_mark()
+        self._marking_s += min(time.perf_counter() - start_s, MAX_MARK_S)
+        return mark
+
+    def _new_mark(self) -> tuple[int, Mark]:
         if self._gpu is None:
             self._marks.append(time.perf_counter())
             return 0, self._marks[-1]
@@ -112,10 +123,10 @@ class Waits:
 
     def _waiting(self, plain: Function) -> Function:
         def wait(first: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if state.is_being_traced():
+            if is_dynamo_compiling():
                 return plain(first, *args, **kwargs)
             timed = self.timed
-            is_timed = timed is not None and timed.begin_wait()
+            is_timed = timed is not None and not state.is_being_traced() and timed.begin_wait()
             try:
                 return plain(first, *args, **kwargs)
             except RuntimeError as error:
@@ -131,9 +142,11 @@ class Waits:
 
     def _in_backward(self, plain: Function) -> Function:
         def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
-            if state.is_being_traced() or state.is_in_backward():
+            if is_dynamo_compiling():
                 return plain(tensors, *args, **kwargs)
             timed = self.timed
+            if timed and (state.is_being_traced() or state.is_in_backward()):
+                timed = None
             hook = _marking_end_of_work(tensors, timed) if timed else None
             start = timed.mark() if timed else None
             try:
