@@ -99,6 +99,38 @@ const char* ridgeline_replay_export(c10::StorageImpl* storage) {
       [&] { engine->before_export(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage)); });
 }
 
+void ridgeline_replay_share_memory_with(bool (*release)()) { engine->share_memory_with(release); }
+
+// The next four are for graphs of compiled code, which work even after the engine has stopped.
+
+const char* ridgeline_replay_make_way(uint64_t* settings) {
+  return error_of([&] { *settings = engine->make_way(); });
+}
+
+/// The graph is null if the work cannot be captured.
+const char* ridgeline_replay_capture(void (*work)(), Graph** graph) {
+  return error_of([&] {
+    extend_tripwires();
+    const OwnWork own;
+    Graph captured = backend::capture_apart(work);
+    *graph = captured ? new Graph(std::move(captured)) : nullptr;
+  });
+}
+
+const char* ridgeline_replay_launch(const Graph* graph) {
+  return error_of([&] {
+    engine->before_outside_work();
+    const OwnWork own;
+    (*graph)();
+  });
+}
+
+const char* ridgeline_replay_release(const Graph* graph) {
+  const OwnWork own;
+  if (!engine->is_abandoned()) delete graph;
+  return nullptr;
+}
+
 const char* ridgeline_replay_report() {
   static std::string report;
   report = engine->report();

@@ -29,6 +29,7 @@ c10::Allocator& backend::allocator() { return *c10::GetCPUAllocator(); }
 c10::DeviceIndex backend::current_index() { return -1; }
 bool backend::is_on_default_stream() { return true; }
 std::unique_ptr<Device> backend::open(c10::Device id) { return std::make_unique<CpuDevice>(id); }
+Graph backend::capture_apart(const std::function<void()>& /*work*/) { return {}; }
 void backend::lay_tripwires() {}
 
 }  // namespace ridgeline::replay

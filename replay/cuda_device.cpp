@@ -1,5 +1,6 @@
 #include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
@@ -33,7 +34,7 @@ c10::cuda::CUDAStream new_stream(c10::DeviceIndex index) {
 /// The memory that graphs share, and the stream that they are captured on. They can share it in any
 /// order, since they run one at a time and leave nothing in it. It goes with the last of them.
 struct Pool {
-  explicit Pool(c10::DeviceIndex index) : stream(new_stream(index)) {}
+  explicit Pool(c10::cuda::CUDAStream own) : stream(own) {}
   Pool(const Pool&) = delete;
 
   /// The allocator does not know that the graphs ran on the default stream.
@@ -45,6 +46,45 @@ struct Pool {
   c10::cuda::CUDAStream stream;
   c10::cuda::MempoolId_t id = at::cuda::graph_pool_handle();
 };
+
+/// If PyTorch fails to end a capture, it leaves the allocator and the generator capturing. So it
+/// is given an empty one to end.
+bool restart_if_rejected(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusInvalidated;
+  cudaStreamIsCapturing(stream, &status);
+  const bool is_rejected = status != cudaStreamCaptureStatusActive;
+  if (is_rejected) {
+    cudaGraph_t none = nullptr;
+    cudaStreamEndCapture(stream, &none);
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
+  }
+  cudaGetLastError();
+  return is_rejected;
+}
+
+std::shared_ptr<at::cuda::CUDAGraph> record(const Pool& pool, const std::function<void()>& work) {
+  // Beginning a capture writes the generator's state, which graphs in flight still read.
+  const auto default_stream = c10::cuda::getDefaultCUDAStream(pool.stream.device_index());
+  order(default_stream, pool.stream);
+  const c10::cuda::CUDAStreamGuard guard(pool.stream);
+  auto graph = std::make_shared<at::cuda::CUDAGraph>();
+  {
+    const c10::InferenceMode ordinary(false);  // later launches write to tensors that this makes
+    graph->capture_begin(pool.id, cudaStreamCaptureModeRelaxed);
+  }
+  bool is_whole = false;
+  try {
+    const BarrierWatch watch;
+    work();
+    is_whole = !watch.met_barrier();
+  } catch (const std::exception&) {
+    // If the fault is the op's own, it comes again when the op is run.
+  }
+  if (restart_if_rejected(pool.stream)) is_whole = false;
+  graph->capture_end();
+  order(pool.stream, default_stream);
+  return is_whole ? graph : nullptr;
+}
 
 /// PyTorch's own way first launches two kernels for the generator, whether it is used or not.
 void launch(auto& graph, bool has_draws) {
@@ -82,12 +122,9 @@ class CudaDevice final : public Device {
   Graph capture(const std::function<void()>& work, bool has_draws) override {
     if (!copy_kernel_) copy_kernel_.emplace();
     std::shared_ptr<Pool> pool = pool_.lock();
-    if (!pool) pool_ = pool = std::make_shared<Pool>(id().index());
+    if (!pool) pool_ = pool = std::make_shared<Pool>(new_stream(id().index()));
     const int64_t loans = AllocationWatch::open_loans();
-    // Beginning a capture writes the generator's state, which graphs in flight still read.
-    order(default_stream(), pool->stream);
     const std::shared_ptr<at::cuda::CUDAGraph> graph = record(*pool, work);
-    order(pool->stream, default_stream());
     // A library has taken a loan for its workspace on this stream.
     if (AllocationWatch::open_loans() != loans) pool_.reset();
     if (!graph) return {};
@@ -127,39 +164,6 @@ class CudaDevice final : public Device {
 
   at::CUDAGeneratorImpl& generator() const { return *generator_.get<at::CUDAGeneratorImpl>(); }
 
-  static std::shared_ptr<at::cuda::CUDAGraph> record(const Pool& pool,
-                                                     const std::function<void()>& work) {
-    const c10::cuda::CUDAStreamGuard guard(pool.stream);
-    auto graph = std::make_shared<at::cuda::CUDAGraph>();
-    graph->capture_begin(pool.id, cudaStreamCaptureModeRelaxed);
-    bool is_whole = false;
-    try {
-      const BarrierWatch watch;
-      work();
-      is_whole = !watch.met_barrier();
-    } catch (const std::exception&) {
-      // If the fault is the op's own, it comes again when the op is run.
-    }
-    if (restart_if_rejected(pool.stream)) is_whole = false;
-    graph->capture_end();
-    return is_whole ? graph : nullptr;
-  }
-
-  /// If PyTorch fails to end a capture, it leaves the allocator and the generator capturing. So it
-  /// is given an empty one to end.
-  static bool restart_if_rejected(cudaStream_t stream) {
-    cudaStreamCaptureStatus status = cudaStreamCaptureStatusInvalidated;
-    cudaStreamIsCapturing(stream, &status);
-    const bool is_rejected = status != cudaStreamCaptureStatusActive;
-    if (is_rejected) {
-      cudaGraph_t none = nullptr;
-      cudaStreamEndCapture(stream, &none);
-      cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
-    }
-    cudaGetLastError();
-    return is_rejected;
-  }
-
   at::Generator generator_;
   std::optional<CopyKernel> copy_kernel_;
   std::weak_ptr<Pool> pool_;
@@ -176,6 +180,17 @@ bool backend::is_on_default_stream() {
   return c10::cuda::getCurrentCUDAStream() == c10::cuda::getDefaultCUDAStream();
 }
 std::unique_ptr<Device> backend::open(c10::Device id) { return std::make_unique<CudaDevice>(id); }
+
+Graph backend::capture_apart(const std::function<void()>& work) {
+  // One for each device, since cuBLAS keeps a workspace for each stream.
+  static std::map<c10::DeviceIndex, c10::cuda::CUDAStream> streams;
+  const c10::DeviceIndex index = current_index();
+  if (!streams.contains(index)) streams.emplace(index, new_stream(index));
+  const auto pool = std::make_shared<Pool>(streams.at(index));
+  const std::shared_ptr<at::cuda::CUDAGraph> graph = record(*pool, work);
+  if (!graph) return {};
+  return [pool, graph] { graph->replay(); };
+}
 
 void backend::lay_tripwires() {
   TORCH_CHECK(is_import_diverted("libtorch_cuda", "cudaStreamSynchronize"),

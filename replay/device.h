@@ -72,6 +72,9 @@ c10::DeviceIndex current_index();
 /// Of the current device.
 bool is_on_default_stream();
 std::unique_ptr<Device> open(c10::Device id);
+/// On the current device, with memory of its own, so that its results may stay there. Does none of
+/// the work. Empty if that cannot be captured.
+Graph capture_apart(const std::function<void()>& work);
 /// Lays the tripwires that only this type of device has.
 void lay_tripwires();
 

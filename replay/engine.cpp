@@ -17,7 +17,11 @@ void Engine::start() {
   join_dispatcher();
   lay_tripwires(*this);
   watch_backward_passes(*this);
-  watch_allocations([this] { return make_room(); });
+  watch_allocations([this] {
+    const auto release = release_others_.load();
+    const bool has_released = release != nullptr && release();
+    return make_room() || has_released;
+  });
 }
 
 bool Engine::is_on_duty() const {
@@ -213,6 +217,12 @@ bool Engine::make_room() {
   if (!stretch_ || !stretch_->has_graphs()) return was_owing;
   stop_in_turn(kReason);
   return true;
+}
+
+uint64_t Engine::make_way() {
+  before_outside_work();
+  const Turn turn = take_turn();
+  return settings_.number();
 }
 
 void Engine::abandon() {

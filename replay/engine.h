@@ -59,8 +59,13 @@ class Engine final : public TripwireListener, public BackwardListener {
   void set_excused(bool is_excused);
   /// For good, and gives back all memory. The reason is empty if nothing went wrong.
   void stop(const std::string& reason);
+  /// `release` is asked too when an allocation fails, and says whether it has given memory back.
+  void share_memory_with(bool (*release)()) { release_others_ = release; }
+  /// Before work that is none of the engine's. The number is equal for equal settings of PyTorch's.
+  uint64_t make_way();
   /// The child of a fork cannot use the device, and the lock may be held for ever.
   void abandon();
+  bool is_abandoned() const { return is_abandoned_; }
 
   void on_backward(BackwardCall& call) override;
   void before_outside_work() override;
@@ -108,6 +113,7 @@ class Engine final : public TripwireListener, public BackwardListener {
   std::atomic<bool> is_abandoned_ = false;
   std::atomic<int> pauses_ = 0;
   std::atomic<bool> is_excused_ = false;
+  std::atomic<bool (*)()> release_others_ = nullptr;
   Settings settings_;
   /// A plan sets gradients without autograd's locks, so none is used once this is true.
   std::atomic<bool> has_backward_on_other_threads_ = false;

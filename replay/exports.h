@@ -18,7 +18,11 @@ class Exports {
     storages_.try_emplace(storage.unsafeGetStorageImpl(), storage.getWeakStorageImpl());
   }
 
-  bool is_empty() const { return storages_.empty(); }
+  bool is_empty() {
+    while (!storages_.empty() && storages_.begin()->second.expired())
+      storages_.erase(storages_.begin());
+    return storages_.empty();
+  }
 
   bool are_touched_by(const Call& call) const {
     return !storages_.empty() && std::ranges::any_of(call.operands(), [&](const auto& operand) {

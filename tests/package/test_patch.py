@@ -165,6 +165,34 @@ def test_each_edit_goes_where_its_thing_was_made(tmp_path, python):
     )
 
 
+WAITS = """\
+import torch
+
+head = torch.nn.Linear(4, 4)
+optimizer = torch.optim.SGD(head.parameters())
+for x in torch.randn(3, 2, 4):
+    logits = head(x)
+    is_low, rows = logits < 0, x[:, 0] < 9
+    logits[is_low] = x[is_low]  # at least
+    logits[rows] = x[rows]
+    torch.distributions.Categorical(logits=logits).log_prob(torch.zeros(2)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_waits_for_a_mask_or_a_check_are_edited_out(tmp_path, python):
+    survey = surveyed(tmp_path, python, WAITS)
+    assert patched(tmp_path, survey, "masked-copy no-validation")[0] == edited(
+        WAITS,
+        "for x",
+        "# A NaN or a sample that is out of range no longer raises in torch.distributions.\n"
+        "torch.distributions.Distribution.set_default_validate_args(False)\nfor x",
+        "logits[is_low] = x[is_low]",
+        "# The mask must have the shape of both tensors.\n"
+        "    logits.copy_(torch.where(is_low, x, logits))",
+    )
+
+
 def test_accumulated_passes_go_under_no_sync_and_line_ends_stay(tmp_path, python):
     survey = surveyed(tmp_path, python, OWN_LOOP.replace("\n", "\r\n"))
     survey["sites"] = [site | {"is_distributed": True} for site in survey["sites"]]

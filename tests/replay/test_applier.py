@@ -130,6 +130,25 @@ assert x[-1].item() == 31
 
 
 @needs_gpu
+def test_graphs_of_compiled_code_give_their_memory_back(engine):
+    script = """
+from hooks.replay.compiled import CompiledGraphs
+engine.stop()  # as `auto` does beside a compiled model
+graphs, MIB = CompiledGraphs(engine, lambda: None), 2**20
+function, x = torch.compile(lambda x: x.repeat(25) + 1), torch.zeros(MIB, device="cuda")
+for _ in range(5):
+    function(x)
+assert graphs.launches
+total = torch.cuda.get_device_properties(0).total_memory
+torch.cuda.set_per_process_memory_fraction(400 * MIB / total)
+torch.ones(340 * MIB, dtype=torch.uint8, device="cuda")
+assert "memory" in graphs.stopped
+assert function(x)[-1] == 1
+"""
+    run(WITH_ENGINE + script)
+
+
+@needs_gpu
 @pytest.mark.parametrize("wrapper", ["ddp", "fsdp"])
 def test_a_distributed_model(engine, wrapper, tmp_path):
     wrap = {

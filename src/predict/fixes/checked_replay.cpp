@@ -26,6 +26,12 @@ bool reads_growing_cache(const Program& program, const Op& op) {
   return program.generates() && (op.is(OpClass::kAttention) || op.name == "aten::cat");
 }
 
+/// Inductor's function becomes one graph, whatever its ops are.
+bool is_in_compiled_graph(const Op& op, bool is_distributed) {
+  return op.is_compiled && op.launches() && !op.is_in_graph() && !breaks_graph(op) &&
+         !is_distributed;
+}
+
 bool can_be_owed(const Program& program, const Op& op, uint16_t main_stream) {
   return op.launches() && !op.is_in_graph() && !op.is_compiled && !breaks_graph(op) &&
          op.stream() == main_stream && op.work->op_class != OpClass::kCommunication &&
@@ -64,13 +70,16 @@ bool has_backward_plan(const Program& program) {
 std::vector<std::vector<Op*>> find_stretches(Program& program) {
   std::vector<std::vector<Op*>> stretches(1);
   const uint16_t main_stream = program.main_stream();
+  const bool is_distributed =
+      any_in(program.ops, [](const Op& op) { return op.is(OpClass::kCommunication); });
   for (Op& op : program.ops) {
     if (is_small_upload(op)) continue;
-    const bool is_owed = can_be_owed(program, op, main_stream);
+    const bool is_owed =
+        can_be_owed(program, op, main_stream) || is_in_compiled_graph(op, is_distributed);
     if (is_owed && !stretches.back().empty() && stretches.back().back()->pass != op.pass)
       stretches.emplace_back();
     if (is_owed) stretches.back().push_back(&op);
-    if (is_owed ? stretches.back().size() == replay::kMaxStretchOps
+    if (is_owed ? stretches.back().size() >= replay::kMaxStretchOps && !op.is_compiled
                 : op.launches() || breaks_graph(op))
       stretches.emplace_back();
   }
@@ -87,10 +96,12 @@ void launch_as_graph(const Program& program, const std::vector<Op*>& stretch, bo
   for (Op* op : stretch) {
     op->inner_host_ns = 0;
     const bool is_spared = is_rnn(op) || (has_plan && op->pass == Pass::kBackward);
+    const double kept = op->is_compiled ? kCompiledHostShare
+                        : is_spared     ? kPlannedHostShare
+                                        : kOwedHostShare;
     for (Action& action : op->actions) {
       if (action.kind == Action::Kind::kOwnWork) continue;
-      host_ns +=
-          (is_spared ? kPlannedHostShare : kOwedHostShare) * std::exchange(action.host_ns, 0);
+      host_ns += kept * std::exchange(action.host_ns, 0);
       if (action.kind != Action::Kind::kLaunch) continue;
       action.in_graph = true;
       if (first_launch == nullptr) first_launch = &action;

@@ -86,7 +86,12 @@ class Search {
   }
 
  private:
-  TrialRun start(const TrialRequest& request) {
+  TrialRun start(TrialRequest request) {
+    // Starts differ more than stretches of one do, so a small budget is best spent on more starts.
+    constexpr double kMinTimedS = 2;
+    constexpr double kBudgetPerTimedS = 75;
+    request.timed_s =
+        std::clamp(state_.settings.budget_s / kBudgetPerTimedS, kMinTimedS, request.timed_s);
     TrialRun run;
     try {
       run = run_trial_(request);

@@ -17,6 +17,7 @@ from ..core.patches import APPLIES, Function
 from ..core.settings import Settings
 from ..loading.uploads import uploader
 from ..replay.build import Build, BuildError
+from ..replay.compiled import CompiledGraphs
 from ..replay.engine import Engine, on_main_thread
 from . import _ledger as ledger
 from ._applier import Declined, ProcessApplier
@@ -30,6 +31,8 @@ class CudaGraphs(ProcessApplier):
     def __init__(self) -> None:
         super().__init__()
         self._engine: Engine | None = None
+        self._compiled: CompiledGraphs | None = None
+        self._replays_ops = True
         self._pause = contextlib.ExitStack()
 
     def install(self, amount: int) -> None:
@@ -42,7 +45,7 @@ class CudaGraphs(ProcessApplier):
         except BuildError as error:
             raise Declined(str(error)) from error
         if not self.is_asked_for:
-            self.patches.before(torch, "compile", self._end_if_model, APPLIES)
+            self.patches.before(torch, "compile", self._leave_model_to_compiler, APPLIES)
         torch.cuda._lazy_call(lambda: self._on_first_use_of_gpu(build))
 
     def undo(self) -> None:
@@ -50,14 +53,20 @@ class CudaGraphs(ProcessApplier):
         uploader.leave_to_engine(False)
         if self._engine:
             self._engine.stop()
+        if self._compiled:
+            self._compiled.stop()
 
     @property
     def uses(self) -> int:
-        return self._engine.tally().ops if self._engine else 0
+        if not (self._engine and self._compiled):
+            return 0
+        return self._engine.tally().ops + self._compiled.calls
 
     def _pause_work(self, is_paused: bool) -> None:
         self._pause.close()
-        if not self._engine:
+        if self._compiled:
+            self._compiled.is_paused = is_paused
+        if not (self._engine and self._replays_ops):
             return
         uploader.leave_to_engine(not is_paused)
         if is_paused and state.compilations():
@@ -66,10 +75,14 @@ class CudaGraphs(ProcessApplier):
             self._engine.excuse(True)
             self._pause.callback(self._engine.excuse, False)
 
-    def _end_if_model(self, model: Any = None, **_: Any) -> None:
-        """Its code cannot be replayed, and would be compiled anew if the engine left any later."""
+    def _leave_model_to_compiler(self, model: Any = None, **_: Any) -> None:
+        """Few ops are left to replay, and the model would be compiled anew if the engine left the
+        dispatcher any later. Its compiled code still becomes graphs."""
         if isinstance(getattr(model, "__self__", model), torch.nn.Module):
-            self.undo()
+            self._replays_ops = False
+            uploader.leave_to_engine(False)
+            if self._engine:
+                self._engine.stop()
             ledger.withdrawn(self.FIX, "the job compiles its own model", None)
 
     def _on_first_use_of_gpu(self, build: Build) -> None:
@@ -99,19 +112,26 @@ class CudaGraphs(ProcessApplier):
             ledger.declined(self.FIX, f"its engine did not start: {ledger.first_line(error)}")
             return
         self.patches.add(state, "dry_run", lambda plain: _with_pause(engine, plain), APPLIES)
-        atexit.register(self._finish, engine, os.getpid())
+        self._compiled = CompiledGraphs(engine, lambda: ledger.applied(self.FIX, _LINES))
+        atexit.register(self._finish, engine, self._compiled, os.getpid())
         self._pause_work(self.is_paused)
-        ledger.applied(self.FIX, _LINES)
+        if self._replays_ops:
+            ledger.applied(self.FIX, _LINES)
+        else:
+            engine.stop()
 
-    def _finish(self, engine: Engine, process: int) -> None:
+    def _finish(self, engine: Engine, compiled: CompiledGraphs, process: int) -> None:
         if os.getpid() != process:
             return
         engine.stop()
         tally = engine.tally()
-        if tally.stopped:
-            ledger.fell_back(self.FIX, tally.stopped)
-        if tally.ops:
+        if reason := tally.stopped or compiled.stopped:
+            ledger.fell_back(self.FIX, reason)
+        if tally.ops and self._replays_ops:
             warn(tally.summary())
+        if compiled.calls:
+            warn(compiled.summary())
+        compiled.stop()
 
 
 def _with_pause(engine: Engine, scope: Function) -> Function:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import threading
-import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -20,8 +18,7 @@ from ..core.caches import is_cache
 from ..core.models import Call
 from ..core.patches import Function, Patches, overriding
 from ..core.tensors import map_tensors, parameters_of
-from ..observe.frames import owner_of
-from ..observe.stacks import reading_frames
+from ..observe.frames import count_other_threads_in_job
 from . import generators
 from .cells import Array, Cell, References, TensorValues
 from .compare import Leaves, leaves_of
@@ -53,14 +50,6 @@ class Variant:
     drops_out: bool = True
     nudge: float = 0  # to each weight, as a share of it
     seed: int | None = None
-
-
-def _has_other_threads() -> bool:
-    """That are in the job's own code, and may be using the state that a dry run would rewind."""
-    with reading_frames() as frames:
-        del frames[threading.get_ident()]
-        stacks = [list(traceback.walk_stack(innermost)) for innermost in frames.values()]
-    return any(owner_of(at.f_code.co_filename) == "user" for stack in stacks for at, _ in stack)
 
 
 def _attending_to_all(plain: Function, *args: Any, **kwargs: Any) -> Any:
@@ -103,7 +92,7 @@ class DryRuns:
     """Runs of one call of a model. Each ends by going back to the one snapshot that they share."""
 
     def __init__(self, model: torch.nn.Module, args: Any, kwargs: Any) -> None:
-        if _has_other_threads():
+        if count_other_threads_in_job():  # they may be using the state that is rewound
             raise Irreversible("runs beside another of the job's threads")
         self._model, self._arguments = model, (args, kwargs)
         self._reach = reach_of_call(model, self._arguments)

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch.distributions import Distribution
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..core import state
@@ -68,6 +69,8 @@ class Survey:
         self._before(DataLoader, "__iter__", self._note_epoch)
         self._before(torch.autograd, "backward", lambda *_, **__: self._site("backward"))
         self._before(torch.Tensor, "item", self._note_item)
+        self._before(torch.Tensor, "__setitem__", self._note_write)
+        self._before(Distribution, "_validate_sample", lambda *_: self._site("validation"))
         self._watch_framework("transformers.training_args", "TrainingArguments", "__post_init__")
         self._watch_framework("accelerate.accelerator", "Accelerator", "__init__")
         for package in ("lightning.pytorch", "pytorch_lightning"):
@@ -174,6 +177,12 @@ class Survey:
             self._site("item").update(
                 is_float=tensor.is_floating_point(), has_dims=tensor.dim() > 0
             )
+
+    def _note_write(self, tensor: torch.Tensor, index: Any, value: Any) -> None:
+        if torch.is_tensor(index) and index.dtype == torch.bool and torch.is_tensor(value):
+            site = self._site("masked_write")
+            is_whole = index.shape == tensor.shape and index.device == tensor.device
+            site["is_by_element"] = site.get("is_by_element", True) and is_whole and value.ndim == 1
 
     def _note_model(self, model: torch.nn.Module) -> None:
         weights = list(parameters_of(model))

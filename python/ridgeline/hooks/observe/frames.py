@@ -9,11 +9,13 @@ import os
 import re
 import sys
 import sysconfig
+import threading
+import traceback
 from typing import NamedTuple
 
 import torch
 
-from .stacks import Stack, codes
+from .stacks import Stack, codes, reading_frames
 
 _HOOKS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
@@ -133,3 +135,13 @@ def worth_showing(frames: list[Frame]) -> list[Frame]:
     last = own[-1] if own else -1
     called = [f for f in frames[last + 1 :] if not f.function.endswith("_call_impl")]
     return [frames[i] for i in own] + called[:1]
+
+
+def count_other_threads_in_job() -> int:
+    """Those with a frame of the user's own code."""
+    with reading_frames() as frames:
+        del frames[threading.get_ident()]
+        stacks = [list(traceback.walk_stack(innermost)) for innermost in frames.values()]
+    return sum(
+        any(owner_of(at.f_code.co_filename) == "user" for at, _ in stack) for stack in stacks
+    )

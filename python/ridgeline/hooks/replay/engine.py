@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,7 @@ _KEEP_NO_ADDRESS = {"accelerate", "safetensors", "torch", "transformers", "trito
 _HOOKS = Path(__file__).parents[1]
 
 _PendingCall = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
-_pending_calls: list[Any] = []  # which must outlive their turn
+_callbacks: list[Any] = []  # which C may call at any later time
 
 
 def _add_pending_call(function: Any) -> None:
@@ -41,8 +43,8 @@ def on_main_thread(act: Callable[[], None]) -> None:
         act()
         return 0
 
-    _pending_calls.append(_PendingCall(call))
-    _add_pending_call(_pending_calls[-1])
+    _callbacks.append(_PendingCall(call))
+    _add_pending_call(_callbacks[-1])
 
 
 class Engine:
@@ -55,6 +57,9 @@ class Engine:
             raise RuntimeError("a process can start it only once")
         Engine._was_made = True
         self._library = ctypes.CDLL(str(library))
+        self._is_on_default_stream = ctypes.PYFUNCTYPE(ctypes.c_bool)(
+            ("ridgeline_replay_is_on_default_stream", self._library)
+        )
         self._patches = Patches()
         self._has_ended = threading.Event()
         folders = os.fsencode(f"{TORCH}/\n{_HOOKS}/")
@@ -91,6 +96,40 @@ class Engine:
         self._patches.undo()
         _add_pending_call(self._library.ridgeline_replay_attend)
 
+    def make_way(self) -> int | None:
+        """Before other work. The number is equal for equal settings of PyTorch's, such as TF32.
+        It is None if the work is for another stream than the default one."""
+        if not self._is_on_default_stream():
+            return None
+        settings = ctypes.c_uint64()
+        self._call("make_way", ctypes.byref(settings))
+        return settings.value
+
+    def capture(self, work: Callable[[], None]) -> Callable[[], None] | None:
+        """The launch of a graph with memory of its own. None if the work waits for the device, or
+        does anything else that a graph cannot repeat. Nothing runs on the device meanwhile."""
+        graph, errors = ctypes.c_void_p(), []
+
+        def attempt() -> None:
+            try:
+                work()
+            except BaseException as error:
+                errors.append(error)
+
+        self._call("capture", ctypes.CFUNCTYPE(None)(attempt), ctypes.byref(graph))
+        launch = functools.partial(self._call, "launch", graph)
+        weakref.finalize(launch, self._call, "release", graph).atexit = False
+        if errors and not isinstance(errors[0], RuntimeError):
+            raise errors.pop()  # as from a signal's handler
+        is_whole = graph and not errors
+        errors.clear()  # their frames hold the work's tensors
+        return launch if is_whole else None
+
+    def share_memory_with(self, release: Callable[[], bool]) -> None:
+        """When an allocation fails, it is tried again if `release` says that it has made room."""
+        _callbacks.append(ctypes.CFUNCTYPE(ctypes.c_bool)(release))
+        self._library.ridgeline_replay_share_memory_with(_callbacks[-1])
+
     def tally(self) -> Tally:
         self._library.ridgeline_replay_report.restype = ctypes.c_char_p
         return Tally.parse(os.fsdecode(self._library.ridgeline_replay_report()))
@@ -111,12 +150,9 @@ class Engine:
 
     def _answer_for_default_stream(self) -> None:
         """It is never captured. Each optimiser asks, and PyTorch's answer would end a stretch."""
-        is_on_it = ctypes.PYFUNCTYPE(ctypes.c_bool)(
-            ("ridgeline_replay_is_on_default_stream", self._library)
-        )
 
         def layer(is_capturing: Function) -> Function:
-            return lambda: not is_on_it() and is_capturing()
+            return lambda: not self._is_on_default_stream() and is_capturing()
 
         self._patches.add(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", layer, APPLIES)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import frameworks, loaders, loops, models, switches
+from . import frameworks, loaders, loops, masks, models, switches
 from .edits import Edit
 from .survey import Survey
 
@@ -11,6 +11,8 @@ KINDS = (
     loaders.more_workers,
     switches.debugging,
     switches.emptied_cache,
+    masks.masked_copies,
+    models.no_validation,
     frameworks.no_checkpointing,
     models.fused_attention,
     loops.no_gradient_sync,

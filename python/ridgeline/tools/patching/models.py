@@ -55,7 +55,16 @@ def compile_with_graphs(survey: Survey) -> Edit:
         "launch its kernels.",
         "CUDA graphs reuse the outputs' memory: clone any that must outlive a step.",
     )
-    return _compile(survey, edit, 'mode="reduce-overhead"') if survey.gpu else edit
+    if not survey.gpu:
+        return edit
+    for source in survey.sources():
+        for call in source.calls_of("compile"):
+            is_plain = len(call.args) == 1 and not has_unpacking(call)
+            if is_plain and source.code(call.func) == "torch.compile":
+                edit.changes.append(set_keyword(source, call, "mode", '"reduce-overhead"'))
+                edit.comment_on(source, call)
+                edit.reason = "CUDA graphs launch the compiled model's kernels."
+    return edit if edit.changes else _compile(survey, edit, 'mode="reduce-overhead"')
 
 
 def compile_model(survey: Survey) -> Edit:
@@ -109,6 +118,19 @@ def cudnn_search(survey: Survey) -> Edit:
         if site.facts["has_convolutions"] and not site.facts["searches_cudnn"]:
             code = "torch.backends.cudnn.benchmark = True"
             edit.changes = edit.changes or _before_use(site, code, edit.assumption, "torch")
+    return edit
+
+
+def no_validation(survey: Survey) -> Edit:
+    edit = Edit(
+        "no-validation",
+        "torch.distributions no longer waits for the GPU to check each argument and sample.",
+        "A NaN or a sample that is out of range no longer raises in torch.distributions.",
+    )
+    has_chosen = any(b"validate_args" in source.text for source in survey.sources())
+    for site in survey.sites("model") if survey.sites("validation") and not has_chosen else ():
+        code = "torch.distributions.Distribution.set_default_validate_args(False)"
+        edit.changes = edit.changes or _before_use(site, code, edit.assumption, "torch")
     return edit
 
 
