@@ -110,6 +110,7 @@ const char* ridgeline_replay_make_way(uint64_t* settings) {
 /// The graph is null if the work cannot be captured.
 const char* ridgeline_replay_capture(void (*work)(), Graph** graph) {
   return error_of([&] {
+    engine->before_outside_work();
     extend_tripwires();
     const OwnWork own;
     Graph captured = backend::capture_apart(work);

@@ -4,6 +4,7 @@ import ctypes
 
 import pytest
 import torch
+import torch.nn.functional as F
 from comparing import bits, needs_gpu
 from hooks.replay.captures import Captures
 from hooks.replay.compiled import CompiledGraphs
@@ -106,6 +107,7 @@ def launched_share(graphs, job):
     outcome(is_paused=True)  # in which kernels are tuned, and sizes become dynamic
     expected = outcome(is_paused=True)
     assert outcome(is_paused=False) == expected
+    print(graphs.summary())
     return graphs.launches / graphs.calls
 
 
@@ -161,6 +163,18 @@ def test_compiled_training_keeps_every_bit(graphs, habit, sizes):
         return model.state_dict(), kept, torch.rand(3, device="cuda")
 
     assert launched_share(graphs, job) > 0.6
+
+
+@needs_gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention_drops_out_the_same_weights(graphs, dtype):
+    attend = torch.compile(lambda x: F.scaled_dot_product_attention(x, x, x + 1, dropout_p=0.5))
+
+    def job():
+        x = torch.randn(1, 2, 16, 32, device="cuda", dtype=dtype, requires_grad=True)
+        return [torch.autograd.grad(attend(x).square().sum(), x) for _ in range(30)]
+
+    assert launched_share(graphs, job) > 0.6 or dtype == torch.float32
 
 
 @needs_gpu

@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -27,6 +27,13 @@ _weights = weakref.WeakSet[torch.UntypedStorage]()
 _graphs_outputs = weakref.WeakSet[torch.UntypedStorage]()
 
 
+class _Miss(NamedTuple):
+    """A call that no graph could serve."""
+
+    inputs: list[tuple[int, weakref.ref[torch.UntypedStorage], int]]  # with place and address
+    passed: int  # how many are other graphs' outputs
+
+
 class Captures:
     def __init__(
         self, record: Record, written: Collection[int], may_capture: Callable[[], bool]
@@ -35,7 +42,7 @@ class Captures:
         self._record, self._written, self._may_capture = record, written, may_capture
         # By the places of the inputs that are not copied, and then by their addresses.
         self._table: dict[tuple[int, ...], dict[Hashable, list[Capture]]] = {}
-        self._misses: dict[Hashable, list[list[Any]]] = {}  # the inputs' storages, weakly
+        self._misses: dict[Hashable, list[_Miss]] = {}
         self._copied: set[int] = set()
         self._has_sizes: bool | None = None
         self.count = 0
@@ -91,24 +98,27 @@ class Captures:
         }
         kind = form, *[words[place] for place in sorted(must_stay)]
         misses = self._misses.setdefault(kind, [])
-        misses.append([(place, weakref.ref(at), words[place]) for place, at in storages.items()])
+        passed = {place for place, storage in storages.items() if storage in _graphs_outputs}
+        inputs_seen = [(place, weakref.ref(at), words[place]) for place, at in storages.items()]
+        misses.append(_Miss(inputs_seen, len(passed)))
+        del misses[:-MISSES_TO_CAPTURE]
         if len(self._misses) > MAX_KINDS_OF_CALL:
             self.refusal = "its sizes or addresses seldom recur"
             self._misses.clear()
-        if len(misses) < MISSES_TO_CAPTURE or self.refusal:
+        # A backward pass waits for a call whose forward pass was a graph too.
+        is_best = len(passed) == max(miss.passed for miss in misses)
+        if len(misses) < MISSES_TO_CAPTURE or not is_best or self.refusal:
             return None
         recurrences = Counter(
             place
             for miss in self._misses.pop(kind)
-            for place, storage, address in miss
+            for place, storage, address in miss.inputs
             if storage() is storages[place] and address == words[place]
         )
         staged = [
             place
-            for place, storage in storages.items()
-            if place not in must_stay
-            and storage not in _graphs_outputs
-            and recurrences[place] < MISSES_TO_CAPTURE
+            for place in sorted(storages.keys() - must_stay - passed)
+            if recurrences[place] < MISSES_TO_CAPTURE
         ]
         return staged if sum(inputs[place].nbytes for place in staged) <= MAX_STAGED_BYTES else None
 

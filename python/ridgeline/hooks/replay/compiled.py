@@ -25,17 +25,22 @@ from .engine import Engine
 MIN_FREE_SHARE = 0.5  # of the GPU's memory, since graphs do not share theirs
 
 # A custom op may be any Python, which a graph would leave out.
-_FOREIGN_OP = re.compile(r"torch\.ops\.(?!(?:aten|prims|inductor)\w*\.(?!_print))")
+_ACTS_ON_HOST = re.compile(r"torch\.ops\.(?!(aten|prims|inductor)\.)\w+\.\w|aten\._print")
 
 
-def _can_be_graph(function: Any, inputs: list[Any]) -> bool:
-    options, plain_kinds = function.fx_kwargs, (torch.Tensor, torch.nn.Parameter)
+def _is_on_gpu(value: Any) -> bool:
+    return type(value) is int or (
+        type(value) in (torch.Tensor, torch.nn.Parameter) and value.is_cuda
+    )
+
+
+def _only_launches(function: Any) -> bool:
+    options = function.fx_kwargs
     return (
-        set(function.device_types) == {"cuda"}
+        set(function.device_types) - {"meta"} == {"cuda"}
         and len(function.device_idxs) == 1
         and not (options.get("cudagraphs") or options.get("cpp_wrapper"))
-        and not _FOREIGN_OP.search(function.source_code)
-        and all(type(x) is int or (type(x) in plain_kinds and x.is_cuda) for x in inputs)
+        and not _ACTS_ON_HOST.search(function.source_code)
     )
 
 
@@ -92,6 +97,8 @@ class CompiledGraphs:
 
     def _as_graph(self, plain: Function) -> Function:
         def call(function: Any, inputs: list[Any]) -> Any:
+            if id(function) not in self._functions:
+                return self._first_call(plain, function, inputs)
             if self.is_paused or state.is_dry_run() or not self._lock.acquire(blocking=False):
                 return plain(function, inputs)
             try:
@@ -112,7 +119,7 @@ class CompiledGraphs:
         if self._is_stopped or state.is_distributed() or torch._C._len_torch_dispatch_stack():
             return None
         self.calls += 1
-        captures = self._captures_of(function, inputs)
+        captures = self._functions.get(id(function))
         if captures is None or torch._C._cuda_getDevice() not in function.device_idxs:
             return None
         if (settings := self._engine.make_way()) is None:
@@ -124,12 +131,16 @@ class CompiledGraphs:
                 self._on_first_launch()
         return outputs
 
-    def _captures_of(self, function: Any, inputs: list[Any]) -> Captures | None:
-        if id(function) not in self._functions:
+    def _first_call(self, plain: Function, function: Any, inputs: list[Any]) -> Any:
+        """Some ops return a seed on the host, and under a capture on the GPU, where the backward
+        pass would not expect it."""
+        suits = isinstance(inputs, list) and all(map(_is_on_gpu, inputs))
+        outputs = plain(function, inputs)
+        suits = suits and _only_launches(function)
+        suits = suits and all(value is None or _is_on_gpu(value) for value in outputs)
+        if not self._is_stopped:
+            written = set(function.mutated_input_idxs)
+            captures = Captures(self._engine.capture, written, _may_capture) if suits else None
+            self._functions[id(function)] = captures
             weakref.finalize(function, self._functions.pop, id(function), None).atexit = False
-            self._functions[id(function)] = (
-                Captures(self._engine.capture, set(function.mutated_input_idxs), _may_capture)
-                if isinstance(inputs, list) and _can_be_graph(function, inputs)
-                else None
-            )
-        return self._functions.get(id(function))
+        return outputs
