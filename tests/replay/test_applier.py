@@ -7,7 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from comparing import DEVICE, needs_gpu
+from hooks.appliers.cuda_graphs import stand_aside_for_audits
+from hooks.audit.schedule import Schedule
+from hooks.core.patches import Patches
 from hooks.replay import build
 
 PACKAGE = Path(build.__file__).parents[2]
@@ -90,6 +94,15 @@ assert torch._C._is_multithreading_enabled()
     said = run(WITH_ENGINE + script).stdout
     assert "replayed 0% of 60,000 ops" in said
     assert "left the job alone" in said
+
+
+def test_an_audits_ops_are_none_of_the_engines(engine):
+    patches, before = Patches(), engine.tally().ops
+    stand_aside_for_audits(engine, patches)
+    with Schedule().auditing():
+        torch.ones(4, device=DEVICE).norm()
+    patches.undo()
+    assert engine.tally().ops == before
 
 
 def test_an_idle_job_has_its_owed_work_launched():

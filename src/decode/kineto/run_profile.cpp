@@ -109,6 +109,7 @@ LoaderProfile read_loader(JsonCursor& json) {
     if (key == "steps_per_epoch") loader.steps_per_epoch = amount;
     if (key == "epoch_ends") loader.epoch_ends = amount;
     if (key == "is_array") loader.is_array = amount > 0;
+    if (key == "is_batched") loader.is_batched = amount > 0;
     if (key == "is_iterable") loader.is_iterable = amount > 0;
     if (key == "cores") loader.cores = amount;
     if (key == "batch_ms") loader.batch_ms = amount;

@@ -44,7 +44,8 @@ struct LoaderProfile {
   double batches = 0;  // in a step
   double steps_per_epoch = 0;
   double epoch_ends = 0;
-  bool is_array = false;  // with known transforms, so that it could be kept on the GPU
+  bool is_array = false;    // with known transforms, so that it could be kept on the GPU
+  bool is_batched = false;  // by gpu-data
   bool is_iterable = false;
   double cores = 0;     // that the job may use; 0 if unknown
   double batch_ms = 0;  // in one worker; 0 if unknown

@@ -91,6 +91,7 @@ class Fitter {
       absorb_host_bias(program_);
     }
 
+    program_.loader.is_data_on_gpu = run_profile_.loader && run_profile_.loader->is_batched;
     if (!run_profile_.loader || !program_.loader.has_workers) return;
     program_.loader.workers = run_profile_.loader->workers;
     const double step_ns = run_profile_.mean_ms * kNsPerMs - program_.paused_ns();

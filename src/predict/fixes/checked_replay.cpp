@@ -91,7 +91,8 @@ std::vector<std::vector<Op*>> find_stretches(Program& program) {
 
 /// What is left of the host's work for its ops comes before the one launch.
 void launch_as_graph(const Program& program, const std::vector<Op*>& stretch, bool has_plan) {
-  double host_ns = program.host_ns(kStretchLaunchNs);
+  const bool is_compiled = any_in(stretch, [](const Op* op) { return op->is_compiled; });
+  double host_ns = program.host_ns(is_compiled ? kCompiledGraphNs : kStretchLaunchNs);
   Action* first_launch = nullptr;
   for (Op* op : stretch) {
     op->inner_host_ns = 0;

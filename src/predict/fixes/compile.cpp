@@ -65,6 +65,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   for (size_t i = 0; i < before.size(); ++i) {
     const Op& op = before[i];
     is_inside[i] = is_model(op) && (!knows_model || is_of_model(op)) && !op.is_compiled &&
+                   !contains(op.name, "cudnn_rnn") &&  // which Dynamo does not trace
                    !keeps_gradient(op) && !op.has(Action::Kind::kSync) &&
                    op.work->op_class != OpClass::kTransfer &&
                    op.work->op_class != OpClass::kCommunication;

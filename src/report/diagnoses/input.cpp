@@ -19,7 +19,10 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
   if (!job.program.loader.has_workers) {
     symptom.evidence = fmt::format("the main process spends {} per step loading its batch",
                                    format_ms(found->host_ms));
-    symptom.how = HowTo(AdviceKind::kAddWorkers, "Give the DataLoader workers, with num_workers.");
+    symptom.how =
+        job.program.loader.is_data_on_gpu
+            ? HowTo("gpu-data makes whole batches already, so only a larger batch would help.")
+            : HowTo(AdviceKind::kAddWorkers, "Give the DataLoader workers, with num_workers.");
     return symptom;
   }
   Program never_waits = job.program;

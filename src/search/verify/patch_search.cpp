@@ -12,6 +12,7 @@
 #include "search/tune/applicable.h"
 #include "search/tune/numerics.h"
 #include "search/tune/start_noise.h"
+#include "search/tune/trial_predictor.h"
 #include "search/verify/patcher.h"
 
 namespace ridgeline {
@@ -59,6 +60,7 @@ class PatchSearch {
     std::erase_if(waiting, [&](const Candidate& edit) { return !is_allowed(edit); });
     if (waiting.empty()) throw Error("the job's own files have no place for an edit that is known");
     if (!referee_.time(leader_)) throw Error("the untouched job could not be timed");
+    put_likely_first(waiting);
     const double reserve_s = kStartsToConclude * leader_.last.seconds;
     std::vector<Candidate> idle;
     for (size_t next = 0; next < waiting.size() && !runner_.was_interrupted(); ++next) {
@@ -140,6 +142,28 @@ class PatchSearch {
       return edit.id.starts_with(skipped.fix->id) ||
              (edit.id.ends_with("graphs") && skipped.fix->id.ends_with("graphs"));
     });
+  }
+
+  /// The others may pay only once the model is compiled, and are tried if there is time.
+  void put_likely_first(std::vector<Candidate>& edits) const {
+    const auto predictor = TrialPredictor::open(leader_.last.recording);
+    if (!predictor) return;
+    FixSet earlier;
+    std::vector<Candidate> likely;
+    std::vector<Candidate> unlikely;
+    for (Candidate& edit : edits) {
+      const auto fix = std::ranges::find(all_fixes(), edit.id, &Fix::id);
+      bool may_pay = true;
+      if (fix != all_fixes().end() && !edit.id.starts_with("compile") &&
+          predictor->unknown_of(*fix).empty()) {
+        may_pay = predictor->predict(earlier).step_ms >
+                  std::sqrt(kWorthAnEdit) * predictor->predict(earlier + *fix).step_ms;
+        if (may_pay) earlier = earlier + *fix;
+      }
+      (may_pay ? likely : unlikely).push_back(std::move(edit));
+    }
+    edits = std::move(likely);
+    append(edits, unlikely);
   }
 
   void leave_out(PatchEdit edit, const std::string& reason) {

@@ -11,9 +11,10 @@ from typing import Any
 
 import torch
 
+from ..audit.schedule import Schedule
 from ..core import state
 from ..core.messages import warn
-from ..core.patches import APPLIES, Function
+from ..core.patches import APPLIES, Function, Patches
 from ..core.settings import Settings
 from ..loading.uploads import uploader
 from ..replay.build import Build, BuildError
@@ -111,9 +112,11 @@ class CudaGraphs(ProcessApplier):
         except (OSError, RuntimeError) as error:
             ledger.declined(self.FIX, f"its engine did not start: {ledger.first_line(error)}")
             return
-        self.patches.add(state, "dry_run", lambda plain: _with_pause(engine, plain), APPLIES)
-        self._compiled = CompiledGraphs(engine, lambda: ledger.applied(self.FIX, _LINES))
-        atexit.register(self._finish, engine, self._compiled, os.getpid())
+        stand_aside_for_audits(engine, self.patches)
+        compiled = CompiledGraphs(engine, lambda: ledger.applied(self.FIX, _LINES))
+        self._compiled = compiled
+        state.count_captured = lambda: engine.tally().captured + compiled.count_graphs()
+        atexit.register(self._finish, engine, compiled, os.getpid())
         self._pause_work(self.is_paused)
         if self._replays_ops:
             ledger.applied(self.FIX, _LINES)
@@ -134,13 +137,19 @@ class CudaGraphs(ProcessApplier):
         compiled.stop()
 
 
-def _with_pause(engine: Engine, scope: Function) -> Function:
-    @contextlib.contextmanager
-    def paused_scope() -> Iterator[None]:
-        with engine.paused(), scope():
-            yield
+def stand_aside_for_audits(engine: Engine, patches: Patches) -> None:
+    """Their ops seldom recur, and there are enough of them to make the engine rest."""
 
-    return paused_scope
+    def with_pause(scope: Function) -> Function:
+        @contextlib.contextmanager
+        def paused_scope(*args: Any) -> Iterator[None]:
+            with engine.paused(), scope(*args):
+                yield
+
+        return paused_scope
+
+    patches.add(state, "dry_run", with_pause, APPLIES)
+    patches.add(Schedule, "auditing", with_pause, APPLIES)
 
 
 APPLIER = CudaGraphs

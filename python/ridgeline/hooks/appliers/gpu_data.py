@@ -60,6 +60,11 @@ class _BatchIter(_BaseDataLoaderIter):
         self._chosen = deque(itertools.islice(self._sampler_iter, early))
         self._from_workers: Any = None
 
+    @property
+    def is_batched(self) -> bool:
+        """For the recording, whose report should not advise the fix again."""
+        return self._standing.is_in_force
+
     def _next_data(self) -> Any:
         if self._num_workers and not self._standing.is_in_force:
             if self._from_workers is None:

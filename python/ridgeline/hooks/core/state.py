@@ -20,6 +20,8 @@ audit_s = 0.0  # spent on audits, which are no part of the job's steps
 is_simulated = bool(os.environ.get("RIDGELINE_SIMULATE"))  # tensors then have no values
 # While a trial is checked: the context in which the batch of these indices draws its numbers.
 batch_seeding: Callable[[Any], AbstractContextManager[None]] | None = None
+# How many of its ops and compiled functions cuda-graphs has captured.
+count_captured: Callable[[], int] = int
 _gpus: list[torch.device] = []
 
 

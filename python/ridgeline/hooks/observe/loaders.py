@@ -75,6 +75,7 @@ class Loader:
     batches: int = 0
     starts: int = 0
     is_iterable: bool = False
+    is_batched: bool = False  # by gpu-data
     dataset_type: type | None = None
 
     def worker_notes(self) -> dict[str, Any]:
@@ -139,6 +140,7 @@ class Loaders:
             if known := getattr(iterator, "_followed", None):
                 known.batches += 1
                 known.workers = len(getattr(iterator, "_workers", ()))
+                known.is_batched = getattr(iterator, "is_batched", False)
                 self._last_drawn = known
             return batch
 

@@ -194,6 +194,7 @@ class RunProfile:
                 "steps_per_epoch": self.steps_per_epoch(),
                 "epoch_ends": starts,
                 "is_array": int(main.is_array),
+                "is_batched": int(main.is_batched),
                 "is_iterable": int(main.is_iterable),
                 "cores": own_cores(),
                 **main.worker_notes(),

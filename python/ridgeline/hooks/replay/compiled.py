@@ -71,6 +71,9 @@ class CompiledGraphs:
         self._patches.undo()
         self._functions.clear()
 
+    def count_graphs(self) -> int:
+        return sum(captures.count for captures in self._functions.values() if captures)
+
     def summary(self) -> str:
         words = f"cuda-graphs launched {self.launches / self.calls:.0%} of {self.calls:,} calls"
         refusals = [captures.refusal for captures in self._functions.values() if captures]
@@ -89,8 +92,7 @@ class CompiledGraphs:
 
     def _give_up(self, reason: str) -> bool:
         """Whether there were graphs."""
-        had_graphs = any(captures and captures.count for captures in self._functions.values())
-        if had_graphs:
+        if had_graphs := self.count_graphs() > 0:
             self.stopped = reason
             self.stop()
         return had_graphs

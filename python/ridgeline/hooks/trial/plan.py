@@ -19,6 +19,7 @@ from .tokens import MAX_TOKENS
 from .watchdog import Watchdog
 
 CHECKED_STEPS = 12
+QUIET_STEPS = 16  # with no new graph
 MAX_OVERTIME = 3  # to time whole epochs
 MIN_TIMED_STEPS = 8
 PROFILE_STEPS = 8  # with its warm-up, and some to spare
@@ -63,6 +64,8 @@ class Trial(Recorder):
         if passes.generates:
             yield from self._stopwatch.time_at_length()
         else:
+            if not state.is_distributed():  # ranks must all take the same steps
+                yield from self._wait_for_graphs()
             yield from self._time(step_s)
         self._is_fully_timed = True
         self._save_notes()
@@ -70,6 +73,18 @@ class Trial(Recorder):
         self._save_facts(complete=True)
         time.sleep(GRACE_S)
         os._exit(0)
+
+    def _wait_for_graphs(self) -> Plan:
+        """They are captured as addresses come to recur, which takes some tens of steps."""
+        until_s = time.perf_counter() + float(os.environ["RIDGELINE_TIMED_S"])
+        last_step = int(os.environ["RIDGELINE_PAUSE_STEP"]) // 2 or math.inf
+        captured, captured_at = 0, self.steps
+        while time.perf_counter() < until_s and self.steps < last_step:
+            if (now := state.count_captured()) != captured:
+                captured, captured_at = now, self.steps
+            if not captured or self.steps == captured_at + QUIET_STEPS:
+                return
+            yield
 
     def _time(self, step_s: float) -> Plan:
         """Up to a long pause, if an earlier start has met one, with room left for the profile."""

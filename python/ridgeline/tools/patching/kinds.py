@@ -21,9 +21,9 @@ KINDS = (
     loops.autocast,
     models.channels_last,
     models.fused_optimizer,
+    loops.running_totals,
     models.compile_with_graphs,
     models.compile_model,
-    loops.running_totals,
     models.cudnn_search,
 )
 

@@ -5,10 +5,15 @@ from __future__ import annotations
 from itertools import pairwise
 
 import libcst as cst
+from libcst import matchers as m
 
 from .edits import Edit, has_unpacking, keyword_of, replace, set_keyword
 from .source import Change
 from .survey import Site, Survey
+
+# As `model = model.train()` in each epoch, which leaves it the same model.
+_MODE = m.Call(m.Attribute(m.Name(), m.Name("train") | m.Name("eval")))
+_SETS_MODE = m.SimpleStatementLine([m.Assign(value=_MODE)])
 
 
 def _first_use(site: Site) -> cst.CSTNode | None:
@@ -21,7 +26,12 @@ def _first_use(site: Site) -> cst.CSTNode | None:
     if running is None:
         return None
     targets = source.assignments(site.name.split(".")[0], source.scope_of(running))
-    earlier = [name for name in targets if source.lines_of(name).start < site.line]
+    earlier = [
+        name
+        for name in targets
+        if source.lines_of(name).start < site.line
+        and not m.matches(source.statement_of(name), _SETS_MODE)
+    ]
     if not earlier:
         return None
     around = set(source.parents(earlier[-1]))
