@@ -3,6 +3,7 @@
 
 #include <sstream>
 
+#include "bounds.h"
 #include "engine.h"
 #include "interception.h"
 
@@ -98,6 +99,8 @@ const char* ridgeline_replay_export(c10::StorageImpl* storage) {
   return error_of(
       [&] { engine->before_export(c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage)); });
 }
+
+int64_t ridgeline_replay_max_upload_bytes() { return kMaxUploadBytes; }
 
 void ridgeline_replay_share_memory_with(bool (*release)()) { engine->share_memory_with(release); }
 

@@ -57,6 +57,7 @@ FIXES = {
     "no-cudnn-search": "searching",
     "no-sync": "mlp",
     "overlap-communication": "ranks",
+    "pad-lengths": "ragged",
     "pad-matrices": "gpt2",
     "pinned": "vgg",
     "prefetch": "vgg",

@@ -77,7 +77,7 @@ class ModelApplier(Applier):
     ONLY_CHOOSES_KERNELS: ClassVar[bool] = False  # among PyTorch's own, and so needs no audit
     COMPILES: ClassVar[bool] = False
     SAVES_MEMORY: ClassVar[bool] = False  # so the plain call may not fit
-    COPIES_WEIGHTS: ClassVar[bool] = False  # so a call that fits without it may not
+    TAKES_MEMORY: ClassVar[bool] = False  # so a call that fits without it may not
     lines: str  # that do the same in the script itself
 
     def __init__(self, model: torch.nn.Module) -> None:

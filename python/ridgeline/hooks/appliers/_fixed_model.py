@@ -239,10 +239,10 @@ class FixedModel:
         try:
             return chained(self._call, fixes)(*args, **kwargs), fixes
         except Exception as error:
-            copiers = [fix for fix in fixes if fix.COPIES_WEIGHTS]
+            takers = [fix for fix in fixes if fix.TAKES_MEMORY]
             if is_out_of_memory := isinstance(error, torch.cuda.OutOfMemoryError):
-                self._drop(copiers, "the job needs the memory that its copy of the weights takes")
-                if not copiers:
+                self._drop(takers, "the job needs the memory that it takes")
+                if not takers:
                     raise
                 traceback.clear_frames(error.__traceback__)  # which hold the call's memory
             try:

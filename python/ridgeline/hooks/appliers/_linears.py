@@ -76,7 +76,7 @@ def _weight_of(layer: torch.nn.Module) -> Any:
 class LinearApplier(ModelApplier):
     """Puts one kind of kernel in every layer that can take it."""
 
-    COPIES_WEIGHTS = True
+    TAKES_MEMORY = True
     KERNEL: ClassVar[type[Kernel]]
 
     def __init__(self, model: torch.nn.Module) -> None:

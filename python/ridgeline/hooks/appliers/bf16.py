@@ -94,7 +94,7 @@ class _Bf16Copies:
 class Bf16(ModelApplier):
     FIX = "bf16"
     ROUNDING = BF16_ROUNDING
-    COPIES_WEIGHTS = True
+    TAKES_MEMORY = True
     lines = "model.bfloat16()  # and each floating-point input"
 
     def __init__(self, model: torch.nn.Module) -> None:

@@ -51,7 +51,7 @@ class CudaGraphs(ProcessApplier):
 
     def undo(self) -> None:
         super().undo()
-        uploader.leave_to_engine(False)
+        uploader.leave_to_engine(0)
         if self._engine:
             self._engine.stop()
         if self._compiled:
@@ -69,7 +69,7 @@ class CudaGraphs(ProcessApplier):
             self._compiled.is_paused = is_paused
         if not (self._engine and self._replays_ops):
             return
-        uploader.leave_to_engine(not is_paused)
+        uploader.leave_to_engine(0 if is_paused else self._engine.max_upload_bytes)
         if is_paused and state.compilations():
             self._pause.enter_context(self._engine.paused())
         elif is_paused:
@@ -81,7 +81,7 @@ class CudaGraphs(ProcessApplier):
         dispatcher any later. Its compiled code still becomes graphs."""
         if isinstance(getattr(model, "__self__", model), torch.nn.Module):
             self._replays_ops = False
-            uploader.leave_to_engine(False)
+            uploader.leave_to_engine(0)
             if self._engine:
                 self._engine.stop()
             ledger.withdrawn(self.FIX, "the job compiles its own model", None)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from ..appliers import _ledger as ledger
 from ..appliers import kind_of
 from ..appliers._applier import Applier
 from ..core import state
@@ -23,6 +24,8 @@ MIN_INPUT_SHARE = 0.05  # of a phase's time, below which workers cannot repay th
 MIN_KERNELS_STEP_S = 0.003  # in a shorter step the kernels' own times hardly count
 MIN_KERNELS_BUSY_SHARE = 0.5  # a job that syncs waits for its kernels long before they fill a step
 STALLING_WAIT_S = 20.0
+MAX_PADDED_BUSY_SHARE = 0.35
+PADDING_WAIT_S = 10.0  # for the graphs of its lengths
 
 
 class Candidate(NamedTuple):
@@ -45,6 +48,12 @@ def _kernels_limit(signs: Signs) -> bool:
     return may_stall and (signs.gpu.busy_share or 0) >= MIN_KERNELS_BUSY_SHARE
 
 
+def _launches_vary(signs: Signs) -> bool:
+    """Padding pays only through graphs, and only if the GPU has time for it."""
+    is_idle = signs.gpu.busy_share is not None and signs.gpu.busy_share < MAX_PADDED_BUSY_SHARE
+    return signs.models.attend_to_new_shapes and is_idle and ledger.is_applied("cuda-graphs")
+
+
 CANDIDATES = (
     Candidate(Handover),  # first, so that `workers` is given the loader as the script made it
     Candidate(kind_of("workers"), lambda signs: signs.input_share > MIN_INPUT_SHARE),
@@ -62,6 +71,7 @@ CANDIDATES = (
         lambda signs: signs.models.attend_to_new_shapes,
         wait_s=STALLING_WAIT_S,
     ),
+    Candidate(kind_of("pad-lengths"), _launches_vary, wait_s=PADDING_WAIT_S),
     Candidate(
         kind_of("no-cudnn-search"),
         lambda signs: signs.models.keep_meeting_new_shapes,

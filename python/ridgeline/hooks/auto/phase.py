@@ -34,7 +34,7 @@ MIN_STALL_S = 0.5
 ODD_IN_STEPS, ODD_STEP_S = 4, 0.1  # a step that is so much longer spoils a spell
 IDLE_S = 0.02  # between looks at what is due
 RETRY_S = 0.25  # for a fix that had nothing to do; it then doubles
-MIN_LEARNING_S = 4.0
+MIN_LEARNING_S, MIN_LEARNING_STEPS = 4.0, 24
 OVERALL_WAIT_S = 10.0  # since timing all fixes together costs the most, and decides nothing
 # Compiled code leaves nothing to learn, and is slowed by being watched, which no pause shows.
 MIN_SPEEDUP_BESIDE_COMPILED = 1.25
@@ -129,7 +129,7 @@ class Phase:
         if contest.pays or not candidate.learns:
             return contest.pays
         if contest.is_clear:
-            return self.age_s < MIN_LEARNING_S
+            return self.age_s < MIN_LEARNING_S or self.steps < MIN_LEARNING_STEPS
         # It watches even in a pause, so where the host is the limit a tie is a loss.
         is_tie = contest.is_settled and contest.pairs > MAX_PAIRS
         return not is_tie or (self._signs.gpu.busy_share or 1) > LIMITING_BUSY_SHARE

@@ -22,7 +22,6 @@ from ..core.tensors import tensors_in
 
 LARGEST_BYTES = 2**30
 STAGED_BYTES = 2**16  # the driver takes so much from pageable memory at once, with no wait
-ENGINE_BYTES = 2**21  # kMaxUploadBytes in replay/bounds.h
 BYTES_IN_FLIGHT = 2**28
 UPLOADS_IN_FLIGHT = 6
 
@@ -72,9 +71,9 @@ class Uploader:
         """The script's own calls of `to` and `cuda` are then left as they are."""
         self._moves.suspend() if is_paused else self._moves.resume()
 
-    def leave_to_engine(self, is_at_work: bool) -> None:
+    def leave_to_engine(self, max_bytes: int) -> None:
         """That of cuda-graphs makes small blocking copies with no wait, and in far less time."""
-        self._engine_bytes = ENGINE_BYTES if is_at_work else 0
+        self._engine_bytes = max_bytes
 
     def upload(self, tensor: torch.Tensor, gpu: torch.device, *, copies: bool = True) -> Any:
         if tensor.nbytes <= self._engine_bytes and "prefetch" not in self._users:

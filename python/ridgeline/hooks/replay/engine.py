@@ -60,6 +60,7 @@ class Engine:
         self._is_on_default_stream = ctypes.PYFUNCTYPE(ctypes.c_bool)(
             ("ridgeline_replay_is_on_default_stream", self._library)
         )
+        self.max_upload_bytes: int = self._library.ridgeline_replay_max_upload_bytes()
         self._patches = Patches()
         self._has_ended = threading.Event()
         folders = os.fsencode(f"{TORCH}/\n{_HOOKS}/")
