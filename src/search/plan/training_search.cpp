@@ -40,7 +40,7 @@ std::string describe_split(const TrainingLayout& layout, bool has_sizes) {
   if (has_sizes && layout.chunks > 1) parts.back() += fmt::format("x{:g}", layout.chunks);
   if (layout.peers() > 1 && (has_sizes || parts.empty()))
     parts.push_back(describe_sharding(layout));
-  return parts.empty() ? "1 GPU" : join(parts, " ");
+  return parts.empty() ? "no parallelism" : join(parts, " ");
 }
 
 /// Tries every layout on one kind of GPU that its engine has, and the request allows.
