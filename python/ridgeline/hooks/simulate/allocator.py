@@ -63,7 +63,7 @@ class Allocator:
         self._freed: list[Block] = []
         self._recent_peak = (0, "")
         self.allocated_bytes = self.reserved_bytes = self.peak_bytes = 0
-        self.stranded_bytes = 0  # in blocks that it could not give back when the card was full
+        self.stranded_bytes = 0  # in blocks that it could not give back when the GPU was full
         self.by_line: dict[str, tuple[int, int]] = {}  # the bytes asked for, and the blocks
 
     def take_peak(self) -> tuple[int, str]:

@@ -24,15 +24,15 @@ _SCATTERING |= {"max_pool2d_with_indices_backward", "_embedding_bag_backward"}
 # These copy what is not contiguous among so many arguments.
 _CONTIGUOUS = {"native_layer_norm": 1, "native_layer_norm_backward": 2, "_softmax": 1}
 _CONTIGUOUS |= {"_log_softmax": 1, "_softmax_backward_data": 2, "_log_softmax_backward_data": 2}
-_PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "addmm_", "baddbmm_", "_addmm_activation"}
+_MATMULS = {"mm", "addmm", "bmm", "baddbmm", "addmm_", "baddbmm_", "_addmm_activation"}
 # Those of bitsandbytes, each with the places of its two matrices.
-QUANTISED_PRODUCTS = {
+QUANTISED_MATMULS = {
     "bitsandbytes::gemm_4bit": (0, 1),
     "bitsandbytes::int8_linear_matmul": (0, 1),
     "bitsandbytes::int8_scaled_mm": (0, 1),
     "bitsandbytes::int8_mixed_scaled_mm": (1, 2),
 }
-_MAX_ROWS_OF_PACKED_PRODUCT = 4
+_MAX_ROWS_OF_PACKED_MATMUL = 4
 
 
 def size_bytes(tensor: torch.Tensor) -> int:
@@ -133,32 +133,18 @@ def _convolution_backward(args: Sequence[Any]) -> Iterator[Call]:
         yield call_of("sum", [gradient, [0, *range(2, gradient.dim())]])
 
 
-def _grouped_product(left: torch.Tensor, right: torch.Tensor, ends: torch.Tensor) -> Call:
-    """Tokens are taken to be shared evenly among the experts."""
-    (rows, depth), columns = left.shape[-2:], right.shape[-1]
-    groups = len(ends)
-    if right.dim() == 3:
-        groups = max(1, min(groups, rows))
-        rows = -(-rows // groups)
-    else:  # the gradient of the weights
-        depth = 8 * -(-depth // (8 * groups))
-    return call_of(
-        "bmm", [left.new_empty(groups, rows, depth), left.new_empty(groups, depth, columns)]
-    )
-
-
 def unpacked_weight(name: str, args: Sequence[Any]) -> torch.Tensor | None:
     """For more than a few rows, bitsandbytes unpacks a 4-bit weight, and calls cuBLAS."""
     if (
         name != "bitsandbytes::gemm_4bit"
-        or args[0].shape[:-1].numel() <= _MAX_ROWS_OF_PACKED_PRODUCT
+        or args[0].shape[:-1].numel() <= _MAX_ROWS_OF_PACKED_MATMUL
     ):
         return None
     return args[0].new_empty(args[2])
 
 
-def _quantised_product(name: str, args: Sequence[Any], result: torch.Tensor) -> Iterator[Call]:
-    source, packed = (args[place] for place in QUANTISED_PRODUCTS[name])
+def _quantised_matmul(name: str, args: Sequence[Any], result: torch.Tensor) -> Iterator[Call]:
+    source, packed = (args[place] for place in QUANTISED_MATMULS[name])
     rows = source.new_empty(source.shape[:-1].numel(), source.shape[-1])
     if (weight := unpacked_weight(name, args)) is not None:
         yield call_of("bitsandbytes::dequantize_4bit", [packed], [weight])
@@ -206,17 +192,17 @@ def calls_for(
         yield _batch_norm(name, args)
     elif name == "embedding":
         yield call_of("index_select", [args[0], 0, args[1]])
-    elif name in _PRODUCTS:
+    elif name in _MATMULS:
         for matrix in tensors_in(args)[-2:]:
             if 1 not in matrix.stride()[-2:] and 1 not in matrix.shape[-2:]:
                 yield _made_contiguous(matrix)
         yield call_of(name, args, allows_tf32=allows_tf32("matmul"))
-    elif name in QUANTISED_PRODUCTS:
-        yield from _quantised_product(name, args, results[0])
+    elif name in QUANTISED_MATMULS:
+        yield from _quantised_matmul(name, args, results[0])
     elif name == "_embedding_bag_backward":
         yield call_of("_embedding_bag_dense_backward", [*args[:2], *args[3:7]])
-    elif name == "_grouped_mm" and args[2] is not None:
-        yield _grouped_product(*args[:3])
+    elif name == "_grouped_mm":
+        yield call_of(name, args[:3])
     elif name == "index":  # it reads only what it picks
         yield call_of(name, args, bytes=2 * size_bytes(results[0]), is_strided=True)
     else:

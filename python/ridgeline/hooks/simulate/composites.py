@@ -200,4 +200,4 @@ def install() -> None:
         with quietly():
             library.impl(op, composites[op.name()], "AutogradMeta")
     torch.nn.RNNBase.flatten_parameters = lambda _: None
-    torch.backends.mha.set_fastpath_enabled(False)  # its ops hide their products
+    torch.backends.mha.set_fastpath_enabled(False)  # its ops hide their matmuls

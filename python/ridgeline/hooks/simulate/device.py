@@ -16,7 +16,7 @@ from ..core.state import is_in_backward
 from . import notes, plans, shapes, transfers, values
 from .allocator import MIB, Block
 from .calls import (
-    QUANTISED_PRODUCTS,
+    QUANTISED_MATMULS,
     allows_tf32,
     calls_for,
     is_channels_last,
@@ -250,7 +250,7 @@ class Device(TorchDispatchMode):
         results = tensors_in(changed if facts.returns_arguments else result)
         described = calls_for(name, every, results, is_pointwise=facts.is_pointwise)
         calls = [log.number_of(call) for call in described]
-        if "::" in name and "attn" not in name and name not in QUANTISED_PRODUCTS:
+        if "::" in name and "attn" not in name and name not in QUANTISED_MATMULS:
             notes.note("custom-op", f"Ops such as {name} are timed by their bytes alone.")
         if is_out:
             for tensor in results:
@@ -292,8 +292,8 @@ def _cudnn_workspace_bytes(name: str, every: Sequence[Any], made: list[torch.Ten
     is_backward = name.endswith("backward")
     operands = [*every[:3]] if is_backward else [*every[:2], made[0]]
     weight = every[1 + is_backward]
-    is_product = weight.shape[2:].numel() == 1
-    if is_product or weight.shape[1] == 1 or any(map(is_channels_last, operands)):
+    is_matmul = weight.shape[2:].numel() == 1
+    if is_matmul or weight.shape[1] == 1 or any(map(is_channels_last, operands)):
         return 0
     return sum(map(size_bytes, operands))
 

@@ -60,7 +60,7 @@ class Peaks:
     def project_growth(self, growth: Growth, turns_left: float | None) -> None:
         if not growth.matters(turns_left):
             return
-        # With no end in sight, the run is taken to last until the card is full.
+        # With no end in sight, the run is taken to last until the GPU is full.
         full_bytes = max(growth.peak_bytes, target.room_bytes + growth.peak_turn_bytes)
         peak_bytes = full_bytes if turns_left is None else growth.peak_after(turns_left)
         self.project("growth", peak_bytes, growth.source)

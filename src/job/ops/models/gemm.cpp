@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "base/text.h"
 #include "job/ops/models/models.h"
 
@@ -38,6 +41,29 @@ Work packed_matmul(const Tensor& activations, double rows, double width, double 
           matmul};
 }
 
+/// Each expert multiplies its share of the rows, which is taken to be even, by its own weight.
+Work grouped_matmul(const Tensor& a, const Tensor& b, double experts) {
+  const bool is_weight_gradient = b.rank() == 2;  // for which the experts share the inner size
+  const double groups = is_weight_gradient ? experts : std::clamp(a.dim(0), 1.0, experts);
+  Matmul matmul{groups, a.dim(0), b.dim(-1), a.dim(1), true, false};
+  if (is_weight_gradient)
+    matmul.k = 8 * std::ceil(matmul.k / (8 * groups));
+  else
+    matmul.m = std::ceil(matmul.m / groups);
+  Tensor result{{a.dims[0], b.dims.back()}, {}, a.dtype};
+  if (is_weight_gradient) result.dims.insert(result.dims.begin(), std::llround(experts));
+  Work work{OpClass::kGemm,
+            a.dtype,
+            matmul.flop(),
+            {operand_of(a), is_weight_gradient ? operand_of(b) : weight_of(b)},
+            {is_weight_gradient ? weight_of(result) : operand_of(result)},
+            matmul};
+  if (is_weight_gradient) return work;
+  work.reads[1].elements *= groups / experts;  // those with no token are not read
+  work.experts = experts;
+  return work;
+}
+
 /// Every token passes through each matrix of a recurrent layer; twice more on the way back.
 std::optional<Work> recurrent(const OpFacts& op) {
   const Tensor* input = op.tensor(0);
@@ -69,6 +95,9 @@ std::optional<Work> model_gemm(const OpFacts& op) {
   const Tensor* b = op.tensor(has_bias ? 2 : 1);
   if (a == nullptr || b == nullptr || a->rank() == 0) return std::nullopt;
 
+  if (const Tensor* ends = op.tensor(2); op.name == "_grouped_mm" && ends != nullptr &&
+                                         ends->elements() > 0 && a->rank() == 2 && b->rank() >= 2)
+    return grouped_matmul(*a, *b, ends->elements());
   if (op.name == "_cslt_sparse_mm") {
     Work work = packed_matmul(*b, b->dim(1), a->dim(0), b->dim(0), *a);
     work.form = Form::kSparse;
