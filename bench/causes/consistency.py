@@ -47,6 +47,12 @@ def claims(report: Json, limits_w: dict[str, float]) -> Iterator[tuple[str, bool
         yield f"{fix['id']} helps, within its range", low <= fix["step_ms"] <= min(high, step_ms)
     roots = [row["gpu_fraction"] for row in report["modules"] if row["depth"] == 0]
     yield "the modules hold no more than all kernels", sum(roots) <= 1.001
+    if parts := report["memory"]["at_peak"]:
+        mib = sum(row["activations_mib"] for row in report["modules"] if row["depth"] == 0)
+        yield (
+            "the modules hold no more than all activations",
+            mib <= 1.001 * parts["activations_mib"],
+        )
 
     exposed_ms = sum(row["exposed_ms"] for row in report["collectives"])
     ranks_ms = [rank["exposed_communication_ms"] for rank in report["ranks"]]
@@ -55,7 +61,7 @@ def claims(report: Json, limits_w: dict[str, float]) -> Iterator[tuple[str, bool
 
     for name in ("flop_fraction", "bandwidth_fraction"):
         yield f"{name} is at most 1", (report["utilisation"][name] or 0) <= 1
-    if report["simulation"] and (parts := report["memory"]["at_peak"]):
+    if report["simulation"] and parts:
         mib = sum(parts[f"{name}_mib"] for name in MEMORY_PARTS)
         yield "the memory adds up", math.isclose(mib, report["memory"]["peak_mib"], rel_tol=0.01)
     if (power := report["power"]) and not power["measured"]:

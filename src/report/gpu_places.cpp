@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/lists.h"
 #include "base/numbers.h"
 #include "machine/simulator/replayed_idle.h"
 
@@ -56,7 +57,13 @@ GpuPlaces::GpuPlaces(const Job& job, const Replay& replay)
     shares_[i].gpu_fraction = share(shares_[i].gpu_ms, total_ms);
     shares_[i].flop = ops_[i].launches() ? ops_[i].work->flop : 0;
   }
-  for (const auto& [op, mib] : job.memory->activations_by_op()) shares_[op].activations_mib += mib;
+  // Shapes say where the activations are, and a measurement may show that they are fewer.
+  const auto by_op = job.memory->activations_by_op();
+  const double estimated_mib = sum_over(by_op, [](const auto& made) { return made.second; });
+  const std::optional<Footprint>& footprint = job.memory->footprint();
+  const double scale =
+      footprint ? std::min(1.0, share(footprint->peak.activations_mib, estimated_mib)) : 1;
+  for (const auto& [op, mib] : by_op) shares_[op].activations_mib += scale * mib;
 }
 
 std::vector<ModuleRow> GpuPlaces::by_module() const {

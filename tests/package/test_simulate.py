@@ -504,15 +504,76 @@ def test_a_bf16_model_with_fp32_adapters_is_not_told_to_use_bf16(tmp_path):
     script = """
 frozen = nn.Linear(4096, 4096, bias=False).cuda().bfloat16().requires_grad_(False)
 adapters = [nn.Sequential(nn.Linear(4096, 8), nn.Linear(8, 4096)).cuda() for _ in range(4)]
+table = nn.Embedding(9, 4096).cuda().bfloat16().requires_grad_(False)
 optimizer = torch.optim.AdamW(nn.ModuleList(adapters).parameters())
 for _ in range(100):
-    x = torch.ones(512, 4096, device="cuda", dtype=torch.bfloat16)
+    # As Transformers has it under checkpointing. Its casts are not those of a weight.
+    x = table(torch.ones(8, 512, device="cuda", dtype=torch.long)).requires_grad_()
     with torch.autocast("cuda", torch.bfloat16):
         for adapter in adapters:
-            x = frozen(x) + adapter(x)
+            x = frozen(x) + adapter(x.float())
     x.sum().backward()
     optimizer.step()
 """
     assert simulate(tmp_path, script).returncode == 0
-    result = ridgeline.whatif(tmp_path / "out", apply="bf16")
-    assert [fix.id for fix in result.declined] == ["bf16"]
+    whatif = [RIDGELINE, "whatif", tmp_path / "out", "--apply", "bf16", "--json"]
+    result = json.loads(subprocess.run(whatif, capture_output=True, check=True).stdout)
+    assert [fix["id"] for fix in result["declined"]] == ["bf16"]
+
+
+@pytest.mark.parametrize("is_reentrant", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_layer_that_is_recomputed_counts_once(tmp_path, is_reentrant):
+    script = f"""
+from torch.utils.checkpoint import checkpoint
+class Net(nn.ModuleList):
+    def forward(self, x):
+        for layer in self:
+            x = checkpoint(layer, x, use_reentrant={is_reentrant})
+        return x
+model = Net(nn.TransformerEncoderLayer(256, 4, 1024, 0, batch_first=True) for _ in range(8)).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(4):
+    model(torch.ones(64, 512, 256, device="cuda", requires_grad=True)).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+    simulate(tmp_path, script)
+    result = report(tmp_path)
+    assert {row["instances"] for row in result["modules"] if row["depth"] > 0} == {8}
+    check_consistency(tmp_path)
+
+    shapes_only = recording(tmp_path)  # so that no measurement corrects the estimate
+    shapes_only["steps"] = [[e for e in step if e[0] != "memory"] for step in shapes_only["steps"]]
+    for fact in ("peak_allocated_bytes", "resident_bytes"):
+        del shapes_only["ridgeline"][fact]
+    del shapes_only["whole_run"]
+    (tmp_path / "shapes/out").mkdir(parents=True)
+    (tmp_path / "shapes/out/trace.json").write_text(json.dumps(shapes_only))
+    estimate = report(tmp_path / "shapes")["memory"]
+    assert estimate["basis"] == "estimate"
+    assert estimate["peak_mib"] < 1.6 * result["memory"]["peak_mib"]  # 3.8 times if all were kept
+
+
+@pytest.mark.slow
+def test_the_weights_of_experts_do_not_follow_the_batch(tmp_path):
+    script = """
+from transformers import Qwen3MoeConfig, Qwen3MoeForCausalLM
+with torch.device("cuda"):
+    model = Qwen3MoeForCausalLM._from_config(Qwen3MoeConfig(num_hidden_layers=2), dtype="bfloat16")
+learning = [weight for name, weight in model.named_parameters() if "q_proj" in name]
+model.requires_grad_(False)
+optimizer = torch.optim.SGD([weight.requires_grad_() for weight in learning], 0.1)
+tokens = torch.ones(ROWS, 512, dtype=torch.long, device="cuda")
+for _ in range(4):
+    model.model(tokens).last_hidden_state.sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+    for rows in ("2", "8"):
+        (tmp_path / rows).mkdir()
+        simulate(tmp_path / rows, script.replace("ROWS", rows))
+    whatif = [RIDGELINE, "whatif", tmp_path / "2/out", "--batch-scale", "4", "--json"]
+    after = json.loads(subprocess.run(whatif, capture_output=True, check=True).stdout)["after"]
+    memory = report(tmp_path / "8")["memory"]
+    assert after["peak_mib"] == pytest.approx(memory["peak_mib"], rel=0.05)
+    assert memory["at_peak"]["weights_mib"] > 2 * 128 * 3 * 2048 * 768 * 2 / MIB

@@ -1,5 +1,7 @@
 #include "frontends/trace/op_context.h"
 
+#include <set>
+
 #include "base/text.h"
 #include "decode/timeline/inputs.h"
 #include "decode/timeline/lookup.h"
@@ -45,6 +47,32 @@ void note_upcast_logits(const Timeline& timeline, Program& program) {
   }
 }
 
+/// To checkpoint a model whose table is frozen, Transformers has the look-up's result require a
+/// gradient. Autograd stores that like a parameter's, but it is an activation's.
+void disown_gradients_of_inputs(Program& program) {
+  std::set<uint64_t> stored;
+  std::set<uint64_t> weights;
+  for (const Op& op : program.ops) {
+    if (op.stores_gradient && !op.work->writes.empty()) stored.insert(op.work->writes[0].shape);
+    if (op.table) weights.insert(op.table->shape);
+    for (const Operand& read : op.work->reads) {
+      if (read.is_weight) weights.insert(read.shape);
+    }
+  }
+  std::set<double> inputs;  // their elements
+  for (const Op& op : program.ops) {
+    if (op.table && !stored.contains(op.table->shape) && !op.work->writes.empty())
+      inputs.insert(op.work->writes[0].elements);
+  }
+  for (Op& op : program.ops) {
+    if (!op.stores_gradient || op.work->writes.empty()) continue;
+    const Operand& gradient = op.work->writes[0];
+    if (!inputs.contains(gradient.elements) || weights.contains(gradient.shape)) continue;
+    op.stores_gradient = false;
+    op.work = op.measured_work = std::make_shared<Work>();
+  }
+}
+
 /// Autograd's thread has no frames, and a whole block runs again inside the node of its last op.
 void place_recomputed(Program& program) {
   const std::vector<const Op*> originals = recomputed_originals(program);
@@ -68,6 +96,7 @@ void note_context(const Workload& workload, Program& program) {
         op.is(OpClass::kSoftmax) && event_around(timeline, op, "aten::_safe_softmax") != kNone;
   }
   if (has_frames(timeline) && program.recomputes()) place_recomputed(program);
+  disown_gradients_of_inputs(program);
   note_upcast_logits(timeline, program);
 }
 

@@ -54,7 +54,10 @@ const Module* Origins::module_of(uint32_t frame) const {
     const Module named = module_named(timeline_.name_of(frame).substr(kModuleFrame.size()), parent);
     Module& folded = modules_.try_emplace({named.path, named.type}, named).first->second;
     const uint32_t caller = user_frame_around(timeline_, frame);
-    if (folded.instances++ == 0 && caller != kNone) folded.caller = timeline_.name_of(caller);
+    // A layer that is recomputed is called from elsewhere, and is still the same one.
+    const bool is_new = instances_.emplace(&folded, timeline_.host[frame].name).second;
+    if (is_new && folded.instances++ == 0 && caller != kNone)
+      folded.caller = timeline_.name_of(caller);
     known = &folded;
   }
   return known;

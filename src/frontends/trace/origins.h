@@ -35,6 +35,7 @@ class Origins {
   const Timeline& timeline_;
   mutable std::map<std::pair<const Module*, StringId>, Origin> by_frame_;
   mutable std::map<std::pair<const Module*, StringId>, const Module*> module_by_frame_;
+  mutable std::set<std::pair<const Module*, StringId>> instances_;
   mutable std::map<std::pair<std::string, std::string>, Module> modules_;  // by path and type
   mutable std::unordered_map<uint32_t, uint32_t> forward_ops_;             // by sequence number
   mutable std::deque<Origin> kept_;
