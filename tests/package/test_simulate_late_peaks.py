@@ -136,8 +136,8 @@ evaluate([{LONG}])
     pytest.param(
         f"""
 length = {LONG} // 1000
-for step, _ in enumerate(torch.utils.data.DataLoader(batch(8, 100_000))):
-    if step == 60_000:
+for step, _ in enumerate(torch.utils.data.DataLoader(batch(8, 5000))):
+    if step == 3000:
         length *= 1000
     train(batch(length))
 """,
@@ -214,6 +214,35 @@ for step in range(500):
 os.system("echo uploaded")
 evaluate([8])
 """
+# In each of these, one long batch comes after seconds of even ones.
+SLOW_DATA = f"""
+lengths = [8] * 1000
+lengths[381] = {LONG}  # the last that a scan comes to
+def read(i):
+    time.sleep(0.008)
+    return batch(lengths[i])
+class Samples(torch.utils.data.Dataset):
+    def __len__(self): return 1000
+    def __getitem__(self, i): return read(i)[0]
+def pad(rows): return nn.utils.rnn.pad_sequence(rows, batch_first=True)
+"""
+SLOW_SAMPLES = f"""{SLOW_DATA}
+for tokens in torch.utils.data.DataLoader(Samples(), collate_fn=pad):
+    train(tokens)
+"""
+SLOW_STREAM = f"""{SLOW_DATA}
+for tokens in torch.utils.data.DataLoader(Stream(read(i).numel() for i in range(1000))):
+    train(tokens)
+"""
+SLOW_LOOP = f"""{SLOW_DATA}
+for step in range(1000):
+    train(read(step))
+"""
+BY_INDEX = f"""{SLOW_DATA}
+for (index,) in torch.utils.data.DataLoader(range(1000)):
+    train(read(index))
+"""
+BRIEFLY = ["--scan-seconds", "0.2"]
 
 
 @pytest.mark.parametrize(
@@ -221,7 +250,11 @@ evaluate([8])
     [
         pytest.param(OUT_OF_REACH, [], "did not reach job.py:", id="out of reach"),
         pytest.param(OUT_OF_REACH, ["--isolate", "none"], "isolated", id="bare", marks=slow),
-        pytest.param(UNEVEN_WITHOUT_END, [], "a longer one may come", id="endless", marks=slow),
+        pytest.param(UNEVEN_WITHOUT_END, BRIEFLY, "differ in size", id="endless", marks=slow),
+        pytest.param(SLOW_SAMPLES, BRIEFLY, "all with --scan-seconds", id="slow samples"),
+        pytest.param(SLOW_STREAM, BRIEFLY, "--even-batches", id="slow stream", marks=slow),
+        pytest.param(SLOW_LOOP, BRIEFLY, "all with --scan-seconds", id="slow loop", marks=slow),
+        pytest.param(SLOW_LOOP, ["--isolate", "none"], "first batches", id="no scan", marks=slow),
     ],
 )
 def test_a_peak_that_was_not_seen_is_unknown(tmp_path, loop, flags, reason):
@@ -229,6 +262,35 @@ def test_a_peak_that_was_not_seen_is_unknown(tmp_path, loop, flags, reason):
     assert (simulation["fits"], simulation["largest_batch"]) == (None, None)
     assert reason in simulation["unseen"] and simulation["unseen"] in text
     assert "cannot tell whether it fits" in text and "It fits" not in text
+
+
+@slow
+@pytest.mark.parametrize(
+    "loop",
+    [SLOW_SAMPLES, SLOW_STREAM, SLOW_LOOP, BY_INDEX],
+    ids=["samples", "stream", "loop", "by index"],
+)
+def test_a_long_batch_is_found_after_seconds_of_even_ones(tmp_path, loop):
+    simulation, peak_mib, _ = simulated(tmp_path, TRAINING + loop, "--quick")
+    assert simulation["fits"] is False and peak_mib == pytest.approx(LONG, rel=0.01)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("loader", "flags"),
+    [
+        ("Samples(), 4, shuffle=True", []),
+        ("Samples(), 50", []),
+        ("Samples(), 4, collate_fn=lambda rows: pad([row[:8] for row in rows])", []),
+        ("Samples(), collate_fn=pad", ["--even-batches"]),
+    ],
+    ids=["stacked", "one sample of each batch", "truncated", "by the user's word"],
+)
+def test_data_that_is_too_long_to_scan_fits_on_other_evidence(tmp_path, loader, flags):
+    data = SLOW_DATA.replace(str(LONG), "8")
+    loop = f"for tokens in torch.utils.data.DataLoader({loader}): train(tokens)"
+    script = TRAINING + data + loop
+    assert simulated(tmp_path, script, "--quick", "--scan-seconds", "4", *flags)[0]["fits"]
 
 
 @slow

@@ -23,7 +23,7 @@ constexpr std::chrono::seconds kMinProbeTime(120);
 
 // python/ridgeline/hooks/simulate/target.py reads these two.
 
-std::string describe_target(const Gpu& gpu, const Isolation& isolation) {
+std::string describe_target(const Gpu& gpu, const Isolation& isolation, ScanSettings scan) {
   JsonWriter json(0);
   json.object([&] {
     json.field("name", gpu.driver_name.empty() ? gpu.name : gpu.driver_name);
@@ -35,6 +35,8 @@ std::string describe_target(const Gpu& gpu, const Isolation& isolation) {
     json.field("memory_gb_s", std::lround(gpu.memory_gb_s));
     json.field("l2_bytes", std::llround(gpu.l2_mib * kBytesPerMib));
     json.field("is_isolated", isolation.is_in_force());
+    json.field("scan_s", scan.seconds);
+    json.field("has_even_batches", scan.has_even_batches);
   });
   return std::move(json).finish();
 }
@@ -101,7 +103,7 @@ SimulatedScript ScriptRunner::start(const MemoryProbe* probe) {
   std::vector<std::string> fixes = settings_.apply;
   if (probe != nullptr) append(fixes, probe->apply);
   Variables variables = install_hooks(scratch, fixes);
-  variables["RIDGELINE_SIMULATE"] = describe_target(gpu_, isolation_);
+  variables["RIDGELINE_SIMULATE"] = describe_target(gpu_, isolation_, scan_);
   variables["WANDB_MODE"] = "disabled";  // the job's losses are made up
   ChildOptions options{.isolation = &isolation_, .kept = {scratch.path()}};
   Clock::time_point deadline = Clock::time_point::max();

@@ -21,6 +21,12 @@ struct MemoryProbe {
   std::vector<std::string> apply;
 };
 
+/// How far a job's data is searched for its longest batch.
+struct ScanSettings {
+  double seconds = 30;            // for each loader or loop
+  bool has_even_batches = false;  // by the user's word
+};
+
 /// What the hooks left of one start of a script.
 struct SimulatedScript {
   Exit exit;
@@ -32,8 +38,9 @@ struct SimulatedScript {
 /// Starts a script under the hooks that fake its GPU, each time from the same files.
 class ScriptRunner {
  public:
-  ScriptRunner(const RunSettings& settings, const Gpu& gpu, const Isolation& isolation)
-      : settings_(settings), gpu_(gpu), isolation_(isolation) {}
+  ScriptRunner(const RunSettings& settings, ScanSettings scan, const Gpu& gpu,
+               const Isolation& isolation)
+      : settings_(settings), scan_(scan), gpu_(gpu), isolation_(isolation) {}
 
   SimulatedScript run();
   /// Out of sight, and for a few times as long as `run` took at most.
@@ -46,6 +53,7 @@ class ScriptRunner {
   SimulatedScript start(const MemoryProbe* probe);
 
   const RunSettings& settings_;
+  ScanSettings scan_;
   const Gpu& gpu_;
   const Isolation& isolation_;
   HeldSignals signals_;

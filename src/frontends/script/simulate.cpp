@@ -153,9 +153,10 @@ void check_simulable(const Gpu& gpu) {
                 gpu.name + "` on its recording.");
 }
 
-RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::string& folder,
-                   const Isolation& isolation, const SearchByProbes& search) {
-  ScriptRunner runner(settings, gpu, isolation);
+RunResult simulate(const RunSettings& settings, ScanSettings scan, const Gpu& gpu,
+                   const std::string& folder, const Isolation& isolation,
+                   const SearchByProbes& search) {
+  ScriptRunner runner(settings, scan, gpu, isolation);
   SimulatedScript script = runner.run();
   if (!script.run || script.log.empty()) return {script.exit};
 

@@ -17,7 +17,8 @@ void check_simulable(const Gpu& gpu);
 /// Runs a PyTorch job that believes it has this GPU, until its steps and its peak are known, and
 /// saves the recording that it would have left in `folder`, with what `search` finds if that is
 /// given. There is none if the job is refused, or fails at once.
-RunResult simulate(const RunSettings& settings, const Gpu& gpu, const std::string& folder,
-                   const Isolation& isolation, const SearchByProbes& search);
+RunResult simulate(const RunSettings& settings, ScanSettings scan, const Gpu& gpu,
+                   const std::string& folder, const Isolation& isolation,
+                   const SearchByProbes& search);
 
 }  // namespace ridgeline

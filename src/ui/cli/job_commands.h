@@ -5,6 +5,7 @@
 #include <string>
 
 #include "capture/record/run.h"
+#include "frontends/script/script_runner.h"
 #include "report/results/verification.h"
 #include "search/tune/tuning.h"
 
@@ -19,6 +20,7 @@ struct RunFlags {
   std::vector<std::string> simulate;  // GPUs
   std::vector<std::string> prices;
   bool quick = false;
+  ScanSettings scan;
 };
 
 struct TuneFlags {

@@ -61,6 +61,16 @@ inline void add_run(CLI::App& app, RunFlags& flags, int& exit_code) {
       .add_flag("--quick", flags.quick,
                 "Simulate once, with no search for the largest batch or for ways to fit")
       ->needs(simulate);
+  command
+      .add_option("--scan-seconds", flags.scan.seconds,
+                  "How long the data is searched for its longest batch (default: 30)")
+      ->check(CLI::Range(0.1, 1e6).description(""))
+      ->needs(simulate)
+      ->type_name("S");
+  command
+      .add_flag("--even-batches", flags.scan.has_even_batches,
+                "If the first batches are of one size, take it that no later one is longer")
+      ->needs(simulate);
   command.add_option("--output", settings.folder, "A new folder for the recordings")
       ->type_name("FOLDER");
   command

@@ -58,7 +58,8 @@ Exit simulate_and_report(const RunFlags& flags, const std::string& folder,
   std::vector<Report> reports;
   Exit exit;
   for (const std::string& name : flags.simulate) {
-    const RunResult result = simulate(flags.settings, find_gpu(name), folder, isolation, search);
+    const RunResult result =
+        simulate(flags.settings, flags.scan, find_gpu(name), folder, isolation, search);
     if (result.exit.signal != 0) return result.exit;
     if (result.recordings.empty()) {
       // A job that fails has said why.

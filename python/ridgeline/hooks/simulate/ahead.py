@@ -29,14 +29,14 @@ _USUAL_NAMES = {"model", "net"}
 class Site(NamedTuple):
     path: str
     lines: range
-    callees: set[str]
+    calls: set[str]  # as they are written
 
     def __str__(self) -> str:
         return f"{short_path(self.path)}:{self.lines[0]}"
 
 
-def _calls(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
-    return (part.func for node in nodes for part in ast.walk(node) if isinstance(part, ast.Call))
+def _calls(nodes: Iterable[ast.AST]) -> Iterator[ast.Call]:
+    return (part for node in nodes for part in ast.walk(node) if isinstance(part, ast.Call))
 
 
 def _name_of(callee: ast.expr) -> str:
@@ -102,13 +102,10 @@ class Ahead:
         return [site for site in self._sites if not self._has_run(site.path, site.lines)]
 
     def repeats_what_ran(self, site: Site) -> bool:
-        """It calls only functions of the user's in which a model has been seen to run."""
-        ran = {
-            function.name
-            for path, function in _functions()
-            if self._has_run(path, range(function.lineno, function.end_lineno + 1))
-        }
-        return site.callees <= ran
+        """Its calls are written just as others are, under which a model has been seen to run."""
+        calls = (node for node in ast.walk(tree_of(site.path)) if isinstance(node, ast.Call))
+        ran = (c for c in calls if self._has_run(site.path, range(c.lineno, c.lineno + 1)))
+        return site.calls <= set(map(ast.unparse, ran))
 
     def may_run_model(self, frame: FrameType) -> bool:
         return frame.f_code.co_name in self._runners
@@ -127,7 +124,7 @@ class Ahead:
         return name in self._runners or ast.unparse(callee) in self._runners
 
     def _add_functions(self) -> None:
-        others = [(function.name, list(_calls(function.body))) for _, function in _functions()]
+        others = [(f.name, [call.func for call in _calls(f.body)]) for _, f in _functions()]
         while found := {name for name, callees in others if any(map(self._is_runner, callees))}:
             self._runners |= found
             others = [(name, callees) for name, callees in others if name not in found]
@@ -147,10 +144,10 @@ class Ahead:
                 continue
             parts = ast.iter_child_nodes(statement)
             head = [part for part in parts if isinstance(part, (ast.expr, ast.withitem))]
-            callees = [callee for callee in _calls(head) if self._is_runner(callee)]
-            if names := {_name_of(c) for c in callees if not self._is_namesake(c, frame)}:
+            calls = [call for call in _calls(head) if self._is_runner(call.func)]
+            if texts := {ast.unparse(c) for c in calls if not self._is_namesake(c.func, frame)}:
                 last = max(getattr(part, "end_lineno", statement.lineno) for part in head)
-                yield Site(frame.f_code.co_filename, range(statement.lineno, last + 1), names)
+                yield Site(frame.f_code.co_filename, range(statement.lineno, last + 1), texts)
             for name in ("body", "orelse", "finalbody"):
                 if not isinstance(statement, ast.If) or self._may_take(statement, name, frame):
                     yield from self._sites_in(getattr(statement, name, []), frame)

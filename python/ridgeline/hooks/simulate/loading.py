@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import itertools
 import operator
 import os
 import statistics
@@ -11,17 +12,20 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from torch.utils.data import DataLoader, get_worker_info
+import torch
+from torch.utils.data import DataLoader, default_collate, default_convert, get_worker_info
 from torch.utils.data._utils import fetch
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ..core.patches import Function, lasting
+from .bounds.reading import bounds_samples
 from .clock import own_ns
 from .device import device
 from .log import log
 from .longest import longest_batch
-from .scan import Scan, size_of
-from .storages import tensors_in
+from .samples import holds_data, leaves_of, size_of
+from .scan import Scan
+from .storages import mapped, tensors_in
 from .target import probe
 
 _batches: Counter[tuple[str, int]] = Counter()  # drawn in the steps, by timings' file and workers
@@ -39,6 +43,8 @@ class Feed:
         self.last_batch: int | None = None  # at which its epochs are cut short
         self.scan: Scan | None = None  # of its samples, or else of its batches
         self.input_sizes: dict[Any, set[int]] = defaultdict(set)  # by the lines that call a model
+        self.holds_data = True  # and not only the indices or paths by which the loop fetches it
+        self._first_sizes: list[int] = []  # of the tensors that hold its first batch's data
         self._longest: list[int] | None = None
         self._longest_batch: Any = None
         self._searches_batches = False
@@ -74,6 +80,13 @@ class Feed:
     def inputs_vary(self) -> bool:
         return any(len(sizes) > 1 for sizes in self.input_sizes.values())
 
+    @property
+    def reaches_model(self) -> bool:
+        """A model has been given one of its tensors whole, or several views of one."""
+        given = (size for sizes in self.input_sizes.values() for size in sizes if size)
+        pairs = itertools.product(given, self._first_sizes)
+        return any(size == own or (self.holds_data and size % own == 0) for size, own in pairs)
+
     def give_longest(self, batches: int, most: float | None = None, *, vary: bool = False) -> bool:
         """False if it has none. The run takes `most` batches, which may be known to `vary`."""
         if self.scan is None and not self._has_searched_samples(vary=vary):
@@ -90,6 +103,8 @@ class Feed:
         if self.last_batch is not None and self.drawn >= self.last_batch:
             raise StopIteration
         batch = copy.copy(self._usual_batch) if self._is_used_up else next_batch()
+        if self.batches == 0:
+            self._note_first(batch)
         if self._searches_batches:
             self._search_batches(batch, next_batch)
         if self.longest_due:
@@ -100,12 +115,21 @@ class Feed:
         self.batches += 1
         return batch
 
+    def _note_first(self, batch: Any) -> None:
+        self.holds_data = holds_data(batch, is_batch=self.loader.batch_sampler is not None)
+        tensors = (leaf for leaf in leaves_of(batch) if isinstance(leaf, torch.Tensor))
+        self._first_sizes = [t.numel() for t in tensors if t.numel() and t.dim() > self.holds_data]
+
     def _has_searched_samples(self, *, vary: bool) -> bool:
         """False if that is no way to its longest batch."""
         if self.loader.batch_sampler is None or self.loader._dataset_kind != 0:
             return False
         # A dataset may be usable only in its workers, or only by its sampler's own keys.
         with device.off(), contextlib.suppress(Exception):
+            if self.loader.collate_fn is not default_collate and not holds_data(
+                self.loader.dataset[0]
+            ):
+                return False  # the data is fetched as the batch is made
             self.scan = Scan(len(self.loader.dataset))
             self._longest = longest_batch(self.loader, self.scan)
             return self._longest is not None or not vary
@@ -115,6 +139,7 @@ class Feed:
         scan, largest, self._searches_batches = self.scan, -1, False
         assert scan is not None
         self._usual_batch = copy.copy(batch)
+        scan.is_bounded = self._has_bounded_stream(batch)
         scan.start_clock()
         try:
             while True:
@@ -127,6 +152,14 @@ class Feed:
         except StopIteration:
             scan.is_whole = self._is_used_up = True
             self._found_length = self.drawn + scan.count
+
+    def _has_bounded_stream(self, batch: Any) -> bool:
+        loader = self.loader
+        if loader._dataset_kind == 0 or loader.collate_fn not in (default_collate, default_convert):
+            return False
+        is_stacked = loader.collate_fn is default_collate
+        sample = mapped(batch, lambda stack: stack[0]) if is_stacked else batch
+        return bounds_samples(loader.dataset, sample)
 
     def _fetch_longest(self) -> Any:
         if self._longest is None:

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from torch.utils.data import DistributedSampler, RandomSampler, SubsetRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
-from .scan import Scan, size_of
+from .bounds.collating import Outcome, of_longer_sample
+from .bounds.reading import bounds_samples
+from .samples import size_of
+from .scan import Scan
 
 _ARROW_ROWS = 4096
-_SHUFFLING = (RandomSampler, SubsetRandomSampler, DistributedSampler)
+_SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler, DistributedSampler)
 
 
 def _arrow_sizes(dataset: Any) -> dict[int, int]:
@@ -37,33 +47,78 @@ def _indices(count: int) -> Iterator[int]:
     return (i * stride % count for i in range(count))
 
 
-def _sizes(dataset: Any, scan: Scan) -> dict[int, int]:
-    sizes = _arrow_sizes(dataset)
-    for size in sizes.values():
-        scan.add(size)
-    for index in () if sizes else _indices(len(dataset)):
-        sizes[index] = size_of(dataset[index])
-        scan.add(sizes[index])
-        if not scan.goes_on():
-            break
-    scan.is_whole = len(sizes) == len(dataset)
-    return sizes
+def _batch_sampler(loader: Any) -> Any:
+    """Accelerate's gives one rank's share of another's batches."""
+    return getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)
+
+
+def _mixes_samples(batch_sampler: Any) -> bool:
+    """So that any sample may meet any other in a batch."""
+    sampler = getattr(batch_sampler, "sampler", None)
+    is_shuffled = isinstance(sampler, _SHUFFLING) and getattr(sampler, "shuffle", True)
+    return type(batch_sampler) is BatchSampler and is_shuffled and batch_sampler.batch_size > 1
+
+
+class _Search:
+    def __init__(self, loader: Any, scan: Scan) -> None:
+        self._loader, self._scan = loader, scan
+        self.sizes: dict[int, int] = {}
+        self._longest: tuple[int, Any] = -1, None  # its size, and the sample
+        self._judged_size = -1
+
+    def run(self) -> None:
+        dataset, scan = self._loader.dataset, self._scan
+        self.sizes = _arrow_sizes(dataset)
+        for size in self.sizes.values():
+            scan.add(size)
+        indices = iter(()) if self.sizes else _indices(len(dataset))
+        while (index := next(indices, None)) is not None:
+            self._measure(index)
+            if scan.has_had_first_look and self._longest[0] > self._judged_size:
+                indices = self._still_needed(indices)
+            if not scan.goes_on():
+                return
+        scan.is_whole = True
+
+    def _measure(self, index: int) -> None:
+        sample = self._loader.dataset[index]
+        size = self.sizes[index] = size_of(sample)
+        self._scan.add(size)
+        if size > self._longest[0]:
+            self._longest = size, sample
+
+    def _still_needed(self, indices: Iterator[int]) -> Iterator[int]:
+        """Given the longest sample so far."""
+        loader, scan, sampler = self._loader, self._scan, _batch_sampler(self._loader)
+        self._judged_size, sample = self._longest
+        outcome = of_longer_sample(loader.collate_fn, sample)
+        is_stacked = outcome == Outcome.FAILS and scan.is_even
+        scan.is_bounded = (
+            outcome == Outcome.STAYS
+            or (is_stacked and _mixes_samples(sampler))
+            or bounds_samples(loader.dataset, sample)
+        )
+        if scan.is_bounded or not is_stacked:
+            return indices
+        # One sample stands for its batch.
+        scan.most = scan.count + (batches := operator.length_hint(sampler, len(loader.dataset)))
+        return (batch[0] for batch in itertools.islice(sampler, batches))
 
 
 def longest_batch(loader: Any, scan: Scan) -> list[int] | None:
     """Its samples' indices. None if they are all of one size."""
-    sizes = _sizes(loader.dataset, scan)
-    if len(set(sizes.values())) < 2:
+    search, sampler = _Search(loader, scan), _batch_sampler(loader)
+    search.run()
+    sizes, least = search.sizes, min(search.sizes.values())
+    if not scan.varies and type(sampler) is BatchSampler:
         return None
 
     def size(index: int) -> int:
-        return sizes.get(index, 0)
+        return sizes.get(index, least)
 
     def cost(batch: list[int]) -> tuple[int, int]:  # padded, and then packed
         return len(batch) * max(map(size, batch)), sum(map(size, batch))
 
-    # Accelerate's sampler gives one rank's share of another's batches.
-    sampler = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)
     batches = [list(batch) for batch in itertools.islice(sampler, len(loader.dataset))]
     if not isinstance(getattr(sampler, "sampler", None), _SHUFFLING):
         return max(batches, key=cost)

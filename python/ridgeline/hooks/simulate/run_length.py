@@ -174,7 +174,7 @@ def loops() -> list[Loop]:
     return found
 
 
-def _running_loop(place: tuple[str, int]) -> Iterator[tuple[Any, FrameType]]:
+def running_loop(place: tuple[str, int]) -> Iterator[tuple[Any, FrameType]]:
     path, line = place
     for frame in running_frames():
         if frame.f_code.co_filename == path:
@@ -184,7 +184,7 @@ def _running_loop(place: tuple[str, int]) -> Iterator[tuple[Any, FrameType]]:
 
 def turns_at(place: tuple[str, int]) -> int | None:
     """Of the running loop that begins there."""
-    return next((_turns(loop, frame) for loop, frame in _running_loop(place)), None)
+    return next((_turns(loop, frame) for loop, frame in running_loop(place)), None)
 
 
 @functools.cache
@@ -207,7 +207,7 @@ def is_midway(place: tuple[str, int]) -> bool:
 
     A sampler that doubles its input before it calls a model, and halves it after, is such a one.
     """
-    return any(_is_midway(loop, frame.f_lineno) for loop, frame in _running_loop(place))
+    return any(_is_midway(loop, frame.f_lineno) for loop, frame in running_loop(place))
 
 
 def turns_of(running: list[Loop]) -> int | None:

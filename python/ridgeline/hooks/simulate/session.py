@@ -39,7 +39,7 @@ from .clock import own_ns
 from .device import device, handlers
 from .log import Entry, log
 from .shortcuts import Plan
-from .target import probe
+from .target import probe, target
 from .whole_run import WholeRun
 
 # Several steps show how batches vary, and what happens only now and then.
@@ -49,7 +49,8 @@ ENOUGH_LAUNCHES = 30_000
 ENOUGH_NS = 4e9
 MAX_LAUNCHES = 100_000  # past these even one step is enough
 MAX_LAUNCHES_WITH_NO_STEP = 1_000_000
-MAX_SKIPPING_S = 60
+MAX_SKIPPING_S = 45
+_SCANS = 3  # that it has time for besides: of the steps, the validation and the test
 
 _SIMULATED = (
     "Nothing ran on a GPU: every time is modelled, but for data loading and the job's own work, "
@@ -149,7 +150,7 @@ class Session:
 
     def _limit_skipping(self) -> None:
         """What a job does after its training may take any time, or wait for its user."""
-        self._timer = threading.Timer(MAX_SKIPPING_S, self._finish)
+        self._timer = threading.Timer(MAX_SKIPPING_S + _SCANS * target.scan_s, self._finish)
         self._timer.daemon = True
         self._timer.start()
 

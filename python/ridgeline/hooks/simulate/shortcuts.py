@@ -14,6 +14,7 @@ from ..core.patches import APPLIES, Function, Patches
 from ..observe.frames import owner_of
 from . import handles, run_length
 from .ahead import Ahead, Line
+from .bounds.reading import LoopReading
 from .branches import Branches
 from .conditions import Conditions
 from .peaks import Peaks
@@ -23,6 +24,7 @@ from .steering import Steering
 from .unseen import Unseen
 
 Plan = Generator[None, None, None]
+Shapes = dict[Line, list[tuple[int, ...]]]  # of a model's inputs, by the line that calls it
 
 _DECODED_TOKENS = 3  # of each long prompt, to show how its cache grows
 _MAX_LOOPS_LEFT = 8
@@ -54,8 +56,8 @@ def _holding_gradients() -> Iterator[None]:
 
 
 class Shortcuts:
-    def __init__(self, peaks: Peaks, unseen: Unseen, lines_run: set[Line]) -> None:
-        """Call as a step ends. The job goes its own way until `take_hold`."""
+    def __init__(self, peaks: Peaks, unseen: Unseen, lines_run: set[Line], calls: Shapes) -> None:
+        """Call as a step ends, with its `calls`. The job goes its own way until `take_hold`."""
         self._peaks, self._unseen, self._loops = peaks, unseen, own_loops()
         places = [loop.place for loop in self._loops]
         conditions = Conditions({n: v for loop in self._loops for n, v in loop.limits.items()})
@@ -64,10 +66,17 @@ class Shortcuts:
         self.steering = Steering(places, self._branches, unseen, peaks.end_loops)
         self._has_ended_epoch = False
         self.can_skim = bool(places) and places[0] in handles.loops
+        self.has_loops = bool(places)
+        self._reading = reading = LoopReading(places[-1]) if places else None
+        # No step's inputs can be larger than those of the first ones, but for a DataLoader's.
+        self.is_bounded = bool(
+            reading and calls and all(map(reading.bounds, calls, calls.values()))
+        )
 
-    def has_more_data(self) -> bool:
-        """Than the innermost loop goes through."""
-        return len(self._data_loops()) > 1
+    def has_more_data(self, loader: Any) -> bool:
+        """Than the innermost loop gets from this DataLoader."""
+        is_repeated = self._reading is not None and loader in self._reading.loaders
+        return self.has_loops and len(self._data_loops()) > 1 and not is_repeated
 
     def take_hold(self) -> None:
         handles.hold(self.steering)
@@ -93,17 +102,19 @@ class Shortcuts:
                     skimmed, most = [around[0], *skimmed], most and most * passes
                 after.enter_context(_holding_gradients())
                 yield
-            scan = self.steering.skim(skimmed, most, after.close)
+            scan = Scan(most, is_bounded=self.is_bounded)
+            self.steering.skim(skimmed, scan, after.close)
             after.callback(self._account_for_steps, scan)
             while self.steering.is_skimming:
                 yield
-        self._has_ended_epoch = not scan.is_given_up
+        self._has_ended_epoch = not scan.is_cut_short
 
     def skim_prompts(self, project: Callable[[], None], then: Callable[[], None]) -> Plan:
         """Call within `generate`, whose steps are tokens."""
         loops = self._data_loops()
         steering, turns = self.steering, self._peaks.steps.turns
-        steering.skim([loop.place for loop in loops], run_length.turns_of(loops), then)
+        scan = Scan(run_length.turns_of(loops), is_bounded=self.is_bounded)
+        steering.skim([loop.place for loop in loops], scan, then)
         steering.end_turn()
         while steering.is_skimming:
             yield

@@ -13,9 +13,11 @@ from typing import Any
 
 from . import loading, notes, places, run_length
 from .ahead import Line
+from .bounds.reading import LoopReading
 from .branches import Branches
 from .log import log
-from .scan import Scan, size_of
+from .samples import leaves_of, shape_of, size_of
+from .scan import Scan
 from .storages import tensors_in
 from .unseen import Unseen
 
@@ -40,8 +42,8 @@ class _Run:
 
 
 class Skim:
-    def __init__(self, turns: float | None) -> None:
-        self.scan = Scan(turns)
+    def __init__(self, scan: Scan) -> None:
+        self.scan = scan
         self._largest: list[int] = []
 
     def is_largest(self, elements: int, loop_turns: list[int], inputs: list[Any]) -> bool:
@@ -82,11 +84,10 @@ class Steering:
     def is_skimming(self) -> bool:
         return self._skim is not None
 
-    def skim(self, loops: list[Line], turns: float | None, then: Callable[[], None]) -> Scan:
+    def skim(self, loops: list[Line], scan: Scan, then: Callable[[], None]) -> None:
         """The first of the loops takes the batches, and the data has ended when the last does."""
-        self._skim, self._skimmed, self._on_skimmed = Skim(turns), loops, then
-        self._unseen.scans.append(self._skim.scan)
-        return self._skim.scan
+        self._skim, self._skimmed, self._on_skimmed = Skim(scan), loops, then
+        self._unseen.add_scan_of_steps(scan)
 
     def end_turn(self) -> None:
         """Of the loop that is skimmed, at the call of a model that is about to be made."""
@@ -124,7 +125,9 @@ class Steering:
         if run.batches != loading.batches:
             return  # its DataLoader is steered instead
         if run.skim is None:
-            run.skim = Skim(run_length.turns_at(loop))
+            shapes = [shape_of(leaf) for leaf in leaves_of(inputs)]
+            is_bounded = LoopReading(loop).bounds(places.own_lines()[0], shapes)
+            run.skim = Skim(Scan(run_length.turns_at(loop), is_bounded=is_bounded))
             self._unseen.scans.append(run.skim.scan)
         is_largest = run.skim.is_largest(elements, [], inputs)
         if run.turns <= EVALUATED_BATCHES or log.launches < run.first_launch + _EVALUATED_LAUNCHES:
@@ -180,7 +183,7 @@ class Steering:
         if loop == self._leaving:
             self._leaving = None
         if run is not None and run.skim is not None:
-            run.skim.scan.is_whole |= not run.skim.scan.is_given_up
+            run.skim.scan.is_whole |= not run.skim.scan.is_cut_short
             self._on_evaluated(run.skipped)
         if self._skim is None or sys.exc_info()[1] is not None:
             return

@@ -20,6 +20,8 @@ class Target(NamedTuple):
     memory_gb_s: int
     l2_bytes: int
     is_isolated: bool
+    scan_s: float  # for each search for the longest batch
+    has_even_batches: bool  # by the user's word
 
 
 class Probe(NamedTuple):

@@ -2,22 +2,44 @@
 
 from __future__ import annotations
 
+import math
+
 from . import loading, notes
 from .ahead import Ahead
 from .scan import Scan
 from .target import target
 
 _PAD = (
-    "To get an answer, pad each batch to the greatest length, or simulate on a small part of the "
-    "data that holds the longest samples."
+    "pad each batch to the greatest length, or simulate on a small part of the data that holds "
+    "the longest samples"
 )
-_ISOLATE = "To get an answer, simulate it with its files isolated."
+_ISOLATE = "simulate it with its files isolated"
+_VOUCH = "give --even-batches if you know that none is longer"
+_ASSUMED = "As --even-batches says, no batch is taken to be longer than those that were seen."
+_MARGIN = 1.5  # on the time that a scan would need
+
+
+def _describe(scan: Scan, *, differs: bool) -> str:
+    count = f"{scan.count:,}" + (f" of {scan.most:,.0f}" if scan.most else "")
+    seen = (
+        f"Its inputs differ in size, and only {count} could be measured, so"
+        if differs
+        else f"Only {count} of its inputs could be measured. The model got one size, but"
+    )
+    remedies = [_PAD if differs else _VOUCH]
+    if scan.seconds_needed:
+        seconds = math.ceil(_MARGIN * scan.seconds_needed / 10) * 10
+        remedies.insert(0, f"measure them all with --scan-seconds {seconds}")
+    elif scan.is_cut_short:
+        remedies.insert(0, "raise --scan-seconds until the data ends")
+    return f"{seen} a longer one may come later. To get an answer, {', or '.join(remedies)}."
 
 
 class Unseen:
     def __init__(self) -> None:
         self.ahead: Ahead | None = None
         self.scans: list[Scan] = []  # of the models' inputs, in loops that were skimmed
+        self.awaits_scan = False  # of the steps' inputs, which nothing else has bounded
         self.steps_vary = False  # and no search for the longest has shown why
         self.awaits_evaluation = self.has_evaluated = False  # a trainer's
         self.has_ended = self.has_caught_error = False
@@ -30,40 +52,55 @@ class Unseen:
         """Why the peak is unknown, and how to get it. Empty if it has been seen."""
         return self._batches() or self._lines()
 
-    def note_assumption(self) -> None:
-        if counts := [scan.count for scan in self.scans if scan.is_even and scan.is_given_up]:
-            seen = f"The {counts[0]:,} inputs that were measured in one loop were of one size"
-            notes.note("even-batches", f"{seen}, and the rest are assumed to be.")
+    def add_scan_of_steps(self, scan: Scan) -> None:
+        self.scans.append(scan)
+        self.awaits_scan = False
 
-    def _input_scans(self) -> list[Scan]:
-        """Samples may differ in what the model is not given, or be brought to one size."""
-        feeds = loading.feeds.values()
-        return [feed.scan for feed in feeds if feed.scan and feed.inputs_vary] + self.scans
+    def note_exit(self) -> None:
+        """The job has ended itself, and with that any loop that was still being skimmed."""
+        self.has_ended = True
+        for scan in self.scans:
+            scan.is_whole |= not scan.is_cut_short and not self.has_caught_error
+
+    def note_assumption(self) -> None:
+        if target.has_even_batches and (self.awaits_scan or self._open_scans()):
+            notes.note("even-batches", _ASSUMED)
+
+    def _open_scans(self) -> list[tuple[Scan, bool]]:
+        """Those that may have missed the longest, each with whether the model's inputs differed."""
+        feeds = [feed for feed in loading.feeds.values() if feed.batches]
+        scans = [(f.scan, f.inputs_vary) for f in feeds if f.scan and f.scan.count]
+        scans += [(scan, True) for scan in self.scans]
+        return [(s, varied and not s.is_even) for s, varied in scans if not s.has_seen_longest]
 
     def _batches(self) -> str:
-        for scan in self._input_scans():
-            if not scan.is_even and not scan.is_whole:
-                return (
-                    f"Its inputs differ in size, and only {scan.count:,} could be measured, so a "
-                    f"longer one may come later. {_PAD}"
-                )
-        if not self.steps_vary:
+        for scan, differs in self._open_scans():
+            if differs or not target.has_even_batches:
+                return _describe(scan, differs=differs)
+        if self.steps_vary:
+            return (
+                "Its batches differ in size, and only the first ones could be seen, so a longer "
+                f"one may come later. To get an answer, {_PAD if target.is_isolated else _ISOLATE}."
+            )
+        if not self.awaits_scan or target.has_even_batches:
             return ""
+        remedy = "feed it from a DataLoader" if target.is_isolated else _ISOLATE
         return (
-            "Its batches differ in size, and only the first ones could be seen, so a longer one "
-            f"may come later. {_PAD if target.is_isolated else _ISOLATE}"
+            "Only its first batches could be seen. They were of one size, but a longer one may "
+            f"come later. To get an answer, {remedy}, or {_VOUCH}."
         )
 
     def _lines(self) -> str:
         if self.ahead is None or (self.has_ended and not self.has_caught_error):
             return ""
         sites = self.ahead.unreached()
-        if all(scan.is_even for scan in self._input_scans()):
+        if all(scan.is_even for scan in self.scans):
             sites = [site for site in sites if not self.ahead.repeats_what_ran(site)]
         if not sites and (self.has_evaluated or not self.awaits_evaluation):
             return ""
         missed = f"{sites[0]}, which may run a model" if sites else "its trainer's evaluation"
-        remedy = "To get an answer, have the script get there within its first steps."
+        remedy = "have the script get there within its first steps"
         return (
-            f"The simulation did not reach {missed}. {remedy if target.is_isolated else _ISOLATE}"
+            f"The simulation did not reach {missed}. "
+            f"To get an answer, {remedy if target.is_isolated else _ISOLATE}."
         )

@@ -28,7 +28,9 @@ from .inputs import Inputs, elements_of, weights_of
 from .loading import Feed
 from .log import log
 from .peaks import Peaks
-from .shortcuts import Plan, Shortcuts
+from .samples import leaves_of, shape_of
+from .scan import Scan
+from .shortcuts import Plan, Shapes, Shortcuts
 from .steering import EVALUATED_BATCHES, Steering
 from .target import probe, target
 from .unseen import Unseen
@@ -48,7 +50,8 @@ class WholeRun:
         self._phase = "step"  # that a model's call belongs to, unless it evaluates
         self._weights: dict[int, dict[int, tuple[int, bool]]] = {}  # by model
         self._feed: Feed | None = None
-        self._first_batches = 0  # that the feed had given by the first step
+        self._first_batches: dict[Feed, int] = {}  # that each had given by the first step
+        self._other_feeds: list[Feed] = []  # that each step draws from too
         self._batches_in_step = 1
         self._fed_samples = 0  # by the last step
         self._backward_lines: Counter[tuple[str, Any]] = Counter()  # each with its loops
@@ -59,6 +62,7 @@ class WholeRun:
         self._is_sharded = self._trains = self._is_in_model = False
         self._lines_run: set[Line] = set()  # under which a model has, since the first step
         self._step_calls: Counter[tuple[Line, ...]] = Counter()  # by the lines that make them
+        self._shapes: Shapes = {}  # of those calls' latest inputs
         self._unseen = Unseen()
         self._steering: Steering | None = None
         loading.on_start, loading.on_end = self._start_epoch, self._end_epoch
@@ -122,7 +126,7 @@ class WholeRun:
         self.steps += 1
         if self.steps == 1:
             self._feed = loading.latest
-            self._first_batches = self._feed.batches if self._feed else 0
+            self._first_batches = {feed: feed.batches for feed in loading.feeds.values()}
         fed_samples = self._feed.given_samples if self._feed else 0
         self._inputs.end_step(fed_samples - self._fed_samples)
         self._fed_samples = fed_samples
@@ -132,7 +136,9 @@ class WholeRun:
 
     def describe_steps(self) -> dict[str, Any]:
         """Call as the last step that is timed ends."""
-        batches = self._feed.batches - self._first_batches if self._feed else 0
+        drawn = {feed: feed.batches - first for feed, first in self._first_batches.items()}
+        batches = drawn.pop(self._feed, 0) if self._feed else 0
+        self._other_feeds = [feed for feed, count in drawn.items() if count >= self.steps - 1]
         self._feed, self._timed_steps = self._feed if batches else None, self.steps - 1
         self._batches_in_step = max(1, round(batches / max(1, self.steps - 1)))
         self._facts = self._inputs.as_json(self.steps - 1, self._feed)
@@ -145,19 +151,29 @@ class WholeRun:
         """It is resumed as each step ends, and returns when the job may be ended."""
         generates = run_length.tokens_left() is not None and not self._trains
         trainer, unseen = run_length.trainer(), self._unseen
-        shortcuts = Shortcuts(self._peaks, unseen, self._lines_run)
+        usual = {lines[0] for lines in self._step_calls if lines and self._is_of_steps(lines)}
+        calls = {line: self._shapes[line] for line in usual}
+        shortcuts = Shortcuts(self._peaks, unseen, self._lines_run, calls)
         unseen.awaits_evaluation = trainer is not None and trainer.evaluates
         if generates:
             self._project_answer()
             skims = shortcuts.can_skim
+            has_prompts = shortcuts.has_loops and loading.latest is None
+            unseen.awaits_scan = has_prompts and not shortcuts.is_bounded
             unseen.steps_vary = not (skims and target.is_isolated) and self._has_longer_prompts()
         else:
             # An epoch's last batch may be short.
             unseen.steps_vary = len({turn.input_elements for turn in self._peaks.steps.turns}) > 2
+            unseen.awaits_scan = True
             yield from self._follow_growth()
             self.save()
             yield from self._take_longest_batch()
-            skims = shortcuts.can_skim and trainer is None and self._needs_skimming(shortcuts)
+            can_skim = shortcuts.can_skim and trainer is None
+            skims = can_skim and self._needs_skimming(shortcuts)
+            is_fed = self._feed is not None and not skims
+            unseen.awaits_scan = not is_fed and not shortcuts.is_bounded
+            if unseen.awaits_scan and not skims and target.is_isolated:
+                yield from self._run_on()
         self.save()
         # With no isolation it would save made-up weights for real.
         if not target.is_isolated or not (self._trains or skims or shortcuts.ahead.unreached()):
@@ -178,7 +194,7 @@ class WholeRun:
 
     def note_exit(self) -> None:
         """Of a job that was steered to its end."""
-        self._unseen.has_ended = True
+        self._unseen.note_exit()
 
     def note_end(self) -> None:
         """Of a job that has run to its end, with no part left out."""
@@ -223,10 +239,15 @@ class WholeRun:
             loading.latest.input_sizes[lines].add(elements)
         if not self._steering:
             self._step_calls[lines] += self.steps > 0
-        elif 2 * self._step_calls[lines] >= self._timed_steps:
+            if lines:
+                self._shapes[lines[0]] = [shape_of(leaf) for leaf in leaves_of(inputs)]
+        elif self._is_of_steps(lines):
             self._steering.before_step_call(elements, inputs)
         elif evaluates or not self._trains:
             self._steering.before_evaluating_call(elements, inputs)
+
+    def _is_of_steps(self, lines: tuple[Line, ...]) -> bool:
+        return 2 * self._step_calls[lines] >= self._timed_steps
 
     def _most_batches(self) -> float | None:
         """That the run may yet take."""
@@ -278,17 +299,29 @@ class WholeRun:
     def _take_longest_batch(self) -> Plan:
         # Under accumulation the second microbatch needs more, since the gradients are there.
         batches, feed = min(2, self._batches_in_step), self._feed
-        if feed and feed.give_longest(batches, self._most_batches(), vary=self._may_vary()):
+        most, vary = self._most_batches(), self._may_vary()
+        others = [other.give_longest(batches, most) for other in self._other_feeds]
+        if feed and (feed.give_longest(batches, most, vary=vary) or any(others)):
             self._phase = "longest-batch"
             yield
             yield  # a trainer draws a batch ahead
             self._phase = "step"
-            self._unseen.steps_vary &= not feed.varies
+            self._unseen.steps_vary &= not any(f.varies for f in (feed, *self._other_feeds))
 
     def _needs_skimming(self, shortcuts: Shortcuts) -> bool:
-        if self._feed is None:
+        if (feed := self._feed) is None or shortcuts.has_more_data(feed.loader):
             return True
-        return shortcuts.has_more_data() if self._feed.varies else self._may_vary()
+        if feed.varies and feed.holds_data:
+            return False
+        return self._may_vary() or not (feed.reaches_model or shortcuts.is_bounded)
+
+    def _run_on(self) -> Plan:
+        """A library's loop has no handles, so only its steps themselves can show their sizes."""
+        self._unseen.add_scan_of_steps(scan := Scan(self._steps_left()))
+        scan.add(self._inputs.elements)
+        while scan.goes_on():
+            yield
+            scan.add(self._inputs.elements)
 
     @staticmethod
     def _has_longer_prompts() -> bool:
