@@ -214,6 +214,14 @@ for step in range(500):
 os.system("echo uploaded")
 evaluate([8])
 """
+UPLOADS_SOON = f"""
+import http.client, socket
+server = socket.create_server(("127.0.0.1", 0))
+for step in range(500):
+    train(batch({LONG} if step == 400 else 8))
+    if step == 9:
+        http.client.HTTPConnection(*server.getsockname()).request("POST", "/", b"loss")
+"""
 # In each of these, one long batch comes after seconds of even ones.
 SLOW_DATA = f"""
 lengths = [8] * 1000
@@ -251,6 +259,7 @@ BRIEFLY = ["--scan-seconds", "0.2"]
         pytest.param(OUT_OF_REACH, [], "did not reach job.py:", id="out of reach"),
         pytest.param(OUT_OF_REACH, ["--isolate", "none"], "isolated", id="bare", marks=slow),
         pytest.param(UNEVEN_WITHOUT_END, BRIEFLY, "differ in size", id="endless", marks=slow),
+        pytest.param(UPLOADS_SOON, [], "ended before", id="ended early", marks=slow),
         pytest.param(SLOW_SAMPLES, BRIEFLY, "all with --scan-seconds", id="slow samples"),
         pytest.param(SLOW_STREAM, BRIEFLY, "--even-batches", id="slow stream", marks=slow),
         pytest.param(SLOW_LOOP, BRIEFLY, "all with --scan-seconds", id="slow loop", marks=slow),

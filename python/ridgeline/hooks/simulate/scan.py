@@ -26,7 +26,7 @@ class Scan:
 
     @property
     def has_seen_longest(self) -> bool:
-        return self.is_whole or self.is_bounded or (self.most or 0) == self.count
+        return self.is_whole or self.is_bounded or self.most == self.count
 
     @property
     def has_had_first_look(self) -> bool:

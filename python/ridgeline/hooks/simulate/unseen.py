@@ -16,6 +16,10 @@ _PAD = (
 _ISOLATE = "simulate it with its files isolated"
 _VOUCH = "give --even-batches if you know that none is longer"
 _ASSUMED = "As --even-batches says, no batch is taken to be longer than those that were seen."
+_ENDED_EARLY = (
+    "The job ended before its longest batch or its evaluation could be seen. To get an answer, "
+    "remove what ended it, which a note names."
+)
 _MARGIN = 1.5  # on the time that a scan would need
 
 
@@ -39,6 +43,7 @@ class Unseen:
     def __init__(self) -> None:
         self.ahead: Ahead | None = None
         self.scans: list[Scan] = []  # of the models' inputs, in loops that were skimmed
+        self.has_sought_longest = False  # as a job that fails, or is ended early, may not have
         self.awaits_scan = False  # of the steps' inputs, which nothing else has bounded
         self.steps_vary = False  # and no search for the longest has shown why
         self.awaits_evaluation = self.has_evaluated = False  # a trainer's
@@ -74,6 +79,8 @@ class Unseen:
         return [(s, varied and not s.is_even) for s, varied in scans if not s.has_seen_longest]
 
     def _batches(self) -> str:
+        if not self.has_sought_longest:
+            return _ENDED_EARLY
         for scan, differs in self._open_scans():
             if differs or not target.has_even_batches:
                 return _describe(scan, differs=differs)

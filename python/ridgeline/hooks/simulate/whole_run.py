@@ -160,11 +160,11 @@ class WholeRun:
             skims = shortcuts.can_skim
             has_prompts = shortcuts.has_loops and loading.latest is None
             unseen.awaits_scan = has_prompts and not shortcuts.is_bounded
+            unseen.has_sought_longest = True
             unseen.steps_vary = not (skims and target.is_isolated) and self._has_longer_prompts()
         else:
             # An epoch's last batch may be short.
             unseen.steps_vary = len({turn.input_elements for turn in self._peaks.steps.turns}) > 2
-            unseen.awaits_scan = True
             yield from self._follow_growth()
             self.save()
             yield from self._take_longest_batch()
@@ -172,6 +172,7 @@ class WholeRun:
             skims = can_skim and self._needs_skimming(shortcuts)
             is_fed = self._feed is not None and not skims
             unseen.awaits_scan = not is_fed and not shortcuts.is_bounded
+            unseen.has_sought_longest = True
             if unseen.awaits_scan and not skims and target.is_isolated:
                 yield from self._run_on()
         self.save()
@@ -203,6 +204,7 @@ class WholeRun:
         self._growth = growth and (growth, 0)
         self._peaks.end_loops(0)
         self._unseen = Unseen()
+        self._unseen.has_sought_longest = True
 
     def save(self, *, is_final: bool = False) -> None:
         if is_final and self._growth:
