@@ -108,6 +108,7 @@ JOBS = {
     "memory-pool": (True, torch.float32, EXACT),
     "no-checkpointing": (True, torch.float32, EXACT),
     "no-cudnn-search": (True, torch.float32, EXACT),
+    "pad-lengths": (True, torch.float32, EXACT),
     "pad-matrices": (False, torch.bfloat16, 0.02),
     "pinned": (True, torch.float32, EXACT),
     "prefetch": (True, torch.float32, EXACT),
@@ -117,7 +118,7 @@ JOBS = {
     "workers": (True, torch.float32, EXACT),
 }
 NEED_A_GPU = {"attention-backend", "pinned", "prefetch", "tf32"}
-NOT_FOR_THIS_JOB = {"cuda-graphs", "memory-pool", "sparse-2-4", "static-cache"}
+NOT_FOR_THIS_JOB = {"cuda-graphs", "memory-pool", "pad-lengths", "sparse-2-4", "static-cache"}
 
 
 def test_every_applier_is_covered():

@@ -135,7 +135,7 @@ RC_GTEST_PROP(Simulator, NoStepIsShorterThanItsCriticalPathOrAnyLane, ()) {
 }
 
 TEST(Fixes, ApplyingOneTwiceEqualsApplyingItOnce) {
-  constexpr size_t kForOtherJobs = 9;  // such as ranks and servers, which tests/golden has
+  constexpr size_t kForOtherJobs = 10;  // such as ranks and servers, which tests/golden has
   std::set<std::string_view> exercised;
   const std::string fit = "bench/accuracy/recordings/fit/";
   for (const std::string& name :
