@@ -1,6 +1,5 @@
 #include "base/lists.h"
 #include "base/text.h"
-#include "job/replanning.h"
 #include "machine/cost/constants.h"
 #include "predict/fixes/fix.h"
 
@@ -14,14 +13,13 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   if (!program.shapes_vary || program.generates() || !any_in(program.ops, is_of_transformers))
     return nothing_to_do("no model of Transformers is given batches of many lengths");
   program.shapes_vary = false;
-  drop_plans(program, "attention");
   for (Op& op : program.ops) {
     if (op.pass == Pass::kOptimizer) continue;
     for (Action& action : op.actions) {
       if (action.kind == Action::Kind::kLaunch) action.gpu_ns *= kPaddedWork;
     }
   }
-  return applied("the batches' lengths change from step to step, so no graph or plan is reused",
+  return applied("the batches' lengths change from step to step, so no graph is reused",
                  "DataCollatorWithPadding(tokenizer, pad_to_multiple_of=128)",
                  "The model is given an attention mask, and its kernels take half as long again.");
 }
