@@ -92,6 +92,14 @@ void set_aside_unexplained(Program& program, const Machine& machine, const Timin
   program.pauses.push_back({Pause::Kind::kUnexplained, (timing.step_ms - explained_ms) * kNsPerMs});
 }
 
+void absorb_host_bias(Program& program) {
+  if (!program.calibration) return;
+  const double scale =
+      std::exp(std::exchange(program.calibration->host_bias, 0) * kHostUncertainty);
+  scale_host(program, scale);
+  if (program.loader.workers == 0) program.loader.period_ns *= scale;  // it was not timed
+}
+
 }  // namespace
 
 void calibrate(Program& program, const Machine& machine, const Timing& timing) {
@@ -104,16 +112,11 @@ void calibrate(Program& program, const Machine& machine, const Timing& timing) {
   const double host_share = host_sensitivity(program, machine);
   solve(program, machine, timing, host_share, 1 - host_share);
   if (program.calibration) program.calibration->host_known = is_host_timed ? 1 : host_share;
+  absorb_host_bias(program);
 }
 
 void scale_untimed(Op& op, double scale) {
   for (Action& action : op.actions) action.host_ns *= action.is_timed ? 1 : scale;
-}
-
-void absorb_host_bias(Program& program) {
-  if (!program.calibration) return;
-  const double bias = std::exchange(program.calibration->host_bias, 0);
-  scale_host(program, std::exp(bias * kHostUncertainty));
 }
 
 double gpu_bound_ms(Program program, const Machine& machine) {

@@ -17,13 +17,12 @@ struct Timing {
 
 /// Moves the program's times until its step is the measured one: the host's or the GPU's, by which
 /// of them limits it. A step far longer than the profiled ones holds something that they do not
-/// show, and that part is kept apart as unexplained. Throws `Error` if it must fit and cannot.
+/// show, and that part is kept apart as unexplained. The ops' host times can then be quoted as they
+/// are. Throws `Error` if it must fit and cannot.
 void calibrate(Program& program, const Machine& machine, const Timing& timing);
 
 /// Scales the op's host time, but for what has been timed.
 void scale_untimed(Op& op, double scale);
-/// Writes the host's calibration into the ops, whose times can then be quoted as they are.
-void absorb_host_bias(Program& program);
 
 /// The step with a host that takes no time, but for what has been timed.
 double gpu_bound_ms(Program program, const Machine& machine);

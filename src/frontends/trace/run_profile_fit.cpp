@@ -88,7 +88,6 @@ class Fitter {
       calibrate(program_, machine,
                 {.step_ms = fed_ms,
                  .profiled_ms = (profiled_ns_ + added_ns_ + program_.paused_ns()) / kNsPerMs});
-      absorb_host_bias(program_);
     }
 
     program_.loader.is_data_on_gpu = run_profile_.loader && run_profile_.loader->is_batched;

@@ -134,10 +134,8 @@ RewriteResult replay_checked(Job& job) {
   const double eager_forward_ns = forward_ns(program);
   unblock_small_uploads(program);
   const bool has_plan = has_backward_plan(program);
-  double ops = 0;
   double host_ns = 0;
   for (const std::vector<Op*>& stretch : stretches) {
-    ops += static_cast<double>(stretch.size());
     host_ns += sum_over(stretch, [](const Op* op) { return op->host_ns(); });
     launch_as_graph(program, stretch, has_plan);
   }
@@ -148,8 +146,8 @@ RewriteResult replay_checked(Job& job) {
     pause.ns -= saved * pause.model_ns;
     pause.model_ns *= 1 - saved;
   }
-  return applied(fmt::format("the host spends {} on {}, which {} could replace",
-                             format_ms(host_ns / kNsPerMs), format_count(ops, "op"),
+  return applied(fmt::format("the host spends {} on launches that {} could replace",
+                             format_ms(host_ns / kNsPerMs),
                              format_count(static_cast<double>(stretches.size()), "graph")),
                  "ridgeline run --apply cuda-graphs -- ...",
                  "All the Python still runs, and only the launches are skipped. The ops repeat "

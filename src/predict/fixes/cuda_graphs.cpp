@@ -67,8 +67,8 @@ RewriteResult capture_step(Job& job) {
     return nothing_to_do("the job uses graphs already, or launches too little");
 
   RewriteResult outcome = validated(applied(
-      fmt::format("the host spends {} on {}, which one graph could replace",
-                  format_ms(host_ns / kNsPerMs), format_count(eager) + " launches"),
+      fmt::format("the host spends {} on launches that one graph could replace",
+                  format_ms(host_ns / kNsPerMs)),
       HowTo(AdviceKind::kCaptureGraph,
             "with torch.cuda.graph(g := torch.cuda.CUDAGraph()): step()  # once, after warm-up\n"
             "g.replay()  # each step, after copying the batch into the captured input"),

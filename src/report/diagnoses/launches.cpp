@@ -22,10 +22,17 @@ double dispatch_ns(const Op& op) {
   });
 }
 
+double eager_kernels(const Op& op) {
+  return static_cast<double>(std::ranges::count_if(op.actions, [](const Action& action) {
+    return action.kind == Action::Kind::kLaunch && action.gpu_kind == GpuKind::kKernel &&
+           !action.in_graph;
+  }));
+}
+
 std::optional<Symptom> detect(const Job& job, const Replay& replay) {
-  const double launches =
-      tally(job.program, [](const Op& op) { return op.launches() && !op.is_in_graph(); }).ops;
-  if (launches == 0 || job.facts.misses_launches) return std::nullopt;
+  const auto is_eager = [](const Op& op) { return op.launches() && !op.is_in_graph(); };
+  if (!any_in(job.program.ops, is_eager) || job.facts.misses_launches) return std::nullopt;
+  const double kernels = sum_over(job.program.ops, eager_kernels);
   Program instant = job.program;
   for (size_t i = 0; i < instant.ops.size(); ++i) {
     for (Action& action : instant.ops[i].actions) {
@@ -37,7 +44,7 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
       .cost_ms = saving_ms(job, replay, instant),
       .evidence = fmt::format("the host takes {} per step to launch {}, and the GPU waits for it",
                               format_ms(sum_over(job.program.ops, dispatch_ns) / kNsPerMs),
-                              format_count(launches, "op")),
+                              kernels > 0 ? format_count(kernels, "kernel") : "its copies"),
       .place = costliest_place(job.program, dispatch_ns),
       .how = HowTo(
           AdviceKind::kLaunchLess,
