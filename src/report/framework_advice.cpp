@@ -62,7 +62,6 @@ constexpr auto kRewordings = std::to_array<Rewording>({
     {Framework::kTrainer, AdviceKind::kAccumulateGradients, "# multiply gradient_accumulation_steps by {:g}, and divide per_device_train_batch_size by it"},
     {Framework::kTrainer, AdviceKind::kBucketSize, "TrainingArguments(ddp_bucket_cap_mb={:g})"},
     {Framework::kTrainer, AdviceKind::kShard, "TrainingArguments(fsdp=\"full_shard auto_wrap\")  # or train fewer weights, as LoRA does"},
-    {Framework::kTrainer, AdviceKind::kKeepResultsOnGpu, "TrainingArguments(logging_nan_inf_filter=False)  # Trainer's own sync; one in the model needs an edit there", "Set logging_nan_inf_filter=False, and raise logging_steps. A sync in the model needs an edit there."},
     {Framework::kTrainer, AdviceKind::kSaveLess, "", "Raise save_steps, or set save_only_model=True."},
     {Framework::kTrainer, AdviceKind::kEvaluateLess, "", "Raise eval_steps or per_device_eval_batch_size, or evaluate on fewer samples."},
     {Framework::kTrainer, AdviceKind::kKeepCache, "# remove torch_empty_cache_steps, and any callback that empties the cache", "Remove torch_empty_cache_steps, and any callback that empties the cache."},

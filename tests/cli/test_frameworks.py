@@ -4,6 +4,7 @@ import gzip
 import json
 
 import pytest
+from loops import Loop
 from traces import FIXTURES, ask, event, example, report
 
 
@@ -42,8 +43,64 @@ def test_a_place_has_its_file_and_line():
 
 def test_a_cause_is_given_a_sentence_in_the_frameworks_terms():
     causes = report(in_frame("transformers/trainer.py(7): run"))["diagnoses"]
-    (sync,) = (cause for cause in causes if cause["id"] == "sync")
-    assert sync["how"].startswith("Set logging_nan_inf_filter=False")
+    (launches,) = (cause for cause in causes if cause["id"] == "launches")
+    assert "set torch_compile=True" in launches["how"]
+
+
+FILTER = "transformers/trainer.py(1963): _run_epoch", "aten::is_nonzero"
+LOG = "transformers/trainer.py(2298): _maybe_log_save_evaluate", "aten::item"
+TOKENS = "transformers/trainer.py(2500): _inner_training_loop", "aten::item"
+MASK = "transformers/masking_utils.py(253): _ignore_causal_mask_sdpa", "aten::is_nonzero"
+CALLBACK = "train.py(9): on_step_end", "aten::item"
+
+
+def under_trainer(*places, copy="DtoH (Device -> Pageable)"):
+    """The host waits for a copy at each place, and then has many small kernels to launch."""
+    loop = Loop()
+    for _ in loop.steps(4):
+        with loop.frame("transformers/trainer.py(1400): train"):
+            with loop.range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
+                pass
+            for frame, name in places:
+                loop.passes(layers=1)
+                with loop.frame(frame), loop.op(name), loop.op("aten::copy_"):
+                    loop.launch(f"Memcpy {copy}", 2, "gpu_memcpy", bytes=4)
+                    loop.call("cudaStreamSynchronize", waits=True)
+                for _ in range(60):
+                    loop.product(time=2)
+            loop.update()
+    return loop.text()
+
+
+@pytest.mark.parametrize(
+    ("places", "advice"),
+    [
+        ([FILTER], {"logging_nan_inf_filter=False"}),
+        ([LOG], {"logging_steps"}),
+        ([TOKENS], {"trainer.py(2500)"}),
+        ([MASK], {"masking_utils.py(253)"}),
+        ([CALLBACK], set()),
+        ([MASK, FILTER], {"masking_utils.py(253)", "logging_nan_inf_filter=False"}),
+    ],
+)
+def test_a_flag_is_given_only_for_the_sync_that_it_removes(places, advice):
+    job = under_trainer(*places)
+    (cause,) = (cause for cause in report(job)["diagnoses"] if cause["id"] == "sync")
+    (fix,) = ask("whatif", job, "--apply", "no-sync")["applied"]
+    kinds = {"logging_nan_inf_filter=False", "logging_steps", *advice}
+    for how in (cause["how"], fix["how"]):
+        assert {kind for kind in kinds if kind in how} == advice
+
+
+@pytest.mark.parametrize(
+    ("frame", "is_batch"), [("transformers/trainer.py(3): _prepare_input", True), (MASK[0], False)]
+)
+def test_the_loaders_flag_is_not_given_for_a_copy_in_the_model(frame, is_batch):
+    job = under_trainer((frame, "aten::to"), copy="HtoD (Pageable -> Device)")
+    (cause,) = (cause for cause in report(job)["diagnoses"] if cause["id"] == "pageable-copy")
+    (fix,) = ask("whatif", job, "--apply", "pinned")["applied"]
+    for how in (cause["how"], fix["how"]):
+        assert ("dataloader_pin_memory" in how) == is_batch
 
 
 def test_a_fixs_amount_is_kept():

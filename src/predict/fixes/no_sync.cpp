@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "job/editing.h"
 #include "predict/fixes/fix.h"
+#include "predict/fixes/sync_remedies.h"
 
 namespace ridgeline::fixes::no_sync {
 namespace {
@@ -26,11 +27,11 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   if (program.generates())
     return nothing_to_do("`generate` must read each token to know when to stop");
-  double syncs = 0;
+  std::vector<const Op*> syncs;
   std::vector<std::string> places;
   for (Op& op : program.ops) {
     if (!is_avoidable_sync(op)) continue;
-    ++syncs;
+    syncs.push_back(&op);
     std::string place = places.size() < 3 ? op.place() : "";
     if (!place.empty() && std::find(places.begin(), places.end(), place) == places.end())
       places.push_back(std::move(place));
@@ -38,15 +39,18 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
       return action.kind == Action::Kind::kSync || action.kind == Action::Kind::kLaunch;
     });
   }
-  if (syncs == 0) return nothing_to_do("the host reads no result back");
-  return validated(applied(
-      fmt::format("the host waits for the GPU {} per step: {}",
-                  syncs == 1 ? "once" : format_count(syncs, "time"), join(places, "; ")),
+  if (syncs.empty()) return nothing_to_do("the host reads no result back");
+  const HowTo in_own_loop =
       program.trains()
           ? HowTo(AdviceKind::kKeepResultsOnGpu,
                   "total += loss.detach()  # not .item(), .cpu() or `if x:`; read every few steps")
-          : "results.append(out)  # keep it on the GPU; call .cpu() or .item() once, at the end",
-      "No later op depends on the values that the host read."));
+          : "results.append(out)  # keep it on the GPU; call .cpu() or .item() once, at the end";
+  const auto count = static_cast<double>(syncs.size());
+  return validated(
+      applied(fmt::format("the host waits for the GPU {} per step: {}",
+                          count == 1 ? "once" : format_count(count, "time"), join(places, "; ")),
+              code_against_syncs(syncs, in_own_loop),
+              "No later op depends on the values that the host read."));
 }
 
 }  // namespace

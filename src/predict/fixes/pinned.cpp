@@ -5,6 +5,7 @@
 #include "machine/cost/constants.h"
 #include "machine/hardware/rates.h"
 #include "predict/fixes/fix.h"
+#include "predict/fixes/sync_remedies.h"
 
 namespace ridgeline::fixes::pinned {
 namespace {
@@ -15,6 +16,7 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
   Program& program = job.program;
   double copies = 0;
   double bytes = 0;
+  bool copies_batch = false;
   for (Op& op : program.ops) {
     // Autograd's own copies are not the user's to change.
     if (!op.uploads() || op.pass != Pass::kForward) continue;
@@ -42,13 +44,14 @@ RewriteResult rewrite(Job& job, double /*amount*/) {
       if (is_slow) bytes += action.bytes;
     }
     if (is_slow) ++copies;
+    copies_batch |= is_slow && !is_in_model(op);
   }
   if (copies == 0) return nothing_to_do("no copy to the GPU blocks the host");
   RewriteResult outcome = applied(
       fmt::format("the host waits for {} to the GPU{}",
                   copies == 1 ? "a copy" : format_count(copies) + " copies",
                   bytes > 0 ? ", of " + format_bytes(bytes) : ""),
-      has_loader(program)
+      copies_batch && has_loader(program)
           ? HowTo(AdviceKind::kPinMemory,
                   "DataLoader(..., pin_memory=True)\nbatch = batch.to(\"cuda\", non_blocking=True)")
           : "x = x.pin_memory().to(\"cuda\", non_blocking=True)  # or make it on the GPU",

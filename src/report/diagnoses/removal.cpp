@@ -72,6 +72,7 @@ std::optional<Removal> remove_actions(const Job& job, const Replay& replay,
     for (const Action& action : op.actions) {
       if (!test(op, action)) continue;
       ++removal.actions;
+      if (removal.ops.empty() || removal.ops.back() != &op) removal.ops.push_back(&op);
       removal.host_ms += action.host_ns / kNsPerMs;
       if (action.host_ns <= max_ns) continue;
       max_ns = action.host_ns;

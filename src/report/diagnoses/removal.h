@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include "job/job.h"
 #include "machine/simulator/replay.h"
@@ -17,6 +18,7 @@ struct Removal {
   double host_ms = 0;                      // that they took themselves
   const Origin* origin = &kUnknownOrigin;  // of the longest, if it has its own
   const Op* culprit = nullptr;             // with the longest of them
+  std::vector<const Op*> ops;              // with any
 
   /// " (aten::item in train.py(7): main)"
   std::string in_brackets() const { return " (" + culprit->place() + ")"; }

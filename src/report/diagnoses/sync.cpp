@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/units.h"
+#include "predict/fixes/sync_remedies.h"
 #include "report/diagnoses/cause.h"
 #include "report/diagnoses/removal.h"
 
@@ -23,8 +24,9 @@ std::optional<Symptom> detect(const Job& job, const Replay& replay) {
                      "the host waits for the GPU in {} per step, and then has nothing queued",
                      format_count(found->actions, "call")),
                  .place = found->culprit->place(),
-                 .how = HowTo(AdviceKind::kKeepResultsOnGpu,
-                              "Keep results on the GPU, and read them every few steps."),
+                 .how = sentences_against_syncs(
+                     found->ops, {AdviceKind::kKeepResultsOnGpu,
+                                  "Keep results on the GPU, and read them every few steps."}),
                  .bound = "sync",
                  .why_idle = ": the host waits for it" + found->in_brackets() +
                              ", and then has nothing queued."};
