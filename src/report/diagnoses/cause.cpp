@@ -39,6 +39,11 @@ void examine(const Job& job, const Replay& replay, bool looks_at_gpu, Take take)
 
 }  // namespace
 
+Detector::Side side_of_cause(std::string_view id) {
+  const auto* found = std::ranges::find(kDetectors, id, &Detector::id);
+  return found == kDetectors.end() ? Detector::Side::kHost : (*found)->side;
+}
+
 std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay) {
   std::vector<Symptom> found;
   examine(job, replay, false,

@@ -43,6 +43,8 @@ struct Detector {
 #include "report/diagnoses/causes.def"
 #undef CAUSE
 
+Detector::Side side_of_cause(std::string_view id);
+
 /// The symptoms of the causes that lie on the host.
 std::vector<Symptom> find_host_symptoms(const Job& job, const Replay& replay);
 

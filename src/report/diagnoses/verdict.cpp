@@ -4,6 +4,7 @@
 
 #include "base/lists.h"
 #include "base/numbers.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "report/diagnoses/cause.h"
 
@@ -87,6 +88,25 @@ Verdict judge(const Job& job, const Replay& replay, const TimeSplit& time) {
   return {"transfer",
           format_percent(part) +
               " of the step is copies between host and GPU that do not overlap with compute."};
+}
+
+void relate_verdict_to_first_cause(Report& report) {
+  Verdict& verdict = report.verdict;
+  if (report.diagnoses.empty() || !is_one_of(verdict.bound, {"communication", "transfer"})) return;
+  const std::string& cause = report.diagnoses[0].id;
+  const Detector::Side side = side_of_cause(cause);
+  const bool is_about_it =
+      cause == "data-parallel" ||
+      (verdict.bound == "communication"
+           ? side == Detector::Side::kCollectives
+           : is_one_of(cause, {"pageable-copy", "slow-pcie", "cpu-optimizer"}));
+  if (is_about_it) return;
+  const TimeSplit& time = report.real_time;
+  verdict.reason += fmt::format(" The first cause, {}, is about another part of the step", cause);
+  verdict.reason += side == Detector::Side::kHost
+                        ? fmt::format(": the {} in which the GPU is idle.",
+                                      format_percent(time.idle_ms / time.total_ms()))
+                        : ".";
 }
 
 }  // namespace ridgeline

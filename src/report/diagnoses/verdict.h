@@ -15,4 +15,8 @@ bool is_large_part(double part_ms, const TimeSplit& time);
 /// Otherwise the GPU is the limit: compute or memory, by which holds more of its time.
 Verdict judge(const Job& job, const Replay& replay, const TimeSplit& time);
 
+/// The verdict names the largest part of the step, and a cause what can be removed. Where the first
+/// cause is not about the communication or the copies that the verdict names, this has it say so.
+void relate_verdict_to_first_cause(Report& report);
+
 }  // namespace ridgeline

@@ -11,6 +11,7 @@
 #include "base/lists.h"
 #include "base/parallel.h"
 #include "report/auxiliary_inputs.h"
+#include "report/diagnoses/verdict.h"
 #include "report/ranks/across.h"
 #include "report/ranks/mfu.h"
 #include "report/ranks/rank_timelines.h"
@@ -95,6 +96,7 @@ class RankAggregator {
     compare_ranks(lead, gpu);
     rank_inputs_.join_to(lead, ranks_);
     lead.mfu_losses = mfu_losses(lead);
+    relate_verdict_to_first_cause(lead);
     return lead;
   }
 
