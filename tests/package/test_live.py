@@ -12,7 +12,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from jobs import JOBS, PYTHON, RIDGELINE, report, run
+from jobs import JOBS, PYTHON, RIDGELINE, report, run, run_script
 
 FORKED = Path(__file__).with_name("forked_ranks.py")
 CAUSES = {
@@ -76,8 +76,9 @@ def test_a_long_evaluation_and_checkpoint_on_one_rank_raise_no_alarm(tmp_path):
     assert (result["hang"], result["stragglers"]) == (None, [])
 
 
-def test_a_rank_that_turns_slow_late_is_named_and_priced(tmp_path):
-    done = run(tmp_path, "--", PYTHON, FORKED, "turns-slow", env=environment(2))
+@pytest.mark.parametrize("flags", [[], pytest.param(["--apply", "auto"], id="auto")])
+def test_a_rank_that_turns_slow_late_is_named_and_priced(tmp_path, flags):
+    done = run(tmp_path, *flags, "--", PYTHON, FORKED, "turns-slow", env=environment(2))
     assert done.returncode == 0, done.stderr
     result = report(tmp_path)
     late = result["stragglers"][0]
@@ -91,6 +92,30 @@ def test_a_rank_that_turns_slow_late_is_named_and_priced(tmp_path):
     saving_ms = result["step"]["real_ms"] - late["step_ms"]
     assert saving_ms == pytest.approx(cost_ms * 60 / result["step"]["timed"], rel=0.15)
     assert "rare-code" not in [cause["id"] for cause in result["diagnoses"]]
+
+
+def test_timing_steps_keeps_to_its_budget_however_slow_the_host(tmp_path):
+    script = """
+import types
+from _ridgeline_hooks.core.patches import Patches
+from _ridgeline_hooks.observe import step_log, waits
+
+def read_clock():  # which is all that costs here
+    spent_s[0] += reading_s
+    return spent_s[0] + number * 0.005
+
+step_log.time = waits.time = types.SimpleNamespace(perf_counter=read_clock)
+for reading_s in (1e-6, 2e-5, 3e-4):
+    log, spent_s = step_log.StepLog(waits.Waits(print), Patches()), [0]
+    for number in range(1, 100_000):
+        if number >= log.due:
+            log.step(number, 0, times_next=True)
+    print("share", spent_s[0] / (number * 0.005), len(log.take_lines(0, 2).splitlines()))
+for _ in range(40):
+    model(x)
+"""
+    found = re.findall(r"share (\S+) (\d+)", run_script(tmp_path, script).stdout)
+    assert [float(share) < 0.003 and int(rows) > 100 for share, rows in found] == 3 * [True], found
 
 
 @pytest.fixture
@@ -134,6 +159,46 @@ def test_a_running_job_serves_metrics_is_recorded_again_and_survives_sigkill(tmp
     os.killpg(job.pid, signal.SIGKILL)
     job.wait()
     assert report(tmp_path)["stragglers"][0]["rank"] == 1
+
+
+LATE_RANK = """import os, time, torch.distributed as dist
+if os.environ["RANK"] == "1":
+    time.sleep(3600)
+dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=0, world_size=2)
+"""
+
+
+def hang_when_reported(folder):
+    wait_for((folder / "out/live/hang.json").exists)
+    return ridgeline("report", folder / "out/live/hang.json")["hang"]
+
+
+def test_a_rank_on_another_node_that_never_joins_is_named_with_its_line(tmp_path, started):
+    (tmp_path / "job.py").write_text(LATE_RANK)
+    words = ["--output", "out", "--hang-after", 1, "--", PYTHON, "job.py"]
+    for rank in "01":
+        started(RIDGELINE, "run", *words, env=environment(2, RANK=rank, TMPDIR=str(tmp_path)))
+    wait_for(lambda: hang_when_reported(tmp_path)["cause"] != "unseen")  # a slow import
+    hang = hang_when_reported(tmp_path)
+    assert (hang["ranks"], hang["waiting_ranks"]) == ([1], [0])
+    assert hang["collective"] == "init_process_group"
+    assert [stack["place"] for stack in hang["stacks"]] == [
+        "job.py(3): <module>",
+        "job.py(4): <module>",
+    ]
+
+
+def test_a_rank_that_was_never_started_is_named(tmp_path, started):
+    script = """import os, torch.distributed as dist
+rank = 2 * bool(os.fork())
+dist.init_process_group("gloo", f"file://{os.getcwd()}/store?rank={rank}&world_size=3")
+"""
+    (tmp_path / "job.py").write_text(script)
+    words = ["--output", "out", "--hang-after", 1, "--", PYTHON, "job.py"]
+    started(RIDGELINE, "run", *words, env=environment(3, TMPDIR=str(tmp_path)))
+    hang = hang_when_reported(tmp_path)
+    assert (hang["ranks"], hang["waiting_ranks"], hang["cause"]) == ([1], [0, 2], "unseen")
+    assert "WORLD_SIZE" in hang["how"]
 
 
 def test_attach_names_the_rank_that_the_others_wait_for(tmp_path, started):

@@ -153,9 +153,10 @@ void take_ranks_from_pulses(JobSamples& job) {
     std::error_code denied;
     if (spool.empty() || !fs::exists(stem + ".pulse", denied)) continue;
     job.spool = spool;
-    const RankState state = read_pulse(stem).state;
-    process.world_size = state.world_size;
-    if (state.world_size > 1) process.rank = state.rank;
+    const Pulse pulse = read_pulse(stem);
+    if (pulse.is_expected) continue;
+    process.world_size = pulse.state.world_size;
+    if (pulse.state.world_size > 1) process.rank = pulse.state.rank;
   }
 }
 

@@ -61,6 +61,13 @@ void LiveFolder::publish(std::span<const RankState> own) {
   own_name_ = name;
 }
 
+void LiveFolder::withdraw() {
+  if (own_name_.empty()) return;
+  fs::remove(path_for(std::exchange(own_name_, "")));
+  std::error_code has_other_files;
+  fs::remove(path_, has_other_files);
+}
+
 std::optional<std::vector<RankState>> LiveFolder::read_other_nodes(double now_s) {
   const std::set<std::string> names = node_files_in(path_);
   // Of many nodes two read the rest, so that one is left if the other is the culprit.

@@ -18,6 +18,8 @@ class LiveFolder {
   /// Adds what is new in a process's log of steps to its rank's.
   void copy_steps(const std::string& log, int rank);
   void publish(std::span<const RankState> own);
+  /// Takes back what was published, as when all the ranks prove to be on this node.
+  void withdraw();
   /// Those of a node that has stopped writing are unreachable. Nothing if other nodes judge.
   std::optional<std::vector<RankState>> read_other_nodes(double now_s);
   void forget_other_nodes() { nodes_.clear(); }

@@ -42,6 +42,7 @@ Pulse read_pulse(const std::string& stem) {
   const std::string text = read_padded(stem + ".pulse");
   Pulse pulse{parse_rank_state(without_padding(text))};
   for_each_member(without_padding(text), [&](std::string_view key, std::string_view value) {
+    if (key == "is_expected") pulse.is_expected = value == "true";
     if (key == "beat") pulse.beat = parse_scaled(value).value_or(0);
     if (key == "thread") pulse.thread = parse_scaled(value).value_or(0);
     if (key == "pid_namespace") pulse.pid_namespace = value;
@@ -169,7 +170,8 @@ void WatchedProcess::note_calls() {
   // No recorder sees Gloo's sends, a store's barrier, or the making of a group.
   const bool is_blocked = pulse_.recorders && !op.empty() && !state_.has_ended() &&
                           state_.condition != kHoldsGil && op != "destroy_process_group";
-  if (state_.pending.empty() && (is_blocked || state_.condition == kCutOff))
+  const bool is_joining = op == kJoiningCall && !state_.has_ended();
+  if (state_.pending.empty() && (is_blocked || is_joining || state_.condition == kCutOff))
     state_.pending.push_back({.op = named});
 }
 

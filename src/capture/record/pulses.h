@@ -9,14 +9,15 @@
 #include "capture/record/processes.h"
 #include "decode/timeline/rank_notes.h"
 
-// Each second, or twice a second while it stands still, each process that takes steps or has joined
-// a process group replaces STEM.pulse in the spool. It is a `RankState` as far as the process knows
+// Each second, or twice a second while it stands still, each process that takes steps or is one of
+// several ranks replaces STEM.pulse in the spool. It is a `RankState` as far as the process knows
 // it, with the members of `Pulse`.
 // STEM.nccl and STEM.others are its flight recorders' dumps, and STEM.steps its log of steps.
 namespace ridgeline {
 
 struct Pulse {
   RankState state;
+  bool is_expected = false;  // only its launcher says that it is this rank: it has yet to join
   int64_t beat = 0;
   int64_t thread = 0;  // that takes the steps
   std::string pid_namespace;

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <set>
 #include <thread>
+#include <tuple>
 
 #include "base/io/json_writer.h"
 #include "base/io/output_file.h"
@@ -110,18 +111,33 @@ class Watcher::Loop {
     }
   }
 
+  /// A launcher's own variables may count nodes, so those who expect to join are believed last.
+  int world_size() const {
+    std::pair<bool, int> best;
+    for (const WatchedProcess& process : processes_)
+      best = std::max(best, {!process.pulse().is_expected, process.state().world_size});
+    return best.second;
+  }
+
   /// In order. Of processes that claim one rank, as after a restart, it is the latest.
   std::vector<const WatchedProcess*> own_ranks() const {
-    const bool has_group = any_in(processes_, [](auto& one) { return one.state().world_size > 1; });
+    const int world = world_size();
+    const bool has_group = world > 1;
     std::map<int, const WatchedProcess*> by_rank;
     for (const WatchedProcess& process : processes_) {
       if (has_group && process.state().world_size <= 1) continue;
+      // One that ends well without joining may only have prepared the way for the real rank.
+      if (process.pulse().is_expected && (process.state().world_size != world ||
+                                          process.state().condition == RankState::Condition::kLeft))
+        continue;
       const WatchedProcess*& kept = by_rank[process.state().rank];
       // Of processes that each work alone, any that moves shows that the job does.
-      const auto liveness = [&](const RankState& state) {
-        return std::pair(!state.has_ended(), has_group || state.has_ended() ? 0 : -state.still_s);
+      const auto standing = [&](const WatchedProcess& one) {
+        const RankState& state = one.state();
+        return std::tuple(!one.pulse().is_expected, !state.has_ended(),
+                          has_group || state.has_ended() ? 0 : -state.still_s);
       };
-      if (kept == nullptr || liveness(process.state()) >= liveness(kept->state())) kept = &process;
+      if (kept == nullptr || standing(process) >= standing(*kept)) kept = &process;
     }
     std::vector<const WatchedProcess*> ranks;
     for (const auto& [rank, process] : by_rank) ranks.push_back(process);
@@ -159,7 +175,7 @@ class Watcher::Loop {
   void look(bool is_last) {
     look_at_processes();
     const std::vector<const WatchedProcess*> ranks = own_ranks();
-    if (ranks.empty()) return;
+    if (ranks.empty()) return live_.withdraw();
     std::vector<RankState> states;
     for (const WatchedProcess* rank : ranks) states.push_back(rank->state());
     const auto ended = static_cast<size_t>(std::ranges::count_if(states, &RankState::has_ended));
@@ -174,7 +190,7 @@ class Watcher::Loop {
       guarded([&] {
         for (const WatchedProcess* rank : ranks)
           live_.copy_steps(rank->stem() + ".steps", rank->state().rank);
-        if (has_other_nodes) live_.publish(states);
+        has_other_nodes ? live_.publish(states) : live_.withdraw();
       });
     }
     if (has_other_nodes && is_still) {
@@ -200,7 +216,8 @@ class Watcher::Loop {
     std::vector<bool> is_known(kMaxRanks);
     for (const RankState& state : states) is_known[static_cast<size_t>(state.rank)] = true;
     for (RankState& state : others) {
-      if (is_known[static_cast<size_t>(state.rank)]) continue;
+      if (is_known[static_cast<size_t>(state.rank)] || state.world_size != states[0].world_size)
+        continue;
       is_known[static_cast<size_t>(state.rank)] = true;
       states.push_back(std::move(state));
     }

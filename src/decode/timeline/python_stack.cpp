@@ -81,7 +81,9 @@ std::string blocked_call_in(PythonStack frames) {
     const std::string_view function = function_in(frame);
     if (contains(frame, "torch/nn/parallel/distributed.py") && contains(function, "broadcast"))
       return "broadcast";
-    if (!contains_any(frame, {"torch/distributed/distributed_c10d.py", "c10d_logger.py"})) break;
+    if (!contains_any(frame, {"torch/distributed/distributed_c10d.py", "c10d_logger.py",
+                              "torch/distributed/rendezvous.py"}))
+      break;
     if (function != "wrapper") outermost = function;
   }
   return std::string(outermost);

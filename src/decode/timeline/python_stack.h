@@ -21,4 +21,7 @@ bool is_in_long_pause(PythonStack frames);
 /// The function of torch.distributed that it is blocked in, or "".
 std::string blocked_call_in(PythonStack frames);
 
+/// That in which ranks first wait for each other, with no group yet.
+inline constexpr std::string_view kJoiningCall = "init_process_group";
+
 }  // namespace ridgeline

@@ -8,6 +8,7 @@
 
 #include "base/lists.h"
 #include "base/text.h"
+#include "decode/timeline/python_stack.h"
 
 namespace ridgeline {
 namespace {
@@ -164,6 +165,8 @@ class WaitGraph {
     constexpr int64_t kMaxLead = 16;
     const Node* node = node_of(rank);
     if (node == nullptr) return false;
+    // NCCL can let a rank go on before the others have come.
+    if (call.op == kJoiningCall) return !node->groups.empty() && !node->state->has_ended();
     for (const IssuedCall& own : node->calls) {
       if (own.group == call.group && !own.peer) return own.number > call.number;
     }
@@ -187,7 +190,7 @@ class WaitGraph {
     if (!call.peer) {
       for (const int member : wait.group == nullptr ? everyone_ : wait.group->members) {
         if ((is_idle(member) || wait_of_.at(member) != &wait) &&
-            (wait.group == nullptr || !is_past(member, call)))
+            ((wait.group == nullptr && call.op != kJoiningCall) || !is_past(member, call)))
           wait.awaited.push_back(member);
       }
     }

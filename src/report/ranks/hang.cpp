@@ -58,6 +58,15 @@ constexpr std::array<HangCause, 4> kFaults{{
      "dmesg, and at the network's error counters."},
 }};
 
+constexpr HangCause kNeverArrived{
+    "unseen", "it has not arrived",
+    "No process has begun as that rank. Check that each node was started and has not crashed, and "
+    "that RANK and WORLD_SIZE are right on all of them."};
+constexpr HangCause kCannotMeet{
+    "stuck", "it does not finish",
+    "Every rank has arrived, but they do not find each other. Check MASTER_ADDR and MASTER_PORT on "
+    "each node, any firewall, and NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME."};
+
 std::string describe_call(const IssuedCall& call, const RankState* issuer) {
   std::string text = call.op;
   if (call.peer) return fmt::format("{} with {}", text, *call.peer);
@@ -106,7 +115,9 @@ class HangWriter {
   }
 
   const HangCause& cause_of(int rank) const {
-    const RankFault fault = blame_.culprits.at(rank).fault;
+    const auto& [fault, awaited] = blame_.culprits.at(rank);
+    if (awaited.op == kJoiningCall && fault == RankFault::kUnseen) return kNeverArrived;
+    if (awaited.op == kJoiningCall && fault == RankFault::kStuck) return kCannotMeet;
     return fault == RankFault::kAbsent ? kAbsences[static_cast<size_t>(state(rank)->condition)]
                                        : kFaults[static_cast<size_t>(fault) - 1];
   }

@@ -38,6 +38,12 @@ double patience_for(const RankState& state, RankFault fault, bool is_alone) {
   return is_alone ? kAlone : 1;
 }
 
+/// Many ranks take minutes to connect, and one that has left a group may come to the next.
+bool may_yet_join(const RankState& state, const HangBlame::Culprit& culprit) {
+  return culprit.awaited.op == kJoiningCall &&
+         (culprit.fault == RankFault::kStuck || state.condition == RankState::Condition::kLeft);
+}
+
 }  // namespace
 
 const RankState* HangJudge::state_of(int rank) const { return find_rank(states_, rank); }
@@ -68,8 +74,9 @@ double HangJudge::patience_for_culprits_s() const {
   }
   for (const auto& [rank, culprit] : blame_.culprits) {
     const RankState* state = state_of(rank);
-    patience = std::max(patience,
-                        state == nullptr ? kAtWork : patience_for(*state, culprit.fault, is_alone));
+    const bool is_open = state == nullptr || may_yet_join(*state, culprit);
+    patience =
+        std::max(patience, is_open ? kAtWork : patience_for(*state, culprit.fault, is_alone));
   }
   // A pause that the job has come back from before is a habit of its own.
   return std::max(patience * patience_s_,

@@ -30,7 +30,7 @@ from ..core import state
 from ..core.messages import warn
 from ..core.patches import lasting
 from ..core.spool import own_stem, save
-from . import collectives, waits
+from . import arrival, collectives, waits
 from .frames import frame_at, phase_of, places_in
 from .loaders import Loaders
 from .run_profile import RunProfile
@@ -47,9 +47,9 @@ LOST_PEER = re.compile(r"gloo|nccl|connection (closed|reset)|timed out", re.IGNO
 
 
 class Pulse:
-    """Of one process. It lasts from its first step, or from when it joins a process group."""
+    """Of one process. It lasts from its first step, or from when it is known to be a rank."""
 
-    def __init__(self, watcher: int) -> None:
+    def __init__(self, watcher: int, expected: arrival.Place | None) -> None:
         self.pid, self._stem = os.getpid(), own_stem()
         self.thread = threading.get_ident()
         self.steps = 0
@@ -69,9 +69,11 @@ class Pulse:
         self._ending: dict[str, Any] = {}
         self._is_over = False
         self._lock = threading.Lock()
+        rank, world_size = expected or (0, 1)
         self._place = {
-            "rank": 0,
-            "world_size": 1,
+            "rank": rank,
+            "world_size": world_size,
+            "is_expected": expected is not None,
             "host": socket.gethostname(),
             "pid": self.pid,
             "pid_namespace": os.readlink("/proc/self/ns/pid"),
@@ -84,8 +86,13 @@ class Pulse:
         _thread.start_new_thread(self._run, ())
 
     def join(self, rank: int, world_size: int) -> None:
-        self._place.update(rank=rank, world_size=world_size)
-        self._ending = {}
+        """At once, as some versions of PyTorch hold the GIL while they wait for the others."""
+        self._place.update(rank=rank, world_size=world_size, is_expected=False)
+        self._ending, self._calls = {}, {}
+        self._progress += 1
+        if not self.counts_steps:
+            self.thread = threading.get_ident()
+        self._beat()
 
     def step(self) -> None:
         """The job runs this with cold caches, so whatever can wait is left to the beat."""
@@ -97,6 +104,8 @@ class Pulse:
         if self._ending or not self.counts_steps:
             self._ending, self._paced_from = {}, (self.steps, now_s)
             self.thread, self.counts_steps = threading.get_ident(), True
+            if self._place["is_expected"]:  # it works alone after all
+                self._place.update(rank=0, world_size=1, is_expected=False)
 
     def end(self, how: str, stack: Stack) -> None:
         """At once, as the launcher may be about to kill this process. The first reason stands."""
@@ -249,17 +258,19 @@ class Watch:
 
     def __init__(self) -> None:
         self._watcher = 0
-        self._times_steps = False
+        self._times_steps, self._has_fixes = True, False
         self._waits: waits.Waits | None = None
         self._pulse: Pulse | None = None
 
     def install(self, *, has_fixes: bool) -> None:
-        """A fix may owe work, which each timing event would make it settle."""
         self._watcher = int(os.environ.get("RIDGELINE_WATCHER") or 0)
-        self._times_steps = not has_fixes
+        self._has_fixes = has_fixes
         os.register_at_fork(after_in_child=self._forget_pulse)
         if self._watcher and dist.is_available():
             lasting.before(dist.distributed_c10d, "_update_default_pg", self._note_default_group)
+            arrival.watch_arrival(self._note_arrival)
+            if expected := arrival.claim_expected_place():
+                self._own_pulse(expected)
 
     def step(self, loaders: Loaders, run_profile: RunProfile | None) -> None:
         """There is no run profile while steps are profiled in detail, and those are not timed."""
@@ -292,14 +303,18 @@ class Watch:
     def _forget_pulse(self) -> None:
         self._pulse = None
 
-    def _own_pulse(self) -> Pulse | None:
+    def _own_pulse(self, expected: arrival.Place | None = None) -> Pulse | None:
         if self._watcher and self._pulse is None:
             try:
-                self._pulse = Pulse(self._watcher)
+                self._pulse = Pulse(self._watcher, expected)
             except Exception as error:
                 self._watcher, self._pulse = 0, None
                 warn(f"this process is not watched: {error!r}")
         return self._pulse
+
+    def _note_arrival(self, rank: int, world_size: int) -> None:
+        if pulse := self._own_pulse((rank, world_size)):
+            pulse.join(rank, world_size)
 
     def _note_default_group(self, group: Any) -> None:
         if (pulse := self._own_pulse()) is None:
@@ -312,7 +327,7 @@ class Watch:
             if group.size() > 1 and self._waits is None:
                 self._waits = waits.Waits(self._note_error)
                 self._waits.watch(lasting, has_nccl=group.name() != "gloo")
-                pulse.log = StepLog(self._waits, lasting)
+                pulse.log = StepLog(self._waits, lasting, has_fixes=self._has_fixes)
         except Exception as error:
             warn(f"this rank's collectives are not watched: {error!r}")
 

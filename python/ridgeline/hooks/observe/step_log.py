@@ -2,7 +2,8 @@
 
 A step is in the sample if its hash is under 1 / stride. Each rank widens its stride as the run goes
 on, and until the time that it measures itself to spend is within MAX_COST of the job's. The samples
-then still nest, so the ranks need not agree.
+then still nest, so the ranks need not agree. That time includes any work that a fix has put off,
+and that the marks at a step's ends make it do.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import time
 from collections import deque
 from typing import Any
 
+from ..core import state
 from ..core.imports import when_imported
 from ..core.patches import Function, Patches
 from .waits import TimedStep, Waits
@@ -24,6 +26,8 @@ from .waits import TimedStep, Waits
 STEPS_FOR_EACH_DOUBLING = 512
 MAX_STRIDE_BY_AGE = 64
 MAX_COST = 0.002  # of the job's time
+# A timed step may also lose some of a fix's gain, as in a backward pass that is no longer replayed.
+MAX_COST_BESIDE_FIXES = MAX_COST / 4
 FIRST_COST_S = 0.05  # spent once, on every step, so that a short run has enough of them
 RECENT_COSTS = 5  # their median ignores a stall
 MAX_UNREAD = 64
@@ -39,11 +43,12 @@ def _preempted_s() -> float:
 
 
 class StepLog:
-    def __init__(self, waits: Waits, patches: Patches) -> None:
+    def __init__(self, waits: Waits, patches: Patches, *, has_fixes: bool = False) -> None:
         self._waits = waits
+        self._max_cost = MAX_COST_BESIDE_FIXES if has_fixes else MAX_COST
         self.stride = 1
         self.due = 0  # until this step has ended, there is no need to call `step`
-        self._costs: deque[float] = deque(maxlen=RECENT_COSTS)  # each as a part of its step
+        self._recent_s: deque[tuple[float, float]] = deque(maxlen=RECENT_COSTS)  # cost and step
         self._cost_s = self._total_cost_s = 0.0
         self._stage: int | None = None
         self._collector_s = self._collecting_since_s = 0.0
@@ -62,13 +67,13 @@ class StepLog:
         """Step `number` has ended. `input_s` is all the time in loaders so far."""
         timed, self._waits.timed = self._waits.timed, None
         start_s = time.perf_counter()
-        counters = [start_s, input_s, self._collector_s, _preempted_s()]
+        counters = [start_s, input_s, self._collector_s, _preempted_s(), state.audit_s]
         if timed is not None:
             timed.mark()
-            step_s, *spent_s = (now - then for now, then in zip(counters, self._began))
+            step_s, *spent_s, audit_s = (now - then for now, then in zip(counters, self._began))
             self._set_stride(number, timed.cost_s() + self._cost_s, step_s)
             self._cost_s = 0.0
-            if not timed.is_lost:
+            if not timed.is_lost and not audit_s:  # which would pass for the rank's own work
                 self._unread.append((number, timed, spent_s))
         self._read()
         self.due = next(filter(self._is_sampled, itertools.count(number + 1))) - 1
@@ -89,11 +94,12 @@ class StepLog:
         return (number * GOLDEN_RATIO % 2**32) * self.stride < 2**32
 
     def _set_stride(self, number: int, cost_s: float, step_s: float) -> None:
+        self._recent_s.append((cost_s, step_s))
+        cost_s, step_s = map(statistics.median_low, zip(*self._recent_s))
         self._total_cost_s += cost_s
-        self._costs.append(cost_s / step_s)
-        cost = statistics.median_low(self._costs) if self._total_cost_s > FIRST_COST_S else 0
+        cost = cost_s / step_s if self._total_cost_s > FIRST_COST_S else 0
         by_age = min(MAX_STRIDE_BY_AGE, number // STEPS_FOR_EACH_DOUBLING + 1)
-        self.stride = 1 << max(by_age - 1, int(min(cost, 1) / MAX_COST)).bit_length()
+        self.stride = 1 << max(by_age - 1, int(min(cost, 1) / self._max_cost)).bit_length()
 
     def _read(self) -> None:
         while self._unread and self._unread[0][1].is_readable():
