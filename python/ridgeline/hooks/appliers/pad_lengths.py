@@ -80,7 +80,7 @@ class PadLengths(ModelApplier):
     def suits(self, args: Any, kwargs: dict[str, Any]) -> bool:
         given = _by_name(args, kwargs)
         mask = given.get("attention_mask")
-        if len(args) > 1 or not torch.is_tensor(mask) or mask.dim() != 2:
+        if len(args) > 1 or not isinstance(mask, torch.Tensor) or mask.dim() != 2:
             return False
         if given.get("input_ids") is None or not all(
             self._is_known(name, value, mask.shape) for name, value in given.items()

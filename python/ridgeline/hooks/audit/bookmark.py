@@ -82,7 +82,7 @@ class Bookmark:
         if self._steady.first_change():
             moved = {cell for cell, _ in self._steady.changes()}
             self._restless.extend(moved)
-            held = (value for cell in moved for value in cell.read())
+            held = [value for cell in moved for value in cell.read()]
             self._covered.update((id(value), value) for value in held if self._is_covered(value))
             self._steady = Snapshot(cell for cell, _ in self._steady.saved if cell not in moved)
         cells = list(filter(_is_small, self._restless))
