@@ -72,13 +72,17 @@ class CompiledGraphs:
         self._functions.clear()
 
     def count_graphs(self) -> int:
-        return sum(captures.count for captures in self._functions.values() if captures)
+        return sum(captures.count for captures in self._suited())
 
     def summary(self) -> str:
         words = f"cuda-graphs launched {self.launches / self.calls:.0%} of {self.calls:,} calls"
-        refusals = [captures.refusal for captures in self._functions.values() if captures]
+        refusals = [captures.refusal for captures in self._suited()]
         reason = next(filter(None, refusals), "")
         return f"{words} of compiled code as graphs." + (reason and f" Of one function, {reason}.")
+
+    def _suited(self) -> list[Captures]:
+        """A copy, since a function may be collected at any time."""
+        return list(filter(None, self._functions.values()))
 
     def _patch(self, inductor: Any) -> None:
         if not self._is_stopped:
