@@ -5,6 +5,7 @@ usage: clocked.py TICKS PASSES SECONDS WAY (SCRIPT | -m MODULE) [ARGUMENT...]
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import runpy
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
+CALLS_TO_FIND_MODELS = 30
 
 
 def tick_at_backward_passes(path: str, passes: float, seconds: float) -> None:
@@ -32,16 +35,19 @@ def tick_at_backward_passes(path: str, passes: float, seconds: float) -> None:
 def compile_models() -> None:
     """As a user would: TF32, and each outermost module with weights compiled."""
     torch.set_float32_matmul_precision("high")
-    plain = torch.nn.Module.__call__
+    plain, calls = torch.nn.Module.__call__, itertools.count(1)
 
     def call(module: Any, *args: Any, **kwargs: Any) -> Any:
-        if module._compiled_call_impl is None and any(True for _ in module.parameters()):
+        if next(module.parameters(), None) is None:  # a transform or a loss
+            return plain(module, *args, **kwargs)
+        if module._compiled_call_impl is None:
             module.compile(mode="reduce-overhead")
         torch.nn.Module.__call__ = plain
         try:
             return plain(module, *args, **kwargs)
         finally:
-            torch.nn.Module.__call__ = call
+            if next(calls) < CALLS_TO_FIND_MODELS:  # changing the class is slow
+                torch.nn.Module.__call__ = call
 
     torch.nn.Module.__call__ = call
 

@@ -241,6 +241,18 @@ def test_threads_are_given_back_unless_the_script_has_chosen_anew(apply, monkeyp
     assert counts == [2, 5, 2, 3]
 
 
+def test_threads_stay_as_they_are_once_code_is_compiled(apply, monkeypatch):
+    monkeypatch.setattr(threads, "own_cores", lambda: 1)
+    before, fixes = torch.get_num_threads(), Fixes("", [threads.Threads])
+    torch.set_num_threads(2)
+    monkeypatch.setattr(threads.state, "compilations", lambda: 1)
+    fixes.switches["threads"].pause(False)
+    count = torch.get_num_threads()
+    fixes.undo()
+    torch.set_num_threads(before)
+    assert count == 2
+
+
 RANKS = """
 import os, torch.distributed as dist
 from _ridgeline_hooks.appliers import _ledger as ledger

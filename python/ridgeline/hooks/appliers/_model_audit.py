@@ -56,7 +56,9 @@ class ModelAudit:
 
     def judge(self, fixes: Sequence[ModelApplier]) -> None:
         """If the call fails even without a fix, that error is raised, and nothing is proved."""
-        for fix in sorted(fixes, key=_audit_order):
+        # These need no audit, and a run without them may take seconds to plan its kernels.
+        self.passed = [fix for fix in fixes if fix.ONLY_CHOOSES_KERNELS]
+        for fix in sorted((fix for fix in fixes if fix not in self.passed), key=_audit_order):
             if evidence := self._objection_to(fix):
                 self.objections[fix] = evidence
             else:

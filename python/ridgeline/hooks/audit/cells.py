@@ -82,6 +82,9 @@ class Mapping(References):
     def read(self) -> Any:
         return (*self._base.keys(self.holder), *self._base.values(self.holder))
 
+    def holds(self, saved: Any) -> bool:
+        return super().holds(saved) if saved else not dict.__len__(self.holder)
+
     def live_views(self) -> list[Any]:
         return [self._base.keys(self.holder), self._base.values(self.holder)]
 

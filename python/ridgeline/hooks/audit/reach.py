@@ -39,6 +39,7 @@ MAX_BYTES = 2**18
 _UNREAD_PACKAGES = {"numpy", "PIL", "pandas", "scipy", "pyarrow", "triton"}
 _MACHINERY = (__name__.rsplit(".", 2)[0] + ".", "torch._dynamo", "torch._inductor")
 _MODULE_FIELDS = frozenset(vars(torch.nn.Module()))
+_TABLES = OrderedDict, dict, set
 _CLOSURE_VARIABLE = vars(types.CellType)["cell_contents"]
 _DATA = (list, tuple, dict, set, frozenset, deque, torch.Tensor, types.FunctionType)
 
@@ -148,8 +149,7 @@ class Reach:
 
         changed: list[Cell] = []
         for cell in self.cells:
-            if isinstance(cell, References):
-                values = cell.read()
+            if isinstance(cell, References) and (values := cell.read()):
                 new = tuple(value if type(value) in ATOMS else replaced(value) for value in values)
                 if not cell.holds(new):
                     cell.write(new)
@@ -167,6 +167,11 @@ class Reach:
                 self._add(type(value[0]), route.to(type(value[0]).__name__))
         elif type(value) is tuple or self._is_new(id(value), value):
             self._queue.append((value, route))
+
+    def _add_empty(self, table: Any, name: str, route: _Route) -> None:
+        if self._is_new(id(table), table):
+            kind = type(table)
+            self._add_cell(Items(table, name) if kind is set else Mapping(table, name, kind), route)
 
     def _add_all(self, values: Iterable[Any], route: _Route) -> None:
         for value in values:
@@ -288,6 +293,10 @@ class Reach:
         )
         for attribute, field in tuple(fields.items()):
             if type(field) in ATOMS:
+                continue
+            # Most of what a model reaches is these, a dozen for each layer.
+            if type(field) in _TABLES and attribute in _MODULE_FIELDS and not field:
+                self._add_empty(field, f"{owner}.{attribute}", route)
                 continue
             onward = route.to(f"{owner}.{attribute}")
             is_data = issubclass(type(field), _DATA) or package_of(type(field)) == "numpy"

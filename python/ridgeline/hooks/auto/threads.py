@@ -28,13 +28,15 @@ class Threads(ProcessApplier):
     @property
     def uses(self) -> int:
         """Any op may be one."""
-        return next(self._looks) if self._counts else 0
+        return next(self._looks) if self._counts and not state.compilations() else 0
 
     def undo(self) -> None:
         self._pause_work(is_paused=True)
         super().undo()
 
     def _pause_work(self, is_paused: bool) -> None:
+        if state.compilations():  # whose guards hold the number, so all would be compiled again
+            return
         present = torch.get_num_threads()
         if self._counts and present == self._counts[1]:  # or else the script has since chosen
             torch.set_num_threads(present := self._counts[0])
