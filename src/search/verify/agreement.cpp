@@ -139,12 +139,12 @@ class Judge {
  private:
   void find_horizon() {
     if (control_ == nullptr) return;
-    const size_t parted =
+    parted_ =
         own_.first_above(base_.steps.front().contains("gradient norms") ? "gradients" : "updates",
                          kPartedDirections);
     const size_t soonest = std::min(first_parting(gaps_), gaps_.steps) + kMinValueSteps;
     horizon_ =
-        std::min(std::max(parted, soonest), own_.steps < gaps_.steps ? own_.steps : SIZE_MAX);
+        std::min(std::max(parted_, soonest), own_.steps < gaps_.steps ? own_.steps : SIZE_MAX);
     // The inputs of such a job leap apart at a step of their own, as when it samples a token or its
     // workers race.
     const size_t jump = own_.first_above("inputs", kInputJump);
@@ -179,7 +179,10 @@ class Judge {
       for (; next != own.end() && next->step <= ahead; ++next) noise = std::max(noise, next->size);
       // No gradient has yet met the corner of a ReLU.
       const bool is_smooth = gap.step == 0 && rounding_ == 0 && rule.quantity == "losses";
-      note(rule, name, gap, rule.floors[rounding_] / (is_smooth ? 10 : 1) + kControlMargin * noise);
+      // From there a few numbers of one control say little of how far a sound edit may stray.
+      const bool is_chaotic = gap.step >= parted_ && gap.step > 0 && rule.role == Role::kLevel;
+      const double floor = rule.floors[std::max<size_t>(rounding_, is_chaotic)];
+      note(rule, name, gap, floor / (is_smooth ? 10 : 1) + kControlMargin * noise);
     }
     if (rule.role != Role::kLevel || horizon_ >= gaps_.steps) return;
     noise = 0;
@@ -294,6 +297,7 @@ class Judge {
   Gaps gaps_;
   Gaps own_;  // between the base and the control
   size_t rounding_;
+  size_t parted_ = SIZE_MAX;  // the step from which the control's gradients point elsewhere
   size_t horizon_ = SIZE_MAX;
   bool has_loose_inputs_ = false;
   bool has_compared_values_ = false;
