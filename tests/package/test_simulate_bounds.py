@@ -1,6 +1,8 @@
 """What counts as evidence that no later batch is longer, and what does not."""
 
+import json
 import runpy
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ from hooks.simulate.bounds.collating import Outcome, of_longer_sample
 from hooks.simulate.bounds.reading import LoopReading, bounds_samples
 from hooks.simulate.samples import leaves_of, shape_of
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.data import default_collate
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 START = """
 import argparse, itertools, random
@@ -251,8 +253,32 @@ IDS = torch.ones(16)
         (default_collate, (IDS, "a text to tokenise later"), Outcome.GROWS),
         (captioned, (torch.ones(3, 16, 16), IDS), Outcome.GROWS),
         (by_length, (IDS, 16), Outcome.GROWS),
+        (lambda rows: padded([ids[:n] for ids, n in rows]), (IDS, 4), Outcome.GROWS),
         (lambda rows: torch.stack([x for (xs,) in rows for x in xs]), ([IDS],), Outcome.GROWS),
     ],
 )
 def test_what_a_longer_sample_does_to_a_batch(collate, sample, outcome):
     assert of_longer_sample(collate, sample) == outcome
+
+
+@pytest.mark.parametrize(
+    "collate",
+    [
+        lambda rows: torch.stack([ids for ids, _ in rows])[:, : max(n for _, n in rows)],
+        lambda rows: padded([ids[:n] for ids, n in rows]),
+        lambda rows: padded([ids[ids > 0] for ids, _ in rows]),
+    ],
+)
+@pytest.mark.parametrize("scan_s", [0, 30])
+def test_rows_of_one_size_are_no_evidence_if_a_batch_trims_them(collate, scan_s, monkeypatch):
+    gpu = "name capability sms memory_bytes allocator_bytes room_bytes memory_gb_s l2_bytes"
+    fields = [*gpu.split(), "is_isolated", "scan_s", "has_even_batches"]
+    monkeypatch.setenv("RIDGELINE_SIMULATE", json.dumps(dict.fromkeys(fields, 0)))
+    from hooks.simulate import longest, scan  # which read that
+
+    monkeypatch.setattr(scan, "target", SimpleNamespace(scan_s=scan_s, has_even_batches=False))
+    lengths = torch.tensor([4] * 99 + [64])
+    dataset = TensorDataset((torch.arange(64) < lengths[:, None]).long(), lengths)
+    search = scan.Scan(100)
+    batch = longest.longest_batch(DataLoader(dataset, 2, collate_fn=collate), search)
+    assert (search.has_seen_longest, batch) == ((True, [98, 99]) if scan_s else (False, None))

@@ -15,14 +15,16 @@ from torch.utils.data import (
     RandomSampler,
     SubsetRandomSampler,
     WeightedRandomSampler,
+    default_collate,
 )
 
-from .bounds.collating import Outcome, of_longer_sample
+from .bounds.collating import Outcome, batch_of, cuts, of_longer_sample
 from .bounds.reading import bounds_samples
 from .samples import size_of
 from .scan import Scan
 
 _ARROW_ROWS = 4096
+_TRIED_SAMPLES = 32
 _SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler, DistributedSampler)
 
 
@@ -65,10 +67,15 @@ class _Search:
         self.sizes: dict[int, int] = {}
         self._longest: tuple[int, Any] = -1, None  # its size, and the sample
         self._judged_size = -1
+        # A sample's size then says nothing of its batch's.
+        self._is_cut = loader.collate_fn is not default_collate and any(
+            cuts(loader.collate_fn, loader.dataset[index])
+            for index in itertools.islice(_indices(len(loader.dataset)), _TRIED_SAMPLES)
+        )
 
     def run(self) -> None:
         dataset, scan = self._loader.dataset, self._scan
-        self.sizes = _arrow_sizes(dataset)
+        self.sizes = {} if self._is_cut else _arrow_sizes(dataset)
         for size in self.sizes.values():
             scan.add(size)
         indices = iter(()) if self.sizes else _indices(len(dataset))
@@ -82,7 +89,8 @@ class _Search:
 
     def _measure(self, index: int) -> None:
         sample = self._loader.dataset[index]
-        size = self.sizes[index] = size_of(sample)
+        measured = batch_of(self._loader.collate_fn, sample) if self._is_cut else sample
+        size = self.sizes[index] = size_of(measured)
         self._scan.add(size)
         if size > self._longest[0]:
             self._longest = size, sample
@@ -92,11 +100,11 @@ class _Search:
         loader, scan, sampler = self._loader, self._scan, _batch_sampler(self._loader)
         self._judged_size, sample = self._longest
         outcome = of_longer_sample(loader.collate_fn, sample)
-        is_stacked = outcome == Outcome.FAILS and scan.is_even
+        is_stacked = outcome == Outcome.FAILS and scan.is_even and not self._is_cut
         scan.is_bounded = (
             outcome == Outcome.STAYS
             or (is_stacked and _mixes_samples(sampler))
-            or bounds_samples(loader.dataset, sample)
+            or (not self._is_cut and bounds_samples(loader.dataset, sample))
         )
         if scan.is_bounded or not is_stacked:
             return indices

@@ -94,6 +94,10 @@ def _outcome(collate: Any, sample: Any, longer: Any, *, counts_text: bool = True
         return Outcome.FAILS if _UNEQUAL.search(str(error)) else None
 
 
+def _is_whole_number(leaf: Any) -> bool:
+    return type(leaf) is int or (shape_of(leaf) == () and "int" in str(getattr(leaf, "dtype", "")))
+
+
 def _outcomes(collate: Any, sample: Any) -> Iterator[Outcome]:
     leaves = list(leaves_of(sample))
     for length in {n for leaf in leaves for n in shape_of(leaf)}:
@@ -109,6 +113,10 @@ def _outcomes(collate: Any, sample: Any) -> Iterator[Outcome]:
             yield (
                 _outcome(collate, sample, longer, counts_text=not names_file(leaf)) or Outcome.STAYS
             )
+    for number in filter(_is_whole_number, leaves):  # it may be a length to cut a padded row to
+        larger = _changed(sample, lambda leaf, at=number: 2 * leaf + 1 if leaf is at else leaf)  # type: ignore[misc]
+        if _outcome(collate, sample, larger) == Outcome.GROWS:
+            yield Outcome.GROWS
     for longer in _with_longer_lists(sample) if isinstance(sample, (Mapping, tuple, list)) else ():
         yield _outcome(collate, sample, longer) or Outcome.GROWS
 
@@ -119,3 +127,21 @@ def of_longer_sample(collate: Any, sample: Any) -> Outcome:
         return min(_outcomes(collate, sample), default=Outcome.STAYS)
     except Exception:  # a part that cannot be stretched, or a function that needs a whole batch
         return Outcome.GROWS
+
+
+def batch_of(collate: Any, sample: Any) -> Any:
+    """Of a copy, since the function may take entries out of it."""
+    return collate([_changed(sample, lambda leaf: leaf)])
+
+
+def cuts(collate: Any, sample: Any) -> bool:
+    """Whether a batch holds less than the sample's longest row, as when padding is trimmed."""
+
+    def longest(value: Any) -> int:
+        rows = (leaf for leaf in leaves_of(value) if is_flat(leaf) or hasattr(leaf, "shape"))
+        return max(map(size_of, rows), default=0)
+
+    try:
+        return longest(batch_of(collate, sample)) < longest(sample)
+    except Exception:  # it needs a whole batch
+        return False
