@@ -284,6 +284,37 @@ def test_a_long_batch_is_found_after_seconds_of_even_ones(tmp_path, loop):
     assert simulation["fits"] is False and peak_mib == pytest.approx(LONG, rel=0.01)
 
 
+BY_VALUES = """
+import torch
+from torch import nn
+class Model(nn.Linear):
+    def forward(self, x, lengths, mask): return super().forward(%s)
+model = Model(8, 8).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+rows = torch.utils.data.TensorDataset(torch.ones(200, 64, 8), torch.tensor([5] * 199 + [64]))
+for x, lengths in torch.utils.data.DataLoader(rows, 4):
+    model(x.cuda(), lengths, (torch.arange(64) < lengths[:, None]).cuda()).sum().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("rows", "fits"),
+    [
+        ("x[:, : int(lengths.max())]", None),
+        pytest.param("x[mask]", None, marks=slow),
+        pytest.param(
+            "nn.utils.rnn.pack_padded_sequence(x, lengths, True, False).data", None, marks=slow
+        ),
+        pytest.param("x / mask.sum().item()", True, marks=slow),
+    ],
+)
+def test_one_shape_is_no_evidence_if_the_model_sizes_its_work_by_values(tmp_path, rows, fits):
+    simulation, _, _ = simulated(tmp_path, BY_VALUES % rows, "--quick")
+    assert simulation["fits"] is fits
+    assert fits or "from their values" in simulation["unseen"]
+
+
 @slow
 @pytest.mark.parametrize(
     ("loader", "flags"),

@@ -23,6 +23,7 @@ from .calls import (
     size_bytes,
     unpacked_weight,
 )
+from .contents import contents
 from .log import log
 from .storages import FakeStorage, Place, adopt, fake_of, is_plain, mapped, tensors_in
 from .target import target
@@ -134,6 +135,10 @@ class Device(TorchDispatchMode):
                 return handler(op, *args, **kwargs)
             inputs = tensors_in([*args, *kwargs.values()])
             fakes = [fake for tensor in inputs if (fake := fake_of(tensor)) is not None]
+            if contents.reads:
+                contents.note_operands(inputs)
+            if facts.name == "_pack_padded_sequence":
+                contents.note_read(int(args[1].sum()))
             device = kwargs.get("device")
             asked = None if device is None else _place_asked(device, kwargs)
             if not fakes and asked is None:
@@ -213,6 +218,7 @@ class Device(TorchDispatchMode):
             if self.on_flow is not None and log.is_keeping and calls:
                 self.on_flow(name, len(calls), tensors_in(args), written)
             if needs_sync:
+                _note_counts(every, made)
                 transfers.download(torch.empty((), dtype=torch.int64, device=shapes.META))
         if name.startswith("_amp_"):
             return result  # no gradient overflows, so the scaler's flags stay as they are
@@ -285,6 +291,15 @@ class Device(TorchDispatchMode):
             calls = [plans.charged(call, key.shape[2]) for call in calls]
         for call in calls:
             log.launch(call)
+
+
+def _note_counts(arguments: Sequence[Any], results: list[torch.Tensor]) -> None:
+    """Of an op whose results' sizes depend on values. Those that are made up have a note."""
+    keys = [x for x in tensors_in(arguments) if not x.is_floating_point()]
+    if keys and all(map(values.is_known, keys)):
+        given = {size for x in tensors_in(arguments[:1]) for size in x.shape}
+        for size in {size for x in results for size in x.shape[:2]} - given:
+            contents.note_read(size)
 
 
 def _cudnn_workspace_bytes(name: str, every: Sequence[Any], made: list[torch.Tensor]) -> int:

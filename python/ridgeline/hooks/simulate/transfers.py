@@ -10,6 +10,7 @@ import torch
 from ..core.state import is_in_backward
 from . import notes, shapes, values
 from .calls import call_of, size_bytes
+from .contents import contents
 from .log import log
 from .storages import FakeStorage, Place, adopt, fake_of, tensors_in
 
@@ -29,7 +30,8 @@ def pin(tensor: torch.Tensor) -> torch.Tensor:
 def run_on_host(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if kwargs.get("pin_memory"):
         return pin(op(*args, **{**kwargs, "pin_memory": False}))
-    return op(*args, **kwargs)
+    contents.note_read(result := op(*args, **kwargs))
+    return result
 
 
 def wait_for_collectives(fakes: Sequence[FakeStorage]) -> None:
@@ -68,7 +70,10 @@ def _read_one(op: Any, tensor: torch.Tensor) -> Any:
     if _place_of(tensor) is Place.GPU:
         download(tensor)
     _note_read(tensor)
-    return op(values.real(tensor))
+    value = op(values.real(tensor))
+    if values.is_known(tensor):
+        contents.note_read(value)
+    return value
 
 
 def _compare(op: Any, *args: Any, **kwargs: Any) -> bool:

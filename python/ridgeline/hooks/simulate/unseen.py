@@ -6,6 +6,7 @@ import math
 
 from . import loading, notes
 from .ahead import Ahead
+from .contents import contents
 from .scan import Scan
 from .target import target
 
@@ -88,6 +89,13 @@ class Unseen:
             return (
                 "Its batches differ in size, and only the first ones could be seen, so a longer "
                 f"one may come later. To get an answer, {_PAD if target.is_isolated else _ISOLATE}."
+            )
+        scans = [*self.scans, *(feed.scan for feed in loading.feeds.values() if feed.scan)]
+        if contents.line and all(scan.is_even for scan in scans) and not target.has_even_batches:
+            return (
+                "Its batches are of one shape, but the model takes a size from their values, at "
+                f"{contents.line}, so a later one may need more memory. To get an answer, simulate "
+                "it on samples of the greatest length, with --even-batches."
             )
         if not self.awaits_scan or target.has_even_batches:
             return ""

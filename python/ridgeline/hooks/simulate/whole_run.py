@@ -23,6 +23,7 @@ from ..core.tensors import parameters_of
 from ..observe.steps import CALLS_TO_LEAD
 from . import distributed, handles, loading, notes, places, run_length
 from .ahead import Line
+from .contents import contents
 from .growth import MIN_RISES, Growth
 from .inputs import Inputs, elements_of, weights_of
 from .loading import Feed
@@ -84,7 +85,8 @@ class WholeRun:
             log.excuse(time.thread_time_ns() - start_ns)
             self._is_in_model = True
             try:
-                return call(*args, **kwargs)
+                with contents.watching(model, (args, kwargs)):
+                    return call(*args, **kwargs)
             finally:
                 self._is_in_model = False
 
