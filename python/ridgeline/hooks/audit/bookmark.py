@@ -15,14 +15,12 @@ import torch
 
 from ..core.models import Call
 from . import generators
-from .cells import Binding, Cell, References, TensorValues
+from .cells import Binding, Cell, References, TensorValues, geometry_of
 from .dry_run import DryRuns, Variant, reach_of_call
 from .effects import Irreversible
 from .natives import ATOMS
 from .reach import Reach, is_bulky
 from .snapshot import Snapshot
-
-_address_of = torch._C.TensorBase.data_ptr
 
 
 def _is_left_out(value: Any) -> bool:
@@ -57,7 +55,7 @@ class _Buffers:
         return True
 
     def _read_forms(self) -> list[Any]:
-        return [(_address_of(x), x.shape, x.requires_grad) for x in self._tensors]
+        return [(geometry_of(x), x.requires_grad) for x in self._tensors]
 
 
 class Bookmark:

@@ -192,7 +192,7 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(_AS_BITS[tensor.itemsize]) if is_real else tensor
 
 
-def _geometry(tensor: torch.Tensor) -> Any:
+def geometry_of(tensor: torch.Tensor) -> Any:
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
@@ -205,8 +205,8 @@ class TensorValues(Cell):
 
     def holds(self, saved: Any) -> bool:
         tensor, values = self.holder, saved.values
-        if (_geometry(tensor), tensor.requires_grad) != (
-            _geometry(saved.memory),
+        if (geometry_of(tensor), tensor.requires_grad) != (
+            geometry_of(saved.memory),
             saved.requires_grad,
         ):
             return False
@@ -215,7 +215,7 @@ class TensorValues(Cell):
     def write(self, saved: Any) -> None:
         tensor = self.holder
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-            if _geometry(tensor) != _geometry(saved.memory):
+            if geometry_of(tensor) != geometry_of(saved.memory):
                 tensor.data = saved.memory
             if tensor.is_leaf:
                 tensor.requires_grad = saved.requires_grad

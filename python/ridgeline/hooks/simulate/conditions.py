@@ -12,16 +12,11 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from .run_length import ARITHMETIC, tree_of, value_of
+from .run_length import ARITHMETIC, COMPARISONS, tree_of, value_of
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     **ARITHMETIC,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
+    **COMPARISONS,
     ast.Is: operator.is_,
     ast.IsNot: operator.is_not,
     ast.In: lambda item, items: item in items,

@@ -13,7 +13,7 @@ import dataclasses
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import CodeType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
@@ -23,7 +23,7 @@ from torch.utils.data import Dataset
 from ...observe.frames import owner_of
 from ...observe.variables import variables_of
 from ..ahead import Line
-from ..run_length import loops, running_loop, tree_of
+from ..run_length import COMPARISONS, loops, running_loop, tree_of
 from ..samples import leaves_of, shape_of
 from . import sizes
 from .changes import Change, assigned_in, name_of, possible_changes
@@ -34,14 +34,6 @@ _MAX_EXPRESSIONS = 100_000
 _LIBRARIES = ("torch", "numpy", "random")
 _PASS_THROUGH = ("iter", "tqdm", "track", "reversed", "cycle")
 _PURE = (int, float, range, min, max, round, abs)
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-}
 
 
 @dataclasses.dataclass
@@ -215,7 +207,7 @@ class _Reader:
             if op in (ast.Is, ast.IsNot):
                 return operator.is_(*values) == (op is ast.Is)
             if op is not None:
-                return bool(_COMPARISONS[op](*map(plain, knowns)))
+                return bool(COMPARISONS[op](*map(plain, knowns)))
             return True if values and callable(values[0]) else bool(plain(knowns[0]))
         return None
 
