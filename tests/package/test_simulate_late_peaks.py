@@ -302,6 +302,8 @@ for x, lengths in torch.utils.data.DataLoader(rows, 4):
     ("rows", "fits"),
     [
         ("x[:, : int(lengths.max())]", None),
+        pytest.param("x[:, : max(lengths.tolist())]", None, marks=slow),
+        pytest.param("x[:, : lengths.numpy().max()]", None, marks=slow),
         pytest.param("x[mask]", None, marks=slow),
         pytest.param(
             "nn.utils.rnn.pack_padded_sequence(x, lengths, True, False).data", None, marks=slow
@@ -345,3 +347,43 @@ while True:
     simulation, _, _ = simulated(tmp_path, TRAINING + script, "--quick")
     assert simulation["fits"]
     assert simulation["tokens_per_s"] == pytest.approx(8 * simulation["samples_per_s"], rel=1e-3)
+
+
+STAGES = """
+import torch
+from torch.utils.data import DataLoader
+class Rows(torch.utils.data.Dataset):
+    def __init__(self): self.length = 8
+    def __len__(self): return 200
+    def __getitem__(self, index): return torch.ones(self.length * scale, 8)
+rows, scale = Rows(), 1
+loader, model = DataLoader(rows, 4, shuffle=True), torch.nn.Linear(8, 8).cuda()
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for epoch in range(9):
+    %s
+    for x in loader:
+        model(x.cuda()).sum().backward()
+        optimizer.step()
+"""
+
+
+@slow
+@pytest.mark.parametrize(
+    ("change", "fits"),
+    [
+        ("rows.length = 8 << epoch", None),
+        ("scale = 1 << epoch", None),
+        ("loader = DataLoader(rows, 4 << epoch)", None),
+        ("model.train()", True),
+    ],
+)
+def test_one_epoch_stands_for_all_only_if_its_loader_stays_as_it_is(tmp_path, change, fits):
+    simulation, _, _ = simulated(tmp_path, STAGES % change, "--quick")
+    assert simulation["fits"] is fits
+    assert fits or "one epoch" in simulation["unseen"]
+
+
+@slow
+def test_lengths_that_are_given_as_python_numbers_are_no_evidence_either(tmp_path):
+    script = BY_VALUES.replace("(), lengths, (", "(), lengths.tolist(), (") % "x[:, : max(lengths)]"
+    assert simulated(tmp_path, script, "--quick")[0]["fits"] is None

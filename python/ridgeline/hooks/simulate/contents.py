@@ -13,8 +13,9 @@ from typing import Any
 
 import torch
 
+from ..core.patches import Function, lasting
 from . import places
-from .samples import leaves_of
+from .samples import is_flat, leaves_of
 
 
 class Contents:
@@ -22,6 +23,7 @@ class Contents:
         self.line = ""  # at which such a size was read
         self.reads: dict[int, str] = {}  # in this call, with their lines
         self._given: set[int] | None = None  # its inputs' own sizes, which padding cannot exceed
+        self._width = 0  # the largest of those along one axis
         self._last_inputs: dict[int, list[weakref.ref[torch.Tensor]]] = {}
 
     @contextlib.contextmanager
@@ -33,6 +35,9 @@ class Contents:
         if last is not None and [id(tensor()) for tensor in last] != list(map(id, inputs)):
             rows = (x.shape[:axes].numel() for x in inputs for axes in range(x.dim() + 1))
             self._given = {0, 1, *rows, *(size for x in inputs for size in x.shape)}
+            self._width = max((size for x in inputs for size in x.shape), default=0)
+            for leaf in leaves_of(arguments):
+                self.note_lengths(leaf)
         try:
             yield
         finally:
@@ -43,9 +48,33 @@ class Contents:
         if self._given is not None and type(value) is int and value not in self._given:
             self.reads[value] = places.current_line()[0]
 
+    def note_lengths(self, numbers: Any) -> None:
+        """A Python number, or a list or a NumPy array of them, that padding may be cut to."""
+        if self._given is None or isinstance(numbers, torch.Tensor):
+            return
+        if getattr(numbers, "ndim", 2) < 2:
+            numbers = numbers.tolist()
+        longest = max(numbers) if is_flat(numbers) else numbers
+        if type(longest) is int and longest < self._width:
+            self.note_read(longest)
+
     def note_operands(self, tensors: Sequence[torch.Tensor]) -> None:
         for size in self.reads.keys() & {size for tensor in tensors for size in tensor.shape}:
             self.line = self.line or self.reads[size]
 
 
 contents = Contents()
+
+
+def _handing_over(plain: Function) -> Function:
+    def to_python(*args: Any, **kwargs: Any) -> Any:
+        contents.note_lengths(numbers := plain(*args, **kwargs))
+        return numbers
+
+    return to_python
+
+
+def install() -> None:
+    """These read a tensor on the host with no op."""
+    for name in ("tolist", "numpy"):
+        lasting.add(torch.Tensor, name, _handing_over)

@@ -19,6 +19,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ..core.patches import Function, lasting
 from .bounds.reading import bounds_samples
+from .bounds.stages import is_made_by_turn
 from .clock import own_ns
 from .device import device
 from .log import log
@@ -185,6 +186,10 @@ on_start: Callable[[Feed], None] = lambda _: None  # noqa: E731
 on_end: Callable[[Feed], None] = lambda _: None  # noqa: E731
 
 
+def _note_making(loader: Any, *_: Any, **__: Any) -> None:
+    loader._is_made_in_loop = is_made_by_turn()
+
+
 def _starting(plain: Function) -> Function:
     def iterate(loader: Any) -> Any:
         if probe and loader.num_workers > 0:  # whose batches may be very large
@@ -274,6 +279,7 @@ def batch_period_ms(steps: int) -> float | None:
 
 
 def install() -> None:
+    lasting.before(DataLoader, "__init__", _note_making)
     lasting.add(DataLoader, "__iter__", _starting)
     lasting.add(_BaseDataLoaderIter, "__next__", _steering)
     lasting.add(_BaseDataLoaderIter, "__next__", _drawing)

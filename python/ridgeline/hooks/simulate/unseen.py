@@ -46,6 +46,7 @@ class Unseen:
         self.scans: list[Scan] = []  # of the models' inputs, in loops that were skimmed
         self.has_sought_longest = False  # as a job that fails, or is ended early, may not have
         self.awaits_scan = False  # of the steps' inputs, which nothing else has bounded
+        self.later_change = ""  # that the job makes to its loader
         self.steps_vary = False  # and no search for the longest has shown why
         self.awaits_evaluation = self.has_evaluated = False  # a trainer's
         self.has_ended = self.has_caught_error = False
@@ -69,7 +70,9 @@ class Unseen:
             scan.is_whole |= not scan.is_cut_short and not self.has_caught_error
 
     def note_assumption(self) -> None:
-        if target.has_even_batches and (self.awaits_scan or self._open_scans()):
+        if target.has_even_batches and (
+            self.awaits_scan or self.later_change or contents.line or self._open_scans()
+        ):
             notes.note("even-batches", _ASSUMED)
 
     def _open_scans(self) -> list[tuple[Scan, bool]]:
@@ -89,6 +92,11 @@ class Unseen:
             return (
                 "Its batches differ in size, and only the first ones could be seen, so a longer "
                 f"one may come later. To get an answer, {_PAD if target.is_isolated else _ISOLATE}."
+            )
+        if self.later_change and not target.has_even_batches:
+            return (
+                f"Only one epoch could be seen, and the job {self.later_change}. To get an answer, "
+                "simulate the stage with the largest batches, with --even-batches."
             )
         scans = [*self.scans, *(feed.scan for feed in loading.feeds.values() if feed.scan)]
         if contents.line and all(scan.is_even for scan in scans) and not target.has_even_batches:

@@ -23,7 +23,9 @@ from ..core.tensors import parameters_of
 from ..observe.steps import CALLS_TO_LEAD
 from . import distributed, handles, loading, notes, places, run_length
 from .ahead import Line
+from .bounds.stages import later_change
 from .contents import contents
+from .contents import install as watch_contents
 from .growth import MIN_RISES, Growth
 from .inputs import Inputs, elements_of, weights_of
 from .loading import Feed
@@ -66,6 +68,7 @@ class WholeRun:
         self._shapes: Shapes = {}  # of those calls' latest inputs
         self._unseen = Unseen()
         self._steering: Steering | None = None
+        watch_contents()
         loading.on_start, loading.on_end = self._start_epoch, self._end_epoch
 
     def wrap(self, model: torch.nn.Module, call: Call) -> Call:
@@ -173,6 +176,8 @@ class WholeRun:
             can_skim = shortcuts.can_skim and trainer is None
             skims = can_skim and self._needs_skimming(shortcuts)
             is_fed = self._feed is not None and not skims
+            if self._feed is not None and not skims and self._has_later_epochs():
+                unseen.later_change = later_change(self._feed.loader)
             unseen.awaits_scan = not is_fed and not shortcuts.is_bounded
             unseen.has_sought_longest = True
             if unseen.awaits_scan and not skims and target.is_isolated:
@@ -311,6 +316,11 @@ class WholeRun:
             yield  # a trainer draws a batch ahead
             self._phase = "step"
             self._unseen.steps_vary &= not any(f.varies for f in (feed, *self._other_feeds))
+
+    def _has_later_epochs(self) -> bool:
+        """As far as is known."""
+        length, most = self._feed and self._feed.length, self._most_batches()
+        return not length or most is None or most > length
 
     def _needs_skimming(self, shortcuts: Shortcuts) -> bool:
         if (feed := self._feed) is None or shortcuts.has_more_data(feed.loader):
