@@ -100,6 +100,19 @@ def test_a_job_that_no_fix_helps_loses_next_to_nothing(start):
     assert not job.fixes.switches["idle"].is_paused
 
 
+def test_no_saving_is_claimed_while_the_job_waits_for_its_workers(start):
+    job = start({"hidden": {TRAINING: 0.5}})
+    clock = job.chooser._input
+    clock.workers = 12
+    for burst in range(60):
+        wait_s = max(0, 0.5 * (burst - 2) - job.now_s)  # their queues are full at first
+        job.now_s += wait_s
+        clock.total_s += wait_s
+        job.run(TRAINING, clock.workers)
+    training = job.chooser.phases[TRAINING]
+    assert training.contests["hidden"].speedup == pytest.approx(1, abs=0.15)
+
+
 def test_evaluation_has_a_choice_of_its_own_and_its_share_of_the_saving(start, apply):
     job = start({"one": {TRAINING: 0.5, INFERENCE: 1.5}, "other": {TRAINING: 2, INFERENCE: 0.25}})
     for _ in range(10):
@@ -282,6 +295,26 @@ def test_threads_stay_as_they_are_once_code_is_compiled(apply, monkeypatch):
     fixes.undo()
     torch.set_num_threads(before)
     assert count == 2
+
+
+OPEN_COUNT = """
+import threading, torch
+from torch.utils.data import DataLoader
+images = [torch.zeros(8)] * 64
+if torch.cuda.is_available():
+    next(iter(DataLoader(images, 8, num_workers=1, pin_memory=True)))
+else:  # as the pinning thread does
+    (pinning := threading.Thread(target=torch.set_num_threads, args=[1])).start()
+    pinning.join()
+print(torch.get_num_threads())
+"""
+
+
+def test_the_job_keeps_the_one_thread_that_a_pinning_loader_leaves_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    (tmp_path / "job.py").write_text(OPEN_COUNT)
+    done = run(tmp_path, "--apply", "auto", "--", PYTHON, "job.py")
+    assert done.stdout == "1\n", done.stderr
 
 
 RANKS = """

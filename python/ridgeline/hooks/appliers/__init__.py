@@ -12,7 +12,11 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from torch.utils.data import DataLoader
+
+from ..core.cores import limit_threads_as_pinning_will
 from ..core.models import Wrap
+from ..core.patches import MARKS, Patches
 from . import _ledger as ledger
 from ._applier import Applier, Declined, ModelApplier, ProcessApplier
 from ._fixed_model import FixedModels
@@ -55,7 +59,8 @@ class Fixes:
         """Those of `optional` that were not asked for are installed too, each with a switch."""
         amounts = dict(choice.partition("=")[::2] for choice in choices.split(",") if choice)
         ledger.asked.extend(amounts)
-        self._progress = Progress()
+        self._progress, self._patches = Progress(), Patches()
+        self._patches.before(DataLoader, "__iter__", limit_threads_as_pinning_will, MARKS)
         self._appliers: list[ProcessApplier] = []
         kinds = [*map(kind_of, amounts), *(kind for kind in optional if kind.FIX not in amounts)]
         for kind in kinds:
@@ -72,6 +77,7 @@ class Fixes:
             applier.undo()
         if self._models:
             self._models.undo()
+        self._patches.undo()
         self._progress.undo()
 
     def _install(self, applier: ProcessApplier, amount: int) -> None:

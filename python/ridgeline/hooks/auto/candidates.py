@@ -32,6 +32,7 @@ class Candidate(NamedTuple):
     kind: type[Applier]
     is_called_for: Callable[[Signs], bool] = lambda _: True
     is_presumed: bool = True  # so it is on until it is timed; any other needs a clear gain
+    is_presumed_by: Callable[[Signs], bool] = lambda _: False  # where it is not as a rule
     wait_s: float = 0  # before it is first timed, where each step without it may stall
     learns: bool = False  # so it gains more as time goes on, and is given up only for a clear loss
 
@@ -62,7 +63,12 @@ CANDIDATES = (
     Candidate(kind_of("pinned"), is_presumed=False),
     Candidate(kind_of("cuda-graphs"), learns=True),
     Candidate(kind_of("fused-optimizer")),
-    Candidate(Threads, lambda signs: signs.step_s > 0, is_presumed=False),
+    Candidate(
+        Threads,
+        lambda signs: signs.step_s > 0,
+        is_presumed=False,
+        is_presumed_by=lambda signs: signs.input.workers > 0,  # which need the cores
+    ),
     Candidate(Garbage, lambda signs: signs.step_s > 0),
     Candidate(kind_of("fused-attention"), lambda signs: signs.step_s > 0),
     Candidate(kind_of("memory-pool")),

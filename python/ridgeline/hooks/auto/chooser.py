@@ -40,7 +40,7 @@ class Chooser:
         self.phases = {
             name: Phase(
                 self._switches,
-                Signs(models, self._load),
+                Signs(models, self._load, self._input),
                 self._memory.verdicts(name),
                 self._may_time,
             )

@@ -20,7 +20,7 @@ from ..observe.clock import synchronized_job_seconds
 from .candidates import CANDIDATES, Candidate
 from .contest import FIRST_REVIEW_S, MAX_PAIRS, Contest
 from .gpu_load import LIMITING_BUSY_SHARE
-from .signs import Signs
+from .signs import LIMITING_INPUT_SHARE, Signs
 
 SPELL_S = 0.04
 MAX_SPELL_S = 0.06
@@ -71,6 +71,7 @@ class Phase:
         self._recent: deque[_Step] = deque(maxlen=RECENT_STEPS)
         self._run_steps = 0  # since the job last did something else
         self._max_spell_steps = MAX_SPELL_STEPS
+        self._burst_steps = 1  # of which a spell is a multiple
         self._tried: set[Choice] = set()
         self._overall_of: Choice = frozenset()
         self._call_for_fixes()
@@ -150,14 +151,31 @@ class Phase:
             if (paid := self._remembered.get(candidate.fix)) is not None:
                 self.contests[candidate.fix] = Contest(is_presumed=paid, due_s=FIRST_REVIEW_S)
             elif candidate.is_called_for(signs):
-                due_s = self.age_s + candidate.wait_s
                 self.contests[candidate.fix] = Contest(
-                    is_presumed=candidate.is_presumed, due_s=due_s
+                    is_presumed=candidate.is_presumed or candidate.is_presumed_by(signs),
+                    due_s=self.age_s + candidate.wait_s,
                 )
+
+    def _look_for_bursts(self) -> None:
+        """Workers that cannot keep up deliver one batch each, and then make the job wait.
+
+        A spell between two waits shows a gain that the next wait takes back. So does one while
+        their queues are still full, as the earlier spells were.
+        """
+        workers = self._signs.input.workers
+        is_limit = self.input_s > LIMITING_INPUT_SHARE * self.age_s
+        if self._burst_steps > self._max_spell_steps:  # the job's epochs are too short for them
+            self._burst_steps = 1
+        elif is_limit and self._burst_steps < workers <= self._max_spell_steps:
+            self._burst_steps = workers
+            for contest in (self.overall, *self.contests.values()):
+                if contest.pairs:
+                    contest.forget()
 
     def _run(self) -> Plan:
         while True:
             self._call_for_fixes()
+            self._look_for_bursts()
             self.on = self.choice
             if self.steps >= MIN_SEEN_STEPS and self._may_time():
                 yield from self._time_what_is_due()
@@ -193,6 +211,7 @@ class Phase:
             steps = min(
                 self._max_spell_steps, max(MIN_SPELL_STEPS, math.ceil(SPELL_S / self.step_s))
             )
+        steps += -steps % self._burst_steps
         spells: dict[bool, _Spell] = {}
         for is_on in (False, True) if contest.pairs % 2 else (True, False):
             on = self.choice | fixes if is_on else self.choice - fixes
@@ -225,15 +244,18 @@ class Phase:
         for _ in range(warm_up_steps + state.is_distributed()):  # other ranks follow a step later
             yield
         run_steps, disturbances = self._run_steps, _disturbances()
-        start_s, times_s = synchronized_job_seconds(), []
+        start_s, taken = synchronized_job_seconds(), []
         for step in range(1, steps + 1):
             yield
             if self._run_steps != run_steps + step:  # so later spells must be shorter
                 self._max_spell_steps = max(MIN_SPELL_STEPS, self._max_spell_steps * 3 // 4)
                 return None
-            times_s.append(self._recent[-1].seconds)
-            if step >= MIN_SPELL_STEPS and sum(times_s) > MAX_SPELL_S:
+            taken.append(self._recent[-1])
+            may_end = step >= MIN_SPELL_STEPS and step % self._burst_steps == 0
+            if may_end and sum(one.seconds for one in taken) > MAX_SPELL_S:
                 break
+        waits_are_usual = self._burst_steps > 1
+        times_s = [one.seconds - waits_are_usual * one.input_s for one in taken]
         if steps > 1 and max(times_s) > ODD_STEP_S + ODD_IN_STEPS * statistics.median_low(times_s):
             return None
         is_sound = _disturbances() == disturbances and not torch.autograd._profiler_enabled()

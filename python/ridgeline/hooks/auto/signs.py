@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter as WorkersIter
 
 from ..core import state
 from ..core.caches import cache_name
@@ -19,6 +20,7 @@ from .gpu_load import GpuLoad
 WATCHED_CALLS = 64  # of each model
 EARLY_CALLS = 4  # so early, a new shape is no epoch's last short batch
 MANY_SHAPES = 6
+LIMITING_INPUT_SHARE = 0.2  # of a phase's time, from which input counts as its limit
 
 
 def _shapes_of(args: Any, kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -63,6 +65,7 @@ class InputClock:
 
     def __init__(self, patches: Patches) -> None:
         self.total_s = 0.0
+        self.workers = 0  # of its own, that the latest loader has
         self._is_running = False  # as when one loader's dataset draws from another
         patches.add(DataLoader, "__iter__", self._timing)
         patches.add(_BaseDataLoaderIter, "__next__", self._timing)
@@ -71,6 +74,7 @@ class InputClock:
         def timed(source: Any) -> Any:
             if self._is_running:
                 return plain(source)
+            self.workers = source._num_workers if isinstance(source, WorkersIter) else 0
             start_s, self._is_running = time.perf_counter() - state.audit_s, True
             try:
                 return plain(source)
@@ -86,6 +90,7 @@ class Signs(NamedTuple):
 
     models: ModelSigns
     gpu: GpuLoad
+    input: InputClock
     age_s: float = 0
     step_s: float = 0
     input_share: float = 0

@@ -10,9 +10,9 @@ from ..appliers._applier import ProcessApplier
 from ..core import state
 from .gpu_load import LIMITING_BUSY_SHARE
 from .phase import Phase
+from .signs import LIMITING_INPUT_SHARE
 
 MIN_PHASE_SHARE = 0.02  # of the time in all steps, for a phase to be spoken of
-LIMITING_INPUT_SHARE = 0.2
 
 
 def outcome(

@@ -37,6 +37,8 @@ class Threads(ProcessApplier):
     def _pause_work(self, is_paused: bool) -> None:
         if state.compilations():  # whose guards hold the number, so all would be compiled again
             return
+        if is_paused and not self._counts:  # even to ask would settle a count that is still open
+            return
         present = torch.get_num_threads()
         if self._counts and present == self._counts[1]:  # or else the script has since chosen
             torch.set_num_threads(present := self._counts[0])

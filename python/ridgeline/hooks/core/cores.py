@@ -7,6 +7,7 @@ import ctypes
 import functools
 import math
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,20 @@ def own_cores() -> int:
     """The ranks on one machine share them evenly."""
     ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     return max(1, int(min(len(os.sched_getaffinity(0)), _quota()) // ranks))
+
+
+def limit_threads_as_pinning_will(loader: Any) -> None:
+    """Call it before any work of ours on a loader's batches.
+
+    A thread takes its count at its first parallel op, from whichever thread set one last. A
+    loader's pinning thread sets 1, so the job's own thread often gets 1 too, and leaves the cores
+    to the workers. An earlier op of ours would give it all the cores, and slow it five times.
+    """
+    starts_workers = loader.num_workers and loader._iterator is None
+    if starts_workers and loader.pin_memory and torch.cuda.is_available():
+        setter = threading.Thread(target=torch.set_num_threads, args=[1], name="ridgeline-threads")
+        setter.start()
+        setter.join()
 
 
 @functools.cache
