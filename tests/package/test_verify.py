@@ -1,6 +1,8 @@
 """`verify`, in real PyTorch on the CPU."""
 
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from jobs import RIDGELINE
@@ -113,6 +115,26 @@ def test_a_sound_edit_passes(tmp_path, python, name):
     assert (code, result["results"]["reason"], result["lines_not_run"]) == (0, None, [])
     assert result["results"]["outcome"] in outcomes
     assert (result["results"]["steps"], result["results"]["reached_end"]) == (24, True)
+
+
+@pytest.mark.parametrize("way", ["auto", "preload"])
+def test_it_goes_on_when_an_upgrade_removes_its_file(tmp_path, tmp_path_factory, python, way):
+    commit(tmp_path, {"job.py": TRAINS})
+    command = shutil.copy(RIDGELINE, tmp_path_factory.mktemp("installed"))
+    words = [
+        command,
+        "verify",
+        "--isolate",
+        way,
+        "--steps=2",
+        "--no-timing",
+        "--",
+        *python,
+        "job.py",
+    ]
+    with subprocess.Popen(words, cwd=tmp_path) as verifying:
+        Path(command).unlink()
+    assert verifying.returncode == 0
 
 
 def test_exact_refuses_a_coarser_precision(tmp_path, python):

@@ -20,8 +20,9 @@ std::vector<std::string> command_for(const JobVersion& version, std::vector<std:
   if (version.folder.empty()) return command;
   if (!isolation.is_in_force())
     throw Error("another version of the job can run only isolated. Leave out --isolate none.");
-  command.insert(command.begin(), {fs::read_symlink("/proc/self/exe"), std::string(kBecomeVersion),
-                                   version.root, version.folder});
+  // The link itself still leads to this program if an upgrade has replaced its file.
+  command.insert(command.begin(),
+                 {"/proc/self/exe", std::string(kBecomeVersion), version.root, version.folder});
   return command;
 }
 

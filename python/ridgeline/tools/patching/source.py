@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -166,8 +166,8 @@ class _Changer(cst.CSTTransformer):
             if change.context or not slot:
                 continue
             if change.insert:  # under the blank lines, and above the comments, of what follows
-                lines = slot[-1].leading_lines
-                gap = [line for line in lines[:1] if not line.comment and len(slot) == 1]
+                lines = slot[-1].leading_lines if len(slot) == 1 else ()
+                gap = list(takewhile(lambda line: not line.comment, lines))
                 added = cst.parse_statement(change.insert).with_changes(leading_lines=gap)
                 slot.insert(-1, self._commented(added, change))
             elif change.removes:
