@@ -15,7 +15,7 @@ from hooks.auto import candidates, garbage, handover, memory, phase, threads
 from hooks.auto.candidates import Candidate
 from hooks.auto.pace import INFERENCE, TRAINING
 from hooks.core.models import ModelCalls
-from jobs import PYTHON, report, run
+from jobs import PYTHON, report, run, run_script
 from torch import nn
 from torch.utils._pytree import tree_flatten
 from torch.utils.data import DataLoader, Dataset
@@ -315,6 +315,58 @@ def test_the_job_keeps_the_one_thread_that_a_pinning_loader_leaves_it(tmp_path, 
     (tmp_path / "job.py").write_text(OPEN_COUNT)
     done = run(tmp_path, "--apply", "auto", "--", PYTHON, "job.py")
     assert done.stdout == "1\n", done.stderr
+
+
+PROBED = """
+import threading, torch
+from torch.utils.data import DataLoader, dataloader
+from torchvision import transforms
+
+class Crops:
+    images, crop = torch.zeros(8, 3, 8, 8), transforms.RandomResizedCrop(4)
+    def __len__(self): return 8
+    def __getitem__(self, index): return self.crop(self.images[index])
+
+def start_pinning(*_):
+    (pinning := threading.Thread(target=torch.set_num_threads, args=[1])).start()
+    pinning.join()
+
+torch.cuda.is_available = lambda: True
+dataloader._MultiProcessingDataLoaderIter.__init__ = start_pinning
+iter(DataLoader(Crops(), 4, num_workers=1, pin_memory=True))
+print(torch.get_num_threads())
+"""
+
+
+def test_a_look_at_the_dataset_leaves_the_job_that_one_thread_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    (tmp_path / "job.py").write_text(PROBED)
+    done = run(tmp_path, "--", PYTHON, "job.py")
+    assert done.stdout == "1\n", done.stderr
+
+
+SLOW_STEPS = """
+from _ridgeline_hooks.observe.recorder import BriefRecorder
+BriefRecorder.SLOW_STEP_S, BriefRecorder.MAX_WAIT_S = 0.01, {wait_s}
+optimizer, profiled = torch.optim.SGD(model.parameters(), 0.01), []
+for step in range(100):
+    model(x).sum().backward()
+    optimizer.step()
+    profiled += [step] * torch.autograd._profiler_enabled()
+    time.sleep(0.02)
+print(min(profiled, default=100))
+"""
+
+
+@pytest.mark.parametrize(("wait_s", "is_profiled"), [(1, True), (600, False)])
+def test_the_profile_of_slow_steps_is_put_off(tmp_path, wait_s, is_profiled):
+    done = run_script(tmp_path, SLOW_STEPS.format(wait_s=wait_s), "--apply", "auto")
+    result = report(tmp_path)
+    notes = [warning["id"] for warning in result["warnings"]]
+    first_profiled = int(done.stdout.split()[0])
+    assert first_profiled > 20
+    assert (first_profiled < 100, "not-yet-profiled" not in notes) == (is_profiled,) * 2
+    assert result["step"]["timed"] > 10 and result["auto"]["phases"]
 
 
 RANKS = """

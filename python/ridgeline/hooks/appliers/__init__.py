@@ -46,6 +46,7 @@ def can_batch(loader: Any) -> bool:
     try:
         from ..batching.makers import check
 
+        limit_threads_as_pinning_will(loader)
         check(loader)
     except Exception:
         return False

@@ -44,6 +44,10 @@ OWN_PROFILER = (
     "The job runs a profiler of its own, so this recording has no ops or kernels. Give that "
     "profiler's trace to `ridgeline report` for those."
 )
+NOT_YET_PROFILED = (
+    "This recording has no ops or kernels, since a profile holds up a job with slow steps, and "
+    "`auto` puts it off for {wait_s:.0f} s. For those, run the job with --stop or without `auto`."
+)
 
 Plan = Generator[None, None, None]
 
@@ -56,9 +60,10 @@ class Recorder:
     def __init__(self, stem: str, settings: Settings, finder: StepFinder, loaders: Loaders) -> None:
         self._stem, self._settings, self._finder, self._loaders = stem, settings, finder, loaders
         self._facts: dict[str, Any] = {"recorder": "torch", "was_stopped": int(settings.stops)}
-        self.has_trace = self._lacks_profiler = False
+        self.has_trace = self._is_putting_off_profile = False
+        self._why_no_profile: dict[str, str] = {}  # a note, while a stand-in is the trace
         self._stopwatch = Stopwatch(self._facts)
-        self._window = Window(stem, settings.records_memory, self._note_trace)
+        self._window = Window(stem, settings.records_memory, lambda: self._note_trace({}))
         self._run_profile: RunProfile | None = None
         self._memory = MemoryGrowth()
         self._plan = self._run()
@@ -84,9 +89,9 @@ class Recorder:
             if self._memory.step(self.steps) and self.is_complete:
                 self._save_facts(complete=True)
         watch.step(self._loaders, run_profile)
-        if self.is_complete:
+        if self.is_complete or self._is_putting_off_profile:
             self._serve_attach()
-        else:
+        if not self.is_complete and self._again is None:
             try:
                 next(self._plan)
             except StopIteration:
@@ -116,8 +121,7 @@ class Recorder:
             if self._settings.stops or self._settings.is_trial:
                 raise
             warn(f"{error}, so only its steps' times and its stacks are recorded.")
-            self._lacks_profiler = True
-            self._note_trace()
+            self._note_trace({"own-profiler": OWN_PROFILER})
         if self._settings.records_tensors and not state.compilations():
             with AccessLog() as log:
                 yield
@@ -127,7 +131,7 @@ class Recorder:
             return
         yield from self._stopwatch.time_at_length()
         for _ in range(MAX_TOKENS_TO_A_PROMPT):
-            if passes.is_prompt and not self._lacks_profiler:
+            if passes.is_prompt and not self._why_no_profile:
                 yield from self._window.profile(PROFILED_STEPS + 1, warms_up=False)
                 yield from self._stopwatch.time_at_length()
                 return
@@ -200,8 +204,8 @@ class Recorder:
             if times.count > 0:
                 self._facts["step_ms"] = 1e3 * times.total_s / times.count
 
-    def _note_trace(self) -> None:
-        self.has_trace = True
+    def _note_trace(self, why_no_profile: dict[str, str]) -> None:
+        self.has_trace, self._why_no_profile = True, why_no_profile
         self._describe_process(self._facts)
         self._save_facts(complete=False)
 
@@ -220,8 +224,8 @@ class Recorder:
             self._run_profile.save()
         main = self._loaders.main
         self._facts["notes"] = self._memory.notes(main and main.dataset_type)
-        if self._lacks_profiler:
-            self._facts["notes"] = [{"own-profiler": OWN_PROFILER}, *self._facts["notes"]]
+        if self._why_no_profile:
+            self._facts["notes"] = [self._why_no_profile, *self._facts["notes"]]
             self._save_stand_in_for_trace()
         self._facts.update(complete=complete, decodes_per_prompt=passes.decodes_per_prompt or None)
         save("facts", self._facts, self._stem)
@@ -231,6 +235,29 @@ class BriefRecorder(Recorder):
     """For a job that is run for speed. Saving a profile takes ten times as long as its steps."""
 
     MAX_PROFILED_MS = 30
+    SLOW_STEP_S = 0.1
+    STEPS_BEFORE_PROFILE = 300  # of slow ones, so that it costs about 3% of the time until then
+    MAX_WAIT_S = 120
+
+    def _profile(self) -> Plan:
+        step_s = self._facts["step_ms"] / 1e3
+        # Ranks cannot choose a step by their own clocks, and a prompt may never come again.
+        may_wait = not (self._settings.stops or state.is_distributed() or passes.generates)
+        if may_wait and step_s > self.SLOW_STEP_S:
+            yield from self._put_off_profile(
+                min(self.MAX_WAIT_S, self.STEPS_BEFORE_PROFILE * step_s)
+            )
+        yield from super()._profile()
+
+    def _put_off_profile(self, wait_s: float) -> Plan:
+        """A job that ends meanwhile keeps its run profile."""
+        self._note_trace({"not-yet-profiled": NOT_YET_PROFILED.format(wait_s=wait_s)})
+        self._is_putting_off_profile = True
+        yield from self._keep_run_profile(wait_s, wait_s)
+        self._is_putting_off_profile = False
+        self._end_run_profile()
+        self._save_facts(complete=False)
+        self._run_profile = None
 
 
 def _covers_enough(run_profile: RunProfile, min_s: float, max_s: float) -> bool:
