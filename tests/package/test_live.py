@@ -247,6 +247,25 @@ while True:
     assert json.loads((tmp_path / "seen/attach.json").read_text()) == seen
 
 
+def test_a_job_that_takes_steps_between_long_waits_does_not_hang(tmp_path, started):
+    script = """import pathlib, time, torch
+model = torch.nn.Linear(1, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(10**6):
+    model(torch.ones(1)).backward()
+    optimizer.step()
+    if step == 2:
+        pathlib.Path("ready").touch()
+    time.sleep(0.11)
+"""
+    (tmp_path / "job.py").write_text(script)
+    job = started(RIDGELINE, "run", "--apply", "auto", "--output", "out", "--", PYTHON, "job.py")
+    wait_for((tmp_path / "ready").exists)
+    seen = ridgeline("attach", job.pid, "--seconds", 4, "--output", "again", cwd=tmp_path)
+    assert seen["hang"] is None
+    assert list((tmp_path / "again").glob("*.json.gz"))  # though its own profile is still put off
+
+
 def test_attach_refuses_what_is_no_python_job(started):
     for pid, message in ((started("sleep", 60).pid, "runs Python"), (2**30, "there is no process")):
         done = subprocess.run([RIDGELINE, "attach", str(pid)], capture_output=True, text=True)

@@ -145,18 +145,41 @@ std::vector<OtherProcess> others_beside(int pid, const Processes& before, const 
   return others;
 }
 
-/// Under `run`, each process says its own rank, even if its launcher set none.
-void take_ranks_from_pulses(JobSamples& job) {
-  for (SampledProcess& process : job.processes) {
-    const std::string spool = variable_of(process.pid, "RIDGELINE_SPOOL").value_or("");
+std::string spool_of(int pid) { return variable_of(pid, "RIDGELINE_SPOOL").value_or(""); }
+
+/// Of those that are under `run`, by their ids.
+std::map<int, Pulse> pulses_of(const std::vector<SampledProcess>& processes) {
+  std::map<int, Pulse> pulses;
+  for (const SampledProcess& process : processes) {
+    const std::string spool = spool_of(process.pid);
     const std::string stem = fmt::format("{}/{}", spool, process.pid);
     std::error_code denied;
-    if (spool.empty() || !fs::exists(stem + ".pulse", denied)) continue;
-    job.spool = spool;
-    const Pulse pulse = read_pulse(stem);
+    if (!spool.empty() && fs::exists(stem + ".pulse", denied))
+      pulses.emplace(process.pid, read_pulse(stem));
+  }
+  return pulses;
+}
+
+/// Under `run`, each process says its own rank, even if its launcher set none.
+void take_ranks(const std::map<int, Pulse>& pulses, JobSamples& job) {
+  for (SampledProcess& process : job.processes) {
+    if (!pulses.contains(process.pid)) continue;
+    job.spool = spool_of(process.pid);
+    const Pulse& pulse = pulses.at(process.pid);
     if (pulse.is_expected) continue;
     process.world_size = pulse.state.world_size;
     if (pulse.state.world_size > 1) process.rank = pulse.state.rank;
+  }
+}
+
+void note_steps_since(const std::map<int, Pulse>& earlier, JobSamples& job) {
+  constexpr double kPulseAgeS = 1.5;  // the earlier one may lack the steps of so long
+  const std::map<int, Pulse> pulses = pulses_of(job.processes);
+  for (SampledProcess& process : job.processes) {
+    if (!earlier.contains(process.pid) || !pulses.contains(process.pid)) continue;
+    const Pulse& now = pulses.at(process.pid);
+    const int64_t steps = now.state.steps - earlier.at(process.pid).state.steps;
+    process.takes_steps = static_cast<double>(steps - 1) * now.step_s > kPulseAgeS;
   }
 }
 
@@ -183,7 +206,8 @@ JobSamples sample_job(int pid, int seconds) {
   const PySpy spy(words.substr(0, words.find('\0')), scratch.path());
   if (!spy.is_installed())
     throw Error("attach reads stacks with py-spy, which is not on PATH. Run: pip install py-spy");
-  take_ranks_from_pulses(job);
+  const std::map<int, Pulse> pulses = pulses_of(job.processes);
+  take_ranks(pulses, job);
 
   const Clock::time_point start = Clock::now();
   std::vector<ProcessActivity> activities;
@@ -201,6 +225,7 @@ JobSamples sample_job(int pid, int seconds) {
       job.warnings.push_back({"unread-process", 1, error.what()});
     }
   }
+  note_steps_since(pulses, job);
   const Processes after = read_processes();
   const double elapsed_s = std::chrono::duration<double>(Clock::now() - start).count();
   for (size_t i = 0; i < job.processes.size(); ++i) {

@@ -22,6 +22,7 @@ struct SampledProcess {
   bool is_stopped = false;
   bool holds_gil = false;
   bool uses_gpu = false;
+  bool takes_steps = false;                        // as its hooks count them, if it is under `run`
   std::map<std::vector<std::string>, int> stacks;  // of the thread that does the work, with counts
 };
 

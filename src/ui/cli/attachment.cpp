@@ -83,10 +83,22 @@ Attachment::Device describe_gpu(const SampledGpu& gpu) {
           gpu.process_bytes.size()};
 }
 
-/// With no hooks there are no counts of steps or collectives, and a stack must say it all.
-RankState state_of(const SampledProcess& process, int rank, bool has_peers, int seconds) {
+/// A job that waits for its input may be at one line nearly all of the time, and still take steps.
+bool is_moving(const SampledProcess& process) {
   constexpr double kMotionless = 0.98;  // a stack that is read while it runs is sometimes wrong
   const auto& [frames, count] = commonest(process.stacks);
+  const std::string_view usual = phase_in(frames);
+  const bool is_seen_at_work = any_in(process.stacks, [&](const auto& stack) {
+    const std::string_view phase = phase_in(stack.first);
+    return phase != usual && is_one_of(phase, {"forward", "backward", "optimizer"});
+  });
+  return process.takes_steps || count < kMotionless * samples_in(process) ||
+         (is_seen_at_work && process.cores <= kBusyCores);
+}
+
+/// With no hooks there are no counts of collectives, and a stack must say it all.
+RankState state_of(const SampledProcess& process, int rank, bool has_peers, int seconds) {
+  const std::vector<std::string>& frames = commonest(process.stacks).first;
   const bool is_busy = process.cores > kBusyCores;
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
@@ -100,9 +112,8 @@ RankState state_of(const SampledProcess& process, int rank, bool has_peers, int 
                   .frames = frames,
                   .still_s = static_cast<double>(seconds),
                   .trains = true,
-                  .is_moving =
-                      count<kMotionless * samples_in(process), .moves_data = process.io_bytes_per_s>
-                          kMovingBytesPerS};
+                  .is_moving = is_moving(process),
+                  .moves_data = process.io_bytes_per_s > kMovingBytesPerS};
   if (!has_peers || state.is_moving || process.holds_gil) return state;
   std::string op = blocked_call_in(frames);
   if (op.empty() && contains(frames.back(), "torch/autograd/") && (!is_busy || process.uses_gpu))
