@@ -15,7 +15,7 @@ from hooks.auto import candidates, garbage, handover, memory, phase, threads
 from hooks.auto.candidates import Candidate
 from hooks.auto.pace import INFERENCE, TRAINING
 from hooks.core.models import ModelCalls
-from jobs import PYTHON, report, run, run_script
+from jobs import PYTHON, recording, report, run, run_script
 from torch import nn
 from torch.utils._pytree import tree_flatten
 from torch.utils.data import DataLoader, Dataset
@@ -100,17 +100,34 @@ def test_a_job_that_no_fix_helps_loses_next_to_nothing(start):
     assert not job.fixes.switches["idle"].is_paused
 
 
-def test_no_saving_is_claimed_while_the_job_waits_for_its_workers(start):
+@pytest.mark.parametrize(("workers", "bursts_per_epoch"), [(12, 60), (48, 60), (24, 4)])
+def test_no_saving_is_claimed_while_the_job_waits_for_its_workers(start, workers, bursts_per_epoch):
+    job = start({"hidden": {TRAINING: 0.5}})
+    clock = job.chooser._input
+    clock.workers = workers
+    for burst in range(60):
+        wait_s = max(0, (0.02 * workers + 0.26) * (burst - 2) - job.now_s)  # full queues at first
+        job.now_s += wait_s
+        clock.total_s += wait_s
+        job.run(TRAINING, clock.workers)
+        job.run(INFERENCE, 8 * (burst % bursts_per_epoch == bursts_per_epoch - 1), step_s=0.001)
+    training = job.chooser.phases[TRAINING]
+    assert training.contests["hidden"].speedup == pytest.approx(1, abs=0.15)
+
+
+def test_no_saving_is_given_if_an_epoch_is_too_short_to_time_its_waits(start, apply):
     job = start({"hidden": {TRAINING: 0.5}})
     clock = job.chooser._input
     clock.workers = 12
     for burst in range(60):
-        wait_s = max(0, 0.5 * (burst - 2) - job.now_s)  # their queues are full at first
+        wait_s = 0.5 * burst - job.now_s
         job.now_s += wait_s
         clock.total_s += wait_s
         job.run(TRAINING, clock.workers)
-    training = job.chooser.phases[TRAINING]
-    assert training.contests["hidden"].speedup == pytest.approx(1, abs=0.15)
+        job.run(INFERENCE, 8 * (burst % 2), step_s=0.0001)
+    job.chooser.finish()
+    assert "applied hidden" in apply.said
+    assert "saved" not in apply.said and "as fast as" not in apply.said
 
 
 def test_evaluation_has_a_choice_of_its_own_and_its_share_of_the_saving(start, apply):
@@ -367,6 +384,11 @@ def test_the_profile_of_slow_steps_is_put_off(tmp_path, wait_s, is_profiled):
     assert first_profiled > 20
     assert (first_profiled < 100, "not-yet-profiled" not in notes) == (is_profiled,) * 2
     assert result["step"]["timed"] > 10 and result["auto"]["phases"]
+
+
+def test_a_detail_that_is_asked_for_is_not_put_off(tmp_path):
+    run_script(tmp_path, SLOW_STEPS.format(wait_s=600), "--apply", "auto", "--tensors")
+    assert recording(tmp_path)["tensorAccesses"]["ops"]
 
 
 RANKS = """

@@ -70,6 +70,8 @@ class Phase:
         self.age_s = self.input_s = 0.0  # in all its steps
         self._recent: deque[_Step] = deque(maxlen=RECENT_STEPS)
         self._run_steps = 0  # since the job last did something else
+        self._longest_run_steps = 0
+        self._workers = 0  # of the loader that fed its last step
         self._max_spell_steps = MAX_SPELL_STEPS
         self._burst_steps = 1  # of which a spell is a multiple
         self._tried: set[Choice] = set()
@@ -101,6 +103,8 @@ class Phase:
     @property
     def speedup(self) -> float | None:
         """Of all the chosen fixes. Until they have been timed together, of the best one."""
+        if self._spells_miss_waits():
+            return None
         alone = [self.contests[fix].speedup for fix in self.choice]
         return self.overall.speedup or max(filter(None, alone), default=None)
 
@@ -110,11 +114,16 @@ class Phase:
 
     def step(self, seconds: float | None, input_s: float) -> None:
         """`seconds` is None if the job has been doing something else."""
-        is_stall = seconds and seconds > MIN_STALL_S and seconds > STALL_IN_STEPS * self.step_s > 0
+        workers = self._signs.input.workers
+        # A wait for many workers is as long as a stall.
+        work_s = (seconds or 0) - (input_s if workers else 0)
+        is_stall = work_s > MIN_STALL_S and work_s > STALL_IN_STEPS * self.step_s > 0
         if seconds is None or is_stall:
             self._run_steps = 0
         else:
             self._run_steps += 1
+            self._longest_run_steps = max(self._longest_run_steps, self._run_steps)
+            self._workers = workers
             self.steps += 1
             self.age_s += seconds
             self.input_s += input_s
@@ -156,18 +165,18 @@ class Phase:
                     due_s=self.age_s + candidate.wait_s,
                 )
 
-    def _look_for_bursts(self) -> None:
+    def _spells_miss_waits(self) -> bool:
         """Workers that cannot keep up deliver one batch each, and then make the job wait.
 
-        A spell between two waits shows a gain that the next wait takes back. So does one while
-        their queues are still full, as the earlier spells were.
+        A spell between two waits shows a gain that the next wait takes back.
         """
-        workers = self._signs.input.workers
         is_limit = self.input_s > LIMITING_INPUT_SHARE * self.age_s
-        if self._burst_steps > self._max_spell_steps:  # the job's epochs are too short for them
-            self._burst_steps = 1
-        elif is_limit and self._burst_steps < workers <= self._max_spell_steps:
-            self._burst_steps = workers
+        return is_limit and self._burst_steps < self._workers
+
+    def _fit_spells_to_bursts(self) -> None:
+        has_room = 2 * self._workers + LEARNING_STEPS <= self._longest_run_steps
+        if has_room and self._spells_miss_waits():
+            self._burst_steps = self._workers
             for contest in (self.overall, *self.contests.values()):
                 if contest.pairs:
                     contest.forget()
@@ -175,7 +184,7 @@ class Phase:
     def _run(self) -> Plan:
         while True:
             self._call_for_fixes()
-            self._look_for_bursts()
+            self._fit_spells_to_bursts()
             self.on = self.choice
             if self.steps >= MIN_SEEN_STEPS and self._may_time():
                 yield from self._time_what_is_due()
@@ -193,7 +202,8 @@ class Phase:
         if at_work != self._overall_of:
             self._overall_of = at_work
             self.overall.forget()
-        if at_work and self.overall.due_s <= self.age_s and self._may_pause(at_work):
+        is_due = self.overall.due_s <= self.age_s and not self._spells_miss_waits()
+        if at_work and is_due and self._may_pause(at_work):
             yield from self._time_pair(self.overall, at_work)
 
     def _is_at_work(self, fix: str) -> bool:

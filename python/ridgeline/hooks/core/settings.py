@@ -16,6 +16,10 @@ class Settings:
     records_memory: bool = False
     records_graphs: bool = False
 
+    @property
+    def asks_for_profile(self) -> bool:
+        return self.stops or self.records_tensors or self.records_memory or self.records_graphs
+
     @classmethod
     def from_environment(cls) -> Settings:
         def given(name: str) -> str:

@@ -242,7 +242,9 @@ class BriefRecorder(Recorder):
     def _profile(self) -> Plan:
         step_s = self._facts["step_ms"] / 1e3
         # Ranks cannot choose a step by their own clocks, and a prompt may never come again.
-        may_wait = not (self._settings.stops or state.is_distributed() or passes.generates)
+        may_wait = not (
+            self._settings.asks_for_profile or state.is_distributed() or passes.generates
+        )
         if may_wait and step_s > self.SLOW_STEP_S:
             yield from self._put_off_profile(
                 min(self.MAX_WAIT_S, self.STEPS_BEFORE_PROFILE * step_s)
