@@ -30,12 +30,12 @@ def own_memory(monkeypatch, tmp_path):
 class Job:
     """Each fix scales the time of a step, by a factor for each phase."""
 
-    def __init__(self, monkeypatch, factors, **traits):
+    def __init__(self, monkeypatch, factors, is_presumed=True, **traits):
         self.now_s, self.factors, self.noise = 0.0, factors, torch.Generator().manual_seed(0)
         kinds = [type(fix, (ProcessApplier,), {"FIX": fix}) for fix in factors]
         for kind in kinds:
             kind.install = lambda *_: None
-        entries = [Candidate(kind, **traits) for kind in kinds]
+        entries = [Candidate(kind, is_presumed=lambda _: is_presumed, **traits) for kind in kinds]
         monkeypatch.setattr(phase, "CANDIDATES", entries)
         monkeypatch.setattr(time, "perf_counter", lambda: self.now_s)
         self.fixes, self.model = Fixes("", kinds), nn.Linear(1, 1)

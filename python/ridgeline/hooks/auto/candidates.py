@@ -31,8 +31,8 @@ PADDING_WAIT_S = 10.0  # for the graphs of its lengths
 class Candidate(NamedTuple):
     kind: type[Applier]
     is_called_for: Callable[[Signs], bool] = lambda _: True
-    is_presumed: bool = True  # so it is on until it is timed; any other needs a clear gain
-    is_presumed_by: Callable[[Signs], bool] = lambda _: False  # where it is not as a rule
+    # Then it is on until it is timed. Any other needs a clear gain.
+    is_presumed: Callable[[Signs], bool] = lambda _: True
     wait_s: float = 0  # before it is first timed, where each step without it may stall
     learns: bool = False  # so it gains more as time goes on, and is given up only for a clear loss
 
@@ -58,16 +58,15 @@ def _launches_vary(signs: Signs) -> bool:
 CANDIDATES = (
     Candidate(Handover),  # first, so that `workers` is given the loader as the script made it
     Candidate(kind_of("workers"), lambda signs: signs.input_share > MIN_INPUT_SHARE),
-    Candidate(kind_of("channels-last"), _kernels_limit, is_presumed=False),
+    Candidate(kind_of("channels-last"), _kernels_limit, is_presumed=lambda _: False),
     Candidate(kind_of("gpu-data")),
-    Candidate(kind_of("pinned"), is_presumed=False),
+    Candidate(kind_of("pinned"), is_presumed=lambda _: False),
     Candidate(kind_of("cuda-graphs"), learns=True),
     Candidate(kind_of("fused-optimizer")),
     Candidate(
         Threads,
         lambda signs: signs.step_s > 0,
-        is_presumed=False,
-        is_presumed_by=lambda signs: signs.input.workers > 0,  # which need the cores
+        is_presumed=lambda signs: signs.input.workers > 0,  # which need the cores
     ),
     Candidate(Garbage, lambda signs: signs.step_s > 0),
     Candidate(kind_of("fused-attention"), lambda signs: signs.step_s > 0),

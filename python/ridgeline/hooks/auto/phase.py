@@ -161,7 +161,7 @@ class Phase:
                 self.contests[candidate.fix] = Contest(is_presumed=paid, due_s=FIRST_REVIEW_S)
             elif candidate.is_called_for(signs):
                 self.contests[candidate.fix] = Contest(
-                    is_presumed=candidate.is_presumed or candidate.is_presumed_by(signs),
+                    is_presumed=candidate.is_presumed(signs),
                     due_s=self.age_s + candidate.wait_s,
                 )
 
