@@ -403,7 +403,7 @@ for step in range(130):
     optimizer.step()
     fused.append(ledger.uses["fused-optimizer"] > uses)
     time.sleep(0.08 if fused[-1] and dist.get_rank() == 1 else 0.01)
-print("fused", sum(fused[:5]), sum(fused[-50:]) > 25)
+print(f"fused {sum(fused[:5])} {sum(fused[-50:]) > 25}")  # in one write, or the ranks' words mix
 dist.barrier()
 dist.destroy_process_group()
 """
