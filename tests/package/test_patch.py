@@ -84,10 +84,10 @@ def test_no_file_of_the_users_is_overwritten(tmp_path, python):
     assert (code, "speed.md: it is not a description" in result["error"]) == (2, True)
 
 
-def surveyed(folder, python, script):
+def surveyed(folder, python, script, steps=3):
     """What the hooks see of a script, as if it had run on a GPU."""
     commit(folder, {"job.py": script})
-    request = {"limits": {"steps": 3, "items": 100, "seconds": 100}, "surveys": True}
+    request = {"limits": {"steps": steps, "items": 100, "seconds": 100}, "surveys": True}
     request.update(nudge={"error": 0, "after_steps": 0}, base_folder="")
     hooks = {"RIDGELINE_CHECK": json.dumps(request), "RIDGELINE_SPOOL": str(folder)}
     subprocess.run([*python, "job.py"], cwd=folder, env=os.environ | hooks, check=True)
@@ -210,6 +210,51 @@ def test_attention_leaves_cudnn_only_if_its_lengths_vary(tmp_path, python, lengt
     survey = surveyed(tmp_path, python, edited(ATTENDS, "2, 3, 4", lengths))
     text, _ = patched(tmp_path, survey, "attention-backend")
     assert ("enable_cudnn_sdp(False)\nfor length" in text) == is_edited
+
+
+def test_a_model_with_many_shapes_is_compiled_without_graphs(tmp_path, python):
+    survey = surveyed(tmp_path, python, edited(ATTENDS, "2, 3, 4", "range(1, 10)"), steps=9)
+    text, _ = patched(tmp_path, survey, "compile-graphs compile")
+    assert ("reduce-overhead" in text, "model.compile()\nfor length" in text) == (False, True)
+
+
+TWO_PLAYERS = """\
+import torch
+from torch import nn
+
+class Player(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = nn.Linear(4, 4), nn.Linear(4, 4)
+
+    def move(self, x):
+        return self.head(self.body(x))
+
+player, judge = Player(), nn.Sequential(nn.Linear(4, 1), nn.Sigmoid())
+optimizer = torch.optim.SGD([*player.parameters(), *judge.parameters()])
+
+
+for real in torch.ones(3, 4):
+    nn.BCELoss()(judge(real), real[:1]).backward()
+    judge(player.move(real)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_method_is_compiled_whole_and_a_step_of_two_passes_is_marked(tmp_path, python):
+    survey = surveyed(tmp_path, python, TWO_PLAYERS)
+    assert "amp" not in [edit.id for edit in propose(Survey(survey))]
+    assert patched(tmp_path, survey, "compile-graphs")[0] == edited(
+        TWO_PLAYERS,
+        "    def move",
+        '    @torch.compile(mode="reduce-overhead")\n    def move',
+        "for real in torch.ones(3, 4):\n",
+        "# CUDA graphs reuse the outputs' memory: clone any that must outlive a step.\n"
+        'judge.compile(mode="reduce-overhead")\n\n\n'
+        "for real in torch.ones(3, 4):\n"
+        "    # From here on, every loop that calls a compiled model needs this mark.\n"
+        "    torch.compiler.cudagraph_mark_step_begin()\n",
+    )
 
 
 def test_accumulated_passes_go_under_no_sync_and_line_ends_stay(tmp_path, python):

@@ -188,6 +188,25 @@ def test_rounding_that_a_job_amplifies_is_no_difference(tmp_path, python):
     assert 4 <= result["results"]["value_steps"] < result["results"]["steps"] == 120
 
 
+DRAWS = """\
+import torch
+
+class Masks(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x * torch.bernoulli(torch.full_like(x, 0.5)))
+
+model = Masks(16, 1).double()
+for x in torch.randn(3, 8, 16).double(): model(x)
+"""
+
+
+@pytest.mark.slow
+def test_compiled_code_draws_the_masks_that_eager_code_does(tmp_path, python):
+    changes = "for x", "model.compile()\nfor x"
+    code, result = verify(tmp_path, python, DRAWS, changes, "--no-timing")
+    assert (code, result["results"]["reason"]) == (0, None)
+
+
 def test_a_rate_that_no_optimiser_holds_is_compared(tmp_path, python):
     code, result = verify(tmp_path, python, by_hand(12), ("0.1 *", "(0.1 if step < 9 else 0.09) *"))
     assert (code, "in step 10 update norms" in result["results"]["reason"]) == (1, True)

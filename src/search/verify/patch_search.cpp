@@ -70,9 +70,10 @@ class PatchSearch {
       if (next > 0 && left_s() < (kept_.empty() ? 0 : reserve_s)) {
         leave_out(edit, "there was no time to try it: raise --budget");
       } else if (!try_out(edit)) {
-        if (edit.changes_precision && edit.after_ms > 0) idle.push_back(waiting[next]);
-      } else if (edit.id.starts_with("compile")) {
-        append(waiting, std::exchange(idle, {}));  // faster kernels pay once launches do not limit
+        const bool is_first_try = std::ranges::count(waiting, edit.id, &Candidate::id) == 1;
+        if (is_first_try && edit.after_ms > 0) idle.push_back(waiting[next]);
+      } else if (edit.before_ms > kBeyondDrift * edit.after_ms) {
+        append(waiting, std::exchange(idle, {}));  // what has just gone may have hidden their gain
       }
     }
   }

@@ -17,6 +17,7 @@ import torch
 from ..audit.reach import Reach, is_bulky, names_in
 from ..core import state
 from ..core.caches import cache_name
+from ..core.draws import keep_bernoulli_whole
 from ..core.models import Call, repeated_blocks
 from ..core.parts import (
     REPLICATED,
@@ -46,6 +47,7 @@ def _alike_blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
 
 def _compiled(call: Call) -> Call:
     # With PyTorch's own random numbers, an audit can compare a call that has dropout.
+    keep_bernoulli_whole()
     return torch.compile(call, options={"fallback_random": True})
 
 

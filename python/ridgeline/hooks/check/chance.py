@@ -15,6 +15,7 @@ import torch
 from torch.nn import functional
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from ..core.draws import keep_bernoulli_whole
 from ..core.imports import when_imported
 from ..core.patches import Function, lasting
 from ..core.state import is_being_traced
@@ -41,6 +42,7 @@ def pin(note_dropout: NoteRate) -> None:
 
     lasting.add(_BaseDataLoaderIter, "__init__", apart)
     when_imported("torch._inductor.config", lambda config: setattr(config, "fallback_random", True))
+    keep_bernoulli_whole()
     _still_dropout(note_dropout)
 
 

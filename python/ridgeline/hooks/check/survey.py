@@ -20,14 +20,14 @@ from torch.utils.data import DataLoader, IterableDataset
 from ..core import state
 from ..core.cores import own_cores
 from ..core.imports import when_imported
-from ..core.models import Call
+from ..core.models import Call, model_running
 from ..core.patches import Function, lasting
 from ..core.spool import save
 from ..core.tensors import parameters_of, tensors_in
 from ..observe.frames import owner_of
 
 LIBRARIES = "torch", "transformers", "accelerate", "lightning", "pytorch_lightning"
-VARIED_SHAPES = 3  # an epoch's last batch makes a second one
+MAX_SHAPES = 16  # that are counted
 _ARGUMENTS = "gradient_checkpointing", "dataloader_num_workers", "torch_compile", "bf16", "fp16"
 _CONVOLUTIONS = torch.nn.Conv2d, torch.nn.ConvTranspose2d
 _FUSED = torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD
@@ -102,13 +102,13 @@ class Survey:
             result = call(*args, **kwargs)
             if state.is_being_traced() or state.is_in_backward():
                 return result
-            if len(shapes) < VARIED_SHAPES:
+            if len(shapes) < MAX_SHAPES:
                 given = tensors_in((args, kwargs))
                 shapes.add(tuple(tensor.shape for tensor in given if not tensor.is_nested))
-                model_site["has_varied_shapes"] = len(shapes) == VARIED_SHAPES
+                model_site["shapes"] = len(shapes)
             tracked = [output for output in tensors_in(result) if output.grad_fn is not None]
-            for frame in _user_frames() if tracked and model.training else ():
-                self._site("forward", frame)
+            if tracked and model.training:
+                self._note_forward(model_site)
             site = self._site("call")
             site["is_evaluation"] = site.get("is_evaluation", True) and not model.training
             site["keeps_graph"] = site.get("keeps_graph", False) or bool(tracked)
@@ -190,6 +190,12 @@ class Survey:
             is_whole = index.shape == tensor.shape and index.device == tensor.device
             site["is_by_element"] = site.get("is_by_element", True) and is_whole and value.ndim == 1
 
+    def _note_forward(self, model_site: Site) -> None:
+        for frame in _user_frames():
+            self._site("forward", frame)
+            if model_running(frame) is not None:
+                model_site["method"] = os.path.realpath(frame.f_code.co_filename), frame.f_lineno
+
     def _note_model(self, model: torch.nn.Module) -> Site:
         weights = list(parameters_of(model))
         self._device = next((w.device for w in weights if w.is_cuda), self._device)
@@ -201,6 +207,7 @@ class Survey:
         frame, name, given = named[0]
         site = self._site("model", frame, name)
         site.update(
+            shapes=0,
             has_attention=any("Attention" in type(part).__name__ for part in model.modules()),
             has_convolutions=any(isinstance(part, _CONVOLUTIONS) for part in model.modules()),
             has_only_2d_weights=all(weight.dim() < 5 for weight in weights),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import frameworks, loaders, loops, masks, models, settings, switches
+from . import compiling, frameworks, loaders, loops, masks, models, settings, switches
 from .edits import Edit
 from .survey import Survey
 
@@ -23,8 +23,8 @@ KINDS = (
     models.channels_last,
     models.fused_optimizer,
     loops.running_totals,
-    models.compile_with_graphs,
-    models.compile_model,
+    compiling.with_graphs,
+    compiling.without_graphs,
     settings.cudnn_search,
 )
 

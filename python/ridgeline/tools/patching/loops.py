@@ -50,8 +50,10 @@ def _assigns(source: Source, statement: cst.CSTNode, names: set[str]) -> bool:
     return any(statement in source.parents(target) for target in targets)
 
 
-def _autocasts(survey: Survey) -> bool:
-    return any(source.calls_of("autocast") for source in survey.sources())
+def _rules_out_autocast(survey: Survey) -> bool:
+    """It has one already, or a loss that refuses to run under one."""
+    names = "autocast", "BCELoss", "binary_cross_entropy"
+    return any(source.calls_of(name) for source in survey.sources() for name in names)
 
 
 def autocast(survey: Survey) -> Edit:
@@ -60,7 +62,7 @@ def autocast(survey: Survey) -> Edit:
         "The forward pass and the loss run in bf16 where that is safe. The weights stay in fp32.",
         changes_precision=True,
     )
-    if not survey.has_bf16 or _autocasts(survey) or survey.sites("Accelerator", "Trainer"):
+    if not survey.has_bf16 or _rules_out_autocast(survey) or survey.sites("Accelerator", "Trainer"):
         return edit
     context = f'torch.autocast("{survey.device}", dtype=torch.bfloat16)'
     for source, (*forward, backward) in _passes(survey):

@@ -53,40 +53,6 @@ def own_models(survey: Survey) -> list[Site]:
     return [] if survey.sites("TrainingArguments") else survey.sites("model")
 
 
-def _compile(survey: Survey, edit: Edit, arguments: str) -> Edit:
-    for site in own_models(survey):
-        if not site.facts["is_compiled"] and not site.facts["is_replicated"]:
-            comment = "" if edit.changes else edit.assumption
-            edit.changes += before_use(site, f"{site.name}.compile({arguments})", comment)
-    return edit
-
-
-def compile_with_graphs(survey: Survey) -> Edit:
-    edit = Edit(
-        "compile-graphs",
-        "The model is compiled in place, so its checkpoints keep their keys, and CUDA graphs "
-        "launch its kernels.",
-        "CUDA graphs reuse the outputs' memory: clone any that must outlive a step.",
-    )
-    if not survey.gpu:
-        return edit
-    for source in survey.sources():
-        for call in source.calls_of("compile"):
-            is_plain = len(call.args) == 1 and not has_unpacking(call)
-            if is_plain and source.code(call.func) == "torch.compile":
-                edit.changes.append(set_keyword(source, call, "mode", '"reduce-overhead"'))
-                edit.comment_on(source, call)
-                edit.reason = "CUDA graphs launch the compiled model's kernels."
-    return edit if edit.changes else _compile(survey, edit, 'mode="reduce-overhead"')
-
-
-def compile_model(survey: Survey) -> Edit:
-    reason = (
-        "The model is compiled in place, which fuses its kernels and keeps its checkpoints' keys."
-    )
-    return _compile(survey, Edit("compile", reason, instead_of="compile-graphs"), "")
-
-
 def channels_last(survey: Survey) -> Edit:
     edit = Edit(
         "channels-last",

@@ -6,6 +6,8 @@ from .edits import Edit
 from .models import before_use, own_models
 from .survey import Site, Survey
 
+VARIED_SHAPES = 3  # an epoch's last batch makes a second one
+
 
 def _set(survey: Survey, edit: Edit, code: str, models: list[Site], *chosen: bytes) -> Edit:
     """Once, before the first of these models runs, unless the source has a word of `chosen`."""
@@ -45,7 +47,7 @@ def attention_backend(survey: Survey) -> Edit:
     models = [
         site
         for site in survey.sites("model")
-        if survey.gpu and site.facts["has_attention"] and site.facts.get("has_varied_shapes")
+        if survey.gpu and site.facts["has_attention"] and site.facts["shapes"] >= VARIED_SHAPES
     ]
     code = "torch.backends.cuda.enable_cudnn_sdp(False)"
     return _set(survey, edit, code, models, b"_sdp(", b"sdpa_kernel", b"sdp_kernel")
