@@ -118,12 +118,14 @@ for _ in range(1000):
 
 
 # Only the native class is stood in for: a graph needs a GPU.
-GRAPHS = """
+EMPTY_GRAPHS = """
 import inspect
 for name in ("capture_begin", "capture_end", "replay"):  # emptied, underneath our patches
     real = inspect.unwrap(getattr(torch.cuda.CUDAGraph, name))
     real.__code__ = (lambda *_, **__: None).__code__.replace(co_freevars=real.__code__.co_freevars)
 graphs = [torch._C._CUDAGraph.__new__(torch.cuda.CUDAGraph) for _ in range(2)]
+"""
+GRAPHS = f"""{EMPTY_GRAPHS}
 for graph, rows in zip(graphs, (3, 5)):
     graph.capture_begin()
     torch.mm(torch.ones(rows, 8), torch.ones(8, 8))
@@ -142,3 +144,25 @@ def test_the_capture_of_each_replayed_graph_is_recorded(tmp_path):
     assert products == [[[5, 8], [8, 8]]]
     assert calls_in(tmp_path, "graph replay") == 1
     assert calls_in(tmp_path, "graph capture") == 0
+
+
+ROLLS_OUT = f"""{EMPTY_GRAPHS}
+def with_graph(trace, _):
+    return lambda *inputs: graphs[0].replay() or trace(*inputs)
+
+policy = torch.nn.Linear(2, 2)
+optimizer = torch.optim.SGD(policy.parameters())
+act = torch.compile(lambda x: policy(x), backend=with_graph)
+for _ in range(200):
+    act(torch.ones(2))
+    time.sleep(0.002)
+for _ in range(200):
+    policy(torch.ones(2)).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_compiled_rollout_is_not_taken_for_the_steps(tmp_path):
+    done = run_script(tmp_path, ROLLS_OUT)
+    assert done.returncode == 0, done.stderr
+    assert any("Optimizer.step" in event["name"] for event in recording(tmp_path)["traceEvents"])

@@ -149,7 +149,7 @@ def test_each_edit_goes_where_its_thing_was_made(tmp_path, python):
     assert patched(tmp_path, surveyed(tmp_path, python, OWN_LOOP), ids)[0] == edited(
         OWN_LOOP,
         *("import argparse", "import torch\nimport argparse"),
-        *("default=0", "default=8"),
+        *("default=0", "default=4"),
         "  autograd.set_detect_anomaly(True)\n",
         "  # Each worker keeps a copy of the dataset, so the dataset must not change once\n"
         "  # loading has begun, and must draw its random numbers from the global generators.\n",
@@ -163,6 +163,13 @@ def test_each_edit_goes_where_its_thing_was_made(tmp_path, python):
         *("loss.item()", "loss.detach().double()"),
         *("    cuda.empty_cache()\n", ""),
         *("    score", "    with torch.no_grad():\n      score"),
+    )
+
+
+def test_a_long_epoch_gets_all_the_spare_cores(tmp_path, python):
+    assert (
+        "num_workers=8,"
+        in patched(tmp_path, surveyed(tmp_path, python, LOADS_SLOWLY), "workers")[0]
     )
 
 

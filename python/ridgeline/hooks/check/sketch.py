@@ -7,6 +7,8 @@ do, and two are about as far apart as their tensors are.
 from __future__ import annotations
 
 import functools
+import itertools
+from collections.abc import Iterable
 
 import torch
 
@@ -31,9 +33,17 @@ def _real(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
-def sample(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = _real(tensor)
-    return tensor.reshape(-1)[_places(tensor.numel(), tensor.device)].cpu().double()
+def on_host(vectors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """In double precision. Each copy waits for the GPU, so neighbours on a device go in one."""
+    copies: list[torch.Tensor] = []
+    for _, group in itertools.groupby(vectors, lambda vector: vector.device):
+        wide = [vector.double() for vector in group]
+        copies += torch.cat(wide).cpu().split([len(vector) for vector in wide])
+    return copies
+
+
+def samples(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    return on_host(x.reshape(-1)[_places(x.numel(), x.device)] for x in map(_real, tensors))
 
 
 def sample_of_rows(tensor: torch.Tensor) -> torch.Tensor:
@@ -44,4 +54,5 @@ def sample_of_rows(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def sketch(values: torch.Tensor) -> list[float]:
-    return (values @ _projection(len(values))).tolist()
+    """Not by a matmul, which would wait for a pool of threads on the cores of busy workers."""
+    return (values[:, None] * _projection(len(values))).sum(0).tolist()

@@ -5,6 +5,7 @@ It leaves survey.json, which python/ridgeline/tools/patching/survey.py reads.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import sys
@@ -171,6 +172,8 @@ class Survey:
         for site in self._sites.values():
             if site.get("dataset") == id(loader.dataset):
                 site["is_used"] = True
+                with contextlib.suppress(TypeError):  # its sampler may have no length
+                    site["batches"] = 0 if site["is_iterable"] else len(loader)
 
     def _note_optimizer(self, optimizer: Any) -> None:
         defaults = optimizer.defaults

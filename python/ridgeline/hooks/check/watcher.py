@@ -29,8 +29,8 @@ from ..observe.steps import StepFinder
 from ..observe.updates import weights_of
 from . import settings
 from .notebook import Notebook
-from .sketch import sample, sample_of_rows, sketch
-from .weights import Weights, dense, leaves_of
+from .sketch import on_host, sample_of_rows, samples, sketch
+from .weights import Weights, dense, dense_parts, leaves_of
 
 WALKED_PASSES = 4  # backward passes whose graphs are searched for weights
 MAX_LOSS_SCALE = 1024.0
@@ -50,6 +50,11 @@ def _batches_in(value: Any) -> list[torch.Tensor]:
         if part is not None:
             batches.append(part)
     return [part for part in batches if part.dim()] or [part[None] for part in batches]
+
+
+def _norm(gradient: torch.Tensor) -> torch.Tensor:
+    wide = torch.promote_types(gradient.dtype, torch.float32)
+    return torch.linalg.vector_norm(gradient.detach(), dtype=wide)[None]
 
 
 class Nudge(NamedTuple):
@@ -112,9 +117,8 @@ class Watcher:
     def wrap(self, model: torch.nn.Module, call: Call) -> Call:
         if self._is_watching():
             self._end_step_if_over(model)
-            for weight in parameters_of(model):
-                if (part := dense(weight)) is not None:
-                    self._book.add("first weights", sketch(sample(part)))
+            for sample in samples(dense_parts(parameters_of(model))):
+                self._book.add("first weights", sketch(sample))
             self._weights.use(parameters_of(model))
             self._has_scripts |= any(isinstance(p, torch.jit.ScriptModule) for p in model.modules())
             self._note_precision(settings.precision_of(model))
@@ -192,12 +196,10 @@ class Watcher:
         # A scaler leaves it to a fused optimiser to unscale the gradients.
         scale = float(getattr(optimizer, "grad_scale", None) or 1)
         series = f"gradients: #{self._weights.structure()}"
-        for weight in weights_of(optimizer):
-            if (gradient := dense(weight.grad)) is not None:
-                self._book.add(series, sketch(sample(gradient) / scale))
-                wide = torch.promote_types(gradient.dtype, torch.float32)
-                norm = torch.linalg.vector_norm(gradient.detach(), dtype=wide).item()
-                self._book.add_norm("gradient norms", norm / scale)
+        gradients = dense_parts(weight.grad for weight in weights_of(optimizer))
+        for sample, norm in zip(samples(gradients), on_host(map(_norm, gradients))):
+            self._book.add(series, sketch(sample / scale))
+            self._book.add_norm("gradient norms", norm.item() / scale)
 
     def _note_autocast(self, *_: Any) -> None:
         if not state.is_being_traced():
@@ -214,11 +216,10 @@ class Watcher:
         if self._thread and self._is_watching():
             saved = [*args, *kwargs.values()]
             content = [x.state_dict() if isinstance(x, torch.nn.Module) else x for x in saved]
-            parts = [dense(tensor) for tensor in tensors_in(content)]
-            kept = [part for part in parts if part is not None and part.is_floating_point()]
-            for part in kept:
-                if part.dim():  # a fused optimiser keeps its counts in other ways
-                    self._book.add(f"saved tensors: #{len(kept)}", sketch(sample(part)))
+            kept = [part for part in dense_parts(tensors_in(content)) if part.is_floating_point()]
+            # A fused optimiser keeps its counts in other ways.
+            for sample in samples(part for part in kept if part.dim()):
+                self._book.add(f"saved tensors: #{len(kept)}", sketch(sample))
 
     def _note_printed(self, *words: Any, **_: Any) -> None:
         if state.is_being_traced() or self._thread != threading.get_ident():

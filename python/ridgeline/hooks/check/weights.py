@@ -11,7 +11,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..core.tensors import local_part
-from .sketch import sample
+from .sketch import samples
 
 
 def instances_of(kind: type) -> list[Any]:
@@ -22,6 +22,10 @@ def instances_of(kind: type) -> list[Any]:
 def dense(value: Any) -> torch.Tensor | None:
     part = local_part(value)
     return part if part is not None and part.numel() and not part.is_meta else None
+
+
+def dense_parts(values: Iterable[Any]) -> list[torch.Tensor]:
+    return [part for part in map(dense, values) if part is not None]
 
 
 def leaves_of(losses: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
@@ -86,28 +90,30 @@ class Weights:
         return list(self._moves(keeps=True))
 
     def _moves(self, *, keeps: bool) -> Iterator[tuple[bool, torch.Tensor]]:
-        for tensor, before in list(self._samples.items()):
+        followed = [tensor for tensor in self._samples if dense(tensor) is not None]
+        for tensor in followed:
             if tensor.is_leaf and tensor.grad is not None:
                 self._trained[tensor] = True
-            is_trained = tensor in self._trained
-            part = dense(tensor) if keeps or is_trained else None
-            if part is None:
-                continue
-            now = sample(part)
+        wanted = [tensor for tensor in followed if keeps or tensor in self._trained]
+        for tensor, now in zip(wanted, samples(dense_parts(wanted))):
+            before = self._samples[tensor]
             if keeps:
                 self._samples[tensor] = now
             if now.shape == before.shape:
-                yield is_trained, torch.where(now == before, 0, now - before)
+                yield tensor in self._trained, torch.where(now == before, 0, now - before)
 
     def _follow(self, tensors: list[torch.Tensor]) -> None:
+        new = WeakIdKeyDictionary()
         for tensor in tensors:
             part = dense(tensor)
-            if part is None or tensor in self._samples:
+            if part is None or tensor in self._samples or tensor in new:
                 continue
             if part.is_floating_point() or part.is_complex():
                 if self._nudge and isinstance(tensor, torch.nn.Parameter):
                     self._give_error(part.data)
-                self._samples[tensor] = sample(part)
+                new[tensor] = part
+        for tensor, first in zip(new, samples(new.values())):
+            self._samples[tensor] = first
 
     def _give_error(self, weight: torch.Tensor) -> None:
         places = torch.arange(weight.numel(), device=weight.device).view(weight.shape)

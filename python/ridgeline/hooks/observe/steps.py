@@ -159,7 +159,7 @@ class StepFinder:
             if self._compiled_calls[id(compiled)] == needed and not self._is_led_by_compiled:
                 self._lead(compiled)
             self._tick_if_trained(compiled)
-        if self._leader in (id(self), id(compiled)):
+        if state.has_made_optimizer or self._leader == id(compiled):
             self._replays = (0, 0)  # the compiler's own graphs do not take over
 
     def _look_for_update(self) -> None:

@@ -9,14 +9,18 @@ from .source import Change, Source, last_name
 from .survey import Site, Survey
 
 MAX_WORKERS = 16
+FEW_WORKERS = 4
+BATCHES_PER_WORKER = 8  # in an epoch; with fewer, its start and its caches cost more than it saves
 KEEPS_DATASET = (
     "Each worker keeps a copy of the dataset, so the dataset must not change once loading has "
     "begun, and must draw its random numbers from the global generators."
 )
 
 
-def workers_for(survey: Survey) -> int:
-    return max(2, min(MAX_WORKERS, survey.cores - 2))
+def workers_for(survey: Survey, batches: int = 0) -> int:
+    """`batches` are those of an epoch, where that is known."""
+    useful = max(FEW_WORKERS, batches // BATCHES_PER_WORKER) if batches else MAX_WORKERS
+    return max(2, min(MAX_WORKERS, survey.cores - 2, useful))
 
 
 def _text_of(node: cst.CSTNode) -> object:
@@ -34,9 +38,11 @@ def _options_named(survey: Survey, name: str) -> list[tuple[Source, cst.Arg]]:
     ]
 
 
-def _raise_count(survey: Survey, site: Site, call: cst.Call) -> tuple[list[Change], str]:
+def _raise_count(
+    survey: Survey, site: Site, call: cst.Call, workers: int
+) -> tuple[list[Change], str]:
     """The changes, and an expression that says whether there are workers."""
-    source, count = site.source, str(workers_for(survey))
+    source, count = site.source, str(workers)
     given = keyword_of(call, "num_workers")
     if given is None and has_unpacking(call):
         entries = source.find(cst.DictElement, source.scope_of(call))
@@ -64,17 +70,18 @@ def _raise_count(survey: Survey, site: Site, call: cst.Call) -> tuple[list[Chang
 def more_workers(survey: Survey) -> Edit:
     edit = Edit(
         "workers",
-        f"{workers_for(survey)} workers make the batches beside the step, and last from one epoch "
-        "to the next.",
+        "More workers make the batches beside the step, and last from one epoch to the next.",
         KEEPS_DATASET,
     )
-    for site in survey.sites("loader"):
+    counts = [(workers_for(survey, s.facts.get("batches", 0)), s) for s in survey.sites("loader")]
+    # Where loaders share their count, the last change stands.
+    for workers, site in sorted(counts, key=lambda count: count[0]):
         call, facts = site.call(), site.facts
         if not call or not facts.get("is_used") or facts["is_iterable"]:
             continue
-        if facts["workers"] >= workers_for(survey):
+        if facts["workers"] >= workers:
             continue
-        changes, has_workers = _raise_count(survey, site, call)
+        changes, has_workers = _raise_count(survey, site, call, workers)
         if not changes:
             continue
         edit.changes += changes
