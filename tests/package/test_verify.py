@@ -137,6 +137,19 @@ def test_it_goes_on_when_an_upgrade_removes_its_file(tmp_path, tmp_path_factory,
     assert verifying.returncode == 0
 
 
+def test_a_model_may_be_compiled_again_for_a_short_batch(tmp_path, python):
+    changes = "for epoch", 'model.compile(backend="aot_eager")\nfor epoch'
+    base = edited(TRAINS, "Items(), 8", "Items(), 12")
+    code, result = verify(tmp_path, python, base, changes, "--no-timing")
+    assert (code, result["results"]["reason"], result["results"]["steps"]) == (0, None, 18)
+
+
+def test_a_long_pause_ends_the_comparison_at_the_step_before_it(tmp_path, python):
+    base = edited(TRAINS, "    model.eval()\n", "    if epoch == 1: time.sleep(999)\n")
+    code, result = verify(tmp_path, python, base, FUSES, "--no-timing", "--seconds=3")
+    assert (code, result["results"]["reason"], result["results"]["steps"]) == (0, None, 15)
+
+
 def test_exact_refuses_a_coarser_precision(tmp_path, python):
     code, result = verify(tmp_path, python, TRAINS, AUTOCASTS, "--exact", "--steps=2")
     assert (code, result["results"]["reason"]) == (

@@ -19,13 +19,15 @@ namespace ridgeline {
 namespace {
 
 constexpr double kWorthAnEdit = 1.04;
+constexpr double kWorthLessPrecision = 1.1;
+constexpr double kNewBottleneck = 1.1;   // a gain after which something else may limit the step
 constexpr double kBeyondDrift = 1.2;     // so that one timing shows it
 constexpr double kStartsToConclude = 6;  // two checks, and two timings of each version
 
-/// Those of `verify` at the default budget, and shorter ones in a small budget.
+/// A larger budget checks further, so that it may meet an evaluation and edit its loader too.
 VerifySettings settings_within(const TuneSettings& tune) {
   VerifySettings settings{.keeps_precision = tune.precision == PrecisionLevel::kExact};
-  settings.max_s = std::min(settings.max_s, tune.budget_s / 30);
+  settings.max_s = tune.budget_s / 30;
   settings.timed_s = std::min(settings.timed_s, tune.budget_s / 100);
   return settings;
 }
@@ -72,7 +74,7 @@ class PatchSearch {
       } else if (!try_out(edit)) {
         const bool is_first_try = std::ranges::count(waiting, edit.id, &Candidate::id) == 1;
         if (is_first_try && edit.after_ms > 0) idle.push_back(waiting[next]);
-      } else if (edit.before_ms > kBeyondDrift * edit.after_ms) {
+      } else if (edit.before_ms > kNewBottleneck * edit.after_ms) {
         append(waiting, std::exchange(idle, {}));  // what has just gone may have hidden their gain
       }
     }
@@ -155,7 +157,8 @@ class PatchSearch {
     for (Candidate& edit : edits) {
       const auto fix = std::ranges::find(all_fixes(), edit.id, &Fix::id);
       bool may_pay = true;
-      if (fix != all_fixes().end() && !edit.id.starts_with("compile") &&
+      // A loader that only just keeps up would hide the gain of every edit after it.
+      if (fix != all_fixes().end() && !is_one_of(edit.id, {"compile", "workers"}) &&
           predictor->unknown_of(*fix).empty()) {
         may_pay = predictor->predict(earlier).step_ms >
                   std::sqrt(kWorthAnEdit) * predictor->predict(earlier + *fix).step_ms;
@@ -189,12 +192,12 @@ class PatchSearch {
     const auto gain = [&] {
       return geometric_mean(leader_.steps_ms) / geometric_mean(timed.steps_ms);
     };
-    if (gain() > kWorthAnEdit && gain() < kBeyondDrift && referee_.time(leader_))
-      referee_.time(timed);
+    const double worth = edit.changes_precision ? kWorthLessPrecision : kWorthAnEdit;
+    if (gain() > worth && gain() < kBeyondDrift && referee_.time(leader_)) referee_.time(timed);
     edit.before_ms = geometric_mean(leader_.steps_ms);
     edit.after_ms = geometric_mean(timed.steps_ms);
-    if (gain() < kWorthAnEdit) {
-      leave_out(edit, "it did not help");
+    if (gain() < worth) {
+      leave_out(edit, "it did not help enough");
       return false;
     }
     kept_.push_back(edit);

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..core import state
 from ..core.spool import own_stem, save
+from ..trial.watchdog import Watchdog
 
 MIN_STEPS = 12
 MAX_OVERTIME = 4  # to reach those
@@ -30,6 +31,7 @@ class Notebook:
         self.facts: dict[str, Any] = {"began_s": time.time()}
         self.steps = self._items = 0
         self._first_s = math.inf
+        self._watchdog: Watchdog | None = None
 
     def add(self, series: str, values: Sequence[float]) -> None:
         so_far = self.step.get(series, [0.0] * len(values))
@@ -48,6 +50,10 @@ class Notebook:
         self.step = {}
         if self.steps == 1:
             self.save("running")
+        elif self._watchdog is None:
+            self._watchdog = Watchdog(time.perf_counter() - self._first_s, self._end_if_full)
+        else:
+            self._watchdog.note_step()
 
     def is_full(self) -> bool:
         limits = self._limits
@@ -61,7 +67,14 @@ class Notebook:
             self.facts["rank"] = rank
         save("check", {**self.facts, "ended": ended})
 
+    def _end_if_full(self) -> None:
+        """In a long evaluation. The step is left out, and so is the schedule that it has moved."""
+        if self.is_full():
+            self.end_process()
+
     def end_process(self) -> None:
+        if self._watchdog:
+            self._watchdog.stop()
         self.save("limit")
         if state.is_distributed():
             time.sleep(GRACE_S)

@@ -25,12 +25,13 @@ from ..core.imports import when_imported
 from ..core.models import Call
 from ..core.patches import lasting
 from ..core.tensors import parameters_of, tensors_in
+from ..observe.compiled import is_in_compiler
 from ..observe.steps import StepFinder
 from ..observe.updates import weights_of
 from . import settings
 from .notebook import Notebook
 from .sketch import on_host, sample_of_rows, samples, sketch
-from .weights import Weights, dense, dense_parts, leaves_of
+from .weights import Weights, dense, dense_parts, leaves_of, structure_of
 
 WALKED_PASSES = 4  # backward passes whose graphs are searched for weights
 MAX_LOSS_SCALE = 1024.0
@@ -106,7 +107,9 @@ class Watcher:
     def _is_watching(self) -> bool:
         if state.is_being_traced() or state.is_capturing() or state.is_in_backward():
             return False
-        if torch._C._are_functorch_transforms_active() or torch.utils.data.get_worker_info():
+        if is_in_compiler() or torch._C._are_functorch_transforms_active():
+            return False
+        if torch.utils.data.get_worker_info():
             return False
         self._thread = self._thread or threading.get_ident()
         return self._thread == threading.get_ident()
@@ -117,8 +120,10 @@ class Watcher:
     def wrap(self, model: torch.nn.Module, call: Call) -> Call:
         if self._is_watching():
             self._end_step_if_over(model)
-            for sample in samples(dense_parts(parameters_of(model))):
-                self._book.add("first weights", sketch(sample))
+            weights = dense_parts(parameters_of(model))
+            series = f"first weights: #{structure_of(weights)}"
+            for sample in samples(weights):
+                self._book.add(series, sketch(sample))
             self._weights.use(parameters_of(model))
             self._has_scripts |= any(isinstance(p, torch.jit.ScriptModule) for p in model.modules())
             self._note_precision(settings.precision_of(model))
@@ -242,8 +247,6 @@ class Watcher:
                 self._end_step()
         elif called.training or not self._weights.is_any_trained(parameters_of(called)):
             self._end_step_if_trained()
-        if self._book.is_full():  # in a long evaluation
-            self._end_process()
 
     def _end_step(self, *, may_end_process: bool = True) -> None:
         book = self._book
@@ -260,15 +263,12 @@ class Watcher:
         self._rows = 0
         self._nudge_if_due()
         if may_end_process and book.is_full():
-            self._end_process()
+            book.facts["planned_rates"] = settings.planned_rates()
+            book.end_process()
 
     def _nudge_if_due(self) -> None:
         if self._nudge.error and self._book.steps == self._nudge.after_steps:
             self._weights.nudge(self._nudge.error)
-
-    def _end_process(self) -> None:
-        self._book.facts["planned_rates"] = settings.planned_rates()
-        self._book.end_process()
 
 
 def _has_closure(args: Any, kwargs: Any) -> bool:

@@ -28,6 +28,12 @@ def dense_parts(values: Iterable[Any]) -> list[torch.Tensor]:
     return [part for part in map(dense, values) if part is not None]
 
 
+def structure_of(weights: Iterable[torch.Tensor]) -> str:
+    """Sketches of several weights can be compared only where this is the same."""
+    shapes = sorted(tuple(weight.shape) for weight in weights)
+    return f"{zlib.crc32(repr(shapes).encode()):08x}"
+
+
 def leaves_of(losses: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     """What a backward pass would give gradients to."""
     waiting = [loss.grad_fn for loss in losses]
@@ -78,9 +84,7 @@ class Weights:
         return any(weight in self._trained for weight in weights)
 
     def structure(self) -> str:
-        """Sketches of all the weights can be compared only where this is the same."""
-        shapes = sorted(tuple(weight.shape) for weight in self._used if dense(weight) is not None)
-        return f"{zlib.crc32(repr(shapes).encode()):08x}"
+        return structure_of(weight for weight in self._used if dense(weight) is not None)
 
     def have_moved(self) -> bool:
         return any(is_trained and move.any() for is_trained, move in self._moves(keeps=False))

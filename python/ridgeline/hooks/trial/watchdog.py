@@ -17,7 +17,7 @@ MIN_PAUSE_STEPS = 20
 
 class Watchdog:
     def __init__(self, step_s: float, on_pause: Callable[[], None]) -> None:
-        """Follows the calling thread. `on_pause` is called once, from another."""
+        """Follows the calling thread. While it is paused, another keeps calling `on_pause`."""
         self._patience_s = max(MIN_PAUSE_S, MIN_PAUSE_STEPS * step_s)
         self._on_pause = on_pause
         self._followed = _thread.get_ident()
@@ -35,12 +35,12 @@ class Watchdog:
 
     def _run(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        while self._is_running and self._paused_s < self._patience_s:
+        while self._is_running:
             time.sleep(LOOK_EVERY_S)
             with reading_frames() as frames:
                 stack = stack_of(frames.get(self._followed))
                 frames.clear()  # which would keep the job's tensors
             if not (self.is_in_recorder or is_in_audit(stack) or phase_of(stack) == "compile"):
                 self._paused_s += LOOK_EVERY_S
-        if self._is_running:
-            self._on_pause()
+            if self._is_running and self._paused_s >= self._patience_s:
+                self._on_pause()
