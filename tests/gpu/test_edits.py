@@ -40,6 +40,26 @@ def test_verify_passes_graphs_and_catches_a_fault_behind_them(tmp_path, python):
         assert (answer[0], answer[1].get("lines_not_run")) == (code, []), answer
 
 
+MASKS = """\
+import torch
+
+class Masks(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x * torch.bernoulli(torch.full_like(x, 0.5)))
+
+model = Masks(16, 1).cuda()
+for x in torch.randn(5, 8, 16, device="cuda"): model(x)
+"""
+
+
+def test_compiled_graphs_draw_the_masks_that_eager_code_does(tmp_path, python):
+    commit(tmp_path, {"job.py": MASKS})
+    graphs = "for x", 'model.compile(mode="reduce-overhead")\nfor x'
+    (tmp_path / "job.py").write_text(edited(MASKS, *graphs))
+    answer = ridgeline(tmp_path, "verify", "--no-timing", "--", *python, "job.py")
+    assert answer[0] == 0, answer
+
+
 def test_a_patch_of_mixed_precision_pays_and_passes(tmp_path, python):
     commit(tmp_path, {"job.py": TRAINS})
     others = "compile,cuda-graphs,tf32,bf16,pad-matrices"
