@@ -6,6 +6,7 @@ It reads:
 
 - auto/results.jsonl, with a line for each program: `program`, `gpu`, `held_out`, `speedup`, and
   the `pass_ms` of its `plain` and `tuned` runs. A run that failed has no speedup, and counts as 1.
+- patches/results.jsonl, likewise for `tune --patch`, with the `edits` and the `verified_steps`.
 - scores.json in each folder of accuracy/recordings, from `score.py --store`.
 - simulated.jsonl in the held-out folder, from simulated.py.
 """
@@ -52,11 +53,12 @@ def errors_of(jobs: Iterable[Row], figure: str) -> list[float]:
     return [abs(job[figure] / job[f"measured_{figure}"] - 1) for job in jobs]
 
 
-def auto_table(programs: list[Row]) -> str:
-    def ms(run: Row) -> str:
-        time_ms = run.get("pass_ms")
-        return "" if not time_ms else f"{time_ms:,.0f}" if time_ms >= 100 else f"{time_ms:#.3g}"
+def ms(run: Row) -> str:
+    time_ms = run.get("pass_ms")
+    return "" if not time_ms else f"{time_ms:,.0f}" if time_ms >= 100 else f"{time_ms:#.3g}"
 
+
+def auto_table(programs: list[Row]) -> str:
     rows = [
         (
             program["program"],
@@ -71,6 +73,23 @@ def auto_table(programs: list[Row]) -> str:
         if group := [program for program in programs if program["held_out"] == held_out]:
             rows.append(("geometric mean", "", "", f"{mean_speedup(group):.2f}x", word))
     return table(["Program", "Unchanged, ms", "With `auto`, ms", "Speed-up", "Held out"], rows)
+
+
+def patches_table(programs: list[Row]) -> str:
+    rows = [
+        (
+            program["program"],
+            ", ".join(f"`{edit}`" for edit in program["edits"]) or "no patch",
+            program.get("verified_steps", ""),
+            ms(program.get("plain", {})),
+            ms(program.get("tuned", {})),
+            f"{speedup_of(program):.2f}x",
+        )
+        for program in sorted(programs, key=speedup_of, reverse=True)
+    ]
+    rows.append(("geometric mean", "", "", "", "", f"{mean_speedup(programs):.2f}x"))
+    headings = ["Program", "Edits", "Steps verified", "Unchanged, ms", "Patched, ms", "Speed-up"]
+    return table(headings, rows)
 
 
 def steps_table() -> str:
@@ -139,6 +158,7 @@ def main() -> None:
     sections = {
         "headlines": headlines(programs, jobs),
         "auto": auto_table(programs),
+        "patches": patches_table(read_rows(ROOT / "bench/patches/results.jsonl")),
         "steps": steps_table(),
         "simulated": simulated_table(jobs),
     }

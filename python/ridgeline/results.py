@@ -907,9 +907,11 @@ class RunTimeGain:
 class Patch:
     file: str | None
     description: str | None
+    root: str | None
     why_none: str | None
     flags: list[str]
     speed: Speed | None
+    start_up_s: float
     results: Agreement | None
     edits: list[Edit]
     left_out: list[Edit]

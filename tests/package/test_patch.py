@@ -31,6 +31,8 @@ for x in loader:
     model(x).square().mean().backward()
     optimizer.step()
 """
+# Stands for the time to compile, in the patched job alone.
+WARMS_UP = "    if i == 1 and loader.num_workers: time.sleep(4)\n"
 
 
 def tune(folder, python, script, *flags):
@@ -43,13 +45,22 @@ def tune(folder, python, script, *flags):
 
 
 def test_a_patch_applies_passes_verify_and_is_described(tmp_path, python):
-    patch = tune(tmp_path, python, LOADS_SLOWLY)
+    starts_slowly = "for x in loader:\n", "for i, x in enumerate(loader):\n" + WARMS_UP
+    patch = tune(tmp_path, python, edited(LOADS_SLOWLY, *starts_slowly))
+    assert (patch["root"], patch["start_up_s"] > 2) == (".", True)
     assert (patch["file"], patch["speed"]["outcome"]) == ("speed.patch", "faster"), patch
     assert [(edit["id"], edit["places"], edit["share"]) for edit in patch["edits"]] == [
         ("workers", [{"file": "job.py", "line": 13}], 1)
     ]
     description = (tmp_path / "speed.md").read_text()
-    for words in ("`job.py(13)`", "must not change", "are identical", "torch 2.", "100%"):
+    for words in (
+        "`job.py(13)`",
+        "must not change",
+        "are identical",
+        "torch 2.",
+        "100%",
+        "wins that back",
+    ):
         assert words in description
     git(tmp_path, "apply", "speed.patch")
     script = (tmp_path / "job.py").read_text()

@@ -30,7 +30,8 @@ struct Patch {
   std::optional<Agreement> agreement;
   std::optional<Speed> speed;
   std::optional<RunTimeGain> run_time;
-  std::string root;  // that the diff's paths are within
+  double start_up_s = 0;  // beyond the untouched job's
+  std::string root;       // that the diff's paths are within, from the working folder
   std::string diff;
   std::string file;
   std::string description_file;

@@ -33,9 +33,11 @@ void list_fields(List& field, const Patch& of) {
   field.of_type("Patch");
   field("file", or_null(of.file), "null unless a diff passed `verify` and paid");
   field("description", or_null(of.description_file), "its file, in Markdown");
+  field("root", or_null(of.root), "the folder that its paths are within");
   field("why_none", or_null(of.why_none));
   field("flags", of.flags(), "to add to the job's command");
   field("speed", of.speed);
+  field("start_up_s", of.start_up_s, "its extra time to start, mostly compiling");
   field("results", of.agreement);
   field("edits", of.edits);
   field("left_out", of.left_out);

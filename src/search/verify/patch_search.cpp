@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <filesystem>
 #include <utility>
 
 #include "base/lists.h"
@@ -55,7 +56,7 @@ class PatchSearch {
   void choose_edits() {
     referee_.learn_base(patcher_.survey_file());
     const Draft untouched = patcher_.draft({});
-    patch_.root = untouched.version.root;
+    patch_.root = std::filesystem::proximate(untouched.version.root).string();
     patch_.gpu = untouched.gpu;
     patch_.versions = untouched.versions;
     std::vector<Candidate> waiting = untouched.candidates;
@@ -99,8 +100,10 @@ class PatchSearch {
     const auto weight = [](const PatchEdit& edit) {
       return std::log(edit.before_ms / edit.after_ms);
     };
-    for (const Candidate& edit : kept_)
+    for (const Candidate& edit : kept_) {
       patch_.edits.emplace_back(edit).share = share(weight(edit), sum_over(kept_, weight));
+      patch_.start_up_s = std::max(patch_.start_up_s, edit.start_up_s - base.last.notes.start_up_s);
+    }
     patch_.diff = draft.diff;
   }
 
@@ -189,6 +192,7 @@ class PatchSearch {
                           : "it was not timed within the budget");
       return false;
     }
+    edit.start_up_s = timed.last.notes.start_up_s;  // later starts find the compiled code
     const auto gain = [&] {
       return geometric_mean(leader_.steps_ms) / geometric_mean(timed.steps_ms);
     };

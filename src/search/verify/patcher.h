@@ -9,6 +9,7 @@ namespace ridgeline {
 struct Candidate : PatchEdit {
   bool changes_precision = false;
   std::string instead_of;  // an edit that makes it needless
+  double start_up_s = 0;   // of the job when it was first tried
 };
 
 /// The job with some edits made.

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <filesystem>
 
 #include "base/io/output_check.h"
@@ -38,9 +39,19 @@ std::string describe_run_time(const RunTimeGain& gain) {
          describe_speed(gain.speed);
 }
 
+/// A short job may end before it has won back the time to compile.
+std::string describe_gain(const Patch& patch) {
+  constexpr double kNoticeableS = 2;
+  if (patch.start_up_s < kNoticeableS) return describe_speed(*patch.speed);
+  const double saving_ms = patch.speed->base_step_ms - patch.speed->step_ms;
+  return fmt::format("{} Its first start takes {} s longer, and it wins that back in {}.",
+                     describe_speed(*patch.speed), format_figure(patch.start_up_s),
+                     format_count(std::ceil(1e3 * patch.start_up_s / saving_ms), "step"));
+}
+
 std::string apply_command(const Patch& patch) {
   namespace fs = std::filesystem;
-  if (fs::path(patch.root) == fs::current_path()) return "git apply " + shell_quoted(patch.file);
+  if (patch.root == ".") return "git apply " + shell_quoted(patch.file);
   return fmt::format("git -C {} apply {}", shell_quoted(patch.root),
                      shell_quoted(fs::absolute(patch.file).string()));
 }
@@ -76,8 +87,7 @@ void write_patch(Screen& screen, const Patch& patch) {
                                  patch.why_none.ends_with('.') ? "" : "."),
                      Screen::Tone::kStrong);
   } else {
-    screen.paragraph("The patch has passed verify. " + describe_speed(*patch.speed),
-                     Screen::Tone::kStrong);
+    screen.paragraph("The patch has passed verify. " + describe_gain(patch), Screen::Tone::kStrong);
     screen.paragraph(describe_agreement(*patch.agreement) + " " + describe_reach(*patch.agreement));
     std::vector<Screen::Cells> rows;
     for (const PatchEdit& edit : patch.edits)
@@ -105,7 +115,7 @@ std::string to_markdown(const Patch& patch) {
   std::string text = fmt::format(
       "{}# Make a step {:.2f}x faster\n\n{}\n\n## The edits\n\n"
       "| Where | Why | Step | Share |\n|---|---|--:|--:|\n",
-      kDescriptionHead, patch.speed->speedup(), describe_speed(*patch.speed));
+      kDescriptionHead, patch.speed->speedup(), describe_gain(patch));
   std::string assumptions;
   for (const PatchEdit& edit : patch.edits) {
     std::vector<std::string> places;

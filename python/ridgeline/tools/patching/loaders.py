@@ -70,7 +70,8 @@ def _raise_count(
 def more_workers(survey: Survey) -> Edit:
     edit = Edit(
         "workers",
-        "More workers make the batches beside the step, and last from one epoch to the next.",
+        "More workers make the batches beside the step, and last from one epoch to the next. Their "
+        f"count suits a machine with {survey.cores} cores.",
         KEEPS_DATASET,
     )
     counts = [(workers_for(survey, s.facts.get("batches", 0)), s) for s in survey.sites("loader")]

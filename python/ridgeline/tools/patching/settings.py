@@ -42,7 +42,7 @@ def attention_backend(survey: Survey) -> Edit:
     edit = Edit(
         "attention-backend",
         "Attention no longer waits for cuDNN to make a plan for each new length.",
-        "cuDNN plans attention anew for each length, so it pays only if the lengths are few.",
+        "The lengths vary, and cuDNN would plan attention anew for each one.",
     )
     models = [
         site
