@@ -184,6 +184,49 @@ def test_a_long_epoch_gets_all_the_spare_cores(tmp_path, python):
     )
 
 
+CURRICULUM = """\
+import argparse, torch
+
+args, SCALE, SETTINGS = argparse.Namespace(shift=0), 1, {"noise": 0}
+
+class Items(torch.utils.data.Dataset):
+    def __init__(self): self.rows = [1.0] * 8
+    def __len__(self): return 8
+    def __getitem__(self, i):
+        return torch.tensor([self.rows[i] * SCALE + args.shift + SETTINGS["noise"]])
+    def mix(self): self.rows.reverse()
+
+items = alias = Items()
+loader = torch.utils.data.DataLoader(torch.utils.data.Subset(items, range(8)))
+model = torch.nn.Linear(1, 1)
+optimizer = torch.optim.SGD(model.parameters())
+for epoch in range(99):
+    if epoch == 90: LATE
+    for x in loader:
+        model(x).sum().backward()
+        optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("late", "lasts"),
+    [
+        ("args.rate = len(loader.dataset)", True),
+        ("alias.rows = [2.0] * 8", False),
+        ("alias.rows[0] = 2.0", False),
+        ("alias.mix()", False),
+        ("loader.dataset.dataset.rows.sort()", False),
+        ("args.shift += 1", False),
+        ("SCALE = 2", False),
+        ("SETTINGS['noise'] = 1", False),
+    ],
+)
+def test_workers_last_only_if_no_later_epoch_changes_the_dataset(tmp_path, python, late, lasts):
+    survey = surveyed(tmp_path, python, edited(CURRICULUM, "LATE", late))
+    text, _ = patched(tmp_path, survey, "workers")
+    assert ("num_workers=4" in text, "persistent_workers" in text) == (True, lasts)
+
+
 WAITS = """\
 import torch
 

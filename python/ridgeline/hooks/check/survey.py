@@ -11,7 +11,7 @@ import platform
 import sys
 import traceback
 from collections.abc import Iterator
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 import torch
@@ -26,6 +26,7 @@ from ..core.patches import Function, lasting
 from ..core.spool import save
 from ..core.tensors import parameters_of, tensors_in
 from ..observe.frames import owner_of
+from . import dataset_names
 
 LIBRARIES = "torch", "transformers", "accelerate", "lightning", "pytorch_lightning"
 MAX_SHAPES = 16  # that are counted
@@ -45,6 +46,13 @@ def _user_frames() -> list[FrameType]:
     return [
         frame for frame, file in frames if owner_of(file) == "user" and not file.startswith("<")
     ]
+
+
+def _user_files() -> list[str]:
+    """Through `vars`, since a lazy module would import whatever it is asked for."""
+    modules = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
+    files = {str(vars(module).get("__file__")) for module in modules}
+    return sorted(os.path.realpath(f) for f in files if f.endswith(".py") and owner_of(f) == "user")
 
 
 def _names_of(model: torch.nn.Module, frame: FrameType) -> Iterator[tuple[str, Any]]:
@@ -91,6 +99,7 @@ class Survey:
             "main": os.path.realpath(getattr(sys.modules["__main__"], "__file__", "")),
             "versions": [f"Python {platform.python_version()}"]
             + [f"{name} {sys.modules[name].__version__}" for name in loaded],
+            "files": _user_files(),
             "sites": list(self._sites.values()),
         }
         save("json", content, os.path.join(os.environ["RIDGELINE_SPOOL"], "survey"))
@@ -170,8 +179,8 @@ class Survey:
     def _note_epoch(self, loader: Any) -> None:
         # A framework may have put a loader of its own in the place of the user's.
         for site in self._sites.values():
-            if site.get("dataset") == id(loader.dataset):
-                site["is_used"] = True
+            if site.get("dataset") == id(loader.dataset) and not site.get("is_used"):
+                site.update(is_used=True, names=dataset_names.names_of(loader))
                 with contextlib.suppress(TypeError):  # its sampler may have no length
                     site["batches"] = 0 if site["is_iterable"] else len(loader)
 

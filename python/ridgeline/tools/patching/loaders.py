@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import libcst as cst
 
+from .datasets import stays_the_same
 from .edits import Edit, has_unpacking, keyword_of, replace, set_keyword
 from .source import Change, Source, last_name
 from .survey import Site, Survey
@@ -70,8 +71,7 @@ def _raise_count(
 def more_workers(survey: Survey) -> Edit:
     edit = Edit(
         "workers",
-        "More workers make the batches beside the step, and last from one epoch to the next. Their "
-        f"count suits a machine with {survey.cores} cores.",
+        f"More workers make the batches beside the step. Their count suits {survey.cores} cores.",
         KEEPS_DATASET,
     )
     counts = [(workers_for(survey, s.facts.get("batches", 0)), s) for s in survey.sites("loader")]
@@ -89,7 +89,7 @@ def more_workers(survey: Survey) -> Edit:
         edit.comment_on(site.source, call)
         if has_unpacking(call):
             continue
-        if not keyword_of(call, "persistent_workers"):
+        if not keyword_of(call, "persistent_workers") and stays_the_same(survey, site):
             edit.changes.append(set_keyword(site.source, call, "persistent_workers", has_workers))
         if survey.gpu and not keyword_of(call, "pin_memory"):
             edit.changes.append(set_keyword(site.source, call, "pin_memory", "True"))

@@ -45,6 +45,7 @@ class Survey:
         self.has_tf32: bool = content["has_tf32"]
         self.has_bf16 = self.has_tf32 or self.device == "cpu"
         self.cores: int = content["cores"]
+        self.files = [path for path in map(Path, content["files"]) if path.is_file()]
         # The hooks note no line of an installed library, so the first is the user's own.
         files = [Path(site["file"]) for site in content["sites"]]
         main = Path(content["main"])
