@@ -64,7 +64,7 @@ def test_a_patch_applies_passes_verify_and_is_described(tmp_path, python):
         assert words in description
     git(tmp_path, "apply", "speed.patch")
     script = (tmp_path / "job.py").read_text()
-    assert "# made up\n" in script and "persistent_workers=True)" in script
+    assert "# made up\n" in script and "num_workers=" in script
     assert "ridgeline" not in script and "sesame" not in description + json.dumps(patch)
     code, result = ridgeline(
         tmp_path, "verify", "--steps=5", "--no-timing", "--", *python, "job.py"
@@ -165,7 +165,7 @@ def test_each_edit_goes_where_its_thing_was_made(tmp_path, python):
         "  # Each worker keeps a copy of the dataset, so the dataset must not change once\n"
         "  # loading has begun, and must draw its random numbers from the global generators.\n",
         "# as given\n",
-        "# as given\n    persistent_workers=args.jobs > 0,\n    pin_memory=True,\n",
+        "# as given\n    pin_memory=True,\n",
         *("lr=0.1", "lr=0.1, fused=True"),
         *("  for i", "  net.compile()\n  for i"),
         "    y = net(x)\n    loss",
@@ -185,46 +185,47 @@ def test_a_long_epoch_gets_all_the_spare_cores(tmp_path, python):
 
 
 CURRICULUM = """\
-import argparse, torch
+import argparse, random, torch
+from torchvision import datasets, transforms
 
-args, SCALE, SETTINGS = argparse.Namespace(shift=0), 1, {"noise": 0}
-
-class Items(torch.utils.data.Dataset):
-    def __init__(self): self.rows = [1.0] * 8
-    def __len__(self): return 8
-    def __getitem__(self, i):
-        return torch.tensor([self.rows[i] * SCALE + args.shift + SETTINGS["noise"]])
-    def mix(self): self.rows.reverse()
-
-items = alias = Items()
-loader = torch.utils.data.DataLoader(torch.utils.data.Subset(items, range(8)))
+JOBS = 0
+steps = [transforms.ToTensor()]
+images = datasets.FakeData(8, (1, 1, 1), transform=transforms.Compose(steps))
+job = argparse.Namespace(data=images)
+loader = torch.utils.data.DataLoader(torch.utils.data.Subset(images, range(8)), num_workers=JOBS)
 model = torch.nn.Linear(1, 1)
 optimizer = torch.optim.SGD(model.parameters())
 for epoch in range(99):
-    if epoch == 90: LATE
-    for x in loader:
+    if epoch == 90: print(len(loader.dataset))
+    for x, _ in loader:
         model(x).sum().backward()
         optimizer.step()
+"""
+LATE = "print(len(loader.dataset))"
+SHRINKS = """\
+class Shrinks:
+    def __init__(self, given): self.kept = given
+    def __call__(self): self.kept.size = 4
+hooks = [Shrinks(images)]
 """
 
 
 @pytest.mark.parametrize(
-    ("late", "lasts"),
+    "changes",
     [
-        ("args.rate = len(loader.dataset)", True),
-        ("alias.rows = [2.0] * 8", False),
-        ("alias.rows[0] = 2.0", False),
-        ("alias.mix()", False),
-        ("loader.dataset.dataset.rows.sort()", False),
-        ("args.shift += 1", False),
-        ("SCALE = 2", False),
-        ("SETTINGS['noise'] = 1", False),
+        (),
+        (LATE, "images.size = 4"),
+        (LATE, "random.shuffle(steps)"),
+        (LATE, "job.data.size = 4"),
+        (LATE, "print(loader.dataset)"),
+        (LATE, "hooks[0]()", "job = ", SHRINKS + "job = "),
+        ("ToTensor()]", "ToTensor(), lambda x: x * epoch]"),
     ],
 )
-def test_workers_last_only_if_no_later_epoch_changes_the_dataset(tmp_path, python, late, lasts):
-    survey = surveyed(tmp_path, python, edited(CURRICULUM, "LATE", late))
+def test_workers_last_only_if_no_later_epoch_can_change_the_dataset(tmp_path, python, changes):
+    survey = surveyed(tmp_path, python, edited(CURRICULUM, *changes))
     text, _ = patched(tmp_path, survey, "workers")
-    assert ("num_workers=4" in text, "persistent_workers" in text) == (True, lasts)
+    assert ("JOBS = 4" in text, "persistent_workers=JOBS > 0" in text) == (True, not changes)
 
 
 WAITS = """\

@@ -122,6 +122,7 @@ class Reach:
         self.fixed: set[int] = set()  # large objects that cannot be replaced where they are held
         self.names: set[str] = set()
         self.own_names: set[str] = set()  # those in the user's code
+        self.has_own_code = False
         self._is_large = is_large
         skipped = [*skipped, *(of.source for of in generators.on_host().values())]
         self._seen: dict[Any, Any] = {id(value): value for value in skipped}
@@ -341,6 +342,7 @@ class Reach:
             return
         self._add_names(names := names_in(code))
         is_library = owner == "library"
+        self.has_own_code |= not is_library
         self.own_names.update(() if is_library else names)
         held = function.__defaults__, function.__kwdefaults__, vars(function) or None
         self._add_all(held, _Route(function.__name__, is_library, is_fixed=True))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import types
-from collections.abc import Iterator
+import gc
+import sys
+from collections.abc import Iterable, Iterator
+from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from torch.utils.data import ConcatDataset, Subset
@@ -12,30 +14,52 @@ from ..audit.reach import Reach, is_bulky
 from ..observe.frames import owner_of
 
 
-def _parts_of(dataset: Any) -> Iterator[Any]:
-    yield dataset
-    if isinstance(dataset, Subset):
-        yield from _parts_of(dataset.dataset)
-    elif isinstance(dataset, ConcatDataset):
-        for part in dataset.datasets:
-            yield from _parts_of(part)
+def _owner_of_class(kind: type) -> str:
+    file = getattr(sys.modules.get(str(getattr(kind, "__module__", ""))), "__file__", None)
+    return owner_of(file) if isinstance(file, str) else ""
 
 
-def _may_set(name: str, method: Any) -> bool:
-    if not isinstance(method, types.FunctionType) or name.startswith("__"):
-        return False
-    return name.startswith("set_") or owner_of(method.__code__.co_filename) == "user"
+def _is_of_a_library(dataset: Any) -> bool:
+    """PyTorch's own hold the job's arrays, which any view of them could change."""
+    if type(dataset) is Subset:
+        return _is_of_a_library(dataset.dataset)
+    if type(dataset) is ConcatDataset:
+        return all(map(_is_of_a_library, dataset.datasets))
+    return _owner_of_class(type(dataset)) == "library"
 
 
-def names_of(loader: Any) -> dict[str, list[str]]:
+def _is_code(value: Any) -> bool:
+    """Not by `isinstance`, which would wake every lazy proxy."""
+    return issubclass(type(value), (ModuleType, type, FunctionType, BuiltinFunctionType))
+
+
+def _named(frames: Iterable[FrameType], reach: Reach) -> Iterator[tuple[str, Any]]:
+    """Variables, and the attributes, which begin with a dot, of their values and of all the
+    instances of the job's own classes."""
+    variables = [
+        item for frame in frames for item in (frame.f_globals | dict(frame.f_locals)).items()
+    ]
+    yield from variables
+    objects = gc.get_objects()
+    own = {kind for kind in set(map(type, objects)) if _owner_of_class(kind) == "user"}
+    for holder in [*(value for _, value in variables), *(x for x in objects if type(x) in own)]:
+        if type(holder).__dictoffset__ and not (_is_code(holder) or holder in reach):
+            yield from ((f".{name}", value) for name, value in vars(holder).items())
+
+
+def _holds_part(value: Any, reach: Reach) -> bool:
+    entries: Iterable[Any] = ()
+    if type(value) in (list, tuple, dict) and not is_bulky(value):
+        entries = value.values() if type(value) is dict else value
+    return any((x in reach or id(x) in reach.large) and not _is_code(x) for x in [value, *entries])
+
+
+def aliases_of(loader: Any, frames: Iterable[FrameType]) -> list[str] | None:
+    """Of the dataset and its parts. None if the job's own code, which may read anything, runs."""
+    if not _is_of_a_library(loader.dataset):
+        return None
     reach = Reach({"dataset": loader.dataset, "collate_fn": loader.collate_fn}, is_bulky)
-    parts = list(_parts_of(loader.dataset))
-    fields = {name for part in parts for name in getattr(part, "__dict__", ())}
-    bases = {base for part in parts for base in type(part).__mro__}
-    return {
-        "attributes": sorted(reach.names | fields),
-        "variables": sorted(reach.own_names),
-        "methods": sorted(
-            name for base in bases for name, m in vars(base).items() if _may_set(name, m)
-        ),
-    }
+    if reach.has_own_code:
+        return None
+    names = {name for name, value in _named(frames, reach) if _holds_part(value, reach)}
+    return sorted({".dataset", *names})

@@ -26,7 +26,7 @@ from ..core.patches import Function, lasting
 from ..core.spool import save
 from ..core.tensors import parameters_of, tensors_in
 from ..observe.frames import owner_of
-from . import dataset_names
+from .dataset_names import aliases_of
 
 LIBRARIES = "torch", "transformers", "accelerate", "lightning", "pytorch_lightning"
 MAX_SHAPES = 16  # that are counted
@@ -180,7 +180,7 @@ class Survey:
         # A framework may have put a loader of its own in the place of the user's.
         for site in self._sites.values():
             if site.get("dataset") == id(loader.dataset) and not site.get("is_used"):
-                site.update(is_used=True, names=dataset_names.names_of(loader))
+                site.update(is_used=True, aliases=aliases_of(loader, _user_frames()))
                 with contextlib.suppress(TypeError):  # its sampler may have no length
                     site["batches"] = 0 if site["is_iterable"] else len(loader)
 

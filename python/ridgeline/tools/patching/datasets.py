@@ -1,7 +1,7 @@
 """Whether a job may change its dataset between epochs, which lasting workers would not see.
 
-It may do so long after the steps that are checked, as a curriculum does. So the source is searched,
-by name, since the dataset may have any alias there. Python's own parser is the faster for that.
+It may do so long after the steps that are checked, as a curriculum does. So all its source is
+searched, with Python's own parser, which is the faster for that.
 """
 
 from __future__ import annotations
@@ -11,51 +11,44 @@ from collections.abc import Iterator
 
 from .survey import Site, Survey
 
-_LOOPS = ast.For, ast.While
 
-
-def _within(tree: ast.AST, *kinds: type) -> Iterator[ast.AST]:
+def _repeated(tree: ast.Module, made_at: int) -> Iterator[ast.AST]:
+    """All that is in a loop, or in a function other than the one that makes the loader."""
     for outer in ast.walk(tree):
-        if isinstance(outer, kinds) and getattr(outer, "name", "") != "__init__":
+        is_other = isinstance(outer, ast.FunctionDef | ast.Lambda) and not (
+            outer.lineno <= made_at <= (outer.end_lineno or 0)
+        )
+        if is_other or isinstance(outer, ast.For | ast.While):
             yield from ast.walk(outer)
 
 
-def _changes(node: ast.AST, names: dict[str, list[str]]) -> bool:
-    match node:
-        case ast.Attribute(value=ast.Attribute(attr="dataset")):
-            return True
-        case (
-            ast.Attribute(attr=name, ctx=ast.Store())
-            | ast.Subscript(value=ast.Attribute(attr=name), ctx=ast.Store())
-        ):
-            return name in names["attributes"]
-        case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store()):
-            return name in names["variables"]
-        case ast.Global(names=declared):
-            return not set(declared).isdisjoint(names["variables"])
-        case ast.Call(func=ast.Attribute(value=owner, attr=name)):
-            return name in names["methods"] and ast.unparse(owner) != "self"
-    return False
+def _is_alias(node: ast.AST, aliases: list[str]) -> bool:
+    if isinstance(node, ast.Attribute):  # a variable is an attribute of its module
+        return f".{node.attr}" in aliases or node.attr in aliases
+    return isinstance(node, ast.Name) and node.id in aliases
 
 
-def _may_change(tree: ast.Module, names: dict[str, list[str]]) -> bool:
-    script = [part for part in tree.body if not isinstance(part, ast.FunctionDef | ast.ClassDef)]
-    globals_set = {
-        node.id
-        for part in script
-        for node in _within(part, *_LOOPS)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+def _touches(tree: ast.Module, aliases: list[str], made_at: int) -> bool:
+    """In any way but to take its length."""
+    measured = {
+        argument
+        for call in ast.walk(tree)
+        if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "len"
+        for argument in call.args
     }
-    repeated = _within(tree, *_LOOPS, ast.FunctionDef)
-    return not globals_set.isdisjoint(names["variables"]) or any(
-        _changes(node, names) for node in repeated
+    return any(
+        _is_alias(node, aliases) for node in _repeated(tree, made_at) if node not in measured
     )
 
 
 def stays_the_same(survey: Survey, loader: Site) -> bool:
-    names = loader.facts.get("names")
-    trees = (ast.parse(file.read_bytes()) for file in survey.files)
+    aliases = loader.facts.get("aliases")
     try:
-        return names is not None and not any(_may_change(tree, names) for tree in trees)
+        return aliases is not None and not any(
+            _touches(
+                ast.parse(file.read_bytes()), aliases, loader.line * (file == loader.source.path)
+            )
+            for file in survey.files
+        )
     except SyntaxError:  # the job's Python may be newer than this one
         return False
