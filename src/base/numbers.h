@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 #include <vector>
 
 namespace ridgeline {
@@ -11,6 +13,11 @@ inline constexpr double kBytesPerMib = 1024.0 * 1024.0;
 
 /// `part / whole`, and 0 of nothing, so that no result is ever NaN.
 inline double share(double part, double whole) { return whole > 0 ? part / whole : 0; }
+
+/// After which a saving in each has made up for a cost that is paid once.
+inline std::optional<double> steps_to_win_back(double cost_s, double saving_ms) {
+  return saving_ms > 0 ? std::optional(std::ceil(1e3 * cost_s / saving_ms)) : std::nullopt;
+}
 
 /// The value at `fraction` of the way through the sorted values, or `otherwise` if there are none.
 inline double quantile(std::vector<double> values, double fraction, double otherwise = 0) {

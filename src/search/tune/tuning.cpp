@@ -1,7 +1,6 @@
 #include "search/tune/tuning.h"
 
-#include <cmath>
-
+#include "base/numbers.h"
 #include "base/text.h"
 
 namespace ridgeline {
@@ -39,8 +38,7 @@ std::optional<std::string> Tuning::run_command(std::string_view job) const {
 }
 
 std::optional<double> Tuning::steps_to_repay() const {
-  const double saving_ms = *trials.front().step_ms - *trials[best].step_ms;
-  return saving_ms > 0 ? std::optional(std::ceil(1e3 * start_up_s / saving_ms)) : std::nullopt;
+  return steps_to_win_back(start_up_s, *trials.front().step_ms - *trials[best].step_ms);
 }
 
 }  // namespace ridgeline

@@ -2,10 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <cmath>
 #include <filesystem>
 
 #include "base/io/output_check.h"
+#include "base/numbers.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "ui/render/markdown.h"
@@ -42,11 +42,12 @@ std::string describe_run_time(const RunTimeGain& gain) {
 /// A short job may end before it has won back the time to compile.
 std::string describe_gain(const Patch& patch) {
   constexpr double kNoticeableS = 2;
-  if (patch.start_up_s < kNoticeableS) return describe_speed(*patch.speed);
-  const double saving_ms = patch.speed->base_step_ms - patch.speed->step_ms;
+  const std::optional<double> steps =
+      steps_to_win_back(patch.start_up_s, patch.speed->base_step_ms - patch.speed->step_ms);
+  if (!steps || patch.start_up_s < kNoticeableS) return describe_speed(*patch.speed);
   return fmt::format("{} Its first start takes {} s longer, and it wins that back in {}.",
                      describe_speed(*patch.speed), format_figure(patch.start_up_s),
-                     format_count(std::ceil(1e3 * patch.start_up_s / saving_ms), "step"));
+                     format_count(*steps, "step"));
 }
 
 std::string apply_command(const Patch& patch) {

@@ -95,7 +95,7 @@ def _is_machinery(kind: type) -> bool:
     return str(kind.__module__).startswith(_MACHINERY) and not issubclass(kind, torch.nn.Module)
 
 
-def _owner_of(module_name: str) -> str:
+def owner_of_module(module_name: str) -> str:
     """ "user" or "library" for code that is read, and otherwise ""."""
     module = sys.modules.get(module_name)
     path = vars(module).get("__file__") if isinstance(module, types.ModuleType) else "<unknown>"
@@ -289,7 +289,7 @@ class Reach:
             return
         self._add_cell(Mapping(fields, owner), route)
         bases = kind.__mro__[:-1]
-        follows_all = not _owner_of(kind.__module__) or (
+        follows_all = not owner_of_module(kind.__module__) or (
             not is_module and any(map(_reads_attributes_unseen, bases))
         )
         for attribute, field in tuple(fields.items()):
@@ -308,7 +308,7 @@ class Reach:
 
     def _visit_class(self, kind: type, route: _Route) -> None:
         self._add_all(kind.__mro__[1:], route)
-        owner = _owner_of(str(kind.__module__))
+        owner = owner_of_module(str(kind.__module__))
         if not owner:
             return
         for attribute in tuple(vars(kind)):
@@ -323,7 +323,7 @@ class Reach:
         if module is sys.modules["os"]:
             self._when_named("environ", self._add, names["environ"], route)
             self._when_named("getenv", self._add, names["environ"], route)
-        if _owner_of(str(names.get("__name__"))):
+        if owner_of_module(str(names.get("__name__"))):
             for name in tuple(names):
                 if not name.startswith("__"):
                     self._when_named(
@@ -337,7 +337,7 @@ class Reach:
             return
         for name, variable in zip(code.co_freevars, function.__closure__ or ()):
             self._bind(variable, "cell_contents", route.to(name), _CLOSURE_VARIABLE)
-        owner = _owner_of(str(function.__globals__.get("__name__")))
+        owner = owner_of_module(str(function.__globals__.get("__name__")))
         if not owner:
             return
         self._add_names(names := names_in(code))
@@ -363,4 +363,4 @@ def _reads_attributes_unseen(base: type) -> bool:
     """A base class of PyTorch's, such as Subset, uses attributes that no code we read names."""
     has_methods = any(name in vars(base) for name in ("__getitem__", "__iter__", "__call__"))
     is_abstract = base in (torch.utils.data.Dataset, torch.utils.data.Sampler)
-    return has_methods and not is_abstract and not _owner_of(str(base.__module__))
+    return has_methods and not is_abstract and not owner_of_module(str(base.__module__))

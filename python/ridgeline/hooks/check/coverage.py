@@ -15,7 +15,7 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from ..core.imports import when_imported
+from ..core.imports import loaded_files, when_imported
 from ..core.patches import lasting
 
 
@@ -91,8 +91,7 @@ def follow(root: str, base_folder: Path) -> None:
     if sys.gettrace() is not None:
         return  # a debugger, or coverage
     tracer = _Tracer(root)
-    loaded = {vars(module).get("__file__") for module in list(sys.modules.values()) if module}
-    finished = {tracer.name_of(path) for path in loaded if isinstance(path, str)}
+    finished = set(map(tracer.name_of, loaded_files()))
     frames = []
     frame: FrameType | None = sys._getframe()
     while frame is not None:

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import gc
-import sys
 from collections.abc import Iterable, Iterator
 from types import BuiltinFunctionType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from torch.utils.data import ConcatDataset, Subset
 
-from ..audit.reach import Reach, is_bulky
-from ..observe.frames import owner_of
+from ..audit.reach import Reach, is_bulky, owner_of_module
 
 
 def _owner_of_class(kind: type) -> str:
-    file = getattr(sys.modules.get(str(getattr(kind, "__module__", ""))), "__file__", None)
-    return owner_of(file) if isinstance(file, str) else ""
+    return owner_of_module(str(getattr(kind, "__module__", "builtins")))
 
 
 def _is_of_a_library(dataset: Any) -> bool:

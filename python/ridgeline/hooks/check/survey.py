@@ -11,7 +11,7 @@ import platform
 import sys
 import traceback
 from collections.abc import Iterator
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import Any
 
 import torch
@@ -20,7 +20,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from ..core import state
 from ..core.cores import own_cores
-from ..core.imports import when_imported
+from ..core.imports import loaded_files, when_imported
 from ..core.models import Call, model_running
 from ..core.patches import Function, lasting
 from ..core.spool import save
@@ -49,10 +49,8 @@ def _user_frames() -> list[FrameType]:
 
 
 def _user_files() -> list[str]:
-    """Through `vars`, since a lazy module would import whatever it is asked for."""
-    modules = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
-    files = {str(vars(module).get("__file__")) for module in modules}
-    return sorted(os.path.realpath(f) for f in files if f.endswith(".py") and owner_of(f) == "user")
+    files = (file for file in loaded_files() if file.endswith(".py") and owner_of(file) == "user")
+    return sorted(map(os.path.realpath, files))
 
 
 def _names_of(model: torch.nn.Module, frame: FrameType) -> Iterator[tuple[str, Any]]:

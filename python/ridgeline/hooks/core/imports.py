@@ -50,3 +50,9 @@ def when_imported(name: str, act: Callable[[Any], None]) -> None:
     _watcher.acts.setdefault(name, []).append(act)
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)
+
+
+def loaded_files() -> set[str]:
+    """Through `vars`, since a lazy module would import whatever it is asked for."""
+    files = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+    return {file for file in files if isinstance(file, str)}
