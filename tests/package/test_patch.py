@@ -188,7 +188,7 @@ CURRICULUM = """\
 import argparse, random, torch
 from torchvision import datasets, transforms
 
-JOBS = 0
+JOBS = 1
 steps = [transforms.ToTensor()]
 images = datasets.FakeData(8, (1, 1, 1), transform=transforms.Compose(steps))
 job = argparse.Namespace(data=images)
@@ -226,6 +226,24 @@ def test_workers_last_only_if_no_later_epoch_can_change_the_dataset(tmp_path, py
     survey = surveyed(tmp_path, python, edited(CURRICULUM, *changes))
     text, _ = patched(tmp_path, survey, "workers")
     assert ("JOBS = 4" in text, "persistent_workers=JOBS > 0" in text) == (True, not changes)
+
+
+OWN_CODE = "ToTensor()]", "ToTensor(), lambda x: x * epoch]"
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_edited"),
+    [
+        ((), True),
+        (OWN_CODE, True),
+        (("step()", "step(); images.size -= epoch > 90"), False),
+        ((*OWN_CODE, "step()", "step(); images.size -= epoch > 90"), False),
+        ((*OWN_CODE, "=JOBS)", "=JOBS, persistent_workers=JOBS > 0)"), False),
+    ],
+)
+def test_no_first_worker_comes_that_would_miss_a_change(tmp_path, python, changes, is_edited):
+    survey = surveyed(tmp_path, python, edited(CURRICULUM, "JOBS = 1", "JOBS = 0", *changes))
+    assert ("JOBS = 4" in patched(tmp_path, survey, "workers")[0]) == is_edited
 
 
 WAITS = """\

@@ -45,9 +45,10 @@ std::string describe_gain(const Patch& patch) {
   const std::optional<double> steps =
       steps_to_win_back(patch.start_up_s, patch.speed->base_step_ms - patch.speed->step_ms);
   if (!steps || patch.start_up_s < kNoticeableS) return describe_speed(*patch.speed);
-  return fmt::format("{} Its first start takes {} s longer, and it wins that back in {}.",
-                     describe_speed(*patch.speed), format_figure(patch.start_up_s),
-                     format_count(*steps, "step"));
+  return fmt::format(
+      "{} Its first start takes {} s longer, and it wins that back in {}. Each new shape may add "
+      "to that.",
+      describe_speed(*patch.speed), format_figure(patch.start_up_s), format_count(*steps, "step"));
 }
 
 std::string apply_command(const Patch& patch) {

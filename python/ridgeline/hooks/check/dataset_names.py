@@ -16,13 +16,18 @@ def _owner_of_class(kind: type) -> str:
     return owner_of_module(str(getattr(kind, "__module__", "builtins")))
 
 
-def _is_of_a_library(dataset: Any) -> bool:
-    """PyTorch's own hold the job's arrays, which any view of them could change."""
+def _parts_of(dataset: Any) -> Iterator[Any]:
+    yield dataset
     if type(dataset) is Subset:
-        return _is_of_a_library(dataset.dataset)
-    if type(dataset) is ConcatDataset:
-        return all(map(_is_of_a_library, dataset.datasets))
-    return _owner_of_class(type(dataset)) == "library"
+        yield from _parts_of(dataset.dataset)
+    elif type(dataset) is ConcatDataset:
+        for part in dataset.datasets:
+            yield from _parts_of(part)
+
+
+def _is_of_a_library(part: Any) -> bool:
+    """PyTorch's others hold the job's arrays, which any view of them could change."""
+    return type(part) in (Subset, ConcatDataset) or _owner_of_class(type(part)) == "library"
 
 
 def _is_code(value: Any) -> bool:
@@ -51,12 +56,15 @@ def _holds_part(value: Any, reach: Reach) -> bool:
     return any((x in reach or id(x) in reach.large) and not _is_code(x) for x in [value, *entries])
 
 
-def aliases_of(loader: Any, frames: Iterable[FrameType]) -> list[str] | None:
-    """Of the dataset and its parts. None if the job's own code, which may read anything, runs."""
-    if not _is_of_a_library(loader.dataset):
-        return None
-    reach = Reach({"dataset": loader.dataset, "collate_fn": loader.collate_fn}, is_bulky)
-    if reach.has_own_code:
-        return None
+def aliases_of(loader: Any, frames: Iterable[FrameType]) -> dict[str, Any]:
+    """Of the dataset and all it holds. The job's own code may read anything, so where that makes
+    the batches, these are only the names of the dataset itself."""
+    parts = list(_parts_of(loader.dataset))
+    reach = None
+    if all(map(_is_of_a_library, parts)):
+        reach = Reach({"dataset": loader.dataset, "collate_fn": loader.collate_fn}, is_bulky)
+    has_all = reach is not None and not reach.has_own_code
+    if reach is None or not has_all:
+        reach = Reach({str(id(part)): part for part in parts}, is_large=lambda _: True)
     names = {name for name, value in _named(frames, reach) if _holds_part(value, reach)}
-    return sorted({".dataset", *names})
+    return {"aliases": sorted({".dataset", *names}), "has_all_aliases": has_all}

@@ -178,7 +178,7 @@ class Survey:
         # A framework may have put a loader of its own in the place of the user's.
         for site in self._sites.values():
             if site.get("dataset") == id(loader.dataset) and not site.get("is_used"):
-                site.update(is_used=True, aliases=aliases_of(loader, _user_frames()))
+                site.update(is_used=True, **aliases_of(loader, _user_frames()))
                 with contextlib.suppress(TypeError):  # its sampler may have no length
                     site["batches"] = 0 if site["is_iterable"] else len(loader)
 

@@ -1,4 +1,4 @@
-"""Whether a job may change its dataset between epochs, which lasting workers would not see.
+"""Whether a job may change its dataset, which workers would not see until they start again.
 
 It may do so long after the steps that are checked, as a curriculum does. So all its source is
 searched, with Python's own parser, which is the faster for that.
@@ -41,14 +41,19 @@ def _touches(tree: ast.Module, aliases: list[str], made_at: int) -> bool:
     )
 
 
-def stays_the_same(survey: Survey, loader: Site) -> bool:
-    aliases = loader.facts.get("aliases")
+def is_touched(survey: Survey, loader: Site) -> bool:
     try:
-        return aliases is not None and not any(
+        return any(
             _touches(
-                ast.parse(file.read_bytes()), aliases, loader.line * (file == loader.source.path)
+                ast.parse(file.read_bytes()),
+                loader.facts["aliases"],
+                made_at=loader.line if file == loader.source.path else 0,
             )
             for file in survey.files
         )
     except SyntaxError:  # the job's Python may be newer than this one
-        return False
+        return True
+
+
+def stays_the_same(survey: Survey, loader: Site) -> bool:
+    return loader.facts["has_all_aliases"] and not is_touched(survey, loader)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import libcst as cst
 from libcst import matchers as m
 
-from .datasets import stays_the_same
+from .datasets import is_touched, stays_the_same
 from .edits import Edit, has_unpacking, keyword_of, set_keyword
 from .loaders import workers_for
 from .survey import Site, Survey
@@ -48,15 +48,20 @@ def no_checkpointing(survey: Survey) -> Edit:
     return edit
 
 
+def _more_workers(edit: Edit, survey: Survey, site: Site) -> None:
+    used = [loader for loader in survey.sites("loader") if loader.facts.get("is_used")]
+    if site.facts["dataloader_num_workers"] or not any(is_touched(survey, one) for one in used):
+        _set(edit, site, dataloader_num_workers=workers_for(survey))
+        if used and all(stays_the_same(survey, one) for one in used):
+            _set(edit, site, dataloader_persistent_workers=True)
+
+
 def add_to(edit: Edit, survey: Survey) -> None:
     """Says an edit in the terms of the job's framework."""
     for site in survey.sites("TrainingArguments"):
         facts = site.facts
         if edit.id == "workers" and facts["dataloader_num_workers"] < workers_for(survey):
-            _set(edit, site, dataloader_num_workers=workers_for(survey))
-            used = [loader for loader in survey.sites("loader") if loader.facts.get("is_used")]
-            if used and all(stays_the_same(survey, loader) for loader in used):
-                _set(edit, site, dataloader_persistent_workers=True)
+            _more_workers(edit, survey, site)
         elif edit.id == "fused-optimizer" and facts["optim"] == "adamw_torch":
             _set(edit, site, optim="adamw_torch_fused")
         elif edit.id == "tf32" and survey.has_tf32 and not _is_given(site, "tf32"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import libcst as cst
 
-from .datasets import stays_the_same
+from .datasets import is_touched, stays_the_same
 from .edits import Edit, has_unpacking, keyword_of, replace, set_keyword
 from .source import Change, Source, last_name
 from .survey import Site, Survey
@@ -68,6 +68,16 @@ def _raise_count(
     return [replace(*places[0], count)], f"{source.code(given.value)} > 0"
 
 
+def _would_miss_changes(survey: Survey, site: Site) -> bool:
+    """With no workers the next batch shows a change. A first one also turns on any
+    `persistent_workers=count > 0` of the job's own."""
+    if site.facts["workers"]:
+        return False
+    if any(b"persistent_workers" in file.read_bytes() for file in survey.files):
+        return not stays_the_same(survey, site)
+    return is_touched(survey, site)
+
+
 def more_workers(survey: Survey) -> Edit:
     edit = Edit(
         "workers",
@@ -80,7 +90,7 @@ def more_workers(survey: Survey) -> Edit:
         call, facts = site.call(), site.facts
         if not call or not facts.get("is_used") or facts["is_iterable"]:
             continue
-        if facts["workers"] >= workers:
+        if facts["workers"] >= workers or _would_miss_changes(survey, site):
             continue
         changes, has_workers = _raise_count(survey, site, call, workers)
         if not changes:
